@@ -1,0 +1,1 @@
+"""Features in, probability out, and how that learns."""

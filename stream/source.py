@@ -1,0 +1,50 @@
+"""What the learning loop asks of Kafka, files and the simulator alike."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from model.batch import Batch
+from model.state import State
+
+
+@dataclass(frozen=True)
+class JoinStats:
+    matched_clicks: int = 0
+    repeated_clicks: int = 0
+    late_clicks: int = 0
+    unmatched_clicks: int = 0
+    waiting_clicks: int = 0
+    clicks_silent: bool = False
+    delay_counts: dict[float, int] = field(default_factory=dict)  # upper bound in seconds: cumulative count
+    delay_seconds_sum: float = 0.0
+
+
+@dataclass(frozen=True)
+class SourceStats:
+    rejected: dict[str, int] = field(default_factory=dict)  # by reason, over the model's life
+    fraction_read: float | None = None  # where the source has a known end
+    lag_messages: int | None = None
+    lag_seconds: float | None = None
+    broker_up: bool | None = None
+    join: JoinStats | None = None
+
+
+class Source(Protocol):
+    def read(self, count: int) -> Batch | None:
+        """The next `count` good events, or None at the end.
+
+        Fewer, or none, come only at the end or after a short wait on a quiet stream: never while a backlog exists.
+        """
+
+    def position(self) -> State:
+        """Where a new source goes on so that its first event is the one after the last that was read.
+
+        Whatever must be durable before a checkpoint passes this place, such as dead letters, is so on return.
+        """
+
+    def checkpointed(self, position: State) -> None:
+        """Says that a checkpoint holding this position is durable."""
+
+    def stats(self) -> SourceStats: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,60 @@
+"""The four public logs, which stay outside the project. Tests and benchmarks find them through ONNSTREAM_DATA."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from model.settings import FeatureSettings
+
+
+@dataclass(frozen=True)
+class Log:
+    file: str
+    separator: str
+    features: FeatureSettings
+    columns: tuple[str, ...] = ()  # only where the file has no header
+
+    @property
+    def path(self):
+        folder = os.environ.get("ONNSTREAM_DATA")
+        if not folder:
+            pytest.skip(f"set ONNSTREAM_DATA to the folder that holds {self.file}")
+        return Path(folder).resolve() / self.file
+
+
+def _categorical(label, names):
+    return FeatureSettings(label=label, categorical=names.split())
+
+
+_COUNTS = tuple(f"I{n}" for n in range(1, 14))
+_CODES = tuple(f"C{n}" for n in range(1, 27))
+
+LOGS = {
+    "criteo": Log(
+        "criteo.tsv.gz",
+        "\t",
+        FeatureSettings(label="click", numeric=_COUNTS, categorical=_CODES),
+        columns=("click", *_COUNTS, *_CODES),
+    ),
+    "avazu": Log(
+        "avazu.csv.gz",
+        ",",
+        _categorical(
+            "click",
+            "hour C1 banner_pos site_id site_domain site_category app_id app_domain app_category device_id device_ip "
+            "device_model device_type device_conn_type C14 C15 C16 C17 C18 C19 C20 C21",
+        ),
+    ),
+    "talkingdata": Log("talkingdata.csv.gz", ",", _categorical("is_attributed", "ip app device os channel")),
+    "bank": Log(
+        "bank_marketing.csv.gz",
+        ";",
+        _categorical(
+            "y",
+            "age job marital education default housing loan contact month day_of_week campaign pdays previous "
+            "poutcome emp.var.rate cons.price.idx cons.conf.idx euribor3m nr.employed",
+        ),
+    ),
+}
