@@ -1,0 +1,46 @@
+"""The `onnstream` command: its subcommands, logging and exit statuses."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated, NoReturn
+
+import typer
+
+from model.errors import ConfigError, Failure
+from service.logs import log_to_stderr
+
+# Plain help, because Rich would read "[features]" as markup.
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"onnstream {version('onnstream')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _onnstream(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Learns click-through rates from a Kafka topic or from files, and serves them over HTTP.
+
+    Example: onnstream init clicks.csv && onnstream train clicks.csv
+    """
+
+
+def main() -> None:
+    log_to_stderr()
+    try:
+        app(prog_name="onnstream")
+    except ConfigError as error:
+        _exit(2, str(error))
+    except Failure as error:
+        _exit(1, str(error))
+    except OSError as error:
+        _exit(1, f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _exit(status: int, message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,121 @@
+"""The configuration file: it composes each part's settings, and the environment overrides it."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from pydantic import BaseModel, Field, PrivateAttr, ValidationError, model_validator
+
+from model.errors import ConfigError
+from model.settings import FeatureSettings, LimitSettings, ModelSettings, Settings, TableSettings
+from service.commands.options import DEFAULT_CONFIG
+from service.config_keys import explain, parse_text, suggestion
+from service.http.settings import ServeSettings
+from stream.files.settings import FileSettings
+from stream.kafka.settings import JoinSettings, KafkaSettings
+from stream.settings import GuardSettings, LoopSettings, MonitorSettings, SamplingSettings
+from stream.store.settings import StoreSettings
+
+_PREFIX = "ONNSTREAM_"
+_Section = TypeVar("_Section", bound=BaseModel)
+
+
+class LearnSettings(LoopSettings):
+    metrics_host: str = Field("127.0.0.1", description="The address on which `learn` exports its metrics.")
+    metrics_port: int = Field(8001, ge=0, le=65535, description="The port of those metrics; 0 takes any free one.")
+
+
+class Config(Settings):
+    declared_features: FeatureSettings | None = Field(None, alias="features")
+    files: FileSettings = Field(default_factory=FileSettings)
+    limits: LimitSettings = Field(default_factory=LimitSettings)
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    table: TableSettings = Field(default_factory=TableSettings)
+    learn: LearnSettings = Field(default_factory=LearnSettings)
+    kafka: KafkaSettings = Field(default_factory=KafkaSettings)
+    join: JoinSettings | None = None
+    sampling: SamplingSettings = Field(default_factory=SamplingSettings)
+    guard: GuardSettings = Field(default_factory=GuardSettings)
+    monitor: MonitorSettings = Field(default_factory=MonitorSettings)
+    store: StoreSettings = Field(default_factory=StoreSettings)
+    serve: ServeSettings = Field(default_factory=ServeSettings)
+
+    _path: Path = PrivateAttr(DEFAULT_CONFIG)
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def features(self) -> FeatureSettings:
+        """Asked for only by the commands that need it: a server finds the features in its snapshot."""
+        if self.declared_features is None:
+            lack = "has no [features] section" if self.path.exists() else "does not exist"
+            raise ConfigError(f"{self.path} {lack}. Write one with `onnstream init SAMPLE`, or give --config FILE")
+        return self.declared_features
+
+    @model_validator(mode="after")
+    def _check_field_count(self) -> Self:
+        if self.declared_features and (count := len(self.declared_features.fields)) > self.limits.fields:
+            raise ValueError(f"[features] names {count} fields, and [limits] fields allows {self.limits.fields}")
+        return self
+
+
+def load_config(path: Path = DEFAULT_CONFIG) -> Config:
+    """Only the default file may be absent. Paths from the file are relative to it."""
+    sections = _read(path) if path != DEFAULT_CONFIG or path.exists() else {}
+    overridden = _lay_environment_over(sections)
+    try:
+        config = Config.model_validate(sections)
+    except ValidationError as error:
+        place, problem = explain(error, Config)
+        raise ConfigError(f"{overridden.get(place[:2], path)}: {problem}") from None
+    config = config.model_copy(
+        update={
+            name: _anchor(section, path.parent, {key for place, key in overridden if place == name})
+            for name, section in config
+            if section is not None
+        }
+    )
+    config._path = path
+    return config
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}. Check --config, or write one with `onnstream init`") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f'{path} is not valid TOML: {error}. Write key = "text", a number or a [list]') from None
+
+
+def _lay_environment_over(sections: dict[str, Any]) -> dict[tuple[str, ...], str]:
+    """Returns the variable behind each (section, key) that it set. Empty variables count as unset."""
+    known = [field.alias or name for name, field in Config.model_fields.items()]
+    overridden: dict[tuple[str, ...], str] = {}
+    for variable, text in os.environ.items():
+        section, _, key = variable.removeprefix(_PREFIX).lower().partition("__")
+        if not (variable.startswith(_PREFIX) and key and text):
+            continue
+        if section not in known:
+            raise ConfigError(f"{variable}: there is no section [{section}]. {suggestion(section, known)}")
+        if isinstance(keys := sections.setdefault(section, {}), dict):
+            keys[key] = parse_text(text, Config, (section, key), variable)
+            overridden[section, key] = variable
+    return overridden
+
+
+def _anchor(section: _Section, folder: Path, from_environment: set[str]) -> _Section:
+    """Makes the section's paths absolute. Those from the environment start at the working directory."""
+
+    def absolute(key: str, path: Path | str) -> Path:
+        return ((Path() if key in from_environment else folder) / Path(path).expanduser()).absolute()
+
+    update: dict[str, object] = {key: absolute(key, value) for key, value in section if isinstance(value, Path)}
+    if isinstance(section, StoreSettings) and "://" not in section.url:
+        update["url"] = str(absolute("url", section.url))
+    return section.model_copy(update=update)

@@ -1,0 +1,85 @@
+"""Settings as users type them: values given as plain text, and one-line accounts of what is wrong with a key."""
+
+import json
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from model.errors import ConfigError
+
+# Only values of choices, numbers and switches are quoted back, since no secret is one of those.
+_SAFE_TO_QUOTE = ("literal_", "int_", "float_", "bool_", "greater_", "less_", "finite_")
+_PLAIN_WORDS = {
+    "tuple_type": "should be a list in square brackets",
+    "model_type": "should be a section",
+    "string_type": "should be text in double quotes",
+    "string_too_short": "should not be empty",
+}
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    known = list(known)
+    nearest = get_close_matches(name.lower(), known, n=1)
+    return f'Did you mean "{nearest[0]}"?' if nearest else f"The choices are {', '.join(known)}."
+
+
+def keys_of(settings: type[BaseModel], place: Sequence[str] = ()) -> dict[str, list[Any]]:
+    """The keys that are allowed at a place, each with the types that it takes."""
+    keys = {field.alias or name: _alternatives(field.annotation) for name, field in settings.model_fields.items()}
+    if not place:
+        return keys
+    sections = [kind for kind in keys.get(place[0], []) if isinstance(kind, type) and issubclass(kind, BaseModel)]
+    return keys_of(sections[0], place[1:]) if sections else {}
+
+
+def _alternatives(annotation: Any) -> list[Any]:
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        return _alternatives(get_args(annotation)[0])
+    if origin in (Union, UnionType):
+        return [kind for member in get_args(annotation) for kind in _alternatives(member)]
+    return [origin or annotation]
+
+
+def parse_text(text: str, settings: type[BaseModel], place: Sequence[str], where: str) -> object:
+    """Lists come as JSON or separated by commas, and tables as JSON. Pydantic converts everything else."""
+    kinds = keys_of(settings, place[:-1]).get(place[-1], [])
+    if (tuple in kinds or dict in kinds) and text.lstrip().startswith(("[", "{")):
+        try:
+            return json.loads(text)
+        except ValueError:
+            raise ConfigError(f'{where} is not valid JSON. Write a list as ["a", "b"] or as a,b') from None
+    if tuple in kinds and str not in kinds:
+        return [item.strip() for item in text.split(",") if item.strip()]
+    return text
+
+
+def explain(error: ValidationError, settings: type[BaseModel]) -> tuple[tuple[str, ...], str]:
+    """The place of the first fault, and a line about it."""
+    # A misspelt key also shows as a missing one, and the misspelling is the better clue.
+    fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    place = tuple(part for part in fault["loc"] if isinstance(part, str))
+    in_section = len(place) > 1 or (place and keys_of(settings, place))
+    name = f"[{place[0]}] {'.'.join(place[1:])}".strip() if in_section else "".join(place)
+    if fault["type"] == "extra_forbidden":
+        return place, _explain_unknown(name, place, settings)
+    if fault["type"] == "missing":
+        return place, f"{name} is required. Add it"
+    if fault["type"].startswith(_SAFE_TO_QUOTE):
+        name += f" = {json.dumps(fault['input'], default=str)[:80]}"
+    if fault["type"] == "value_error":
+        return place, f"{name}{': ' * bool(name)}{fault['msg'].removeprefix('Value error, ')}"
+    return place, f"{name} {_PLAIN_WORDS.get(fault['type'], fault['msg'].removeprefix('Input '))}"
+
+
+def _explain_unknown(name: str, place: tuple[str, ...], settings: type[BaseModel]) -> str:
+    key, neighbours = place[-1], keys_of(settings, place[:-1])
+    homes = [f"[{section}]" for section in keys_of(settings) if key in keys_of(settings, [section])]
+    if homes:
+        return f"{name} is in the wrong place. Move it under {' or '.join(homes)}"
+    if len(place) == 1 and keys_of(settings, [next(iter(neighbours))]):
+        return f"there is no section [{key}]. {suggestion(key, neighbours)}"
+    return f"{name} is not a known key. {suggestion(key, neighbours)}"

@@ -1,0 +1,1 @@
+"""Events from CSV, TSV, JSON Lines and Parquet files."""

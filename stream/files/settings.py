@@ -1,0 +1,15 @@
+"""Typed settings of the file readers."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from model.settings import Name, Settings
+
+
+class FileSettings(Settings):
+    columns: tuple[Name, ...] = Field((), description="The columns' names, in order. Only for files with no header.")
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark of numbers in CSV and TSV files. Worked out from each file if absent."
+    )
+    encoding: Name = Field("utf-8", description="The text encoding of CSV and TSV files, such as cp1252 or utf-16.")
