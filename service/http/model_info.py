@@ -1,0 +1,16 @@
+"""What GET /model says of the model in service."""
+
+from pydantic import BaseModel, Field
+
+from model.settings import FeatureSettings, ModelSettings
+
+
+class ModelInfo(BaseModel):
+    version: int = Field(description="The snapshot's version, as /predict names it.")
+    created: float = Field(description="When the snapshot was written, in seconds since 1970.")
+    age_seconds: float = Field(description="The time since then.")
+    events: int = Field(description="Events that the model has learned in all.")
+    ids: int = Field(description="IDs that have a row of their own.")
+    pinned: bool = Field(description="Whether `snapshots pin` holds the servers at this version.")
+    features: FeatureSettings
+    model: ModelSettings

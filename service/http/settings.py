@@ -1,0 +1,33 @@
+"""The [serve] section."""
+
+import re
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
+
+from model.settings import Settings
+
+
+class ServeSettings(Settings):
+    host: str = Field("127.0.0.1", min_length=1, description="The address to listen on. Beyond loopback, set `tokens`.")
+    port: int = Field(8000, ge=1, le=65535, description="The port to listen on.")
+    workers: PositiveInt = Field(1, description="Processes that answer requests. They share one copy of the table.")
+    threads: PositiveInt = Field(
+        1, description="Threads that a worker uses for one request, at most its share of the available processors."
+    )
+    precision: Literal["float32", "bfloat16"] = Field(
+        "float32", description="Of the dense layers. With bfloat16 a score moves a little with the rows beside it."
+    )
+    queue_ms: PositiveFloat = Field(
+        100, description="A request that would wait longer than this many milliseconds for its turn gets a 429."
+    )
+    tokens: tuple[SecretStr, ...] = Field(
+        (), description="Bearer tokens, any of which opens /predict and /model. With none, both are open to all."
+    )
+
+    @field_validator("tokens")
+    @classmethod
+    def _fit_a_header(cls, tokens: tuple[SecretStr, ...]) -> tuple[SecretStr, ...]:
+        if not all(re.fullmatch("[!-~]+", token.get_secret_value()) for token in tokens):
+            raise ValueError("a token must be one or more printable ASCII characters, with no spaces")
+        return tokens
