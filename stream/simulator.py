@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from model.columns import TextColumn
 from model.settings import FeatureSettings
 
 Record = dict[str, Any]
@@ -85,7 +86,7 @@ class Simulator:
         table, ctr = self.draw_table(count)
         return table.to_pylist(), ctr
 
-    def draw_columns(self, count: int) -> tuple[dict[str, Any], np.ndarray]:
+    def draw_columns(self, count: int) -> tuple[dict[str, TextColumn], np.ndarray]:
         """The same as text columns, which the encoder reads fastest."""
         table, ctr = self.draw_table(count)
         return {name: _text_column(table[name]) for name in table.column_names}, ctr
@@ -139,8 +140,6 @@ def _phases(ids: np.ndarray, salt: int) -> np.ndarray:
     return (mixed >> 40).astype(np.float32) * np.float32(2 * math.pi / 2**24)
 
 
-def _text_column(values: pa.Array) -> Any:
-    from model.encoder import TextColumn
-
+def _text_column(values: pa.Array) -> TextColumn:
     _, offsets, data = pc.cast(values, pa.string()).buffers()
     return TextColumn(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int32, len(values) + 1))
