@@ -1,0 +1,50 @@
+"""Typed settings of the learning loop."""
+
+from pydantic import Field
+
+from model.settings import Name, Settings, StepSettings
+
+
+class LoopSettings(StepSettings):
+    """The part of `[learn]` that the loop reads."""
+
+
+class SamplingSettings(Settings):
+    keep_negatives: float = Field(
+        1.0, gt=0, le=1, description="The share of non-clicks that the learner trains on. Every event is still scored."
+    )
+    upstream_negatives: float = Field(
+        1.0, gt=0, le=1, description="The share of non-clicks that reached the topic or file."
+    )
+
+
+class GuardSettings(Settings):
+    breaker: bool = Field(True, description="Whether the breaker keeps the learner away from broken click tracking.")
+    max_fall: float = Field(
+        6.0, ge=2, le=1000, description="The breaker trips when the odds of a click fall by this ratio."
+    )
+    max_rise: float = Field(
+        40.0, ge=2, le=1000, description="The breaker trips when the odds of a click rise by this ratio."
+    )
+    expected_clicks: int = Field(
+        200, ge=10, description="How many clicks the model must have expected of a change before the breaker trips."
+    )
+    max_normalized_entropy: float = Field(
+        1.2,
+        gt=0,
+        description="The gate holds a snapshot back when recent logloss is over this many times a constant's.",
+    )
+    max_miscalibration: float = Field(
+        2.0,
+        gt=1,
+        description="The gate holds a snapshot back when recent predicted and observed clicks differ by this ratio.",
+    )
+
+
+class MonitorSettings(Settings):
+    recent_events: int = Field(
+        20_000, ge=100, le=1_000_000, description="How many of the latest events the recent metrics and the gate cover."
+    )
+    fields: tuple[Name, ...] = Field(
+        (), max_length=8, description="Names in the events whose ten commonest values get metrics of their own."
+    )

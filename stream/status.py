@@ -1,0 +1,84 @@
+"""The learner's status: what it tells its own /metrics, and through the store the servers'."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from model.validation_metrics import Quality, Sums
+from stream.source import SourceStats
+
+Hold = Literal["pin", "gate", "breaker", "catch_up"]
+Stage = Literal["read", "learn", "validate", "snapshot"]
+
+
+class Totals(Struct, frozen=True):
+    """Counters over the store's life that never run backwards.
+
+    They stand still while a learner reads again what it had read before a crash, and count on after a rewind.
+    """
+
+    scored: Sums = Sums()
+    logged: Sums = Sums()
+    learned_events: int = 0
+    skipped_events: int = 0  # kept from the learner by the breaker, or by a rewind's skipped span
+    breaker_trips: int = 0
+    rejected: dict[str, int] = {}  # by reason
+
+    def combine(self, other: "Totals", operation: Callable[[Any, Any], Any]) -> "Totals":
+        """Applies the operation to each pair of counters."""
+
+        def pairwise(ours: Any, theirs: Any) -> Any:
+            if isinstance(ours, dict):
+                return {key: pairwise(ours.get(key, 0), theirs.get(key, 0)) for key in ours | theirs}
+            return operation(ours, theirs)
+
+        return msgspec.convert(pairwise(msgspec.to_builtins(self), msgspec.to_builtins(other)), Totals)
+
+
+class TableStatus(Struct, frozen=True):
+    ids: int = 0
+    capacity: int = 0
+    admitted: int = 0
+    evicted: int = 0
+
+
+class BreakerStatus(Struct, frozen=True):
+    opened_at: int | None = None  # while it is open: how many events it had seen when it tripped
+    odds_ratio: float | None = None  # while it is open: observed over expected odds of a click when it tripped
+    waiting_events: int = 0  # scored, and neither learned nor skipped yet
+
+    @property
+    def open(self) -> bool:
+        return self.opened_at is not None
+
+
+class SnapshotStatus(Struct, frozen=True):
+    """The counts are this process's, and start from zero with it."""
+
+    version: int | None = None  # the newest
+    published_version: int | None = None
+    pinned_version: int | None = None
+    checkpoint_time: float | None = None  # seconds since 1970
+    written: dict[str, int] = {}  # by kind: delta, full, checkpoint
+    written_bytes: int = 0
+    held_back: int = 0  # by the gate
+    failures: int = 0
+
+
+class Status(Struct, frozen=True):
+    time: float  # when it was taken, in seconds since 1970
+    device: str = ""
+    events: int = 0  # learned by this model; goes back with a crash or a rewind, as `totals` does not
+    events_per_second: float = 0.0  # over the last few seconds
+    totals: Totals = Totals()
+    quality: Quality = Quality()
+    source: SourceStats = SourceStats()
+    stage_seconds: dict[Stage, float] = {}  # in this process
+    skipped_steps: int = 0  # not finite, and so not applied
+    table: TableStatus = TableStatus()
+    breaker: BreakerStatus = BreakerStatus()
+    gate_objection: str | None = None  # why the newest snapshot was held back
+    holds: tuple[Hold, ...] = ()  # whatever keeps the served model still
+    snapshots: SnapshotStatus = SnapshotStatus()
