@@ -1,0 +1,1 @@
+"""The learner's status as Prometheus metrics."""

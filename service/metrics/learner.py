@@ -1,0 +1,108 @@
+"""The learner's /metrics: its status, and the workings of the pipeline, which the servers leave out."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client.core import HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from model.errors import Failure
+from model.state import ExportKind
+from service.metrics.families import Families
+from service.metrics.status import StatusCollector
+from stream.source import JoinStats
+from stream.status import SnapshotStatus, Stage, Status
+
+log = logging.getLogger(__name__)
+
+_PREFIX = "onnstream_learner"
+_families = Families(_PREFIX)
+
+
+@contextmanager
+def serve_learner_metrics(host: str, port: int, get_status: Callable[[], Status]) -> Iterator[None]:
+    registry = CollectorRegistry()
+    registry.register(StatusCollector(get_status, _PREFIX))
+    registry.register(PipelineCollector(get_status))
+    ProcessCollector(namespace=_PREFIX, registry=registry)
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except OSError as error:
+        raise Failure(
+            f"cannot export metrics on {host}:{port}: {error.strerror}. Set another [learn] metrics_port or metrics_host"
+        ) from None
+    log.info("metrics at http://%s:%d/metrics", host, server.server_port)
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+class PipelineCollector(Collector):
+    def __init__(self, get_status: Callable[[], Status]) -> None:
+        self._get_status = get_status
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._get_status()
+        yield from _flow(status)
+        yield from _table(status)
+        yield from _snapshots(status.snapshots)
+        if status.source.join:
+            yield from _join(status.source.join)
+
+
+def _flow(status: Status) -> Iterator[Metric]:
+    source = status.source
+    stages: dict[str, float] = {stage: status.stage_seconds.get(stage, 0) for stage in get_args(Stage)}
+    yield _families.gauge("broker_up", "1 while the broker answers.", source.broker_up)
+    yield _families.gauge("lag_messages", "Messages on the topic that are not read yet.", source.lag_messages)
+    yield _families.gauge("lag_seconds", "How far behind the end of the topic the learner reads.", source.lag_seconds)
+    yield _families.gauge("events_per_second", "Events over the last few seconds.", status.events_per_second)
+    yield _families.counter("stage_seconds", "Time in each stage; read includes waiting.", stages, ("stage",))
+    yield _families.counter("skipped_steps", "Steps that were not finite, and so not applied.", status.skipped_steps)
+
+
+def _table(status: Status) -> Iterator[Metric]:
+    table = status.table
+    yield _families.gauge("table_ids", "IDs that have a row of their own.", table.ids)
+    yield _families.gauge("table_capacity_ids", "IDs that fit in [table] memory_mb.", table.capacity)
+    yield _families.counter("table_admissions", "IDs that were given a row.", table.admitted)
+    yield _families.counter("table_evictions", "IDs that lost their row to another.", table.evicted)
+
+
+def _snapshots(snapshots: SnapshotStatus) -> Iterator[Metric]:
+    written = dict.fromkeys(get_args(ExportKind), 0) | snapshots.written
+    yield _families.gauge("snapshot_version", "The newest version written.", snapshots.version)
+    yield _families.gauge("published_version", "The newest version that passed the gate.", snapshots.published_version)
+    yield _families.gauge(
+        "checkpoint_timestamp_seconds", "When the last checkpoint was made.", snapshots.checkpoint_time
+    )
+    yield _families.counter("snapshots", "Snapshots written.", written, ("kind",))
+    yield _families.counter("snapshot_bytes", "Bytes written to the store.", snapshots.written_bytes)
+    yield _families.counter("snapshots_held_back", "Snapshots that the gate did not publish.", snapshots.held_back)
+    yield _families.counter("snapshot_failures", "Snapshots that could not be written.", snapshots.failures)
+
+
+def _join(join: JoinStats) -> Iterator[Metric]:
+    outcomes = {
+        "matched": join.matched_clicks,
+        "repeated": join.repeated_clicks,
+        "late": join.late_clicks,
+        "unmatched": join.unmatched_clicks,
+    }
+    yield _families.counter("join_clicks", "Clicks, by what became of them.", outcomes, ("outcome",))
+    yield _families.gauge("join_waiting_clicks", "Clicks held until their impressions are read.", join.waiting_clicks)
+    yield _families.gauge("join_clicks_silent", "1 while the click topic is silent.", join.clicks_silent)
+    counts = {math.inf: max(join.delay_counts.values(), default=0)} | join.delay_counts
+    yield HistogramMetricFamily(
+        f"{_PREFIX}_join_delay_seconds",
+        "Time from an impression to its click.",
+        buckets=[(floatToGoString(bound), count) for bound, count in sorted(counts.items())],
+        sum_value=join.delay_seconds_sum,
+    )

@@ -1,0 +1,101 @@
+"""What the learner and every server both export: the model's quality, the store's totals and the holds."""
+
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from typing import get_args
+
+import numpy as np
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from model.validation_metrics import CalibrationBin, Metrics, Slice, Sums
+from model.values import REASONS
+from service.metrics.families import Families
+from stream.status import Hold, Status, Totals
+
+_LABEL_CHARACTERS = 64
+
+
+class StatusCollector(Collector):
+    def __init__(self, get_status: Callable[[], Status | None], prefix: str) -> None:
+        self._get_status = get_status
+        self._prefix = prefix
+
+    def collect(self) -> Iterator[Metric]:
+        # Zeros before the first status would make a long-lived counter seem to leap when it comes.
+        if (status := self._get_status()) is None:
+            return
+        own, logged = Families(self._prefix), Families(f"{self._prefix}_logged")
+        yield own.gauge("age_seconds", "Time since the learner took these figures.", max(0, time.time() - status.time))
+        holds = {hold: hold in status.holds for hold in get_args(Hold)}
+        yield own.gauge("hold", "1 while this reason keeps the served model still.", holds, ("reason",))
+        yield from _recent(own, status.quality.recent, "recent events")
+        yield from _sums(own, status.totals.scored, "events scored")
+        if status.totals.logged.events:
+            yield from _recent(logged, status.quality.logged_recent, "recent events, by their logged_ctr")
+            yield from _sums(logged, status.totals.logged, "events that carry logged_ctr")
+        yield from _calibration_curve(own, status.quality.calibration_curve)
+        yield from _slices(own, status.quality.slices)
+        yield from _totals(own, status.totals)
+
+
+def _recent(families: Families, metrics: Metrics, events: str) -> Iterator[Metric]:
+    for name, meaning, value in (
+        ("logloss", "Logloss", metrics.logloss),
+        ("constant_logloss", "Logloss of the best constant prediction", metrics.constant_logloss),
+        ("normalized_entropy", "Logloss over that of the best constant prediction", metrics.normalized_entropy),
+        ("auc", "Area under the ROC curve", metrics.auc),
+        ("pearson_r", "Correlation of scores and labels", metrics.pearson_r),
+        ("rmse", "Root mean squared error", metrics.rmse),
+        ("predicted_ctr", "Mean score", metrics.predicted_ctr),
+        ("observed_ctr", "Click rate", metrics.observed_ctr),
+        ("calibration", "Predicted over observed clicks", metrics.calibration),
+    ):
+        yield families.gauge(name, f"{meaning}, on {events}.", value)
+
+
+def _sums(families: Families, sums: Sums, events: str) -> Iterator[Metric]:
+    for name, meaning, value in (
+        ("events", "Count", sums.events),
+        ("weight", "Summed weight", sums.weight),
+        ("clicks", "Weighted clicks", sums.clicks),
+        ("predicted_clicks", "Weighted sum of the scores", sums.predicted_clicks),
+        ("loss", "Weighted sum of the logloss", sums.loss),
+        ("squared_error", "Weighted sum of the squared error", sums.squared_error),
+    ):
+        yield families.counter(name, f"{meaning} of all {events}.", value)
+
+
+def _calibration_curve(families: Families, curve: tuple[CalibrationBin, ...]) -> Iterator[Metric]:
+    # Without exponents, labels sort as text in the order of their numbers.
+    bins = {np.format_float_positional(each.upper, 3, fractional=False, trim="-"): each.sums for each in curve}
+    for name, meaning in (("predicted_ctr", "Mean score"), ("observed_ctr", "Click rate"), ("weight", "Weight")):
+        values = {upper: getattr(sums, name) for upper, sums in bins.items()}
+        yield families.gauge(f"bin_{name}", f"{meaning} of recent events, by bin of scores.", values, ("upper",))
+
+
+def _slices(families: Families, slices: tuple[Slice, ...]) -> Iterator[Metric]:
+    for name, meaning in (
+        ("logloss", "Logloss"),
+        ("calibration", "Predicted over observed clicks"),
+        ("weight", "Weight"),
+    ):
+        values = {(each.field, _shortened(each.value)): getattr(each.sums, name) for each in slices}
+        meaning = f"{meaning} of recent events, for the commonest values of the [monitor] fields."
+        yield families.gauge(f"slice_{name}", meaning, values, ("field", "value"))
+
+
+def _shortened(value: str) -> str:
+    """The checksum keeps apart two long values that start alike."""
+    if len(value) <= _LABEL_CHARACTERS:
+        return value
+    return f"{value[: _LABEL_CHARACTERS - 9]}~{zlib.crc32(value.encode()):08x}"
+
+
+def _totals(families: Families, totals: Totals) -> Iterator[Metric]:
+    rejected = dict.fromkeys(REASONS, 0) | totals.rejected
+    yield families.counter("rejected", "Messages and events that could not be used.", rejected, ("reason",))
+    yield families.counter("learned_events", "Events that the model learned from.", totals.learned_events)
+    yield families.counter("skipped_events", "Events that the breaker or a rewind skipped.", totals.skipped_events)
+    yield families.counter("breaker_trips", "Times that the breaker opened.", totals.breaker_trips)
