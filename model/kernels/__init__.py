@@ -1,0 +1,1 @@
+"""Compiled loops over arrays. They know no settings, and each has a plain twin."""

@@ -1,0 +1,31 @@
+"""How many threads this process should run."""
+
+import math
+import os
+from pathlib import Path
+
+
+def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may use, within its container's CPU limit."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup versions 2 and 1
+        if (cgroup / files[0]).exists():
+            quota, period = " ".join((cgroup / file).read_text() for file in files).split()
+            if quota not in ("max", "-1"):
+                return max(1, min(cores, math.floor(int(quota) / int(period))))
+    return cores
+
+
+def default_threads() -> int:
+    """Past eight, the threads of one step wait for each other more than they work."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(asked) if asked.isdigit() else min(available_cpus(), 8)
+
+
+def use_threads(count: int) -> None:
+    # torch comes first, so that Numba finds its OpenMP runtime loaded and the two share one pool of threads.
+    import torch  # noqa: I001
+    import numba
+
+    numba.set_num_threads(max(1, min(count, numba.config.NUMBA_NUM_THREADS)))
+    torch.set_num_threads(max(1, count))
