@@ -3,9 +3,9 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-from pydantic import BaseModel, Field, PrivateAttr, ValidationError, model_validator
+from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
 from model.errors import ConfigError
 from model.settings import FeatureSettings, LimitSettings, ModelSettings, Settings, TableSettings
@@ -18,7 +18,6 @@ from stream.settings import GuardSettings, LoopSettings, MonitorSettings, Sampli
 from stream.store.settings import StoreSettings
 
 _PREFIX = "ONNSTREAM_"
-_Section = TypeVar("_Section", bound=BaseModel)
 
 
 class LearnSettings(LoopSettings):
@@ -63,8 +62,12 @@ class Config(Settings):
 
 
 def load_config(path: Path = DEFAULT_CONFIG) -> Config:
-    """Only the default file may be absent. Paths from the file are relative to it."""
-    sections = _read(path) if path != DEFAULT_CONFIG or path.exists() else {}
+    """Only the default file may be absent."""
+    return build_config(_read(path) if path != DEFAULT_CONFIG or path.exists() else {}, path)
+
+
+def build_config(sections: dict[str, Any], path: Path) -> Config:
+    """The configuration that a file at `path` holding these sections gives. Its paths are relative to it."""
     overridden = _lay_environment_over(sections)
     try:
         config = Config.model_validate(sections)
@@ -109,13 +112,13 @@ def _lay_environment_over(sections: dict[str, Any]) -> dict[tuple[str, ...], str
     return overridden
 
 
-def _anchor(section: _Section, folder: Path, from_environment: set[str]) -> _Section:
+def _anchor(section: Settings, folder: Path, from_environment: set[str]) -> Settings:
     """Makes the section's paths absolute. Those from the environment start at the working directory."""
 
-    def absolute(key: str, path: Path | str) -> Path:
-        return ((Path() if key in from_environment else folder) / Path(path).expanduser()).absolute()
+    def base(key: str) -> Path:
+        return Path.cwd() if key in from_environment else folder.absolute()
 
-    update: dict[str, object] = {key: absolute(key, value) for key, value in section if isinstance(value, Path)}
-    if isinstance(section, StoreSettings) and "://" not in section.url:
-        update["url"] = str(absolute("url", section.url))
-    return section.model_copy(update=update)
+    if isinstance(section, StoreSettings):
+        return section.relative_to(base("url"))
+    paths = {key: base(key) / value.expanduser() for key, value in section if isinstance(value, Path)}
+    return section.model_copy(update=paths)

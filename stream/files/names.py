@@ -1,0 +1,44 @@
+"""Matches the configured names with a file's own, whatever their letter case and the spaces around them."""
+
+import unicodedata
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from model.errors import ConfigError
+
+
+class MissingColumn(ConfigError):
+    def __init__(self, name: str, file: str, present: Sequence[str]) -> None:
+        self.name = name
+        nearest = get_close_matches(name, present, n=1)
+        shown = ", ".join(f'"{column[:30]}"' for column in present[:8]) + ", ..." * (len(present) > 8)
+        advice = (
+            f'Did you mean "{nearest[0]}"?'
+            if nearest
+            else f"It has {shown}. A file with no header needs [files] columns"
+        )
+        super().__init__(f'"{name}" is not a column of {file}. {advice}')
+
+
+def plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def locate(name: str, present: Sequence[str], file: str) -> int:
+    places = [place for place, column in enumerate(present) if column == name] or [
+        place for place, column in enumerate(present) if plain(column) == plain(name)
+    ]
+    if not places:
+        raise MissingColumn(name, file, present)
+    if len(places) > 1:
+        raise ConfigError(f'columns {places[0] + 1} and {places[1] + 1} of {file} are both "{name}". Rename one')
+    return places[0]
+
+
+def choose(names: Sequence[str], present: Sequence[str], file: str, *, with_others: bool) -> dict[str, int]:
+    """The place of each column to read, under its configured name where it has one."""
+    chosen = {name: locate(name, present, file) for name in names}
+    if with_others:
+        taken = set(chosen.values())
+        chosen = {name: place for place, name in enumerate(present) if name and place not in taken} | chosen
+    return dict(sorted(chosen.items(), key=lambda item: item[1]))

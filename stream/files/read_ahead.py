@@ -1,0 +1,45 @@
+"""Reads and encodes in background threads, in order and a bounded way ahead of the learner."""
+
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+class ReadAhead(Generic[_Result]):
+    def __init__(self, items: Iterator[_Item], work: Callable[[_Item], _Result], workers: int) -> None:
+        self._results: queue.Queue[Future[_Result] | Exception | None] = queue.Queue(workers + 1)
+        self._closing = threading.Event()
+        # A daemon, because a pipe may never deliver its next line.
+        self._thread = threading.Thread(target=self._read, args=(items, work, workers), daemon=True)
+        self._thread.start()
+
+    def next(self, seconds: float) -> _Result | None:
+        """The next result, or None at the end. Raises queue.Empty if the input is silent for that long."""
+        result = self._results.get(timeout=seconds)
+        if isinstance(result, Exception):
+            raise result
+        return result and result.result()
+
+    def close(self) -> None:
+        self._closing.set()
+        with suppress(queue.Empty):
+            while True:
+                self._results.get_nowait()
+        self._thread.join(1)
+
+    def _read(self, items: Iterator[_Item], work: Callable[[_Item], _Result], workers: int) -> None:
+        try:
+            with ThreadPoolExecutor(workers) as pool:
+                for item in items:
+                    if self._closing.is_set():
+                        return
+                    self._results.put(pool.submit(work, item))
+            self._results.put(None)
+        except Exception as error:
+            self._results.put(error)

@@ -1,0 +1,111 @@
+"""Files as a source for the learning loop."""
+
+import queue
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from model.batch import Batch
+from model.encoder import Encoder
+from model.settings import FeatureSettings, LimitSettings
+from model.state import State
+from model.threads import available_cpus
+from stream.files.blocks import Block, Fault
+from stream.files.opening import require_files
+from stream.files.read_ahead import ReadAhead
+from stream.files.reading import BLOCK_CHARACTERS, Selection, number_columns, place_in, read_blocks
+from stream.files.settings import FileSettings
+from stream.rejections import Rejections
+from stream.source import SourceStats
+
+_MOST_WORKERS = 6
+_WAIT_SECONDS = 0.2
+
+
+class _Encoded(NamedTuple):
+    path: Path
+    batch: Batch
+    faults: list[Fault]
+    fraction_read: float | None
+
+
+class FileSource:
+    """The events of several files, in order. `quiet` counts bad rows without logging them, for a second pass."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        settings: FileSettings,
+        features: FeatureSettings,
+        limits: LimitSettings,
+        *,
+        carried: tuple[str, ...] = (),
+        quiet: bool = False,
+    ) -> None:
+        require_files(paths)
+        self._encoder = Encoder(features, limits, carried=carried)
+        self._log = None if quiet else Rejections()
+        self._rejected: Counter[str] = Counter()
+        self._waiting = self._encoder.empty()
+        self._fractions: tuple[float | None, float | None] = (None, None)  # before and after the newest block
+        self._block_events = 0
+        self._ended = False
+        workers = min(_MOST_WORKERS, max(1, available_cpus() // 2))
+        selection = Selection(self._encoder.names, number_columns(features), features.label)
+        blocks = _blocks_of(paths, settings, limits, selection, workers * BLOCK_CHARACTERS)
+        self._ahead = ReadAhead(blocks, self._encode, workers)
+
+    def read(self, count: int) -> Batch | None:
+        while len(self._waiting) < count and not self._ended:
+            try:
+                encoded = self._ahead.next(_WAIT_SECONDS)
+            except queue.Empty:
+                return self._waiting[:0]  # a short batch here would make the model depend on timing
+            if encoded is None:
+                self._ended = True
+            else:
+                self._take(encoded)
+        batch, self._waiting = self._waiting[:count], self._waiting[count:]
+        return batch if len(batch) else None
+
+    def position(self) -> State:
+        return State({"kind": "files"})
+
+    def checkpointed(self, position: State) -> None:
+        pass
+
+    def stats(self) -> SourceStats:
+        before, after = self._fractions
+        unread = min(1.0, len(self._waiting) / max(1, self._block_events))
+        fraction = None if after is None else after - unread * (after - (before or 0.0))
+        return SourceStats(rejected=dict(self._rejected), fraction_read=fraction)
+
+    def close(self) -> None:
+        self._ahead.close()
+
+    def _encode(self, item: tuple[Path, Block, float | None]) -> _Encoded:
+        path, block, fraction_read = item
+        encoded = block.encode(self._encoder)
+        return _Encoded(path, encoded.batch, block.faults_with(encoded), fraction_read)
+
+    def _take(self, encoded: _Encoded) -> None:
+        self._waiting = Batch.concat([self._waiting, encoded.batch])
+        self._fractions, self._block_events = (self._fractions[1], encoded.fraction_read), len(encoded.batch)
+        for fault in encoded.faults:
+            self._rejected[fault.reason] += 1
+            if self._log:
+                self._log.add(fault.reason, place_in(encoded.path, fault.line), fault.detail)
+
+
+def _blocks_of(
+    paths: Sequence[Path], settings: FileSettings, limits: LimitSettings, selection: Selection, size: int
+) -> Iterator[tuple[Path, Block, float | None]]:
+    """Each block with its file, and the share of all the files' bytes that has been read."""
+    sizes = [path.stat().st_size if path.is_file() else 0 for path in paths]
+    for place, path in enumerate(paths):
+        for block in read_blocks(path, settings, limits, selection, size):
+            if block.fraction_read is None or not all(sizes):
+                yield path, block, None
+            else:
+                yield path, block, (sum(sizes[:place]) + block.fraction_read * sizes[place]) / sum(sizes)

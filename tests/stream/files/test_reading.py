@@ -1,0 +1,218 @@
+import csv
+import gzip
+import io
+import json
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from model.encoder import Encoder
+from model.errors import ConfigError, Failure
+from model.settings import FeatureSettings, LimitSettings
+from stream.files.reading import Selection, number_columns, read_blocks, read_records
+from stream.files.settings import FileSettings
+
+FEATURES = FeatureSettings(label="click", categorical=["site", "floor"], scaled=["price"])
+EVENTS = [
+    {"click": 1, "site": "Köln, Süd", "floor": 0.5, "price": 1234.25},
+    {"click": 0, "site": "007", "floor": 2, "price": 4.857},
+    {"click": 0, "site": None, "floor": 0.5, "price": 0.5},
+]
+PLAIN = 'click,site,floor,price\n1,"Köln, Süd",0.5,1234.25\n0,007,2,4.857\n0,,0.5,0.5\n'
+ROWS = PLAIN.split("\n", 1)[1]
+EUROPEAN = "click;site;floor;price\n1;Köln, Süd;0,5;1234,25\n0;007;2;4,857\n0;;0,5;0,5\n"
+SAVED_AS = {
+    "plain": PLAIN,
+    "byte-order mark": "\ufeff" + PLAIN,
+    "Windows line ends": PLAIN.replace("\n", "\r\n"),
+    "old Mac line ends": PLAIN.replace("\n", "\r"),
+    "no last line end": PLAIN.rstrip(),
+    "blank rows": PLAIN.replace("\n0,007", "\n\n  \n0,007") + ",,,\n,,,\n\n",
+    "title": "Clicks, week 3,,\n\n" + PLAIN,
+    "separator hint": "sep=,\n" + PLAIN,
+    "names in capitals with spaces": " CLICK ,Site , FLOOR,Price\n" + ROWS,
+    "spaces after separators": PLAIN.replace(",", ", ").replace("Köln,  ", "Köln, "),
+    "separator ending each line": PLAIN.replace("\n", ",\n"),
+    "separator ending the rows alone": "click,site,floor,price\n" + ROWS.replace("\n", ",\n"),
+    "thousands commas": PLAIN.replace("1234.25", '"1,234.25"'),
+    "tabs": "price\tfloor\tsite\tclick\n1234.25\t0.5\tKöln, Süd\t1\n4.857\t2.0\t007\t0\n0.5\t0.5\t\t0\n",
+    "decimal commas": EUROPEAN,
+    "thousands points": EUROPEAN.replace("1234,25", "1.234,25"),
+    "thousands spaces": EUROPEAN.replace("1234,25", "1\u00a0234,25"),
+    "JSON Lines": "\ufeff" + "\r\n\r\n".join(map(json.dumps, EVENTS)),
+    "JSON array": json.dumps(EVENTS),
+}
+
+
+def read(path, features=FEATURES, size=1 << 20, limits=None, **settings):
+    """The encoded events, their lines, and the faults."""
+    limits = limits or LimitSettings()
+    encoder = Encoder(features, limits)
+    selection = Selection(encoder.names, number_columns(features), features.label)
+    batches, lines, faults = [encoder.empty()], [], []
+    for block in read_blocks(path, FileSettings(**settings), limits, selection, size):
+        encoded = block.encode(encoder)
+        batches.append(encoded.batch)
+        lines += block.lines[encoded.origins].tolist()
+        faults += block.faults_with(encoded)
+    return batches[0].concat(batches), lines, faults
+
+
+def assert_holds(path, events=EVENTS, features=FEATURES, **settings):
+    batch, _, faults = read(path, features, **settings)
+    expected = Encoder(features).encode_records(events).batch
+    assert faults == []
+    for column in ("keys", "scales", "bag_keys", "labels", "times"):
+        np.testing.assert_array_equal(getattr(batch, column), getattr(expected, column))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        path = tmp_path / "clicks"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_file_gives_the_same_events_however_it_was_saved(saved, form):
+    assert_holds(saved(SAVED_AS[form]))
+    assert_holds(saved(gzip.compress(SAVED_AS[form].encode())))
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_records_for_the_topic_encode_as_the_file_does(saved, form):
+    blocks = read_records(saved(SAVED_AS[form]), FileSettings(), Encoder(FEATURES).names, numbers={"price"})
+    assert_holds(saved("\n".join(json.dumps(record) for block in list(blocks) for record in block)))
+
+
+def test_declared_columns_name_a_headerless_file_and_yield_to_a_header(saved):
+    assert_holds(saved(ROWS), columns=["click", "site", "floor", "price"])
+    assert_holds(saved(SAVED_AS["tabs"]), columns=["click", "site", "floor", "price"])
+    with pytest.raises(ConfigError, match=r"names 5 columns, and the rows of .* have 4"):
+        read(saved(ROWS), columns=["click", "site", "floor", "price", "more"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_other_encodings_are_read_when_stated(saved, encoding):
+    assert_holds(saved(PLAIN.encode(encoding)), encoding=encoding)
+
+
+def test_other_encodings_are_never_misread(saved):
+    with pytest.raises(Failure, match='encoding = "utf-16"'):
+        read(saved(PLAIN.encode("utf-16")))
+    _, lines, [fault] = read(saved(PLAIN.encode("cp1252")))
+    assert (lines, fault.line) == ([3, 4], 2)
+    assert "[files] encoding" in fault.detail
+
+
+def test_comma_that_could_be_either_mark_is_refused_until_the_settings_say(saved):
+    path = saved("click;site;floor;price\n1;a;b;1,234\n")
+    assert "'1,234'" in read(path)[2][0].detail
+    assert read(path, decimal=",")[0].scales[0, 0] == pytest.approx(1.234)
+    assert read(path, decimal=".")[0].scales[0, 0] == 1234
+
+
+def test_category_with_a_comma_stays_text_in_a_tab_file(saved):
+    event = {"click": 1, "site": "12,5", "floor": "b", "price": 1.5}
+    assert_holds(saved("click\tsite\tfloor\tprice\n1\t12,5\tb\t1,5\n"), [event])
+
+
+@pytest.mark.parametrize("size", [40, 64, 1 << 20])
+def test_bad_rows_are_reported_with_their_lines_and_the_rest_are_used(saved, size):
+    rows = [
+        "Clicks",
+        "click,site,floor,price",
+        '1,"two\nlines",1,1',
+        "",
+        "maybe,a,1,1",
+        "0,a,1",
+        '0,"stray,1,1',
+        "1,b,1,1",
+        '0,"c",1,NaN',
+        f"0,{'x' * 500},1,1",
+        '1,5" disk,1,1',
+        '0,d,1,"1',
+    ]
+    _, lines, faults = read(saved("\n".join(rows)), size=size, limits=LimitSettings(event_bytes=200))
+    assert lines == [3, 9, 12]
+    assert [fault[:2] for fault in faults] == [
+        *[(6, "bad_label"), (7, "bad_row"), (8, "bad_row")],
+        *[(10, "bad_value"), (11, "too_large"), (13, "bad_row")],
+    ]
+
+
+@given(
+    st.lists(st.tuples(*[st.text('ab,;"\n\t é', max_size=6)] * 2), min_size=1, max_size=30),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.integers(30, 200),
+)
+def test_any_values_survive_wherever_the_blocks_are_cut(tmp_path_factory, rows, separator, quoting, size):
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, quoting=quoting).writerows([("click", "a", "b"), *((1, *r) for r in rows)])
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_bytes(text.getvalue().encode())
+    blocks = list(read_blocks(path, FileSettings(), LimitSettings(), Selection(["click", "a", "b"]), size))
+    read_back = [(record["a"], record["b"]) for block in blocks for record in block.records()]
+    assert read_back == [(a.strip(), b.strip()) for a, b in rows]
+    spans = [1 + (a + b).count("\n") for a, b in rows]
+    assert np.concatenate([block.lines for block in blocks]).tolist() == (2 + np.cumsum(spans) - spans).tolist()
+
+
+def test_cut_off_gzip_is_reported_and_its_whole_rows_are_used(saved, caplog):
+    rows = [{"click": 1, "site": f"s{n}", "floor": "f", "price": n} for n in range(5000)]
+    packed = gzip.compress(("click,site,floor,price\n" + "".join(f"1,s{n},f,{n}\n" for n in range(5000))).encode())
+    path = saved(packed[: len(packed) // 2])
+    count = len(read(path)[0])
+    assert 1000 < count < 5000
+    assert f"cut off at line {count + 2}" in caplog.text
+    assert_holds(path, rows[:count])
+
+
+def test_bad_json_lines_are_reported_with_their_lines(saved):
+    _, lines, faults = read(saved(b'{"click": 1}\n\n{"click": 1, "site": "\xff"}\n[{"click": 0}, 7]\n{"click'))
+    assert lines == [1, 4]
+    assert [fault[:2] for fault in faults] == [(3, "not_json"), (4, "not_object"), (5, "not_json")]
+
+
+def test_parquet_types_encode_as_their_json_does(tmp_path):
+    features = FeatureSettings(
+        label="click", categorical=["user.id", "ad"], scaled=["price"], multi_valued=["tags"], time="ts"
+    )
+    moment = datetime(2024, 1, 13, 10, 0, 0, 500)
+    events = [
+        {"click": True, "user": {"id": 2**62 + 1}, "ad": 1e10, "price": 0.5, "tags": ["a", "b"], "ts": moment},
+        {"click": False, "user": None, "ad": None, "price": None, "tags": None, "ts": None},
+    ]
+    path = tmp_path / "clicks.parquet"
+    pyarrow.parquet.write_table(pa.Table.from_pylist(events), path)
+    assert_holds(path, events, features)
+    assert_holds(path, events, FeatureSettings(label="click", categorical=["user.id"], scaled=["price"], time="ts"))
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(Failure, match="cannot be read as Parquet"):
+        read(path, features)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (PLAIN.replace("floor", "flour"), r'"floor" is not a column of .*Did you mean "flour"\?'),
+        (ROWS, r"needs \[files\] columns"),
+        ("click,site,floor,price,site\n1,a,1,1,b\n", 'columns 2 and 5 .* are both "site"'),
+        ('{"clicks": 1}\n', 'Did you mean "clicks"'),
+        ("\n\n", "is empty"),
+        (b"PK\3\4\0\0", "is not CSV, TSV, JSON Lines or Parquet"),
+        (b"\x1f\x8b" + b"junk" * 10, "damaged gzip"),
+    ],
+)
+def test_unusable_file_is_refused_with_the_cause(saved, content, message):
+    with pytest.raises(Failure, match=message):
+        read(saved(content))

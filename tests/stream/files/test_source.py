@@ -1,0 +1,59 @@
+import os
+import threading
+
+import numpy as np
+import pytest
+
+from model.errors import ConfigError
+from model.settings import FeatureSettings, LimitSettings
+from stream.files.read_ahead import ReadAhead
+from stream.files.settings import FileSettings
+from stream.files.source import FileSource
+
+FEATURES = FeatureSettings(label="click", scaled=["n"])
+
+
+def open_source(*paths):
+    return FileSource(paths, FileSettings(), FEATURES, LimitSettings())
+
+
+def full_batches(source, count):
+    return [batch for batch in iter(lambda: source.read(count), None) if len(batch)]
+
+
+def test_batches_run_across_blocks_and_files_in_order(tmp_path, caplog):
+    first, second = tmp_path / "a.csv", tmp_path / "b.jsonl"
+    first.write_text("click,n,note\n" + "".join(f"0,{n},{'x' * 100}\n" for n in range(30_000)) + "0,oops,\n")
+    second.write_text('{"click": 1, "n": 30000}\n')
+    source = open_source(first, second)
+    batches = full_batches(source, 7000)
+    assert [len(batch) for batch in batches] == [7000] * 4 + [2001]
+    assert np.concatenate([batch.scales[:, 0] for batch in batches]).tolist() == list(range(30_001))
+    assert (source.stats().rejected, source.stats().fraction_read) == ({"bad_value": 1}, 1.0)
+    assert "a.csv, line 30002" in caplog.text
+
+
+def test_silent_pipe_gives_empty_batches_and_no_short_ones(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    source = open_source(pipe)
+    with pipe.open("w") as writer:
+        print("click,n\n1,1", file=writer, flush=True)
+        assert len(source.read(2)) == 0
+        print("0,2", file=writer)
+    assert [len(batch) for batch in full_batches(source, 2)] == [2]
+
+
+def test_missing_file_is_found_before_any_is_read(tmp_path):
+    (tmp_path / "a.csv").write_text("click,n\n")
+    with pytest.raises(ConfigError, match=r"b\.csv does not exist"):
+        open_source(tmp_path / "a.csv", tmp_path / "b.csv")
+
+
+def test_reading_stays_a_bounded_way_ahead_and_stops_when_closed():
+    drawn = []
+    threads = threading.active_count()
+    ahead = ReadAhead((drawn.append(n) or n for n in range(1, 10**9)), lambda n: -n, workers=3)
+    assert [ahead.next(60) for _ in range(50)] == [-n for n in range(1, 51)]
+    assert len(drawn) <= 55
+    ahead.close()
+    assert threading.active_count() <= threads
