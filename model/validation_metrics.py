@@ -84,6 +84,7 @@ class CurvePoint(Struct, frozen=True):
     events: int
     logloss: float
     constant_logloss: float
+    logged_logloss: float | None = None
 
 
 class Quality(Struct, frozen=True):

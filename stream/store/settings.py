@@ -16,7 +16,7 @@ class StoreSettings(Settings):
         10.0, gt=0, description="How often the learner writes its status, and a snapshot for the servers."
     )
     checkpoint_seconds: float = Field(300.0, gt=0, description="How often it writes one that it can resume from too.")
-    keep_days: int = Field(1, ge=0, description="How many days back the oldest kept checkpoint reaches, at least.")
+    keep_days: int = Field(1, ge=1, description="How many days back the oldest kept checkpoint reaches, at least.")
 
     @field_validator("url")
     @classmethod

@@ -1,0 +1,19 @@
+"""The ways in which a store fails, which call for different answers."""
+
+from model.errors import Failure
+
+
+class Damaged(Failure):
+    """A file is missing, cut off or altered. Another snapshot may be whole."""
+
+
+class NewerFormat(Damaged):
+    """A later release wrote it."""
+
+
+class Unreachable(Failure):
+    """The store did not answer, or refused. The same call may work later."""
+
+
+class SecondLearner(Failure):
+    """Another learner writes to this store."""

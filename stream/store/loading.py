@@ -1,0 +1,39 @@
+"""Loads the snapshot that a server would use into this process."""
+
+import logging
+
+from model.errors import Failure
+from model.scorer import Scorer
+from model.state import ModelSnapshot
+from stream.store.catalog import Catalog
+from stream.store.errors import Damaged
+from stream.store.manifest import SERVED_PARTS, Manifest
+from stream.store.store import Store
+
+logger = logging.getLogger(__name__)
+
+
+def load_scorer(store: Store, version: int | None = None) -> tuple[Scorer, Manifest]:
+    """That version, or else the best one that is whole."""
+    catalog = store.catalog()
+    if version is not None:
+        return _load(store, catalog, catalog.manifest(version))
+    for manifest in catalog.candidates():
+        try:
+            return _load(store, catalog, manifest)
+        except Damaged as damage:
+            logger.warning("Falling back to an older snapshot: %s", damage)
+    if catalog.versions:
+        raise Failure(f"no snapshot in {store.url} is both published and whole. See `onnstream snapshots list`")
+    raise Failure(f"the store {store.url} has no snapshot yet. Run `onnstream train --save` or `onnstream learn` first")
+
+
+def _load(store: Store, catalog: Catalog, manifest: Manifest) -> tuple[Scorer, Manifest]:
+    snapshots = (
+        ModelSnapshot(link.definition, {part: store.read_part(link, part) for part in SERVED_PARTS})
+        for link in catalog.chain(manifest)
+    )
+    scorer = Scorer(next(snapshots))
+    for delta in snapshots:
+        scorer = scorer.with_delta(delta)
+    return scorer, manifest

@@ -1,0 +1,71 @@
+"""The manifest: the one file whose presence makes a snapshot exist."""
+
+import json
+from typing import Any, Literal
+
+import msgspec
+import xxhash
+from msgspec import Struct
+
+from model.state import ExportKind
+from stream.store.errors import Damaged, NewerFormat
+
+FORMAT = 1
+SERVED_PARTS = ("dense", "rows")
+STREAM_PART = "stream"  # the arrays of the stream's state; every other part is the model's
+HeldBy = Literal["gate", "breaker", "catch_up"]
+
+
+class StoredFile(Struct, frozen=True):
+    bytes: int
+    xxh3_128: str
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    version: int
+    kind: ExportKind
+    parent: int | None  # the version that a delta is laid over
+    created: float  # seconds since 1970
+    events: int  # learned in all
+    held_by: HeldBy | None
+    held_because: str | None
+    folder: str  # under data/; no other snapshot has the same, even in a store that was emptied
+    files: dict[str, StoredFile]  # by part
+    state: dict[str, Any] | None  # in a checkpoint: the JSON half of the stream's state
+    definition: dict[str, Any]
+
+    @property
+    def checkpoint(self) -> bool:
+        return self.kind == "checkpoint"
+
+    @property
+    def published(self) -> bool:
+        return self.held_by is None
+
+    def encode(self) -> bytes:
+        """One key a line, after a first line that holds the checksum of all the others."""
+        # Unlike msgspec, json keeps an infinite time in a position as it is.
+        lines = (f'"{key}": {json.dumps(value)}' for key, value in msgspec.to_builtins(self).items())
+        body = (",\n".join(lines) + "}\n").encode()
+        return _checksum_line(body) + body
+
+    @classmethod
+    def decode(cls, data: bytes, version: int) -> "Manifest":
+        try:
+            fields = json.loads(data)
+            if fields["format"] > FORMAT:
+                raise NewerFormat(
+                    f"snapshot {version} has format {fields['format']}, and this release reads format {FORMAT}. "
+                    "Upgrade onnstream"
+                )
+            manifest = msgspec.convert(fields, cls)
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise Damaged(f"the manifest of snapshot {version} is damaged: {error}") from error
+        if not data.startswith(_checksum_line(data.partition(b"\n")[2])) or manifest.version != version:
+            raise Damaged(f"the manifest of snapshot {version} is damaged: it does not match its checksum or its name")
+        return manifest
+
+
+def _checksum_line(body: bytes) -> bytes:
+    return f'{{"xxh3_128": "{xxhash.xxh3_128_hexdigest(body)}",\n'.encode()

@@ -1,0 +1,68 @@
+"""Deletes what nothing needs: deltas soon, and checkpoints ever more thinly with age."""
+
+from contextlib import suppress
+
+from stream.store.catalog import Catalog
+from stream.store.errors import Damaged, NewerFormat
+from stream.store.manifest import Manifest
+from stream.store.orders import Rewind
+from stream.store.store import Store
+
+_NEWEST_SNAPSHOTS = 10
+_NEWEST_CHECKPOINTS = 4
+_HOUR = 3600
+
+
+def prune(store: Store, keep_days: int) -> None:
+    catalog, rewind = store.catalog(), store.read_order(Rewind)
+    kept = versions_to_keep(catalog, keep_days) | ({rewind.version} if rewind else set())
+    # Newest first, and manifests before data: wherever this is cut short, each snapshot that is left is whole.
+    for version in sorted(set(catalog.versions) - kept, reverse=True):
+        store.remove_manifest(version)
+    newest = max(catalog.versions, default=0)
+    for folder, version in store.folders().items():
+        manifest = catalog.manifests.get(version)
+        lost_a_race = manifest is not None and manifest.folder != folder
+        if version <= newest and (version not in kept or lost_a_race):
+            store.remove_folder(folder)
+
+
+def versions_to_keep(catalog: Catalog, keep_days: int) -> set[int]:
+    newest = catalog.versions[-_NEWEST_SNAPSHOTS:]
+    wanted = [
+        *(catalog.manifests[version] for version in newest if version in catalog.manifests),
+        *_with_fallback(catalog, catalog.published()),
+        *_with_fallback(catalog, catalog.candidates()),
+        *_thinned(catalog.checkpoints(), keep_days),
+    ]
+    return {
+        *newest,
+        *(version for version, damage in catalog.unreadable.items() if isinstance(damage, NewerFormat)),
+        *(link.version for manifest in wanted for link in _chain(catalog, manifest)),
+    }
+
+
+def _with_fallback(catalog: Catalog, best_first: list[Manifest]) -> list[Manifest]:
+    """The best snapshot, and the best that shares no file with it."""
+    by_base: dict[int, Manifest] = {}
+    for manifest in best_first:
+        if chain := _chain(catalog, manifest):
+            by_base.setdefault(chain[0].version, manifest)
+        if len(by_base) == 2:
+            break
+    return list(by_base.values())
+
+
+def _thinned(newest_first: list[Manifest], keep_days: int) -> list[Manifest]:
+    """The first of a period stays its first, so nothing is deleted now that would be wanted later."""
+    kept = newest_first[:_NEWEST_CHECKPOINTS]
+    for seconds, periods in ((_HOUR, 3), (6 * _HOUR, 3), (24 * _HOUR, keep_days + 2)):
+        first_of_period = {checkpoint.created // seconds: checkpoint for checkpoint in newest_first}
+        kept += list(first_of_period.values())[:periods]
+    return kept
+
+
+def _chain(catalog: Catalog, manifest: Manifest) -> list[Manifest]:
+    with suppress(Damaged):
+        return catalog.chain(manifest)
+    return []

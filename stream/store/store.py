@@ -1,0 +1,176 @@
+"""Reads and writes the files of a store. It alone knows their names."""
+
+import logging
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+import xxhash
+
+from model.state import Arrays
+from stream.status import Status
+from stream.store.backends import DRAFT_SUFFIX, open_backend
+from stream.store.catalog import Catalog
+from stream.store.errors import Damaged
+from stream.store.manifest import Manifest, StoredFile
+from stream.store.orders import Order, Pin
+from stream.store.tensors import encode_arrays, view_arrays
+
+logger = logging.getLogger(__name__)
+
+SomeOrder = TypeVar("SomeOrder", bound=Order)
+Note = TypeVar("Note", bound=msgspec.Struct)
+
+_STATUS = "status.json"
+_MANIFEST_NAME = re.compile(r"(\d{12})\.json")
+_FOLDER_NAME = re.compile(r"(\d{12})-[0-9a-f]{16}")
+
+
+class Store:
+    """Any call may raise Unreachable."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._backend = open_backend(url)
+        self._seen: dict[int, tuple[object, Manifest | Damaged]] = {}  # by version, with the file's stamp
+        self._damaged_notes: set[str] = set()
+        self._last_pin: Pin | None = None
+
+    def catalog(self) -> Catalog:
+        pinned = self.pinned()  # first, so that the listing holds what it names
+        seen = {}
+        for name, stamp in sorted(self._backend.names("manifests").items()):
+            if match := _MANIFEST_NAME.fullmatch(name):
+                version = int(match[1])
+                known = self._seen.get(version)
+                if entry := known[1] if known and known[0] == stamp else self._read_manifest(version):
+                    seen[version] = stamp, entry
+        self._seen = seen
+        return Catalog(
+            manifests={version: entry for version, (_, entry) in seen.items() if isinstance(entry, Manifest)},
+            unreadable={version: entry for version, (_, entry) in seen.items() if isinstance(entry, Damaged)},
+            pinned=pinned,
+        )
+
+    def pinned(self) -> int | None:
+        """A pin whose file gets damaged stays as it was last read."""
+        pin = self.read_order(Pin)
+        if Pin.file not in self._damaged_notes:
+            self._last_pin = pin
+        return self._last_pin.version if self._last_pin else None
+
+    def read_part(self, manifest: Manifest, part: str) -> Arrays:
+        file, filled = np.empty(manifest.files[part].bytes, np.uint8), 0
+        for piece in self._verified_pieces(manifest, part):
+            file[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
+            filled += len(piece)
+        return view_arrays(file)
+
+    def copy_part(self, manifest: Manifest, part: str, path: Path) -> None:
+        try:
+            with path.open("wb") as file:
+                file.writelines(self._verified_pieces(manifest, part))
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
+
+    def verify(self, manifest: Manifest, parts: Iterable[str]) -> None:
+        for part in parts:
+            for _ in self._verified_pieces(manifest, part):
+                pass
+
+    def new_folder(self, version: int) -> str:
+        """Its random half keeps a second learner's files apart from ours until one of the two loses."""
+        return f"{version:012}-{secrets.token_hex(8)}"
+
+    def folders(self) -> dict[str, int]:
+        """Each data folder and its version, whether or not it got a manifest."""
+        return {name: int(match[1]) for name in self._backend.names("data") if (match := _FOLDER_NAME.fullmatch(name))}
+
+    def write_part(self, folder: str, part: str, arrays: Arrays) -> StoredFile:
+        pieces, checksum = list(encode_arrays(arrays)), xxhash.xxh3_128()
+        for piece in pieces:
+            checksum.update(piece)
+        self._backend.write(_part_name(folder, part), pieces)
+        return StoredFile(sum(map(len, pieces)), checksum.hexdigest())
+
+    def create_manifest(self, manifest: Manifest) -> None:
+        """FileExistsError if its version is taken."""
+        self._backend.create(_manifest_name(manifest.version), manifest.encode())
+
+    def remove_manifest(self, version: int) -> None:
+        self._backend.remove(_manifest_name(version))
+
+    def remove_folder(self, folder: str) -> None:
+        self._backend.remove(f"data/{folder}")
+
+    def read_status(self) -> Status | None:
+        return self._read_note(_STATUS, Status)
+
+    def write_status(self, status: Status) -> None:
+        self._backend.write(_STATUS, [msgspec.json.encode(status)])
+
+    def read_order(self, kind: type[SomeOrder]) -> SomeOrder | None:
+        return self._read_note(kind.file, kind)
+
+    def write_order(self, order: Order) -> None:
+        self._backend.write(order.file, [msgspec.json.encode(order)])
+
+    def remove_order(self, kind: type[Order]) -> None:
+        self._backend.remove(kind.file)
+
+    def check_writable(self) -> None:
+        name = f"probe.{secrets.token_hex(4)}{DRAFT_SUFFIX}"
+        self._backend.create(name, b"")
+        self._backend.remove(name)
+
+    def _read_manifest(self, version: int) -> Manifest | Damaged | None:
+        try:
+            return Manifest.decode(self._backend.read(_manifest_name(version)), version)
+        except FileNotFoundError:  # pruned since it was listed
+            return None
+        except Damaged as damage:
+            logger.warning("Passing over a snapshot in %s: %s", self.url, damage)
+            return damage
+
+    def _read_note(self, name: str, kind: type[Note]) -> Note | None:
+        """None where the file is absent or damaged."""
+        try:
+            note = msgspec.json.decode(self._backend.read(name), type=kind)
+        except FileNotFoundError:
+            note = None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if name not in self._damaged_notes:
+                logger.warning("Ignoring %s in %s, which is damaged: %s", name, self.url, error)
+            self._damaged_notes.add(name)
+            return None
+        self._damaged_notes.discard(name)
+        return note
+
+    def _verified_pieces(self, manifest: Manifest, part: str) -> Iterator[bytes]:
+        """Raises Damaged, at the latest after the last piece."""
+        name, expected = _part_name(manifest.folder, part), manifest.files[part]
+        checksum, size = xxhash.xxh3_128(), 0
+        try:
+            for piece in self._backend.stream(name):
+                size += len(piece)
+                if size > expected.bytes:
+                    break
+                checksum.update(piece)
+                yield piece
+        except FileNotFoundError as error:
+            raise Damaged(f"snapshot {manifest.version} is damaged: {name} is missing") from error
+        if StoredFile(size, checksum.hexdigest()) != expected:
+            raise Damaged(f"snapshot {manifest.version} is damaged: {name} does not match its checksum")
+
+
+def _manifest_name(version: int) -> str:
+    return f"manifests/{version:012}.json"
+
+
+def _part_name(folder: str, part: str) -> str:
+    return f"data/{folder}/{part}.safetensors"
