@@ -7,6 +7,14 @@ from typing import Annotated, NoReturn
 import typer
 
 from model.errors import ConfigError, Failure
+from service.commands import snapshots
+from service.commands.accept import accept
+from service.commands.compare import compare
+from service.commands.init import init
+from service.commands.learn import learn
+from service.commands.predict import predict
+from service.commands.rewind import rewind
+from service.commands.train import train
 from service.logs import log_to_stderr
 
 # Plain help, because Rich would read "[features]" as markup.
@@ -27,6 +35,16 @@ def _onnstream(
 
     Example: onnstream init clicks.csv && onnstream train clicks.csv
     """
+
+
+app.command()(init)
+app.command()(train)
+app.command()(predict)
+app.command()(compare)
+app.command()(learn)
+app.add_typer(snapshots.app, name="snapshots")
+app.command()(rewind)
+app.command()(accept)
 
 
 def main() -> None:

@@ -13,6 +13,15 @@ Hold = Literal["pin", "gate", "breaker", "catch_up"]
 Stage = Literal["read", "learn", "validate", "snapshot"]
 
 
+class JoinTotals(Struct, frozen=True):
+    matched_clicks: int = 0
+    repeated_clicks: int = 0
+    late_clicks: int = 0
+    unmatched_clicks: int = 0
+    delay_counts: dict[float, int] = {}
+    delay_seconds_sum: float = 0.0
+
+
 class Totals(Struct, frozen=True):
     """Counters over the store's life that never run backwards.
 
@@ -25,6 +34,9 @@ class Totals(Struct, frozen=True):
     skipped_events: int = 0  # kept from the learner by the breaker, or by a rewind's skipped span
     breaker_trips: int = 0
     rejected: dict[str, int] = {}  # by reason
+    admitted_ids: int = 0
+    evicted_ids: int = 0
+    join: JoinTotals = JoinTotals()
 
     def combine(self, other: "Totals", operation: Callable[[Any, Any], Any]) -> "Totals":
         """Applies the operation to each pair of counters."""

@@ -39,6 +39,10 @@ class Catalog:
         older = [manifest for manifest in self.published() if manifest.version < self.pinned]
         return [self.manifests[self.pinned], *older] if self.pinned in self.manifests else older
 
+    def served(self) -> Manifest | None:
+        """What servers use, unless they find one of its files damaged."""
+        return next(iter(self.candidates()), None)
+
     def chain(self, manifest: Manifest) -> list[Manifest]:
         """A base and the deltas that lead from it to this snapshot."""
         chain = [manifest]

@@ -43,6 +43,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
     def published(self) -> bool:
         return self.held_by is None
 
+    @property
+    def size(self) -> int:
+        """Of its own data files, in bytes."""
+        return sum(file.bytes for file in self.files.values())
+
     def encode(self) -> bytes:
         """One key a line, after a first line that holds the checksum of all the others."""
         # Unlike msgspec, json keeps an infinite time in a position as it is.

@@ -27,6 +27,7 @@ Note = TypeVar("Note", bound=msgspec.Struct)
 
 _STATUS = "status.json"
 _MANIFEST_NAME = re.compile(r"(\d{12})\.json")
+_DRAFT_NAME = re.compile(r"(\d{12}|status)\.json\.[0-9a-f]{8}" + re.escape(DRAFT_SUFFIX))
 _FOLDER_NAME = re.compile(r"(\d{12})-[0-9a-f]{16}")
 
 
@@ -122,6 +123,13 @@ class Store:
 
     def remove_order(self, kind: type[Order]) -> None:
         self._backend.remove(kind.file)
+
+    def remove_drafts(self) -> None:
+        """The half-written files that a kill has left outside the data folders."""
+        for folder in ("", "manifests/"):
+            for name in self._backend.names(folder):
+                if _DRAFT_NAME.fullmatch(name):
+                    self._backend.remove(folder + name)
 
     def check_writable(self) -> None:
         name = f"probe.{secrets.token_hex(4)}{DRAFT_SUFFIX}"

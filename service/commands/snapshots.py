@@ -1,0 +1,113 @@
+"""`onnstream snapshots`: what is stored, and what is served."""
+
+import json
+import logging
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import rich.console
+import rich.table
+import typer
+
+from service.commands.options import DEFAULT_CONFIG, ConfigOption
+from service.config import load_config
+
+if TYPE_CHECKING:
+    from stream.store.catalog import Catalog
+    from stream.store.manifest import Manifest
+
+logger = logging.getLogger(__name__)
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="See what is stored, and choose what is served.\n\nExample: onnstream snapshots list",
+)
+
+
+@app.command("list")
+def list_snapshots(
+    config_path: ConfigOption = DEFAULT_CONFIG,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+) -> None:
+    """List the snapshots, oldest first.
+
+    Example: onnstream snapshots list --json
+    """
+    from stream.store.store import Store
+
+    store = Store(load_config(config_path).store.url)
+    catalog = store.catalog()
+    if as_json:
+        print(json.dumps([_describe(manifest, catalog) for manifest in catalog.manifests.values()], indent=2))
+    elif catalog.manifests:
+        _print_table(catalog)
+    else:
+        logger.info("The store %s has no snapshot yet", store.url)
+
+
+@app.command()
+def pin(version: Annotated[int, typer.Argument(metavar="N")], config_path: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Serve snapshot N until `unpin`. The learner goes on.
+
+    Example: onnstream snapshots pin 42
+    """
+    from stream.store import steering
+    from stream.store.store import Store
+
+    steering.pin(Store(load_config(config_path).store.url), version)
+    print(f"Pinned snapshot {version}. Servers take it within seconds.")
+
+
+@app.command()
+def unpin(config_path: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Serve the latest published snapshot again.
+
+    Example: onnstream snapshots unpin
+    """
+    from stream.store.orders import Pin
+    from stream.store.store import Store
+
+    Store(load_config(config_path).store.url).remove_order(Pin)
+    print("Nothing is pinned. Servers follow the latest published snapshot.")
+
+
+def _describe(manifest: "Manifest", catalog: "Catalog") -> dict[str, object]:
+    return {
+        "version": manifest.version,
+        "events": manifest.events,
+        "checkpoint": manifest.checkpoint,
+        "published": manifest.published,
+        "served": manifest is catalog.served(),
+        "pinned": manifest.version == catalog.pinned,
+        "kind": manifest.kind,
+        "created": _created(manifest),
+        "bytes": manifest.size,
+        "held_by": manifest.held_by,
+        "held_because": manifest.held_because,
+    }
+
+
+def _print_table(catalog: "Catalog") -> None:
+    numbers = (rich.table.Column(name, justify="right") for name in ("version", "events", "MB"))
+    table = rich.table.Table(*numbers, "created", "kind", "state", box=None, pad_edge=False)
+    for manifest in catalog.manifests.values():
+        states = (
+            manifest is catalog.served() and "served",
+            manifest.version == catalog.pinned and "pinned",
+            manifest.held_by and f"held by {manifest.held_by.replace('_', '-')}",
+            manifest.held_because,
+        )
+        table.add_row(
+            str(manifest.version),
+            f"{manifest.events:,}",
+            f"{manifest.size / 1e6:,.1f}",
+            _created(manifest),
+            manifest.kind,
+            ", ".join(state for state in states if state),
+        )
+    rich.console.Console(markup=False, width=200).print(table)
+
+
+def _created(manifest: "Manifest") -> str:
+    return f"{datetime.fromtimestamp(manifest.created, UTC):%Y-%m-%dT%H:%M:%SZ}"

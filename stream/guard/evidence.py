@@ -1,0 +1,96 @@
+"""The breaker's statistics: how the labels compare with the usual click rate, and with the model's scores."""
+
+import math
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+_TINY = 1e-9
+
+
+@dataclass
+class UsualRate:
+    """The clicks among the events learned of late. Counts are not weighted, since they measure evidence."""
+
+    clicks: float = 0.0
+    others: float = 0.0
+    click_weights: float = 0.0
+
+    @property
+    def rate(self) -> float:
+        return self.clicks / (self.clicks + self.others)
+
+    @property
+    def click_weight(self) -> float:
+        """Divides a weighted count to give the number of real observations behind it."""
+        return max(self.click_weights / self.clicks, _TINY)
+
+    def is_known(self, enough: int) -> bool:
+        return min(self.clicks, self.others) >= enough
+
+    def add(self, labels: np.ndarray, weights: np.ndarray, enough: int) -> None:
+        """Older events fade, so that the rarer label counts at most twice `enough`."""
+        clicked = weights[labels > 0]
+        self.clicks += len(clicked)
+        self.others += len(labels) - len(clicked)
+        self.click_weights += float(clicked.sum())
+        if (excess := min(self.clicks, self.others) / (2 * enough)) > 1:
+            self.clicks /= excess
+            self.others /= excess
+            self.click_weights /= excess
+
+
+@dataclass
+class Change:
+    """Weighted counts since a suspected change began, of the label that became rare."""
+
+    rare_label: int  # 1 when clicks fell, 0 when they rose
+    events: int = 0
+    weight: float = 0.0
+    expected: float = 0.0
+    observed: float = 0.0
+    variance: float = 0.0  # of `observed`
+
+    def add(self, ctr: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        weights = weights.astype(np.float64)
+        rare = weights[labels == self.rare_label]
+        self.events += len(labels)
+        self.weight += float(weights.sum())
+        self.expected += float((weights * (ctr if self.rare_label else 1 - ctr)).sum())
+        self.observed += float(rare.sum())
+        self.variance += float((rare**2).sum())
+
+    @property
+    def click_odds_ratio(self) -> float:
+        """Observed over expected."""
+        ratio = self._odds(self.observed) / self._odds(self.expected)
+        return ratio if self.rare_label else 1 / ratio
+
+    def may_reach(self, ratio: float) -> bool:
+        """Whether the odds moved by this ratio, give or take one standard deviation of the count."""
+        return self._odds(self.observed - math.sqrt(self.variance)) * ratio <= self._odds(self.expected)
+
+    def _odds(self, count: float) -> float:
+        return max(count, _TINY) / max(self.weight - count, _TINY)
+
+
+@numba.njit(cache=True, nogil=True)
+def shift_evidence(evidence: float, labels: np.ndarray, rate: float, ratio: float) -> tuple[float, int]:
+    """Page's CUSUM, in nats, that the odds of `rate` have been multiplied by `ratio`, and where that began."""
+    for_click, for_any = np.log(ratio), -np.log1p(rate * (ratio - 1))
+    onset = 0
+    for event in range(len(labels)):
+        evidence += labels[event] * for_click + for_any
+        if evidence <= 0:
+            evidence, onset = 0.0, event + 1
+    return evidence, onset
+
+
+@numba.njit(cache=True, nogil=True)
+def recovery_evidence(evidence: float, ctr: np.ndarray, labels: np.ndarray, counts: np.ndarray, ratio: float) -> float:
+    """The same statistic the other way round: that the scores are right again, and not off by `ratio`."""
+    for event in range(len(labels)):
+        step = np.log1p(ctr[event] * (ratio - 1)) - labels[event] * np.log(ratio)
+        evidence = max(evidence + counts[event] * step, 0.0)
+    return evidence

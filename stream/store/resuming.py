@@ -1,0 +1,47 @@
+"""Finds the checkpoint that a learner starts from, and loads its model."""
+
+import logging
+
+from model.errors import Failure
+from model.learner import Learner
+from model.state import ModelSnapshot, State
+from stream.store.catalog import Catalog
+from stream.store.errors import Damaged, NewerFormat
+from stream.store.manifest import STREAM_PART, Manifest
+from stream.store.orders import Rewind
+from stream.store.store import Store
+
+logger = logging.getLogger(__name__)
+
+Resumed = tuple[Manifest, State]  # a checkpoint, and the stream's state in it
+
+
+def resume(store: Store, catalog: Catalog, rewind: Rewind | None, learner: Learner) -> Resumed | None:
+    """From the rewind's checkpoint, or else the newest whole one. None where the store has never had one."""
+    for damage in catalog.unreadable.values():
+        if isinstance(damage, NewerFormat):
+            raise Failure(f"cannot learn in the store {store.url}: {damage}, or set another [store] url")
+    if rewind:
+        try:
+            return _load(store, catalog.manifest(rewind.version), learner)
+        except Damaged as damage:
+            raise Failure(f"cannot rewind: {damage}. Run `onnstream rewind` with another checkpoint") from damage
+    for manifest in catalog.checkpoints():
+        try:
+            return _load(store, manifest, learner)
+        except Damaged as damage:
+            logger.warning("Falling back to an older checkpoint: %s", damage)
+    if catalog.checkpoints() or catalog.unreadable:
+        raise Failure(
+            f"no checkpoint in the store {store.url} is whole. Restore it from a backup, "
+            "or set another [store] url to start a new model"
+        )
+    return None
+
+
+def _load(store: Store, manifest: Manifest, learner: Learner) -> Resumed:
+    parts = {part: store.read_part(manifest, part) for part in manifest.files}
+    stream = State(manifest.state or {}, parts.pop(STREAM_PART))
+    learner.restore(ModelSnapshot(manifest.definition, parts))
+    logger.info("Resuming from checkpoint %d, which has learned %s events", manifest.version, f"{manifest.events:,}")
+    return manifest, stream

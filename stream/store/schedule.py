@@ -1,0 +1,35 @@
+"""When a snapshot or a checkpoint is due. Neither is while there is nothing new to put in it."""
+
+import time
+
+from stream.store.settings import StoreSettings
+
+
+class Schedule:
+    """`events` counts what has been learned. `progress` is anything that changes as the stream is read."""
+
+    def __init__(self, settings: StoreSettings, events: int, progress: object, *, has_checkpoint: bool) -> None:
+        self._settings = settings
+        self.saved(events, progress, checkpoint=True)
+        if not has_checkpoint:  # until it has one, a crash loses the place where the learner started
+            self._checkpoint_at = min(self._checkpoint_at, self._snapshot_at)
+
+    def snapshot_due(self, events: int) -> bool:
+        return events != self._saved_events and time.monotonic() >= self._snapshot_at
+
+    def checkpoint_due(self, events: int, progress: object) -> bool:
+        return time.monotonic() >= self._checkpoint_at and (events, progress) != self._checkpointed
+
+    def saved(self, events: int, progress: object, *, checkpoint: bool) -> None:
+        now = time.monotonic()
+        self._snapshot_at = now + self._settings.every_seconds
+        self._saved_events: int | None = events
+        if checkpoint:
+            self._checkpoint_at = now + self._settings.checkpoint_seconds
+            self._checkpointed: object = events, progress
+
+    def failed(self, *, checkpoint: bool) -> None:
+        """The last save is tried again when the next snapshot is due."""
+        self._saved_events = None
+        if checkpoint:
+            self._checkpoint_at, self._checkpointed = self._snapshot_at, None

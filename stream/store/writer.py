@@ -1,0 +1,98 @@
+"""Commits snapshots to the store, in an order that a kill at any step leaves whole.
+
+1. Each data file goes to a folder that no manifest names yet, and is made durable.
+2. The manifest is created, unless its name is taken. Now the snapshot exists.
+3. Snapshots that nothing needs are pruned, along with folders that never got a manifest.
+4. After a checkpoint, the publisher tells the source, which commits its offsets for lag tools.
+"""
+
+import logging
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from model.state import ExportKind, ModelSnapshot, State
+from stream.store.errors import SecondLearner, Unreachable
+from stream.store.manifest import STREAM_PART, HeldBy, Manifest
+from stream.store.pruning import prune
+from stream.store.store import Store
+
+logger = logging.getLogger(__name__)
+
+_MAX_DELTAS = 50
+_MAX_DELTA_SHARE = 2  # a chain's deltas may hold this many times the rows of its base
+
+
+@dataclass(frozen=True)
+class Draft:
+    kind: ExportKind
+    model: ModelSnapshot
+    stream: State | None  # in a checkpoint
+    events: int
+    held_by: HeldBy | None = None
+    held_because: str | None = None
+
+
+class Writer:
+    """One call at a time, from any thread."""
+
+    def __init__(self, store: Store, keep_days: int) -> None:
+        self._store, self._keep_days = store, keep_days
+        # A folder outlives a manifest that was lost, and keeps its version from being used again.
+        self._next_version = max([*store.catalog().versions, *store.folders().values()], default=0) + 1
+        self._chain: list[Manifest] = []
+
+    @property
+    def takes_delta(self) -> bool:
+        if not self._chain:
+            return False
+        base, *deltas = (link.files["rows"].bytes for link in self._chain)
+        return len(deltas) < _MAX_DELTAS and sum(deltas) <= _MAX_DELTA_SHARE * base
+
+    def write(self, draft: Draft) -> Manifest:
+        version, self._next_version = self._next_version, self._next_version + 1
+        # If this fails, its changed rows are in no snapshot, and no delta can follow.
+        chain, self._chain = self._chain if draft.kind == "delta" else [], []
+        manifest = self._write_data(draft, version, chain[-1].version if chain else None)
+        self._commit(manifest)
+        self._chain = [*chain, manifest]
+        try:
+            prune(self._store, self._keep_days)
+        except Unreachable as error:
+            logger.warning("Old snapshots stay until the next write: %s", error)
+        return manifest
+
+    def _write_data(self, draft: Draft, version: int, parent: int | None) -> Manifest:
+        folder = self._store.new_folder(version)
+        parts = draft.model.parts | ({STREAM_PART: draft.stream.arrays} if draft.stream else {})
+        try:
+            files = {part: self._store.write_part(folder, part, arrays) for part, arrays in parts.items()}
+        except Unreachable:
+            with suppress(Unreachable):
+                self._store.remove_folder(folder)  # the disk may be full
+            raise
+        return Manifest(
+            version=version,
+            kind=draft.kind,
+            parent=parent,
+            created=time.time(),
+            events=draft.events,
+            held_by=draft.held_by,
+            held_because=draft.held_because,
+            folder=folder,
+            files=files,
+            state=draft.stream.values if draft.stream else None,
+            definition=draft.model.definition,
+        )
+
+    def _commit(self, manifest: Manifest) -> None:
+        # A learner that is far ahead has pruned this version already, so a free name alone proves nothing.
+        if all(version < manifest.version for version in self._store.catalog().versions):
+            with suppress(FileExistsError):
+                self._store.create_manifest(manifest)
+                return
+        self._store.remove_folder(manifest.folder)
+        raise SecondLearner(
+            f"another learner is writing to the store {self._store.url}: it took version {manifest.version} first. "
+            "A store has one learner, so this one stops. Give each its own [store] url"
+        )
