@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+from msgspec.structs import replace
 
 from model.state import State
 from model.validation_metrics import Metrics, Sums
@@ -37,7 +38,8 @@ class Tally:
         _tally(*scored, self.sums, self.histogram)
 
     def metrics(self) -> Metrics:
-        return Metrics(*self.sums.tolist(), auc=_auc(self.histogram) if self.sums.any() else None)
+        auc = _auc(self.histogram) if self.sums.any() else None
+        return replace(Metrics(*self.sums.tolist()), auc=auc)
 
     def state(self) -> State:
         used = np.flatnonzero(self.histogram.any(axis=1))

@@ -72,7 +72,7 @@ class Loop:
         trainer, learner = self.trainer, self.trainer.learner
         trainer.settle()
         quality, stats, breaker = trainer.validation.quality(), source.stats(), trainer.breaker.status()
-        table = msgspec.convert(learner.table_stats(), TableStatus, from_attributes=True)
+        table = TableStatus(*learner.table_stats())
         totals = Totals(
             scored=msgspec.convert(msgspec.structs.asdict(quality.lifetime), Sums),
             logged=msgspec.convert(msgspec.structs.asdict(quality.logged_lifetime), Sums),

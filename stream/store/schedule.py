@@ -12,7 +12,7 @@ class Schedule:
         self._settings = settings
         self.saved(events, progress, checkpoint=True)
         if not has_checkpoint:  # until it has one, a crash loses the place where the learner started
-            self._checkpoint_at = min(self._checkpoint_at, self._snapshot_at)
+            self._checkpoint_at: float = min(self._checkpoint_at, self._snapshot_at)
 
     def snapshot_due(self, events: int) -> bool:
         return events != self._saved_events and time.monotonic() >= self._snapshot_at
