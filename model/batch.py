@@ -6,6 +6,11 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 
+def runs(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The positions in each run, one run after another."""
+    return np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+
+
 @dataclass(frozen=True)
 class Batch:
     keys: np.ndarray  # uint64 [events, fields]; a multi-valued field's keys are in bag_keys instead
@@ -30,8 +35,7 @@ class Batch:
         if not len(self.bag_keys):
             return self.bag_keys
         sizes = self.bag_sizes.sum(axis=1)
-        starts, picked = (np.cumsum(sizes) - sizes)[events], sizes[events]
-        return self.bag_keys[np.repeat(starts - (np.cumsum(picked) - picked), picked) + np.arange(picked.sum())]
+        return self.bag_keys[runs((np.cumsum(sizes) - sizes)[events], sizes[events])]
 
     @staticmethod
     def concat(batches: Sequence["Batch"]) -> "Batch":

@@ -18,15 +18,15 @@ class Settings(BaseModel):
 
 
 class FeatureSettings(Settings):
-    label: Name
-    categorical: tuple[Name, ...] = ()
-    numeric: tuple[Name, ...] = ()
-    scaled: tuple[Name, ...] = ()
-    multi_valued: tuple[Name, ...] = ()
-    edges: dict[str, tuple[float, ...]] = {}
-    time: Name | None = None
-    weight: Name | None = None
-    logged_ctr: Name | None = None
+    label: Name = Field(description="The outcome to predict: 1/0, 1/-1, true/false or yes/no.")
+    categorical: tuple[Name, ...] = Field((), description="IDs and codes. A dotted name is a flat key or a JSON path.")
+    numeric: tuple[Name, ...] = Field((), description="Amounts, bucketed as floor(2 ln x).")
+    scaled: tuple[Name, ...] = Field((), description="Numbers near 1 in size: one embedding times the value.")
+    multi_valued: tuple[Name, ...] = Field((), description="Lists of categories (a|b in a CSV), averaged.")
+    edges: dict[str, tuple[float, ...]] = Field({}, description="Bucket edges of your own, by numeric field.")
+    time: Name | None = Field(None, description="The event's time. Without it, the Kafka timestamp is used.")
+    weight: Name | None = Field(None, description="How many events of the real traffic each event stands for.")
+    logged_ctr: Name | None = Field(None, description="The score that was served: measured, never learned from.")
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -52,11 +52,11 @@ class FeatureSettings(Settings):
 
 
 class LimitSettings(Settings):
-    event_bytes: PositiveInt = 1 << 20
-    request_bytes: PositiveInt = 4 << 20
-    candidates: PositiveInt = 10_000
-    nesting: int = Field(16, ge=1, le=200)
-    fields: PositiveInt = 256
+    event_bytes: PositiveInt = Field(1 << 20, description="The largest Kafka message or file row.")
+    request_bytes: PositiveInt = Field(4 << 20, description="The largest body of a request.")
+    candidates: PositiveInt = Field(10_000, description="The most candidates in a request.")
+    nesting: int = Field(16, ge=1, le=200, description="The most levels of JSON in an event or a request.")
+    fields: PositiveInt = Field(256, description="The most fields in a model.")
 
 
 _PRESETS: dict[str, dict[str, Any]] = {
@@ -64,22 +64,31 @@ _PRESETS: dict[str, dict[str, Any]] = {
     "small": {"embedding_dim": 4, "hidden": (128, 64)},
     "paper": {"norm": "batch", "optimizer": "adam", "learning_rate": 1e-3, "linear_term": False},
 }
+Dim = Annotated[int, Field(ge=1, le=256)]
 
 
 class ModelSettings(Settings):
     """The defaults are those of `online`; another preset replaces those that the user has not set."""
 
-    preset: Literal["online", "paper", "small"] = "online"
-    architecture: Architecture = "onn"
-    operations: tuple[Operation, ...] = ("inner",)
-    embedding_dim: int = Field(10, ge=1, le=256)
-    hidden: tuple[PositiveInt, ...] = (400, 400, 400)
-    norm: Literal["layer", "batch", "none"] = "layer"
-    dropout: float = Field(0.0, ge=0, lt=1)
-    linear_term: bool = True
-    optimizer: Literal["adagrad", "adam"] = "adagrad"
-    learning_rate: PositiveFloat = 3e-4
-    seed: int = Field(0, ge=0, lt=2**63)
+    preset: Literal["online", "paper", "small"] = Field("online", description="Sets the keys that you leave out.")
+    architecture: Architecture = Field("onn", description="Which model to learn.")
+    operations: tuple[Operation, ...] = Field(("inner",), description="What onn and pnn do with each pair of fields.")
+    embedding_dim: Dim = Field(10, description="The size of an embedding.")
+    field_dims: dict[str, Dim] = Field(
+        {}, description="Sizes by field, for onn, ffm and dnn. A pair takes the smaller."
+    )
+    pair_dims: tuple[tuple[Name, Name, Dim], ...] = Field(
+        (), description='Sizes by pair, for onn and ffm, as [["user", "ad", 16]].'
+    )
+    hidden: tuple[PositiveInt, ...] = Field((400, 400, 400), min_length=1, description="The hidden layers' sizes.")
+    norm: Literal["layer", "batch", "none"] = Field("layer", description="How the layers' inputs are normalised.")
+    dropout: float = Field(0.0, ge=0, lt=1, description="The share of hidden units dropped in training.")
+    linear_term: bool = Field(True, description="Adds a weight for each ID to the logit.")
+    optimizer: Literal["adagrad", "adam"] = Field("adagrad", description="The embeddings' optimizer. Layers use Adam.")
+    learning_rate: PositiveFloat = Field(3e-4, description="Adam's rate.")
+    embedding_rate: PositiveFloat = Field(0.02, description="Adagrad's rate for the embeddings.")
+    linear_rate: PositiveFloat = Field(0.05, description="Adagrad's rate for the linear term.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the first weights, dropout and sampling.")
 
     @model_validator(mode="before")
     @classmethod
@@ -88,17 +97,34 @@ class ModelSettings(Settings):
             return given
         return _PRESETS.get(str(given.get("preset")), {}) | given
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.operations not in (("inner",), ("outer",), ("subnetwork",), ("inner", "outer"), ("outer", "inner")):
+            raise ValueError('operations is ["inner"], ["outer"], ["subnetwork"] or ["inner", "outer"]')
+        for key, is_set, architectures in (
+            ("operations", self.operations != ("inner",), ("onn", "pnn")),
+            ("field_dims", self.field_dims, ("onn", "ffm", "dnn")),
+            ("pair_dims", self.pair_dims, ("onn", "ffm")),
+        ):
+            if is_set and self.architecture not in architectures:
+                raise ValueError(f"{key} applies to {', '.join(architectures)}, and not to {self.architecture}")
+        return self
+
 
 class TableSettings(Settings):
-    memory_mb: PositiveInt = 2048
-    admit_after: int = Field(2, ge=1, le=255)
+    memory_mb: PositiveInt = Field(2048, description="MiB for the embeddings and their optimizer state.")
+    admit_after: int = Field(2, ge=1, le=255, description="The sighting at which an ID gets a row of its own.")
 
 
 class StepSettings(Settings):
     """How a learning step runs. None of it is part of a snapshot."""
 
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    batch_size: int | None = Field(None, ge=1, le=1 << 16)
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    kernels: Literal["fused", "reference"] = "fused"
-    threads: PositiveInt | None = None
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto takes a GPU where there is one.")
+    batch_size: int | None = Field(
+        None, ge=1, le=1 << 16, description="Events in a step. Unset, it grows with the model's age to 256."
+    )
+    precision: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto", description="Of the hidden layers. auto takes bfloat16 where the hardware has it."
+    )
+    kernels: Literal["fused", "reference"] = Field("fused", description="reference is plain torch, for checking.")
+    threads: PositiveInt | None = Field(None, description="Unset, it follows the container's CPU limit, up to 8.")

@@ -1,0 +1,1 @@
+"""The embedding work and the optimizers, three times over: plain torch, Numba and Triton."""

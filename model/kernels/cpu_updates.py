@@ -1,0 +1,118 @@
+"""The optimizers on a CPU. Each distinct row sums its own gradient and is updated in place, so no two threads meet."""
+
+import numpy as np
+from numba import njit, prange
+
+from model import plan as places
+from model.kernels import simd
+from model.kernels.cpu_embeddings import PIECE, STRIPES, weighted_sum
+from model.kernels.simd import FLOAT_BYTES
+from model.plan import Plan
+
+ONE = np.float32(1)
+NEGLIGIBLE = np.float32(1e-30)  # moments that decayed further would turn subnormal, which many processors find slow
+
+
+@njit(_nrt=False, error_model="numpy", fastmath={"contract"})
+def _adam(weights: np.ndarray, gradient: np.ndarray, means: np.ndarray, squares: np.ndarray, rates: np.ndarray) -> None:
+    rate, beta1, beta2, epsilon = (
+        rates[places.DENSE_RATE],
+        rates[places.BETA1],
+        rates[places.BETA2],
+        rates[places.EPSILON],
+    )
+    for at in range(len(weights)):
+        mean = beta1 * means[at] + (ONE - beta1) * gradient[at] + NEGLIGIBLE
+        square = beta2 * squares[at] + (ONE - beta2) * gradient[at] * gradient[at] + NEGLIGIBLE
+        means[at], squares[at] = mean, square
+        weights[at] -= rate * mean / (np.sqrt(square) + epsilon)
+
+
+@njit(cache=True, nogil=True, parallel={"prange": True})
+def update_dense(weights: np.ndarray, gradient: np.ndarray, moments: np.ndarray, rates: np.ndarray) -> None:
+    size = -(-len(weights) // (STRIPES * 16)) * 16
+    for piece in prange(STRIPES):
+        low, high = np.int64(piece) * size, (np.int64(piece) + 1) * size
+        _adam(weights[low:high], gradient[low:high], moments[0, low:high], moments[1, low:high], rates)
+
+
+@njit(_nrt=False, error_model="numpy")
+def _adagrad(
+    vector: np.ndarray,
+    vectors: int,
+    row: np.ndarray,
+    gradient: np.ndarray,
+    sums: np.ndarray,
+    memory: float,
+    rates: np.ndarray,
+    steps: np.ndarray,
+) -> None:
+    size = simd.size_of(vector)
+    target, source, step = np.int64(row.ctypes.data), np.int64(gradient.ctypes.data), size * FLOAT_BYTES
+    for at in range(vectors):
+        steps[at] = simd.dot(vector, source + at * step, source + at * step)
+    rate, damping, share = rates[places.EMBEDDING_RATE], rates[places.EMBEDDING_DAMPING], np.float32(1 / size)
+    for at in range(vectors):
+        sums[at] = memory * sums[at] + share * steps[at]
+        steps[at] = -rate / (np.sqrt(sums[at]) + damping)
+    for at in range(vectors):
+        simd.add_scaled(vector, target + at * step, steps[at], source + at * step)
+    if len(sums) > vectors:
+        sums[-1] = memory * sums[-1] + gradient[-1] * gradient[-1]
+        row[-1] -= rates[places.LINEAR_RATE] * gradient[-1] / (np.sqrt(sums[-1]) + rates[places.LINEAR_DAMPING])
+
+
+@njit(_nrt=False, fastmath={"reassoc", "contract"})
+def _sum_of_squares(numbers: np.ndarray) -> float:
+    total = np.float32(0)
+    for at in range(len(numbers)):
+        total += numbers[at] * numbers[at]
+    return total
+
+
+@njit
+def _update_stripe(
+    vector: np.ndarray,
+    vectors: int,
+    table: np.ndarray,
+    optimizer: np.ndarray,
+    shared: np.ndarray,
+    noise: np.ndarray,
+    plan: Plan,
+    gradients: np.ndarray,
+    is_finite: bool,
+    stripe: int,
+) -> None:
+    width, count = table.shape[1], plan.counts[places.ROWS]
+    gradient, steps = np.empty(width, np.float32), np.empty(vectors, np.float32)
+    for piece in range(stripe * PIECE, count, STRIPES * PIECE):
+        for at in range(piece, min(piece + PIECE, count)):
+            row, state = table[plan.row[at]], optimizer[plan.row[at]]
+            if plan.row_noise[at]:
+                np.add(shared[plan.row_field[at]], noise[plan.row_noise[at]], row)
+                state[:] = 0
+            low, high = plan.use_starts[at], plan.use_starts[at + 1]
+            weighted_sum(gradient, gradients, plan.use_group[low:high], plan.use_weight[low:high])
+            if not (is_finite and _sum_of_squares(gradient) < places.MAX_SQUARED_GRADIENT):
+                continue
+            if len(state) == 2 * width:
+                _adam(row, gradient, state[:width], state[width:], plan.rates)
+            else:
+                _adagrad(vector, vectors, row, gradient, state, plan.row_memory[at], plan.rates, steps)
+
+
+@njit(cache=True, nogil=True, parallel={"prange": True})
+def update_rows(
+    vector: np.ndarray,
+    vectors: int,
+    table: np.ndarray,
+    optimizer: np.ndarray,
+    shared: np.ndarray,
+    noise: np.ndarray,
+    plan: Plan,
+    gradients: np.ndarray,
+    is_finite: bool,
+) -> None:
+    """Adam where the optimizer's state is two numbers for each weight, and otherwise Adagrad."""
+    for stripe in prange(STRIPES):
+        _update_stripe(vector, vectors, table, optimizer, shared, noise, plan, gradients, is_finite, np.int64(stripe))

@@ -1,0 +1,94 @@
+"""A server's embedding work, on one thread, reading rows by address so that none is copied."""
+
+import numpy as np
+from numba import njit
+
+from model.kernels import simd
+from model.kernels.cpu_embeddings import extract_event
+from model.kernels.simd import FLOAT_BYTES
+from model.served_rows import REMOVED
+
+
+@njit(cache=True, nogil=True)
+def settle_unknown(
+    addresses: np.ndarray, keys: np.ndarray, field_starts: np.ndarray, shared: np.ndarray, missing_keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points keys that have no row at their field's shared one, and counts each field's unknown and missing values."""
+    unknown, missing = np.zeros(len(shared), np.int64), np.zeros(len(shared), np.int64)
+    for field in range(len(shared)):
+        for at in range(field_starts[field], field_starts[field + 1]):
+            missing[field] += keys[at] == missing_keys[field]
+            if addresses[at] <= REMOVED:
+                addresses[at] = shared[field]
+                unknown[field] += keys[at] != missing_keys[field]
+    return unknown, missing
+
+
+@njit(cache=True, nogil=True)
+def pool(addresses: np.ndarray, weights: np.ndarray, counts: np.ndarray, width: int) -> np.ndarray:
+    """For each count, the weighted sum of that many of the rows."""
+    pooled = np.zeros((len(counts), width), np.float32)
+    first = 0
+    for cell, count in enumerate(counts):
+        for term in range(first, first + count):
+            for at in range(width):
+                pooled[cell, at] += weights[term] * simd.load(np.int64(addresses[term]) + at * FLOAT_BYTES)
+        first += count
+    return pooled
+
+
+@njit(_nrt=False)
+def _pick_inputs(
+    is_context: np.ndarray, wanted: bool, dim: int, copied: np.ndarray, pairs: np.ndarray, places: np.ndarray
+) -> tuple[int, int]:
+    fields = len(is_context)
+    copies = products = 0
+    for field in range(fields):
+        if is_context[field] == wanted:
+            copied[copies] = field
+            for lane in range(dim):
+                places[copies * dim + lane] = field * dim + lane
+            copies += 1
+    place = fields * dim
+    for left in range(fields):
+        for right in range(left + 1, fields):
+            if (is_context[left] and is_context[right]) == wanted:
+                pairs[products, 0], pairs[products, 1], places[copies * dim + products] = left, right, place
+                products += 1
+            place += 1
+    return copies, products
+
+
+@njit(cache=True, nogil=True)
+def extract_apart(
+    vector: np.ndarray, cells: np.ndarray, width: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """From the rows' addresses [fields, events]: the context's inputs, the others' places and values, and the linear term.
+
+    The context is the fields with one row in all events. Its inputs are a full vector, with zeros at the others' places.
+    """
+    fields, events = cells.shape
+    dim, pair_count = simd.size_of(vector), fields * (fields - 1) // 2
+    is_context, linear = np.ones(fields, np.bool_), np.zeros(events, np.float32)
+    rows = np.empty((events, fields), np.int64)
+    for field in range(fields):
+        for event in range(events):
+            rows[event, field] = cells[field, event]
+            is_context[field] &= cells[field, event] == cells[field, 0]
+
+    copied, pairs = np.empty(fields, np.uint32), np.empty((pair_count, 2), np.uint32)
+    places, context = np.empty(fields * dim + pair_count, np.int64), np.zeros(fields * dim + pair_count, np.float32)
+    copies, products = _pick_inputs(is_context, True, dim, copied, pairs, places)
+    found = np.empty(copies * dim + products, np.float32)
+    extract_event(vector, rows[0], copied[:copies], pairs[:products], found)
+    for at in range(len(found)):
+        context[places[at]] = found[at]
+
+    copies, products = _pick_inputs(is_context, False, dim, copied, pairs, places)
+    others = np.empty((events, copies * dim + products), np.float32)
+    for event in range(events):
+        extract_event(vector, rows[event], copied[:copies], pairs[:products], others[event])
+        if width > fields * dim:
+            for field in range(fields):
+                linear[event] += simd.load(rows[event, field] + (width - 1) * FLOAT_BYTES)
+    return context, places[: others.shape[1]], others, linear

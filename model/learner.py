@@ -1,0 +1,160 @@
+"""A model that learns: `score(batch)` and `learn(batch)`, and its state for the store."""
+
+import logging
+import math
+
+import numba
+import numpy as np
+import torch
+
+from model import devices
+from model.batch import Batch
+from model.carry_over import carry_over
+from model.definition import define
+from model.errors import ConfigError
+from model.importance import Importance, importance_of
+from model.layout import Layout
+from model.operations import Features
+from model.plan import Plan, PlanSize
+from model.runners import DirectRunner, GraphRunner, Scores
+from model.settings import FeatureSettings, ModelSettings, StepSettings, TableSettings
+from model.state import Arrays, ExportKind, ModelSnapshot
+from model.step import Step
+from model.table import IdTable, TableStats
+from model.terms import Terms, terms_of
+from model.threads import default_threads, use_threads
+from model.tuning import T
+
+log = logging.getLogger(__name__)
+
+SCORING_EVENTS = 4096
+
+
+class Learner:
+    def __init__(
+        self, features: FeatureSettings, model: ModelSettings, table: TableSettings, step: StepSettings
+    ) -> None:
+        self.features, self.settings = features, model
+        self.events = 0
+        self._steps = 0
+        self._table_settings, self._batch_size = table, step.batch_size
+        self._layout = layout = Layout(features.fields, model)
+        self._definition = define(features, layout)
+
+        device = devices.choose_device(step)
+        use_threads(step.threads or default_threads())
+        self._threads = numba.get_num_threads()
+        bfloat16 = devices.has_native_bfloat16(device) if step.precision == "auto" else step.precision == "bfloat16"
+        self._table = IdTable(layout, table, device)
+        self._step = Step(layout, devices.choose_backend(layout, step, device), self._table.rows, bfloat16)
+        self._direct = DirectRunner(device, self._step.learn)
+        self._runner: DirectRunner | GraphRunner = self._direct
+        if device.type == "cuda" and step.kernels == "fused" and layout.is_fusable and not self._step.two_passes:
+            self._runner = GraphRunner(device, self._step.learn, step.batch_size or T.max_batch)
+        self.steps_in_flight = self._runner.steps_in_flight
+        self.device_name = devices.name_of(device)
+        self.precision = "bfloat16" if bfloat16 else "float32"
+        log.info("learning on %s in %s, with %d CPU thread(s)", self.device_name, self.precision, self._threads)
+
+    def next_batch_size(self) -> int:
+        if self._batch_size:
+            return self._batch_size
+        if self.settings.preset == "paper":
+            return 2500
+        return min(T.max_batch, max(T.min_batch, 1 << (self.events // T.ramp).bit_length() >> 1))
+
+    def score(self, batch: Batch) -> np.ndarray:
+        """Changes nothing."""
+        pieces = [
+            self._step.score(self._features_of(batch[start : start + SCORING_EVENTS])).cpu().numpy()
+            for start in range(0, len(batch), SCORING_EVENTS)
+        ]
+        return np.concatenate([np.empty(0, np.float32), *pieces])
+
+    def learn(self, batch: Batch) -> Scores:
+        """Returns the scores from before the update."""
+        if not len(batch):
+            return Scores(torch.empty(0))
+        terms, size = self._prepare(batch)
+        self.events += len(batch)
+        self._steps += 1
+        if self.settings.dropout:
+            self._step.random.manual_seed(self.settings.seed + self._steps)
+
+        def write(plan: Plan[np.ndarray]) -> None:
+            plan.labels[: len(batch)], plan.weights[: len(batch)] = batch.labels, batch.weights
+            s = self.settings
+            rate = s.learning_rate * math.sqrt(1 - T.beta2**self._steps) / (1 - T.beta1**self._steps)
+            if s.optimizer != "adam":
+                rate *= (len(batch) / 256) ** T.lr_power
+                if T.lr_decay:
+                    rate /= math.sqrt(1 + self.events / T.lr_decay)
+            plan.rates[:] = s.embedding_rate, T.emb_damp, s.linear_rate, T.lin_damp, rate, T.beta1, T.beta2, 1e-8
+            self._table.plan_learning(terms, plan, self.events)
+
+        return self._runner.run(size, write)
+
+    def importance(self, batch: Batch) -> Importance:
+        return importance_of(self._layout, batch, self.score)
+
+    def _prepare(self, batch: Batch) -> tuple[Terms, PlanSize]:
+        numba.set_num_threads(self._threads)  # Numba keeps this for each calling thread
+        terms = terms_of(batch)
+        return terms, PlanSize(len(batch), len(self._layout.fields), len(terms.keys))
+
+    def _features_of(self, batch: Batch) -> Features:
+        terms, size = self._prepare(batch)
+        return self._step.features(self._direct.plan(size, lambda plan: self._table.plan_scoring(terms, plan)))
+
+    @property
+    def skipped_steps(self) -> int:
+        return int(self._step.skipped)
+
+    @property
+    def size_bytes(self) -> int:
+        """Of the weights that a server needs."""
+        return 4 * (len(self._step.weights) + (len(self._table) + len(self._layout.fields)) * self._layout.width)
+
+    def table_stats(self) -> TableStats:
+        return self._table.stats()
+
+    def is_finite(self) -> bool:
+        """Of the dense weights, and of the rows that changed since the last export."""
+        dense = self._step.network.state_dict().values()
+        return all(tensor.isfinite().all() for tensor in dense) and self._table.is_finite()
+
+    def export(self, kind: ExportKind) -> ModelSnapshot:
+        """A copy. A delta holds the rows that changed since the last export of any kind."""
+        parts = {
+            "dense": _to_arrays(self._step.network.state_dict()),
+            "rows": self._table.export_rows(self.events, changed_only=kind == "delta"),
+        }
+        if kind == "checkpoint":
+            counts = {"counts": np.array([self.events, self._steps])}
+            parts["learner"] = counts | _to_arrays(self._step.optimizer_state()) | self._table.export_learner_state()
+        return ModelSnapshot(self._definition, parts)
+
+    def restore(self, checkpoint: ModelSnapshot) -> None:
+        """Goes on from a checkpoint, with fields added or retired as the configuration now has them."""
+        parts = carry_over(checkpoint, self.features, self._layout)
+        ids = len(parts["rows"]["keys"])
+        if ids > self._table.capacity:
+            needed = ((ids + len(self._layout.fields)) * self._layout.bytes_per_id >> 20) + 1
+            raise ConfigError(
+                f"[table] memory_mb = {self._table_settings.memory_mb} cannot hold the checkpoint's {ids:,} IDs: "
+                f"give it {needed} or more"
+            )
+        self._table.restore(parts["rows"], parts["learner"])
+        _load(self._step.network.state_dict(), parts["dense"])
+        _load(self._step.optimizer_state(), parts["learner"])
+        self.events, self._steps = parts["learner"]["counts"].tolist()
+
+
+def _to_arrays(tensors: dict[str, torch.Tensor]) -> Arrays:
+    return {name: np.atleast_1d(tensor.to("cpu", copy=True).numpy()) for name, tensor in tensors.items()}
+
+
+def _load(tensors: dict[str, torch.Tensor], arrays: Arrays) -> None:
+    """In place, since CUDA graphs hold the tensors' addresses."""
+    for name, tensor in tensors.items():
+        tensor.copy_(torch.tensor(arrays[name]).view(tensor.shape))
