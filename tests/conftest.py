@@ -2,6 +2,8 @@ import os
 
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["tests.support.brokers"]
+
 # Tests run side by side, and the processes that they start inherit this.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 

@@ -1,0 +1,46 @@
+"""The stand-in broker of `demo`, which needs no Java."""
+
+import importlib.util
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from model.errors import Failure
+
+_HOST = "127.0.0.1"
+_START_SECONDS = 30
+
+
+@contextmanager
+def embedded_broker() -> Iterator[str]:
+    """Runs an empty broker on a free loopback port, and yields its address."""
+    package = importlib.util.find_spec("noida_db")
+    if package is None or package.origin is None:
+        raise Failure("The embedded broker is not installed. Install the extra: pip install 'onnstream[demo]'")
+    with socket.create_server((_HOST, 0)) as placeholder:
+        port = placeholder.getsockname()[1]
+    with tempfile.TemporaryDirectory(prefix="onnstream-broker-") as folder:
+        # The binary itself, not its Python launcher, so that signals reach it.
+        command = [str(Path(package.origin).with_name("noida-db")), "start", "--only", "kafka"]
+        command += ["--host", _HOST, "--kafka-port", str(port), "--data-dir", folder]
+        broker = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        try:
+            wait_until_listening(broker, port, _START_SECONDS)
+            yield f"{_HOST}:{port}"
+        finally:
+            broker.kill()
+            broker.wait()
+
+
+def wait_until_listening(broker: subprocess.Popen[bytes], port: int, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while broker.poll() is None and time.monotonic() < deadline:
+        with socket.socket() as probe:
+            if probe.connect_ex((_HOST, port)) == 0:
+                return
+        time.sleep(0.05)
+    raise Failure(f"The broker did not start listening on {_HOST}:{port} (exit status: {broker.returncode}).")

@@ -1,0 +1,112 @@
+"""Typed settings of the Kafka connection and of the join."""
+
+import re
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, SecretStr, TypeAdapter, ValidationError, field_validator, model_validator
+
+from model.settings import Name, Settings
+
+_ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?")
+
+
+def _legal_topic(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name) or name in (".", ".."):
+        raise ValueError("a topic's name is 1 to 249 letters, digits, dots, dashes and underscores")
+    return name
+
+
+TopicName = Annotated[str, AfterValidator(_legal_topic)]
+
+
+class KafkaSettings(Settings):
+    bootstrap_servers: str = Field("127.0.0.1:9092", description="Brokers as `host:port`, separated by commas.")
+    topic: TopicName = Field("events", description="The topic of labelled events, or of impressions with `[join]`.")
+    dead_letter_topic: TopicName | None = Field(
+        None, description="Where rejected messages are copied. Created if missing."
+    )
+    start: Literal["earliest", "latest"] | datetime = Field(
+        "earliest", description="Where a learner with no saved offsets starts: `earliest`, `latest` or a time."
+    )
+    on_lost_offsets: Literal["stop", "continue"] = Field(
+        "stop", description="When Kafka no longer holds the saved offsets: `stop`, or `continue` with what is left."
+    )
+    group_id: Name = Field("onnstream", description="The group under which offsets are committed, for lag tools only.")
+    workers: int | None = Field(
+        None,
+        ge=0,
+        le=256,
+        description="Processes that fetch and encode; 0 does it in the learner. "
+        "Unset: 0 below 8 CPUs, otherwise half of them, at most 8.",
+    )
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = Field(
+        "PLAINTEXT", description="`PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`, as the broker's listener has it."
+    )
+    ssl_cafile: Path | None = Field(
+        None, description="PEM file of the authority that signed the brokers' certificates. Unset: the system's."
+    )
+    ssl_certfile: Path | None = Field(None, description="PEM file of the client's certificate, for mutual TLS.")
+    ssl_keyfile: Path | None = Field(None, description="PEM file of its private key, unless `ssl_certfile` holds it.")
+    ssl_password: SecretStr | None = Field(None, description="The password of that key, if it is encrypted.")
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = Field(
+        "PLAIN", description="`PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`."
+    )
+    sasl_username: Name | None = Field(None, description="The SASL user.")
+    sasl_password: SecretStr | None = Field(
+        None, description="The SASL password. Give it as `ONNSTREAM_KAFKA__SASL_PASSWORD`."
+    )
+    sasl_password_file: Path | None = Field(None, description="A file that holds the SASL password instead.")
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.security_protocol.endswith("SSL")
+
+    @property
+    def uses_sasl(self) -> bool:
+        return self.security_protocol.startswith("SASL")
+
+    @field_validator("bootstrap_servers")
+    @classmethod
+    def _check_addresses(cls, given: str) -> str:
+        addresses = [address.strip() for address in given.split(",")]
+        for address in addresses:
+            match = _ADDRESS.fullmatch(address)
+            if not match or not 0 < int(match["port"] or 9092) < 1 << 16:
+                raise ValueError('write each broker as host:port, such as "kafka-1:9092,kafka-2:9092"')
+        return ",".join(addresses)
+
+    @field_validator("start", mode="before")
+    @classmethod
+    def _read_start(cls, given: Any) -> Any:
+        if given in ("earliest", "latest"):
+            return given
+        try:
+            moment = TypeAdapter(datetime).validate_python(given.isoformat() if isinstance(given, date) else given)
+        except ValidationError:
+            raise ValueError('use "earliest", "latest" or a time such as "2025-03-01T00:00:00Z"') from None
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.dead_letter_topic == self.topic:
+            raise ValueError("dead_letter_topic must differ from topic, or rejected messages would be read again")
+        if not self.uses_tls and (self.ssl_cafile or self.ssl_certfile):
+            raise ValueError('ssl_cafile and ssl_certfile need security_protocol = "SSL" or "SASL_SSL"')
+        if self.ssl_keyfile and not self.ssl_certfile:
+            raise ValueError("ssl_keyfile needs ssl_certfile")
+        if not self.uses_sasl and self.sasl_username:
+            raise ValueError('sasl_username needs security_protocol = "SASL_SSL" or "SASL_PLAINTEXT"')
+        if self.sasl_password and self.sasl_password_file:
+            raise ValueError("give sasl_password or sasl_password_file, not both")
+        return self
+
+
+class JoinSettings(Settings):
+    clicks_topic: TopicName = Field("clicks", description="The topic of clicks.")
+    id: Name = Field("impression_id", description="The field that names the impression, in both topics.")
+    window_seconds: float = Field(600, gt=0, description="How long after an impression a click still counts.")
+    silence_seconds: float = Field(
+        600, gt=0, description="How long the join waits for a silent click topic before it goes on by the wall clock."
+    )
