@@ -1,5 +1,6 @@
 """The `onnstream` command: its subcommands, logging and exit statuses."""
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated, NoReturn
@@ -14,6 +15,7 @@ from service.commands.init import init
 from service.commands.learn import learn
 from service.commands.predict import predict
 from service.commands.rewind import rewind
+from service.commands.serve import serve
 from service.commands.train import train
 from service.logs import log_to_stderr
 
@@ -39,6 +41,7 @@ def _onnstream(
 
 app.command()(init)
 app.command()(train)
+app.command()(serve)
 app.command()(predict)
 app.command()(compare)
 app.command()(learn)
@@ -49,6 +52,8 @@ app.command()(accept)
 
 def main() -> None:
     log_to_stderr()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a field's name may not fit the locale
     try:
         app(prog_name="onnstream")
     except ConfigError as error:

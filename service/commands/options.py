@@ -1,9 +1,12 @@
 """Options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from model.errors import ConfigError
 
 DEFAULT_CONFIG = Path("onnstream.toml")
 
@@ -12,3 +15,29 @@ FilesArgument = Annotated[
     list[Path],
     typer.Argument(metavar="FILE...", help="CSV, TSV, JSON Lines or Parquet, in order; - is standard input."),
 ]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the table.")]
+EpochsOption = Annotated[int, typer.Option(metavar="N", min=1, help="Learn the rows this many times.")]
+
+
+def check_fraction(value: float | None) -> float | None:
+    if value is not None and not 0 < value < 1:
+        raise typer.BadParameter("give a share above 0 and below 1, such as 0.2")
+    return value
+
+
+HoldoutOption = Annotated[
+    float | None,
+    typer.Option(
+        metavar="FRACTION", callback=check_fraction, help="Never learn this last share of the rows, and measure on it."
+    ),
+]
+
+
+def check_output(path: Path | None, inputs: list[Path]) -> None:
+    """Finds a wrong place for a result before the work is done."""
+    if path is None:
+        return
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise ConfigError(f"{path} is an input too, and would be overwritten. Name another file for the result")
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ConfigError(f"{path} cannot be written. Name a file in a folder that exists and is writable")

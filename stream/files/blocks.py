@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
 from model.columns import TextColumn
 from model.encoder import Encoded, Encoder
+from stream.files.records import objects_in, records_in
 
 
 class Fault(NamedTuple):
@@ -61,23 +61,14 @@ class JsonBlock(Block):
         return encoder.encode_messages(self.messages)
 
     def records(self) -> list[dict[str, Any]]:
-        return [record for message in self.messages for record in _objects(message) or ()]
+        return records_in(self.messages)
 
     def undecodable(self) -> list[Fault]:
         return [
             Fault(int(line), "not_json", "it is neither a JSON object nor an array of them")
             for line, message in zip(self.lines, self.messages, strict=True)
-            if _objects(message) is None
+            if objects_in(message) is None
         ]
-
-
-def _objects(message: bytes) -> list[dict[str, Any]] | None:
-    try:
-        decoded = msgspec.json.decode(message)
-    except (ValueError, RecursionError):
-        return None
-    objects = decoded if isinstance(decoded, list) else [decoded]
-    return objects if all(isinstance(item, dict) for item in objects) else None
 
 
 def _text_column(column: pa.ChunkedArray) -> TextColumn:

@@ -65,7 +65,7 @@ def find_layout(text: str, file: str, names: Sequence[str], declared: Sequence[s
 
 
 def _split(lines: list[str], separator: str) -> list[_Row]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
     rows = (_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
     return [row for row in rows if any(row.cells)]
 

@@ -12,11 +12,9 @@ class MissingColumn(ConfigError):
         self.name = name
         nearest = get_close_matches(name, present, n=1)
         shown = ", ".join(f'"{column[:30]}"' for column in present[:8]) + ", ..." * (len(present) > 8)
-        advice = (
-            f'Did you mean "{nearest[0]}"?'
-            if nearest
-            else f"It has {shown}. A file with no header needs [files] columns"
-        )
+        advice = f'Did you mean "{nearest[0]}"?' if nearest else f"It has {shown}. Add it, or name another"
+        if any(column.isdigit() for column in present):
+            advice = f"Its first line is {shown}. A file with no header needs [files] columns"
         super().__init__(f'"{name}" is not a column of {file}. {advice}')
 
 

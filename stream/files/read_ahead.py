@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Generic, TypeVar
 
+_WAIT_SECONDS = 0.2
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -19,9 +20,9 @@ class ReadAhead(Generic[_Result]):
         self._thread = threading.Thread(target=self._read, args=(items, work, workers), daemon=True)
         self._thread.start()
 
-    def next(self, seconds: float) -> _Result | None:
-        """The next result, or None at the end. Raises queue.Empty if the input is silent for that long."""
-        result = self._results.get(timeout=seconds)
+    def next(self) -> _Result | None:
+        """The next result, or None at the end. Raises queue.Empty after a short wait, so that a caller can stop."""
+        result = self._results.get(timeout=_WAIT_SECONDS)
         if isinstance(result, Exception):
             raise result
         return result and result.result()

@@ -12,7 +12,6 @@ import numpy as np
 
 from model.errors import Failure
 from model.settings import FeatureSettings, LimitSettings
-from model.values import ABSENT, lookup
 from stream.files import parquet
 from stream.files.blocks import Block, JsonBlock
 from stream.files.decimals import Decimals
@@ -20,13 +19,14 @@ from stream.files.delimited import DelimitedReader
 from stream.files.layout import find_layout
 from stream.files.names import MissingColumn, choose
 from stream.files.opening import Lines, OpenFile, name_of, require_files
+from stream.files.records import absent_names, flatten, records_in
 from stream.files.settings import FileSettings
 from stream.rejections import Rejections
 
 log = logging.getLogger(__name__)
 
 BLOCK_CHARACTERS = 1 << 20
-_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*)?\{")
+_JSON_START = re.compile(rb'(\xef\xbb\xbf)?(.*\n)?\s*(\[\s*)?\{\s*["}]')  # perhaps below a comment
 _JSON_SAMPLE = 1000
 
 
@@ -107,7 +107,9 @@ def _read_json_lines(runs: Iterator[Lines], file: str, selection: Selection) -> 
         messages = [lines[place] for place in kept]
         block = JsonBlock(run.first + np.array(kept, np.int64), [], run.fraction_read, messages)
         if run.first == 1:
-            _look_for_names(JsonBlock(block.lines, [], None, messages[:_JSON_SAMPLE]).records(), file, selection)
+            if messages and messages[0].strip() in (b"[", b"{"):
+                raise Failure(f"{file} is JSON spread over many lines. Write one event a line, as `jq -c` does")
+            _look_for_names(records_in(messages[:_JSON_SAMPLE]), file, selection)
         yield block
 
 
@@ -120,26 +122,3 @@ def _look_for_names(records: list[dict[str, Any]], file: str, selection: Selecti
         if name == selection.label:
             raise missing
         log.warning("going by the first %d events, %s", len(records), missing)
-
-
-def absent_names(records: Sequence[dict[str, Any]], names: Sequence[str]) -> list[str]:
-    return [name for name in names if all(lookup(record, name) is ABSENT for record in records)]
-
-
-def flatten(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
-    """The records by column, with a dotted name for each nested value and None where a record lacks one."""
-    columns: dict[str, list[Any]] = {}
-    for row, record in enumerate(records):
-        for name, value in _leaves(record, ""):
-            if name not in columns:
-                columns[name] = [None] * len(records)
-            columns[name][row] = value
-    return columns
-
-
-def _leaves(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

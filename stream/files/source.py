@@ -20,7 +20,6 @@ from stream.rejections import Rejections
 from stream.source import SourceStats
 
 _MOST_WORKERS = 6
-_WAIT_SECONDS = 0.2
 
 
 class _Encoded(NamedTuple):
@@ -56,10 +55,14 @@ class FileSource:
         blocks = _blocks_of(paths, settings, limits, selection, workers * BLOCK_CHARACTERS)
         self._ahead = ReadAhead(blocks, self._encode, workers)
 
+    @property
+    def rejected(self) -> int:
+        return self._rejected.total()
+
     def read(self, count: int) -> Batch | None:
         while len(self._waiting) < count and not self._ended:
             try:
-                encoded = self._ahead.next(_WAIT_SECONDS)
+                encoded = self._ahead.next()
             except queue.Empty:
                 return self._waiting[:0]  # a short batch here would make the model depend on timing
             if encoded is None:

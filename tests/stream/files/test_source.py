@@ -1,5 +1,7 @@
 import os
+import queue
 import threading
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -53,7 +55,11 @@ def test_reading_stays_a_bounded_way_ahead_and_stops_when_closed():
     drawn = []
     threads = threading.active_count()
     ahead = ReadAhead((drawn.append(n) or n for n in range(1, 10**9)), lambda n: -n, workers=3)
-    assert [ahead.next(60) for _ in range(50)] == [-n for n in range(1, 51)]
+    results = []
+    while len(results) < 50:
+        with suppress(queue.Empty):
+            results.append(ahead.next())
+    assert results == [-n for n in range(1, 51)]
     assert len(drawn) <= 55
     ahead.close()
     assert threading.active_count() <= threads

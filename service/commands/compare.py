@@ -1,0 +1,79 @@
+"""`onnstream compare`"""
+
+import json
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from model.errors import ConfigError
+from service.commands.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    EpochsOption,
+    FilesArgument,
+    HoldoutOption,
+    JsonOption,
+    check_fraction,
+    check_output,
+)
+from service.stopping import stop_on_signals
+
+log = logging.getLogger(__name__)
+
+
+def compare(
+    paths: FilesArgument,
+    specs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--model",
+            "--models",
+            metavar="SPEC",
+            help="Architectures or presets joined by commas, then any [model] keys: 'pnn,onn dropout=0.3'. "
+            "May be repeated. The default is every architecture.",
+        ),
+    ] = None,
+    learning_rates: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Run each model at each of these learning rates.")
+    ] = None,
+    last: Annotated[
+        float | None,
+        typer.Option(metavar="FRACTION", callback=check_fraction, help="Measure only this last share of the rows."),
+    ] = None,
+    holdout: HoldoutOption = None,
+    epochs: EpochsOption = 1,
+    curves: Annotated[Path, typer.Option(metavar="FILE", help="The picture: .png, .svg or .pdf.")] = Path(
+        "compare.png"
+    ),
+    as_json: JsonOption = False,
+    config_path: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Runs several models on the same rows: a table and curves.
+
+    Each is set against the best with a paired confidence interval, so that noise does not pass for a win.
+
+    Example: onnstream compare clicks.csv --model linear,fm,onn --model 'onn operations=inner,outer' --last 0.2
+    """
+    from service.config import load_config
+    from service.training.plan import counted
+    from service.training.variants import parse_variants
+
+    config = load_config(config_path)
+    variants = parse_variants(config.model, specs or [], learning_rates)
+    if last and holdout:
+        raise ConfigError("--last and --holdout both say which rows to measure. Give one of them")
+    if curves.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise ConfigError(f"--curves {curves}: end the name in .png, .svg or .pdf")
+    check_output(curves, paths)
+    with stop_on_signals() as stopping, counted(config, paths, epochs, holdout, last, stopping) as plan:
+        from service.training.comparison import Comparison
+        from service.training.plots import learning_curves
+        from service.training.tables import aligned
+
+        comparison = Comparison(plan, variants, stopping)
+    print(json.dumps(comparison.as_json()) if as_json else aligned(comparison.rows()))
+    figure = learning_curves({entry.name: entry.curve for entry in comparison.entries}, plan.holdout_from)
+    figure.savefig(curves, dpi=130)
+    log.info("the curves are in %s", curves)

@@ -1,0 +1,48 @@
+"""`onnstream predict`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from model.errors import Failure
+from service.commands.options import DEFAULT_CONFIG, ConfigOption
+
+
+def predict(
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="Rows to score; - is standard input.")],
+    version: Annotated[
+        int | None, typer.Option(metavar="N", help="The snapshot to use, in place of the one that is served.")
+    ] = None,
+    config_path: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Scores a file's rows with the snapshot that `serve` would use.
+
+    Prints a CSV with the column ctr, one line a row. A bad row gets an empty cell and a message, and the exit status
+    is then 1.
+
+    Example: onnstream predict tomorrow.csv > ctr.csv
+    """
+    from service.config import load_config
+    from service.progress import Progress
+    from service.stopping import stop_on_signals
+    from stream.files.opening import require_files
+    from stream.files.scoring import score_file
+    from stream.store.loading import load_scorer
+    from stream.store.store import Store
+
+    config = load_config(config_path)
+    require_files([path])
+    scorer, _ = load_scorer(Store(config.store.url), version)
+    rows = bad_rows = 0
+    with stop_on_signals() as stopping, Progress("predict") as progress:
+        for place, scores in enumerate(score_file(path, config.files, config.limits, scorer, stopping)):
+            # A blank line would be no row at all to most readers of CSV.
+            cells = ['""\n' if ctr is None else f"{ctr!r}\n" for ctr in scores.ctr]
+            print("ctr\n" * (place == 0), *cells, sep="", end="", flush=True)
+            rows, bad_rows = rows + len(cells), bad_rows + scores.ctr.count(None)
+            progress.show(rows, fraction=scores.fraction_read)
+        if stopping.is_set():
+            raise Failure(f"stopped after {rows:,} rows, so the output is incomplete")
+    if bad_rows:
+        raise Failure(f"{bad_rows:,} of {rows:,} rows could not be scored, and have an empty cell")

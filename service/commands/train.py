@@ -1,0 +1,71 @@
+"""`onnstream train`"""
+
+import json
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from service.commands.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    EpochsOption,
+    FilesArgument,
+    HoldoutOption,
+    JsonOption,
+    check_output,
+)
+from service.stopping import stop_on_signals
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    paths: FilesArgument,
+    as_json: JsonOption = False,
+    predictions: Annotated[
+        Path | None, typer.Option(metavar="OUT", help="Write label,ctr for each row, scored before it was learned.")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a page of curves, and of the fields that matter.")
+    ] = None,
+    save: Annotated[bool, typer.Option("--save", help="Write a checkpoint to the store.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Start from the store's latest checkpoint.")] = False,
+    holdout: HoldoutOption = None,
+    epochs: EpochsOption = 1,
+    config_path: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Learns from files, with no broker.
+
+    Each row is scored before it is learned, so the metrics are those that a live model would have had.
+
+    Example: onnstream train monday.csv.gz tuesday.csv.gz --save --report week.html
+    """
+    from service.config import load_config
+    from service.training.plan import planned
+
+    config = load_config(config_path)
+    for output in (predictions, report):
+        check_output(output, [*paths, config_path])
+    with stop_on_signals() as stopping, planned(config, paths, epochs, holdout, stopping) as plan, ExitStack() as stack:
+        from service.training import outcome
+        from service.training.saving import attach_store, log_where_to_go_on
+        from service.training.trial import Trial
+
+        scores = stack.enter_context(predictions.open("w", newline="")) if predictions else None
+        # Going back to the first row would look to the breaker like a sudden change in the traffic.
+        trial = Trial(plan, config.model, breaker=epochs == 1, predictions=scores)
+        publisher = attach_store(trial, resume=resume) if save or resume else None
+        trial.run("train", stopping, publisher if save else None)
+        if stopping.is_set():
+            log.warning("stopped after %d events; the results cover those", trial.card.curve.events)
+    print(json.dumps(outcome.as_json(trial)) if as_json else outcome.as_text(trial))
+    if save:
+        log_where_to_go_on(trial)
+    if report and trial.card.curve.events:
+        from service.training.report import render_report
+
+        title = ", ".join(path.name for path in paths)
+        report.write_text(render_report(trial, title, outcome.summary(trial)), encoding="utf-8", errors="replace")

@@ -1,0 +1,1 @@
+"""Learning from files, and what `train` and `compare` make of it."""

@@ -1,0 +1,114 @@
+"""Several models on the same rows, ranked by logloss."""
+
+import logging
+import math
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from model.errors import Failure
+from model.settings import ModelSettings
+from model.validation_metrics import Metrics
+from service.training.curve import Curve, Interval
+from service.training.plan import Plan
+from service.training.scorecard import headline
+from service.training.tables import LOGGED, METRIC_HEADINGS, metric_cells
+from service.training.trial import Trial
+from service.training.variants import Variant
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    metrics: Metrics
+    curve: Curve
+    measured: Curve
+    settings: ModelSettings | None = None  # this and the rest are unknown for the logged score
+    events_per_second: float | None = None
+    size_bytes: int | None = None
+
+    @property
+    def logloss(self) -> float:
+        return math.inf if self.metrics.logloss is None else self.metrics.logloss
+
+
+class Comparison:
+    """Runs the models one after another, so that each has the whole machine and only one is in memory."""
+
+    def __init__(self, plan: Plan, variants: Sequence[Variant], stopping: threading.Event) -> None:
+        self._entries: dict[str, Entry] = {}
+        for number, variant in enumerate(variants, 1):
+            self._run(plan, variant, f"{variant.name} ({number} of {len(variants)})", stopping)
+            if stopping.is_set():
+                log.warning("stopped; only the models that had finished are shown")
+                break
+        if not self._entries:
+            raise Failure("stopped before any model had finished")
+        # A logged score that some events lack is measured on other rows, and cannot be ranked.
+        self.entries = sorted(self._entries.values(), key=lambda entry: (-entry.metrics.events, entry.logloss))
+        self.best = self.entries[0]
+
+    def _run(self, plan: Plan, variant: Variant, title: str, stopping: threading.Event) -> None:
+        trial = Trial(plan, variant.settings, breaker=False)  # or each model would skip rows of its own
+        trial.run(title, stopping)
+        if stopping.is_set():
+            return
+        card, quality, self.rejected = trial.card, trial.card.quality(), trial.rejected
+        log.info("%s: logloss %.5f", title, quality.lifetime.logloss)
+        costs = (trial.events_per_second, trial.learner.size_bytes)
+        self._entries[variant.name] = Entry(
+            variant.name, quality.lifetime, card.curve, card.measured, variant.settings, *costs
+        )
+        if quality.logged_lifetime.events:
+            self._entries[LOGGED] = Entry(LOGGED, quality.logged_lifetime, card.logged_curve, card.logged_measured)
+
+    def _interval(self, entry: Entry) -> Interval | None:
+        return None if entry is self.best else entry.measured.excess_over(self.best.measured)
+
+    def _verdict(self, entry: Entry) -> str:
+        if entry is self.best:
+            return "best"
+        if entry.metrics.events != self.best.metrics.events:
+            return f"on {entry.metrics.events:,.0f} of the events"
+        if (interval := self._interval(entry)) is None:
+            return "too few events"
+        return f"{interval.low:+.5f} to {interval.high:+.5f}, {'worse' if interval.low > 0 else 'a tie'}"
+
+    def rows(self) -> list[list[str]]:
+        return [
+            ["model", *METRIC_HEADINGS, "events/s", "MB", "logloss over the best (95 %)"],
+            *(
+                [
+                    entry.name,
+                    *metric_cells(entry.metrics),
+                    "-" if entry.events_per_second is None else f"{entry.events_per_second:,.0f}",
+                    "-" if entry.size_bytes is None else f"{entry.size_bytes / 2**20:,.1f}",
+                    self._verdict(entry),
+                ]
+                for entry in self.entries
+            ),
+        ]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "events": self.best.curve.events,
+            "rejected": self.rejected,
+            "best": self.best.name,
+            "models": [self._entry_as_json(entry) for entry in self.entries],
+        }
+
+    def _entry_as_json(self, entry: Entry) -> dict[str, Any]:
+        events, logloss, _ = entry.curve.points()
+        return {
+            "name": entry.name,
+            "measured_events": round(entry.metrics.events),
+            **headline(entry.metrics),
+            "events_per_second": entry.events_per_second,
+            "size_bytes": entry.size_bytes,
+            "logloss_over_best": self._interval(entry),
+            "settings": entry.settings and entry.settings.model_dump(mode="json"),
+            "curve": {"events": events.tolist(), "logloss": [None if math.isnan(x) else x for x in logloss.tolist()]},
+        }

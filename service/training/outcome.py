@@ -1,0 +1,32 @@
+"""What `train` prints."""
+
+from typing import Any
+
+from service.training.scorecard import headline
+from service.training.tables import aligned, quality_rows
+from service.training.trial import Trial
+
+
+def summary(trial: Trial) -> str:
+    rate = (
+        f", {trial.events_per_second:,.0f} a second on {trial.learner.device_name}" if trial.events_per_second else ""
+    )
+    return f"{trial.card.curve.events:,} events, {trial.rejected:,} rejected{rate}."
+
+
+def as_text(trial: Trial) -> str:
+    rows = quality_rows(trial.card.quality(), is_holdout=trial.plan.holdout_from is not None)
+    return f"{summary(trial)}\n\n{aligned(rows)}"
+
+
+def as_json(trial: Trial) -> dict[str, Any]:
+    quality = trial.card.quality()
+    logged = quality.logged_lifetime
+    return {
+        "events": trial.card.curve.events,
+        "rejected": trial.rejected,
+        "events_per_second": trial.events_per_second,
+        **headline(quality.lifetime),
+        "measured_events": round(quality.lifetime.events),
+        "logged_ctr": {"measured_events": round(logged.events), **headline(logged)} if logged.events else None,
+    }

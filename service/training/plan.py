@@ -1,0 +1,103 @@
+"""Which of the files' events are learned, how often, and which are measured."""
+
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from model.errors import ConfigError, Failure
+from service.config import Config
+from service.progress import Progress
+from stream.files.names import MissingColumn
+from stream.files.opening import OpenFile, name_of, require_files
+from stream.files.source import FileSource
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    paths: Sequence[Path]
+    epochs: int = 1
+    holdout_from: int | None = None  # the first event that is scored and never learned
+    measured_from: int = 0
+    is_counted: bool = False  # and so its bad rows have been reported
+
+    def open(self, *, quiet: bool) -> FileSource:
+        config = self.config
+        return FileSource(
+            self.paths, config.files, config.features, config.limits, carried=config.monitor.fields, quiet=quiet
+        )
+
+    def require_events(self, events: int, rejected: int) -> None:
+        if not events:
+            cause = f"all {rejected:,} rows were rejected; see above" if rejected else "it has no rows"
+            raise Failure(f"nothing to learn from in {', '.join(map(name_of, self.paths))}: {cause}")
+
+
+@contextmanager
+def planned(
+    config: Config, paths: Sequence[Path], epochs: int, holdout: float | None, stopping: threading.Event
+) -> Iterator[Plan]:
+    """A plan that reads the files once if it can."""
+    with _naming_the_key(config):
+        if epochs == 1 and holdout is None:
+            yield Plan(config, paths)
+        else:
+            with counted(config, paths, epochs, holdout, None, stopping) as plan:
+                yield plan
+
+
+@contextmanager
+def counted(
+    config: Config,
+    paths: Sequence[Path],
+    epochs: int,
+    holdout: float | None,
+    last: float | None,
+    stopping: threading.Event,
+) -> Iterator[Plan]:
+    """A plan that can be run many times. It measures the holdout, or the `last` share of events, or else all."""
+    with _naming_the_key(config), _rereadable(paths) as files:
+        events = _count(Plan(config, files), stopping)
+        start = events - round(events * (holdout or last or 1))
+        if start == events or (holdout and not start):
+            raise ConfigError(f"{holdout or last} of {events:,} events leaves none on one side. Give more rows")
+        yield Plan(config, files, epochs, start if holdout else None, start, is_counted=True)
+
+
+def _count(plan: Plan, stopping: threading.Event) -> int:
+    events = 0
+    with closing(plan.open(quiet=False)) as source, Progress("counting") as progress:
+        while (batch := source.read(1 << 14)) is not None:
+            if stopping.is_set():
+                raise Failure("stopped before anything was learned")
+            events += len(batch)
+            progress.show(events, fraction=source.stats().fraction_read)
+        plan.require_events(events, source.rejected)
+    return events
+
+
+@contextmanager
+def _rereadable(paths: Sequence[Path]) -> Iterator[list[Path]]:
+    """Copies what can be read only once, such as standard input, to temporary files."""
+    require_files(paths)
+    with tempfile.TemporaryDirectory(prefix="onnstream-") as folder:
+        files = [path if path.is_file() else Path(folder, f"input-{n}") for n, path in enumerate(paths, 1)]
+        for path, copy in zip(paths, files, strict=True):
+            if copy != path:
+                with (pipe := OpenFile(path)), copy.open("wb") as output:
+                    shutil.copyfileobj(pipe.packed, output)
+        yield files
+
+
+@contextmanager
+def _naming_the_key(config: Config) -> Iterator[None]:
+    try:
+        yield
+    except MissingColumn as missing:
+        places = [f"[features] {key} = " for key, value in config.features if value == missing.name]
+        places += [f"[features] {key}: " for key, v in config.features if isinstance(v, tuple) and missing.name in v]
+        raise ConfigError(f"{config.path}: {places[0] if places else '[monitor] fields: '}{missing}") from None

@@ -1,0 +1,67 @@
+"""What a run over files measures of each event's first score."""
+
+from typing import TextIO
+
+import numpy as np
+
+from model.batch import Batch
+from model.validation import Validation
+from model.validation_metrics import Metrics, Quality
+from service.training.curve import Curve
+
+_EVENTS_AT_ONCE = 4096
+
+
+class Scorecard:
+    """The curves follow every event. The metrics and the `measured` curves cover those from `measured_from` on."""
+
+    def __init__(self, measured_from: int, recent_events: int, predictions: TextIO | None = None) -> None:
+        self.curve, self.logged_curve = Curve(), Curve()
+        self.measured, self.logged_measured = Curve(), Curve()
+        self.latest_time: float | None = None
+        self.latest_events: Batch | None = None
+        self._measured_from = measured_from
+        self._validation = Validation(recent_events)
+        self._predictions = predictions
+        self._waiting: list[tuple[Batch, np.ndarray]] = []
+        self._waiting_events = 0
+        if predictions:
+            predictions.write("label,ctr\n")
+
+    def record(self, batch: Batch, ctr: np.ndarray) -> None:
+        self._waiting.append((batch, ctr))
+        self._waiting_events += len(batch)
+        if self._waiting_events >= _EVENTS_AT_ONCE:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._waiting:
+            return
+        batches, scores = zip(*self._waiting, strict=True)
+        batch, ctr = Batch.concat(batches), np.concatenate(scores)
+        self._waiting, self._waiting_events = [], 0
+        if self._predictions:
+            pairs = zip(batch.labels.astype(int).tolist(), ctr.tolist(), strict=True)
+            self._predictions.writelines(f"{label},{score!r}\n" for label, score in pairs)
+        earlier = [self.latest_events] if self.latest_events and len(batch) < _EVENTS_AT_ONCE else []
+        self.latest_events = Batch.concat([*earlier, batch])[-_EVENTS_AT_ONCE:]
+        if not np.isnan(batch.times).all():
+            self.latest_time = max(self.latest_time or 0.0, float(np.nanmax(batch.times)))
+        unmeasured = max(0, self._measured_from - self.curve.events)
+        _extend(self.curve, self.logged_curve, batch, ctr)
+        if unmeasured < len(batch):
+            _extend(self.measured, self.logged_measured, batch[unmeasured:], ctr[unmeasured:])
+            self._validation.record(batch[unmeasured:], ctr[unmeasured:])
+
+    def quality(self) -> Quality:
+        return self._validation.quality()
+
+
+def _extend(ours: Curve, logged: Curve, batch: Batch, ctr: np.ndarray) -> None:
+    ours.record(batch.labels, batch.weights, ctr)
+    logged.record(batch.labels, batch.weights, batch.logged_ctr)
+
+
+def headline(metrics: Metrics) -> dict[str, float | None]:
+    """The five metrics of the papers' tables, under their names in `--json`."""
+    return {name: getattr(metrics, name) for name in ("logloss", "auc", "pearson_r", "rmse", "calibration")}

@@ -1,0 +1,110 @@
+"""One model's run over the files."""
+
+import threading
+import time
+from contextlib import closing
+from typing import TextIO
+
+import numpy as np
+
+from model.batch import Batch
+from model.learner import Learner
+from model.settings import ModelSettings
+from model.state import State
+from service.progress import Progress
+from service.training.plan import Plan
+from service.training.scorecard import Scorecard
+from stream.files.source import FileSource
+from stream.loop import Loop
+from stream.sampling import Sampler
+from stream.source import SourceStats
+from stream.store.publisher import Publisher
+
+_HOLDOUT_BATCH = 2048
+
+
+class Trial:
+    """Each event reaches the scorecard once, with its first score: later epochs have seen its label."""
+
+    def __init__(self, plan: Plan, model: ModelSettings, *, breaker: bool, predictions: TextIO | None = None) -> None:
+        config = plan.config
+        guard = config.guard.model_copy(update={"breaker": breaker and config.guard.breaker})
+        self.plan = plan
+        self.learner = Learner(config.features, model, config.table, config.learn)
+        self.loop = Loop(self.learner, config.features, config.sampling, guard, config.monitor, self._on_scored)
+        self.card = Scorecard(plan.measured_from, config.monitor.recent_events, predictions)
+        self.rejected = 0
+        self._epoch = 0
+        self._first_batch = self._last_batch = (time.perf_counter(), 0)  # when it was scored, and the events so far
+        self._started = time.perf_counter()
+
+    @property
+    def events_per_second(self) -> float | None:
+        """From the end of the first batch, which loads the kernels, to the end of the last that is learned."""
+        (start, before), (end, events) = self._first_batch, self._last_batch
+        if events == before:
+            start, before = self._started, 0
+        return (events - before) / (end - start) if events else None
+
+    def run(self, title: str, stopping: threading.Event, publisher: Publisher | None = None) -> None:
+        plan = self.plan
+        for self._epoch in range(plan.epochs):
+            is_last = self._epoch == plan.epochs - 1
+            stage = f"{title}, epoch {self._epoch + 1}" if plan.epochs > 1 else title
+            with closing(plan.open(quiet=plan.is_counted)) as source, Progress(stage) as progress:
+                stretch = _Stretch(source, plan, self.loop, progress, publisher.position if publisher else None)
+                self.loop.run(stretch, stopping, publisher if is_last else None)
+                if is_last and plan.holdout_from is not None:
+                    self._score_holdout(source, stopping, progress)
+                self.rejected = max(self.rejected, source.rejected)
+        self.card.flush()
+
+    def _on_scored(self, batch: Batch, ctr: np.ndarray) -> None:
+        self._last_batch = (time.perf_counter(), self._last_batch[1] + len(batch))
+        if not self._first_batch[1]:
+            self._first_batch = self._last_batch
+        if self._epoch == 0:
+            self.card.record(batch, ctr)
+
+    def _score_holdout(self, source: FileSource, stopping: threading.Event, progress: Progress) -> None:
+        sampler = Sampler(self.plan.config.sampling)
+        while not stopping.is_set() and (batch := source.read(_HOLDOUT_BATCH)) is not None:
+            if len(batch):
+                self.card.record(sampler.weigh(batch), self.learner.score(batch))
+            progress.show(self.card.curve.events, fraction=source.stats().fraction_read)
+
+
+class _Stretch:
+    """The source as the loop sees it: it ends at the holdout, and shows progress as it is read."""
+
+    def __init__(
+        self, source: FileSource, plan: Plan, loop: Loop, progress: Progress, resumed_at: State | None
+    ) -> None:
+        self._source, self._plan, self._loop, self._progress = source, plan, loop, progress
+        self._resumed_at = resumed_at
+        self._events = 0
+
+    def read(self, count: int) -> Batch | None:
+        end = self._plan.holdout_from
+        if self._events == end:
+            return None
+        if self._progress.due():
+            self._progress.show(self._events, self._loop.status().quality.recent.logloss, self.stats().fraction_read)
+        batch = self._source.read(count if end is None else min(count, end - self._events))
+        if batch is None:  # before the loop can save a model that has learned nothing
+            self._plan.require_events(self._events, self._source.rejected)
+        self._events += len(batch or ())
+        return batch
+
+    def position(self) -> State:
+        """A checkpoint's place on the topic is kept, or the learner would read the topic all over again."""
+        return self._resumed_at or self._source.position()
+
+    def checkpointed(self, position: State) -> None:
+        pass
+
+    def stats(self) -> SourceStats:
+        return self._source.stats()
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,57 @@
+"""Scores a file's rows, keeping a place for each bad one."""
+
+import queue
+import threading
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from model.encoder import Encoded, Encoder
+from model.scorer import Scorer
+from model.settings import LimitSettings
+from stream.files.blocks import Block
+from stream.files.read_ahead import ReadAhead
+from stream.files.reading import Selection, number_columns, place_in, read_blocks
+from stream.files.settings import FileSettings
+from stream.rejections import Rejections
+
+_ROWS_AT_ONCE = 2048
+
+
+class FileScores(NamedTuple):
+    ctr: list[float | None]  # None for a bad row
+    fraction_read: float | None
+
+
+def score_file(
+    path: Path, settings: FileSettings, limits: LimitSettings, scorer: Scorer, stopping: threading.Event
+) -> Iterator[FileScores]:
+    encoder = Encoder(scorer.features, limits, scoring=True)
+    blocks = read_blocks(path, settings, limits, Selection(encoder.names, number_columns(scorer.features)))
+    rejections = Rejections()
+    with closing(ReadAhead(blocks, lambda block: (block, block.encode(encoder)), workers=1)) as ahead:
+        while not stopping.is_set():
+            try:
+                if (item := ahead.next()) is None:
+                    return
+            except queue.Empty:
+                continue
+            block, encoded = item
+            for fault in block.faults_with(encoded):
+                rejections.add(fault.reason, place_in(path, fault.line), fault.detail)
+            ctr: list[float | None] = []
+            for start in range(0, len(encoded.batch), _ROWS_AT_ONCE):
+                ctr += scorer.score(encoded.batch[start : start + _ROWS_AT_ONCE]).ctr.tolist()
+            yield FileScores(_with_gaps(ctr, block, encoded), block.fraction_read)
+
+
+def _with_gaps(ctr: list[float | None], block: Block, encoded: Encoded) -> list[float | None]:
+    gaps = [(fault.line, 0) for fault in block.faults]
+    gaps += [(block.lines[rejection.origin], rejection.item) for rejection in encoded.rejections]
+    if not gaps:
+        return ctr
+    lines, items = np.concatenate([np.column_stack([block.lines[encoded.origins], encoded.items]), gaps]).T
+    return [ctr[row] if row < len(ctr) else None for row in np.lexsort((items, lines))]

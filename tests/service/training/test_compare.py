@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from model.errors import ConfigError
+from model.settings import ModelSettings
+from service.training.curve import Curve
+from service.training.variants import ARCHITECTURES, parse_variants
+from tests.support.commands import call, call_json, simulated_site
+
+
+def curve_of(labels, ctr, step=777):
+    curve = Curve()
+    for start in range(0, len(labels), step):
+        part = slice(start, start + step)
+        curve.record(labels[part], np.ones(len(labels[part])), ctr[part])
+    return curve
+
+
+def test_interval_is_a_paired_t_interval_over_stretches():
+    random = np.random.default_rng(0)
+    labels, ctr = random.integers(0, 2, 128 * 32), random.uniform(0.2, 0.8, (2, 128 * 32))
+    losses = -np.log(np.where(labels, ctr, 1 - ctr)).reshape(2, 128, 32).mean(axis=2)
+    interval = curve_of(labels, ctr[0]).excess_over(curve_of(labels, ctr[1], step=5))
+    assert interval == pytest.approx(tuple(stats.ttest_rel(*losses).confidence_interval()), abs=1e-5)
+
+
+def test_noise_seldom_passes_for_a_win():
+    random, wins = np.random.default_rng(0), 0
+    for _ in range(200):
+        labels = random.random(3000) < 0.3
+        low, high = curve_of(labels, random.uniform(0.2, 0.4, 3000)).excess_over(
+            curve_of(labels, random.uniform(0.2, 0.4, 3000))
+        )
+        wins += low > 0 or high < 0
+    assert 3 <= wins <= 18
+
+
+def test_scores_that_some_events_lack_are_not_paired():
+    labels, ctr = np.ones(100), np.full(100, 0.5)
+    assert curve_of(labels, np.append(ctr[1:], np.nan)).excess_over(curve_of(labels, ctr)) is None
+
+
+def test_specs_multiply_out_over_the_configured_model():
+    base = ModelSettings(preset="small", seed=7)
+    variants = parse_variants(base, ["pnn,onn dropout=0.3 hidden=8,4", "paper operations=inner,outer"], "0.01,0.1")
+    pnn, _, onn, _, _, paper = (variant.settings for variant in variants)
+    assert variants[1].name == "pnn dropout=0.3 hidden=8,4 learning_rate=0.1"
+    assert (pnn.architecture, pnn.dropout, pnn.hidden, pnn.embedding_dim) == ("pnn", 0.3, (8, 4), 4)
+    assert (onn.architecture, onn.learning_rate) == ("onn", 0.01)
+    assert (paper.embedding_dim, paper.norm, paper.seed, paper.operations) == (10, "batch", 7, ("inner", "outer"))
+    assert tuple(variant.name for variant in parse_variants(base, [], None)) == ARCHITECTURES
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"), [("deep_fm", '"deepfm"'), ("onn droput=0.1", '"dropout"'), ("dropout=2", "less than 1")]
+)
+def test_wrong_spec_is_explained(spec, message):
+    with pytest.raises(ConfigError, match=message):
+        parse_variants(ModelSettings(), [spec], None)
+
+
+def test_models_are_ranked_beside_the_logged_score_on_the_same_rows(tmp_path):
+    simulated_site(tmp_path, 4000, {"logged_ctr": "p"})
+    result = call_json(tmp_path, "compare", "clicks.csv", "--model", "linear,onn", "--holdout", 0.25)
+    models = {model["name"]: model for model in result["models"]}
+    assert (result["best"], models["logged_ctr"]["logloss_over_best"]) == ("logged_ctr", None)
+    assert models["onn"]["logloss"] == call_json(tmp_path, "train", "clicks.csv", "--holdout", 0.25)["logloss"]
+    for name in ("linear", "onn"):
+        low, high = models[name]["logloss_over_best"]
+        assert 0 < low < models[name]["logloss"] - models["logged_ctr"]["logloss"] < high
+        assert (models[name]["measured_events"], models[name]["curve"]["events"][-1]) == (1000, 4000)
+    assert models["linear"]["size_bytes"] < models["onn"]["size_bytes"]
+    assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_table_calls_a_model_and_its_copy_a_tie(tmp_path):
+    simulated_site(tmp_path, 1000)
+    table = call(tmp_path, "compare", "clicks.csv", "--model", "fm", "--model", "fm seed=0", "--last", 0.5).stdout
+    assert [line.split("|")[-2].strip() for line in table.splitlines()[2:]] == ["best", "+0.00000 to +0.00000, a tie"]
