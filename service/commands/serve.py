@@ -1,0 +1,19 @@
+"""`onnstream serve`."""
+
+from service.commands.options import DEFAULT_CONFIG, ConfigOption
+from service.config import load_config
+from service.stopping import stop_on_signals
+
+
+def serve(config_path: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Serve the latest published snapshot over HTTP, and follow the store.
+
+    It needs only the store: the features come from the snapshot.
+
+    Example: ONNSTREAM_STORE__URL=s3://bucket/clicks onnstream serve
+    """
+    with stop_on_signals() as stopping:
+        from service.http.supervisor import run_server
+
+        config = load_config(config_path)
+        run_server(config.serve, config.limits, config.store.url, stopping)

@@ -1,0 +1,34 @@
+"""Bearer tokens."""
+
+import hashlib
+import hmac
+from collections.abc import Sequence
+
+from fastapi import Request
+from pydantic import SecretStr
+
+from service.http.refusal import Refusal
+
+
+class Tokens:
+    def __init__(self, tokens: Sequence[SecretStr]) -> None:
+        self._digests = [_digest(token.get_secret_value()) for token in tokens]
+
+    @property
+    def security(self) -> list[dict[str, list[str]]]:
+        """What a guarded route asks for, in OpenAPI's terms."""
+        return [{"bearer": []}] if self._digests else []
+
+    def check(self, request: Request) -> None:
+        if not self._digests:
+            return
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        given = _digest(token.strip())
+        # Digests have one length and all are compared, so the time taken says nothing of any token.
+        matches = sum(hmac.compare_digest(given, digest) for digest in self._digests)
+        if scheme.lower() != "bearer" or not matches:
+            raise Refusal(401, "send one of the server's tokens as `Authorization: Bearer TOKEN`")
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()

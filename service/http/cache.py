@@ -1,0 +1,117 @@
+"""The private folder through which the supervisor hands verified snapshots to its workers.
+
+Workers map these copies, never the store's own files, which may be pruned or cut short while they are read.
+"""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from model.state import ModelSnapshot
+from stream.status import Status
+from stream.store.manifest import SERVED_PARTS, Manifest
+from stream.store.store import Store
+from stream.store.tensors import map_arrays
+
+_PREFIX = "onnstream-serve-"
+
+
+class Offer(msgspec.Struct, frozen=True):
+    """What the supervisor found at its last look at the store."""
+
+    chain: tuple[str, ...] = ()  # the snapshots to serve, each by its manifest's folder, base first
+    pinned: int | None = None
+    store_up: bool = False
+    damaged: int = 0  # better snapshots that were passed over
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+
+    @property
+    def metrics_folder(self) -> Path:
+        return self.root / "metrics"
+
+    def add(self, store: Store, manifest: Manifest) -> None:
+        folder = self._snapshots / manifest.folder
+        if (folder / "manifest").exists():
+            return
+        folder.mkdir(parents=True, exist_ok=True)
+        for part in SERVED_PARTS:
+            store.copy_part(manifest, part, folder / part)
+        _replace(folder / "manifest", msgspec.structs.replace(manifest, state=None))
+
+    def keep_only(self, names: set[str]) -> None:
+        """A worker that has mapped a removed file can go on reading it."""
+        for folder in self._snapshots.glob("*"):
+            if folder.name not in names:
+                shutil.rmtree(folder)
+
+    def open(self, name: str) -> tuple[Manifest, ModelSnapshot]:
+        folder = self._snapshots / name
+        manifest = msgspec.json.decode((folder / "manifest").read_bytes(), type=Manifest)
+        return manifest, ModelSnapshot(manifest.definition, {part: map_arrays(folder / part) for part in SERVED_PARTS})
+
+    def write_offer(self, offer: Offer) -> None:
+        _replace(self.root / "offer", offer)
+
+    def read_offer(self) -> Offer:
+        with suppress(FileNotFoundError):
+            return msgspec.json.decode((self.root / "offer").read_bytes(), type=Offer)
+        return Offer()
+
+    def write_status(self, status: Status) -> None:
+        _replace(self.root / "status", status)
+
+    def read_status(self) -> Status | None:
+        with suppress(FileNotFoundError):
+            return msgspec.json.decode((self.root / "status").read_bytes(), type=Status)
+        return None
+
+    def remove(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)
+
+    @property
+    def _snapshots(self) -> Path:
+        return self.root / "snapshots"
+
+
+@contextmanager
+def private_cache() -> Iterator[Cache]:
+    """A new cache under TMPDIR, locked while this process lives. Those that killed servers have left are removed."""
+    for root in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        # Without its metrics folder it is so new that its owner has yet to lock it.
+        with suppress(OSError), _locked(root, fcntl.LOCK_NB):
+            if Cache(root).metrics_folder.exists():
+                Cache(root).remove()
+    cache = Cache(Path(tempfile.mkdtemp(prefix=_PREFIX)))
+    with _locked(cache.root):
+        try:
+            cache.metrics_folder.mkdir()
+            yield cache
+        finally:
+            cache.remove()
+
+
+@contextmanager
+def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _replace(path: Path, note: msgspec.Struct) -> None:
+    draft = path.with_suffix(".draft")
+    draft.write_bytes(msgspec.json.encode(note))
+    draft.replace(path)

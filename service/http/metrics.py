@@ -1,0 +1,49 @@
+"""The server's /metrics. Each worker keeps its counts in the cache's files, and any of them adds all up."""
+
+from collections.abc import Callable, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from service.http.cache import Cache
+from service.http.model_info import ModelInfo
+from service.metrics.families import Families
+from service.metrics.status import StatusCollector
+
+_REQUESTS = Counter("onnstream_predict_requests", "Requests to /predict, by status code.", ["code"], registry=None)
+REQUESTS = {code: _REQUESTS.labels(code) for code in (200, 400, 401, 413, 422, 429, 500, 503)}
+SECONDS = Histogram(
+    "onnstream_predict_seconds",
+    "Time from a request's headers to its scores, queueing included. Refused requests are left out.",
+    buckets=(0.0005, 0.001, 0.002, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.1, 0.25, 0.5, 1, 2.5),
+    registry=None,
+)
+CANDIDATES = Counter("onnstream_predict_candidates", "Rows scored.", registry=None)
+RELOADS = Counter("onnstream_model_reloads", "Snapshots taken up, by each worker.", registry=None)
+
+
+class _ModelCollector(Collector):
+    def __init__(self, cache: Cache, get_model_info: Callable[[], ModelInfo | None]) -> None:
+        self._cache, self._get_model_info = cache, get_model_info
+
+    def collect(self) -> Iterator[Metric]:
+        model, store = Families("onnstream_model"), Families("onnstream_store")
+        info, offer = self._get_model_info(), self._cache.read_offer()
+        yield store.gauge("up", "1 if the last look at the store worked.", offer.store_up)
+        yield store.gauge("damaged_snapshots", "Damaged snapshots that would otherwise be served.", offer.damaged)
+        yield model.gauge("loaded", "1 once a model is in service.", info is not None)
+        if info:
+            yield model.gauge("version", "The snapshot in service.", info.version)
+            yield model.gauge("age_seconds", "Time since the snapshot in service was written.", info.age_seconds)
+            yield model.gauge("ids", "IDs that have a row of their own in the model in service.", info.ids)
+            yield model.gauge("pinned", "1 while a pin holds the model still.", info.pinned)
+
+
+def server_registry(cache: Cache, get_model_info: Callable[[], ModelInfo | None]) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry, str(cache.metrics_folder))
+    registry.register(_ModelCollector(cache, get_model_info))
+    registry.register(StatusCollector(cache.read_status, "onnstream_progressive"))
+    return registry

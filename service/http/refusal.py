@@ -1,0 +1,33 @@
+"""The answer to a request that is not served."""
+
+from fastapi import HTTPException
+from pydantic import BaseModel, Field
+
+_MAX_DETAIL = 400  # it may quote a key of any length
+_RETRY = {"Retry-After": "1"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
+_MEANINGS = {
+    400: "The body is not JSON.",
+    401: "The server has tokens, and the request holds none of them.",
+    413: "The request is past a limit of size.",
+    422: "A key, a type or a value is wrong.",
+    429: "The server is overloaded. Retry-After says when to try again.",
+    503: "No model is loaded yet.",
+}
+
+
+class Problem(BaseModel):
+    detail: str = Field(description="What was wrong, and where.")
+
+
+class Refusal(HTTPException):
+    def __init__(self, status: int, detail: str) -> None:
+        if len(detail) > _MAX_DETAIL:
+            detail = f"{detail[: _MAX_DETAIL // 2]}...{detail[-_MAX_DETAIL // 2 :]}"
+        # Half a surrogate pair in a quoted key could not be sent as UTF-8.
+        super().__init__(status, detail.encode(errors="backslashreplace").decode(), _HEADERS.get(status))
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, object]]:
+    """These refusals, as a route's `responses`."""
+    return {status: {"model": Problem, "description": _MEANINGS[status]} for status in statuses}

@@ -1,0 +1,65 @@
+"""A process that answers requests."""
+
+import multiprocessing
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import MutableSequence
+from dataclasses import dataclass
+
+from model.settings import LimitSettings
+from service.http.cache import Cache
+from service.http.polling import poll
+from service.http.settings import ServeSettings
+from service.logs import log_to_stderr
+
+DRAIN_SECONDS = 20
+_OFFER_SECONDS = 0.05
+_IDLE_CONNECTION_SECONDS = 75  # longer than a load balancer's usual minute, so that it is the one to hang up
+_GIL_SECONDS = 0.0002  # the longest that a reload or a scrape keeps a request waiting at a time
+
+
+@dataclass(frozen=True)
+class Worker:
+    settings: ServeSettings
+    limits: LimitSettings
+    cache: Cache
+    listener: socket.socket
+    loaded: MutableSequence[bool]  # for each slot, whether its worker has had a model
+
+    def run(self, slot: int) -> None:
+        # The supervisor imports this module too, and has no use for these.
+        import uvicorn
+
+        from service.http.app import build_app
+        from service.http.reloader import Reloader
+
+        log_to_stderr()
+        sys.setswitchinterval(_GIL_SECONDS)
+        threading.Thread(target=self._end_with_supervisor, daemon=True).start()
+        reloader = Reloader(self.cache, self.limits, self.settings.precision, self.loaded, slot)
+        config = uvicorn.Config(
+            build_app(self.settings, self.limits, self.cache, reloader),
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            ws="none",
+            timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        replaces_another = all(self.loaded)
+        poll("load the snapshot", reloader.refresh, _OFFER_SECONDS, threading.Event())
+        while replaces_another and not reloader.served:  # the server has said that it is ready
+            time.sleep(_OFFER_SECONDS)
+        uvicorn.Server(config).run([self.listener])
+
+    def _end_with_supervisor(self) -> None:
+        """Were the supervisor killed, this process would hold the port and serve an ageing model for ever."""
+        supervisor = multiprocessing.parent_process()
+        assert supervisor
+        supervisor.join()
+        self.cache.remove()
+        signal.raise_signal(signal.SIGTERM)
