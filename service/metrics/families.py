@@ -1,9 +1,11 @@
 """Builds metric families under one prefix. A value of None is undefined, and leaves its series out."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
 
 # One value, or one for each label value or tuple of them.
 Values = float | None | Mapping[str, float | None] | Mapping[tuple[str, str], float | None]
@@ -18,6 +20,12 @@ class Families:
 
     def counter(self, name: str, meaning: str, values: Values, labels: tuple[str, ...] = ()) -> Metric:
         return _fill(CounterMetricFamily(f"{self.prefix}_{name}", meaning, labels=labels), values)
+
+    def histogram(self, name: str, meaning: str, counts: dict[float, int], total: float) -> Metric:
+        """`counts` are cumulative, by upper bound."""
+        counts = {math.inf: max(counts.values(), default=0)} | counts
+        buckets = [(floatToGoString(bound), count) for bound, count in sorted(counts.items())]
+        return HistogramMetricFamily(f"{self.prefix}_{name}", meaning, buckets=buckets, sum_value=total)
 
 
 def _fill(family: GaugeMetricFamily | CounterMetricFamily, values: Values) -> Metric:

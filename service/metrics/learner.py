@@ -1,21 +1,18 @@
 """The learner's /metrics: its status, and the workings of the pipeline, which the servers leave out."""
 
 import logging
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
-from prometheus_client.core import HistogramMetricFamily, Metric
+from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from model.errors import Failure
 from model.state import ExportKind
 from service.metrics.families import Families
 from service.metrics.status import StatusCollector
-from stream.source import JoinStats
 from stream.status import SnapshotStatus, Stage, Status
 
 log = logging.getLogger(__name__)
@@ -34,7 +31,7 @@ def serve_learner_metrics(host: str, port: int, get_status: Callable[[], Status]
         server, _ = start_http_server(port, host, registry)
     except OSError as error:
         raise Failure(
-            f"cannot export metrics on {host}:{port}: {error.strerror}. Set another [learn] metrics_port or metrics_host"
+            f"cannot export metrics on {host}:{port}: {error.strerror}. Change [learn] metrics_port or metrics_host"
         ) from None
     log.info("metrics at http://%s:%d/metrics", host, server.server_port)
     try:
@@ -51,10 +48,12 @@ class PipelineCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         status = self._get_status()
         yield from _flow(status)
-        yield from _table(status)
+        yield _families.gauge("table_ids", "IDs that have a row of their own.", status.table.ids)
+        yield _families.gauge("table_capacity_ids", "IDs that fit in [table] memory_mb.", status.table.capacity)
         yield from _snapshots(status.snapshots)
-        if status.source.join:
-            yield from _join(status.source.join)
+        if join := status.source.join:
+            yield _families.gauge("join_waiting_clicks", "Clicks whose impression is not read.", join.waiting_clicks)
+            yield _families.gauge("join_clicks_silent", "1 while the click topic is silent.", join.clicks_silent)
 
 
 def _flow(status: Status) -> Iterator[Metric]:
@@ -68,14 +67,6 @@ def _flow(status: Status) -> Iterator[Metric]:
     yield _families.counter("skipped_steps", "Steps that were not finite, and so not applied.", status.skipped_steps)
 
 
-def _table(status: Status) -> Iterator[Metric]:
-    table = status.table
-    yield _families.gauge("table_ids", "IDs that have a row of their own.", table.ids)
-    yield _families.gauge("table_capacity_ids", "IDs that fit in [table] memory_mb.", table.capacity)
-    yield _families.counter("table_admissions", "IDs that were given a row.", table.admitted)
-    yield _families.counter("table_evictions", "IDs that lost their row to another.", table.evicted)
-
-
 def _snapshots(snapshots: SnapshotStatus) -> Iterator[Metric]:
     written = dict.fromkeys(get_args(ExportKind), 0) | snapshots.written
     yield _families.gauge("snapshot_version", "The newest version written.", snapshots.version)
@@ -87,22 +78,3 @@ def _snapshots(snapshots: SnapshotStatus) -> Iterator[Metric]:
     yield _families.counter("snapshot_bytes", "Bytes written to the store.", snapshots.written_bytes)
     yield _families.counter("snapshots_held_back", "Snapshots that the gate did not publish.", snapshots.held_back)
     yield _families.counter("snapshot_failures", "Snapshots that could not be written.", snapshots.failures)
-
-
-def _join(join: JoinStats) -> Iterator[Metric]:
-    outcomes = {
-        "matched": join.matched_clicks,
-        "repeated": join.repeated_clicks,
-        "late": join.late_clicks,
-        "unmatched": join.unmatched_clicks,
-    }
-    yield _families.counter("join_clicks", "Clicks, by what became of them.", outcomes, ("outcome",))
-    yield _families.gauge("join_waiting_clicks", "Clicks held until their impressions are read.", join.waiting_clicks)
-    yield _families.gauge("join_clicks_silent", "1 while the click topic is silent.", join.clicks_silent)
-    counts = {math.inf: max(join.delay_counts.values(), default=0)} | join.delay_counts
-    yield HistogramMetricFamily(
-        f"{_PREFIX}_join_delay_seconds",
-        "Time from an impression to its click.",
-        buckets=[(floatToGoString(bound), count) for bound, count in sorted(counts.items())],
-        sum_value=join.delay_seconds_sum,
-    )

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from model.validation_metrics import CalibrationBin, Metrics, Slice, Sums
 from model.values import REASONS
 from service.metrics.families import Families
-from stream.status import Hold, Status, Totals
+from stream.status import Hold, JoinTotals, Status, Totals
 
 _LABEL_CHARACTERS = 64
 
@@ -38,6 +38,8 @@ class StatusCollector(Collector):
         yield from _calibration_curve(own, status.quality.calibration_curve)
         yield from _slices(own, status.quality.slices)
         yield from _totals(own, status.totals)
+        if status.source.join:
+            yield from _join(own, status.totals.join)
 
 
 def _recent(families: Families, metrics: Metrics, events: str) -> Iterator[Metric]:
@@ -99,3 +101,18 @@ def _totals(families: Families, totals: Totals) -> Iterator[Metric]:
     yield families.counter("learned_events", "Events that the model learned from.", totals.learned_events)
     yield families.counter("skipped_events", "Events that the breaker or a rewind skipped.", totals.skipped_events)
     yield families.counter("breaker_trips", "Times that the breaker opened.", totals.breaker_trips)
+    yield families.counter("table_admissions", "IDs that were given a row.", totals.admitted_ids)
+    yield families.counter("table_evictions", "IDs that lost their row to another.", totals.evicted_ids)
+
+
+def _join(families: Families, join: JoinTotals) -> Iterator[Metric]:
+    outcomes = {
+        "matched": join.matched_clicks,
+        "repeated": join.repeated_clicks,
+        "late": join.late_clicks,
+        "unmatched": join.unmatched_clicks,
+    }
+    yield families.counter("join_clicks", "Clicks, by what became of them.", outcomes, ("outcome",))
+    yield families.histogram(
+        "join_delay_seconds", "Time from an impression to its click.", join.delay_counts, join.delay_seconds_sum
+    )

@@ -14,6 +14,7 @@ _STALE_SECONDS = 300
 _MISCALIBRATION = 1.25
 _CLICKS_TO_JUDGE = 300  # fewer leave too much to chance
 
+_QUIET_SECONDS = 60
 _EVENTS_IN_A_BIN = 100
 _HOLDS: dict[Hold, str] = {
     "pin": "A pin holds the servers at one version. `onnstream snapshots unpin` lifts it.",
@@ -60,8 +61,8 @@ def summarise(status: Status | None, info: ModelInfo | None) -> Summary:
     if model is None:
         verdict = "Waiting for the first snapshot" if learner else "No model yet: start `onnstream learn` on this store"
         return Summary(verdict, "waiting", [], model, learner)
-    if status is None or not status.events_per_second or status.source.lag_messages is None:
-        return Summary("Serving; no events are arriving", "waiting", [], model, learner)
+    if status is None or not status.events_per_second or time.time() - status.time > _QUIET_SECONDS:
+        return Summary("Serving, but not learning just now", "waiting", [], model, learner)
     return Summary("Learning and serving", "good", [], model, learner)
 
 
@@ -106,4 +107,4 @@ def _quality_warnings(recent: Sums) -> list[str]:
         return []
     if max(clicks, predicted) > _MISCALIBRATION * min(clicks, predicted):
         return [f"The model predicted {predicted:,.0f} recent clicks, and {clicks:,.0f} came."]
-    return ["The model is doing worse than a constant prediction."] if (recent.normalized_entropy or 0) > 1.02 else []
+    return ["The model is doing worse than a constant prediction."] if (recent.normalized_entropy or 0) > 1 else []

@@ -38,8 +38,17 @@ function showFigures(learner) {
   showFigure("auc", learner.auc?.toFixed(3), `measured ${duration(learner.age_seconds)} ago`);
 }
 
+// One stretch of the history holds too few events to read, so each point is averaged with those just before it.
+function smoothed(history, key) {
+  const points = history.filter((point) => point[key] !== null);
+  return points.map((point, index) => {
+    const near = points.slice(Math.max(0, index - Math.ceil(points.length / 16)), index + 1);
+    return [point.events, near.reduce((sum, each) => sum + each[key], 0) / near.length];
+  });
+}
+
 function showCharts({ history, calibration_curve: curve }) {
-  const line = (key) => history.filter((point) => point[key] != null).map((point) => [point.events, point[key]]);
+  const line = (key) => smoothed(history, key);
   element("logged-legend").hidden = !line("logged_logloss").length;
   drawChart(element("loss-chart"), {
     title: "Logloss by events seen",
