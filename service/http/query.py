@@ -88,13 +88,13 @@ def _check_body_size(size: int, limits: LimitSettings) -> None:
 
 def _check_events(events: list[Event], body_bytes: int, limits: LimitSettings) -> None:
     if (count := len(events) - 1) > limits.candidates:
-        raise Refusal(413, f"candidates: there are {count}, and [limits] candidates allows {limits.candidates}")
+        raise Refusal(422, f"candidates: there are {count}, and [limits] candidates allows {limits.candidates}")
     if max(map(len, events)) <= limits.fields and body_bytes <= limits.event_bytes:
         return
     for index, event in enumerate(events):
         place = f"candidates[{index - 1}]" if index else "features"
         if len(event) > limits.fields:
-            raise Refusal(413, f"{place}: {len(event)} fields, and [limits] fields allows {limits.fields}")
+            raise Refusal(422, f"{place}: {len(event)} fields, and [limits] fields allows {limits.fields}")
         if (size := len(msgspec.json.encode(event))) > limits.event_bytes:
             raise Refusal(413, f"{place}: {size} bytes, and [limits] event_bytes allows {limits.event_bytes}")
 

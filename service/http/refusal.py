@@ -9,8 +9,8 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
 _MEANINGS = {
     400: "The body is not JSON.",
     401: "The server has tokens, and the request holds none of them.",
-    413: "The request is past a limit of size.",
-    422: "A key, a type or a value is wrong.",
+    413: "The body, or one event in it, has too many bytes.",
+    422: "A key, a type or a value is wrong, or there are too many candidates, fields or levels.",
     429: "The server is overloaded. Retry-After says when to try again.",
     503: "No model is loaded yet.",
 }

@@ -1,0 +1,194 @@
+"""`serve` as a process: starting, following, overload and stopping."""
+
+import http.client
+import json
+import os
+import signal
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx
+import psutil
+import pytest
+
+from model.validation_metrics import Sums
+from service.http import supervisor
+from service.http.cache import private_cache
+from service.http.settings import ServeSettings
+from stream.status import Status, Totals
+from stream.store.orders import Pin
+from tests.support.processes import free_port, run, wait_for, write_config
+from tests.support.s3 import s3_server, s3_url  # noqa: F401
+from tests.support.servers import PROBE, Author, serving
+
+
+def workers_of(server):
+    children = psutil.Process(server.process.pid).children()
+    return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+
+
+def has_ended(process):
+    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+
+
+@contextmanager
+def steady_load(server):
+    """Yields the list of answers. A request that fails fails the test."""
+    answers, done = [], threading.Event()
+
+    def call():
+        while not done.wait(0.005):
+            answers.append(server.predict(features=PROBE))
+
+    with ThreadPoolExecutor() as threads:
+        callers = [threads.submit(call) for _ in range(2)]
+        try:
+            yield answers
+        finally:
+            done.set()
+        for caller in callers:
+            caller.result()
+
+
+def test_server_follows_its_store_from_empty_through_reloads_a_pin_and_a_new_field(tmp_path):
+    author = Author(tmp_path / "snapshots")
+    with serving(tmp_path) as server:
+        refused = server.post("/predict", json={})
+        assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
+        assert server.get("/readyz").status_code == server.get("/model").status_code == 503
+        assert (server.metric("model_loaded"), server.metric("model_version")) == (0, None)
+        server.wait_for_version(author.publish("checkpoint").version)
+
+        with steady_load(server) as answers:
+            for kind in ("delta", "delta", "full", "delta"):
+                server.wait_for_version(author.publish(kind).version)
+
+            author.store.write_order(Pin(1))
+            server.wait_for_version(1)
+            for events in (100, 200):
+                author.publish("delta")
+                author.store.write_status(Status(time.time(), totals=Totals(Sums(events=events)), holds=("pin",)))
+                wait_for(lambda events=events: server.metric("progressive_events_total") == events)
+            assert server.metric("progressive_hold", reason="pin") == server.metric("model_pinned") == 1
+            assert server.metric("model_version") == 1
+
+            author.add_field("<script>")
+            author.store.remove_order(Pin)
+            server.wait_for_version(author.publish("full").version)
+
+        assert "<script>" in server.get("/model").json()["features"]["categorical"]
+        assert len({answer["version"] for answer in answers}) > 2
+        for answer in answers:
+            assert answer["ctr"] == [pytest.approx(author.expected[answer["version"]], abs=1e-5)]
+
+
+def test_workers_share_one_table_add_up_their_metrics_and_are_replaced(tmp_path):
+    Author(tmp_path / "snapshots").publish()
+    with serving(tmp_path, {"workers": 2}) as server:
+        wait_for(lambda: server.answers("/readyz"))
+        first, second = workers = workers_of(server)
+        tables = [{region.path for region in w.memory_maps() if region.path.endswith("/rows")} for w in workers]
+        assert len(tables[0]) == 1 and tables[0] == tables[1]
+
+        for resting in workers:  # so that the other one must answer
+            resting.suspend()
+            try:
+                for _ in range(5):
+                    server.predict(candidates=[{}, {}])
+            finally:
+                resting.resume()
+        assert server.metric("predict_requests_total", code="200") == server.metric("predict_seconds_count") == 10
+        assert server.metric("predict_candidates_total") == server.metric("predict_missing_values_total", field="ad")
+
+        first.kill()
+        second.kill()
+        wait_for(lambda: has_ended(first) and has_ended(second))
+        server.predict()
+        assert server.metric("predict_requests_total", code="200") == 11
+
+
+def test_overload_is_refused_and_sigterm_finishes_the_requests_in_flight(tmp_path):
+    Author(tmp_path / "snapshots").publish()
+    with serving(tmp_path, {"queue_ms": 1}) as server:
+        server.wait_for_version(1)
+        body = json.dumps({"candidates": [{"ad": 1}] * 5000}).encode()
+        connections = [http.client.HTTPConnection("127.0.0.1", server.port, timeout=60) for _ in range(30)]
+        for connection in connections:
+            connection.request("POST", "/predict", body[:-1], {"Content-Length": len(body)})
+        assert server.answers("/healthz")
+        *burst, last = connections
+        for connection in burst:
+            connection.send(body[-1:])
+        assert server.answers("/healthz") and server.answers("/metrics")
+        responses = [connection.getresponse() for connection in burst]
+        assert {(r.status, r.getheader("Retry-After")) for r in responses} == {(200, None), (429, "1")}
+        assert server.metric("predict_requests_total", code="429") == sum(r.status == 429 for r in responses)
+        server.predict()
+
+        server.process.terminate()
+        wait_for(lambda: not server.answers("/healthz"))
+        last.send(body[-1:])
+        assert len(json.load(last.getresponse())["ctr"]) == 5000
+        for connection in connections:
+            connection.close()
+        assert server.process.wait(60) == 0
+    assert not list(tmp_path.glob("tmp/onnstream-*"))
+
+
+@pytest.mark.parametrize(
+    ("send", "number", "status"), [(os.killpg, signal.SIGINT, 0), (os.kill, signal.SIGKILL, -9)], ids=["ctrl-c", "kill"]
+)
+def test_nothing_is_left_behind(tmp_path, send, number, status):
+    with serving(tmp_path) as server:
+        children = psutil.Process(server.process.pid).children(recursive=True)
+        send(server.process.pid, number)
+        assert server.process.wait(60) == status
+        wait_for(lambda: all(map(has_ended, children)))
+        with pytest.raises(httpx.ConnectError):
+            server.get("/healthz")
+    assert not list(tmp_path.glob("tmp/onnstream-*"))
+
+
+def test_the_cache_of_a_killed_server_is_removed_and_that_of_a_live_one_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (tmp_path / "onnstream-serve-killed" / "metrics").mkdir(parents=True)
+    with private_cache() as first, private_cache() as second:
+        assert set(tmp_path.iterdir()) == {first.root, second.root}
+
+
+def test_server_needs_only_the_url_of_a_store_on_s3(tmp_path, s3_url):  # noqa: F811
+    author = Author(s3_url)
+    author.publish()
+    with serving(tmp_path, store={"url": s3_url}) as server:
+        server.wait_for_version(author.publish("delta").version)
+        assert server.predict(features=PROBE)["ctr"] == [pytest.approx(author.expected[2], abs=1e-5)]
+
+
+def test_a_store_that_hangs_delays_neither_requests_nor_the_stop(tmp_path):
+    Author(tmp_path / "snapshots").publish()
+    with serving(tmp_path) as server:
+        server.wait_for_version(1)
+        for name in ("pin.json", "status.json"):
+            os.mkfifo(tmp_path / "snapshots" / name)  # opening it blocks, as on a lost network mount
+        age = server.metric("model_age_seconds")
+        wait_for(lambda: server.predict()["version"] == 1 and server.metric("model_age_seconds") > age + 1)
+    assert server.process.returncode == 0
+
+
+def test_a_port_in_use_is_one_line_with_the_fix(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        write_config(tmp_path, serve={"port": port})
+        (line,) = run(tmp_path, "serve", status=1).stderr.splitlines()
+    assert f"127.0.0.1:{port}: Address already in use" in line and "[serve] port" in line
+
+
+@pytest.mark.parametrize(
+    ("host", "tokens", "warns"), [("0.0.0.0", (), True), ("0.0.0.0", ("t",), False), ("localhost", (), False)]
+)
+def test_listening_beyond_loopback_with_no_token_warns(caplog, host, tokens, warns):
+    supervisor._listen(ServeSettings(host=host, port=free_port(), tokens=tokens)).close()
+    assert ("no token" in caplog.text) == warns

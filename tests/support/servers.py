@@ -1,0 +1,95 @@
+"""A store that a test fills snapshot by snapshot, and a real server on it."""
+
+import os
+from contextlib import contextmanager, suppress
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from model.encoder import Encoder
+from model.learner import Learner
+from model.settings import FeatureSettings, ModelSettings, StepSettings, TableSettings
+from stream.store.store import Store
+from stream.store.writer import Draft, Writer
+from tests.support.processes import free_port, running, wait_for, write_config
+
+FEATURES = FeatureSettings(
+    label="click",
+    categorical=("site_id", "user.device", "ad"),
+    numeric=("price",),
+    scaled=("quality",),
+    multi_valued=("tags",),
+)
+LONG_ID = 10**30 + 1
+ADS = (1, 2, 123, LONG_ID)
+PROBE = {"site_id": "a91", "user": {"device": 7}, "ad": 1, "price": 3.5, "quality": 0.5, "tags": ["x", "y"]}
+
+
+class Author:
+    """Learns a little before each snapshot, and remembers what each version scores for PROBE."""
+
+    def __init__(self, url):
+        self.store = Store(str(url))
+        self.expected = {}
+        self._writer = Writer(self.store, keep_days=1)
+        self._start(FEATURES)
+
+    def publish(self, kind="full", held_by=None):
+        events = [PROBE | {"ad": ad, "click": ad in (1, LONG_ID)} for ad in ADS] * 8
+        self.learner.learn(Encoder(self.learner.features).encode_records(events).batch)
+        manifest = self._writer.write(Draft(kind, self.learner.export(kind), None, self.learner.events, held_by))
+        self.expected[manifest.version] = self.score([PROBE])[0]
+        return manifest
+
+    def score(self, events):
+        return self.learner.score(Encoder(self.learner.features, scoring=True).encode_records(events).batch).tolist()
+
+    def add_field(self, name):
+        checkpoint = self.learner.export("checkpoint")
+        self._start(FEATURES.model_copy(update={"categorical": (*FEATURES.categorical, name)}))
+        self.learner.restore(checkpoint)
+
+    def _start(self, features):
+        step = StepSettings(device="cpu", precision="float32")
+        self.learner = Learner(features, ModelSettings(preset="small"), TableSettings(memory_mb=8), step)
+
+
+class Server(httpx.Client):
+    def __init__(self, port, process):
+        # A new connection for each request, so that every worker gets some.
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+        super().__init__(base_url=f"http://127.0.0.1:{port}", timeout=120, limits=limits, trust_env=False)
+        self.port, self.process = port, process
+
+    def predict(self, **body):
+        response = self.post("/predict", json=body)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def answers(self, path):
+        assert self.process.poll() is None, self.process.log.read_text()
+        with suppress(httpx.TransportError):
+            return self.get(path).status_code == 200
+
+    def wait_for_version(self, version):
+        wait_for(lambda: self.answers("/readyz") and self.predict()["version"] == version)
+
+    def metric(self, name, **labels):
+        for family in text_string_to_metric_families(self.get("/metrics").text):
+            for sample in family.samples:
+                if sample.name == f"onnstream_{name}" and sample.labels == labels:
+                    return sample.value
+        return None
+
+
+@contextmanager
+def serving(folder, serve=None, **sections):
+    """`onnstream serve` in its own process group, once /healthz answers. Its TMPDIR is folder/tmp."""
+    port = free_port()
+    write_config(folder, serve={"port": port} | (serve or {}), **sections)
+    (folder / "tmp").mkdir(exist_ok=True)
+    environment = os.environ | {"TMPDIR": str(folder / "tmp")}
+    with running(folder, "serve", env=environment, start_new_session=True) as process, Server(port, process) as server:
+        wait_for(lambda: server.answers("/healthz"))
+        yield server
+    assert "Traceback" not in process.log.read_text(), process.log.read_text()
