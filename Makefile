@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-peers
+
+.PHONY: demo test lint bench constraints
+
+demo: .venv/demo.installed
+	@$(BIN)/onnstream demo
+
+test: .venv/dev.installed
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs ONNSTREAM_DATA: see docs/benchmarks.md.
+bench: .venv/dev.installed $(PEERS)/installed
+	$(BIN)/python -m benchmarks.step --peer-python $(PEERS)/bin/python
+
+# Pins the newest versions that pyproject.toml allows.
+constraints: | $(BIN)/pip
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		--upgrade --output-file constraints.txt pyproject.toml
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --constraint constraints.txt --editable '.[$*]'
+	@touch $@
+
+$(PEERS)/installed: benchmarks/peers.txt constraints.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install "$$(grep '^torch==' constraints.txt)" --requirement benchmarks/peers.txt
+	@touch $@
