@@ -10,10 +10,12 @@ import typer
 from model.errors import ConfigError, Failure
 from service.commands import snapshots
 from service.commands.accept import accept
+from service.commands.check import check
 from service.commands.compare import compare
 from service.commands.init import init
 from service.commands.learn import learn
 from service.commands.predict import predict
+from service.commands.produce import produce
 from service.commands.rewind import rewind
 from service.commands.serve import serve
 from service.commands.train import train
@@ -40,11 +42,13 @@ def _onnstream(
 
 
 app.command()(init)
+app.command()(check)
 app.command()(train)
 app.command()(serve)
 app.command()(predict)
 app.command()(compare)
 app.command()(learn)
+app.command()(produce)
 app.add_typer(snapshots.app, name="snapshots")
 app.command()(rewind)
 app.command()(accept)

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
 from model.errors import ConfigError
+from stream.files.names import nearest
 
 # Only values of choices, numbers and switches are quoted back, since no secret is one of those.
 _SAFE_TO_QUOTE = ("literal_", "int_", "float_", "bool_", "greater_", "less_", "finite_")
@@ -22,8 +22,8 @@ _PLAIN_WORDS = {
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     known = list(known)
-    nearest = get_close_matches(name.lower(), known, n=1)
-    return f'Did you mean "{nearest[0]}"?' if nearest else f"The choices are {', '.join(known)}."
+    guess = nearest(name, known)
+    return f'Did you mean "{guess}"?' if guess else f"The choices are {', '.join(known)}."
 
 
 def keys_of(settings: type[BaseModel], place: Sequence[str] = ()) -> dict[str, list[Any]]:

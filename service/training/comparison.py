@@ -85,7 +85,7 @@ class Comparison:
                     entry.name,
                     *metric_cells(entry.metrics),
                     "-" if entry.events_per_second is None else f"{entry.events_per_second:,.0f}",
-                    "-" if entry.size_bytes is None else f"{entry.size_bytes / 2**20:,.1f}",
+                    "-" if entry.size_bytes is None else f"{entry.size_bytes / 2**20:,.2f}",
                     self._verdict(entry),
                 ]
                 for entry in self.entries

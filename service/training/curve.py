@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 _MOST_STRETCHES = 128
+_EVENTS_IN_A_POINT = 5000  # with fewer, a drawn curve is mostly noise
 _EPSILON = 1e-7
 
 
@@ -35,8 +36,9 @@ class Curve:
             sums += np.bincount(stretches, values, _MOST_STRETCHES)
         self.events += len(labels)
 
-    def points(self, count: int = 32) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For up to `count` stretches: the events so far, the logloss in the stretch, and that of a constant."""
+    def points(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each point to draw: the events so far, the logloss since the last point, and that of a constant."""
+        count = np.clip(self.events // _EVENTS_IN_A_POINT, 8, 32)
         used = math.ceil(self.events / self._length)
         starts = np.unique(np.linspace(0, used, count, endpoint=False).astype(int))
         weight, clicks, loss = np.add.reduceat(self._sums, starts, axis=1)

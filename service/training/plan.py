@@ -12,7 +12,7 @@ from model.errors import ConfigError, Failure
 from service.config import Config
 from service.progress import Progress
 from stream.files.names import MissingColumn
-from stream.files.opening import OpenFile, name_of, require_files
+from stream.files.opening import name_of, open_bytes, require_files
 from stream.files.source import FileSource
 
 
@@ -88,8 +88,8 @@ def _rereadable(paths: Sequence[Path]) -> Iterator[list[Path]]:
         files = [path if path.is_file() else Path(folder, f"input-{n}") for n, path in enumerate(paths, 1)]
         for path, copy in zip(paths, files, strict=True):
             if copy != path:
-                with (pipe := OpenFile(path)), copy.open("wb") as output:
-                    shutil.copyfileobj(pipe.packed, output)
+                with open_bytes(path) as pipe, copy.open("wb") as output:
+                    shutil.copyfileobj(pipe, output)
         yield files
 
 

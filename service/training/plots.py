@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 
 from model.validation_metrics import CalibrationBin
 from service.training.curve import Curve
@@ -51,6 +51,10 @@ def calibration(bins: Sequence[CalibrationBin]) -> Figure:
         ends = (0.7 * min(predicted.min(), observed.min()), 1.3 * max(predicted.max(), observed.max()))
         axes.loglog(ends, ends, color="0.55", linestyle=":")
         axes.scatter(predicted, observed, s=15 + 200 * weight / weight.max(), alpha=0.8)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if ends[1] < 200 * ends[0] else (1,)))
+            axis.set_major_formatter(lambda rate, _: f"{100 * rate:g} %")
+            axis.set_minor_locator(NullLocator())
     return figure
 
 

@@ -1,9 +1,9 @@
 """The models that `compare` is asked for."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Annotated, Any, NamedTuple, get_args
 
-from pydantic import ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from model.errors import ConfigError
 from model.settings import Architecture, ModelSettings
@@ -23,15 +23,36 @@ def parse_variants(base: ModelSettings, specs: Sequence[str], learning_rates: st
 
     Architectures or presets joined by commas give a model each, and so does each learning rate.
     """
-    rates = [f"learning_rate={rate.strip()}" for rate in learning_rates.split(",")] if learning_rates else [""]
-    names = []
+    names: list[str] = []
     for spec in specs or [",".join(ARCHITECTURES)]:
         spellings = [""]
         for word in spec.split():
             choices = [word] if "=" in word else filter(None, word.split(","))
             spellings = [f"{before} {choice}" for choice in choices for before in spellings]
-        names += [f"{spelling} {rate}".strip() for spelling in spellings for rate in rates]
-    return [Variant(name or base.architecture, _settings(base, name)) for name in dict.fromkeys(names)]
+        names += map(str.strip, spellings)
+    variants = [Variant(name or base.architecture, _settings(base, name)) for name in dict.fromkeys(names)]
+    if not learning_rates:
+        return variants
+    return [_at_rate(variant, rate) for variant in variants for rate in _parse_rates(learning_rates)]
+
+
+def _parse_rates(text: str) -> list[float]:
+    try:
+        return TypeAdapter(list[Annotated[float, Field(gt=0, le=10)]]).validate_python(text.split(","))
+    except ValidationError:
+        raise ConfigError(f'--learning-rates "{text}": give numbers above 0 and up to 10, as 0.0003,0.001') from None
+
+
+def _at_rate(variant: Variant, rate: float) -> Variant:
+    """The table's rates move in proportion, or a model with no layers would be the same at every rate."""
+    settings = variant.settings
+    ratio = rate / settings.learning_rate
+    rates = {
+        "learning_rate": rate,
+        "embedding_rate": settings.embedding_rate * ratio,
+        "linear_rate": settings.linear_rate * ratio,
+    }
+    return Variant(f"{variant.name} at {rate:g}", settings.model_copy(update=rates))
 
 
 def _settings(base: ModelSettings, name: str) -> ModelSettings:

@@ -10,9 +10,9 @@ from model.errors import ConfigError
 class MissingColumn(ConfigError):
     def __init__(self, name: str, file: str, present: Sequence[str]) -> None:
         self.name = name
-        nearest = get_close_matches(name, present, n=1)
+        guess = nearest(name, present)
         shown = ", ".join(f'"{column[:30]}"' for column in present[:8]) + ", ..." * (len(present) > 8)
-        advice = f'Did you mean "{nearest[0]}"?' if nearest else f"It has {shown}. Add it, or name another"
+        advice = f'Did you mean "{guess}"?' if guess else f"It has {shown}. Add it, or name another"
         if any(column.isdigit() for column in present):
             advice = f"Its first line is {shown}. A file with no header needs [files] columns"
         super().__init__(f'"{name}" is not a column of {file}. {advice}')
@@ -20,6 +20,11 @@ class MissingColumn(ConfigError):
 
 def plain(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def nearest(name: str, present: Sequence[str]) -> str | None:
+    spellings = {plain(other): other for other in present}
+    return next((spellings[match] for match in get_close_matches(plain(name), spellings, n=1)), None)
 
 
 def locate(name: str, present: Sequence[str], file: str) -> int:

@@ -28,6 +28,11 @@ def name_of(path: Path) -> str:
     return "standard input" if path == STANDARD_INPUT else str(path)
 
 
+def open_bytes(path: Path) -> io.BufferedReader:
+    # Not sys.stdin: Python aborts at exit if a thread is still waiting on that.
+    return io.BufferedReader(io.FileIO(os.dup(0) if path == STANDARD_INPUT else path))
+
+
 def require_files(paths: Sequence[Path]) -> None:
     """Finds a wrong name before the files ahead of it have been worked through."""
     for path in paths:
@@ -61,8 +66,7 @@ class _Unpacked(io.RawIOBase):
 class OpenFile(closing[Any]):
     def __init__(self, path: Path) -> None:
         self.name = name_of(path)
-        # Not sys.stdin: Python aborts at exit if a thread is still waiting on that.
-        self.packed = io.BufferedReader(io.FileIO(os.dup(0) if path == STANDARD_INPUT else path))
+        self.packed = open_bytes(path)
         super().__init__(self.packed)
         self._size = os.fstat(self.packed.fileno()).st_size if self.packed.seekable() else 0
         self._unpacked = _Unpacked(self.packed, self.name) if self.packed.peek().startswith(_GZIP_MAGIC) else None

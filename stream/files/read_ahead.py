@@ -25,7 +25,7 @@ class ReadAhead(Generic[_Result]):
         result = self._results.get(timeout=_WAIT_SECONDS)
         if isinstance(result, Exception):
             raise result
-        return result and result.result()
+        return None if result is None else result.result()
 
     def close(self) -> None:
         self._closing.set()

@@ -1,3 +1,8 @@
+import re
+import shlex
+from itertools import pairwise
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -7,6 +12,8 @@ from model.settings import ModelSettings
 from service.training.curve import Curve
 from service.training.variants import ARCHITECTURES, parse_variants
 from tests.support.commands import call, call_json, simulated_site
+
+PAGE = Path(__file__).parents[3] / "docs" / "compare.md"
 
 
 def curve_of(labels, ctr, step=777):
@@ -45,9 +52,10 @@ def test_specs_multiply_out_over_the_configured_model():
     base = ModelSettings(preset="small", seed=7)
     variants = parse_variants(base, ["pnn,onn dropout=0.3 hidden=8,4", "paper operations=inner,outer"], "0.01,0.1")
     pnn, _, onn, _, _, paper = (variant.settings for variant in variants)
-    assert variants[1].name == "pnn dropout=0.3 hidden=8,4 learning_rate=0.1"
+    assert variants[1].name == "pnn dropout=0.3 hidden=8,4 at 0.1"
     assert (pnn.architecture, pnn.dropout, pnn.hidden, pnn.embedding_dim) == ("pnn", 0.3, (8, 4), 4)
     assert (onn.architecture, onn.learning_rate) == ("onn", 0.01)
+    assert onn.linear_rate / base.linear_rate == pytest.approx(0.01 / base.learning_rate)
     assert (paper.embedding_dim, paper.norm, paper.seed, paper.operations) == (10, "batch", 7, ("inner", "outer"))
     assert tuple(variant.name for variant in parse_variants(base, [], None)) == ARCHITECTURES
 
@@ -72,6 +80,12 @@ def test_models_are_ranked_beside_the_logged_score_on_the_same_rows(tmp_path):
         assert (models[name]["measured_events"], models[name]["curve"]["events"][-1]) == (1000, 4000)
     assert models["linear"]["size_bytes"] < models["onn"]["size_bytes"]
     assert (tmp_path / "compare.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("options", re.findall(r"^\|.*?`(--model.+?)`", PAGE.read_text(), re.M))
+def test_models_on_the_manual_page_are_valid(options):
+    specs = [spec for option, spec in pairwise(shlex.split(options)) if option == "--model"]
+    assert len(parse_variants(ModelSettings(), specs, None)) > 1
 
 
 def test_table_calls_a_model_and_its_copy_a_tie(tmp_path):

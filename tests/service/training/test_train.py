@@ -2,6 +2,7 @@ import json
 import re
 
 import numpy as np
+import pyarrow.csv
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
@@ -34,6 +35,15 @@ def test_metrics_are_those_of_the_predictions_file(tmp_path):
     assert result["calibration"] == pytest.approx(ctr.sum() / labels.sum(), rel=1e-6)
     assert result["logged_ctr"]["logloss"] == pytest.approx(log_loss(labels, rows["p"]), rel=1e-6)
     assert not (tmp_path / "snapshots").exists()
+
+
+def test_shuffled_labels_leave_nothing_to_learn(tmp_path):
+    path = simulated_site(tmp_path, 40_000)
+    table = pyarrow.csv.read_csv(path)
+    shuffled = np.random.default_rng(0).permutation(table["click"].to_numpy())
+    pyarrow.csv.write_csv(table.drop_columns("click").append_column("click", [shuffled]), tmp_path / "shuffled.csv")
+    assert call_json(tmp_path, "train", "shuffled.csv")["auc"] == pytest.approx(0.5, abs=0.02)
+    assert call_json(tmp_path, "train", "clicks.csv")["auc"] > 0.6
 
 
 def test_several_files_are_one_stream(tmp_path):

@@ -1,0 +1,72 @@
+"""`train` from a CSV file against the bare learning step, on Criteo's rows."""
+
+import argparse
+import gzip
+import tempfile
+import threading
+import time
+from contextlib import closing
+from itertools import cycle, islice
+from pathlib import Path
+
+from benchmarks.streams import pieces
+from model.batch import Batch
+from model.learner import Learner
+from service.config import build_config
+from service.training.plan import Plan
+from service.training.tables import aligned
+from service.training.trial import Trial
+from tests.support.logs import LOGS
+
+
+def read_all(plan: Plan) -> tuple[Batch, float]:
+    """The encoded events, and how many a second were read."""
+    start = time.perf_counter()
+    with closing(plan.open(quiet=True)) as source:
+        batches = list(iter(lambda: source.read(1 << 14), None))
+    seconds = time.perf_counter() - start
+    events = Batch.concat(batches)
+    return events, len(events) / seconds
+
+
+def step_rate(plan: Plan, events: Batch, batch_size: int) -> float:
+    config = plan.config
+    learner = Learner(config.features, config.model, config.table, config.learn)
+    first, *rest = pieces(events, batch_size)
+    learner.learn(first).ctr.sum()
+    start = time.perf_counter()
+    for batch in rest:
+        scores = learner.learn(batch)
+    scores.ctr.sum()  # waits for the device
+    return len(rest) * batch_size / (time.perf_counter() - start)
+
+
+def train_rate(plan: Plan) -> float | None:
+    trial = Trial(plan, plan.config.model, breaker=True)
+    trial.run("train", threading.Event())
+    return trial.events_per_second
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=int, default=160_000)
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[2500, 256])
+    arguments = parser.parse_args()
+    log = LOGS["criteo"]
+    rows = [["batch", "reading alone, events/s", "bare step", "train", "train / step"]]
+    with tempfile.TemporaryDirectory() as folder, gzip.open(log.path, "rt") as lines:
+        path = Path(folder, "criteo.csv")
+        with path.open("w") as file:
+            print(*log.columns, sep=",", file=file)
+            file.writelines(line.replace("\t", ",") for line in islice(cycle(lines), arguments.events))
+        for size in arguments.batch_sizes:
+            plan = Plan(build_config({"features": log.features, "learn": {"batch_size": size}}, path), [path])
+            read_all(plan)  # loads the encoder's kernels
+            events, reading = read_all(plan)
+            step, train = step_rate(plan, events, size), train_rate(plan) or 0.0
+            rows.append([str(size), *(f"{rate:,.0f}" for rate in (reading, step, train)), f"{train / step:.2f}"])
+    print(aligned(rows))
+
+
+if __name__ == "__main__":
+    main()

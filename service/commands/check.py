@@ -1,0 +1,27 @@
+"""`onnstream check`"""
+
+from model.errors import Failure
+from service.commands.options import DEFAULT_CONFIG, ConfigOption
+
+
+def check(config_path: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Tries the configuration, broker, topic, store and device.
+
+    It reads the topic's latest events against the features too, and says what to mend. The exit status is 1 if
+    anything failed.
+
+    Example: onnstream check --config production.toml
+    """
+    from service.config import load_config
+
+    config = load_config(config_path)
+    config.features  # noqa: B018 (without them nothing can be tried, and the exit status is 2)
+    from service.checkup import check_up
+
+    failed = []
+    for finding in check_up(config):
+        print(f"{finding.outcome:8} {finding.subject:14} {finding.text}", flush=True)
+        if finding.outcome == "FAILED":
+            failed.append(finding.subject)
+    if failed:
+        raise Failure(f"mend what failed: {', '.join(failed)}")
