@@ -1,7 +1,6 @@
 """What the learner and every server both export: the model's quality, the store's totals and the holds."""
 
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from typing import get_args
 
@@ -13,8 +12,6 @@ from model.validation_metrics import CalibrationBin, Metrics, Slice, Sums
 from model.values import REASONS
 from service.metrics.families import Families
 from stream.status import Hold, JoinTotals, Status, Totals
-
-_LABEL_CHARACTERS = 64
 
 
 class StatusCollector(Collector):
@@ -83,16 +80,9 @@ def _slices(families: Families, slices: tuple[Slice, ...]) -> Iterator[Metric]:
         ("calibration", "Predicted over observed clicks"),
         ("weight", "Weight"),
     ):
-        values = {(each.field, _shortened(each.value)): getattr(each.sums, name) for each in slices}
+        values = {(each.field, each.value): getattr(each.sums, name) for each in slices}
         meaning = f"{meaning} of recent events, for the commonest values of the [monitor] fields."
         yield families.gauge(f"slice_{name}", meaning, values, ("field", "value"))
-
-
-def _shortened(value: str) -> str:
-    """The checksum keeps apart two long values that start alike."""
-    if len(value) <= _LABEL_CHARACTERS:
-        return value
-    return f"{value[: _LABEL_CHARACTERS - 9]}~{zlib.crc32(value.encode()):08x}"
 
 
 def _totals(families: Families, totals: Totals) -> Iterator[Metric]:

@@ -1,0 +1,38 @@
+# From the repository's root: docker build -f docker/Dockerfile [--build-arg VARIANT=cuda] -t onnstream .
+ARG VARIANT=cpu
+
+FROM python:3.11-slim-bookworm AS base-cpu
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+
+# PyPI's torch brings the CUDA libraries, and the container runtime brings the driver.
+FROM python:3.11-slim-bookworm AS base-cuda
+ARG TORCH_INDEX=https://pypi.org/simple
+# Triton compiles its kernel launchers at run time.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
+
+# hadolint ignore=DL3006
+FROM base-${VARIANT} AS build
+WORKDIR /src
+COPY constraints.txt ./
+RUN python -m venv /opt/onnstream \
+    && /opt/onnstream/bin/pip install --no-cache-dir -c constraints.txt --index-url "$TORCH_INDEX" torch
+COPY pyproject.toml README.md ./
+COPY model model
+COPY stream stream
+COPY service service
+RUN /opt/onnstream/bin/pip install --no-cache-dir -c constraints.txt ".[s3]"
+
+# hadolint ignore=DL3006
+FROM base-${VARIANT}
+RUN useradd --uid 10001 --no-create-home onnstream && install -d -o onnstream /data
+COPY --from=build /opt/onnstream /opt/onnstream
+# Compiled kernels are cached under HOME, which has to be writable on a read-only root.
+ENV PATH=/opt/onnstream/bin:$PATH HOME=/tmp PYTHONUNBUFFERED=1
+USER 10001
+WORKDIR /data
+EXPOSE 8000 8001
+ENTRYPOINT ["onnstream"]
+CMD ["--help"]

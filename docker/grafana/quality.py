@@ -1,0 +1,122 @@
+"""Is the model learning, fresh and calibrated?"""
+
+from docker.grafana.panels import bars, board, figure, graph
+from docker.grafana.queries import highest, reported, reported_rate
+
+_AT_A_GLANCE = [
+    figure(
+        "Normalised entropy",
+        "none",
+        "Logloss over that of a constant prediction. Under 1 the model knows something; lower is better.",
+        reported("normalized_entropy"),
+        good=(0, 1),
+    ),
+    figure(
+        "Predicted / observed",
+        "none",
+        "Predicted over observed clicks. Above 1 the model overbids, and below 1 it underbids.",
+        reported("calibration"),
+        good=(0.8, 1.25),
+    ),
+    figure(
+        "Model age",
+        "s",
+        "The age of the oldest model in service. It should stay near [store] every_seconds.",
+        highest("model_age_seconds"),
+        good=(0, 300),
+    ),
+    figure(
+        "Holds",
+        "none",
+        "How many of pin, gate, breaker and catch-up keep the served model still. It should be 0.",
+        f"sum({highest('progressive_hold', by='reason')})",
+        good=(0, 1),
+    ),
+    figure(
+        "Age of these figures",
+        "s",
+        "Time since the learner last reported. If it grows, the rest of this dashboard is frozen.",
+        highest("progressive_age_seconds"),
+        good=(0, 300),
+    ),
+    figure("Events", "ops", "Events scored each second, counted once for all servers.", reported_rate("events_total")),
+]
+
+_LOSS = [
+    graph(
+        "Logloss",
+        "none",
+        "The model should stay below the constant. Both sink if clicks are lost, so lower is not always better.",
+        {"model": reported("logloss"), "constant": reported("constant_logloss")},
+    ),
+    graph(
+        "Normalised entropy and AUC",
+        "none",
+        "Neither moves much with the click rate. Entropy should fall and AUC rise; 1 and 0.5 mean guessing.",
+        {"normalised entropy": reported("normalized_entropy"), "AUC": reported("auc")},
+    ),
+]
+
+_CALIBRATION = [
+    graph(
+        "Click rate",
+        "percentunit",
+        "The two lines should lie on each other. A sudden step in the observed one suggests broken click tracking.",
+        {
+            "predicted": f"{reported_rate('predicted_clicks_total')} / {reported_rate('weight_total')}",
+            "observed": f"{reported_rate('clicks_total')} / {reported_rate('weight_total')}",
+        },
+    ),
+    bars(
+        "Calibration curve",
+        "percentunit",
+        "Recent events, grouped by score up to the bound shown. The two bars of a group should be equally high.",
+        "upper",
+        {
+            name: f"{reported(f'bin_{name}_ctr', by='upper')} and {reported('bin_weight', by='upper')} >= 100"
+            for name in ("predicted", "observed")
+        },
+    ),
+]
+
+_SLICES = [
+    graph(
+        "Logloss by value",
+        "none",
+        "One line for each common value of a monitored field. Look for one that leaves its own level.",
+        {"{{field}} = {{value}}": reported("slice_logloss", by="field, value")},
+    ),
+    graph(
+        "Predicted / observed by value",
+        "none",
+        "Each line should stay near 1. One that does not is traffic that is mispriced, or whose clicks are lost.",
+        {"{{field}} = {{value}}": reported("slice_calibration", by="field, value")},
+    ),
+]
+
+_LOGGED = [
+    graph(
+        "Logloss of the logged scores",
+        "none",
+        "The scores that were really bid on, beside the learner's. The gap is what delay, or another model, costs.",
+        {"logged": reported("logged_logloss"), "learner": reported("logloss")},
+    ),
+    graph(
+        "Predicted / observed of the logged scores",
+        "none",
+        "Both should stay near 1. If only the logged line strays, requests and events differ in their features.",
+        {"logged": reported("logged_calibration"), "learner": reported("calibration")},
+    ),
+]
+
+QUALITY = board(
+    "quality",
+    "onnstream 1: model quality",
+    {
+        "At a glance": _AT_A_GLANCE,
+        "Loss": _LOSS,
+        "Calibration": _CALIBRATION,
+        "By field (needs [monitor] fields)": _SLICES,
+        "Scores that were bid on (needs [features] logged_ctr)": _LOGGED,
+    },
+)

@@ -1,0 +1,148 @@
+# Every server repeats the one learner's onnstream_progressive_ figures, so they are averaged and never added up.
+# Put your own copy's address in front of each runbook_url.
+groups:
+  - name: onnstream-model
+    rules:
+      - alert: OnnstreamStaleModel
+        expr: max by (model) (onnstream_model_age_seconds unless onnstream_model_pinned == 1) > 300
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A server's model is more than five minutes old.
+          runbook_url: docs/runbook.md#stale-model
+
+      - alert: OnnstreamCalibrationOff
+        # With fewer than 300 clicks, chance alone could move the ratio so far.
+        expr: |
+          avg by (model) (increase(onnstream_progressive_predicted_clicks_total[15m]))
+            > 1.25 * avg by (model) (increase(onnstream_progressive_clicks_total[15m])) > 300
+          or
+          avg by (model) (increase(onnstream_progressive_clicks_total[15m]))
+            > 1.25 * avg by (model) (increase(onnstream_progressive_predicted_clicks_total[15m])) > 300
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: Predicted and observed clicks differ by more than a quarter.
+          runbook_url: docs/runbook.md#calibration-off
+
+      - alert: OnnstreamWorseThanConstant
+        expr: avg by (model) (onnstream_progressive_normalized_entropy) > 1
+        for: 15m
+        labels:
+          severity: critical
+        annotations:
+          summary: The model's logloss is above that of a constant prediction.
+          runbook_url: docs/runbook.md#worse-than-a-constant
+
+      - alert: OnnstreamBreakerOpen
+        expr: max by (model) (onnstream_progressive_hold{reason="breaker"}) == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: The click rate changed abruptly, and the learner is skipping the traffic.
+          runbook_url: docs/runbook.md#breaker-open
+
+      - alert: OnnstreamGateClosed
+        expr: max by (model) (onnstream_progressive_hold{reason="gate"}) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: New snapshots fail their checks, and are not served.
+          runbook_url: docs/runbook.md#gate-closed
+
+  - name: onnstream-pipeline
+    rules:
+      - alert: OnnstreamLearnerSilent
+        # The youngest copy, so that one server cut off from the store does not blame the learner.
+        expr: min by (model) (onnstream_progressive_age_seconds) > 300
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: The learner has not reported for five minutes.
+          runbook_url: docs/runbook.md#learner-silent
+
+      - alert: OnnstreamBrokerUnreachable
+        expr: max by (model) (onnstream_learner_broker_up) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The learner cannot reach the broker.
+          runbook_url: docs/runbook.md#broker-unreachable
+
+      - alert: OnnstreamGrowingLag
+        expr: max by (model) (onnstream_learner_lag_seconds > 60 and deriv(onnstream_learner_lag_seconds[10m]) > 0)
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The learner is more than a minute behind, and falling further.
+          runbook_url: docs/runbook.md#growing-lag
+
+      - alert: OnnstreamRejectedEvents
+        expr: |
+          avg by (model) (sum without (reason) (rate(onnstream_progressive_rejected_total[5m])))
+          > 0.01 * avg by (model) (rate(onnstream_progressive_events_total[5m]))
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: More than one event in a hundred is rejected.
+          runbook_url: docs/runbook.md#rejected-events
+
+      - alert: OnnstreamSilentClickTopic
+        expr: max by (model) (onnstream_learner_join_clicks_silent) == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Impressions arrive, but no clicks do.
+          runbook_url: docs/runbook.md#silent-click-topic
+
+      - alert: OnnstreamLateClicks
+        expr: |
+          avg by (model) (rate(onnstream_progressive_join_clicks_total{outcome="late"}[15m]))
+          > 0.05 * avg by (model) (
+            sum without (outcome) (rate(onnstream_progressive_join_clicks_total{outcome=~"matched|late"}[15m]))
+          )
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: More than one click in twenty comes after its window has closed.
+          runbook_url: docs/runbook.md#late-clicks
+
+      - alert: OnnstreamSnapshotFailures
+        expr: sum by (model) (increase(onnstream_learner_snapshot_failures_total[10m])) > 2
+        labels:
+          severity: warning
+        annotations:
+          summary: The learner keeps failing to write to the store.
+          runbook_url: docs/runbook.md#snapshot-failures
+
+  - name: onnstream-serving
+    rules:
+      - alert: OnnstreamRequestErrors
+        expr: |
+          sum by (model) (rate(onnstream_predict_requests_total{code!="200"}[5m]))
+          > 0.01 * sum by (model) (rate(onnstream_predict_requests_total[5m]))
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: More than one request in a hundred gets no prediction.
+          runbook_url: docs/runbook.md#request-errors
+
+      - alert: OnnstreamSlowRequests
+        expr: histogram_quantile(0.99, sum by (model, le) (rate(onnstream_predict_seconds_bucket[5m]))) > 0.02
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: More than one request in a hundred takes over 20 ms.
+          runbook_url: docs/runbook.md#slow-requests

@@ -1,0 +1,19 @@
+global:
+  scrape_interval: 5s
+  evaluation_interval: 15s
+
+rule_files:
+  - alerts.yml
+
+# Dashboards and alerts tell models apart by the label `model`, so one Prometheus can watch several.
+scrape_configs:
+  - job_name: onnstream-learner
+    static_configs:
+      - targets: ["learner:8001"]
+        labels:
+          model: default
+  - job_name: onnstream-server
+    static_configs:
+      - targets: ["server:8000"]
+        labels:
+          model: default

@@ -1,0 +1,165 @@
+# For `promtool test rules`. In each case the model `ill` must raise the alert, and those that come close must not.
+rule_files:
+  - ../../docker/prometheus/alerts.yml
+evaluation_interval: 1m
+
+tests:
+  - name: an old model raises an alert unless it is pinned
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_model_age_seconds{model="ill", instance="a"}', values: 0+60x40}
+      - {series: 'onnstream_model_age_seconds{model="ill", instance="b"}', values: 5x40}
+      - {series: 'onnstream_model_age_seconds{model="fresh"}', values: 290x40}
+      - {series: 'onnstream_model_age_seconds{model="pinned"}', values: 0+60x40}
+      - {series: 'onnstream_model_pinned{model="pinned"}', values: 1x40}
+    promql_expr_test:
+      - &firing
+        expr: count by (alertname, model) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples: [{labels: '{alertname="OnnstreamStaleModel", model="ill"}', value: 1}]
+
+  - name: calibration is judged both ways, on enough clicks, which replicas do not multiply
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_predicted_clicks_total{model="ill"}', values: 0+100x40}
+      - {series: 'onnstream_progressive_clicks_total{model="ill"}', values: 0x40}
+      - {series: 'onnstream_progressive_predicted_clicks_total{model="ill-low"}', values: 0+70x40}
+      - {series: 'onnstream_progressive_clicks_total{model="ill-low"}', values: 0+100x40}
+      - {series: 'onnstream_progressive_predicted_clicks_total{model="near"}', values: 0+120x40}
+      - {series: 'onnstream_progressive_clicks_total{model="near"}', values: 0+100x40}
+      - {series: 'onnstream_progressive_predicted_clicks_total{model="few", instance="a"}', values: 0+15x40}
+      - {series: 'onnstream_progressive_predicted_clicks_total{model="few", instance="b"}', values: 0+15x40}
+      - {series: 'onnstream_progressive_clicks_total{model="few", instance="a"}', values: 0+5x40}
+      - {series: 'onnstream_progressive_clicks_total{model="few", instance="b"}', values: 0+5x40}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamCalibrationOff", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamCalibrationOff", model="ill-low"}', value: 1}
+
+  - name: only a lasting loss to the constant raises an alert
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_normalized_entropy{model="ill"}', values: 1.05x40}
+      - {series: 'onnstream_progressive_normalized_entropy{model="weak"}', values: 0.99x40}
+      - {series: 'onnstream_progressive_normalized_entropy{model="brief"}', values: 0.8x30 1.05x10}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamWorseThanConstant", model="ill"}', value: 1}]
+
+  - name: the breaker and the gate raise alerts, and a pin does not
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_hold{model="ill", reason="breaker"}', values: 0x30 1x10}
+      - {series: 'onnstream_progressive_hold{model="ill", reason="gate"}', values: 0x30 1x10}
+      - {series: 'onnstream_progressive_hold{model="well", reason="breaker"}', values: 1x30 0x10}
+      - {series: 'onnstream_progressive_hold{model="well", reason="gate"}', values: 0x38 1x2}
+      - {series: 'onnstream_progressive_hold{model="well", reason="pin"}', values: 1x40}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamBreakerOpen", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamGateClosed", model="ill"}', value: 1}
+
+  - name: the learner is silent only if no server hears from it
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_age_seconds{model="ill"}', values: 0+60x40}
+      - {series: 'onnstream_progressive_age_seconds{model="well", instance="a"}', values: 0+60x40}
+      - {series: 'onnstream_progressive_age_seconds{model="well", instance="b"}', values: 8x40}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamLearnerSilent", model="ill"}', value: 1}]
+
+  - name: a broker that stays down raises an alert, and one that restarts does not
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_learner_broker_up{model="ill"}', values: 1x30 0x10}
+      - {series: 'onnstream_learner_broker_up{model="restarting"}', values: 1x39 0}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamBrokerUnreachable", model="ill"}', value: 1}]
+
+  - name: lag raises an alert when it is large and growing
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_learner_lag_seconds{model="ill"}', values: 0+10x40}
+      - {series: 'onnstream_learner_lag_seconds{model="small"}', values: 0+1x40}
+      - {series: 'onnstream_learner_lag_seconds{model="catching-up"}', values: 9000-100x40}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamGrowingLag", model="ill"}', value: 1}]
+
+  - name: rejects add up over reasons, and count even when nothing else arrives
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_events_total{model="ill"}', values: 0+1000x40}
+      - {series: 'onnstream_progressive_rejected_total{model="ill", reason="not_json"}', values: 0+8x40}
+      - {series: 'onnstream_progressive_rejected_total{model="ill", reason="no_label"}', values: 0+8x40}
+      - {series: 'onnstream_progressive_events_total{model="ill-all"}', values: 500x40}
+      - {series: 'onnstream_progressive_rejected_total{model="ill-all", reason="no_label"}', values: 0+8x40}
+      - {series: 'onnstream_progressive_events_total{model="well", instance="a"}', values: 0+1000x40}
+      - {series: 'onnstream_progressive_events_total{model="well", instance="b"}', values: 0+1000x40}
+      - {series: 'onnstream_progressive_rejected_total{model="well", instance="a", reason="empty"}', values: 0+8x40}
+      - {series: 'onnstream_progressive_rejected_total{model="well", instance="b", reason="empty"}', values: 0+8x40}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamRejectedEvents", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamRejectedEvents", model="ill-all"}', value: 1}
+
+  - name: a silent click topic raises an alert until it speaks again
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_learner_join_clicks_silent{model="ill"}', values: 0x30 1x10}
+      - {series: 'onnstream_learner_join_clicks_silent{model="well"}', values: 1x30 0x10}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamSilentClickTopic", model="ill"}', value: 1}]
+
+  - name: late clicks raise an alert above one in twenty
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_join_clicks_total{model="ill", outcome="matched"}', values: 0+90x40}
+      - {series: 'onnstream_progressive_join_clicks_total{model="ill", outcome="late"}', values: 0+10x40}
+      - {series: 'onnstream_progressive_join_clicks_total{model="ill", outcome="repeated"}', values: 0+500x40}
+      - {series: 'onnstream_progressive_join_clicks_total{model="well", outcome="matched"}', values: 0+96x40}
+      - {series: 'onnstream_progressive_join_clicks_total{model="well", outcome="late"}', values: 0+4x40}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamLateClicks", model="ill"}', value: 1}]
+
+  - name: repeated failures to write raise an alert, and one failure or a restart does not
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_learner_snapshot_failures_total{model="ill"}', values: 0+6x40}
+      - {series: 'onnstream_learner_snapshot_failures_total{model="once"}', values: 0x35 1x5}
+      - {series: 'onnstream_learner_snapshot_failures_total{model="restarted"}', values: 50x35 0x5}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamSnapshotFailures", model="ill"}', value: 1}]
+
+  - name: failed requests raise an alert above one in a hundred
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_predict_requests_total{model="ill", code="200"}', values: 0+980x40}
+      - {series: 'onnstream_predict_requests_total{model="ill", code="429"}', values: 0+20x40}
+      - {series: 'onnstream_predict_requests_total{model="well", code="200"}', values: 0+995x40}
+      - {series: 'onnstream_predict_requests_total{model="well", code="429"}', values: 0+5x40}
+      - {series: 'onnstream_predict_requests_total{model="idle", code="500"}', values: 7x40}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamRequestErrors", model="ill"}', value: 1}]
+
+  - name: slow requests raise an alert above one in a hundred
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_predict_seconds_bucket{model="ill", le="0.02"}', values: 0+950x40}
+      - {series: 'onnstream_predict_seconds_bucket{model="ill", le="0.1"}', values: 0+1000x40}
+      - {series: 'onnstream_predict_seconds_bucket{model="ill", le="+Inf"}', values: 0+1000x40}
+      - {series: 'onnstream_predict_seconds_bucket{model="well", le="0.02"}', values: 0+995x40}
+      - {series: 'onnstream_predict_seconds_bucket{model="well", le="0.1"}', values: 0+1000x40}
+      - {series: 'onnstream_predict_seconds_bucket{model="well", le="+Inf"}', values: 0+1000x40}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamSlowRequests", model="ill"}', value: 1}]

@@ -1,0 +1,14 @@
+from docker.grafana.dashboards import FOLDER, render
+from tests.support.monitoring import panels
+
+
+def test_committed_json_is_what_the_code_generates():
+    committed = {path: path.read_text() for path in FOLDER.iterdir()}
+    assert committed == render(), "run: python -m docker.grafana.dashboards"
+
+
+def test_every_panel_has_a_unit_and_says_how_to_read_it():
+    assert panels()
+    for panel in panels():
+        assert panel["fieldConfig"]["defaults"]["unit"], panel["title"]
+        assert panel["description"].endswith("."), panel["title"]

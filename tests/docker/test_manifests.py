@@ -1,0 +1,101 @@
+"""Compose, the Dockerfile and Kubernetes, as far as they can be checked with no container engine."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from model.errors import ConfigError
+from service.config import load_config
+from tests.support.monitoring import DOCKER, ROOT, program
+
+KUBERNETES_VERSION = "1.30"
+
+
+def output_of(*command, **environment):
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def compose_services(*overlays, **environment):
+    files = [f"--file={name}" for name in ("compose.yaml", *overlays)]
+    return json.loads(output_of(program("docker-compose"), *files, "config", "--format=json", **environment))[
+        "services"
+    ]
+
+
+def mounts(service):
+    return {mount["target"]: Path(mount["source"]) for mount in service["volumes"] if mount["type"] == "bind"}
+
+
+def kustomized(name):
+    return list(yaml.safe_load_all(output_of(program("kubectl"), "kustomize", DOCKER / "kubernetes" / name)))
+
+
+def containers(resources):
+    pods = [resource["spec"]["template"]["spec"] for resource in resources if resource["kind"] == "Deployment"]
+    return {container["name"]: container for pod in pods for container in pod["containers"]}
+
+
+def example_secrets():
+    return list(yaml.safe_load_all((DOCKER / "kubernetes/secrets.example.yaml").read_text()))
+
+
+def test_dockerfile_passes_hadolint_and_copies_only_what_its_context_holds():
+    output_of(Path(sys.executable).with_name("hadolint"), "docker/Dockerfile")
+    copies = re.findall(r"^COPY (?!--)(.*) \S+$", (DOCKER / "Dockerfile").read_text(), re.MULTILINE)
+    context = re.findall(r"^!(.*)", (DOCKER / "Dockerfile.dockerignore").read_text(), re.MULTILINE)
+    assert set(" ".join(copies).split()) == set(context)
+    assert all((ROOT / name).exists() for name in context)
+
+
+def test_compose_mounts_files_that_exist_and_opens_health_checked_ports_on_loopback_only():
+    for service in compose_services().values():
+        assert all(source.exists() for source in mounts(service).values())
+        for port in service.get("ports", []):
+            assert port["host_ip"] == "127.0.0.1"
+            assert service["healthcheck"]["test"]
+
+
+def test_compose_gpu_option_changes_the_learner_alone():
+    plain, with_gpu = compose_services(), compose_services("docker/compose.gpu.yaml")
+    assert [name for name in plain if plain[name] != with_gpu[name]] == ["learner"]
+    assert with_gpu["learner"]["build"]["args"] == {"VARIANT": "cuda"}
+
+
+def test_ones_own_configuration_reaches_learner_and_server_but_never_the_simulated_traffic(tmp_path):
+    own = tmp_path / "own.toml"
+    services = compose_services(CONFIG_FILE=str(own))
+    assert {name for name, service in services.items() if own in mounts(service).values()} == {"learner", "server"}
+
+
+@pytest.mark.parametrize(("variant", "gpus"), [("base", None), ("gpu", 1)])
+def test_kubernetes_manifests_fit_their_schemas_and_name_only_the_example_secrets(variant, gpus):
+    resources = kustomized(variant)
+    for resource in resources + example_secrets():
+        kubernetes_validate.validate(resource, KUBERNETES_VERSION, strict=True)
+    named = {source["secretRef"]["name"] for each in containers(resources).values() for source in each["envFrom"]}
+    assert named == {secret["metadata"]["name"] for secret in example_secrets()}
+    assert containers(resources)["learner"]["resources"]["limits"].get("nvidia.com/gpu") == gpus
+
+
+def test_kubernetes_configuration_listens_on_the_pods_ports():
+    config, pods = load_config(DOCKER / "kubernetes/base/onnstream.toml"), containers(kustomized("base"))
+    assert config.learn.metrics_port == pods["learner"]["ports"][0]["containerPort"]
+    assert config.serve.port == pods["server"]["ports"][0]["containerPort"]
+    assert config.learn.metrics_host == config.serve.host == "0.0.0.0"
+
+
+def test_example_token_is_refused_until_it_is_filled_in(monkeypatch):
+    for secret in example_secrets():
+        for variable, value in secret["stringData"].items():
+            monkeypatch.setenv(variable, value)
+    with pytest.raises(ConfigError, match="token"):
+        load_config(DOCKER / "kubernetes/base/onnstream.toml")

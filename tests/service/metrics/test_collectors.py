@@ -1,0 +1,109 @@
+import math
+import socket
+import time
+
+import httpx
+import numpy as np
+import pytest
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+from sklearn.metrics import log_loss
+
+from model.encoder import Encoder
+from model.errors import Failure
+from model.validation import Validation
+from service.metrics.learner import serve_learner_metrics
+from service.metrics.status import StatusCollector
+from stream.simulator import Simulator
+from stream.source import JoinStats, SourceStats
+from stream.status import JoinTotals, Status, Totals
+from tests.support.monitoring import check_exposition
+from tests.support.processes import free_port
+
+
+def status_after(records, ctr):
+    validation = Validation(recent_events=10_000, fields=("site",))
+    validation.record(Encoder(Simulator.features, carried=("site",)).encode_records(records).batch, np.float32(ctr))
+    quality = validation.quality()
+    return Status(time.time(), quality=quality, totals=Totals(scored=quality.lifetime))
+
+
+def exposition(status):
+    registry = CollectorRegistry()
+    registry.register(StatusCollector(lambda: status, "onnstream_progressive"))
+    return generate_latest(registry).decode()
+
+
+def series(status, name):
+    """The values of one metric, by their label values."""
+    samples = [sample for family in text_string_to_metric_families(exposition(status)) for sample in family.samples]
+    return {tuple(each.labels.values()): each.value for each in samples if each.name == f"onnstream_progressive_{name}"}
+
+
+def test_nothing_is_exported_before_the_first_status():
+    assert exposition(None) == ""
+
+
+def test_gauge_and_sums_both_give_the_logloss():
+    records, ctr = Simulator().draw(2000)
+    status, expected = status_after(records, ctr), log_loss([record["click"] for record in records], ctr)
+    assert series(status, "logloss")[()] == pytest.approx(expected)
+    assert series(status, "loss_total")[()] / series(status, "weight_total")[()] == pytest.approx(expected)
+    assert series(status, "events_total") == {(): 2000}
+
+
+def test_a_window_with_no_clicks_has_a_logloss_but_no_auc_or_calibration():
+    status = status_after([{"click": 0}] * 200, np.full(200, 0.1))
+    assert series(status, "logloss")[()] == pytest.approx(-math.log(0.9))
+    assert series(status, "auc") == series(status, "calibration") == {}
+
+
+def test_bins_of_the_calibration_curve_sort_as_text_and_hold_every_event():
+    weights = series(status_after(*Simulator().draw(2000)), "bin_weight")
+    assert list(weights) == sorted(weights) == sorted(weights, key=lambda labels: float(labels[0]))
+    assert sum(weights.values()) == 2000
+
+
+def test_awkward_values_stay_text_and_overlong_ones_make_no_label():
+    values = ['say "hi"\\\n', "<script>", "é", "long" * 500]
+    status = status_after([{"click": 1, "site": value} for value in values] * 50, np.full(200, 0.5))
+    assert {value for _, value in series(status, "slice_logloss")} == set(values[:3])
+    check_exposition(exposition(status))
+
+
+def test_labels_stay_bounded_however_many_values_a_field_has():
+    status = status_after([{"click": 0, "site": site % 500} for site in range(5000)], np.full(5000, 0.1))
+    assert 0 < len(series(status, "slice_logloss")) <= 10
+
+
+def test_age_and_holds_follow_the_status():
+    status = Status(time.time() - 1000, holds=("gate",))
+    assert series(status, "age_seconds")[()] >= 1000
+    assert series(status, "hold") == {("pin",): 0, ("gate",): 1, ("breaker",): 0, ("catch_up",): 0}
+
+
+@pytest.mark.parametrize("counts", [{1.0: 2, 10.0: 5}, {1.0: 2, 10.0: 4, math.inf: 5}])
+def test_click_delays_are_a_histogram(counts):
+    totals = Totals(join=JoinTotals(delay_counts=counts, delay_seconds_sum=21.0))
+    status = Status(time.time(), totals=totals, source=SourceStats(join=JoinStats()))
+    assert series(status, "join_delay_seconds_bucket") == {("1.0",): 2, ("10.0",): counts[10], ("+Inf",): 5}
+    assert series(status, "join_delay_seconds_count") == {(): 5}
+
+
+def test_learner_exports_only_its_own_names_and_frees_its_port():
+    port = free_port()
+    with serve_learner_metrics("127.0.0.1", port, lambda: Status(time.time(), source=SourceStats(lag_messages=7))):
+        text = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
+    assert "\nonnstream_learner_lag_messages 7.0\n" in text
+    assert '\nonnstream_learner_rejected_total{reason="not_json"} 0.0\n' in text
+    assert all(family.name.startswith("onnstream_learner_") for family in text_string_to_metric_families(text))
+    socket.create_server(("127.0.0.1", port)).close()
+
+
+def test_a_taken_port_names_the_key_to_change():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        pytest.raises(Failure, match=r"already in use.*\[learn\] metrics_port"),
+        serve_learner_metrics("127.0.0.1", taken.getsockname()[1], lambda: Status(0)),
+    ):
+        pass
