@@ -12,12 +12,14 @@ from service.commands import snapshots
 from service.commands.accept import accept
 from service.commands.check import check
 from service.commands.compare import compare
+from service.commands.demo import demo
 from service.commands.init import init
 from service.commands.learn import learn
 from service.commands.predict import predict
 from service.commands.produce import produce
 from service.commands.rewind import rewind
 from service.commands.serve import serve
+from service.commands.simulate import simulate
 from service.commands.train import train
 from service.logs import log_to_stderr
 
@@ -41,6 +43,7 @@ def _onnstream(
     """
 
 
+app.command()(demo)
 app.command()(init)
 app.command()(check)
 app.command()(train)
@@ -52,6 +55,7 @@ app.command()(produce)
 app.add_typer(snapshots.app, name="snapshots")
 app.command()(rewind)
 app.command()(accept)
+app.command()(simulate)
 
 
 def main() -> None:

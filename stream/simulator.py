@@ -16,6 +16,7 @@ from model.columns import TextColumn
 from model.settings import FeatureSettings
 
 Record = dict[str, Any]
+TRUE_CTR = "true_ctr"
 
 
 class Effect(NamedTuple):
@@ -85,6 +86,11 @@ class Simulator:
         """The next events as JSON-ready objects, and their true click probabilities."""
         table, ctr = self.draw_table(count)
         return table.to_pylist(), ctr
+
+    def draw_with_truth(self, count: int) -> list[Record]:
+        """The same with each probability in its event. Configured as `logged_ctr`, it has the floor measured."""
+        table, ctr = self.draw_table(count)
+        return table.append_column(TRUE_CTR, pa.array(ctr.round(6))).to_pylist()
 
     def draw_columns(self, count: int) -> tuple[dict[str, TextColumn], np.ndarray]:
         """The same as text columns, which the encoder reads fastest."""

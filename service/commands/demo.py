@@ -1,0 +1,29 @@
+"""`onnstream demo`"""
+
+from typing import Annotated
+
+import typer
+
+from service.commands.options import DEFAULT_CONFIG, ConfigOption
+from service.config import load_config
+from service.demo.lifeline import continue_in_child
+
+
+def demo(
+    config_path: ConfigOption = DEFAULT_CONFIG,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, metavar="N", help="The server's port; [serve] port by default.")
+    ] = None,
+) -> None:
+    """Run a broker, simulated traffic, a learner and a server, until stopped.
+
+    It needs the extra `demo`, and no Docker or Java. It works in a temporary folder, and takes nothing from the
+    configuration but the port.
+
+    Example: onnstream demo --port 8080
+    """
+    port = port or load_config(config_path).serve.port
+    stopping = continue_in_child()  # before the imports, some of which start threads
+    from service.demo.run import run_demo
+
+    run_demo(port, stopping)

@@ -1,0 +1,107 @@
+"""The demo's learner and server: the real commands, in processes of their own, on a throwaway configuration."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from model.errors import Failure
+from stream.kafka.settings import KafkaSettings
+from stream.simulator import TRUE_CTR, Simulator
+
+_CONFIG = """
+[features]
+label = "{features.label}"
+categorical = {categorical}
+numeric = {numeric}
+logged_ctr = "{true_ctr}"
+
+[model]
+preset = "small"
+
+[table]
+memory_mb = 16
+
+[learn]
+device = "cpu"
+threads = 1
+metrics_port = 0
+
+[kafka]
+bootstrap_servers = "{kafka.bootstrap_servers}"
+topic = "{kafka.topic}"
+workers = 0
+
+[monitor]
+fields = ["device"]
+
+[store]
+url = "{store}"
+every_seconds = 1
+keep_days = 0
+
+[serve]
+host = "{host}"
+port = {port}
+"""
+HOST = "127.0.0.1"
+STORE = "snapshots"
+_STOP_SECONDS = 3  # nothing of a demo is worth waiting longer for
+
+
+def write_config(folder: Path, kafka: KafkaSettings, port: int) -> None:
+    features = Simulator.features
+    text = _CONFIG.format(
+        features=features,
+        categorical=json.dumps(features.categorical),
+        numeric=json.dumps(features.numeric),
+        true_ctr=TRUE_CTR,
+        kafka=kafka,
+        store=STORE,
+        host=HOST,
+        port=port,
+    )
+    (folder / "onnstream.toml").write_text(text)
+
+
+class Part:
+    def __init__(self, command: str, process: subprocess.Popen[str]) -> None:
+        self._command, self._process = command, process
+
+    def require_running(self) -> None:
+        if (status := self._process.poll()) is not None:
+            raise Failure(f"the demo's `onnstream {self._command}` ended with status {status}")
+
+
+@contextmanager
+def running(command: str, folder: Path) -> Iterator[Part]:
+    # The user's overrides could point the demo at a real topic or store.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("ONNSTREAM_")}
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "service", command],
+        cwd=folder,
+        env=environment | {"TMPDIR": str(folder)},
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    threading.Thread(target=_pass_on_trouble, args=(process.stderr,), daemon=True).start()
+    try:
+        yield Part(command, process)
+    finally:
+        process.terminate()
+        try:
+            process.wait(_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def _pass_on_trouble(lines: Iterable[str]) -> None:
+    for line in lines:
+        if " INFO " not in line:
+            sys.stderr.write(line)
