@@ -2,7 +2,7 @@ import os
 
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.brokers"]
+pytest_plugins = ["tests.support.brokers", "tests.support.s3"]
 
 # Tests run side by side, and the processes that they start inherit this.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -23,7 +23,9 @@ from stream.status import BreakerStatus
 
 logger = logging.getLogger(__name__)
 
-_DOUBT_NATS = 4.0  # about five missing clicks: the most that is learned of a change before the breaker doubts it
+_DOUBT_NATS = (
+    6.0  # about seven missing clicks. Lower costs more needless doubts; higher lets more of a change be learned
+)
 _RECOVERY_NATS = 25.0
 _MAX_WAITING_EVENTS = 250_000  # bounds memory where clicks are too rare to reach `expected_clicks` sooner
 _QUIET_READS = 4

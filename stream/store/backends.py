@@ -6,7 +6,7 @@ import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import fsspec
 
@@ -16,7 +16,7 @@ from stream.store.settings import S3_SCHEME
 from stream.store.tensors import CHUNK_BYTES
 
 Pieces = Iterable[bytes | memoryview]
-DRAFT_SUFFIX = ".draft"
+_DRAFT_SUFFIX = ".draft"
 
 
 class Backend:
@@ -31,8 +31,7 @@ class Backend:
     def names(self, folder: str) -> dict[str, object]:
         """Each name in the folder, with a stamp that changes when the file does."""
         with self._trying("list"):
-            entries = self._list(self._path(folder))
-        return {PurePosixPath(path).name: stamp for path, stamp in entries.items()}
+            return self._list(self._path(folder))
 
     def read(self, name: str) -> bytes:
         with self._trying("read", FileNotFoundError):
@@ -57,6 +56,9 @@ class Backend:
         """A file or a folder, which may be gone already."""
         with self._trying("delete from"), suppress(FileNotFoundError):
             self._remove(self._path(name))
+
+    def remove_drafts(self, pattern: str) -> None:
+        """Whatever a kill has left of writes to the names that match. Only a folder keeps any."""
 
     def _list(self, path: str) -> dict[str, object]:
         raise NotImplementedError
@@ -87,13 +89,18 @@ class Folder(Backend):
     def __init__(self, url: str) -> None:
         super().__init__(url, fsspec.filesystem("file"), str(Path(url).absolute()))
 
+    def remove_drafts(self, pattern: str) -> None:
+        with self._trying("delete from"):
+            for draft in Path(self._root).glob(f"{pattern}.*{_DRAFT_SUFFIX}"):
+                draft.unlink(missing_ok=True)
+
     def _list(self, path: str) -> dict[str, object]:
         stamps: dict[str, object] = {}
         with suppress(FileNotFoundError):
             for file in Path(path).iterdir():
                 with suppress(FileNotFoundError):  # pruned meanwhile
                     status = file.stat()
-                    stamps[str(file)] = status.st_size, status.st_mtime_ns
+                    stamps[file.name] = status.st_size, status.st_mtime_ns
         return stamps
 
     def _write(self, path: str, pieces: Pieces) -> None:
@@ -112,7 +119,7 @@ class Folder(Backend):
     def _draft(self, path: Path, pieces: Pieces) -> Iterator[Path]:
         """A durable file beside `path`, for the caller to put in its place."""
         _make_folder(path.parent)
-        draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}{DRAFT_SUFFIX}")
+        draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}{_DRAFT_SUFFIX}")
         try:
             with draft.open("wb") as file:
                 file.writelines(pieces)
@@ -138,12 +145,9 @@ class Bucket(Backend):
         self._failures = (OSError, botocore.exceptions.BotoCoreError, aiohttp.ClientError)
 
     def _list(self, path: str) -> dict[str, object]:
-        try:
-            return {entry["name"]: entry.get("ETag") for entry in self._filesystem.ls(path, detail=True)}
-        except FileNotFoundError as error:
-            if error.__cause__ and "NoSuchBucket" in str(error.__cause__):
-                raise
-            return {}
+        # By key and not by folder, since some servers go on listing a folder whose files are gone.
+        files = self._filesystem.find(path, detail=True)
+        return {key.removeprefix(f"{path}/").partition("/")[0]: file.get("ETag") for key, file in files.items()}
 
     def _write(self, path: str, pieces: Pieces) -> None:
         file = self._filesystem.open(path, "wb", autocommit=False)

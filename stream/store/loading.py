@@ -2,9 +2,8 @@
 
 import logging
 
-from model.scorer import Scorer
-
 from model.errors import Failure
+from model.scorer import Scorer
 from model.state import ModelSnapshot
 from stream.store.catalog import Catalog
 from stream.store.errors import Damaged

@@ -13,7 +13,7 @@ import xxhash
 
 from model.state import Arrays
 from stream.status import Status
-from stream.store.backends import DRAFT_SUFFIX, open_backend
+from stream.store.backends import open_backend
 from stream.store.catalog import Catalog
 from stream.store.errors import Damaged
 from stream.store.manifest import Manifest, StoredFile
@@ -27,7 +27,6 @@ Note = TypeVar("Note", bound=msgspec.Struct)
 
 _STATUS = "status.json"
 _MANIFEST_NAME = re.compile(r"(\d{12})\.json")
-_DRAFT_NAME = re.compile(r"(\d{12}|status)\.json\.[0-9a-f]{8}" + re.escape(DRAFT_SUFFIX))
 _FOLDER_NAME = re.compile(r"(\d{12})-[0-9a-f]{16}")
 
 
@@ -126,14 +125,12 @@ class Store:
 
     def remove_drafts(self) -> None:
         """The half-written files that a kill has left outside the data folders."""
-        for folder in ("", "manifests/"):
-            for name in self._backend.names(folder):
-                if _DRAFT_NAME.fullmatch(name):
-                    self._backend.remove(folder + name)
+        self._backend.remove_drafts("manifests/*.json")
+        self._backend.remove_drafts(_STATUS)
 
     def check_writable(self) -> None:
-        name = f"probe.{secrets.token_hex(4)}{DRAFT_SUFFIX}"
-        self._backend.create(name, b"")
+        name = f"probe-{secrets.token_hex(4)}"
+        self._backend.create(name, b"probe")
         self._backend.remove(name)
 
     def _read_manifest(self, version: int) -> Manifest | Damaged | None:

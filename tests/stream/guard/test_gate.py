@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+from model.settings import StepSettings
+from stream.guard.gate import Gate
+from stream.settings import GuardSettings, MonitorSettings
+from stream.store.loading import load_scorer
+from stream.store.store import Store
+from tests.support.streams import new_loop, run_loop, simulated
+
+EVENTS = simulated(2000)
+RATE = EVENTS.labels.mean()
+
+
+def gate_after(ctr, rounds=2, events=EVENTS):
+    gate = Gate(GuardSettings(), recent_events=2000)
+    for _ in range(rounds):
+        gate.record(events, np.broadcast_to(ctr, len(events)).astype(np.float32))
+    return gate
+
+
+@pytest.mark.parametrize(
+    ("ctr", "objection"),
+    [(RATE * 3, "predicted"), (RATE / 3, "predicted"), (np.where(EVENTS.labels > 0, 0.01, RATE), "logloss")],
+)
+def test_a_bad_model_is_held_back_unless_it_is_young(ctr, objection):
+    assert objection in gate_after(ctr).objection(True)
+    assert gate_after(ctr, rounds=1).objection(True) is None
+
+
+def test_it_opens_again_when_the_recent_scores_are_good():
+    gate = gate_after(RATE * 3)
+    gate.record(EVENTS, np.full(2000, RATE, np.float32))
+    assert gate.objection(True) is None
+
+
+def test_a_window_with_few_clicks_proves_nothing():
+    assert gate_after(0.002, rounds=3, events=EVENTS[EVENTS.labels == 0]).objection(True) is None
+
+
+def test_weights_that_were_once_not_finite_are_never_served():
+    gate, resumed = gate_after(RATE, rounds=1), gate_after(RATE)
+    assert "finite" in gate.objection(False)
+    resumed.restore(gate.state())
+    assert "finite" in resumed.objection(True)
+
+
+def test_a_snapshot_that_fails_is_kept_and_marked_and_not_served(tmp_path):
+    def fresh():
+        guard, monitor = GuardSettings(max_normalized_entropy=0.1), MonitorSettings(recent_events=1000)
+        return new_loop(step=StepSettings(device="cpu", batch_size=100), guard=guard, monitor=monitor)
+
+    events, store = simulated(4000), Store(str(tmp_path))
+    run_loop(fresh(), events, tmp_path, stop_at=1000)
+    run_loop(fresh(), events, tmp_path)
+    newest = store.catalog().checkpoints()[0]
+    assert (newest.events, newest.published, newest.held_by) == (4000, False, "gate")
+    assert load_scorer(store)[1].events == 1000
+    assert store.read_status().holds == ("gate",)
+    assert store.read_status().quality.lifetime.events == 4000

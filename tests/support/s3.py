@@ -1,0 +1,88 @@
+"""A real S3 server on loopback: SeaweedFS, from conda-forge."""
+
+import json
+import shutil
+import subprocess
+import uuid
+
+import botocore.config
+import botocore.exceptions
+import botocore.session
+import pytest
+
+from tests.support.processes import free_port, wait_for
+from tests.support.requirements import require
+
+KEY, SECRET, BUCKET = "test-key", "test-secret", "models"
+
+
+def _ports():
+    """Each part of the server has a second port for gRPC, which would otherwise be 10,000 above the first."""
+    return {f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")}
+
+
+def _is_ready(process, endpoint):
+    assert process.poll() is None, "weed has exited; see weed.log"
+    client = botocore.session.get_session().create_client(
+        "s3",
+        "us-east-1",
+        endpoint_url=endpoint,
+        aws_access_key_id=KEY,
+        aws_secret_access_key=SECRET,
+        config=botocore.config.Config(retries={"total_max_attempts": 1}, proxies={}),
+    )
+    try:
+        if not client.list_buckets()["Buckets"]:
+            client.create_bucket(Bucket=BUCKET)
+        return client.put_object(Bucket=BUCKET, Key="ready", Body=b"x" * 4096)
+    except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
+        return False
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """Its endpoint."""
+    weed = require(shutil.which("weed"), "`weed` on PATH: micromamba create -p DIR -c conda-forge seaweedfs")
+    folder, ports = tmp_path_factory.mktemp("s3"), _ports()
+    user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
+    (folder / "users.json").write_text(json.dumps({"identities": [user]}))
+    flags = ports | {
+        "dir": folder,
+        "ip": "127.0.0.1",
+        "ip.bind": "127.0.0.1",
+        "s3": "true",
+        "s3.ip.bind": "127.0.0.1",
+        "s3.config": folder / "users.json",
+        "s3.port.iceberg": 0,
+        "master.telemetry": "false",
+        "master.volumeSizeLimitMB": 256,
+        "volume.max": 64,
+        "volume.minFreeSpace": 0,
+    }
+    with (folder / "weed.log").open("w") as log:
+        arguments = [weed, "server", *(f"-{flag}={value}" for flag, value in flags.items())]
+        process = subprocess.Popen(arguments, cwd=folder, stdout=log, stderr=log)
+    try:
+        endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+        wait_for(lambda: _is_ready(process, endpoint))
+        yield endpoint
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def s3_url(s3_server, monkeypatch):
+    """An empty store on that server. This process and its children find the server through the environment."""
+    variables = {
+        "AWS_ENDPOINT_URL": s3_server,
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    for name in ("AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
+    return f"s3://{BUCKET}/{uuid.uuid4().hex}"

@@ -1,0 +1,116 @@
+"""Streams held in memory, and the learning loop over them."""
+
+import threading
+from concurrent.futures import wait
+from contextlib import closing
+from functools import cache
+
+from model.batch import Batch
+from model.encoder import Encoder
+from model.learner import Learner
+from model.settings import LimitSettings, ModelSettings, StepSettings, TableSettings
+from model.state import State
+from stream.files.settings import FileSettings
+from stream.files.source import FileSource
+from stream.loop import Loop
+from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
+from stream.simulator import Simulator
+from stream.source import SourceStats
+from stream.store.publisher import Publisher
+from stream.store.settings import StoreSettings
+from tests.support.logs import LOGS
+
+SMALL = ModelSettings(preset="small")
+
+
+class MemorySource:
+    """Ends with its events. With `stop_at`, it asks the loop to stop once it has got that far, as SIGTERM would."""
+
+    def __init__(self, events, position=None, stop_at=None):
+        self.events, self.stop_at = events, stop_at
+        self.offset = position.values["offset"] if position else 0
+        self.stopping = threading.Event()
+        self.committed = []
+
+    def read(self, count):
+        batch = self.events[self.offset : self.offset + count]
+        self.offset += len(batch)
+        if self.stop_at is not None and self.offset >= self.stop_at:
+            self.stopping.set()
+        return batch if len(batch) else None
+
+    def position(self):
+        return State({"kind": "memory", "offset": self.offset})
+
+    def checkpointed(self, position):
+        self.committed.append(position.values["offset"])
+
+    def stats(self):
+        return SourceStats()
+
+    def close(self):
+        pass
+
+
+def simulated(count, seed=0, features=Simulator.features, carried=()):
+    columns, _ = Simulator(seed).draw_columns(count)
+    encoder = Encoder(features, carried=carried)
+    return encoder.encode_columns({name: columns[name] for name in encoder.names}).batch
+
+
+@cache
+def real(name):
+    log = LOGS[name]
+    files = FileSettings(columns=log.columns) if log.columns else FileSettings()
+    with closing(FileSource([log.path], files, log.features, LimitSettings())) as source:
+        return Batch.concat(list(iter(lambda: source.read(1 << 16), None)))
+
+
+def new_loop(
+    features=Simulator.features, *, model=SMALL, step=None, sampling=None, guard=None, monitor=None, hook=None
+):
+    learner = Learner(features, model, TableSettings(memory_mb=128), step or StepSettings(device="cpu"))
+    return Loop(
+        learner, features, sampling or SamplingSettings(), guard or GuardSettings(), monitor or MonitorSettings(), hook
+    )
+
+
+def run_loop(loop, events, url=None, stop_at=None):
+    """With a store, it resumes from there and writes one checkpoint."""
+    publisher = url and Publisher(StoreSettings(url=str(url)), loop.trainer, periodic=False)
+    source = MemorySource(events, publisher and publisher.position, stop_at)
+    loop.run(source, source.stopping, publisher)
+    return loop
+
+
+class Crash(Exception):
+    pass
+
+
+class _PacedSource(MemorySource):
+    """Lets the writes in progress finish before each batch."""
+
+    def __init__(self, publisher, events, crash_at, stop_at):
+        super().__init__(events, publisher.position, stop_at)
+        self.publisher, self.crash_at = publisher, crash_at
+
+    def read(self, count):
+        wait([write for write in (self.publisher._writing, self.publisher._reporter._writing) if write])
+        if self.offset == self.crash_at:
+            raise Crash
+        return super().read(count)
+
+
+def snapshot_each_batch(loop, events, url, crash_at=None, stop_at=None, checkpoint_seconds=300):
+    """Runs the loop so that what the store holds doesn't depend on timing. Returns the source."""
+    settings = StoreSettings(url=str(url), every_seconds=1e-9, checkpoint_seconds=checkpoint_seconds)
+    publisher = Publisher(settings, loop.trainer)
+    source = _PacedSource(publisher, events, crash_at, stop_at)
+    loop.run(source, source.stopping, publisher)
+    return source
+
+
+def weights_of(loop):
+    """Every array of a checkpoint's model, as bytes."""
+    parts = loop.trainer.learner.export("checkpoint").parts
+    return {f"{part}/{name}": array.tobytes() for part, arrays in parts.items() for name, array in arrays.items()}

@@ -1,0 +1,105 @@
+"""A learner on a real broker, killed with SIGKILL again and again."""
+
+import multiprocessing
+import random
+import threading
+import time
+
+import pytest
+
+from service.commands.learn import follow_topic
+from service.config import load_config
+from stream.simulator import Simulator
+from stream.store.store import Store
+from tests.support.processes import write_config
+
+EVENTS = 40_000
+KILLS = 20
+FEATURES = {"label": "click", "categorical": ["user", "site", "ad"], "numeric": ["price"], "time": "ts"}
+START = 1_700_000_000
+
+# Forks of one process that has loaded torch, which would otherwise take most of each short life.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload([__name__, "stream.loop", "stream.kafka.source"])
+
+
+def learn_to_the_end(config):
+    follow_topic(load_config(config), threading.Event(), stop_at_end=True)
+
+
+def labelled_topic(broker):
+    records, _ = Simulator().draw(EVENTS)
+    topic = broker.new_topic(partitions=3)
+    events = [record | {"ts": START + index // 10} for index, record in enumerate(records)]  # with ties
+    broker.send(topic, [b"not JSON" if index % 1000 == 999 else event for index, event in enumerate(events)])
+    return {"kafka": {"bootstrap_servers": broker.address, "topic": topic}}, EVENTS - EVENTS // 1000
+
+
+def joined_topics(broker):
+    records, _ = Simulator().draw(EVENTS)
+    impressions, clicks, delays = [], [], random.Random(0)
+    for index, record in enumerate(records):
+        impression = record | {"impression_id": index, "ts": START + index // 10}
+        if impression.pop("click"):
+            clicks.append({"impression_id": index, "ts": impression["ts"] + delays.randrange(70)})
+        impressions.append(impression)
+    topic, clicks_topic = broker.new_topic(partitions=3), broker.new_topic(partitions=3)
+    broker.send(topic, impressions)
+    broker.send(clicks_topic, sorted(clicks, key=lambda click: click["ts"]))
+    sections = {
+        "kafka": {"bootstrap_servers": broker.address, "topic": topic},
+        "join": {"clicks_topic": clicks_topic, "window_seconds": 60},
+    }
+    return sections, EVENTS - 1000  # at least: the last windows stay open
+
+
+class Site:
+    def __init__(self, folder, sections, every_seconds):
+        folder.mkdir()
+        self.config = write_config(
+            folder,
+            features=FEATURES,
+            model={"preset": "small", "hidden": [16]},
+            table={"memory_mb": 1, "admit_after": 1},  # small enough to evict
+            learn={"device": "cpu", "batch_size": 32, "threads": 1, "metrics_port": 0},
+            monitor={"recent_events": 2000},
+            store={"every_seconds": every_seconds, "checkpoint_seconds": 3 * every_seconds},
+            **sections,
+        )
+        self.store = Store(str(folder / "snapshots"))
+
+    def start(self):
+        process = PROCESSES.Process(target=learn_to_the_end, args=[self.config])
+        process.start()
+        return process
+
+    def kill_after(self, events):
+        started, process = time.time(), self.start()
+        try:
+            while not ((status := self.store.read_status()) and status.time > started and status.events >= events):
+                assert process.is_alive()
+                time.sleep(0.003)
+        finally:
+            process.kill()
+            process.join()
+
+    def finish(self):
+        process = self.start()
+        process.join()
+        assert process.exitcode == 0
+        checkpoint, status = self.store.catalog().checkpoints()[0], self.store.read_status()
+        model = {part: checkpoint.files[part] for part in ("dense", "rows", "learner")}
+        return checkpoint.events, checkpoint.published, model, status.quality, status.totals
+
+
+@pytest.mark.parametrize("fill", [labelled_topic, joined_topics])
+def test_a_learner_killed_at_random_moments_ends_as_an_uninterrupted_one(tmp_path, kafka_broker, fill):
+    sections, least_events = fill(kafka_broker)
+    uninterrupted = Site(tmp_path / "calm", sections, every_seconds=100).finish()
+    assert least_events <= uninterrupted[0] <= EVENTS
+
+    site = Site(tmp_path / "killed", sections, every_seconds=0.01)
+    for events in sorted(random.Random(0).sample(range(EVENTS * 3 // 4), KILLS)):
+        site.kill_after(events)
+    assert 0 < site.store.catalog().checkpoints()[0].events < least_events
+    assert site.finish() == uninterrupted

@@ -1,0 +1,56 @@
+"""Stores that earlier releases wrote. If one of these tests fails, mend the code and not the fixture."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from stream.store.loading import load_scorer
+from stream.store.manifest import FORMAT
+from stream.store.publisher import Publisher
+from stream.store.settings import StoreSettings
+from stream.store.store import Store
+from tests.fixtures import make_store
+from tests.fixtures.make_store import encode, fixture_loop, records
+from tests.support.servers import serving
+from tests.support.streams import run_loop
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def folder(request, tmp_path):
+    fixture = Path(make_store.__file__).with_name(f"store_format_{request.param}")
+    return shutil.copytree(fixture, tmp_path / "snapshots")
+
+
+@pytest.fixture
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+def test_each_kind_of_snapshot_gives_its_expected_predictions(folder, expected):
+    kinds = []
+    for version, ctr in expected["ctr"].items():
+        scorer, manifest = load_scorer(Store(str(folder)), int(version))
+        assert scorer.score(encode(expected["events"])).ctr == pytest.approx(ctr, abs=1e-5)
+        kinds.append(manifest.kind)
+    assert kinds == ["checkpoint", "full", "delta"]
+
+
+def test_it_is_served_with_its_expected_predictions_and_its_status(folder, expected):
+    with serving(folder.parent) as server:
+        server.wait_for_version(3)
+        assert server.predict(features={}, candidates=expected["events"])["ctr"] == pytest.approx(
+            expected["ctr"]["3"], abs=1e-5
+        )
+        assert server.metric("progressive_events_total") == 900
+
+
+def test_learning_resumes_from_it(folder, expected):
+    trainer = fixture_loop().trainer
+    assert Publisher(StoreSettings(url=str(folder)), trainer).position.values["offset"] == trainer.events == 700
+    assert trainer.learner.score(encode(expected["events"])) == pytest.approx(expected["ctr"]["1"], abs=1e-5)
+
+    status = run_loop(fixture_loop(), encode(records(3000, seed=0)), folder).status()
+    assert status.quality.lifetime.events == Store(str(folder)).catalog().served().events == 3000
+    assert status.quality.recent.calibration == pytest.approx(1, abs=0.3)
