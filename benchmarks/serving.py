@@ -1,0 +1,247 @@
+"""Measures `serve` over HTTP: the paper's size, 26 context and 13 candidate fields, one worker on one thread.
+
+Run all of it with `python -m benchmarks.serving`, or name parts, as in `python -m benchmarks.serving latency overload`.
+"""
+
+import argparse
+import asyncio
+import json
+import tempfile
+import threading
+import time
+from contextlib import closing, contextmanager
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from kafka import KafkaProducer
+
+from benchmarks import serving_rig as rig
+from model.layout import bytes_per_id
+from model.settings import LimitSettings, ModelSettings
+from service.http.cache import private_cache
+from service.http.mirror import SnapshotMirror
+from service.http.reloader import Reloader
+from stream.kafka.embedded import embedded_broker
+from stream.store.store import Store
+from tests.support.processes import run, running, wait_for, write_config
+from tests.support.servers import serving
+
+EVERY_SECONDS = 2
+
+
+def milliseconds(seconds, percentile=50):
+    return 1000 * float(np.percentile(seconds, percentile))
+
+
+def ratio_row(name, ours, baseline_name, baseline, target="", unit="ms"):
+    return name, f"{ours:.2f} {unit}", f"{baseline_name}, {baseline:.2f} {unit}", f"{ours / baseline:.2f}", target
+
+
+def dense_layers(preset, rows):
+    """A function that times the model's dense layers alone, in plain float32 torch."""
+    model, fields = ModelSettings(preset=preset), len(rig.FEATURES.fields)
+    sizes = [fields * model.embedding_dim + fields * (fields - 1) // 2, *model.hidden]
+    hidden = [layer for shape in pairwise(sizes) for layer in (torch.nn.Linear(*shape), torch.nn.ReLU())]
+    network, inputs = torch.nn.Sequential(*hidden, torch.nn.Linear(sizes[-1], 1)), torch.randn(rows, sizes[0])
+
+    @torch.inference_mode()
+    def call():
+        started = time.perf_counter()
+        network(inputs)
+        return time.perf_counter() - started
+
+    return call
+
+
+def in_turns(first, second, seconds):
+    """Times two functions in alternating runs, so that a change in the machine's pace falls on both."""
+    times, end = ([], []), time.monotonic() + seconds
+    while len(times[0]) < 50 or time.monotonic() < end:
+        for call, kept in zip((first, second), times, strict=True):
+            kept += [call() for _ in range(27)][2:]
+    return times
+
+
+def repeat(call, seconds):
+    end = time.monotonic() + seconds
+    return [call() for _ in iter(lambda: time.monotonic() < end, False)]
+
+
+class Parts:
+    """Each public method is one part, and yields rows of the table."""
+
+    def __init__(self, folder, size):
+        self._folder, self._size = folder, size
+        self._table_mb = max(8, round(1024 * size))
+
+    def latency(self):
+        for name, snapshots, preset, precision, counts in (
+            ("", self._online, "online", "float32", (500, 100, 1)),
+            (", bfloat16", self._online, "online", "bfloat16", (500,)),
+            (", `small`", self._small, "small", "float32", (500,)),
+        ):
+            with self._serving(snapshots.store, precision=precision) as server, rig.caller(server.port) as call:
+                for count in counts:
+                    is_main = not name and count == 500
+                    seconds = (20 if is_main else 4) * self._size
+                    ours, dense = in_turns(self._request(call, count), dense_layers(preset, count), seconds)
+                    case, median = f"{count} candidate{'s' * (count > 1)}{name}", milliseconds(ours)
+                    yield ratio_row(f"{case}: median", median, "dense layers", milliseconds(dense), "1.25" * is_main)
+                    yield ratio_row(f"{case}: p99", milliseconds(ours, 99), "its median", median, "1.5" * is_main)
+
+    def overhead(self):
+        with (
+            self._serving(self._online.store) as server,
+            rig.empty_server() as port,
+            rig.caller(server.port) as call,
+            rig.caller(port) as call_empty,
+        ):
+            ours, empty = in_turns(self._request(call, 1), self._request(call_empty, 1), 4 * self._size)
+        yield ratio_row("1 candidate: median", milliseconds(ours), "an empty FastAPI route", milliseconds(empty), "4")
+
+    def reloads(self):
+        def publish_each_second(done):
+            while not done.wait(1):
+                self._online.publish()
+
+        quiet, busy = [], []
+        with self._serving(self._online.store) as server, rig.caller(server.port) as call:
+            request = self._request(call, 500)
+            for _ in range(2):
+                quiet += repeat(request, 8 * self._size)
+                publisher = threading.Thread(target=publish_each_second, args=(done := threading.Event(),))
+                publisher.start()
+                try:
+                    busy += repeat(request, 1.5 + 9 * self._size)
+                finally:
+                    done.set()
+                    publisher.join()
+            reloads = server.metric("model_reloads_total") - 1
+        name = f"500 candidates, {reloads:.0f} snapshots a second apart, no request failed: p99"
+        yield ratio_row(name, milliseconds(busy, 99), "with none", milliseconds(quiet, 99), "1.5")
+
+    def memory(self):
+        """The server's own mirror and reloader, driven from here: a server looks at its store too seldom for this."""
+        count, body, resident = max(10, round(1000 * self._size)), next(rig.request_bodies(10)), []
+        with private_cache() as cache:
+            mirror = SnapshotMirror(Store(self._small.store.url), cache)
+            reloader = Reloader(cache, LimitSettings(), "float32", [False], 0)
+            for _ in range(count):
+                version = self._small.publish().version
+                mirror.refresh()
+                reloader.refresh()
+                assert json.loads(reloader.served.answer(body))["version"] == version
+                resident.append(psutil.Process().memory_info().rss / 1e6)
+        name = f"Peak memory in the last tenth of {count:,} reloads of `small`"
+        yield ratio_row(name, max(resident[-count // 10 :]), "in the first", max(resident[: count // 10]), "flat", "MB")
+
+    def overload(self):
+        with self._serving(self._online.store) as server, rig.caller(server.port) as call:
+            request = self._request(call, 500)
+            quiet = repeat(request, 3 * self._size)
+            rate, seconds = 3 / np.median(quiet), max(1, 10 * self._size)
+            results = asyncio.run(rig.open_load(server.port, rig.request_bodies(500), rate, seconds))
+            after = [request() for _ in range(10)]
+        assert {status for status, _ in results} == {200, 429}
+        for status, outcome in ((200, "accepted"), (429, "refused")):
+            times = [seconds for code, seconds in results if code == status]
+            name = f"Three times the sustainable load, {len(times) / len(results):.0%} {outcome}: p99"
+            yield ratio_row(name, milliseconds(times, 99), "`queue_ms`", 100)
+        yield ratio_row("The next ten requests: median", milliseconds(after), "before", milliseconds(quiet))
+
+    def workers(self):
+        """The table is shared by both, so all that the second adds is what it alone holds."""
+        with self._serving(self._large_store, workers=2) as server:
+            for _, body in zip(range(100), rig.request_bodies(500), strict=False):
+                server.post("/predict", content=body).raise_for_status()
+            children = psutil.Process(server.process.pid).children()
+            private = max(child.memory_full_info().uss for child in children) / 1e6
+        name = f"Private memory of a second worker, {self._table_mb:,} MiB table"
+        yield name, f"{private:.0f} MB", "", "", "400 MB"
+
+    def freshness(self):
+        store, folder, delays = self._large_store, self._folder / "large", []
+        with embedded_broker() as address, closing(KafkaProducer(bootstrap_servers=address)) as producer:
+
+            def seconds_until_served():
+                (event,) = rig.labelled(rig.random_rows(rig.FEATURES.fields, 1))
+                before, started = server.predict(features=event)["ctr"], time.monotonic()
+                producer.send("events", json.dumps(event).encode()).get(60)
+                wait_for(lambda: server.predict(features=event)["ctr"] != before)
+                return time.monotonic() - started
+
+            self._configure_large(folder, kafka={"bootstrap_servers": address})
+            with self._serving(store) as server, running(folder, "learn"):
+                seconds_until_served()  # this one waits for the learner to start
+                for pause in np.linspace(0, EVERY_SECONDS, 6):
+                    time.sleep(pause)
+                    delays.append(seconds_until_served())
+        name = f"From the topic to a changed prediction, {self._table_mb:,} MiB table: slowest of {len(delays)}"
+        yield name, f"{max(delays):.1f} s", f"`every_seconds`, {EVERY_SECONDS} s", "", "5 s"
+
+    @cached_property
+    def _online(self):
+        return rig.Snapshots(self._folder / "online", "online", max(100, round(4000 * self._size)))
+
+    @cached_property
+    def _small(self):
+        return rig.Snapshots(self._folder / "small", "small", max(100, round(1000 * self._size)))
+
+    @cached_property
+    def _large_store(self):
+        """With a checkpoint whose table is full."""
+        (folder := self._folder / "large").mkdir()
+        fields = rig.FEATURES.fields
+        events = (self._table_mb << 20) // bytes_per_id(rig.FEATURES, ModelSettings()) // len(fields) - 1
+        rows = rig.labelled(rig.rows_of(fields, np.arange(events)[:, None].repeat(len(fields), axis=1)))
+        (folder / "events.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        self._configure_large(folder, kafka={})
+        run(folder, "train", "events.jsonl", "--save")
+        return Store(str(folder / "snapshots"))
+
+    def _configure_large(self, folder, kafka):
+        write_config(
+            folder,
+            features=rig.FEATURES.model_dump(exclude_defaults=True),
+            table={"memory_mb": self._table_mb, "admit_after": 1},
+            learn={"device": "cpu", "metrics_port": 0},
+            store={"every_seconds": EVERY_SECONDS},
+            kafka=kafka,
+        )
+
+    @contextmanager
+    def _serving(self, store, workers=1, precision="float32"):
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        with serving(folder, {"workers": workers, "precision": precision}, store={"url": store.url}) as server:
+            wait_for(lambda: server.answers("/readyz"))
+            yield server
+
+    @staticmethod
+    def _request(call, candidates):
+        bodies = rig.request_bodies(candidates)
+        return lambda: call(next(bodies))
+
+
+def main():
+    names = [name for name in vars(Parts) if not name.startswith("_")]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(names)}; all by default")
+    parser.add_argument("--size", type=float, default=1.0, help="scales the tables, the reloads and the durations")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(names):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    torch.set_num_threads(1)
+    print("| measure | onnstream | against | ratio | target |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        parts = Parts(Path(folder), arguments.size)
+        for name in arguments.parts or names:
+            for row in getattr(parts, name)():
+                print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
