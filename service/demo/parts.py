@@ -42,7 +42,6 @@ fields = ["device"]
 [store]
 url = "{store}"
 every_seconds = 1
-keep_days = 0
 
 [serve]
 host = "{host}"
