@@ -13,6 +13,8 @@ from model.errors import Failure
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 30
+# The pipe closes however this process ends, so not even SIGKILL leaves a broker behind.
+_UNTIL_INPUT_CLOSES = '"$@" & read -r _; kill -KILL $!; wait'
 
 
 @contextmanager
@@ -27,13 +29,15 @@ def embedded_broker() -> Iterator[str]:
         # The binary itself, not its Python launcher, so that signals reach it.
         command = [str(Path(package.origin).with_name("noida-db")), "start", "--only", "kafka"]
         command += ["--host", _HOST, "--kafka-port", str(port), "--data-dir", folder]
-        broker = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        try:
+        with subprocess.Popen(
+            ["sh", "-c", _UNTIL_INPUT_CLOSES, "sh", *command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # so that it outlives a Ctrl-C for as long as its clients need to stop
+        ) as broker:
             wait_until_listening(broker, port, _START_SECONDS)
             yield f"{_HOST}:{port}"
-        finally:
-            broker.kill()
-            broker.wait()
 
 
 def wait_until_listening(broker: subprocess.Popen[bytes], port: int, seconds: float) -> None:

@@ -1,0 +1,73 @@
+"""`onnstream produce`"""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from model.errors import Failure
+from service.commands.options import DEFAULT_CONFIG, ConfigOption
+from service.config import load_config
+from service.progress import Progress
+from service.stopping import stop_on_signals
+
+_PIECES_A_SECOND = 20
+_LARGEST_PIECE = 1000
+
+
+def _check_rate(rate: float | None) -> float | None:
+    if rate is not None and not rate > 0:
+        raise typer.BadParameter("give a number above 0, such as 500")
+    return rate
+
+
+def produce(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet; - is standard input.")],
+    config_path: ConfigOption = DEFAULT_CONFIG,
+    rate: Annotated[
+        float | None, typer.Option(metavar="N", callback=_check_rate, help="Send at most this many events a second.")
+    ] = None,
+) -> None:
+    """Send a file's rows to the topic as events.
+
+    Creates the topic if it is missing.
+
+    Example: onnstream produce clicks.csv --rate 500
+    """
+    from stream.files.opening import require_files
+    from stream.files.reading import number_columns, read_records
+    from stream.kafka.producer import EventProducer
+
+    config = load_config(config_path)
+    require_files([file])
+    names: list[str] = []
+    numbers: set[str] = set()
+    if features := config.declared_features:
+        needed = (*features.fields, config.join.id if config.join else features.label)
+        names = list(dict.fromkeys(filter(None, (*needed, features.time, features.weight, features.logged_ctr))))
+        numbers = number_columns(features)
+    blocks = read_records(file, config.files, names, numbers=numbers, limits=config.limits)
+
+    with EventProducer(config.kafka) as producer, stop_on_signals() as stopping, Progress("produce") as progress:
+        for events in _paced(blocks, rate or float("inf"), stopping):
+            producer.send(events)
+            progress.show(producer.offered)
+    print(f'Sent {producer.sent:,} events to "{config.kafka.topic}"')
+    if refused := producer.offered - producer.sent:
+        raise Failure(f"{refused:,} events were too large for the topic. Raise its max.message.bytes")
+
+
+def _paced(blocks: Iterable[list[Any]], rate: float, stopping: threading.Event) -> Iterator[list[Any]]:
+    """The blocks in small pieces, each when it is due. Time lost in a pause is not made up in a burst."""
+    size = max(1, int(min(rate / _PIECES_A_SECOND, _LARGEST_PIECE)))
+    due = time.monotonic()
+    for block in blocks:
+        for first in range(0, len(block), size):
+            if stopping.wait(max(0.0, due - time.monotonic())):
+                return
+            piece = block[first : first + size]
+            due = max(due, time.monotonic() - 1 / _PIECES_A_SECOND) + len(piece) / rate
+            yield piece

@@ -1,0 +1,71 @@
+"""Turns a partition's messages into encoded events that remember where they came from."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from model.batch import Batch
+from model.encoder import Encoder, Rejection
+from stream.kafka.consumer import Messages
+
+
+class Place(NamedTuple):
+    offset: int
+    item: int = 0  # the index in a message that is an array
+
+
+class Rejected(NamedTuple):
+    place: Place
+    reason: str
+    detail: str
+    message: bytes | None
+    is_first: bool  # of those in its message
+
+
+@dataclass(frozen=True)
+class Chunk:
+    events: Batch
+    places: np.ndarray  # int64 [events, 2]: offset and item
+    rejected: list[Rejected]
+
+    @staticmethod
+    def concat(chunks: Sequence["Chunk"]) -> "Chunk":
+        return Chunk(
+            Batch.concat([chunk.events for chunk in chunks]),
+            np.concatenate([chunk.places for chunk in chunks]),
+            [rejected for chunk in chunks for rejected in chunk.rejected],
+        )
+
+
+@dataclass(frozen=True)
+class ChunkEncoder:
+    encoder: Encoder
+    join_id: str | None = None  # the last of the encoder's carried names, which no event may lack
+    not_before: float = -math.inf  # earlier events are left out
+
+    def encode(self, messages: Messages) -> Chunk:
+        events, origins, items, rejections = self.encoder.encode_messages(messages.values)
+        events = replace(events, times=np.where(np.isnan(events.times), messages.times[origins], events.times))
+        kept = events.times >= self.not_before
+        if self.join_id:
+            nameless = kept & (events.carried[:, -1] == "")
+            kept &= ~nameless
+            detail = f'"{self.join_id}" is missing, and [join] id needs it'
+            lacking = zip(origins[nameless].tolist(), items[nameless].tolist(), strict=True)
+            rejections = sorted([*rejections, *(Rejection(*where, "bad_value", detail) for where in lacking)])
+
+        rejected = [
+            Rejected(
+                Place(int(messages.offsets[origin]), item),
+                reason,
+                detail,
+                messages.values[origin],
+                is_first=index == 0 or rejections[index - 1].origin != origin,
+            )
+            for index, (origin, item, reason, detail) in enumerate(rejections)
+        ]
+        places = np.column_stack([messages.offsets[origins], items])
+        return Chunk(events, places, rejected) if kept.all() else Chunk(events[kept], places[kept], rejected)

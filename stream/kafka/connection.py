@@ -1,0 +1,129 @@
+"""Opens kafka-python's clients with TLS and SASL, and says why one could not connect."""
+
+import ssl
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from kafka import errors
+from kafka.net.compat import KafkaNetClient
+from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
+
+from model.errors import ConfigError, Failure
+from stream.kafka.settings import KafkaSettings
+
+Client = TypeVar("Client")
+
+_CONNECT_SECONDS = 5
+
+
+class BrokerDown(Failure):
+    """Trying again may help."""
+
+
+class _Connections(KafkaConnectionManager):
+    """Keeps the reason why a connection closed: the client reports every failure to bootstrap as a timeout."""
+
+    last_error: Exception | None = None
+
+    def get_connection(self, *arguments: Any, **keywords: Any) -> Any:
+        connection = super().get_connection(*arguments, **keywords)
+        if not connection.connected:
+            connection.close_future.add_errback(self._keep)
+        return connection
+
+    def _keep(self, error: Exception) -> None:
+        if not _refusal(self.last_error):
+            self.last_error = error
+
+
+def connect(make_client: Callable[..., Client], kafka: KafkaSettings) -> Client:
+    """Raises BrokerDown where no broker answers, and another Failure where one refuses us or we refuse it."""
+    opened: list[tuple[KafkaNetClient, _Connections]] = []
+
+    def open_network(**config: Any) -> KafkaNetClient:
+        selector = NetworkSelector(**config)
+        connections = _Connections(selector, **config)
+        opened.append((KafkaNetClient(selector, connections), connections))
+        return opened[0][0]
+
+    try:
+        return make_client(
+            bootstrap_servers=kafka.bootstrap_servers,
+            client_id="onnstream",
+            bootstrap_timeout_ms=1000 * _CONNECT_SECONDS,
+            reconnect_backoff_max_ms=1000,
+            security_protocol=kafka.security_protocol,
+            ssl_context=_tls_context(kafka) if kafka.uses_tls else None,
+            sasl_mechanism=kafka.sasl_mechanism,
+            sasl_plain_username=kafka.sasl_username,
+            sasl_plain_password=_sasl_password(kafka) if kafka.uses_sasl else None,
+            kafka_client=open_network,
+        )
+    except errors.KafkaError as error:
+        network, connections = opened[0]
+        cause = connections.last_error or error
+        network.close()  # a client that failed to start leaves its thread running
+    if refusal := _refusal(cause):
+        raise Failure(f"Kafka at {kafka.bootstrap_servers}: {refusal}")
+    raise broker_down(kafka, cause)
+
+
+def broker_down(kafka: KafkaSettings, cause: Exception) -> BrokerDown:
+    return BrokerDown(
+        f"Cannot reach the Kafka broker at {kafka.bootstrap_servers} ({cause}). Check that it is running, "
+        f"[kafka] bootstrap_servers, and that its listener speaks security_protocol = {kafka.security_protocol}"
+    )
+
+
+def _refusal(error: Exception | None) -> str | None:
+    if isinstance(error, errors.SaslAuthenticationFailedError):
+        return "SASL authentication failed: wrong user name or password. Check [kafka] sasl_username and sasl_password"
+    if isinstance(error, errors.UnsupportedSaslMechanismError):
+        return "the broker does not offer this SASL mechanism. Check [kafka] sasl_mechanism"
+    if isinstance(error, errors.IllegalSaslStateError):
+        return "this listener does not use SASL. Check [kafka] security_protocol"
+    text = str(error)  # the client passes TLS errors on as text
+    if "certificate verify failed: " in text:
+        why = text.partition("certificate verify failed: ")[2].partition(" (_ssl")[0]
+        return f"the broker's TLS certificate is not trusted ({why}). Check [kafka] ssl_cafile and the broker's name"
+    if "ALERT" in text and ("CERTIFICATE" in text or "UNKNOWN_CA" in text):
+        return "the broker refused our client certificate, or wants one. Check [kafka] ssl_certfile and ssl_keyfile"
+    return None
+
+
+def _tls_context(kafka: KafkaSettings) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if kafka.ssl_cafile:
+            context.load_verify_locations(kafka.ssl_cafile)
+        else:
+            context.load_default_certs()
+    except OSError as error:
+        raise ConfigError(f"[kafka] ssl_cafile: {kafka.ssl_cafile} is no readable PEM certificate ({error})") from None
+    if kafka.ssl_certfile:
+        # With no password at all, OpenSSL would ask for one on the terminal.
+        password = kafka.ssl_password.get_secret_value() if kafka.ssl_password else ""
+        try:
+            context.load_cert_chain(kafka.ssl_certfile, kafka.ssl_keyfile, password)
+        except OSError as error:
+            raise ConfigError(
+                f"[kafka] ssl_certfile: cannot load the client certificate {kafka.ssl_certfile} ({error}). "
+                "It and ssl_keyfile must be a matching PEM pair, and an encrypted key needs ssl_password"
+            ) from None
+    return context
+
+
+def _sasl_password(kafka: KafkaSettings) -> str:
+    if kafka.sasl_username and kafka.sasl_password:
+        return kafka.sasl_password.get_secret_value()
+    if not (kafka.sasl_username and kafka.sasl_password_file):
+        raise ConfigError(
+            f"[kafka] security_protocol = {kafka.security_protocol} needs sasl_username, and a password in "
+            "ONNSTREAM_KAFKA__SASL_PASSWORD or sasl_password_file"
+        )
+    try:
+        return kafka.sasl_password_file.read_text(encoding="utf-8").rstrip("\r\n")
+    except (OSError, UnicodeDecodeError) as error:
+        why = error.strerror if isinstance(error, OSError) else "it is not text"
+        raise ConfigError(f"[kafka] sasl_password_file: cannot read {kafka.sasl_password_file}: {why}") from None

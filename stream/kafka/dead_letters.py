@@ -1,0 +1,74 @@
+"""Copies rejected messages to the dead-letter topic."""
+
+from typing import Any, NamedTuple
+
+from kafka import KafkaProducer, TopicPartition, errors
+
+from stream.kafka.chunks import Rejected
+from stream.kafka.producer import TOO_LARGE, close_producer, open_producer, send_failure
+from stream.kafka.settings import KafkaSettings
+
+_DETAIL_CHARACTERS = 200
+_CONFIRM_SECONDS = 10
+
+
+class _Letter(NamedTuple):
+    origin: TopicPartition
+    rejected: Rejected
+
+
+class DeadLetters:
+    def __init__(self, kafka: KafkaSettings, topic: str) -> None:
+        self._kafka, self._topic = kafka, topic
+        self._client: KafkaProducer | None = None
+        self._unsent: list[_Letter] = []
+
+    def __len__(self) -> int:
+        return len(self._unsent)
+
+    def add(self, origin: TopicPartition, rejected: Rejected) -> None:
+        """An array with several bad events is copied once."""
+        if rejected.is_first:
+            self._unsent.append(_Letter(origin, rejected))
+
+    def flush(self) -> None:
+        """Returns when the broker has every letter. After BrokerDown, the next call sends them all again."""
+        self._client = self._client or open_producer(self._kafka, self._topic)
+        try:
+            too_large = self._send(self._client, self._unsent, whole=True)
+            self._send(self._client, too_large, whole=False)
+        except errors.KafkaError as error:
+            self.close()
+            raise send_failure(self._kafka, self._topic, error) from None
+        self._unsent = []
+
+    def close(self) -> None:
+        if self._client:
+            close_producer(self._client)
+            self._client = None
+
+    def _send(self, client: KafkaProducer, letters: list[_Letter], *, whole: bool) -> list[_Letter]:
+        """Gives back those that were too large."""
+        receipts = [self._post(client, letter, whole) for letter in letters]
+        too_large = []
+        for letter, receipt in zip(letters, receipts, strict=True):
+            try:
+                receipt.get(_CONFIRM_SECONDS)
+            except TOO_LARGE:
+                if not whole:
+                    raise
+                too_large.append(letter)
+        return too_large
+
+    def _post(self, client: KafkaProducer, letter: _Letter, whole: bool) -> Any:
+        (topic, partition), (place, reason, detail, message, _) = letter
+        headers = {"reason": reason, "topic": topic, "partition": partition, "offset": place.offset}
+        headers |= {"item": place.item, "detail": detail[:_DETAIL_CHARACTERS]}
+        if not whole:
+            headers["omitted_bytes"] = len(message or b"")
+        return client.send(
+            self._topic,
+            message if whole else None,
+            key=f"{topic}/{partition}/{place.offset}".encode(),  # the same for a letter sent again after a crash
+            headers=[(name, str(value).encode(errors="backslashreplace")) for name, value in headers.items()],
+        )

@@ -1,0 +1,102 @@
+"""Keeps the partitions' queues filled, through outages.
+
+Topics are read as finite logs, up to end offsets that were all taken at one moment. So a partition counts as idle
+only where it truly had nothing more at that moment, and never because its broker is slow or down.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+
+from kafka import TopicPartition
+
+from model.errors import Failure
+from stream.kafka.cluster import Cluster, MissingTopic
+from stream.kafka.connection import BrokerDown
+from stream.kafka.fetching import Fetchers, Truncated, Want, open_fetchers
+from stream.kafka.queues import PartitionQueue
+from stream.kafka.settings import KafkaSettings
+from stream.kafka.topics import Topic
+
+log = logging.getLogger(__name__)
+
+_LEAST_EVENTS_AHEAD = 2048  # in each partition
+_BATCHES_AHEAD = 4
+_SECONDS_BETWEEN_WARNINGS = 30
+
+
+class Feed:
+    def __init__(self, kafka: KafkaSettings, topics: Sequence[Topic], stop_at_end: bool) -> None:
+        self.cluster = Cluster(kafka)
+        self.queues: dict[TopicPartition, PartitionQueue] = {}  # empty until the first survey
+        self.surveyed_at = -math.inf
+        self.broker_up: bool | None = None
+        self._kafka, self._stop_at_end = kafka, stop_at_end
+        self._topics = {topic.name: topic for topic in topics}
+        self._fetchers: Fetchers | None = None
+        self._warned_at: float | None = None
+
+    def survey(self) -> bool:
+        """Looks at the topics' partitions and ends, and says whether it could."""
+        try:
+            extents = self.cluster.extents(self._topics)
+            for name, topic in self._topics.items():
+                topic.update(extents[name], self.cluster, extend=not (self._stop_at_end and self.queues))
+        except (BrokerDown, MissingTopic) as trouble:
+            if self._stop_at_end and isinstance(trouble, MissingTopic):
+                raise
+            self.interrupted(trouble)
+            return False
+        queues = {partition: queue for t in self._topics.values() for partition, queue in t.partitions().items()}
+        if queues != self.queues:
+            self._close_fetchers()
+            self.queues = queues
+        if self._warned_at is not None:
+            log.info("Reading from Kafka at %s now", self._kafka.bootstrap_servers)
+        self.surveyed_at, self.broker_up, self._warned_at = time.monotonic(), True, None
+        return True
+
+    def fill(self, batch_size: int, *, block: bool) -> None:
+        if self._fetchers is None:
+            encoders = {name: topic.encoder for name, topic in self._topics.items()}
+            offsets = {partition: queue.next_offset for partition, queue in self.queues.items()}
+            self._fetchers = open_fetchers(self._kafka, encoders, offsets)
+        try:
+            deliveries = self._fetchers.fetch(self._wants(batch_size), block=block)
+        except BrokerDown as trouble:
+            self.interrupted(trouble)
+        except Truncated as truncation:
+            self._close_fetchers()
+            self.surveyed_at = -math.inf
+            for (topic, number), offset in truncation.args[0].items():
+                self._topics[topic].truncated(number, offset)
+        else:
+            for partition, chunk, next_offset in deliveries:
+                self.queues[partition].add(chunk, next_offset)
+
+    def interrupted(self, trouble: Failure) -> None:
+        """Nothing more is read until a survey succeeds."""
+        self._close_fetchers()
+        self.surveyed_at, self.broker_up = -math.inf, not isinstance(trouble, BrokerDown)
+        if self._warned_at is None or time.monotonic() - self._warned_at >= _SECONDS_BETWEEN_WARNINGS:
+            self._warned_at = time.monotonic()
+            log.warning("%s (retrying)", trouble)
+
+    def close(self) -> None:
+        self._close_fetchers()
+        self.cluster.close()
+
+    def _wants(self, batch_size: int) -> dict[TopicPartition, Want]:
+        wants = {}
+        for partition, queue in self.queues.items():
+            share = _BATCHES_AHEAD * batch_size // len(self._topics[partition.topic].queues)
+            ahead = max(_LEAST_EVENTS_AHEAD, share)
+            if not queue.at_end and (queue.starving or len(queue) < ahead):
+                wants[partition] = Want(ahead // 2, queue.end)
+        return wants
+
+    def _close_fetchers(self) -> None:
+        if self._fetchers:
+            self._fetchers.close()
+            self._fetchers = None

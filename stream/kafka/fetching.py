@@ -1,0 +1,164 @@
+"""Fetches and encodes what the partitions' queues ask for, in this process or in worker processes."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from typing import NamedTuple, Protocol
+
+from kafka import TopicPartition, errors
+
+from model.errors import Failure
+from model.threads import available_cpus
+from stream.kafka.chunks import Chunk, ChunkEncoder
+from stream.kafka.connection import broker_down
+from stream.kafka.consumer import Consumer, Messages
+from stream.kafka.settings import KafkaSettings
+
+_FETCH_SECONDS = 0.25
+
+
+class Want(NamedTuple):
+    events: int  # at least so many, if there are
+    end: int  # the offset not to reach
+
+
+class Delivery(NamedTuple):
+    partition: TopicPartition
+    chunk: Chunk | None
+    next_offset: int
+
+
+class Truncated(Exception):
+    """A new leader lacks messages that were read. The argument maps partitions to where they diverge, if known."""
+
+
+class Fetchers(Protocol):
+    def fetch(self, wants: Mapping[TopicPartition, Want], *, block: bool) -> list[Delivery]:
+        """Some of what is wanted now or was before, in order within each partition. Blocks only briefly."""
+
+    def close(self) -> None: ...
+
+
+def open_fetchers(
+    kafka: KafkaSettings, encoders: Mapping[str, ChunkEncoder], offsets: Mapping[TopicPartition, int]
+) -> Fetchers:
+    workers = kafka.workers
+    if workers is None:
+        workers = min(available_cpus() // 2, 8) if available_cpus() >= 8 else 0
+    if not workers:
+        return _Fetcher(kafka, encoders, offsets)
+    shares = [dict(list(offsets.items())[first::workers]) for first in range(min(workers, len(offsets)))]
+    return _Workers([_Fetcher(kafka, encoders, share) for share in shares])
+
+
+class _Fetcher:
+    """Connects at its first fetch, so that until then it can be sent to a worker."""
+
+    def __init__(
+        self, kafka: KafkaSettings, encoders: Mapping[str, ChunkEncoder], offsets: Mapping[TopicPartition, int]
+    ) -> None:
+        self.offsets = offsets
+        self._kafka, self._encoders = kafka, encoders
+        self._consumer: Consumer | None = None
+        self._past_end: dict[TopicPartition, Messages] = {}  # came after the end that was asked for
+
+    def fetch(self, wants: Mapping[TopicPartition, Want], *, block: bool) -> list[Delivery]:
+        if not block:
+            return []
+        consumer = self._consumer = self._consumer or Consumer(self._kafka, self.offsets)
+        deadline = time.monotonic() + _FETCH_SECONDS
+        chunks: dict[TopicPartition, list[Chunk]] = {partition: [] for partition in wants}
+        unmet = set(wants)
+        while unmet and time.monotonic() < deadline:
+            held = {partition: self._past_end.pop(partition) for partition in unmet & self._past_end.keys()}
+            for partition, messages in (held or self._poll(consumer, unmet)).items():
+                messages, rest = messages.split_at(wants[partition].end)
+                chunks[partition].append(self._encoders[partition.topic].encode(messages))
+                if rest.values:
+                    self._past_end[partition] = rest
+            unmet = {
+                partition
+                for partition in unmet
+                if self._reached(consumer, partition) < wants[partition].end
+                and sum(len(chunk.events) for chunk in chunks[partition]) < wants[partition].events
+            }
+        return [
+            Delivery(partition, Chunk.concat(got) if got else None, min(self._reached(consumer, partition), want.end))
+            for (partition, want), got in zip(wants.items(), chunks.values(), strict=True)
+        ]
+
+    def close(self) -> None:
+        if self._consumer:
+            self._consumer.close()
+
+    def _reached(self, consumer: Consumer, partition: TopicPartition) -> int:
+        held = self._past_end.get(partition)
+        return int(held.offsets[0]) if held else consumer.positions[partition]
+
+    def _poll(self, consumer: Consumer, partitions: set[TopicPartition]) -> dict[TopicPartition, Messages]:
+        try:
+            return consumer.poll(partitions)
+        except errors.LogTruncationError as error:
+            raise Truncated({p: mark and mark.offset for p, mark in error.divergent_offsets.items()}) from None
+        except errors.OffsetOutOfRangeError:
+            raise Truncated({}) from None  # the next look at the topic's extent finds what is gone
+        except errors.AuthorizationError as error:
+            raise Failure(f"The Kafka user may not read the topic. Grant it in the cluster's ACLs ({error})") from None
+        except errors.KafkaError as error:
+            raise broker_down(self._kafka, error) from None
+
+
+class _Workers:
+    """A process for each fetcher. Each has one request at a time, which keeps order and bounds memory."""
+
+    def __init__(self, fetchers: list[_Fetcher]) -> None:
+        spawn = multiprocessing.get_context("spawn")
+        self._partitions = {
+            ProcessPoolExecutor(1, spawn, _start_worker, (fetcher,)): fetcher.offsets.keys() for fetcher in fetchers
+        }
+        self._busy: dict[ProcessPoolExecutor, Future[list[Delivery]]] = {}
+
+    def fetch(self, wants: Mapping[TopicPartition, Want], *, block: bool) -> list[Delivery]:
+        try:
+            for worker, partitions in self._partitions.items():
+                if worker not in self._busy and (share := {p: wants[p] for p in partitions if p in wants}):
+                    self._busy[worker] = worker.submit(_fetch_in_worker, share)
+            if block:
+                wait(self._busy.values(), _FETCH_SECONDS, FIRST_COMPLETED)
+            done = [worker for worker, request in self._busy.items() if request.done()]
+            return [delivery for worker in done for delivery in self._busy.pop(worker).result()]
+        except BrokenProcessPool:
+            raise Failure("A Kafka worker process died. If memory ran out, lower [kafka] workers") from None
+
+    def close(self) -> None:
+        for worker in self._partitions:
+            worker.shutdown()
+
+
+_worker_fetcher: _Fetcher
+
+
+def _start_worker(fetcher: _Fetcher) -> None:
+    global _worker_fetcher
+    _worker_fetcher = fetcher
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)  # the learner reports outages
+    # A signal to the whole process group is for the learner, which stops its workers when it has finished.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _fetch_in_worker(wants: Mapping[TopicPartition, Want]) -> list[Delivery]:
+    return _worker_fetcher.fetch(wants, block=True)

@@ -1,0 +1,89 @@
+"""Sends events to the topic."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any, Self
+
+import msgspec
+from kafka import KafkaProducer, errors
+
+from model.errors import Failure
+from stream.kafka.cluster import Cluster
+from stream.kafka.connection import broker_down, connect
+from stream.kafka.settings import KafkaSettings
+from stream.rejections import Rejections
+
+log = logging.getLogger(__name__)
+
+TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
+_MOST_UNCONFIRMED = 5000  # the client's own buffer has no bound
+_REQUEST_BYTES = 64 << 20  # leaves it to the topic to say what is too large
+
+
+def open_producer(kafka: KafkaSettings, topic: str) -> KafkaProducer:
+    """Creates the topic if it is missing."""
+    with closing(Cluster(kafka)) as cluster:
+        if cluster.ensure_topic(topic):
+            log.info('Created the topic "%s"', topic)
+    make_client = partial(
+        KafkaProducer, linger_ms=20, batch_size=1 << 17, max_request_size=_REQUEST_BYTES, metrics_enabled=False
+    )
+    return connect(make_client, kafka)
+
+
+def send_failure(kafka: KafkaSettings, topic: str, error: Exception) -> Failure:
+    if isinstance(error, errors.RetriableError):
+        return broker_down(kafka, error)
+    return Failure(f'Kafka refused a message for "{topic}" ({error}). Check the topic\'s settings and ACLs')
+
+
+class EventProducer:
+    """One event a message, in order. Leaving the `with` block waits until the broker has them all."""
+
+    def __init__(self, kafka: KafkaSettings) -> None:
+        self.offered = 0
+        self.sent = 0  # confirmed by the broker; after a flush, the others were too large
+        self._rejections = Rejections()
+        self._kafka = kafka
+        self._client = open_producer(kafka, kafka.topic)
+        self._unconfirmed: list[Any] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                self.flush()
+        finally:
+            close_producer(self._client)
+
+    def send(self, events: Iterable[Mapping[str, Any]]) -> None:
+        for event in events:
+            try:
+                self._unconfirmed.append(self._client.send(self._kafka.topic, msgspec.json.encode(event)))
+            except errors.KafkaError as error:
+                raise send_failure(self._kafka, self._kafka.topic, error) from None
+            self.offered += 1
+            if len(self._unconfirmed) >= _MOST_UNCONFIRMED:
+                self.flush()
+
+    def flush(self) -> None:
+        self._client.flush()
+        receipts, self._unconfirmed = self._unconfirmed, []
+        for number, receipt in enumerate(receipts, self.offered - len(receipts) + 1):
+            try:
+                receipt.get()
+                self.sent += 1
+            except TOO_LARGE:
+                self._rejections.add("too_large", f"event {number}", "larger than the topic's max.message.bytes")
+            except errors.KafkaError as error:
+                raise send_failure(self._kafka, self._kafka.topic, error) from None
+
+
+def close_producer(client: KafkaProducer) -> None:
+    """Gives up on whatever is unconfirmed."""
+    with suppress(errors.KafkaTimeoutError):
+        client.close(timeout=1)

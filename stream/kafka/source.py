@@ -1,0 +1,196 @@
+"""The learning loop's source of events from Kafka."""
+
+import logging
+import math
+import threading
+import time
+from contextlib import suppress
+
+from kafka import TopicPartition
+
+from model.batch import Batch
+from model.encoder import Encoder
+from model.errors import ConfigError, Failure
+from model.settings import FeatureSettings, LimitSettings
+from model.state import State
+from stream.kafka.chunks import ChunkEncoder
+from stream.kafka.connection import BrokerDown
+from stream.kafka.feed import Feed
+from stream.kafka.join import Join
+from stream.kafka.merge import Run, next_run
+from stream.kafka.rejects import Rejects
+from stream.kafka.settings import JoinSettings, KafkaSettings
+from stream.kafka.topics import Topic
+from stream.source import Source, SourceStats
+
+log = logging.getLogger(__name__)
+
+_SURVEY_SECONDS = 1.0
+_QUIET_POLL_SECONDS = 0.1
+_GATHER_SECONDS = 0.4  # how long a quiet topic has to fill a batch
+_STALL_SECONDS = 1.0  # after this a read gives nothing, so that the loop can report and stop
+_MOST_UNSENT_LETTERS = 1000
+_LAST_COMMIT_TRIES = 10
+
+
+def open_source(
+    kafka: KafkaSettings,
+    join: JoinSettings | None,
+    features: FeatureSettings,
+    limits: LimitSettings,
+    *,
+    carried: tuple[str, ...] = (),
+    position: State | None,
+    stop_at_end: bool,
+    stopping: threading.Event,
+) -> Source:
+    """Connects at the first read. A position in files, left by a warm start, counts as none."""
+    if position is None or position.values["kind"] != "kafka":
+        position = State({"kind": "kafka", "topics": {}, "rejected": {}, "join": None})
+    if join is None:
+        encoders = {kafka.topic: ChunkEncoder(Encoder(features, limits, carried=carried))}
+    elif join.clicks_topic in (kafka.topic, kafka.dead_letter_topic):
+        raise ConfigError("[join] clicks_topic must differ from [kafka] topic and dead_letter_topic")
+    else:
+        impressions = Encoder(features, limits, labelled=False, carried=(*carried, join.id))
+        clicks = Encoder(None, limits, time=features.time, carried=(join.id,))
+        encoders = {kafka.topic: ChunkEncoder(impressions, join.id), join.clicks_topic: ChunkEncoder(clicks, join.id)}
+    topics = [Topic(name, encoder, kafka, position.values["topics"].get(name)) for name, encoder in encoders.items()]
+    empty = Encoder(features, limits, carried=carried).empty()
+    return _KafkaSource(kafka, join, topics, empty, position, stop_at_end, stopping)
+
+
+class _KafkaSource:
+    def __init__(
+        self,
+        kafka: KafkaSettings,
+        join: JoinSettings | None,
+        topics: list[Topic],  # events, or impressions and clicks
+        empty: Batch,
+        start: State,
+        stop_at_end: bool,
+        stopping: threading.Event,
+    ) -> None:
+        self._kafka, self._topics, self._empty = kafka, topics, empty
+        self._stop_at_end, self._stopping = stop_at_end, stopping
+        self._saved_topics = start.values["topics"]  # kept for topics no longer read too, in case they are again
+        saved_join = State(start.values["join"], start.arrays) if start.values["join"] else None
+        self._join = Join(join, saved_join) if join else None
+        self._feed = Feed(kafka, topics, stop_at_end)
+        self._rejects = Rejects(kafka, start.values["rejected"])
+        self._uncommitted: dict[TopicPartition, int] = {}
+        self._first_lag: int | None = None
+        self._last_time: float | None = None
+
+    def read(self, count: int) -> Batch | None:
+        started = time.monotonic()
+        while not self._stopping.is_set():
+            if time.monotonic() - self._feed.surveyed_at >= _SURVEY_SECONDS and not self._survey():
+                self._stopping.wait(_STALL_SECONDS)
+                break
+            run, waited = self._next_run(count), time.monotonic() - started
+            if run.starved:
+                self._feed.fill(count, block=True)
+                self._pass_rejected()
+                if waited >= _STALL_SECONDS:
+                    break
+            elif len(run) == count or self._stop_at_end or waited >= _GATHER_SECONDS:
+                return self._take(run, count)
+            elif self._stopping.wait(_QUIET_POLL_SECONDS) or not self._survey():
+                break
+        return self._empty
+
+    def position(self) -> State:
+        while self._rejects.unsent and not self._send_letters():
+            if self._stopping.wait(_STALL_SECONDS):
+                raise Failure(
+                    "Stopped with no new checkpoint, because dead letters could not be written to Kafka. "
+                    "The next start goes on from the checkpoint before"
+                )
+        join = self._join.state() if self._join else State()
+        topics = self._saved_topics | {topic.name: topic.state() for topic in self._topics if topic.queues}
+        values = {"kind": "kafka", "topics": topics, "rejected": self._rejects.counts, "join": join.values or None}
+        return State(values, join.arrays)
+
+    def checkpointed(self, position: State) -> None:
+        self._uncommitted = {
+            TopicPartition(name, number): offset
+            for name, saved in position.values["topics"].items()
+            if any(name == topic.name for topic in self._topics)
+            for number, (offset, *_) in enumerate(saved["partitions"])
+        }
+
+    def stats(self) -> SourceStats:
+        lag = self._lag_messages() if self._feed.queues else None
+        fraction = 1 - lag / self._first_lag if self._stop_at_end and lag is not None and self._first_lag else None
+        return SourceStats(
+            rejected=self._rejects.counts,
+            fraction_read=fraction,
+            lag_messages=lag,
+            lag_seconds=self._lag_seconds(),
+            broker_up=self._feed.broker_up,
+            join=self._join.stats() if self._join else None,
+        )
+
+    def close(self) -> None:
+        with suppress(BrokerDown):
+            for _ in range(_LAST_COMMIT_TRIES):
+                if not self._uncommitted or not self._feed.broker_up or self._feed.cluster.commit(self._uncommitted):
+                    break
+                time.sleep(_QUIET_POLL_SECONDS)
+            else:
+                log.warning('Kafka took no offsets for the group "%s". Only lag tools miss them', self._kafka.group_id)
+        self._feed.close()
+        self._rejects.close()
+
+    def _next_run(self, count: int) -> Run:
+        now = math.inf if self._stop_at_end else time.time()
+        run = next_run(self._topics[0].queues, count, now)
+        return self._join.closed(run, self._topics[1].queues, now) if self._join else run
+
+    def _take(self, run: Run, count: int) -> Batch | None:
+        events = self._empty
+        if len(run):
+            events = self._join.label(run) if self._join else run.take()
+            self._last_time = float(run.times[-1])
+        self._feed.fill(count, block=False)
+        self._pass_rejected()
+        ended = self._stop_at_end and not len(events)
+        self._rejects.weigh(len(events), last=ended)
+        return None if ended else events
+
+    def _survey(self) -> bool:
+        if not (self._feed.survey() and self._send_letters()):
+            return False
+        if self._first_lag is None:
+            self._first_lag = self._lag_messages()
+        with suppress(BrokerDown):  # the next survey reports it
+            if self._uncommitted and self._feed.cluster.commit(self._uncommitted):
+                self._uncommitted = {}
+        return True
+
+    def _pass_rejected(self) -> None:
+        for partition, queue in self._feed.queues.items():
+            for rejected in queue.take_rejected():
+                self._rejects.add(partition, rejected)
+        if self._rejects.unsent >= _MOST_UNSENT_LETTERS:
+            self._send_letters()
+
+    def _send_letters(self) -> bool:
+        try:
+            self._rejects.flush()
+        except BrokerDown as trouble:
+            self._feed.interrupted(trouble)
+            return False
+        return True
+
+    def _lag_messages(self) -> int:
+        return sum(max(0, queue.end - queue.place.offset) for queue in self._topics[0].queues)
+
+    def _lag_seconds(self) -> float | None:
+        """How long ago the last event handed on could first have been learned; 0 with nothing left to read."""
+        if self._feed.queues and not self._lag_messages():
+            return 0.0
+        if self._last_time is None:
+            return None
+        return max(0.0, time.time() - self._last_time - (self._join.settings.window_seconds if self._join else 0))

@@ -1,0 +1,34 @@
+"""Partitions held in lists, fetched in pieces of any size, for property tests of the merge and the join."""
+
+import json
+
+import numpy as np
+
+from stream.kafka.consumer import Messages
+from stream.kafka.queues import Bookmark, PartitionQueue
+
+
+class Partitions:
+    def __init__(self, encoder, logs, random):
+        self.encoder, self.logs, self.random = encoder, logs, random
+        self.queues = [self._queue(Bookmark(0), log) for log in logs]
+
+    def restart(self):
+        self.queues = [self._queue(queue.bookmark(), log) for queue, log in zip(self.queues, self.logs, strict=True)]
+
+    def append(self, partition, messages):
+        self.logs[partition] += messages
+        self.queues[partition].end = len(self.logs[partition])
+
+    def fetch(self):
+        """A little for the queues that are starving, and for some others."""
+        for queue, log in zip(self.queues, self.logs, strict=True):
+            if not queue.at_end and (queue.starving or self.random.random() < 0.3):
+                offsets = np.arange(queue.next_offset, min(queue.end, queue.next_offset + self.random.randint(1, 30)))
+                values = [json.dumps(log[offset]).encode() for offset in offsets]
+                queue.add(self.encoder.encode(Messages(offsets, np.zeros(len(offsets)), values)), int(offsets[-1]) + 1)
+
+    def _queue(self, bookmark, log):
+        queue = PartitionQueue(self.encoder.encoder.empty(), bookmark)
+        queue.end = len(log)
+        return queue
