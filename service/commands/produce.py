@@ -52,15 +52,15 @@ def produce(
     blocks = read_records(file, config.files, names, numbers=numbers, limits=config.limits)
 
     with EventProducer(config.kafka) as producer, stop_on_signals() as stopping, Progress("produce") as progress:
-        for events in _paced(blocks, rate or float("inf"), stopping):
+        for events in paced(blocks, rate or float("inf"), stopping):
             producer.send(events)
             progress.show(producer.offered)
     print(f'Sent {producer.sent:,} events to "{config.kafka.topic}"')
     if refused := producer.offered - producer.sent:
-        raise Failure(f"{refused:,} events were too large for the topic. Raise its max.message.bytes")
+        raise Failure(f"Events over 1 MiB were left out: {refused:,}. The lines above name them")
 
 
-def _paced(blocks: Iterable[list[Any]], rate: float, stopping: threading.Event) -> Iterator[list[Any]]:
+def paced(blocks: Iterable[list[Any]], rate: float, stopping: threading.Event) -> Iterator[list[Any]]:
     """The blocks in small pieces, each when it is due. Time lost in a pause is not made up in a burst."""
     size = max(1, int(min(rate / _PIECES_A_SECOND, _LARGEST_PIECE)))
     due = time.monotonic()

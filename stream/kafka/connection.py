@@ -27,14 +27,15 @@ class _Connections(KafkaConnectionManager):
     last_error: Exception | None = None
 
     def get_connection(self, *arguments: Any, **keywords: Any) -> Any:
+        if not self.bootstrapped and _refusal(self.last_error):
+            raise errors.KafkaError  # trying again would not help
         connection = super().get_connection(*arguments, **keywords)
         if not connection.connected:
             connection.close_future.add_errback(self._keep)
         return connection
 
     def _keep(self, error: Exception) -> None:
-        if not _refusal(self.last_error):
-            self.last_error = error
+        self.last_error = error
 
 
 def connect(make_client: Callable[..., Client], kafka: KafkaSettings) -> Client:

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 from kafka import KafkaProducer, TopicPartition, errors
 
 from stream.kafka.chunks import Rejected
-from stream.kafka.producer import TOO_LARGE, close_producer, open_producer, send_failure
+from stream.kafka.producer import close_producer, open_producer, send_failure
 from stream.kafka.settings import KafkaSettings
 
 _DETAIL_CHARACTERS = 200
 _CONFIRM_SECONDS = 10
+_LARGEST_BYTES = 1 << 30  # leaves it to the topic to say what is too large
 
 
 class _Letter(NamedTuple):
@@ -33,7 +34,8 @@ class DeadLetters:
 
     def flush(self) -> None:
         """Returns when the broker has every letter. After BrokerDown, the next call sends them all again."""
-        self._client = self._client or open_producer(self._kafka, self._topic)
+        if self._client is None:
+            self._client = open_producer(self._kafka, self._topic, idempotent=False, largest_bytes=_LARGEST_BYTES)
         try:
             too_large = self._send(self._client, self._unsent, whole=True)
             self._send(self._client, too_large, whole=False)
@@ -54,7 +56,7 @@ class DeadLetters:
         for letter, receipt in zip(letters, receipts, strict=True):
             try:
                 receipt.get(_CONFIRM_SECONDS)
-            except TOO_LARGE:
+            except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
                 if not whole:
                     raise
                 too_large.append(letter)

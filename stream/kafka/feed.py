@@ -13,7 +13,7 @@ from kafka import TopicPartition
 
 from model.errors import Failure
 from stream.kafka.cluster import Cluster, MissingTopic
-from stream.kafka.connection import BrokerDown
+from stream.kafka.connection import BrokerDown, broker_down
 from stream.kafka.fetching import Fetchers, Truncated, Want, open_fetchers
 from stream.kafka.queues import PartitionQueue
 from stream.kafka.settings import KafkaSettings
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _LEAST_EVENTS_AHEAD = 2048  # in each partition
 _BATCHES_AHEAD = 4
 _SECONDS_BETWEEN_WARNINGS = 30
+_STALL_SECONDS = 60
 
 
 class Feed:
@@ -35,6 +36,7 @@ class Feed:
         self._kafka, self._stop_at_end = kafka, stop_at_end
         self._topics = {topic.name: topic for topic in topics}
         self._fetchers: Fetchers | None = None
+        self._waited = 0.0  # seconds spent on fetches since one last brought anything
         self._warned_at: float | None = None
 
     def survey(self) -> bool:
@@ -44,7 +46,7 @@ class Feed:
             for name, topic in self._topics.items():
                 topic.update(extents[name], self.cluster, extend=not (self._stop_at_end and self.queues))
         except (BrokerDown, MissingTopic) as trouble:
-            if self._stop_at_end and isinstance(trouble, MissingTopic):
+            if self._stop_at_end and not self.queues and isinstance(trouble, MissingTopic):
                 raise
             self.interrupted(trouble)
             return False
@@ -62,6 +64,7 @@ class Feed:
             encoders = {name: topic.encoder for name, topic in self._topics.items()}
             offsets = {partition: queue.next_offset for partition, queue in self.queues.items()}
             self._fetchers = open_fetchers(self._kafka, encoders, offsets)
+        started = time.monotonic()
         try:
             deliveries = self._fetchers.fetch(self._wants(batch_size), block=block)
         except BrokerDown as trouble:
@@ -73,7 +76,12 @@ class Feed:
                 self._topics[topic].truncated(number, offset)
         else:
             for partition, chunk, next_offset in deliveries:
+                if next_offset > self.queues[partition].next_offset:
+                    self._waited = 0.0
                 self.queues[partition].add(chunk, next_offset)
+            self._waited += time.monotonic() - started if block else 0.0
+            if self._waited > _STALL_SECONDS:
+                self.interrupted(broker_down(self._kafka, TimeoutError("it has messages, and none arrive")))
 
     def interrupted(self, trouble: Failure) -> None:
         """Nothing more is read until a survey succeeds."""
@@ -99,4 +107,4 @@ class Feed:
     def _close_fetchers(self) -> None:
         if self._fetchers:
             self._fetchers.close()
-            self._fetchers = None
+            self._fetchers, self._waited = None, 0.0

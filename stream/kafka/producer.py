@@ -17,20 +17,29 @@ from stream.rejections import Rejections
 
 log = logging.getLogger(__name__)
 
-TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 _MOST_UNCONFIRMED = 5000  # the client's own buffer has no bound
-_REQUEST_BYTES = 64 << 20  # leaves it to the topic to say what is too large
 
 
-def open_producer(kafka: KafkaSettings, topic: str) -> KafkaProducer:
-    """Creates the topic if it is missing."""
+def open_producer(kafka: KafkaSettings, topic: str, *, idempotent: bool, largest_bytes: int) -> KafkaProducer:
+    """Creates the topic if it is missing. An idempotent client fails for good once the broker refuses a message."""
     with closing(Cluster(kafka)) as cluster:
         if cluster.ensure_topic(topic):
             log.info('Created the topic "%s"', topic)
     make_client = partial(
-        KafkaProducer, linger_ms=20, batch_size=1 << 17, max_request_size=_REQUEST_BYTES, metrics_enabled=False
+        KafkaProducer,
+        enable_idempotence=idempotent,
+        max_request_size=largest_bytes,
+        linger_ms=20,
+        batch_size=1 << 17,
+        metrics_enabled=False,
     )
     return connect(make_client, kafka)
+
+
+def close_producer(client: KafkaProducer) -> None:
+    """Gives up on whatever is unconfirmed."""
+    with suppress(errors.KafkaTimeoutError):
+        client.close(timeout=1)
 
 
 def send_failure(kafka: KafkaSettings, topic: str, error: Exception) -> Failure:
@@ -47,7 +56,7 @@ class EventProducer:
         self.sent = 0  # confirmed by the broker; after a flush, the others were too large
         self._rejections = Rejections()
         self._kafka = kafka
-        self._client = open_producer(kafka, kafka.topic)
+        self._client = open_producer(kafka, kafka.topic, idempotent=True, largest_bytes=1 << 20)
         self._unconfirmed: list[Any] = []
 
     def __enter__(self) -> Self:
@@ -62,28 +71,24 @@ class EventProducer:
 
     def send(self, events: Iterable[Mapping[str, Any]]) -> None:
         for event in events:
+            self.offered += 1
             try:
                 self._unconfirmed.append(self._client.send(self._kafka.topic, msgspec.json.encode(event)))
+            except errors.MessageSizeTooLargeError:
+                self._rejections.add("too_large", f"event {self.offered}", "a message holds at most 1 MiB")
             except errors.KafkaError as error:
                 raise send_failure(self._kafka, self._kafka.topic, error) from None
-            self.offered += 1
             if len(self._unconfirmed) >= _MOST_UNCONFIRMED:
                 self.flush()
 
     def flush(self) -> None:
         self._client.flush()
         receipts, self._unconfirmed = self._unconfirmed, []
-        for number, receipt in enumerate(receipts, self.offered - len(receipts) + 1):
-            try:
+        try:
+            for receipt in receipts:
                 receipt.get()
                 self.sent += 1
-            except TOO_LARGE:
-                self._rejections.add("too_large", f"event {number}", "larger than the topic's max.message.bytes")
-            except errors.KafkaError as error:
-                raise send_failure(self._kafka, self._kafka.topic, error) from None
-
-
-def close_producer(client: KafkaProducer) -> None:
-    """Gives up on whatever is unconfirmed."""
-    with suppress(errors.KafkaTimeoutError):
-        client.close(timeout=1)
+        except errors.KafkaError as error:
+            raise Failure(
+                f"After {self.sent:,} events: {send_failure(self._kafka, self._kafka.topic, error)}"
+            ) from None
