@@ -13,7 +13,7 @@ DEFAULT_CONFIG = Path("onnstream.toml")
 ConfigOption = Annotated[Path, typer.Option("--config", metavar="FILE", help="The configuration file.")]
 FilesArgument = Annotated[
     list[Path],
-    typer.Argument(metavar="FILE...", help="CSV, TSV, JSON Lines or Parquet, in order; - is standard input."),
+    typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet, in order; - is standard input."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the table.")]
 EpochsOption = Annotated[int, typer.Option(metavar="N", min=1, help="Learn the rows this many times.")]

@@ -34,15 +34,17 @@ def predict(
     config = load_config(config_path)
     require_files([path])
     scorer, _ = load_scorer(Store(config.store.url), version)
-    rows = bad_rows = 0
+    header, rows, bad_rows = "ctr\n", 0, 0  # the header waits until the file has proved readable
     with stop_on_signals() as stopping, Progress("predict") as progress:
-        for place, scores in enumerate(score_file(path, config.files, config.limits, scorer, stopping)):
+        for scores in score_file(path, config.files, config.limits, scorer, stopping):
             # A blank line would be no row at all to most readers of CSV.
             cells = ['""\n' if ctr is None else f"{ctr!r}\n" for ctr in scores.ctr]
-            print("ctr\n" * (place == 0), *cells, sep="", end="", flush=True)
+            print(header + "".join(cells), end="", flush=True)
+            header = ""
             rows, bad_rows = rows + len(cells), bad_rows + scores.ctr.count(None)
             progress.show(rows, fraction=scores.fraction_read)
         if stopping.is_set():
             raise Failure(f"stopped after {rows:,} rows, so the output is incomplete")
+    print(header, end="")
     if bad_rows:
         raise Failure(f"{bad_rows:,} of {rows:,} rows could not be scored, and have an empty cell")

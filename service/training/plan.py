@@ -42,6 +42,7 @@ def planned(
     config: Config, paths: Sequence[Path], epochs: int, holdout: float | None, stopping: threading.Event
 ) -> Iterator[Plan]:
     """A plan that reads the files once if it can."""
+    require_files(paths)
     with _naming_the_key(config):
         if epochs == 1 and holdout is None:
             yield Plan(config, paths)

@@ -27,7 +27,7 @@ def parse_variants(base: ModelSettings, specs: Sequence[str], learning_rates: st
     for spec in specs or [",".join(ARCHITECTURES)]:
         spellings = [""]
         for word in spec.split():
-            choices = [word] if "=" in word else filter(None, word.split(","))
+            choices = [word] if "=" in word else word.split(",")
             spellings = [f"{before} {choice}" for choice in choices for before in spellings]
         names += map(str.strip, spellings)
     variants = [Variant(name or base.architecture, _settings(base, name)) for name in dict.fromkeys(names)]

@@ -5,7 +5,6 @@ goes to the standard library's slower parser.
 """
 
 import csv
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -16,9 +15,8 @@ import pyarrow.csv
 from stream.files.blocks import Fault, TableBlock
 from stream.files.decimals import Decimals
 from stream.files.layout import Layout
-from stream.files.opening import Lines
+from stream.files.opening import UNDECODED, WRONG_ENCODING, Lines
 
-_UNDECODED = re.compile("[\udc80-\udcff]")
 _MOST_LINES_IN_A_ROW = 1000
 
 csv.field_size_limit(2**31 - 1)  # [limits] event_bytes is the limit that holds
@@ -85,7 +83,8 @@ class DelimitedReader:
         lines = [line + "\n" for line in run.text.split("\n")[:-1]]
         rows, numbers, faults, place = [], [], [], 0
         while place < len(lines):
-            cells, span = self._cells(lines[place]), 1
+            cells: list[str] | None = self._cells(lines[place])
+            span = 1
             if cells and cells[-1].endswith("\n"):
                 following = lines[place : place + _MOST_LINES_IN_A_ROW]
                 cells, span = self._cells_across(following)
@@ -106,7 +105,7 @@ class DelimitedReader:
         table = pa.table({name: pa.array(columns[column], pa.string()) for name, column in self._chosen.items()})
         return TableBlock(np.array(numbers, np.int64), faults, run.fraction_read, table), "".join(lines[place:])
 
-    def _cells(self, line: str) -> list[str] | None:
+    def _cells(self, line: str) -> list[str]:
         return next(csv.reader([line], delimiter=self._layout.separator, skipinitialspace=True))
 
     def _is_open(self, line: str) -> bool:
@@ -134,8 +133,8 @@ class DelimitedReader:
             return "bad_row", "a quote is opened and never closed"
         if len(cells) != self._width:
             return "bad_row", f"the row has {len(cells)} cells, and the others have {self._width}"
-        if not text.isascii() and any(_UNDECODED.search(cells[place]) for place in self._chosen.values()):
-            return "bad_row", 'the text is not UTF-8; save it so, or set [files] encoding, such as "cp1252"'
+        if not text.isascii() and any(UNDECODED.search(cells[place]) for place in self._chosen.values()):
+            return "bad_row", f"the row {WRONG_ENCODING}"
         return None
 
 

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from model.errors import ConfigError, Failure
 from stream.files.names import plain
+from stream.files.opening import UNDECODED, WRONG_ENCODING
 
 _SEPARATORS = "\t;,|"  # on a tie the earlier wins: it is the less likely to stand inside a value
 _SAMPLE_LINES = 100
+_LABELS = ("0", "1", "-1", "0.0", "1.0", "true", "false", "yes")  # "No" may head a column of row numbers
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ def find_layout(text: str, file: str, names: Sequence[str], declared: Sequence[s
         return Layout(separator, tuple(declared), 0)
     if not wanted and _is_data(header):
         return Layout(separator, ("",) * width, 0)
+    if UNDECODED.search("".join(header.cells)):
+        raise Failure(f"the header of {file} {WRONG_ENCODING}")
     # A separator at the end of each row, or of the header alone, adds a column that holds nothing.
     shared = min(width, len(header.cells))
     if any(header.cells[shared:]) or any(any(row.cells[shared:]) for row in rows if len(row.cells) == width):
@@ -77,7 +81,7 @@ def _usual_width(rows: list[_Row]) -> tuple[int, int]:
 
 def _first_full_row(rows: list[_Row], width: int) -> _Row:
     """A title, a note or a row of group names fills fewer cells than the header or data below it."""
-    filled = [sum(map(bool, row.cells)) for row in rows]
+    filled = [1 + sum(map(bool, row.cells[1:])) for row in rows]  # pandas and R leave the first name empty
     usual = sorted(filled)[len(rows) // 2]
     return next(
         row
@@ -88,4 +92,4 @@ def _first_full_row(rows: list[_Row], width: int) -> _Row:
 
 def _is_data(row: _Row) -> bool:
     """Every row of a log has a label, and no header has a column named like one."""
-    return any(cell.lower() in ("0", "1", "-1", "0.0", "1.0", "true", "false") for cell in row.cells)
+    return any(cell.lower() in _LABELS or cell == "no" for cell in row.cells)

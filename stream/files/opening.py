@@ -4,6 +4,7 @@ import gzip
 import io
 import logging
 import os
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -15,6 +16,8 @@ from model.errors import ConfigError, Failure
 log = logging.getLogger(__name__)
 
 STANDARD_INPUT = Path("-")
+UNDECODED = re.compile("[\udc80-\udcff]")
+WRONG_ENCODING = 'is not UTF-8. Save the file so, or set [files] encoding, such as "cp1252"'
 _GZIP_MAGIC = b"\x1f\x8b"
 
 

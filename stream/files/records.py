@@ -7,6 +7,9 @@ import msgspec
 
 from model.values import ABSENT, lookup
 
+_MOST_COLUMNS = 1000  # an object whose keys are IDs would give a column for each
+_MOST_LEVELS = 16
+
 
 def objects_in(message: bytes) -> list[dict[str, Any]] | None:
     """None unless the message is an object or an array of them."""
@@ -31,15 +34,16 @@ def flatten(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
     columns: dict[str, list[Any]] = {}
     for row, record in enumerate(records):
         for name, value in _leaves(record, ""):
-            if name not in columns:
+            if name not in columns and len(columns) < _MOST_COLUMNS:
                 columns[name] = [None] * len(records)
-            columns[name][row] = value
+            if name in columns:
+                columns[name][row] = value
     return columns
 
 
 def _leaves(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in record.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and prefix.count(".") < _MOST_LEVELS:
             yield from _leaves(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from model.settings import Name, Settings
 
@@ -13,3 +13,12 @@ class FileSettings(Settings):
         None, description="The decimal mark of numbers in CSV and TSV files. Worked out from each file if absent."
     )
     encoding: Name = Field("utf-8", description="The text encoding of CSV and TSV files, such as cp1252 or utf-16.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError(f'"{name}" is not a known encoding. Try "utf-8", "cp1252" or "utf-16"') from None
+        return name

@@ -73,6 +73,7 @@ def test_only_the_default_file_may_be_absent(load):
         ('[model]\npreset = "huge"', "[model] preset = \"huge\" should be 'online'"),
         ("[model]\nhidden = [4, 0]", "[model] hidden = 0 should be greater than 0"),
         (FEATURES + 'numeric = ["a"]\n[limits]\nfields = 1', "[features] names 2 fields"),
+        ('[files]\nencoding = "ansi-1"', '[files] encoding: "ansi-1" is not a known encoding'),
         ("store = 3", "[store] should be a section"),
         ("[features]\nlabel = click", "line 2"),
     ],

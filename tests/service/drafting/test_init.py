@@ -67,6 +67,12 @@ def test_title_above_a_european_file_is_passed_over(tmp_path):
     assert (features.label, features.categorical, features.numeric) == ("CLICK", ("site",), ("bid",))
 
 
+def test_header_that_pandas_wrote_is_a_header(tmp_path):
+    (tmp_path / "log.csv").write_text(",click,site\n0,1,a\n1,0,b\n2,0,a\n")
+    config, _ = init(tmp_path, "log.csv")
+    assert (config.files.columns, config.features.label, config.features.fields) == ((), "click", ("site",))
+
+
 def test_unclear_label_is_asked_for_and_nothing_is_overwritten(tmp_path):
     (tmp_path / "log.csv").write_text("won,mobile,site\n1,0,a\n0,1,b\n")
     assert "won, mobile. Say which with --label" in call(tmp_path, "init", "log.csv", status=2).stderr
@@ -85,6 +91,7 @@ def test_drafted_features_learn_a_real_log_as_well_as_the_known_ones(tmp_path, m
 
     log = LOGS[name]
     monkeypatch.setenv("ONNSTREAM_MODEL__PRESET", "small")
+    monkeypatch.setenv("ONNSTREAM_LEARN__BATCH_SIZE", "512")
     drafted = init(tmp_path, log.path)[0].features
     assert set(drafted.fields) - {"duration"} == set(log.features.fields)
     drafted_logloss = last_fifth_logloss()

@@ -38,7 +38,7 @@ def test_metrics_are_those_of_the_predictions_file(tmp_path):
 
 
 def test_shuffled_labels_leave_nothing_to_learn(tmp_path):
-    path = simulated_site(tmp_path, 40_000)
+    path = simulated_site(tmp_path, 40_000, learn={"batch_size": 256})
     table = pyarrow.csv.read_csv(path)
     shuffled = np.random.default_rng(0).permutation(table["click"].to_numpy())
     pyarrow.csv.write_csv(table.drop_columns("click").append_column("click", [shuffled]), tmp_path / "shuffled.csv")

@@ -209,6 +209,7 @@ def test_parquet_types_encode_as_their_json_does(tmp_path):
         ("click,site,floor,price,site\n1,a,1,1,b\n", 'columns 2 and 5 .* are both "site"'),
         ('{"clicks": 1}\n', 'Did you mean "clicks"'),
         (json.dumps(EVENTS, indent=2), "one event a line"),
+        ("click,Größe\n1,a\n".encode("cp1252"), "header of .* is not UTF-8"),
         ("\n\n", "is empty"),
         (b"PK\3\4\0\0", "is not CSV, TSV, JSON Lines or Parquet"),
         (b"\x1f\x8b" + b"junk" * 10, "damaged gzip"),
