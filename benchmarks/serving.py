@@ -158,8 +158,7 @@ class Parts:
         with self._serving(self._large_store, workers=2) as server:
             for _, body in zip(range(100), rig.request_bodies(500), strict=False):
                 server.post("/predict", content=body).raise_for_status()
-            children = psutil.Process(server.process.pid).children()
-            private = max(child.memory_full_info().uss for child in children) / 1e6
+            private = max(worker.memory_full_info().uss for worker in server.workers()) / 1e6
         name = f"Private memory of a second worker, {self._table_mb:,} MiB table"
         yield name, f"{private:.0f} MB", "", "", "400 MB"
 

@@ -9,7 +9,7 @@ from model.errors import Failure
 
 logger = logging.getLogger(__name__)
 
-_REMINDER_SECONDS = 60
+_RETRY_SECONDS, _REMINDER_SECONDS = 1, 60
 
 
 def poll(task: str, step: Callable[[], None], seconds: float, stopping: threading.Event) -> None:
@@ -25,10 +25,11 @@ def poll(task: str, step: Callable[[], None], seconds: float, stopping: threadin
                     reported = time.monotonic()
                     is_bug = not isinstance(error, Failure | OSError)
                     logger.warning("Cannot %s, and will keep trying: %s", task, error, exc_info=is_bug)
+                stopping.wait(_RETRY_SECONDS)
             else:
                 if reported is not None:
                     logger.info("Can %s again", task)
                 reported = None
-            stopping.wait(seconds)
+                stopping.wait(seconds)
 
     threading.Thread(target=repeat, name=task, daemon=True).start()

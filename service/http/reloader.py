@@ -86,7 +86,6 @@ class Reloader:
         before, manifest = self._served, served.manifest
         if not before:
             # A full collection that walked all of torch's objects would stall a request for many times its length.
-            gc.collect()
             gc.freeze()
         self._served = served
         self._loaded[self._slot] = True

@@ -1,5 +1,6 @@
 """A process that answers requests."""
 
+import gc
 import multiprocessing
 import signal
 import socket
@@ -27,9 +28,10 @@ class Worker:
     limits: LimitSettings
     cache: Cache
     listener: socket.socket
-    loaded: MutableSequence[bool]  # for each slot, whether its worker has had a model
 
-    def run(self, slot: int) -> None:
+    def run(self, loaded: MutableSequence[bool], slot: int) -> None:
+        gc.freeze()  # a collection writes to each object, which would copy the pages shared with other workers
+
         # The supervisor imports this module too, and has no use for these.
         import uvicorn
 
@@ -39,7 +41,7 @@ class Worker:
         log_to_stderr()
         sys.setswitchinterval(_GIL_SECONDS)
         threading.Thread(target=self._end_with_supervisor, daemon=True).start()
-        reloader = Reloader(self.cache, self.limits, self.settings.precision, self.loaded, slot)
+        reloader = Reloader(self.cache, self.limits, self.settings.precision, loaded, slot)
         config = uvicorn.Config(
             build_app(self.settings, self.limits, self.cache, reloader),
             log_config=None,
@@ -50,7 +52,7 @@ class Worker:
             timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
-        replaces_another = all(self.loaded)
+        replaces_another = all(loaded)
         poll("load the snapshot", reloader.refresh, _OFFER_SECONDS, threading.Event())
         while replaces_another and not reloader.served:  # the server has said that it is ready
             time.sleep(_OFFER_SECONDS)

@@ -4,6 +4,7 @@ import os
 from contextlib import contextmanager, suppress
 
 import httpx
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from model.encoder import Encoder
@@ -73,6 +74,10 @@ class Server(httpx.Client):
 
     def wait_for_version(self, version):
         wait_for(lambda: self.answers("/readyz") and self.predict()["version"] == version)
+
+    def workers(self):
+        children = psutil.Process(self.process.pid).children(recursive=True)
+        return [child for child in children if any(c.laddr.port == self.port for c in child.net_connections())]
 
     def metric(self, name, **labels):
         for family in text_string_to_metric_families(self.get("/metrics").text):

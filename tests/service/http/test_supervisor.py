@@ -25,11 +25,6 @@ from tests.support.s3 import s3_server, s3_url  # noqa: F401
 from tests.support.servers import PROBE, Author, serving
 
 
-def workers_of(server):
-    children = psutil.Process(server.process.pid).children()
-    return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
-
-
 def has_ended(process):
     return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
@@ -87,9 +82,10 @@ def test_server_follows_its_store_from_empty_through_reloads_a_pin_and_a_new_fie
 
 def test_workers_share_one_table_add_up_their_metrics_and_are_replaced(tmp_path):
     Author(tmp_path / "snapshots").publish()
+    (tmp_path / "model.py").write_text("raise SystemExit('the model.py of the user was imported')")
     with serving(tmp_path, {"workers": 2}) as server:
         wait_for(lambda: server.answers("/readyz"))
-        first, second = workers = workers_of(server)
+        first, second = workers = server.workers()
         tables = [{region.path for region in w.memory_maps() if region.path.endswith("/rows")} for w in workers]
         assert len(tables[0]) == 1 and tables[0] == tables[1]
 
@@ -141,8 +137,9 @@ def test_overload_is_refused_and_sigterm_finishes_the_requests_in_flight(tmp_pat
 @pytest.mark.parametrize(
     ("send", "number", "status"), [(os.killpg, signal.SIGINT, 0), (os.kill, signal.SIGKILL, -9)], ids=["ctrl-c", "kill"]
 )
-def test_nothing_is_left_behind(tmp_path, send, number, status):
-    with serving(tmp_path) as server:
+@pytest.mark.parametrize("workers", [1, 2])
+def test_nothing_is_left_behind(tmp_path, workers, send, number, status):
+    with serving(tmp_path, {"workers": workers}) as server:
         children = psutil.Process(server.process.pid).children(recursive=True)
         send(server.process.pid, number)
         assert server.process.wait(60) == status
