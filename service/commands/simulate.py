@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from service.commands.options import DEFAULT_CONFIG, ConfigOption
+from service.commands.produce import paced
 from service.config import load_config
 from service.progress import Progress
 from service.stopping import stop_on_signals
@@ -23,7 +24,6 @@ def simulate(
 
     Example: ONNSTREAM_KAFKA__TOPIC=simulated onnstream simulate --rate 500
     """
-    from service.commands.produce import _paced as paced
     from stream.kafka.producer import EventProducer
     from stream.simulator import Simulator
 

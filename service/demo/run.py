@@ -21,8 +21,8 @@ from stream.store.store import Store
 _TICK_SECONDS = 0.1
 _EVENTS_PER_TICK = 500
 # The broker keeps its messages in memory, so old ones must go. Sending pauses well before an unread one would.
-_RETAINED_BYTES = 8 << 20
-_MOST_UNREAD_EVENTS = 10_000
+_RETENTION = {"retention.bytes": str(2 << 20), "segment.bytes": str(256 << 10)}  # over 12,000 events
+_MOST_UNREAD_EVENTS = 6000
 
 
 def run_demo(port: int, stopping: threading.Event) -> None:
@@ -32,7 +32,8 @@ def run_demo(port: int, stopping: threading.Event) -> None:
         _create_topic(kafka)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnstream-demo-")))
         write_config(folder, kafka, port)
-        say("Starting a broker, a learner and a server; a first start also compiles the kernels. Ctrl-C stops all.")
+        say("Starting a broker, a learner and a server. Ctrl-C stops them all.")
+        say("The first start compiles the kernels, which can take most of a minute.")
         parts = [stack.enter_context(running(command, folder)) for command in ("learn", "serve")]
         producer = stack.enter_context(EventProducer(kafka))
 
@@ -61,7 +62,7 @@ def _require_free(port: int) -> None:
 
 
 def _create_topic(kafka: KafkaSettings) -> None:
-    shape = {"num_partitions": 1, "replication_factor": 1, "configs": {"retention.bytes": str(_RETAINED_BYTES)}}
+    shape = {"num_partitions": 1, "replication_factor": 1, "configs": _RETENTION}
     with KafkaAdminClient(bootstrap_servers=kafka.bootstrap_servers) as admin:
         admin.create_topics({kafka.topic: shape})
 
