@@ -17,8 +17,9 @@ RUN apt-get update \
 FROM base-${VARIANT} AS build
 WORKDIR /src
 COPY constraints.txt ./
+# Only torch comes from its own index, which may lack the pinned versions of its dependencies.
 RUN python -m venv /opt/onnstream \
-    && /opt/onnstream/bin/pip install --no-cache-dir -c constraints.txt --index-url "$TORCH_INDEX" torch
+    && /opt/onnstream/bin/pip install --no-cache-dir --no-deps -c constraints.txt --index-url "$TORCH_INDEX" torch
 COPY pyproject.toml README.md ./
 COPY model model
 COPY stream stream

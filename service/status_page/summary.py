@@ -59,7 +59,7 @@ def summarise(status: Status | None, info: ModelInfo | None) -> Summary:
     if warnings := _warnings(status, info):
         return Summary("Needs attention", "bad", warnings, model, learner)
     if model is None:
-        verdict = "Waiting for the first snapshot" if learner else "No model yet: start `onnstream learn` on this store"
+        verdict = f"No model yet: waiting for {'the first snapshot' if learner else 'a learner to write to this store'}"
         return Summary(verdict, "waiting", [], model, learner)
     if status is None or not status.events_per_second or time.time() - status.time > _QUIET_SECONDS:
         return Summary("Serving, but not learning just now", "waiting", [], model, learner)

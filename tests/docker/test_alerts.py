@@ -1,25 +1,20 @@
 import re
-import subprocess
 from pathlib import Path
 
 import yaml
 
-from tests.support.monitoring import DOCKER, ROOT, alert_rules, program
+from tests.support.monitoring import alert_rules
+from tests.support.shipping import DOCKER, ROOT, output_of, program
 
 CASES = Path(__file__).with_name("alerts_test.yml")
 
 
-def promtool(*arguments):
-    done = subprocess.run([program("promtool"), *arguments], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
 def test_prometheus_accepts_its_configuration():
-    promtool("check", "config", DOCKER / "prometheus/prometheus.yml")
+    output_of(program("promtool"), "check", "config", DOCKER / "prometheus/prometheus.yml")
 
 
 def test_alerts_fire_and_stay_quiet_as_their_cases_say():
-    promtool("test", "rules", CASES)
+    output_of(program("promtool"), "test", "rules", CASES)
 
 
 def test_every_alert_has_a_case_where_it_fires_for_some_models_and_not_for_others():

@@ -1,9 +1,6 @@
 """Compose, the Dockerfile and Kubernetes, as far as they can be checked with no container engine."""
 
-import json
-import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,26 +10,9 @@ import yaml
 
 from model.errors import ConfigError
 from service.config import load_config
-from tests.support.monitoring import DOCKER, ROOT, program
+from tests.support.shipping import DOCKER, ROOT, compose_services, mounts, output_of, program
 
 KUBERNETES_VERSION = "1.30"
-
-
-def output_of(*command, **environment):
-    done = subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def compose_services(*overlays, **environment):
-    files = [f"--file={name}" for name in ("compose.yaml", *overlays)]
-    return json.loads(output_of(program("docker-compose"), *files, "config", "--format=json", **environment))[
-        "services"
-    ]
-
-
-def mounts(service):
-    return {mount["target"]: Path(mount["source"]) for mount in service["volumes"] if mount["type"] == "bind"}
 
 
 def kustomized(name):

@@ -3,23 +3,14 @@
 import json
 import math
 import re
-import shutil
 import subprocess
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import httpx
 import yaml
 
 from tests.support.processes import free_port, wait_for
-from tests.support.requirements import require
-
-ROOT = Path(__file__).parents[2]
-DOCKER = ROOT / "docker"
-
-
-def program(name):
-    return require(shutil.which(name), f"`{name}` on the path")
+from tests.support.shipping import DOCKER, output_of, program
 
 
 def alert_rules():
@@ -32,13 +23,16 @@ def panels():
     return [panel for board in boards for panel in board["panels"] if panel["type"] != "row"]
 
 
+def panel_queries():
+    return [target["expr"] for panel in panels() for target in panel["targets"]]
+
+
 def metric_names(query):
     return set(re.findall(r"onnstream_\w+", query))
 
 
 def check_exposition(text):
-    done = subprocess.run([program("promtool"), "check", "metrics"], input=text, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    output_of(program("promtool"), "check", "metrics", given=text)
 
 
 class Prometheus(httpx.Client):
@@ -60,14 +54,13 @@ class Prometheus(httpx.Client):
 
 @contextmanager
 def prometheus(folder, ports):
-    """Runs on the committed configuration, with each target replaced by those of `ports`, by host name."""
+    """Runs on the committed configuration, with each target moved to its port in `ports`, on loopback."""
     config = yaml.safe_load((DOCKER / "prometheus/prometheus.yml").read_text())
     config["global"]["scrape_interval"] = "1s"
     config["rule_files"] = [str(DOCKER / "prometheus" / name) for name in config["rule_files"]]
     for job in config["scrape_configs"]:
         for group in job["static_configs"]:
-            hosts = [target.partition(":")[0] for target in group["targets"]]
-            group["targets"] = [f"127.0.0.1:{port}" for host in hosts for port in ports[host]]
+            group["targets"] = [f"127.0.0.1:{ports[target]}" for target in group["targets"]]
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     address = f"127.0.0.1:{free_port()}"
     command = [program("prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]

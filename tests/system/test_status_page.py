@@ -8,8 +8,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from stream.simulator import Simulator
 from tests.support.commands import call
-from tests.support.monitoring import program
 from tests.support.servers import serving
+from tests.support.shipping import program
 
 MARKUP = "<img src=x onerror=alert(1)>"
 SITE = {

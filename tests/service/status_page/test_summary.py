@@ -26,8 +26,8 @@ def recent(clicks, predicted_clicks, loss=0.0):
 
 
 def test_verdict_follows_the_way_from_an_empty_store_to_a_live_model():
-    assert "onnstream learn" in summarise(None, None).verdict
-    assert summarise(status(), None).verdict == "Waiting for the first snapshot"
+    assert "waiting for a learner" in summarise(None, None).verdict
+    assert "first snapshot" in summarise(status(), None).verdict
     assert summarise(status(), model()).tone == "good"
     for idle in (None, status(events_per_second=0), status(age_seconds=100)):
         assert "not learning" in summarise(idle, model()).verdict

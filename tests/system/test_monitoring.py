@@ -1,0 +1,103 @@
+"""A real Prometheus scrapes a learner and a server that use every feature with a metric of its own."""
+
+import itertools
+import re
+import time
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from stream.simulator import TRUE_CTR, Simulator
+from tests.support.monitoring import alert_rules, check_exposition, metric_names, panel_queries, prometheus
+from tests.support.processes import free_port, running, wait_for
+from tests.support.servers import serving
+from tests.support.shipping import ROOT, program
+
+
+class Site:
+    """Shows ads, some of which are clicked a second later, and asks the server about them."""
+
+    def __init__(self, broker):
+        self.impressions, self.clicks = broker.new_topic(), broker.new_topic()
+        self._broker, self._simulator, self._ids = broker, Simulator(), itertools.count()
+        self._now = time.time() - 86_400
+
+    def visit(self, server):
+        self._now += 30
+        shown = [
+            event | {"impression_id": next(self._ids), "ts": self._now}
+            for event in self._simulator.draw_with_truth(1000)
+        ]
+        clicked = [event["impression_id"] for event in shown if event.pop("click")]
+        self._broker.send(self.impressions, [shown, b"not JSON"])
+        self._broker.send(self.clicks, [[{"impression_id": each, "ts": self._now + 1} for each in clicked]])
+        server.post("/predict", json={"features": shown[0]})
+        time.sleep(0.5)
+
+
+@pytest.fixture(scope="module")
+def watched(tmp_path_factory, kafka_broker):
+    program("prometheus")
+    folder, site, learner_port = tmp_path_factory.mktemp("monitoring"), Site(kafka_broker), free_port()
+    sections = {
+        "features": Simulator.features.model_dump(exclude_defaults=True) | {"time": "ts", "logged_ctr": TRUE_CTR},
+        "model": {"preset": "small"},
+        "table": {"memory_mb": 16},
+        "learn": {"metrics_port": learner_port},
+        "kafka": {"bootstrap_servers": kafka_broker.address, "topic": site.impressions},
+        "join": {"clicks_topic": site.clicks, "window_seconds": 10},
+        "monitor": {"fields": ["device"]},
+        "store": {"every_seconds": 0.5, "checkpoint_seconds": 2},
+    }
+    with (
+        serving(folder, **sections) as server,
+        running(folder, "learn") as learner,
+        prometheus(folder, {"learner:8001": learner_port, "server:8000": server.port}) as watcher,
+    ):
+
+        def traffic_shows_in_rates():
+            assert learner.poll() is None, learner.log.read_text()
+            site.visit(server)
+            counters = ("onnstream_progressive_join_delay_seconds_count", "onnstream_predict_seconds_count")
+            return all(watcher.values(f"rate({counter}[5m]) > 0") for counter in counters)
+
+        wait_for(traffic_shows_in_rates, seconds=300)
+        expositions = [
+            httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text for port in (learner_port, server.port)
+        ]
+        yield SimpleNamespace(prometheus=watcher, expositions=expositions)
+
+
+def require_data_for(queries, watcher):
+    deadline = time.monotonic() + 30  # a rate needs two scrapes
+    while (queries := [query for query in queries if watcher.lacks_data_for(query)]) and time.monotonic() < deadline:
+        time.sleep(0.5)
+    assert queries == []
+
+
+def test_every_panels_query_returns_data(watched):
+    require_data_for(panel_queries(), watched.prometheus)
+
+
+@pytest.mark.parametrize("query", ["onnstream_progressive_loglos", "sum(onnstream_model_loded) or vector(0)"])
+def test_a_query_for_an_unknown_metric_would_fail_that_test(watched, query):
+    assert watched.prometheus.lacks_data_for(query)
+
+
+def test_every_series_that_an_alert_selects_exists(watched):
+    selectors = [found for rule in alert_rules() for found in re.findall(r"onnstream_\w+(?:\{.*?\})?", rule["expr"])]
+    require_data_for(selectors, watched.prometheus)
+
+
+def test_both_processes_pass_promtool_and_export_only_our_names(watched):
+    for text in watched.expositions:
+        check_exposition(text)
+        assert all(line.startswith(("#", "onnstream_")) for line in text.splitlines())
+
+
+def test_the_docs_name_every_metric(watched):
+    docs = (ROOT / "docs/metrics.md").read_text()
+    exported = metric_names(" ".join(re.findall(r"^# TYPE (\w+)", "".join(watched.expositions), re.MULTILINE)))
+    stems = {re.sub(r"^onnstream_((progressive|learner)_(logged_)?)?", "", name) for name in exported}
+    assert {stem for stem in stems if not stem.startswith("process_") and f"{stem}`" not in docs} == set()
