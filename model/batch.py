@@ -14,7 +14,7 @@ def runs(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Batch:
     keys: np.ndarray  # uint64 [events, fields]; a multi-valued field's keys are in bag_keys instead
-    scales: np.ndarray  # float32 [events, scaled fields]
+    scales: np.ndarray  # float32 [events, scaled fields]; NaN where missing
     bag_sizes: np.ndarray  # int32 [events, multi-valued fields], each at least 1
     bag_keys: np.ndarray  # uint64 [sum of bag_sizes], event by event and then field by field
     labels: np.ndarray  # float32 [events], 0 or 1; 0 where the encoder reads no label

@@ -16,13 +16,22 @@ from model.settings import FeatureSettings
 from model.state import Arrays, ModelSnapshot
 from model.table import EMBEDDING_STD
 
-_SHAPING_KEYS = ("architecture", "operations", "embedding_dim", "hidden", "norm", "linear_term", "optimizer")
+_SHAPING_KEYS = (
+    "architecture",
+    "operations",
+    "embedding_dim",
+    "hidden",
+    "norm",
+    "linear_term",
+    "product_term",
+    "optimizer",
+)
 _KINDS = ("categorical", "numeric", "scaled", "multi_valued")
 
 
 def carry_over(checkpoint: ModelSnapshot, features: FeatureSettings, layout: Layout) -> dict[str, Arrays]:
     old_features, old = read_definition(checkpoint.definition)
-    _check(old_features, old, features, layout)
+    require_fit(old_features, old, features, layout)
     if old.fields == layout.fields:
         return checkpoint.parts
     parts = {name: dict(arrays) for name, arrays in checkpoint.parts.items()}
@@ -40,7 +49,7 @@ def _require_same(what: str, old: object, new: object) -> None:
         )
 
 
-def _check(old_features: FeatureSettings, old: Layout, features: FeatureSettings, new: Layout) -> None:
+def require_fit(old_features: FeatureSettings, old: Layout, features: FeatureSettings, new: Layout) -> None:
     for key in _SHAPING_KEYS:
         _require_same(f"[model] {key}", getattr(old.settings, key), getattr(new.settings, key))
     kept = [field for field in new.fields if field in old.fields]
@@ -114,18 +123,19 @@ def _first_axis_names(tensor: str, layout: Layout) -> Sequence[Hashable] | None:
         return _numbered(layout.inputs)
     if tensor.startswith("operations.pairwise."):
         return layout.pairs
-    return layout.fields if tensor == "operations.factors" else None
+    return layout.fields if tensor in ("operations.factors", "magnitudes") else None
 
 
 def _carry_dense(dense: Arrays, learner: Arrays, old: Layout, new: Layout) -> None:
-    for name, tensor in seeded_network(new).state_dict().items():
+    fresh = {name: tensor.numpy() for name, tensor in seeded_network(new).state_dict().items()}
+    for name, tensor in (fresh | {"magnitudes": np.zeros((len(new.fields), 2))}).items():
         old_names, names = _first_axis_names(name, old), _first_axis_names(name, new)
         if old_names is None or names is None:
             continue
-        _require_same(f"[model] the shape of {name}", dense[name].shape[1:], tuple(tensor.shape[1:]))
+        _require_same(f"[model] the shape of {name}", dense[name].shape[1:], tensor.shape[1:])
         old_places, places = _matches(old_names, names)
         for arrays, key in ((dense, name), (learner, f"mean:{name}"), (learner, f"square:{name}")):
             if key in arrays:
-                carried = tensor.numpy().copy() if arrays is dense else np.zeros(tensor.shape, np.float32)
+                carried = tensor if arrays is dense else np.zeros_like(tensor)
                 carried[places] = arrays[key][old_places]
                 arrays[key] = carried

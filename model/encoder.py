@@ -144,11 +144,9 @@ class Encoder:
         carried = np.empty((count, len(self._carried)), object)
         for column, place in enumerate(self._carried):
             carried[:, column] = cells.objects[place]
-        scales = cells.numbers[:, self._scaled].astype(np.float32, order="C")
-        scales[np.isnan(scales)] = 1.0  # the missing value's own embedding is used as it is
         return Batch(
             keys=np.ascontiguousarray(cells.keys[:, : len(self.fields)]),
-            scales=scales,
+            scales=cells.numbers[:, self._scaled].astype(np.float32, order="C"),
             bag_sizes=np.fromiter(map(len, bags), np.int32).reshape(count, len(self._bags)),
             bag_keys=np.fromiter(chain.from_iterable(bags), np.uint64),
             labels=numbers("label", 0.0),

@@ -112,6 +112,16 @@ class Layout:
         return sum(span.size for span in self.inputs)
 
     @cached_property
+    def products(self) -> slice:
+        """Where the pairs' products lie among the inputs: last."""
+        return slice(self.input_size - sum(len(span.fields) == 2 for span in self.inputs), None)
+
+    @property
+    def trains_otherwise(self) -> bool:
+        """Whether a training pass gives other scores than a server would."""
+        return bool(self.parts.deep) and (self.settings.norm == "batch" or self.settings.dropout > 0)
+
+    @cached_property
     def vector_size(self) -> int:
         """How many numbers share a step size: one embedding, or where their sizes differ, their common divisor."""
         return gcd(*(span.size for slices in self.slices.values() for span in slices)) or 1
@@ -132,7 +142,7 @@ class Layout:
     def bytes_per_id(self) -> int:
         return 4 * (self.width + self.optimizer_width) + BOOKKEEPING_BYTES
 
-    @property
+    @cached_property
     def is_fusable(self) -> bool:
         """Whether a row is one embedding of the same size for each field, as the fused kernels expect."""
         settings = self.settings

@@ -1,29 +1,28 @@
 """A model that learns: `score(batch)` and `learn(batch)`, and its state for the store."""
 
 import logging
-import math
 
 import numba
 import numpy as np
 import torch
 
-from model import devices
+from model import devices, schedule
 from model.batch import Batch
 from model.carry_over import carry_over
 from model.definition import define
+from model.dense import Dense
 from model.errors import ConfigError
 from model.importance import Importance, importance_of
 from model.layout import Layout
-from model.operations import Features
+from model.passes import AutogradPass, DirectPass
 from model.plan import Plan, PlanSize
-from model.runners import DirectRunner, GraphRunner, Scores
+from model.runners import GraphRunner, Scores, WaitingRunner
 from model.settings import FeatureSettings, ModelSettings, StepSettings, TableSettings
 from model.state import Arrays, ExportKind, ModelSnapshot
 from model.step import Step
 from model.table import IdTable, TableStats
-from model.terms import Terms, terms_of
+from model.terms import Terms, note_magnitudes, terms_of
 from model.threads import default_threads, use_threads
-from model.tuning import T
 
 log = logging.getLogger(__name__)
 
@@ -45,30 +44,29 @@ class Learner:
         use_threads(step.threads or default_threads())
         self._threads = numba.get_num_threads()
         bfloat16 = devices.has_native_bfloat16(device) if step.precision == "auto" else step.precision == "bfloat16"
-        self._table = IdTable(layout, table, device)
-        self._step = Step(layout, devices.choose_backend(layout, step, device), self._table.rows, bfloat16)
-        self._direct = DirectRunner(device, self._step.learn)
-        self._runner: DirectRunner | GraphRunner = self._direct
-        if device.type == "cuda" and step.kernels == "fused" and layout.is_fusable and not self._step.two_passes:
-            self._runner = GraphRunner(device, self._step.learn, step.batch_size or T.max_batch)
+        backend = devices.choose_backend(layout, step, device)
+        self._table, self._dense = IdTable(layout, table, device), Dense(layout, device)
+        self._magnitudes = np.zeros((len(layout.fields), 2))
+        is_direct = step.kernels == "fused" and layout.is_fusable and not layout.trains_otherwise
+        self._passes = (DirectPass if is_direct else AutogradPass)(
+            layout, backend, self._dense, torch.bfloat16 if bfloat16 else torch.float32
+        )
+        self._step = Step(backend, self._table.rows, self._dense, self._passes, model.bias_drift)
+        self._waiting = WaitingRunner(device, self._step.learn)
+        self._runner: WaitingRunner | GraphRunner = self._waiting
+        if is_direct and device.type == "cuda":
+            self._runner = GraphRunner(device, self._step.learn, step.batch_size or schedule.grown_batch_size(model))
         self.steps_in_flight = self._runner.steps_in_flight
         self.device_name = devices.name_of(device)
-        self.precision = "bfloat16" if bfloat16 else "float32"
-        log.info("learning on %s in %s, with %d CPU thread(s)", self.device_name, self.precision, self._threads)
+        precision = "bfloat16" if bfloat16 else "float32"
+        log.info("learning on %s in %s, with %d CPU thread(s)", self.device_name, precision, self._threads)
 
     def next_batch_size(self) -> int:
-        if self._batch_size:
-            return self._batch_size
-        if self.settings.preset == "paper":
-            return 2500
-        return min(T.max_batch, max(T.min_batch, 1 << (self.events // T.ramp).bit_length() >> 1))
+        return self._batch_size or schedule.batch_size(self.settings, self.events)
 
     def score(self, batch: Batch) -> np.ndarray:
         """Changes nothing."""
-        pieces = [
-            self._step.score(self._features_of(batch[start : start + SCORING_EVENTS])).cpu().numpy()
-            for start in range(0, len(batch), SCORING_EVENTS)
-        ]
+        pieces = [self._score(batch[start : start + SCORING_EVENTS]) for start in range(0, len(batch), SCORING_EVENTS)]
         return np.concatenate([np.empty(0, np.float32), *pieces])
 
     def learn(self, batch: Batch) -> Scores:
@@ -78,18 +76,13 @@ class Learner:
         terms, size = self._prepare(batch)
         self.events += len(batch)
         self._steps += 1
-        if self.settings.dropout:
-            self._step.random.manual_seed(self.settings.seed + self._steps)
+        note_magnitudes(batch, self._magnitudes)
+        if isinstance(self._passes, AutogradPass):
+            self._passes.random.manual_seed(self.settings.seed + self._steps)
 
         def write(plan: Plan[np.ndarray]) -> None:
             plan.labels[: len(batch)], plan.weights[: len(batch)] = batch.labels, batch.weights
-            s = self.settings
-            rate = s.learning_rate * math.sqrt(1 - T.beta2**self._steps) / (1 - T.beta1**self._steps)
-            if s.optimizer != "adam":
-                rate *= (len(batch) / 256) ** T.lr_power
-                if T.lr_decay:
-                    rate /= math.sqrt(1 + self.events / T.lr_decay)
-            plan.rates[:] = s.embedding_rate, T.emb_damp, s.linear_rate, T.lin_damp, rate, T.beta1, T.beta2, 1e-8
+            plan.rates[:] = schedule.rates(self._layout, self._steps, len(batch))
             self._table.plan_learning(terms, plan, self.events)
 
         return self._runner.run(size, write)
@@ -99,12 +92,22 @@ class Learner:
 
     def _prepare(self, batch: Batch) -> tuple[Terms, PlanSize]:
         numba.set_num_threads(self._threads)  # Numba keeps this for each calling thread
-        terms = terms_of(batch)
+        terms = terms_of(batch, self._magnitudes)
         return terms, PlanSize(len(batch), len(self._layout.fields), len(terms.keys))
 
-    def _features_of(self, batch: Batch) -> Features:
+    def _score(self, batch: Batch) -> np.ndarray:
         terms, size = self._prepare(batch)
-        return self._step.features(self._direct.plan(size, lambda plan: self._table.plan_scoring(terms, plan)))
+        plan = self._waiting.plan(size, lambda plan: self._table.plan_scoring(terms, plan))
+        return self._step.score(plan).cpu().numpy()
+
+    def _served_state(self) -> dict[str, torch.Tensor]:
+        return self._dense.network.state_dict() | {"magnitudes": torch.from_numpy(self._magnitudes)}
+
+    def _learning_state(self) -> dict[str, torch.Tensor]:
+        return self._dense.optimizer_state() | {
+            "level_precision": self._step.level_precision,
+            "skipped": self._step.skipped,
+        }
 
     @property
     def skipped_steps(self) -> int:
@@ -113,25 +116,25 @@ class Learner:
     @property
     def size_bytes(self) -> int:
         """Of the weights that a server needs."""
-        return 4 * (len(self._step.weights) + (len(self._table) + len(self._layout.fields)) * self._layout.width)
+        return 4 * (len(self._dense.weights) + (len(self._table) + len(self._layout.fields)) * self._layout.width)
 
     def table_stats(self) -> TableStats:
         return self._table.stats()
 
     def is_finite(self) -> bool:
         """Of the dense weights, and of the rows that changed since the last export."""
-        dense = self._step.network.state_dict().values()
+        dense = self._served_state().values()
         return all(tensor.isfinite().all() for tensor in dense) and self._table.is_finite()
 
     def export(self, kind: ExportKind) -> ModelSnapshot:
         """A copy. A delta holds the rows that changed since the last export of any kind."""
         parts = {
-            "dense": _to_arrays(self._step.network.state_dict()),
+            "dense": _to_arrays(self._served_state()),
             "rows": self._table.export_rows(self.events, changed_only=kind == "delta"),
         }
         if kind == "checkpoint":
             counts = {"counts": np.array([self.events, self._steps])}
-            parts["learner"] = counts | _to_arrays(self._step.optimizer_state()) | self._table.export_learner_state()
+            parts["learner"] = counts | _to_arrays(self._learning_state()) | self._table.export_learner_state()
         return ModelSnapshot(self._definition, parts)
 
     def restore(self, checkpoint: ModelSnapshot) -> None:
@@ -145,8 +148,8 @@ class Learner:
                 f"give it {needed} or more"
             )
         self._table.restore(parts["rows"], parts["learner"])
-        _load(self._step.network.state_dict(), parts["dense"])
-        _load(self._step.optimizer_state(), parts["learner"])
+        _load(self._served_state(), parts["dense"])
+        _load(self._learning_state(), parts["learner"])
         self.events, self._steps = parts["learner"]["counts"].tolist()
 
 

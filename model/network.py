@@ -1,4 +1,4 @@
-"""The dense part of a model: its operations' weights, the hidden layers (equations 4 to 6) and the bias."""
+"""The dense part of a model in plain torch: its operations' weights, the hidden layers (equations 4 to 6) and the bias."""
 
 from itertools import pairwise
 
@@ -7,33 +7,30 @@ from torch import Tensor, nn
 
 from model.layout import Layout
 from model.operations import Features, Operations
-from model.tuning import T
 
 MAX_LOGIT = 15.0  # keeps a float32 probability inside (0, 1)
+FULL_SHARE_PAIRS = 150  # a model with more pairs adds less of each to the logit, or its first steps would overshoot
 
 
 def probabilities(logits: Tensor) -> Tensor:
-    return logits.nan_to_num().clamp(-MAX_LOGIT, MAX_LOGIT).sigmoid()
+    return logits.nan_to_num().clamp_(-MAX_LOGIT, MAX_LOGIT).sigmoid_()
 
 
 class Layer(nn.Module):
     def __init__(self, inputs: int, units: int, norm: str) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(inputs, units) * (1 / inputs) ** 0.5)
+        self.weight = nn.Parameter(torch.randn(inputs, units) / inputs**0.5)
         self.bias = nn.Parameter(torch.zeros(units))
-        self.batch_norm = nn.BatchNorm1d(inputs) if norm == "batch" else None
-        self.register_buffer("count", torch.tensor([float(inputs)]))
-        self.rms = norm == "layer"
+        self.batch_norm = nn.BatchNorm1d(inputs) if norm == "batch" else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.batch_norm:
-            x = self.batch_norm(x)
-        if self.rms:
-            x = x * (x.float().square().sum(1, keepdim=True) / self.count + 1e-8).rsqrt()
-        return torch.addmm(self.bias, x, self.weight)
+        return torch.addmm(self.bias, self.batch_norm(x), self.weight)
 
 
 class Network(nn.Module):
+    level: Tensor  # the bias that follows the click rate; no optimizer touches it
+    product_share: Tensor  # stored, so that an added field leaves it as it was
+
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         settings = layout.settings
@@ -41,35 +38,30 @@ class Network(nn.Module):
         sizes = [layout.input_size, *settings.hidden, 1] if layout.parts.deep else []
         self.layers = nn.ModuleList(Layer(inputs, units, settings.norm) for inputs, units in pairwise(sizes))
         if sizes:
-            nn.init.zeros_(self.layers[-1].weight)
-            for n, layer in enumerate(self.layers):
-                layer.rms &= T.hid_norm if n else T.in_norm
+            nn.init.zeros_(self.get_parameter(f"layers.{len(settings.hidden)}.weight"))
+        share = FULL_SHARE_PAIRS / max(len(layout.pairs), FULL_SHARE_PAIRS)
         self.register_buffer("level", torch.zeros(1))
-        self._dropout = settings.dropout
-        self.copies = sum(s.size for s in layout.inputs if s.operation == "copy")
-        self.register_buffer(
-            "scale",
-            torch.cat(
-                [torch.full((self.copies,), T.copy_scale), torch.full((layout.input_size - self.copies,), T.prod_scale)]
-            ),
-            persistent=False,
-        )
+        self.register_buffer("product_share", torch.tensor([share * settings.product_term]))
+        self._products, self._dropout = layout.products, settings.dropout
+
+    def shortcut(self, features: Features) -> Tensor:
+        """The part of the logit that passes through no layer."""
+        products = features.inputs[:, self._products].sum(1)
+        return torch.addcmul(features.shortcut + self.level, products, self.product_share)
 
     def forward(self, features: Features, random: torch.Generator | None = None) -> Tensor:
-        logits = self.level + features.shortcut
         if not self.layers:
-            return logits
-        if T.ffm:
-            logits = logits + T.ffm * features.inputs[:, self.copies :].sum(1)
-        x = self.layers[0](features.inputs * self.scale)
+            return self.shortcut(features)
+        first, *others = self.layers
+        x = first(features.inputs)
         if features.first_layer_term is not None:
             x = x + features.first_layer_term
-        for layer in self.layers[1:]:
+        for layer in others:
             x = x.relu()
             if self.training and self._dropout:
                 x = x * (torch.rand(x.shape, generator=random, device=x.device) >= self._dropout) / (1 - self._dropout)
             x = layer(x)
-        return logits + T.out_scale * x[:, 0].float()
+        return self.shortcut(features) + x[:, 0].float()
 
 
 def seeded_network(layout: Layout) -> Network:

@@ -28,7 +28,7 @@ class Scores:
         return self._values.numpy().copy()
 
 
-class DirectRunner:
+class WaitingRunner:
     """Runs each step as it comes, and waits for it."""
 
     steps_in_flight = 0

@@ -11,8 +11,9 @@ from model.definition import read_definition
 from model.encoder import missing_keys
 from model.errors import Failure
 from model.kernels import serving, simd
-from model.network import probabilities, seeded_network
-from model.operations import Features
+from model.network import MAX_LOGIT
+from model.operations import Operations
+from model.served_layers import ServedLayers
 from model.served_rows import ServedRows, addresses_of
 from model.state import Arrays, ModelSnapshot
 from model.terms import terms_of
@@ -32,10 +33,9 @@ class Scorer:
     def __init__(self, snapshot: ModelSnapshot, precision: Literal["float32", "bfloat16"] = "float32") -> None:
         self.features, self._layout = read_definition(snapshot.definition)
         self.settings = self._layout.settings
-        self._bfloat16 = precision == "bfloat16"
+        self._dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
         self._missing_keys = missing_keys(self.features.fields)
         self._vector = simd.vector_of(self._layout.vector_size)
-        self._network = seeded_network(self._layout).requires_grad_(False)
         self._load_dense(snapshot.parts["dense"])
         self._rows = ServedRows.of(self._checked(snapshot.parts["rows"]))
 
@@ -45,13 +45,20 @@ class Scorer:
 
     def with_delta(self, delta: ModelSnapshot) -> "Scorer":
         newer = copy.copy(self)
-        newer._network = copy.deepcopy(self._network)
         newer._load_dense(delta.parts["dense"])
         newer._rows = self._rows.with_delta(self._checked(delta.parts["rows"]))
         return newer
 
     def _load_dense(self, dense: Arrays) -> None:
-        self._network.load_state_dict({name: torch.tensor(array) for name, array in dense.items()})
+        layout = self._layout
+        self._magnitudes = np.array(dense["magnitudes"])
+        self._level, self._product_share = dense["level"][0], dense["product_share"][0]
+        if layout.parts.deep:
+            self._layers = ServedLayers(layout, dense, self._dtype)
+        if not layout.is_fusable:
+            self._operations = Operations(layout).requires_grad_(False)
+            for name, weight in self._operations.named_parameters():
+                weight.copy_(torch.tensor(dense[f"operations.{name}"]))
 
     def _checked(self, rows: Arrays) -> Arrays:
         """The kernels read rows by address, so a wrong shape must never reach them."""
@@ -73,7 +80,7 @@ class Scorer:
         return Scored(np.concatenate(ctr), np.sum(unknown, axis=0), np.sum(missing, axis=0))
 
     def _score(self, batch: Batch) -> Scored:
-        terms, width = terms_of(batch), self._layout.width
+        terms, width = terms_of(batch, self._magnitudes), self._layout.width
         addresses = self._rows.find(terms.keys)
         counts = serving.settle_unknown(
             addresses, terms.keys, terms.field_starts, self._rows.shared, self._missing_keys
@@ -83,15 +90,27 @@ class Scorer:
             pooled = serving.pool(addresses[plain:], terms.weights, terms.counts.ravel(), width)
             addresses = np.concatenate([addresses[:plain], addresses_of(pooled)])
         cells = addresses.reshape(-1, len(batch))
-        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
-            if self._layout.is_fusable:
-                context, places, others, linear = serving.extract_apart(self._vector, cells, width)
-                inputs = np.tile(context, (len(batch), 1))
-                inputs[:, places] = others
-                features = Features(torch.from_numpy(inputs), torch.from_numpy(linear))
-            else:
-                rows = serving.pool(
-                    cells.T.ravel(), np.ones(cells.size, np.float32), np.ones(cells.size, np.int32), width
-                )
-                features = self._network.operations(torch.from_numpy(rows).view(len(batch), -1, width))
-            return Scored(probabilities(self._network(features)).numpy(), *counts)
+        logits = self._level + (self._fused_logits(cells) if self._layout.is_fusable else self._plain_logits(cells))
+        return Scored(1 / (1 + np.exp(-logits.clip(-MAX_LOGIT, MAX_LOGIT))), *counts)
+
+    def _fused_logits(self, cells: np.ndarray) -> np.ndarray:
+        """The fields that all rows share have their pairs, and their share of the first layer, worked out once."""
+        context, places, others, shortcut = serving.extract_apart(
+            self._vector, cells, self._layout.width, self._product_share
+        )
+        x = self._layers.first(torch.from_numpy(context))
+        if len(places):
+            x = self._layers.add_to_first(x, torch.from_numpy(places), torch.from_numpy(others))
+        return shortcut + self._layers.rest(x)
+
+    def _plain_logits(self, cells: np.ndarray) -> np.ndarray:
+        layout, ones = self._layout, np.ones(cells.size, np.int32)
+        rows = serving.pool(cells.T.ravel(), ones.astype(np.float32), ones, layout.width)
+        inputs, shortcut, first_layer_term = self._operations(
+            torch.from_numpy(rows).view(cells.shape[1], -1, layout.width)
+        )
+        logits = shortcut.numpy() + self._product_share * inputs[:, layout.products].sum(1).numpy()
+        if not layout.parts.deep:
+            return logits
+        x = self._layers.first(inputs)
+        return logits + self._layers.rest(x if first_layer_term is None else x.add_(first_layer_term))

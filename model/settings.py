@@ -21,7 +21,7 @@ class FeatureSettings(Settings):
     label: Name = Field(description="The outcome to predict: 1/0, 1/-1, true/false or yes/no.")
     categorical: tuple[Name, ...] = Field((), description="IDs and codes. A dotted name is a flat key or a JSON path.")
     numeric: tuple[Name, ...] = Field((), description="Amounts, bucketed as floor(2 ln x).")
-    scaled: tuple[Name, ...] = Field((), description="Numbers near 1 in size: one embedding times the value.")
+    scaled: tuple[Name, ...] = Field((), description="Numbers: one embedding times the value.")
     multi_valued: tuple[Name, ...] = Field((), description="Lists of categories (a|b in a CSV), averaged.")
     edges: dict[str, tuple[float, ...]] = Field({}, description="Bucket edges of your own, by numeric field.")
     time: Name | None = Field(None, description="The event's time. Without it, the Kafka timestamp is used.")
@@ -62,7 +62,14 @@ class LimitSettings(Settings):
 _PRESETS: dict[str, dict[str, Any]] = {
     "online": {},
     "small": {"embedding_dim": 4, "hidden": (128, 64)},
-    "paper": {"norm": "batch", "optimizer": "adam", "learning_rate": 1e-3, "linear_term": False},
+    "paper": {
+        "norm": "batch",
+        "optimizer": "adam",
+        "learning_rate": 1e-3,
+        "linear_term": False,
+        "product_term": False,
+        "bias_drift": 0.0,
+    },
 }
 Dim = Annotated[int, Field(ge=1, le=256)]
 
@@ -81,13 +88,15 @@ class ModelSettings(Settings):
         (), description='Sizes by pair, for onn and ffm, as [["user", "ad", 16]].'
     )
     hidden: tuple[PositiveInt, ...] = Field((400, 400, 400), min_length=1, description="The hidden layers' sizes.")
-    norm: Literal["layer", "batch", "none"] = Field("layer", description="How the layers' inputs are normalised.")
+    norm: Literal["none", "batch"] = Field("none", description="How the layers' inputs are normalised.")
     dropout: float = Field(0.0, ge=0, lt=1, description="The share of hidden units dropped in training.")
     linear_term: bool = Field(True, description="Adds a weight for each ID to the logit.")
+    product_term: bool = Field(True, description="For onn and pnn: adds the sum of the products to the logit.")
+    bias_drift: float = Field(0.005, ge=0, le=1, description="How far the bias moves for each unexpected click.")
     optimizer: Literal["adagrad", "adam"] = Field("adagrad", description="The embeddings' optimizer. Layers use Adam.")
     learning_rate: PositiveFloat = Field(3e-4, description="Adam's rate.")
     embedding_rate: PositiveFloat = Field(0.02, description="Adagrad's rate for the embeddings.")
-    linear_rate: PositiveFloat = Field(0.05, description="Adagrad's rate for the linear term.")
+    linear_rate: PositiveFloat = Field(1.5, description="Adagrad's rate for the linear term, shared among the fields.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the first weights, dropout and sampling.")
 
     @model_validator(mode="before")

@@ -6,6 +6,8 @@ import numpy as np
 
 from model.batch import Batch
 
+MAX_UNITS = 20.0  # a scaled value counts for at most this many times its field's usual size
+
 
 class Terms(NamedTuple):
     """Field by field, and event by event within a field. The plain fields come first, with one term of weight 1."""
@@ -18,13 +20,32 @@ class Terms(NamedTuple):
     counts: np.ndarray  # int32 [other fields, events]: how many terms each cell has
 
 
-def terms_of(batch: Batch) -> Terms:
+def _scaled_fields(batch: Batch) -> slice:
+    end = batch.keys.shape[1] - batch.bag_sizes.shape[1]
+    return slice(end - batch.scales.shape[1], end)
+
+
+def note_magnitudes(batch: Batch, magnitudes: np.ndarray) -> None:
+    """Adds to each scaled field's sum and count of ln |value|.
+
+    Values are taken in units of their geometric mean, so that one learning rate suits cents and millions alike.
+    """
+    if batch.scales.size:
+        sizes = np.abs(batch.scales, dtype=np.float64)
+        is_counted = sizes > 0
+        magnitudes[_scaled_fields(batch)] += np.c_[np.log(np.where(is_counted, sizes, 1)).sum(0), is_counted.sum(0)]
+
+
+def terms_of(batch: Batch, magnitudes: np.ndarray) -> Terms:
     events, fields = batch.keys.shape
-    bags = batch.bag_sizes.shape[1]
-    plain = fields - batch.scales.shape[1] - bags
-    keys, weights = batch.keys[:, : fields - bags].T.ravel(), batch.scales.T.ravel()
-    counts = np.ones((fields - plain, events), np.int32)
+    scaled, bags = _scaled_fields(batch), batch.bag_sizes.shape[1]
+    keys, weights = batch.keys[:, : scaled.stop].T.ravel(), np.empty(0, np.float32)
+    counts = np.ones((fields - scaled.start, events), np.int32)
     field_starts = np.arange(fields + 1) * events
+    if batch.scales.size:
+        log_sums, sightings = magnitudes[scaled].T
+        in_units = (batch.scales / np.exp(log_sums / np.maximum(sightings, 1))).clip(-MAX_UNITS, MAX_UNITS)
+        weights = np.nan_to_num(in_units.T.ravel(), nan=1.0).astype(np.float32)  # the missing value has its own row
     if bags:
         counts[-bags:] = batch.bag_sizes.T
         bag_of_key = np.tile(np.arange(bags, dtype=np.int16), events).repeat(batch.bag_sizes.ravel())
@@ -32,4 +53,4 @@ def terms_of(batch: Batch) -> Terms:
         sizes = counts[-bags:].ravel()
         weights = np.concatenate([weights, (1 / sizes).repeat(sizes)], dtype=np.float32)
         field_starts[-bags:] = field_starts[-bags - 1] + counts[-bags:].sum(axis=1).cumsum()
-    return Terms(events, plain, keys, field_starts, weights, counts)
+    return Terms(events, scaled.start, keys, field_starts, weights, counts)

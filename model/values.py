@@ -10,7 +10,7 @@ from typing import Any
 REASONS = ("empty", "too_large", "too_deep", "not_json", "not_object", "no_label", "bad_label", "bad_value", "bad_time")
 ABSENT: Any = object()
 
-MAX_SCALE = 1e9  # the product of two scaled values, squared, must fit a float32
+MAX_SCALE = 1e38  # a scaled value must fit a float32
 MIN_WEIGHT, MAX_WEIGHT = 1e-6, 1e6
 MILLISECONDS_FROM = 1e11  # the year 5138 in seconds, and 1973 in milliseconds
 MAX_TIME = 1000 * MILLISECONDS_FROM

@@ -32,7 +32,7 @@ def update_dense(
     BLOCK: tl.constexpr,
 ) -> None:
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    live = (at < size) & tl.load(is_finite)
+    live = at < tl.where(tl.load(is_finite), size, 0)
     mean, square = tl.load(moments + at, mask=live, other=0.0), tl.load(moments + size + at, mask=live, other=0.0)
     step, mean, square = _adam(tl.load(gradient + at, mask=live, other=0.0), mean, square, rates)
     tl.store(weights + at, tl.load(weights + at, mask=live, other=0.0) - step, mask=live)
@@ -101,13 +101,14 @@ def update_rows(
         applies = tl.load(is_finite) & (tl.sum(squares) < MAX_SQUARED_GRADIENT)
 
         row, pick = tl.load(rows + index).to(tl.int64), tl.load(row_noise + index)
-        state, is_old = optimizer + row * STATE, pick == 0
-        start = tl.load(shared + tl.load(row_field + index) * WIDTH + at, mask=inside & (pick != 0), other=0.0)
-        start += tl.load(noise + pick * WIDTH + at, mask=inside & (pick != 0), other=0.0)
-        start += tl.load(table + row * WIDTH + at, mask=inside & is_old, other=0.0)
+        state, is_old = optimizer + row * STATE, tl.zeros((VECTORS,), tl.int32) == pick
+        old, new = inside & is_old[:, None], inside & ~is_old[:, None]
+        start = tl.load(shared + tl.load(row_field + index) * WIDTH + at, mask=new, other=0.0)
+        start += tl.load(noise + pick * WIDTH + at, mask=new, other=0.0)
+        start += tl.load(table + row * WIDTH + at, mask=old, other=0.0)
         if STATE == 2 * WIDTH:
-            old_mean = tl.load(state + at, mask=inside & is_old, other=0.0)
-            old_square = tl.load(state + WIDTH + at, mask=inside & is_old, other=0.0)
+            old_mean = tl.load(state + at, mask=old, other=0.0)
+            old_square = tl.load(state + WIDTH + at, mask=old, other=0.0)
             step, mean, square = _adam(gradient, old_mean, old_square, rates)
             tl.store(state + at, tl.where(applies, mean, old_mean), mask=inside)
             tl.store(state + WIDTH + at, tl.where(applies, square, old_square), mask=inside)

@@ -37,6 +37,14 @@ def pool(addresses: np.ndarray, weights: np.ndarray, counts: np.ndarray, width: 
     return pooled
 
 
+@njit(_nrt=False, fastmath={"reassoc"})
+def _total(numbers: np.ndarray) -> float:
+    total = np.float32(0)
+    for at in range(len(numbers)):
+        total += numbers[at]
+    return total
+
+
 @njit(_nrt=False)
 def _pick_inputs(
     is_context: np.ndarray, wanted: bool, dim: int, copied: np.ndarray, pairs: np.ndarray, places: np.ndarray
@@ -61,15 +69,16 @@ def _pick_inputs(
 
 @njit(cache=True, nogil=True)
 def extract_apart(
-    vector: np.ndarray, cells: np.ndarray, width: int
+    vector: np.ndarray, cells: np.ndarray, width: int, product_share: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """From the rows' addresses [fields, events]: the context's inputs, the others' places and values, and the linear term.
+    """Takes the addresses of the rows, [fields, events]. The context is the fields with one row in all events.
 
-    The context is the fields with one row in all events. Its inputs are a full vector, with zeros at the others' places.
+    Returns the context's inputs, with zeros at the other places; those places; each event's inputs there; and the
+    part of each logit that passes through no layer.
     """
     fields, events = cells.shape
     dim, pair_count = simd.size_of(vector), fields * (fields - 1) // 2
-    is_context, linear = np.ones(fields, np.bool_), np.zeros(events, np.float32)
+    is_context = np.ones(fields, np.bool_)
     rows = np.empty((events, fields), np.int64)
     for field in range(fields):
         for event in range(events):
@@ -83,12 +92,14 @@ def extract_apart(
     extract_event(vector, rows[0], copied[:copies], pairs[:products], found)
     for at in range(len(found)):
         context[places[at]] = found[at]
+    shortcut = np.full(events, product_share * _total(found[copies * dim :]), np.float32)
 
     copies, products = _pick_inputs(is_context, False, dim, copied, pairs, places)
     others = np.empty((events, copies * dim + products), np.float32)
     for event in range(events):
         extract_event(vector, rows[event], copied[:copies], pairs[:products], others[event])
+        shortcut[event] += product_share * _total(others[event, copies * dim :])
         if width > fields * dim:
             for field in range(fields):
-                linear[event] += simd.load(rows[event, field] + (width - 1) * FLOAT_BYTES)
-    return context, places[: others.shape[1]], others, linear
+                shortcut[event] += simd.load(rows[event, field] + (width - 1) * FLOAT_BYTES)
+    return context.reshape(1, -1), places[: others.shape[1]], others, shortcut

@@ -1,0 +1,70 @@
+"""These need a GPU, and none of the web or Kafka packages."""
+
+import numpy as np
+import pytest
+import torch
+
+from model.scorer import Scorer
+from tests.model.events import MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
+from tests.model.twins import CASES, WIDE, assert_matches_reference
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+CUDA = {"device": "cuda"}
+
+
+@pytest.mark.parametrize("case", [*CASES.values(), WIDE], ids=[*CASES, "wide"])
+def test_triton_kernels_match_the_reference_on_a_gpu(case):
+    from model.backends.cuda import CudaBackend
+
+    device = torch.device("cuda")
+    assert_matches_reference(lambda layout: CudaBackend(layout, device), *case, device)
+
+
+def test_auto_takes_the_gpu():
+    assert tiny_learner(step={"device": "auto"}).device_name.startswith("cuda")
+
+
+@pytest.mark.parametrize("features", [PLAIN, MIXED], ids=["plain", "mixed"])
+def test_replayed_graphs_learn_as_a_cpu_does_with_batches_of_any_size(features):
+    on_gpu, on_cpu = tiny_learner(features, step=CUDA | {"batch_size": 50}), tiny_learner(features)
+    batches = [batch_of(features, size, seed) for seed, size in enumerate([50, 50, 50, 7, 50, 5, 1, 6, 100, 40, 8, 50])]
+    pending = [on_gpu.learn(batch) for batch in batches]
+    for batch, scores in zip(batches, pending, strict=True):
+        np.testing.assert_allclose(scores.ctr, on_cpu.learn(batch).ctr, atol=1e-3)
+
+
+def test_a_step_never_waits_for_the_device():
+    learner, batch = tiny_learner(step=CUDA), batch_of(PLAIN, 640)
+    learn_all(learner, batch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        scores = learner.learn(batch[:64])
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert scores.ctr.shape == (64,)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [{}, {"preset": "paper"}, {"architecture": "deepfm"}, {"operations": ("inner", "outer"), "dropout": 0.1}],
+    ids=str,
+)
+def test_a_snapshot_from_a_gpu_serves_on_a_cpu(model):
+    learner, batch = tiny_learner(MIXED, step=CUDA, **model), batch_of(MIXED, 2000)
+    learn_all(learner, batch[:1000])
+    scorer = Scorer(learner.export("full"))
+    learn_all(learner, batch[1000:])
+    served = scorer.with_delta(learner.export("delta")).score(batch).ctr
+    np.testing.assert_allclose(served, learner.score(batch), atol=1e-5)
+    assert served.std() > 0.01
+
+
+def test_a_resumed_gpu_learner_matches_an_uninterrupted_one():
+    whole, resumed = (tiny_learner(step=CUDA | {"precision": "auto"}) for _ in range(2))
+    batch = batch_of(PLAIN, 4096)
+    learn_all(whole, batch[:2048])
+    resumed.restore(whole.export("checkpoint"))
+    ctr = learn_all(whole, batch[2048:])
+    np.testing.assert_array_equal(learn_all(resumed, batch[2048:]), ctr)
+    labels = batch.labels[2048:]
+    assert logloss(labels, ctr) < logloss(labels, labels.mean()) - 0.03

@@ -1,0 +1,149 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from model.encoder import Encoder
+from model.errors import ConfigError
+from model.scorer import Scorer
+from model.settings import FeatureSettings
+from tests.model.events import MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
+
+MODELS = [{}, {"preset": "paper"}, {"dropout": 0.3}, {"architecture": "deepfm"}, {"architecture": "linear"}]
+each_model = pytest.mark.parametrize("model", MODELS, ids=str)
+
+
+def assert_same_state(left, right):
+    left, right = left.export("checkpoint").parts, right.export("checkpoint").parts
+    np.testing.assert_equal(left, right)
+
+
+@each_model
+def test_it_learns_something(model):
+    batch = batch_of(MIXED, 8000)
+    ctr, labels = learn_all(tiny_learner(MIXED, **model), batch, 32)[-2000:], batch.labels[-2000:]
+    assert logloss(labels, ctr) < logloss(labels, labels.mean()) - 0.02
+
+
+@each_model
+def test_each_event_is_scored_as_a_server_would_before_it_is_learned(model):
+    learner = tiny_learner(MIXED, **model)
+    scorer = Scorer(learner.export("full"))
+    for seed in range(12):
+        batch = batch_of(MIXED, 100, seed)
+        np.testing.assert_allclose(learner.learn(batch).ctr, scorer.score(batch).ctr, atol=1e-6)
+        scorer = scorer.with_delta(learner.export("delta"))
+    assert scorer.ids == learner.table_stats().ids
+
+
+@each_model
+def test_scoring_changes_nothing_and_ignores_the_rows_beside(model):
+    scored, untouched, batch = tiny_learner(MIXED, **model), tiny_learner(MIXED, **model), batch_of(MIXED, 600)
+    for learner in (scored, untouched):
+        learn_all(learner, batch[:500])
+    alone = [scored.score(batch[n : n + 1])[0] for n in range(500, 600)]
+    np.testing.assert_allclose(scored.score(batch[500:]), alone, atol=1e-6)
+    assert_same_state(scored, untouched)
+
+
+@each_model
+def test_resumed_learner_matches_uninterrupted_one(model):
+    whole, resumed, batch = tiny_learner(MIXED, **model), tiny_learner(MIXED, **model), batch_of(MIXED, 1280)
+    learn_all(whole, batch[:640])
+    learn_all(resumed, batch[1000:])
+    resumed.restore(whole.export("checkpoint"))
+    np.testing.assert_array_equal(learn_all(resumed, batch[640:]), learn_all(whole, batch[640:]))
+    assert_same_state(resumed, whole)
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(1, 90), min_size=1, max_size=6), st.sampled_from(MODELS))
+def test_the_fused_path_learns_as_the_reference_does(sizes, model):
+    fused, plain = tiny_learner(MIXED, **model), tiny_learner(MIXED, step={"kernels": "reference"}, **model)
+    for seed, size in enumerate(sizes):
+        batch = batch_of(MIXED, size, seed)
+        np.testing.assert_allclose(fused.learn(batch).ctr, plain.learn(batch).ctr, atol=2e-3)
+
+
+def test_two_threads_learn_the_same_every_time():
+    first, second = (tiny_learner(step={"threads": 2}) for _ in range(2))
+    batch = batch_of(PLAIN, 3000)
+    np.testing.assert_array_equal(learn_all(first, batch, 1000), learn_all(second, batch, 1000))
+    tiny_learner(step={"threads": 1})
+
+
+def test_bfloat16_learns_as_well_as_float32():
+    batch = batch_of(PLAIN, 4000)
+    losses = [
+        logloss(batch.labels, learn_all(tiny_learner(step={"precision": p}), batch)) for p in ("float32", "bfloat16")
+    ]
+    assert 0 < abs(losses[0] - losses[1]) < 0.002
+
+
+@each_model
+def test_batches_of_one_event_and_with_no_clicks_are_learned(model):
+    learner, batch = tiny_learner(**model), batch_of(PLAIN, 100)
+    learn_all(learner, replace(batch, labels=np.zeros(100, np.float32)), size=1)
+    assert learner.is_finite()
+    assert learner.score(batch).mean() < 0.4
+
+
+def test_extreme_values_leave_the_weights_finite():
+    events = [
+        {"y": n % 2, "n": number, "s": scale} for n, number in enumerate((1e308, -5, 0, 0.001)) for scale in (1e30, 0)
+    ]
+    learner, batch = tiny_learner(MIXED), Encoder(MIXED).encode_records(events * 50).batch
+    ctr = learn_all(learner, batch, 8)
+    assert learner.is_finite()
+    assert ((ctr > 0) & (ctr < 1)).all()
+
+
+@each_model
+@pytest.mark.parametrize("column", ["weights", "labels"])
+def test_a_non_finite_step_never_reaches_the_weights(model, column):
+    learner, batch = tiny_learner(table={"admit_after": 1}, **model), batch_of(PLAIN, 50)
+    learn_all(learner, batch)
+    before = learner.score(batch)
+    learner.learn(replace(batch, **{column: getattr(batch, column) * np.float32("nan")}))
+    np.testing.assert_array_equal(learner.score(batch), before)
+    assert learner.skipped_steps == 1
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e9])
+def test_a_scaled_field_is_learned_in_any_unit(unit):
+    random = np.random.default_rng(0)
+    values = random.normal(size=4000)
+    labels = random.random(4000) < 1 / (1 + np.exp(-2 * values))
+    features = FeatureSettings(label="y", scaled=["s"])
+    batch = (
+        Encoder(features)
+        .encode_records([{"y": bool(y), "s": float(s * unit)} for y, s in zip(labels, values, strict=True)])
+        .batch
+    )
+    assert logloss(labels[-1000:], learn_all(tiny_learner(features), batch)[-1000:]) < 0.5
+
+
+def test_weights_restore_the_scale_of_sampled_traffic():
+    batch = batch_of(PLAIN, 20_000)
+    kept = batch[(batch.labels == 1) | (np.arange(len(batch)) % 5 == 0)]
+    learner = tiny_learner()
+    learn_all(learner, replace(kept, weights=np.where(kept.labels == 1, 1, 5).astype(np.float32)))
+    assert learner.score(batch).mean() == pytest.approx(batch.labels.mean(), rel=0.15)
+
+
+def test_importance_finds_the_field_that_decides_the_label():
+    learner, batch = tiny_learner(MIXED), batch_of(MIXED, 5000)
+    learn_all(learner, batch)
+    fields, pairs = learner.importance(batch)
+    assert max(fields, key=fields.get) == "a"
+    assert len(pairs) == 15
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_cuda_with_no_gpu_is_a_clear_error():
+    with pytest.raises(ConfigError, match="finds no GPU"):
+        tiny_learner(step={"device": "cuda"})
+    assert tiny_learner(step={"device": "auto"}).device_name == "cpu"
