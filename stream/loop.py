@@ -44,7 +44,10 @@ class Loop:
 
         while not stopping.is_set() and (batch := source.read(trainer.next_batch_size())) is not None:
             stopwatch.lap("read")
-            trainer.step(batch)
+            if len(batch):
+                trainer.step(batch)
+            elif source.stats().lag_messages == 0:  # and not a stall in a backlog, which must change nothing
+                trainer.note_quiet()
             if publisher:
                 publisher.save_if_due(source)
             if time.monotonic() - self._progress[-1][0] >= _STATUS_SECONDS or (publisher and publisher.status_due()):
@@ -64,9 +67,14 @@ class Loop:
         """At most about half a second old. Any thread may ask."""
         return self._status
 
-    def _report(self, source: Source, publisher: Publisher | None) -> None:
+    def refresh_status(self, source: Source, publisher: Publisher | None) -> None:
         status = self._take_status(source)
-        self._status = publisher.report(status) if publisher else status
+        self._status = publisher.complete(status) if publisher else status
+
+    def _report(self, source: Source, publisher: Publisher | None) -> None:
+        self.refresh_status(source, publisher)
+        if publisher:
+            publisher.send_if_due(self._status)
 
     def _take_status(self, source: Source) -> Status:
         trainer, learner = self.trainer, self.trainer.learner

@@ -53,10 +53,6 @@ class Trainer:
         return self._sampler.events_to_fill(self.learner.next_batch_size())
 
     def step(self, batch: Batch) -> None:
-        if not len(batch):
-            self._learn_scored(self.breaker.note_quiet())
-            self.settle()
-            return
         batch = self._sampler.weigh(batch)
         if (bad := self._in_bad_span(batch)) is not None:
             self._step_around(batch, bad)
@@ -67,6 +63,10 @@ class Trainer:
         else:
             self._score(batch)
             self._learn(batch, validate=False)
+
+    def note_quiet(self) -> None:
+        """Says that the source has nothing more to read just now."""
+        self._learn_scored(self.breaker.note_quiet())
 
     def finish(self) -> None:
         """At the end of the stream, no event is left waiting."""

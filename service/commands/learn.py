@@ -28,10 +28,9 @@ def learn(
 
 
 def follow_topic(config: Config, stopping: threading.Event, stop_at_end: bool = False) -> None:
-    from stream.kafka.source import open_source
-
     from model.learner import Learner
     from service.metrics.learner import serve_learner_metrics
+    from stream.kafka.source import open_source
     from stream.loop import Loop
     from stream.store.publisher import Publisher
 
@@ -44,16 +43,17 @@ def follow_topic(config: Config, stopping: threading.Event, stop_at_end: bool = 
     learner = Learner(config.features, config.model, config.table, config.learn)
     loop = Loop(learner, config.features, config.sampling, config.guard, config.monitor, show_progress)
     publisher = Publisher(config.store, loop.trainer)
-    with serve_learner_metrics(config.learn.metrics_host, config.learn.metrics_port, loop.status):
-        source = open_source(
-            config.kafka,
-            config.join,
-            config.features,
-            config.limits,
-            carried=config.monitor.fields,
-            position=publisher.position,
-            stop_at_end=stop_at_end,
-            stopping=stopping,
-        )
-        with closing(source), progress:
-            loop.run(source, stopping, publisher)
+    source = open_source(
+        config.kafka,
+        config.join,
+        config.features,
+        config.limits,
+        carried=config.monitor.fields,
+        position=publisher.position,
+        stop_at_end=stop_at_end,
+        stopping=stopping,
+    )
+    loop.refresh_status(source, publisher)  # so that no scrape sees a resumed learner's counters at zero
+    metrics = serve_learner_metrics(config.learn.metrics_host, config.learn.metrics_port, loop.status)
+    with closing(source), metrics, progress:
+        loop.run(source, stopping, publisher)

@@ -28,7 +28,7 @@ _DOUBT_NATS = (
 )
 _RECOVERY_NATS = 25.0
 _MAX_WAITING_EVENTS = 250_000  # bounds memory where clicks are too rare to reach `expected_clicks` sooner
-_QUIET_READS = 4
+_QUIET_READS = 3
 
 
 @dataclass
@@ -83,7 +83,7 @@ class Breaker:
         self._waiting.append(replace(batch, carried=batch.carried[:, :0]))  # a checkpoint holds only numbers
         change.add(ctr[self._onset :], batch.labels[self._onset :], batch.weights[self._onset :])
         bound = self._settings.max_fall if change.rare_label else self._settings.max_rise
-        if not change.may_reach(bound) or self._was_foreseen(change):
+        if not self._settings.breaker or not change.may_reach(bound) or self._was_foreseen(change):
             return self.release()
         expected = min(change.expected, change.weight - change.expected) / self._memory.usual.click_weight
         if expected >= self._settings.expected_clicks or change.events >= _MAX_WAITING_EVENTS:

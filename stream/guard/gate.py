@@ -35,7 +35,8 @@ class Gate:
             return "it has learned nothing yet"
         recent = self._window.metrics()
         fewer, more = sorted((recent.clicks, recent.predicted_clicks))
-        if self._events < self._young_events or more < _ENOUGH_CLICKS:
+        # Weights make no more evidence, so the clicks count as if the mean weight were 1.
+        if self._events < self._young_events or more * recent.events <= _ENOUGH_CLICKS * recent.weight:
             return None
         if more > fewer * self._settings.max_miscalibration:
             return f"it predicted {recent.predicted_clicks:,.0f} recent clicks, and {recent.clicks:,.0f} came"

@@ -73,24 +73,25 @@ class Publisher:
     def status_due(self) -> bool:
         return self._periodic and self._reporter.due()
 
-    def report(self, status: Status) -> Status:
-        """Adds the store's side to the loop's status, and sends it to the store if that is due."""
+    def complete(self, status: Status) -> Status:
+        """Adds the store's side to the loop's status."""
         self._progress = status.totals
         causes: dict[Hold, object] = {
             "pin": self._reporter.pinned,
             "gate": self._holds.objection,
             "catch_up": self._holds.catching_up,
         }
-        status = replace(
+        return replace(
             status,
             totals=self._reporter.monotonic(status.totals),
             gate_objection=self._holds.objection,
             holds=(*status.holds, *(hold for hold, cause in causes.items() if cause)),
             snapshots=replace(self._snapshots, pinned_version=self._reporter.pinned),
         )
+
+    def send_if_due(self, status: Status) -> None:
         if self.status_due():
             self._reporter.send(status)
-        return status
 
     def close(self, status: Status) -> None:
         self._reporter.close(status)

@@ -20,7 +20,7 @@ START = 1_700_000_000
 
 # Forks of one process that has loaded torch, which would otherwise take most of each short life.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__, "stream.loop", "stream.kafka.source"])
+PROCESSES.set_forkserver_preload(["tests.support.preloaded", __name__])
 
 
 def learn_to_the_end(config):
@@ -88,7 +88,14 @@ class Site:
         process.join()
         assert process.exitcode == 0
         checkpoint, status = self.store.catalog().checkpoints()[0], self.store.read_status()
-        model = {part: checkpoint.files[part] for part in ("dense", "rows", "learner")}
+        rows = self.store.read_part(checkpoint, "rows")
+        by_key = rows["keys"].argsort()  # which row an ID has means nothing
+        model = (
+            checkpoint.files["dense"],
+            rows["shared"].tobytes(),
+            rows["keys"][by_key].tobytes(),
+            rows["weights"][by_key].tobytes(),
+        )
         return checkpoint.events, checkpoint.published, model, status.quality, status.totals
 
 

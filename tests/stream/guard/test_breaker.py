@@ -114,8 +114,8 @@ def test_doubted_events_are_learned_when_the_topic_goes_quiet():
     for start in range(0, 5248, 128):
         trainer.step(events[start : start + 128])
     assert trainer.events == 5120
-    for _ in range(4):
-        trainer.step(events[:0])
+    for _ in range(3):
+        trainer.note_quiet()
     assert trainer.events == 5248
 
 

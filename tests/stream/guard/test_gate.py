@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -34,8 +36,10 @@ def test_it_opens_again_when_the_recent_scores_are_good():
     assert gate.objection(True) is None
 
 
-def test_a_window_with_few_clicks_proves_nothing():
-    assert gate_after(0.002, rounds=3, events=EVENTS[EVENTS.labels == 0]).objection(True) is None
+@pytest.mark.parametrize("weight", [1, 100])
+def test_a_window_with_few_clicks_proves_nothing(weight):
+    events = replace(EVENTS, labels=EVENTS.labels * 0, weights=EVENTS.weights * weight)
+    assert gate_after(0.002, events=events).objection(True) is None
 
 
 def test_weights_that_were_once_not_finite_are_never_served():

@@ -1,0 +1,99 @@
+"""The loop's rate on Criteo's IDs with snapshots over its rate with none, and what the snapshots weigh."""
+
+import argparse
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+
+from benchmarks.measuring import hardware, print_table
+from benchmarks.streams import batch_of, endless
+from model.batch import Batch
+from model.learner import Learner
+from model.settings import ModelSettings, StepSettings, TableSettings
+from model.state import State
+from stream.loop import Loop
+from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
+from stream.source import SourceStats
+from stream.status import Status
+from stream.store.publisher import Publisher
+from stream.store.settings import StoreSettings
+from tests.support.logs import LOGS
+
+FEATURES = LOGS["criteo"].features
+
+
+class TimedSource:
+    """Ends after so many seconds, and keeps the loop's status of that moment: the last checkpoint is not measured."""
+
+    def __init__(self, batches: Iterator[Batch], seconds: float, loop: Loop) -> None:
+        self._batches, self._seconds, self._loop = batches, seconds, loop
+        self._started: float | None = None
+        self.events, self.seconds, self.status = 0, 0.0, Status(0)
+
+    def read(self, count: int) -> Batch | None:
+        self._started = self._started or time.perf_counter()
+        self.seconds, self.status = time.perf_counter() - self._started, self._loop.status()
+        if self.seconds >= self._seconds:
+            return None
+        self.events += count
+        return next(self._batches)
+
+    def position(self) -> State:
+        return State({"kind": "benchmark"})
+
+    def checkpointed(self, position: State) -> None:
+        pass
+
+    def stats(self) -> SourceStats:
+        return SourceStats()
+
+    def close(self) -> None:
+        pass
+
+
+def measure(log: Batch, options: argparse.Namespace, seconds: float, store: StoreSettings | None) -> TimedSource:
+    step = StepSettings(batch_size=options.batch_size)
+    learner = Learner(FEATURES, ModelSettings(preset=options.preset), TableSettings(), step)
+    loop = Loop(learner, FEATURES, SamplingSettings(), GuardSettings(), MonitorSettings())
+    source = TimedSource(endless(log, options.batch_size), seconds, loop)
+    loop.run(source, threading.Event(), store and Publisher(store, loop.trainer))
+    return source
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=35, help="the length of each of the four runs")
+    parser.add_argument("--every-seconds", type=float, default=10)
+    parser.add_argument("--preset", default="online")
+    parser.add_argument("--batch-size", type=int, default=2500)
+    options = parser.parse_args()
+    log = batch_of("criteo")
+    measure(log, options, 1, None)  # loads the kernels
+
+    runs = []
+    for snapshots in (False, True, True, False):  # in this order a steady drift of the machine's speed cancels out
+        with tempfile.TemporaryDirectory() as folder:
+            store = StoreSettings(url=folder, every_seconds=options.every_seconds) if snapshots else None
+            runs.append((snapshots, measure(log, options, options.seconds, store)))
+    plain = sum(run.events / run.seconds for snapshots, run in runs if not snapshots) / 2
+
+    def row(snapshots: bool, run: TimedSource) -> list[str]:
+        written, rate = run.status.snapshots, run.events / run.seconds
+        return [
+            f"every {options.every_seconds:g} s" if snapshots else "none",
+            f"{rate:,.0f}",
+            f"{rate / plain:.3f}",
+            f"{run.status.stage_seconds['snapshot'] / run.seconds:.1%}",
+            ", ".join(f"{count} {kind}" for kind, count in written.written.items()),
+            f"{written.written_bytes:,}",
+            f"{written.written_bytes / run.events:,.0f}",
+        ]
+
+    print(f"`{options.preset}`, batches of {options.batch_size:,}, on {hardware()}\n")
+    header = ["snapshots", "events a second", "of the mean with none", "learning thread's time", "written", "bytes"]
+    print_table([*header, "bytes an event"], [row(*run) for run in runs])
+
+
+if __name__ == "__main__":
+    main()
