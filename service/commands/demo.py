@@ -7,6 +7,7 @@ import typer
 from service.commands.options import DEFAULT_CONFIG, ConfigOption
 from service.config import load_config
 from service.demo.lifeline import continue_in_child
+from service.stopping import stop_on_signals
 
 
 def demo(
@@ -23,7 +24,8 @@ def demo(
     Example: onnstream demo --port 8080
     """
     port = port or load_config(config_path).serve.port
-    stopping = continue_in_child()  # before the imports, some of which start threads
-    from service.demo.run import run_demo
+    with stop_on_signals() as stopping:
+        continue_in_child(stopping)  # before the imports, some of which start threads
+        from service.demo.run import run_demo
 
-    run_demo(port, stopping)
+        run_demo(port, stopping)

@@ -7,28 +7,28 @@ import threading
 from contextlib import suppress
 
 
-def continue_in_child() -> threading.Event:
-    """Returns only in a forked child, with an event that is set once the parent is told to stop, or dies.
+def continue_in_child(stopping: threading.Event) -> None:
+    """Returns only in a forked child, whose `stopping` is set when the parent's is, or when the parent dies.
 
     The child has a session of its own, so that no signal from the terminal reaches what it starts. The parent only
     waits, and exits as the child did.
     """
     childs_end, parents_end = os.pipe()
-    if child := os.fork():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: os.write(parents_end, b"."))
-        sys.exit(_wait_and_sweep(child))
 
-    os.setsid()
-    os.close(parents_end)
-    stopping = threading.Event()
+    def hang_up_when_stopping() -> None:
+        stopping.wait()
+        os.close(parents_end)
 
-    def watch_parent() -> None:
+    def stop_when_hung_up() -> None:
         os.read(childs_end, 1)
         stopping.set()
 
-    threading.Thread(target=watch_parent, daemon=True).start()
-    return stopping
+    if child := os.fork():
+        threading.Thread(target=hang_up_when_stopping, daemon=True).start()
+        sys.exit(_wait_and_sweep(child))
+    os.setsid()
+    os.close(parents_end)
+    threading.Thread(target=stop_when_hung_up, daemon=True).start()
 
 
 def _wait_and_sweep(child: int) -> int:
