@@ -30,6 +30,7 @@ class Chunk:
     events: Batch
     places: np.ndarray  # int64 [events, 2]: offset and item
     rejected: list[Rejected]
+    too_early: int  # events left out for their time
 
     @staticmethod
     def concat(chunks: Sequence["Chunk"]) -> "Chunk":
@@ -37,6 +38,7 @@ class Chunk:
             Batch.concat([chunk.events for chunk in chunks]),
             np.concatenate([chunk.places for chunk in chunks]),
             [rejected for chunk in chunks for rejected in chunk.rejected],
+            sum(chunk.too_early for chunk in chunks),
         )
 
 
@@ -50,6 +52,7 @@ class ChunkEncoder:
         events, origins, items, rejections = self.encoder.encode_messages(messages.values)
         events = replace(events, times=np.where(np.isnan(events.times), messages.times[origins], events.times))
         kept = events.times >= self.not_before
+        too_early = len(events) - int(kept.sum())
         if self.join_id:
             nameless = kept & (events.carried[:, -1] == "")
             kept &= ~nameless
@@ -68,4 +71,6 @@ class ChunkEncoder:
             for index, (origin, item, reason, detail) in enumerate(rejections)
         ]
         places = np.column_stack([messages.offsets[origins], items])
-        return Chunk(events, places, rejected) if kept.all() else Chunk(events[kept], places[kept], rejected)
+        if not kept.all():
+            events, places = events[kept], places[kept]
+        return Chunk(events, places, rejected, too_early)

@@ -71,9 +71,10 @@ def connect(make_client: Callable[..., Client], kafka: KafkaSettings) -> Client:
 
 
 def broker_down(kafka: KafkaSettings, cause: Exception) -> BrokerDown:
+    mechanism = f" with sasl_mechanism = {kafka.sasl_mechanism}" if kafka.uses_sasl else ""
     return BrokerDown(
         f"Cannot reach the Kafka broker at {kafka.bootstrap_servers} ({cause}). Check that it is running, "
-        f"[kafka] bootstrap_servers, and that its listener speaks security_protocol = {kafka.security_protocol}"
+        f"[kafka] bootstrap_servers, and that its listener has security_protocol = {kafka.security_protocol}{mechanism}"
     )
 
 

@@ -79,6 +79,8 @@ class Feed:
                 if next_offset > self.queues[partition].next_offset:
                     self._waited = 0.0
                 self.queues[partition].add(chunk, next_offset)
+                if chunk:
+                    self._topics[partition.topic].count_too_early(chunk.too_early)
             self._waited += time.monotonic() - started if block else 0.0
             if self._waited > _STALL_SECONDS:
                 self.interrupted(broker_down(self._kafka, TimeoutError("it has messages, and none arrive")))

@@ -30,7 +30,7 @@ class Run:
         by_queue = np.argsort(self.owners, kind="stable")
         counts = np.bincount(self.owners)
         last_times = self.times[by_queue[np.cumsum(counts) - 1]].tolist()
-        parts = [self.queues[owner].take(counts[owner], last_times[owner]) for owner in np.flatnonzero(counts)]
+        parts = [self.queues[owner].take(count, last_times[owner]) for owner, count in enumerate(counts) if count]
         return parts[0] if len(parts) == 1 else Batch.concat(parts)[np.argsort(by_queue)]
 
 
@@ -44,7 +44,7 @@ def next_run(queues: Sequence[PartitionQueue], count: int, now: float) -> Run:
 
     # Past the last fetched event of a partition with a backlog, its next one might come first.
     certain, starved = len(order), False
-    for owner in np.flatnonzero(np.bincount(owners, minlength=len(queues)) == sizes):
+    for owner in np.flatnonzero(np.bincount(owners, minlength=len(queues)) == sizes).tolist():
         if not queues[owner].at_end:
             reach = int(np.flatnonzero(owners == owner)[-1]) + 1 if sizes[owner] else 0
             if reach < count:

@@ -49,7 +49,7 @@ class PartitionQueue:
     def add(self, chunk: Chunk | None, next_offset: int) -> None:
         self.next_offset, self.starving = next_offset, False
         if chunk:
-            seen = bisect_left(chunk.places, self._start, key=tuple)  # where a checkpoint fell inside a message
+            seen = bisect_left(chunk.places, self._start, key=Place._make)  # where a checkpoint fell inside a message
             self._events = Batch.concat([self._events, chunk.events[seen:]])
             self._places = np.concatenate([self._places, chunk.places[seen:]])
             self._rejected.extend(rejected for rejected in chunk.rejected if rejected.place >= self._start)

@@ -26,6 +26,7 @@ class Topic:
         self._kafka = kafka
         self._empty = encoder.encoder.empty()
         self._id: str | None = None
+        self._too_early, self._too_early_logged = 0, 0
         self._not_before = kafka.start.timestamp() if isinstance(kafka.start, datetime) else None
         if saved:
             self._id, self._not_before = saved["id"], saved["not_before"]
@@ -66,6 +67,12 @@ class Topic:
             f"up to offset {reached}. It goes on from offset {offset}"
         )
         self._move(number, min(offset, self.queues[number].place.offset))
+
+    def count_too_early(self, events: int) -> None:
+        self._too_early += events
+        if self._too_early > 2 * self._too_early_logged:
+            self._too_early_logged = self._too_early
+            log.info('Left out %d events of "%s" so far, dated before [kafka] start', self._too_early, self.name)
 
     def _begin(self, spans: dict[int, Span], cluster: Cluster) -> None:
         if self._not_before is not None:

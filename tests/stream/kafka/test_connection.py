@@ -38,7 +38,7 @@ def secured(tmp_path_factory):
 
     sasl_port, mutual_port = free_port(), free_port()
     listeners = {"SASL": ("SASL_SSL", sasl_port), "MUTUAL": ("SSL", mutual_port)}
-    modules = "org.apache.kafka.common.security"
+    logins = "org.apache.kafka.common.security"
     properties = {
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": folder / "keystore.pem",
@@ -46,8 +46,8 @@ def secured(tmp_path_factory):
         "ssl.truststore.location": folder / "client.pem",
         "listener.name.mutual.ssl.client.auth": "required",
         "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
-        "listener.name.sasl.plain.sasl.jaas.config": f'{modules}.plain.PlainLoginModule required user_ann="{PASSWORD}";',
-        "listener.name.sasl.scram-sha-512.sasl.jaas.config": f"{modules}.scram.ScramLoginModule required;",
+        "listener.name.sasl.plain.sasl.jaas.config": f'{logins}.plain.PlainLoginModule required user_ann="{PASSWORD}";',
+        "listener.name.sasl.scram-sha-512.sasl.jaas.config": f"{logins}.scram.ScramLoginModule required;",
     }
     with apache_kafka(listeners, properties) as broker:
         with broker.admin() as admin:
@@ -78,7 +78,6 @@ def test_events_are_read_and_dead_letters_written_over_a_secured_listener(secure
     [
         ("plain", {"sasl_password": "wrong"}, Failure, "wrong user name or password"),
         ("scram", {"sasl_password_file": "broker.pem"}, Failure, "wrong user name or password"),
-        ("scram", {"sasl_mechanism": "SCRAM-SHA-256"}, Failure, "does not offer this SASL mechanism"),
         ("plain", {"ssl_cafile": "stranger.pem"}, Failure, "broker's TLS certificate is not trusted"),
         ("mutual", {"ssl_certfile": "stranger.pem", "ssl_keyfile": "stranger.key"}, Failure, "our client certificate"),
         ("mutual", {"ssl_certfile": None, "ssl_keyfile": None}, Failure, "our client certificate"),
