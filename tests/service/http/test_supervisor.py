@@ -21,7 +21,6 @@ from service.http.settings import ServeSettings
 from stream.status import Status, Totals
 from stream.store.orders import Pin
 from tests.support.processes import free_port, run, wait_for, write_config
-from tests.support.s3 import s3_server, s3_url  # noqa: F401
 from tests.support.servers import PROBE, Author, serving
 
 
@@ -156,7 +155,7 @@ def test_the_cache_of_a_killed_server_is_removed_and_that_of_a_live_one_is_not(t
         assert set(tmp_path.iterdir()) == {first.root, second.root}
 
 
-def test_server_needs_only_the_url_of_a_store_on_s3(tmp_path, s3_url):  # noqa: F811
+def test_server_needs_only_the_url_of_a_store_on_s3(tmp_path, s3_url):
     author = Author(s3_url)
     author.publish()
     with serving(tmp_path, store={"url": s3_url}) as server:
