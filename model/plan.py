@@ -15,7 +15,7 @@ Array = TypeVar("Array", np.ndarray, torch.Tensor)
 
 MAX_SQUARED_GRADIENT = 1e30  # a larger gradient, or a NaN, is not applied: sums of such squares would overflow
 
-EVENTS, GROUPS, ROWS = range(3)  # places in Plan.counts
+GROUPS, ROWS = range(2)  # places in Plan.counts
 # Places in Plan.rates. The last four are Adam's, with its bias correction folded into the rate.
 EMBEDDING_RATE, EMBEDDING_DAMPING, LINEAR_RATE, LINEAR_DAMPING, DENSE_RATE, BETA1, BETA2, EPSILON = range(8)
 
@@ -36,6 +36,7 @@ class Plan(NamedTuple, Generic[Array]):
     term_weight: Array
     row: Array  # the distinct rows of the table
     row_field: Array
+    row_sightings: Array
     row_noise: Array  # 0, or for a row given out in this step, which noise it starts with
     row_memory: Array  # the share of its sum of squared gradients that the row keeps
     use_starts: Array  # the terms again, row by row
@@ -53,7 +54,7 @@ class PlanSize(NamedTuple):
 
     def _shapes(self) -> list[tuple[int, ...]]:
         shapes = dict.fromkeys(Plan._fields, (self.terms + 1,))
-        shapes |= {"counts": (3,), "rates": (8,), "labels": (self.events,), "weights": (self.events,)}
+        shapes |= {"counts": (2,), "rates": (8,), "labels": (self.events,), "weights": (self.events,)}
         return [(self.events, self.fields) if name == "group_of" else shape for name, shape in shapes.items()]
 
     def _starts(self) -> list[int]:

@@ -9,7 +9,7 @@ from model.backends.interface import Rows
 from model.errors import ConfigError
 from model.kernels import grouping, ids
 from model.layout import Layout
-from model.plan import Plan
+from model.plan import ROWS, Plan
 from model.settings import TableSettings
 from model.state import Arrays
 from model.terms import Terms
@@ -90,24 +90,21 @@ class IdTable:
         )
         self._free = self._free[taken:]
         self._admitted += taken
-        sightings = grouping.write_plan(plan, terms, rows)
-        ids.visit(
-            plan,
-            sightings,
-            self._keys,
-            self._fields,
-            self._last_seen,
-            events_after,
-            NOISE_KINDS,
-            float(T.mem_events),
-            float(T.mem_sightings),
-        )
+        grouping.write_plan(plan, terms, rows)
+        distinct, horizons = plan.row[: plan.counts[ROWS]], (float(T.mem_events), float(T.mem_sightings))
+        is_new = ids.visit(distinct, plan.row_sightings, self._last_seen, events_after, horizons, plan.row_memory)
+        ids.start_rows(plan, is_new, self._keys, self._fields, NOISE_KINDS)
         if len(self._free) < self.capacity // 32:
             self._evict(self.capacity // 16 - len(self._free))
 
     def _seen_after(self, events: int) -> np.ndarray:
         """The rows of the IDs that were seen after so many events."""
         return np.flatnonzero(self._last_seen[self._shared :] > events) + self._shared
+
+    def _in_order_of_key(self) -> np.ndarray:
+        """So that two learners with the same state write the same files."""
+        rows = self._seen_after(0)
+        return rows[np.argsort(self._keys[rows])]
 
     def _index(self, room: int = 0) -> None:
         rows = self._seen_after(0)
@@ -132,7 +129,7 @@ class IdTable:
         return all(weights.index_select(0, piece).sum().isfinite() for piece in _pieces(weights, rows))
 
     def export_rows(self, events: int, *, changed_only: bool) -> Arrays:
-        rows = self._seen_after(self._exported_at if changed_only else 0)
+        rows = self._seen_after(self._exported_at) if changed_only else self._in_order_of_key()
         removed = np.concatenate([np.empty(0, np.uint64), *(self._removed if changed_only else ())])
         self._is_exported[rows], self._removed, self._exported_at = True, [], events
         return {
@@ -145,7 +142,7 @@ class IdTable:
 
     def export_learner_state(self) -> Arrays:
         """For the shared rows, and then for the others in the order of a full export."""
-        rows = np.concatenate([np.arange(self._shared), self._seen_after(0)])
+        rows = np.concatenate([np.arange(self._shared), self._in_order_of_key()])
         sighted = np.flatnonzero(self._sightings)
         return {
             "optimizer": _read(self.rows.optimizer, rows),

@@ -5,9 +5,10 @@ embedding for the product with that field. A linear weight may follow.
 """
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
 
 from model.kernels import simd
+from model.kernels.compiling import part, threaded_kernel
 from model.kernels.simd import FLOAT_BYTES
 from model.plan import GROUPS, Plan
 
@@ -15,7 +16,7 @@ STRIPES = 64  # threads take every 64th piece of work, since neighbouring pieces
 PIECE = 16
 
 
-@njit(_nrt=False)
+@part
 def weighted_sum(total: np.ndarray, rows: np.ndarray, members: np.ndarray, weights: np.ndarray) -> None:
     row, weight = rows[members[0]], weights[0]
     for at in range(len(total)):
@@ -26,7 +27,7 @@ def weighted_sum(total: np.ndarray, rows: np.ndarray, members: np.ndarray, weigh
             total[at] += weight * row[at]
 
 
-@njit(cache=True, nogil=True, parallel={"prange": True})
+@threaded_kernel
 def gather(table: np.ndarray, plan: Plan, groups: np.ndarray) -> None:
     starts, rows, weights = plan.term_starts, plan.term_row, plan.term_weight
     for group in prange(plan.counts[GROUPS]):
@@ -34,7 +35,7 @@ def gather(table: np.ndarray, plan: Plan, groups: np.ndarray) -> None:
         weighted_sum(groups[group], table, rows[low:high], weights[low:high])
 
 
-@njit(_nrt=False)
+@part
 def extract_event(vector: np.ndarray, rows: np.ndarray, copied: np.ndarray, pairs: np.ndarray, out: np.ndarray) -> None:
     """`rows` holds the address of each field's row. Writes the copies of some fields, then the products of some pairs."""
     step = simd.size_of(vector) * FLOAT_BYTES
@@ -46,7 +47,7 @@ def extract_event(vector: np.ndarray, rows: np.ndarray, copied: np.ndarray, pair
         products[at] = simd.dot(vector, rows[left] + right * step, rows[right] + left * step)
 
 
-@njit(cache=True, nogil=True, parallel={"prange": True})
+@threaded_kernel
 def extract(
     vector: np.ndarray,
     groups: np.ndarray,
@@ -56,7 +57,7 @@ def extract(
     linear: np.ndarray,
 ) -> None:
     fields, width = group_of.shape[1], groups.shape[1]
-    copied = np.arange(fields).astype(np.uint32)
+    copied = np.arange(fields, dtype=np.uint32)
     has_linear = width > fields * simd.size_of(vector)
     rows = np.empty(group_of.shape, np.int64)
     for event in prange(len(group_of)):
@@ -69,7 +70,7 @@ def extract(
         linear[event] = total
 
 
-@njit(_nrt=False)
+@part
 def _group_gradient(
     vector: np.ndarray,
     groups: np.ndarray,
@@ -84,7 +85,8 @@ def _group_gradient(
     target, row_bytes = np.int64(gradient.ctypes.data), len(gradient) * FLOAT_BYTES
     facing = np.int64(groups.ctypes.data) + field * step  # in any group's row, the embedding that meets this field
     places = input_of[field]
-    gradient[:] = 0
+    for at in range(len(gradient)):
+        gradient[at] = 0
     linear = np.float32(0)
     for event in plan.events[plan.event_starts[group] : plan.event_starts[group + 1]]:
         slopes, partners = input_gradient[event], plan.group_of[event]
@@ -99,7 +101,7 @@ def _group_gradient(
         gradient[-1] = linear
 
 
-@njit(cache=True, nogil=True, parallel={"prange": True})
+@threaded_kernel
 def group_gradients(
     vector: np.ndarray,
     groups: np.ndarray,

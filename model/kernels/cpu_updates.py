@@ -1,10 +1,11 @@
 """The optimizers on a CPU. Each distinct row sums its own gradient and is updated in place, so no two threads meet."""
 
 import numpy as np
-from numba import njit, prange
+from numba import prange
 
 from model import plan as places
 from model.kernels import simd
+from model.kernels.compiling import part, summing_part, threaded_kernel
 from model.kernels.cpu_embeddings import PIECE, STRIPES, weighted_sum
 from model.kernels.simd import FLOAT_BYTES
 from model.plan import Plan
@@ -13,7 +14,7 @@ ONE = np.float32(1)
 NEGLIGIBLE = np.float32(1e-30)  # moments that decayed further would turn subnormal, which many processors find slow
 
 
-@njit(_nrt=False, error_model="numpy", fastmath={"contract"})
+@summing_part
 def _adam(weights: np.ndarray, gradient: np.ndarray, means: np.ndarray, squares: np.ndarray, rates: np.ndarray) -> None:
     rate, beta1, beta2, epsilon = (
         rates[places.DENSE_RATE],
@@ -28,7 +29,7 @@ def _adam(weights: np.ndarray, gradient: np.ndarray, means: np.ndarray, squares:
         weights[at] -= rate * mean / (np.sqrt(square) + epsilon)
 
 
-@njit(cache=True, nogil=True, parallel={"prange": True})
+@threaded_kernel
 def update_dense(weights: np.ndarray, gradient: np.ndarray, moments: np.ndarray, rates: np.ndarray) -> None:
     size = -(-len(weights) // (STRIPES * 16)) * 16
     for piece in prange(STRIPES):
@@ -36,7 +37,7 @@ def update_dense(weights: np.ndarray, gradient: np.ndarray, moments: np.ndarray,
         _adam(weights[low:high], gradient[low:high], moments[0, low:high], moments[1, low:high], rates)
 
 
-@njit(_nrt=False, error_model="numpy")
+@part
 def _adagrad(
     vector: np.ndarray,
     vectors: int,
@@ -62,7 +63,7 @@ def _adagrad(
         row[-1] -= rates[places.LINEAR_RATE] * gradient[-1] / (np.sqrt(sums[-1]) + rates[places.LINEAR_DAMPING])
 
 
-@njit(_nrt=False, fastmath={"reassoc", "contract"})
+@summing_part
 def _sum_of_squares(numbers: np.ndarray) -> float:
     total = np.float32(0)
     for at in range(len(numbers)):
@@ -70,7 +71,7 @@ def _sum_of_squares(numbers: np.ndarray) -> float:
     return total
 
 
-@njit
+@part
 def _update_stripe(
     vector: np.ndarray,
     vectors: int,
@@ -82,15 +83,18 @@ def _update_stripe(
     gradients: np.ndarray,
     is_finite: bool,
     stripe: int,
+    gradient: np.ndarray,
+    steps: np.ndarray,
 ) -> None:
     width, count = table.shape[1], plan.counts[places.ROWS]
-    gradient, steps = np.empty(width, np.float32), np.empty(vectors, np.float32)
     for piece in range(stripe * PIECE, count, STRIPES * PIECE):
         for at in range(piece, min(piece + PIECE, count)):
             row, state = table[plan.row[at]], optimizer[plan.row[at]]
             if plan.row_noise[at]:
-                np.add(shared[plan.row_field[at]], noise[plan.row_noise[at]], row)
-                state[:] = 0
+                for place in range(width):
+                    row[place] = shared[plan.row_field[at], place] + noise[plan.row_noise[at], place]
+                for place in range(len(state)):
+                    state[place] = 0
             low, high = plan.use_starts[at], plan.use_starts[at + 1]
             weighted_sum(gradient, gradients, plan.use_group[low:high], plan.use_weight[low:high])
             if not (is_finite and _sum_of_squares(gradient) < places.MAX_SQUARED_GRADIENT):
@@ -101,7 +105,7 @@ def _update_stripe(
                 _adagrad(vector, vectors, row, gradient, state, plan.row_memory[at], plan.rates, steps)
 
 
-@njit(cache=True, nogil=True, parallel={"prange": True})
+@threaded_kernel
 def update_rows(
     vector: np.ndarray,
     vectors: int,
@@ -115,4 +119,18 @@ def update_rows(
 ) -> None:
     """Adam where the optimizer's state is two numbers for each weight, and otherwise Adagrad."""
     for stripe in prange(STRIPES):
-        _update_stripe(vector, vectors, table, optimizer, shared, noise, plan, gradients, is_finite, np.int64(stripe))
+        gradient, steps = np.empty(table.shape[1], np.float32), np.empty(vectors, np.float32)
+        _update_stripe(
+            vector,
+            vectors,
+            table,
+            optimizer,
+            shared,
+            noise,
+            plan,
+            gradients,
+            is_finite,
+            np.int64(stripe),
+            gradient,
+            steps,
+        )

@@ -1,9 +1,10 @@
 """An open-addressed map from keys to rows, and the sightings of keys that have no row yet."""
 
 import numpy as np
-from numba import njit, prange, uint64
+from numba import prange, uint64
 
-from model.plan import ROWS, Plan
+from model.kernels.compiling import kernel, part, threaded_kernel
+from model.plan import Plan
 
 # A map is uint64 [slots, 2]: a key and its value. The slots are a power of two, and the value 0 marks an empty one.
 # Keys are hashes already, so their low bits pick the slot.
@@ -12,7 +13,7 @@ WAYS = 4
 SIGHTING_BUCKETS = 1 << 20
 
 
-@njit(_nrt=False)
+@part
 def _slot_of(slots: np.ndarray, key: np.uint64) -> np.uint64:
     mask = uint64(len(slots) - 1)
     slot = key & mask
@@ -21,14 +22,14 @@ def _slot_of(slots: np.ndarray, key: np.uint64) -> np.uint64:
     return slot
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def put(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
     for at in range(len(keys)):
         slot = _slot_of(slots, keys[at])
         slots[slot, 0], slots[slot, 1] = keys[at], values[at]
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def fill_in(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
     """Looks up the keys whose value is still 0."""
     for at in range(len(keys)):
@@ -36,7 +37,7 @@ def fill_in(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
             values[at] = slots[_slot_of(slots, keys[at]), 1]
 
 
-@njit(cache=True, nogil=True, parallel=True)
+@threaded_kernel
 def find_rows(slots: np.ndarray, keys: np.ndarray, field_starts: np.ndarray) -> np.ndarray:
     """Each key's row or, where it has none, its field's shared row, whose number is the field's."""
     rows = np.empty(len(keys), np.int32)
@@ -47,7 +48,7 @@ def find_rows(slots: np.ndarray, keys: np.ndarray, field_starts: np.ndarray) -> 
     return rows
 
 
-@njit(_nrt=False)
+@part
 def _is_due(sightings: np.ndarray, key: np.uint64, admit_after: int, turn: int) -> bool:
     """Counts one sighting. An entry is 24 bits of the key and an 8-bit count; a full bucket forgets one in turn."""
     bucket = np.int64(key & uint64(len(sightings) - 1))
@@ -64,7 +65,7 @@ def _is_due(sightings: np.ndarray, key: np.uint64, admit_after: int, turn: int) 
     return count >= admit_after
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def admit(
     slots: np.ndarray,
     sightings: np.ndarray,
@@ -92,58 +93,40 @@ def admit(
     return taken
 
 
-@njit(cache=True, nogil=True, parallel={"prange": True})
+@threaded_kernel
 def visit(
-    plan: Plan,
+    rows: np.ndarray,
     sightings: np.ndarray,
-    row_keys: np.ndarray,
-    row_fields: np.ndarray,
     last_seen: np.ndarray,
     events: int,
-    noise_kinds: int,
-    memory_events: float,
-    memory_sightings: float,
-) -> None:
-    """Marks a plan's rows as seen, says how much each forgets, and points the terms of new rows at the shared row."""
-    for at in prange(plan.counts[ROWS]):
-        _visit(
-            plan,
-            np.int64(at),
-            sightings[at],
-            row_keys,
-            row_fields,
-            last_seen,
-            events,
-            noise_kinds,
-            memory_events,
-            memory_sightings,
-        )
+    horizons: tuple[float, float],
+    memory: np.ndarray,
+) -> np.ndarray:
+    """Marks rows as seen, and writes what share of its past each keeps. Returns which were never seen before.
+
+    A row forgets over the longer of two horizons: so many events of the stream, and so many sightings of its own.
+    """
+    is_new = np.empty(len(rows), np.bool_)
+    for at in prange(len(rows)):
+        before = last_seen[rows[at]]
+        memory[at] = 1 / (1 + min((events - before) / horizons[0], sightings[at] / horizons[1]))
+        is_new[at], last_seen[rows[at]] = before == 0, events
+    return is_new
 
 
-@njit(_nrt=False)
-def _visit(
-    plan: Plan,
-    at: int,
-    sightings: int,
-    row_keys: np.ndarray,
-    row_fields: np.ndarray,
-    last_seen: np.ndarray,
-    events: int,
-    noise_kinds: int,
-    memory_events: float,
-    memory_sightings: float,
-) -> None:
-    row, field = plan.row[at], plan.row_field[at]
-    plan.row_memory[at] = 1 / (1 + min((events - last_seen[row]) / memory_events, sightings / memory_sightings))
-    plan.row_noise[at] = 0
-    if last_seen[row] == 0 and row != field:
-        row_fields[row] = field
-        plan.row_noise[at] = 1 + np.int64(row_keys[row] >> uint64(32)) % (noise_kinds - 1)
-        for group in plan.use_group[plan.use_starts[at] : plan.use_starts[at + 1]]:
-            for term in range(plan.term_starts[group], plan.term_starts[group + 1]):
-                if plan.term_row[term] == row:
-                    plan.term_row[term] = field
-    last_seen[row] = events
+@kernel
+def start_rows(plan: Plan, is_new: np.ndarray, row_keys: np.ndarray, row_fields: np.ndarray, noise_kinds: int) -> None:
+    """Picks each new row's noise by its key, and points its terms at the shared row, as it holds nothing yet."""
+    for at in range(len(is_new)):
+        row, field = plan.row[at], plan.row_field[at]
+        plan.row_noise[at] = 0
+        if is_new[at] and row != field:
+            row_fields[row] = field
+            plan.row_noise[at] = 1 + np.int64(row_keys[row] >> uint64(32)) % (noise_kinds - 1)
+            for use in range(plan.use_starts[at], plan.use_starts[at + 1]):
+                for term in range(plan.term_starts[plan.use_group[use]], plan.term_starts[plan.use_group[use] + 1]):
+                    if plan.term_row[term] == row:
+                        plan.term_row[term] = field
 
 
 def empty_map(keys: int) -> np.ndarray:

@@ -1,15 +1,15 @@
 """A server's embedding work, on one thread, reading rows by address so that none is copied."""
 
 import numpy as np
-from numba import njit
 
 from model.kernels import simd
+from model.kernels.compiling import kernel, part, summing_part
 from model.kernels.cpu_embeddings import extract_event
 from model.kernels.simd import FLOAT_BYTES
 from model.served_rows import REMOVED
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def settle_unknown(
     addresses: np.ndarray, keys: np.ndarray, field_starts: np.ndarray, shared: np.ndarray, missing_keys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -24,7 +24,7 @@ def settle_unknown(
     return unknown, missing
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def pool(addresses: np.ndarray, weights: np.ndarray, counts: np.ndarray, width: int) -> np.ndarray:
     """For each count, the weighted sum of that many of the rows."""
     pooled = np.zeros((len(counts), width), np.float32)
@@ -37,7 +37,7 @@ def pool(addresses: np.ndarray, weights: np.ndarray, counts: np.ndarray, width: 
     return pooled
 
 
-@njit(_nrt=False, fastmath={"reassoc"})
+@summing_part
 def _total(numbers: np.ndarray) -> float:
     total = np.float32(0)
     for at in range(len(numbers)):
@@ -45,7 +45,7 @@ def _total(numbers: np.ndarray) -> float:
     return total
 
 
-@njit(_nrt=False)
+@part
 def _pick_inputs(
     is_context: np.ndarray, wanted: bool, dim: int, copied: np.ndarray, pairs: np.ndarray, places: np.ndarray
 ) -> tuple[int, int]:
@@ -67,7 +67,7 @@ def _pick_inputs(
     return copies, products
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def extract_apart(
     vector: np.ndarray, cells: np.ndarray, width: int, product_share: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -87,14 +87,14 @@ def extract_apart(
 
     copied, pairs = np.empty(fields, np.uint32), np.empty((pair_count, 2), np.uint32)
     places, context = np.empty(fields * dim + pair_count, np.int64), np.zeros(fields * dim + pair_count, np.float32)
-    copies, products = _pick_inputs(is_context, True, dim, copied, pairs, places)
+    copies, products = _pick_inputs(is_context, np.bool_(True), dim, copied, pairs, places)
     found = np.empty(copies * dim + products, np.float32)
     extract_event(vector, rows[0], copied[:copies], pairs[:products], found)
     for at in range(len(found)):
         context[places[at]] = found[at]
     shortcut = np.full(events, product_share * _total(found[copies * dim :]), np.float32)
 
-    copies, products = _pick_inputs(is_context, False, dim, copied, pairs, places)
+    copies, products = _pick_inputs(is_context, np.bool_(False), dim, copied, pairs, places)
     others = np.empty((events, copies * dim + products), np.float32)
     for event in range(events):
         extract_event(vector, rows[event], copied[:copies], pairs[:products], others[event])

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-from numba import njit
 
+from model.kernels.compiling import kernel, part
 from model.kernels.xxh64 import hash_bytes, hash_integer
 from model.keys import NEGATIVE_BUCKETS, SCALED_BUCKET, ZERO_BUCKET
 from model.values import MILLISECONDS_FROM
@@ -20,7 +20,7 @@ QUOTE, BACKSLASH, COMMA, MINUS, POINT, ZERO, NINE, N = b'"\\,-.09n'
 OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT = b"[]{}"
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def nesting_depth(json: bytes) -> int:
     depth = deepest = 0
     quoted = escaped = False
@@ -35,7 +35,7 @@ def nesting_depth(json: bytes) -> int:
     return deepest
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def split_list(json: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """The starts, ends and oddness of the members of a JSON list that msgspec wrote, and how many are null."""
     starts, ends, odd = np.empty(count, np.int64), np.empty(count, np.int64), np.zeros(count, np.bool_)
@@ -69,7 +69,7 @@ def split_list(json: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np
     return starts, ends, odd, nulls
 
 
-@njit(_nrt=False)
+@part
 def _without_point_zero(data: np.ndarray, start: int, end: int) -> int:
     if end - start < 3 or data[end - 2] != POINT or data[end - 1] != ZERO:
         return end
@@ -80,7 +80,7 @@ def _without_point_zero(data: np.ndarray, start: int, end: int) -> int:
     return end - 2 if digits < end - 2 else end
 
 
-@njit(_nrt=False)
+@part
 def _plain_decimal(data: np.ndarray, start: int, end: int) -> float:
     """NaN unless it has at most 15 digits: then one division of two exact floats rounds as float() does."""
     negative = data[start] == MINUS
@@ -96,7 +96,7 @@ def _plain_decimal(data: np.ndarray, start: int, end: int) -> float:
     return (-whole if negative else whole) / divisor if digits else math.nan
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def read_cells(
     data: np.ndarray,
     starts: np.ndarray,
@@ -122,7 +122,9 @@ def read_cells(
                 odd[cell] = True
             elif kind == BUCKETED:
                 if rule["first_edge"] < rule["last_edge"]:
-                    bucket = np.searchsorted(edges[rule["first_edge"] : rule["last_edge"]], number, side="right")
+                    bucket = 0
+                    for edge in range(rule["first_edge"], rule["last_edge"]):
+                        bucket += edges[edge] <= number
                 elif number == 0:
                     bucket = ZERO_BUCKET
                 else:

@@ -1,36 +1,38 @@
 """XXH64 inside compiled code, where the xxhash library can't be called. A test holds the two equal."""
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
+
+from model.kernels.compiling import part
 
 P1, P2, P3 = np.uint64(0x9E3779B185EBCA87), np.uint64(0xC2B2AE3D27D4EB4F), np.uint64(0x165667B19E3779F9)
 P4, P5 = np.uint64(0x85EBCA77C2B2AE63), np.uint64(0x27D4EB2F165667C5)
 Word = np.uint64
 
 
-@njit
+@part
 def _rotate(word: Word, bits: int) -> Word:
     return (word << uint64(bits)) | (word >> uint64(64 - bits))
 
 
-@njit
+@part
 def _round(lane: Word, word: Word) -> Word:
     return _rotate(lane + word * P2, 31) * P1
 
 
-@njit
+@part
 def _absorb(digest: Word, word: Word) -> Word:
     return _rotate(digest ^ _round(uint64(0), word), 27) * P1 + P4
 
 
-@njit
+@part
 def _avalanche(digest: Word) -> Word:
     digest = (digest ^ (digest >> uint64(33))) * P2
     digest = (digest ^ (digest >> uint64(29))) * P3
     return digest ^ (digest >> uint64(32))
 
 
-@njit(inline="always")
+@part
 def _little_endian(data: np.ndarray, at: int, size: int) -> Word:
     word = uint64(0)
     for byte in range(size):
@@ -38,7 +40,7 @@ def _little_endian(data: np.ndarray, at: int, size: int) -> Word:
     return word
 
 
-@njit(_nrt=False)
+@part
 def hash_bytes(data: np.ndarray, start: int, end: int, seed: Word) -> Word:
     at = start
     digest = seed + P5
@@ -63,7 +65,7 @@ def hash_bytes(data: np.ndarray, start: int, end: int, seed: Word) -> Word:
     return _avalanche(digest)
 
 
-@njit
+@part
 def hash_integer(number: int, seed: Word) -> Word:
     """The hash of a signed integer's eight little-endian bytes."""
     return _avalanche(_absorb(seed + P5 + uint64(8), uint64(number)))
