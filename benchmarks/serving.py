@@ -142,11 +142,11 @@ class Parts:
     def overload(self):
         with self._serving(self._online.store) as server, rig.caller(server.port) as call:
             request = self._request(call, 500)
-            quiet = repeat(request, 3 * self._size)
-            rate, seconds = 3 / np.median(quiet), max(1, 10 * self._size)
+            quiet = repeat(request, 1 + 2 * self._size)
+            rate, seconds = 3 / np.median(quiet), 2 + 8 * self._size
             results = asyncio.run(rig.open_load(server.port, rig.request_bodies(500), rate, seconds))
             after = [request() for _ in range(10)]
-        assert {status for status, _ in results} == {200, 429}
+        assert (statuses := {status for status, _ in results}) == {200, 429}, statuses
         for status, outcome in ((200, "accepted"), (429, "refused")):
             times = [seconds for code, seconds in results if code == status]
             name = f"Three times the sustainable load, {len(times) / len(results):.0%} {outcome}: p99"
