@@ -20,7 +20,7 @@ _OUTCOMES = ("matched", "repeated", "late", "unmatched")
 class _Click:
     key: int
     time: float
-    clock: float  # the click topic's time when it was read, by which it expires
+    clock: float  # the time by which it expires: its own, unless that lies far ahead
     counted: bool
 
 

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 from model.batch import Batch
 from model.state import State
 from stream.kafka.clicks import Clicks
+from stream.kafka.clock import LEAP_SECONDS
 from stream.kafka.merge import Run, next_run
 from stream.kafka.queues import PartitionQueue
 from stream.kafka.settings import JoinSettings
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _CLICKS_AT_ONCE = 512
 _LEAST_SLACK_SECONDS = 300.0
+_CLICK_LEAP_SECONDS = 300.0  # doubting a click's time only keeps windows open longer, so it is doubted sooner
 
 
 class Join:
@@ -47,7 +49,7 @@ class Join:
 
         closing_times = impressions.clock + self.settings.window_seconds
         while True:
-            clicks = next_run(click_queues, _CLICKS_AT_ONCE, now)
+            clicks = next_run(click_queues, _CLICKS_AT_ONCE, now, _CLICK_LEAP_SECONDS)
             needed = int(np.searchsorted(clicks.clock, closing_times[-1] + self._slack, "right"))
             if needed:
                 self._hold(clicks.first(needed))
@@ -75,7 +77,7 @@ class Join:
 
     def _hold(self, clicks: Run) -> None:
         events = clicks.take()
-        self._clicks.add(_keys(events), events.times, clicks.times)
+        self._clicks.add(_keys(events), events.times, np.minimum(events.times, clicks.times + LEAP_SECONDS))
         self._click_time = max(self._click_time, float(clicks.clock[-1]))
 
     def _listen(self, heard: bool) -> None:

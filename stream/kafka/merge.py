@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from model.batch import Batch
+from stream.kafka.clock import LEAP_SECONDS
 from stream.kafka.queues import PartitionQueue
 
 
@@ -34,9 +35,9 @@ class Run:
         return parts[0] if len(parts) == 1 else Batch.concat(parts)[np.argsort(by_queue)]
 
 
-def next_run(queues: Sequence[PartitionQueue], count: int, now: float) -> Run:
+def next_run(queues: Sequence[PartitionQueue], count: int, now: float, leap: float = LEAP_SECONDS) -> Run:
     """Up to `count` events, as if taking the earliest head each time. Ties go to the lower partition."""
-    heads = [queue.peek_times(count, now) for queue in queues]
+    heads = [queue.peek_times(count, now, leap) for queue in queues]
     sizes = [len(times) for times in heads]
     clock = np.concatenate([np.maximum.accumulate(times) for times in heads])
     order = np.argsort(clock, kind="stable")[:count]

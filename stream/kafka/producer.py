@@ -17,6 +17,7 @@ from stream.rejections import Rejections
 
 log = logging.getLogger(__name__)
 
+_PATIENCE_SECONDS = 10  # between log lines; the client gives a message up after two minutes
 _MOST_UNCONFIRMED = 5000  # the client's own buffer has no bound
 
 
@@ -82,7 +83,8 @@ class EventProducer:
                 self.flush()
 
     def flush(self) -> None:
-        self._client.flush()
+        while not self._drained():
+            log.warning("Waiting for the Kafka broker at %s to take the events", self._kafka.bootstrap_servers)
         receipts, self._unconfirmed = self._unconfirmed, []
         try:
             for receipt in receipts:
@@ -92,3 +94,10 @@ class EventProducer:
             raise Failure(
                 f"After {self.sent:,} events: {send_failure(self._kafka, self._kafka.topic, error)}"
             ) from None
+
+    def _drained(self) -> bool:
+        try:
+            self._client.flush(_PATIENCE_SECONDS)
+        except errors.KafkaTimeoutError:
+            return False
+        return True

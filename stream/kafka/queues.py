@@ -54,10 +54,10 @@ class PartitionQueue:
             self._places = np.concatenate([self._places, chunk.places[seen:]])
             self._rejected.extend(rejected for rejected in chunk.rejected if rejected.place >= self._start)
 
-    def peek_times(self, count: int, now: float) -> np.ndarray:
-        """The steady times of up to `count` events. All of them, only if the partition is at its end."""
+    def peek_times(self, count: int, now: float, leap: float) -> np.ndarray:
+        """The steady times of up to `count` events. Before the partition's end, a leap may cut them short."""
         previous = -math.inf if self.time is None else self.time
-        return steady_times(self._events.times[: count + WITNESSES], previous, self.at_end, now)[:count]
+        return steady_times(self._events.times[: count + WITNESSES], previous, self.at_end, now, leap)[:count]
 
     def take(self, count: int, last_time: float) -> Batch:
         taken, self._events, self._places = self._events[:count], self._events[count:], self._places[count:]

@@ -131,6 +131,14 @@ def test_a_live_click_hours_ahead_of_the_wall_clock_closes_no_window():
     assert joiner.released(now=EPOCH + 2) == []
 
 
+def test_a_click_from_a_clock_half_an_hour_fast_hides_no_click_behind_it():
+    joiner = Joiner([[at("a", 0), at("b", 10)]], [[at("fast", 1800), at("a", 5), at("other", 6)]])
+    assert joiner.released() == []
+
+    joiner.clicks.append(0, [at("b", 20), at("later", WINDOW + 11)])
+    assert joiner.released() == [("a", 1), ("b", 1)]
+
+
 def test_an_impression_years_ahead_does_not_block_its_partition():
     joiner = Joiner([[at("a", 0), at("stray", YEARS), at("b", 1)]], [[at("stray", 2), at("later", 2 * WINDOW)]])
 
