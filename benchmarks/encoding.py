@@ -1,0 +1,72 @@
+"""From raw Criteo messages to IDs: on one core against json.loads, and in worker processes that feed a learner."""
+
+import argparse
+import json
+import multiprocessing
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from itertools import count, cycle
+
+from benchmarks.measuring import hardware, print_table, rate_of
+from benchmarks.streams import as_event, records_of
+from model.batch import Batch
+from model.encoder import Encoder
+from tests.support.logs import LOGS
+
+FEATURES = LOGS["criteo"].features
+BATCH = 2500
+
+
+@cache
+def message_batches() -> list[list[bytes]]:
+    messages = [json.dumps(as_event(record)).encode() for record in records_of("criteo")]
+    return [messages[start : start + BATCH] for start in range(0, len(messages) - BATCH, BATCH)]
+
+
+def encode(turn: int) -> Batch:
+    return Encoder(FEATURES).encode_messages(message_batches()[turn % len(message_batches())]).batch
+
+
+def from_workers(pool: ProcessPoolExecutor, workers: int) -> Iterator[Batch]:
+    """In order, with a bounded number waiting. Each worker has the messages already, as if it had fetched them."""
+    waiting = deque()
+    for turn in count():
+        waiting.append(pool.submit(encode, turn))
+        if len(waiting) > 2 * workers:
+            yield waiting.popleft().result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, nargs="*", default=[], help="counts of worker processes to try")
+    options = parser.parse_args()
+
+    def parse(messages: list[bytes]) -> None:
+        for message in messages:
+            json.loads(message)
+
+    parsing = rate_of(parse, cycle(message_batches()), BATCH, 1)
+    rates = {
+        "`json.loads` alone": parsing,
+        "bytes to IDs, one core": rate_of(Encoder(FEATURES).encode_messages, cycle(message_batches()), BATCH, 1),
+    }
+    pools = {workers: ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) for workers in options.workers}
+    for pool in pools.values():
+        pool.submit(int).result()  # forks them now, before there are threads or a CUDA context
+    for workers, pool in pools.items():
+        from benchmarks.step import learning_rate_of, new_learner
+
+        with pool:
+            rate = learning_rate_of(new_learner("online", BATCH), from_workers(pool, workers), BATCH, 1)
+        rates[f"bytes to learned, {workers} workers"] = rate
+    print(hardware(), end="\n\n")
+    print_table(
+        ["", "events a second (range)", "over `json.loads`"],
+        ([name, rate, f"{rate.median / parsing.median:.2f}"] for name, rate in rates.items()),
+    )
+
+
+if __name__ == "__main__":
+    main()

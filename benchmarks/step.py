@@ -1,0 +1,134 @@
+"""The learning step on Criteo's IDs, against the peers, the plain torch reference and the dense layers alone."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from itertools import pairwise, repeat
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.measuring import Rate, hardware, print_table, rate_of
+from benchmarks.streams import batch_of, endless, is_frequent
+from benchmarks.vowpal import progressive_run
+from model.batch import Batch
+from model.devices import choose_device, has_native_bfloat16
+from model.layout import Layout
+from model.learner import Learner
+from model.settings import ModelSettings, StepSettings, TableSettings
+from model.threads import default_threads
+from tests.support.logs import LOGS
+
+FEATURES = LOGS["criteo"].features
+PEERS = {"deepctr": "DeepCTR-Torch ONN", "fuxictr": "ONN on FuxiCTR's layers"}
+BATCH = 2500
+
+
+def learning_rate_of(learner: Learner, batches: Iterator[Batch], events: int, seconds: float, repeats: int = 5) -> Rate:
+    """With table lookups, admission, the optimizer, and each batch's scores read back as the loop reads them."""
+    pending = []
+
+    def step(batch: Batch) -> None:
+        pending.append(learner.learn(batch))
+        if len(pending) > learner.steps_in_flight:
+            _ = pending.pop(0).ctr
+
+    return rate_of(step, batches, events, seconds, repeats)
+
+
+def new_learner(preset: str, batch_size: int, kernels: str = "fused") -> Learner:
+    return Learner(
+        FEATURES, ModelSettings(preset=preset), TableSettings(), StepSettings(batch_size=batch_size, kernels=kernels)
+    )
+
+
+def our_rate(log: Batch, learner: Learner, seconds: float) -> Rate:
+    size = learner.next_batch_size()
+    return learning_rate_of(learner, endless(log, size), size, seconds)
+
+
+def dense_limit(device: torch.device, bfloat16: bool, seconds: float) -> Rate:
+    """Forward, backward and fused Adam for the layers alone, with no norm. On a GPU it is replayed as a graph."""
+    settings = ModelSettings()
+    sizes = [Layout(FEATURES.fields, settings).input_size, *settings.hidden]
+    hidden = [part for pair in pairwise(sizes) for part in (torch.nn.Linear(*pair), torch.nn.ReLU(inplace=True))]
+    layers = torch.nn.Sequential(*hidden, torch.nn.Linear(sizes[-1], 1)).to(device)
+    optimizer = torch.optim.Adam(layers.parameters(), 1e-6, fused=True, capturable=device.type == "cuda")
+    inputs = torch.randn(BATCH, sizes[0], device=device, requires_grad=True)
+    labels = torch.rand(BATCH, 1, device=device).round()
+
+    def step() -> None:
+        optimizer.zero_grad()
+        inputs.grad = None
+        with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16, cache_enabled=False):
+            logits = layers(inputs)
+        torch.nn.functional.binary_cross_entropy_with_logits(logits.float(), labels).backward()
+        optimizer.step()
+
+    if device.type == "cuda":
+        step()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            step()
+        step = graph.replay
+    return rate_of(lambda _: step(), repeat(None), BATCH, seconds)
+
+
+def peer_rate(log: Batch, peer: str, python: str, device: torch.device, seconds: float) -> Rate:
+    """The peers' optimizers touch every row in every step, so they get rows for the frequent IDs only."""
+    keys = log.keys * is_frequent(log.keys)
+    ids = np.stack([np.unique(column, return_inverse=True)[1] for column in keys.T], axis=1)
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(data := Path(folder, "criteo.npz"), ids=ids, labels=log.labels)
+        command = [python, "-m", "benchmarks.peers", peer, data, device.type, str(default_threads()), str(seconds)]
+        return Rate(json.loads(subprocess.check_output(command).splitlines()[-1]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer-python", default=sys.executable, help="the Python of the peers' environment")
+    parser.add_argument("--peers", nargs="*", choices=[*PEERS, "vw"], default=[*PEERS, "vw"])
+    parser.add_argument("--seconds", type=float, default=2.0, help="of each of five repeats")
+    options = parser.parse_args()
+    log, seconds, device = batch_of("criteo"), options.seconds, choose_device(StepSettings())
+    bfloat16 = has_native_bfloat16(device)
+
+    runs = [("online", BATCH), ("online", 256), ("paper", BATCH), ("small", 256)]
+    runs += [("online", 8192)] if device.type == "cuda" else []
+    rates = {
+        f"`{preset}`, batches of {size:,}": our_rate(log, new_learner(preset, size), seconds) for preset, size in runs
+    }
+    for preset in ("online", "paper"):
+        rates[f"`{preset}` on the plain torch reference"] = our_rate(
+            log, new_learner(preset, BATCH, "reference"), seconds
+        )
+    limit = rates["the dense layers alone"] = dense_limit(device, bfloat16, seconds)
+    peers = {
+        PEERS[peer]: peer_rate(log, peer, options.peer_python, device, seconds)
+        for peer in options.peers
+        if peer in PEERS
+    }
+    rates |= peers
+    if "vw" in options.peers:
+        rates["Vowpal Wabbit `-q ::`, from its text file"] = Rate(
+            [len(log) / progressive_run(log, "-q ::")[1] for _ in range(3)]
+        )
+
+    fastest_peer = max((rate.median for rate in peers.values()), default=float("nan"))
+    print(
+        f"{hardware()}; {default_threads()} threads; our layers and the limit in {'bfloat16' if bfloat16 else 'float32'}\n"
+    )
+    print_table(
+        ["", "events a second (range)", "over the fastest ONN peer", "over the dense limit"],
+        (
+            [name, rate, f"{rate.median / fastest_peer:.1f}", f"{rate.median / limit.median:.2f}"]
+            for name, rate in rates.items()
+        ),
+    )
+
+
+if __name__ == "__main__":
+    main()
