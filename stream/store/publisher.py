@@ -104,6 +104,9 @@ class Publisher:
         if checkpoint:
             for name, part in self._parts.items():
                 part.restore(parts[name])
+            # After this export the learner's changes count from the checkpoint, so a restart costs no new base.
+            if self._periodic and self._trainer.learner.export("full").definition == checkpoint.definition:
+                self._writer.build_on(checkpoint)
         published = next(iter(catalog.published()), None)
         if self._rewind:
             self._holds.forget_served()

@@ -49,6 +49,10 @@ class Writer:
         base, *deltas = (link.files["rows"].bytes for link in self._chain)
         return len(deltas) < _MAX_DELTAS and sum(deltas) <= _MAX_DELTA_SHARE * base
 
+    def build_on(self, checkpoint: Manifest) -> None:
+        """Says that the next delta is one against this checkpoint."""
+        self._chain = [checkpoint]
+
     def write(self, draft: Draft) -> Manifest:
         version, self._next_version = self._next_version, self._next_version + 1
         # If this fails, its changed rows are in no snapshot, and no delta can follow.

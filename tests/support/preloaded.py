@@ -1,7 +1,5 @@
 """Loads what a learner needs, for a fork server whose children then start in a fraction of the time."""
 
-import torch.fx.experimental.symbolic_shapes  # noqa: F401 (torch imports it at the first backward pass)
-
 import service.metrics.learner  # noqa: F401
 import stream.kafka.source  # noqa: F401
 from tests.support.streams import simulated

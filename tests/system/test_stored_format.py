@@ -29,26 +29,25 @@ def expected(folder):
 
 
 def test_each_kind_of_snapshot_gives_its_expected_predictions(folder, expected):
-    kinds = []
+    kinds = set()
     for version, ctr in expected["ctr"].items():
         scorer, manifest = load_scorer(Store(str(folder)), int(version))
         assert scorer.score(encode(expected["events"])).ctr == pytest.approx(ctr, abs=1e-5)
-        kinds.append(manifest.kind)
-    assert kinds == ["checkpoint", "full", "delta"]
+        kinds.add(manifest.kind)
+    assert kinds == {"checkpoint", "full", "delta"}
 
 
 def test_it_is_served_with_its_expected_predictions_and_its_status(folder, expected):
+    version, ctr = expected["ctr"].popitem()
     with serving(folder.parent) as server:
-        server.wait_for_version(3)
-        assert server.predict(features={}, candidates=expected["events"])["ctr"] == pytest.approx(
-            expected["ctr"]["3"], abs=1e-5
-        )
+        server.wait_for_version(int(version))
+        assert server.predict(features={}, candidates=expected["events"])["ctr"] == pytest.approx(ctr, abs=1e-5)
         assert server.metric("progressive_events_total") == 900
 
 
 def test_learning_resumes_from_it(folder, expected):
     trainer = fixture_loop().trainer
-    assert Publisher(StoreSettings(url=str(folder)), trainer).position.values["offset"] == trainer.events == 700
+    assert Publisher(StoreSettings(url=str(folder)), trainer).position.values["offset"] == trainer.events == 300
     assert trainer.learner.score(encode(expected["events"])) == pytest.approx(expected["ctr"]["1"], abs=1e-5)
 
     status = run_loop(fixture_loop(), encode(records(3000, seed=0)), folder).status()

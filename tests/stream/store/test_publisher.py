@@ -39,6 +39,15 @@ def test_a_run_starts_and_ends_with_a_checkpoint_and_has_deltas_between(tmp_path
     assert store.read_status().snapshots.written == {"checkpoint": 2, "delta": 2}
 
 
+def test_a_resumed_learner_lays_its_deltas_over_the_checkpoint_that_servers_already_have(tmp_path, store):
+    learn(tmp_path, stop_at=3000)
+    loop, _ = run_paced(tmp_path, stop_at=3100)
+    scorer, delta = load_scorer(store, 2)
+    assert (delta.kind, delta.parent) == ("delta", 1)
+    assert delta.files["rows"].bytes < store.catalog().manifests[1].files["rows"].bytes / 2
+    np.testing.assert_allclose(scorer.score(EVENTS).ctr, loop.trainer.learner.score(EVENTS), atol=1e-5)
+
+
 def test_a_learner_resumes_from_s3(s3_url):
     learn(s3_url, stop_at=1000)
     assert weights_of(learn(s3_url)) == weights_of(learn(None))
