@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.kafka_rig import learn_topic, open_topic
 from benchmarks.measuring import hardware, print_table
 from benchmarks.step import learning_rate_of
-from benchmarks.streams import endless, records_of
+from benchmarks.streams import as_event, endless, records_of
 from model.batch import Batch
 from model.learner import Learner
 from service.config import Config, build_config
@@ -19,11 +19,6 @@ from tests.support.logs import LOGS
 
 FEATURES = LOGS["criteo"].features
 BATCH_SIZE = 2500
-
-
-def as_event(row: dict[str, str]) -> dict[str, str | int]:
-    """As an ad server would send it: numbers as numbers, and no key for a missing value."""
-    return {name: text if name in FEATURES.categorical else int(text) for name, text in row.items() if text}
 
 
 def read_all(config: Config) -> tuple[Batch, float]:

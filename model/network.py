@@ -9,7 +9,8 @@ from model.layout import Layout
 from model.operations import Features, Operations
 
 MAX_LOGIT = 15.0  # keeps a float32 probability inside (0, 1)
-FULL_SHARE_PAIRS = 150  # a model with more pairs adds less of each to the logit, or its first steps would overshoot
+# Each product adds this share of itself to the logit. With many pairs it is less, or their steps together overshoot.
+PRODUCT_SHARE, ALL_PRODUCTS_SHARE = 0.5, 200.0
 
 
 def probabilities(logits: Tensor) -> Tensor:
@@ -39,7 +40,7 @@ class Network(nn.Module):
         self.layers = nn.ModuleList(Layer(inputs, units, settings.norm) for inputs, units in pairwise(sizes))
         if sizes:
             nn.init.zeros_(self.get_parameter(f"layers.{len(settings.hidden)}.weight"))
-        share = FULL_SHARE_PAIRS / max(len(layout.pairs), FULL_SHARE_PAIRS)
+        share = min(PRODUCT_SHARE, ALL_PRODUCTS_SHARE / max(1, len(layout.pairs)))
         self.register_buffer("level", torch.zeros(1))
         self.register_buffer("product_share", torch.tensor([share * settings.product_term]))
         self._products, self._dropout = layout.products, settings.dropout

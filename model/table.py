@@ -13,10 +13,11 @@ from model.plan import ROWS, Plan
 from model.settings import TableSettings
 from model.state import Arrays
 from model.terms import Terms
-from model.tuning import T
 
 EMBEDDING_STD = 0.01
 NOISE_KINDS = 256
+# Adagrad forgets, so that its steps stop shrinking: over this many events or sightings, whichever takes longer.
+HORIZONS = (1e6, 200.0)
 MIN_IDS = 64
 COPY_BYTES = 1 << 26  # rows move between the table and a snapshot in pieces of this size
 
@@ -44,12 +45,12 @@ class IdTable:
         random = np.random.default_rng(layout.settings.seed)
         embeddings = layout.width - layout.has_linear
         noise = torch.zeros(NOISE_KINDS, layout.width)
-        noise[:, :embeddings] = torch.from_numpy(random.normal(0, T.noise_std, (NOISE_KINDS, embeddings)))
+        noise[:, :embeddings] = torch.from_numpy(random.normal(0, EMBEDDING_STD, (NOISE_KINDS, embeddings)))
         self.rows = Rows(
             _zeros(size, layout.width, device), _zeros(size, layout.optimizer_width, device), noise.to(device)
         )
         self.rows.weights[: self._shared, :embeddings] = torch.from_numpy(
-            random.normal(0, T.init_std, (self._shared, embeddings))
+            random.normal(0, EMBEDDING_STD, (self._shared, embeddings))
         )
 
         self._keys = np.zeros(size, np.uint64)
@@ -91,8 +92,8 @@ class IdTable:
         self._free = self._free[taken:]
         self._admitted += taken
         grouping.write_plan(plan, terms, rows)
-        distinct, horizons = plan.row[: plan.counts[ROWS]], (float(T.mem_events), float(T.mem_sightings))
-        is_new = ids.visit(distinct, plan.row_sightings, self._last_seen, events_after, horizons, plan.row_memory)
+        distinct = plan.row[: plan.counts[ROWS]]
+        is_new = ids.visit(distinct, plan.row_sightings, self._last_seen, events_after, HORIZONS, plan.row_memory)
         ids.start_rows(plan, is_new, self._keys, self._fields, NOISE_KINDS)
         if len(self._free) < self.capacity // 32:
             self._evict(self.capacity // 16 - len(self._free))

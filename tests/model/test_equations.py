@@ -107,7 +107,7 @@ def test_onn_follows_equations_1_to_6(kernels):
 @pytest.mark.parametrize("kernels", ["reference", "fused"])
 def test_online_adds_a_linear_term_and_the_products(kernels):
     m = ByHand(kernels)
-    m.assert_logits(lambda n: m.layers(m.copies(n) + m.products(n)) + m.linear(n) + sum(m.products(n)))
+    m.assert_logits(lambda n: m.layers(m.copies(n) + m.products(n)) + m.linear(n) + sum(m.products(n)) / 2)
 
 
 def test_a_step_follows_the_gradient_of_equation_7():

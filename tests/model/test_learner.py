@@ -75,12 +75,29 @@ def test_two_threads_learn_the_same_every_time():
     tiny_learner(step={"threads": 1})
 
 
-def test_bfloat16_learns_as_well_as_float32():
+def test_bfloat16_learns_as_float32_does():
     batch = batch_of(PLAIN, 4000)
-    losses = [
-        logloss(batch.labels, learn_all(tiny_learner(step={"precision": p}), batch)) for p in ("float32", "bfloat16")
-    ]
-    assert 0 < abs(losses[0] - losses[1]) < 0.002
+    exact, rounded = (
+        learn_all(tiny_learner(step={"precision": p}, learning_rate=0.01), batch) for p in ("float32", "bfloat16")
+    )
+    assert 0 < np.abs(exact - rounded).max() < 0.01
+
+
+def test_the_written_out_pass_has_autograds_gradients():
+    """Adam's moments hold the gradients, of the rows too."""
+    direct, plain = (
+        tiny_learner(step={"kernels": kernels}, optimizer="adam", learning_rate=0.05)
+        for kernels in ("fused", "reference")
+    )
+    batch = batch_of(PLAIN, 768)
+    learn_all(plain, batch[:512], 256)
+    direct.restore(plain.export("checkpoint"))
+    for learner in (direct, plain):
+        learner.learn(batch[512:])
+    found, expected = (learner.export("checkpoint").parts["learner"] for learner in (direct, plain))
+    assert np.abs(expected["mean:layers.0.weight"]).max() > 1e-3
+    for name, moments in expected.items():
+        np.testing.assert_allclose(found[name], moments, rtol=1e-3, atol=1e-6, err_msg=name)
 
 
 @each_model
