@@ -1,4 +1,4 @@
-"""What only a long stream with known probabilities can show: the gap to the floor, flat memory, and recovery from a shift."""
+"""What only a long simulated stream can show: the gap to the floor, flat memory, and recovery from a shift."""
 
 import argparse
 import resource

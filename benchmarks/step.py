@@ -118,9 +118,8 @@ def main() -> None:
         )
 
     fastest_peer = max((rate.median for rate in peers.values()), default=float("nan"))
-    print(
-        f"{hardware()}; {default_threads()} threads; our layers and the limit in {'bfloat16' if bfloat16 else 'float32'}\n"
-    )
+    precision = "bfloat16" if bfloat16 else "float32"
+    print(f"{hardware()}; {default_threads()} threads; our layers and the limit in {precision}\n")
     print_table(
         ["", "events a second (range)", "over the fastest ONN peer", "over the dense limit"],
         (

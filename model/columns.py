@@ -109,7 +109,7 @@ class ColumnReader:
             before += len(piece)
         starts, ends = bounds[:-1].ravel(), bounds[1:].ravel()
         odd = np.zeros(len(starts), np.bool_)
-        return self._read(data, starts, ends, odd, lambda cell: str(data[starts[cell] : ends[cell]], "utf-8"))
+        return self._read(data, starts, ends, odd, lambda cell: data[starts[cell] : ends[cell]].tobytes().decode())
 
     def _read(
         self, data: np.ndarray, starts: np.ndarray, ends: np.ndarray, odd: np.ndarray, value_at: Callable[[int], object]

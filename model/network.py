@@ -1,4 +1,4 @@
-"""The dense part of a model in plain torch: its operations' weights, the hidden layers (equations 4 to 6) and the bias."""
+"""A model's dense part in plain torch: the operations' weights, the hidden layers (equations 4 to 6) and the bias."""
 
 from itertools import pairwise
 

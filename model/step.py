@@ -1,4 +1,4 @@
-"""One step on the device: score a planned batch, then learn from it. On the fused path it never waits for the device."""
+"""One step on the device: score a planned batch, then learn from it. The fused path never waits for the device."""
 
 import torch
 from torch import Tensor

@@ -37,7 +37,7 @@ def gather(table: np.ndarray, plan: Plan, groups: np.ndarray) -> None:
 
 @part
 def extract_event(vector: np.ndarray, rows: np.ndarray, copied: np.ndarray, pairs: np.ndarray, out: np.ndarray) -> None:
-    """`rows` holds the address of each field's row. Writes the copies of some fields, then the products of some pairs."""
+    """Writes the copies of some fields, then the products of some pairs. `rows` has each field's row's address."""
     step = simd.size_of(vector) * FLOAT_BYTES
     for at, field in enumerate(copied):
         simd.copy(vector, np.int64(out.ctypes.data) + at * step, rows[field] + field * step)

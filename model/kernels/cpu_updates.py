@@ -64,7 +64,7 @@ def _adagrad(
 
 
 @summing_part
-def _sum_of_squares(numbers: np.ndarray) -> float:
+def _sum_of_squares(numbers: np.ndarray) -> np.float32:
     total = np.float32(0)
     for at in range(len(numbers)):
         total += numbers[at] * numbers[at]

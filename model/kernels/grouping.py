@@ -17,7 +17,7 @@ NUMBER, DISTINCT, SIGHTINGS, NEXT_PLACE, FIRST_PLACE, FIRST_GROUP = range(6)
 
 @part
 def _number_rows(rows: np.ndarray, scratch: np.ndarray, slots: np.ndarray, low: int, high: int) -> tuple[int, int]:
-    """Numbers a field's distinct rows in order of first sight, so that nothing depends on where a row lies in the table.
+    """Numbers a field's distinct rows in order of first sight, so that nothing depends on a row's place in the table.
 
     Returns how many there are, and how many groups they make in a plain field.
     """
@@ -27,7 +27,7 @@ def _number_rows(rows: np.ndarray, scratch: np.ndarray, slots: np.ndarray, low: 
         slots[slot] = -1
     found = groups = 0
     for term in range(len(rows)):
-        slot = (((np.int64(rows[term]) * 0x9E3779B1) & 0xFFFFFFFF) * len(slots)) >> 32
+        slot = int((((np.int64(rows[term]) * 0x9E3779B1) & 0xFFFFFFFF) * len(slots)) >> 32)
         while slots[slot] >= 0 and distinct[slots[slot]] != rows[term]:
             slot = slot + 1 if slot + 1 < len(slots) else 0
         if slots[slot] < 0:

@@ -59,7 +59,7 @@ def _is_due(sightings: np.ndarray, key: np.uint64, admit_after: int, turn: int) 
         if entry == 0:
             way = other
         elif entry & ~0xFF == mark:
-            way, count = other, (entry & 0xFF) + 1
+            way, count = other, int(entry & 0xFF) + 1
             break
     sightings[bucket, way] = 0 if count >= admit_after else mark | count
     return count >= admit_after

@@ -38,7 +38,7 @@ def pool(addresses: np.ndarray, weights: np.ndarray, counts: np.ndarray, width: 
 
 
 @summing_part
-def _total(numbers: np.ndarray) -> float:
+def _total(numbers: np.ndarray) -> np.float32:
     total = np.float32(0)
     for at in range(len(numbers)):
         total += numbers[at]

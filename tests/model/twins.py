@@ -101,7 +101,7 @@ def main(mode, case):
     from model.kernels import cuda_embeddings, cuda_updates
 
     cpu = torch.device("cpu")
-    arguments = lambda layout: CudaBackend(layout, cpu), *CASES[case], cpu  # noqa: E731
+    arguments = lambda layout: CudaBackend(layout, cpu), *CASES[case], cpu
     if mode == "interpret":
         assert_matches_reference(*arguments, sizes=(1, 300 if case == "one_field" else 40, 8))
         return
