@@ -49,7 +49,8 @@ def produce(
         needed = (*features.fields, config.join.id if config.join else features.label)
         names = list(dict.fromkeys(filter(None, (*needed, features.time, features.weight, features.logged_ctr))))
         numbers = number_columns(features)
-    blocks = read_records(file, config.files, names, numbers=numbers, limits=config.limits)
+    time_column = features.time if features else None
+    blocks = read_records(file, config.files, names, numbers=numbers, time=time_column, limits=config.limits)
 
     with EventProducer(config.kafka) as producer, stop_on_signals() as stopping, Progress("produce") as progress:
         for events in paced(blocks, rate or float("inf"), stopping):

@@ -14,6 +14,7 @@ from model.errors import Failure
 from model.settings import FeatureSettings, LimitSettings
 from stream.files import parquet
 from stream.files.blocks import Block, JsonBlock
+from stream.files.dates import Dates
 from stream.files.decimals import Decimals
 from stream.files.delimited import DelimitedReader
 from stream.files.layout import find_layout
@@ -37,6 +38,7 @@ class Selection:
     names: Sequence[str]  # the columns that it must have
     numbers: Collection[str] = ()  # those of them that hold numbers
     label: str | None = None
+    time: str | None = None
     with_others: bool = False
 
 
@@ -70,12 +72,13 @@ def read_records(
     names: Sequence[str],
     *,
     numbers: Collection[str] = (),
+    time: str | None = None,
     limits: LimitSettings = LimitSettings(),  # noqa: B008 (it is frozen)
 ) -> Iterator[list[dict[str, Any]]]:
     """Whole rows as JSON objects, with `names` spelt as given. Rows that cannot be read are logged and left out."""
     require_files([path])
     rejections = Rejections()
-    for block in read_blocks(path, settings, limits, Selection(names, numbers, with_others=True)):
+    for block in read_blocks(path, settings, limits, Selection(names, numbers, time=time, with_others=True)):
         for fault in sorted([*block.faults, *block.undecodable()]):
             rejections.add(fault.reason, place_in(path, fault.line), fault.detail)
         yield block.records()
@@ -97,7 +100,8 @@ def _read_delimited(
     # Bare separators are a spreadsheet's padding, unless the file holds fields alone, which may all be missing.
     keep_empty = selection.label is None and not selection.with_others and len(chosen) == len(layout.columns)
     reader = DelimitedReader(layout, chosen, decimals, limits.event_bytes, keep_empty=keep_empty)
-    return reader.blocks(chain([first], runs))
+    blocks = reader.blocks(chain([first], runs))
+    return map(Dates(file, selection.time, settings.dates).rewrite, blocks) if selection.time else blocks
 
 
 def _read_json_lines(runs: Iterator[Lines], file: str, selection: Selection) -> Iterator[Block]:

@@ -6,11 +6,16 @@ from pydantic import Field, field_validator
 
 from model.settings import Name, Settings
 
+DateOrder = Literal["day-first", "month-first"]
+
 
 class FileSettings(Settings):
     columns: tuple[Name, ...] = Field((), description="The columns' names, in order. Only for files with no header.")
     decimal: Literal[".", ","] | None = Field(
         None, description="The decimal mark of numbers in CSV and TSV files. Worked out from each file if absent."
+    )
+    dates: DateOrder | None = Field(
+        None, description="How to read a time such as 01/02/2024 in CSV and TSV files. Worked out from each if absent."
     )
     encoding: Name = Field("utf-8", description="The text encoding of CSV and TSV files, such as cp1252 or utf-16.")
 

@@ -51,7 +51,7 @@ class FileSource:
         self._block_events = 0
         self._ended = False
         workers = min(_MOST_WORKERS, max(1, available_cpus() // 2))
-        selection = Selection(self._encoder.names, number_columns(features), features.label)
+        selection = Selection(self._encoder.names, number_columns(features), features.label, features.time)
         blocks = _blocks_of(paths, settings, limits, selection, workers * BLOCK_CHARACTERS)
         self._ahead = ReadAhead(blocks, self._encode, workers)
 

@@ -53,7 +53,7 @@ def read(path, features=FEATURES, size=1 << 20, limits=None, **settings):
     """The encoded events, their lines, and the faults."""
     limits = limits or LimitSettings()
     encoder = Encoder(features, limits)
-    selection = Selection(encoder.names, number_columns(features), features.label)
+    selection = Selection(encoder.names, number_columns(features), features.label, features.time)
     batches, lines, faults = [encoder.empty()], [], []
     for block in read_blocks(path, FileSettings(**settings), limits, selection, size):
         encoded = block.encode(encoder)
@@ -118,6 +118,46 @@ def test_comma_that_could_be_either_mark_is_refused_until_the_settings_say(saved
     assert "'1,234'" in read(path)[2][0].detail
     assert read(path, decimal=",")[0].scales[0, 0] == pytest.approx(1.234)
     assert read(path, decimal=".")[0].scales[0, 0] == 1234
+
+
+TIMED = FeatureSettings(label="click", categorical=["site"], time="ts")
+
+
+def timed(*times):
+    return "click;site;ts\n" + "".join(f"1;a;{time}\n" for time in times)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("%d/%m/%Y %H:%M", "%m/%d/%y %I:%M:%S %p", "%d.%m.%Y %H:%M", "%Y/%m/%d %H:%M", "%d-%m-%Y %H:%M:%S"),
+        *("%d-%b-%Y %H:%M", "%B %d, %Y %H:%M", "%Y-%m-%d %H:%M:%S UTC", "%a %b %d %Y %H:%M:%S GMT+0000"),
+    ],
+)
+def test_times_are_the_same_however_they_are_spelt(saved, spelling):
+    times = [datetime(2024, 1, 2, 9, 30), datetime(2024, 1, 31, 14, 5)]
+    path = saved(timed(*(time.strftime(spelling) for time in times), ""))
+    assert_holds(path, [{"click": 1, "site": "a", "ts": time} for time in (*times, None)], TIMED)
+
+
+def test_a_date_that_could_be_either_way_round_is_refused_until_the_settings_say(saved):
+    path = saved(timed("01/01/2024", "01/02/2024"))
+    with pytest.raises(Failure, match=r'line 3: "01/02/2024" .* Set \[files\] dates'):
+        read(path, TIMED)
+    assert np.diff(read(path, TIMED, dates="day-first")[0].times) == 31 * 86400
+    assert np.diff(read(path, TIMED, dates="month-first")[0].times) == 86400
+
+
+def test_an_offset_counts_and_a_time_that_needs_a_guess_is_rejected(saved):
+    guesses = ("10:00", "Jan 2024", "31/01/2024 10:00 IST", "01/31/2024", "soon")
+    batch, _, faults = read(saved(timed("1 Jan 1970 02:00 GMT+0100", *guesses)), TIMED, dates="day-first")
+    assert batch.times.tolist() == [3600]
+    assert [fault.reason for fault in faults] == ["bad_time"] * len(guesses)
+
+
+def test_a_spreadsheets_count_of_days_is_not_taken_for_seconds_in_silence(saved, caplog):
+    read(saved(timed(45322, 45322.5)), TIMED)
+    assert "45322, which are read as seconds" in caplog.text
 
 
 def test_category_with_a_comma_stays_text_in_a_tab_file(saved):
