@@ -28,7 +28,7 @@ def spread_over(log: Batch, ids: int) -> Iterator[Batch]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ids", type=int, nargs=2, default=[45_000, 5_000_000], help="the two populations")
+    parser.add_argument("--ids", type=int, nargs=2, default=[25_000, 5_000_000], help="the two populations")
     log, rows = batch_of("criteo"), []
     for ids in parser.parse_args().ids:
         table = TableSettings(memory_mb=4096, admit_after=1)
