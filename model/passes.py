@@ -37,7 +37,7 @@ class AutogradPass:
     def forward(self, groups: Tensor, plan: Plan[Tensor]) -> Forward:
         network, parameters = self._dense.network, list(self._dense.parameters.values())
         extracted = self._backend.extract(groups, plan) if self._layout.is_fusable else None
-        leaves = [tensor.requires_grad_() for tensor in (extracted[:2] if extracted else [groups])]
+        leaves = [tensor.contiguous().requires_grad_() for tensor in (extracted[:2] if extracted else [groups])]
         features = Features(*leaves) if extracted else self._operate(groups, plan)
         ctr = self._score(features) if self._layout.trains_otherwise else None
         network.train(len(plan.labels) > 1)  # one event has no statistics of its own, so it takes the running ones
@@ -54,7 +54,7 @@ class AutogradPass:
         return Forward(probabilities(logits.detach()) if ctr is None else ctr, logits.detach(), backward)
 
     def _operate(self, groups: Tensor, plan: Plan[Tensor]) -> Features:
-        return self._dense.network.operations(torch.nn.functional.embedding(plan.group_of, groups))
+        return self._dense.network.operations(torch.nn.functional.embedding(plan.group_of, self._backend.as_rows(groups)))
 
     @torch.no_grad()
     def _score(self, features: Features) -> Tensor:
@@ -73,6 +73,7 @@ class DirectPass:
             list(zip(views[::2], views[1::2], strict=True))
             for views in (list(dense.views(flat).values()) for flat in (self._weights, self._gradient))
         )
+        self._memory = self._weights.new_empty(0)
         self._buffers: list[Tensor] = []
 
     def _buffers_for(self, events: int) -> list[Tensor]:
@@ -81,9 +82,14 @@ class DirectPass:
             return [
                 self._weights.new_empty(events, size + -size % 8 * (size > 1))[:, :size] for size in 2 * self._sizes
             ]
-        if not self._buffers or len(self._buffers[0]) < events:
-            self._buffers = [self._weights.new_empty(events, size) for size in 2 * self._sizes]
-        return self._buffers if len(self._buffers[0]) == events else [buffer[:events] for buffer in self._buffers]
+        if len(self._memory) < 2 * events * sum(self._sizes):
+            self._memory = self._weights.new_empty(2 * events * sum(self._sizes))
+        if not self._buffers or len(self._buffers[0]) != events:
+            pieces = self._memory[: 2 * events * sum(self._sizes)].split([events * size for size in 2 * self._sizes])
+            self._buffers = [piece.view(events, -1) for piece in pieces]
+            for first in (0, len(self._sizes)):  # as the CPU's kernels lay the inputs out
+                self._buffers[first] = pieces[first].view(-1, events).T
+        return self._buffers
 
     def score(self, groups: Tensor, plan: Plan[Tensor]) -> Tensor:
         return self.forward(groups, plan).ctr

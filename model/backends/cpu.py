@@ -1,5 +1,7 @@
 """Launches the Numba kernels."""
 
+from math import prod
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,33 +18,38 @@ class CpuBackend:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._vector = simd.vector_of(layout.vector_size)
-        self._pairs, self._input_of = pair_tables(len(layout.fields), layout.vector_size)
+        self._pairs, _ = pair_tables(len(layout.fields), layout.vector_size)
         self._buffers: dict[str, np.ndarray] = {}
 
-    def _buffer(self, name: str, rows: int, width: int) -> np.ndarray:
-        if len(self._buffers.get(name, ())) < rows:
-            self._buffers[name] = np.empty((2 * rows, width), np.float32)  # untouched pages cost nothing
-        return self._buffers[name][:rows]
+    def _buffer(self, name: str, *shape: int) -> np.ndarray:
+        size = prod(shape)
+        if len(self._buffers.get(name, ())) < size:
+            self._buffers[name] = np.empty(2 * size, np.float32)  # untouched pages cost nothing
+        return self._buffers[name][:size].reshape(shape)
 
     def gather(self, rows: Rows, plan: Plan[Tensor]) -> Tensor:
-        arrays = as_numpy(plan)
-        groups = self._buffer("groups", arrays.counts[GROUPS], self._layout.width)
-        cpu_embeddings.gather(rows.weights.numpy(), arrays, groups)
-        return torch.from_numpy(groups)
+        layout, arrays = self._layout, as_numpy(plan)
+        planes = self._buffer("groups", layout.vectors + layout.has_linear, arrays.counts[GROUPS], layout.vector_size)
+        cpu_embeddings.gather(self._vector, rows.weights.numpy(), arrays, planes)
+        return torch.from_numpy(planes)
+
+    def as_rows(self, groups: Tensor) -> Tensor:
+        return groups.transpose(0, 1).flatten(1)[:, : self._layout.width]
 
     def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
-        arrays, group_rows = as_numpy(plan), groups.numpy()
-        inputs = self._buffer("inputs", len(arrays.group_of), self._layout.input_size)
-        linear = np.empty(len(inputs), np.float32)
-        cpu_embeddings.extract(self._vector, group_rows, arrays.group_of, self._pairs, inputs, linear)
+        group_of = plan.group_of.numpy().T.astype(np.uint32, order="C")
+        sources = self._vector, groups.numpy(), group_of, self._pairs
+        inputs = self._buffer("inputs", self._layout.input_size, len(plan.group_of))
+        linear = np.zeros(len(plan.group_of), np.float32)
+        cpu_embeddings.extract(*sources, inputs, linear)
 
         def group_gradients(input_gradient: Tensor, linear_gradient: Tensor) -> Tensor:
-            gradients = self._buffer("gradients", *group_rows.shape)
-            slopes = input_gradient.contiguous().numpy(), linear_gradient.contiguous().numpy()
-            cpu_embeddings.group_gradients(self._vector, group_rows, arrays, self._input_of, *slopes, gradients)
+            gradients = self._buffer("gradients", *groups.shape)
+            slopes = input_gradient.T.contiguous().numpy(), linear_gradient[None].contiguous().numpy()
+            cpu_embeddings.group_gradients(*sources, *slopes, gradients)
             return torch.from_numpy(gradients)
 
-        return Extracted(torch.from_numpy(inputs), torch.from_numpy(linear), group_gradients)
+        return Extracted(torch.from_numpy(inputs).T, torch.from_numpy(linear), group_gradients)
 
     def update_rows(self, rows: Rows, plan: Plan[Tensor], gradients: Tensor, is_finite: Tensor) -> None:
         table = rows.weights.numpy()
@@ -54,7 +61,7 @@ class CpuBackend:
             table[: len(self._layout.fields)].copy(),  # new rows start from these while other threads update them
             rows.noise.numpy(),
             as_numpy(plan),
-            gradients.numpy(),
+            gradients.contiguous().numpy(),
             bool(is_finite),
         )
 

@@ -42,6 +42,9 @@ class CudaBackend:
         )
         return groups
 
+    def as_rows(self, groups: Tensor) -> Tensor:
+        return groups
+
     def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
         layout, events = self._layout, len(plan.group_of)
         shape = {"FIELDS": len(layout.fields), "DIM": layout.vector_size, "WIDTH": layout.width}

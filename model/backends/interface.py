@@ -23,7 +23,10 @@ class Extracted(NamedTuple):
 
 class Backend(Protocol):
     def gather(self, rows: Rows, plan: Plan[Tensor]) -> Tensor:
-        """Each group's row: [at least the plan's groups, width]."""
+        """Each group's row. The back end chooses how they lie, and their gradients lie the same way."""
+
+    def as_rows(self, groups: Tensor) -> Tensor:
+        """[at least the plan's groups, width]"""
 
     def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
         """Equations 1 to 3, for a layout that is fusable."""

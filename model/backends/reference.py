@@ -31,6 +31,9 @@ class ReferenceBackend:
         starts = plan.term_starts[: plan.counts[places.GROUPS] + 1]
         return _weighted_sums(rows.weights, starts, plan.term_row, plan.term_weight)
 
+    def as_rows(self, groups: Tensor) -> Tensor:
+        return groups
+
     def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
         fields, dim = len(self._layout.fields), self._layout.vector_size
         groups = groups.detach().requires_grad_()

@@ -6,10 +6,11 @@ from numba import prange
 from model import plan as places
 from model.kernels import simd
 from model.kernels.compiling import part, summing_part, threaded_kernel
-from model.kernels.cpu_embeddings import PIECE, STRIPES, weighted_sum
-from model.kernels.simd import FLOAT_BYTES
+from model.kernels.cpu_embeddings import address_of, prefetch
+from model.kernels.simd import FLOAT_BYTES, LINE_BYTES
 from model.plan import Plan
 
+STRIPES = 64  # pieces of work for the threads
 ONE = np.float32(1)
 NEGLIGIBLE = np.float32(1e-30)  # moments that decayed further would turn subnormal, which many processors find slow
 
@@ -49,7 +50,7 @@ def _adagrad(
     steps: np.ndarray,
 ) -> None:
     size = simd.size_of(vector)
-    target, source, step = np.int64(row.ctypes.data), np.int64(gradient.ctypes.data), size * FLOAT_BYTES
+    target, source, step = address_of(row), address_of(gradient), size * FLOAT_BYTES
     for at in range(vectors):
         steps[at] = simd.dot(vector, source + at * step, source + at * step)
     rate, damping, share = rates[places.EMBEDDING_RATE], rates[places.EMBEDDING_DAMPING], np.float32(1 / size)
@@ -72,6 +73,24 @@ def _sum_of_squares(numbers: np.ndarray) -> np.float32:
 
 
 @part
+def _row_gradient(vector: np.ndarray, planes: np.ndarray, plan: Plan, at: int, gradient: np.ndarray) -> None:
+    size, first = simd.size_of(vector), plan.use_starts[at]
+    vectors, step, target = len(gradient) // size, size * FLOAT_BYTES, address_of(gradient)
+    linear = np.float32(0)
+    for use in range(first, plan.use_starts[at + 1]):
+        source, weight = address_of(planes[0, plan.use_group[use]]), plan.use_weight[use]
+        for place in range(vectors):
+            simd.prefetch(source + place * planes.strides[0] + 2 * LINE_BYTES)
+            if use == first:
+                simd.set_scaled(vector, target + place * step, weight, source + place * planes.strides[0])
+            else:
+                simd.add_scaled(vector, target + place * step, weight, source + place * planes.strides[0])
+        linear += weight * planes[-1, plan.use_group[use], 0]
+    if len(planes) > vectors:
+        gradient[-1] = linear
+
+
+@part
 def _update_stripe(
     vector: np.ndarray,
     vectors: int,
@@ -87,22 +106,22 @@ def _update_stripe(
     steps: np.ndarray,
 ) -> None:
     width, count = table.shape[1], plan.counts[places.ROWS]
-    for piece in range(stripe * PIECE, count, STRIPES * PIECE):
-        for at in range(piece, min(piece + PIECE, count)):
-            row, state = table[plan.row[at]], optimizer[plan.row[at]]
-            if plan.row_noise[at]:
-                for place in range(width):
-                    row[place] = shared[plan.row_field[at], place] + noise[plan.row_noise[at], place]
-                for place in range(len(state)):
-                    state[place] = 0
-            low, high = plan.use_starts[at], plan.use_starts[at + 1]
-            weighted_sum(gradient, gradients, plan.use_group[low:high], plan.use_weight[low:high])
-            if not (is_finite and _sum_of_squares(gradient) < places.MAX_SQUARED_GRADIENT):
-                continue
-            if len(state) == 2 * width:
-                _adam(row, gradient, state[:width], state[width:], plan.rates)
-            else:
-                _adagrad(vector, vectors, row, gradient, state, plan.row_memory[at], plan.rates, steps)
+    for at in range(stripe * count // STRIPES, (stripe + 1) * count // STRIPES):
+        row, state, ahead = table[plan.row[at]], optimizer[plan.row[at]], plan.row[min(at + 1, count - 1)]
+        prefetch(table[ahead])
+        prefetch(optimizer[ahead])
+        if plan.row_noise[at]:
+            for place in range(width):
+                row[place] = shared[plan.row_field[at], place] + noise[plan.row_noise[at], place]
+            for place in range(len(state)):
+                state[place] = 0
+        _row_gradient(vector, gradients, plan, at, gradient)
+        if not (is_finite and _sum_of_squares(gradient) < places.MAX_SQUARED_GRADIENT):
+            continue
+        if len(state) == 2 * width:
+            _adam(row, gradient, state[:width], state[width:], plan.rates)
+        else:
+            _adagrad(vector, vectors, row, gradient, state, plan.row_memory[at], plan.rates, steps)
 
 
 @threaded_kernel

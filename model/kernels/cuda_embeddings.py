@@ -1,4 +1,4 @@
-"""ONN's copies and inner products in Triton, and their gradients. Rows are laid out as cpu_embeddings.py says.
+"""ONN's copies and inner products in Triton, and their gradients. A row is laid out as cpu_embeddings.py says.
 
 A kernel over groups has a grid of fixed size and reads their count from the device, so that a CUDA graph can hold it.
 """

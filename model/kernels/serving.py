@@ -4,7 +4,7 @@ import numpy as np
 
 from model.kernels import simd
 from model.kernels.compiling import kernel, part, summing_part
-from model.kernels.cpu_embeddings import extract_event
+from model.kernels.cpu_embeddings import address_of
 from model.kernels.simd import FLOAT_BYTES
 from model.served_rows import REMOVED
 
@@ -35,6 +35,18 @@ def pool(addresses: np.ndarray, weights: np.ndarray, counts: np.ndarray, width: 
                 pooled[cell, at] += weights[term] * simd.load(np.int64(addresses[term]) + at * FLOAT_BYTES)
         first += count
     return pooled
+
+
+@part
+def extract_event(vector: np.ndarray, rows: np.ndarray, copied: np.ndarray, pairs: np.ndarray, out: np.ndarray) -> None:
+    """Writes the copies of some fields, then the products of some pairs. `rows` has each field's row's address."""
+    step = simd.size_of(vector) * FLOAT_BYTES
+    for at, field in enumerate(copied):
+        simd.set_scaled(vector, address_of(out) + at * step, 1.0, rows[field] + field * step)
+    products = out[len(copied) * simd.size_of(vector) :]
+    for at in range(len(pairs)):
+        left, right = pairs[at, 0], pairs[at, 1]
+        products[at] = simd.dot(vector, rows[left] + right * step, rows[right] + left * step)
 
 
 @summing_part

@@ -1,10 +1,11 @@
 """Vector instructions for Numba, on float32s at an address.
 
-LLVM leaves a loop over ten floats scalar. These take an embedding as one vector, whose length is part of the type of
-their `vector` argument, so a kernel is compiled once for each embedding size.
+LLVM leaves a loop over ten floats scalar. These take an embedding as a few vectors, such as eight lanes and two. Its
+size is part of the type of their `vector` argument, so a kernel is compiled once for each embedding size.
 """
 
-from functools import cache
+from collections.abc import Iterator
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 FLOAT_BYTES = 4
-_FLOAT = ir.FloatType()
+LINE_BYTES = 64
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FLAGS = ("reassoc", "contract")
 
 
@@ -23,22 +25,44 @@ def vector_of(size: int) -> np.ndarray:
     return np.empty(0, [("lanes", np.float32, (size,))])
 
 
-def _type_of(vector: Any) -> ir.VectorType:
-    return ir.VectorType(_FLOAT, vector.dtype.size // FLOAT_BYTES)
+def _size_of(vector: Any) -> int:
+    return vector.dtype.size // FLOAT_BYTES
 
 
-def _load(builder: Any, address: Any, kind: ir.Type) -> Any:
-    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=FLOAT_BYTES)
+def _pieces(builder: Any, vector: Any, *addresses: Any) -> Iterator[list[Any]]:
+    """For each power of two in the size, a pointer to that piece at each address."""
+    size, done = _size_of(vector), 0
+    while done < size:
+        lanes = 1 << (size - done).bit_length() - 1
+        pointer = ir.VectorType(_FLOAT, lanes).as_pointer()
+        yield [builder.inttoptr(builder.add(at, at.type(done * FLOAT_BYTES)), pointer) for at in addresses]
+        done += lanes
 
 
-def _store(builder: Any, address: Any, value: Any) -> None:
-    builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=FLOAT_BYTES)
+def _load(builder: Any, pointer: Any) -> Any:
+    return builder.load(pointer, align=FLOAT_BYTES)
+
+
+def _scaled(builder: Any, scale: Any, pointer: Any) -> Any:
+    lanes = _load(builder, pointer)
+    first_lane = builder.insert_element(lanes.type(ir.Undefined), scale, _INT(0))
+    scales = builder.shuffle_vector(first_lane, first_lane, ir.VectorType(_INT, lanes.type.count)(None))
+    return builder.fmul(scales, lanes, flags=_FLAGS)
+
+
+def _add_up(builder: Any, wide: Any, narrow: Any) -> Any:
+    """Folds `wide` in halves until it has the lanes of `narrow`, and adds that."""
+    while wide.type.count > narrow.type.count:
+        half = ir.VectorType(_INT, wide.type.count // 2)
+        low, high = (builder.shuffle_vector(wide, wide, half([*range(at, at + half.count)])) for at in (0, half.count))
+        wide = builder.fadd(low, high, flags=_FLAGS)
+    return builder.fadd(wide, narrow, flags=_FLAGS)
 
 
 @intrinsic
 def size_of(typing: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return context.get_constant(types.int64, _type_of(vector).count)
+        return context.get_constant(types.int64, _size_of(vector))
 
     return types.int64(vector), generate
 
@@ -46,30 +70,46 @@ def size_of(typing: Any, vector: Any) -> Any:
 @intrinsic
 def load(typing: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _load(builder, arguments[0], _FLOAT)
+        return _load(builder, builder.inttoptr(arguments[0], _FLOAT.as_pointer()))
 
     return types.float32(types.int64), generate
 
 
 @intrinsic
-def copy(typing: Any, vector: Any, target: Any, source: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _store(builder, arguments[1], _load(builder, arguments[2], _type_of(vector)))
+def prefetch(typing: Any, address: Any) -> Any:
+    """Starts to bring a line into the cache. Any address is safe."""
 
-    return types.void(vector, types.int64, types.int64), generate
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), _INT(0), _INT(3), _INT(1)])
+
+    return types.void(types.int64), generate
 
 
 @intrinsic
 def dot(typing: Any, vector: Any, left: Any, right: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = _type_of(vector)
-        products = builder.fmul(_load(builder, arguments[1], kind), _load(builder, arguments[2], kind), flags=_FLAGS)
-        add_up = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(_FLOAT, [_FLOAT, kind]), f"llvm.vector.reduce.fadd.v{kind.count}f32"
-        )
-        return builder.call(add_up, [_FLOAT(-0.0), products], fastmath=_FLAGS)
+        products = [
+            builder.fmul(_load(builder, of_left), _load(builder, of_right), flags=_FLAGS)
+            for of_left, of_right in _pieces(builder, vector, *arguments[1:])
+        ]
+        one_lane = ir.VectorType(_FLOAT, 1)([-0.0])
+        total = reduce(lambda wide, narrow: _add_up(builder, wide, narrow), [*products, one_lane])
+        return builder.extract_element(total, _INT(0))
 
     return types.float32(vector, types.int64, types.int64), generate
+
+
+@intrinsic
+def set_scaled(typing: Any, vector: Any, target: Any, scale: Any, source: Any) -> Any:
+    """target = scale * source"""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        for to, of in _pieces(builder, vector, arguments[1], arguments[3]):
+            builder.store(_scaled(builder, arguments[2], of), to, align=FLOAT_BYTES)
+
+    return types.void(vector, types.int64, types.float32, types.int64), generate
 
 
 @intrinsic
@@ -77,10 +117,8 @@ def add_scaled(typing: Any, vector: Any, target: Any, scale: Any, source: Any) -
     """target += scale * source"""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kind, index = _type_of(vector), ir.IntType(32)
-        first_lane = builder.insert_element(kind(ir.Undefined), arguments[2], index(0))
-        scales = builder.shuffle_vector(first_lane, first_lane, ir.VectorType(index, kind.count)(None))
-        scaled = builder.fmul(scales, _load(builder, arguments[3], kind), flags=_FLAGS)
-        _store(builder, arguments[1], builder.fadd(_load(builder, arguments[1], kind), scaled, flags=_FLAGS))
+        for to, of in _pieces(builder, vector, arguments[1], arguments[3]):
+            total = builder.fadd(_load(builder, to), _scaled(builder, arguments[2], of), flags=_FLAGS)
+            builder.store(total, to, align=FLOAT_BYTES)
 
     return types.void(vector, types.int64, types.float32, types.int64), generate

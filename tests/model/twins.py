@@ -52,16 +52,16 @@ def assert_matches_reference(make_backend, features, settings, device, sizes=(1,
     for rows, plan in planned_steps(features, settings, device, sizes):
         count = int(plan.counts[GROUPS])
         groups, expected_groups = fused.gather(rows, plan), reference.gather(rows, plan)
-        close(groups[:count], expected_groups, **tolerance)
+        close(fused.as_rows(groups)[:count], expected_groups, **tolerance)
 
         extracted, expected = fused.extract(groups, plan), reference.extract(expected_groups, plan)
         close(extracted[:2], expected[:2], **tolerance)
 
         slopes = torch.randn_like(expected.inputs), torch.randn_like(expected.linear)
         gradients, expected_gradients = extracted.group_gradients(*slopes), expected.group_gradients(*slopes)
-        close(gradients[:count], expected_gradients, **tolerance)
+        close(fused.as_rows(gradients)[:count], expected_gradients, **tolerance)
 
-        gradients[0, 0] = expected_gradients[0, 0] = torch.nan  # that row alone must stay as it was
+        gradients.view(-1)[0] = expected_gradients[0, 0] = torch.nan  # that row alone must stay as it was
         for is_finite in (torch.tensor(count % 5 > 0, device=device), torch.tensor(True, device=device)):
             expected_rows = Rows(*(tensor.clone() for tensor in rows))
             fused.update_rows(rows, plan, gradients, is_finite)
