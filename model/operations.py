@@ -75,9 +75,7 @@ class Operations(nn.Module):
             embeddings = cells[..., : self._dim]
             i, j = torch.triu_indices(len(layout.fields), len(layout.fields), 1, device=cells.device)
             return (embeddings @ embeddings.transpose(1, 2)).flatten(1).index_select(1, i * len(layout.fields) + j)
-        padded = nn.functional.pad(
-            cells.flatten(1), (0, 1)
-        )  # embeddings shorter than the longest are filled with zeros
+        padded = nn.functional.pad(cells.flatten(1), (0, 1))  # a zero, which fills out the shorter embeddings
         picked = padded.index_select(1, self._places_for(operation, cells.device))
         left, right = picked.unflatten(1, (2, len(layout.pairs), self._dim)).unbind(1)
         return (left * right).sum(2) if operation == "inner" else self.pairwise[operation](left, right)

@@ -31,7 +31,8 @@ class AutogradPass:
     @torch.no_grad()
     def score(self, groups: Tensor, plan: Plan[Tensor]) -> Tensor:
         if self._layout.is_fusable:
-            return self._score(Features(*self._backend.extract(groups, plan)[:2]))
+            inputs, linear, _ = self._backend.extract(groups, plan)
+            return self._score(Features(inputs.contiguous(), linear))
         return self._score(self._operate(groups, plan))
 
     def forward(self, groups: Tensor, plan: Plan[Tensor]) -> Forward:
@@ -54,7 +55,8 @@ class AutogradPass:
         return Forward(probabilities(logits.detach()) if ctr is None else ctr, logits.detach(), backward)
 
     def _operate(self, groups: Tensor, plan: Plan[Tensor]) -> Features:
-        return self._dense.network.operations(torch.nn.functional.embedding(plan.group_of, self._backend.as_rows(groups)))
+        rows = torch.nn.functional.embedding(plan.group_of, self._backend.as_rows(groups))
+        return self._dense.network.operations(rows)
 
     @torch.no_grad()
     def _score(self, features: Features) -> Tensor:

@@ -126,8 +126,10 @@ class IdTable:
 
     def is_finite(self) -> bool:
         rows = np.concatenate([np.arange(self._shared), self._seen_after(self._exported_at)])
-        weights = self.rows.weights
-        return all(weights.index_select(0, piece).sum().isfinite() for piece in _pieces(weights, rows))
+        picked = torch.from_numpy(rows).to(self.rows.weights.device)
+        starts = torch.arange(0, len(rows), 256, device=picked.device)
+        sums = torch.nn.functional.embedding_bag(picked, self.rows.weights, starts, mode="sum")  # copies no row
+        return bool(sums.isfinite().all())
 
     def export_rows(self, events: int, *, changed_only: bool) -> Arrays:
         rows = self._seen_after(self._exported_at) if changed_only else self._in_order_of_key()

@@ -8,19 +8,19 @@ from typing import Any, Self
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
 from model.errors import ConfigError
-from model.settings import FeatureSettings, LimitSettings, ModelSettings, Settings, TableSettings
+from model.settings import FeatureSettings, LimitSettings, ModelSettings, Settings, StepSettings, TableSettings
 from service.commands.options import DEFAULT_CONFIG
 from service.config_keys import explain, parse_text, suggestion
 from service.http.settings import ServeSettings
 from stream.files.settings import FileSettings
 from stream.kafka.settings import JoinSettings, KafkaSettings
-from stream.settings import GuardSettings, LoopSettings, MonitorSettings, SamplingSettings
+from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
 from stream.store.settings import StoreSettings
 
 _PREFIX = "ONNSTREAM_"
 
 
-class LearnSettings(LoopSettings):
+class LearnSettings(StepSettings):
     metrics_host: str = Field("127.0.0.1", description="The address on which `learn` exports its metrics.")
     metrics_port: int = Field(8001, ge=0, le=65535, description="The port of those metrics; 0 takes any free one.")
 

@@ -2,11 +2,7 @@
 
 from pydantic import Field
 
-from model.settings import Name, Settings, StepSettings
-
-
-class LoopSettings(StepSettings):
-    """The part of `[learn]` that the loop reads."""
+from model.settings import Name, Settings
 
 
 class SamplingSettings(Settings):

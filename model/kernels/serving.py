@@ -5,7 +5,7 @@ import numpy as np
 from model.kernels import simd
 from model.kernels.compiling import kernel, part, summing_part
 from model.kernels.cpu_embeddings import address_of
-from model.kernels.simd import FLOAT_BYTES
+from model.kernels.simd import FLOAT_BYTES, LINE_BYTES
 from model.served_rows import REMOVED
 
 
@@ -109,6 +109,9 @@ def extract_apart(
     copies, products = _pick_inputs(is_context, np.bool_(False), dim, copied, pairs, places)
     others = np.empty((events, copies * dim + products), np.float32)
     for event in range(events):
+        for field in copied[:copies]:  # the next event's rows arrive while this one is worked out
+            for at in range(0, width * FLOAT_BYTES, LINE_BYTES):
+                simd.prefetch(rows[min(event + 1, events - 1), field] + at)
         extract_event(vector, rows[event], copied[:copies], pairs[:products], others[event])
         shortcut[event] += product_share * _total(others[event, copies * dim :])
         if width > fields * dim:

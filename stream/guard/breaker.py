@@ -23,9 +23,8 @@ from stream.status import BreakerStatus
 
 logger = logging.getLogger(__name__)
 
-_DOUBT_NATS = (
-    6.0  # about seven missing clicks. Lower costs more needless doubts; higher lets more of a change be learned
-)
+# About seven missing clicks. Lower costs more needless doubts; higher lets more of a change be learned.
+_DOUBT_NATS = 6.0
 _RECOVERY_NATS = 25.0
 _MAX_WAITING_EVENTS = 250_000  # bounds memory where clicks are too rare to reach `expected_clicks` sooner
 _QUIET_READS = 3

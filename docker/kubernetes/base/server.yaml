@@ -70,7 +70,7 @@ spec:
           volumeMounts:
             - name: config
               mountPath: /etc/onnstream
-            - name: tmp # holds the served snapshots: about twice the table
+            - name: tmp # holds the served snapshots: up to five times the table
               mountPath: /tmp
       volumes:
         - name: config
