@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
+BENCH := step
+PORT := 8000
 
 .PHONY: demo test lint bench constraints
 
 demo: .venv/demo.installed
-	@$(BIN)/onnstream demo
+	@$(BIN)/onnstream demo --port $(PORT)
 
 test: .venv/dev.installed
 	$(BIN)/pytest -n 2 --dist loadfile
@@ -16,9 +18,9 @@ lint: .venv/dev.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Needs ONNSTREAM_DATA: see docs/benchmarks.md.
+# Measures, and rewrites the tables in docs/benchmarks.md, which lists the other names. Needs ONNSTREAM_DATA.
 bench: .venv/dev.installed $(PEERS)/installed
-	$(BIN)/python -m benchmarks.step --peer-python $(PEERS)/bin/python
+	$(BIN)/python -m benchmarks $(BENCH)
 
 # Pins the newest versions that pyproject.toml allows.
 constraints: | $(BIN)/pip

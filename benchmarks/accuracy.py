@@ -31,10 +31,8 @@ def last_fifth(labels: np.ndarray, ctr: np.ndarray) -> tuple[float, float]:
 def train(name: str, preset: str, seed: int) -> tuple[float, float]:
     log = LOGS[name]
     with tempfile.TemporaryDirectory() as folder:
-        features, files = (
-            log.features.model_dump(exclude_defaults=True),
-            {"columns": log.columns} if log.columns else {},
-        )
+        features = log.features.model_dump(exclude_defaults=True)
+        files = {"columns": log.columns} if log.columns else {}
         write_config(folder, features=features, files=files, model={"preset": preset, "seed": seed})
         run(folder, "train", log.path, "--predictions", "scores.csv")
         return last_fifth(*np.loadtxt(Path(folder, "scores.csv"), delimiter=",", skiprows=1).T)

@@ -9,13 +9,14 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from itertools import count, cycle
 
-from benchmarks.measuring import hardware, print_table, rate_of
+from benchmarks.measuring import Work, hardware, print_table, rate_of, rates_of
 from benchmarks.streams import as_event, records_of
 from model.batch import Batch
 from model.encoder import Encoder
 from tests.support.logs import LOGS
 
 FEATURES = LOGS["criteo"].features
+PARSING = "`json.loads` alone"
 BATCH = 2500
 
 
@@ -47,24 +48,24 @@ def main() -> None:
         for message in messages:
             json.loads(message)
 
-    parsing = rate_of(parse, cycle(message_batches()), BATCH, 1)
-    rates = {
-        "`json.loads` alone": parsing,
-        "bytes to IDs, one core": rate_of(Encoder(FEATURES).encode_messages, cycle(message_batches()), BATCH, 1),
+    works = {
+        PARSING: Work(parse, cycle(message_batches()), BATCH),
+        "bytes to IDs, one core": Work(Encoder(FEATURES).encode_messages, cycle(message_batches()), BATCH),
     }
+    rates = rates_of(works, 1)
     pools = {workers: ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) for workers in options.workers}
     for pool in pools.values():
         pool.submit(int).result()  # forks them now, before there are threads or a CUDA context
     for workers, pool in pools.items():
-        from benchmarks.step import learning_rate_of, new_learner
+        from benchmarks.step import learning, new_learner
 
         with pool:
-            rate = learning_rate_of(new_learner("online", BATCH), from_workers(pool, workers), BATCH, 1)
+            rate = rate_of(learning(new_learner("online", BATCH), from_workers(pool, workers)), 1)
         rates[f"bytes to learned, {workers} workers"] = rate
     print(hardware(), end="\n\n")
     print_table(
         ["", "events a second (range)", "over `json.loads`"],
-        ([name, rate, f"{rate.median / parsing.median:.2f}"] for name, rate in rates.items()),
+        ([name, rate, f"{rate.median / rates[PARSING].median:.2f}"] for name, rate in rates.items()),
     )
 
 

@@ -9,12 +9,13 @@ from contextlib import closing
 from itertools import cycle, islice
 from pathlib import Path
 
-from benchmarks.streams import pieces
+from benchmarks.measuring import hardware, print_table, rate_of
+from benchmarks.step import learning
+from benchmarks.streams import endless
 from model.batch import Batch
 from model.learner import Learner
 from service.config import build_config
 from service.training.plan import Plan
-from service.training.tables import aligned
 from service.training.trial import Trial
 from tests.support.logs import LOGS
 
@@ -32,13 +33,7 @@ def read_all(plan: Plan) -> tuple[Batch, float]:
 def step_rate(plan: Plan, events: Batch, batch_size: int) -> float:
     config = plan.config
     learner = Learner(config.features, config.model, config.table, config.learn)
-    first, *rest = pieces(events, batch_size)
-    learner.learn(first).ctr.sum()
-    start = time.perf_counter()
-    for batch in rest:
-        scores = learner.learn(batch)
-    scores.ctr.sum()  # waits for the device
-    return len(rest) * batch_size / (time.perf_counter() - start)
+    return rate_of(learning(learner, endless(events, batch_size)), seconds=1.5).median
 
 
 def train_rate(plan: Plan) -> float | None:
@@ -52,8 +47,7 @@ def main() -> None:
     parser.add_argument("--events", type=int, default=160_000)
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[2500, 256])
     arguments = parser.parse_args()
-    log = LOGS["criteo"]
-    rows = [["batch", "reading alone, events/s", "bare step", "train", "train / step"]]
+    log, rows = LOGS["criteo"], []
     with tempfile.TemporaryDirectory() as folder, gzip.open(log.path, "rt") as lines:
         path = Path(folder, "criteo.csv")
         with path.open("w") as file:
@@ -64,8 +58,9 @@ def main() -> None:
             read_all(plan)  # loads the encoder's kernels
             events, reading = read_all(plan)
             step, train = step_rate(plan, events, size), train_rate(plan) or 0.0
-            rows.append([str(size), *(f"{rate:,.0f}" for rate in (reading, step, train)), f"{train / step:.2f}"])
-    print(aligned(rows))
+            rows.append([f"{size:,}", *(f"{rate:,.0f}" for rate in (reading, step, train)), f"{train / step:.2f}"])
+    print(hardware(), end="\n\n")
+    print_table(["batch", "reading alone, events a second", "bare step", "`train`", "of the bare step"], rows)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks.kafka_rig import learn_topic, open_topic
-from benchmarks.measuring import hardware, print_table
-from benchmarks.step import learning_rate_of
+from benchmarks.measuring import hardware, print_table, rate_of
+from benchmarks.step import learning
 from benchmarks.streams import as_event, endless, records_of
 from model.batch import Batch
 from model.learner import Learner
@@ -33,7 +33,7 @@ def read_all(config: Config) -> tuple[Batch, float]:
 
 def step_rate(config: Config, events: Batch) -> float:
     learner = Learner(config.features, config.model, config.table, config.learn)
-    return learning_rate_of(learner, endless(events, BATCH_SIZE), BATCH_SIZE, seconds=1.5).median
+    return rate_of(learning(learner, endless(events, BATCH_SIZE)), seconds=1.5).median
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 
@@ -25,20 +25,30 @@ class Rate(NamedTuple):
         return f"{self.median:,.0f} ({min(self.repeats):,.0f} to {max(self.repeats):,.0f})"
 
 
-def rate_of(
-    work: Callable[[Piece], object], pieces: Iterator[Piece], events: int, seconds: float, repeats: int = 5
-) -> Rate:
-    """`work` takes one piece of so many events. A first repeat, which warms it up, is not counted."""
-    rates = []
-    for _ in range(repeats + 1):
-        started, done = time.perf_counter(), 0
-        while done < 2 or time.perf_counter() - started < seconds:
-            work(next(pieces))
-            done += 1
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        rates.append(done * events / (time.perf_counter() - started))
-    return Rate(rates[1:])
+class Work(NamedTuple, Generic[Piece]):
+    run: Callable[[Piece], object]
+    pieces: Iterator[Piece]
+    events: int  # in each piece
+
+
+def _one_repeat(work: Work, seconds: float) -> float:
+    started, done = time.perf_counter(), 0
+    while done < 2 or time.perf_counter() - started < seconds:
+        work.run(next(work.pieces))
+        done += 1
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return done * work.events / (time.perf_counter() - started)
+
+
+def rates_of(works: dict[str, Work], seconds: float, repeats: int = 5) -> dict[str, Rate]:
+    """They take turns, so that a change in the machine's pace falls on all. A first turn only warms them up."""
+    _, *turns = ({name: _one_repeat(work, seconds) for name, work in works.items()} for _ in range(repeats + 1))
+    return {name: Rate([turn[name] for turn in turns]) for name in works}
+
+
+def rate_of(work: Work, seconds: float) -> Rate:
+    return rates_of({"": work}, seconds)[""]
 
 
 def hardware() -> str:

@@ -13,7 +13,7 @@ from itertools import cycle
 import numpy as np
 import torch
 
-from benchmarks.measuring import rate_of
+from benchmarks.measuring import Work, rate_of
 
 BATCH, DIM, HIDDEN = 2500, 10, [400, 400, 400]
 TrainStep = Callable[[torch.Tensor, torch.Tensor], object]
@@ -71,7 +71,7 @@ def main(name: str, data: str, device: str, threads: str, seconds: str) -> None:
     ids, labels = (torch.from_numpy(array).to(device) for array in np.load(data).values())
     step = {"deepctr": deepctr, "fuxictr": fuxictr}[name]((ids.amax(0) + 1).tolist(), device)
     batches = cycle(list(zip(ids.split(BATCH), labels.split(BATCH), strict=True))[:-1])
-    print(json.dumps(rate_of(lambda batch: step(*batch), batches, BATCH, float(seconds)).repeats))
+    print(json.dumps(rate_of(Work(lambda batch: step(*batch), batches, BATCH), float(seconds)).repeats))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ import torch
 from kafka import KafkaProducer
 
 from benchmarks import serving_rig as rig
+from benchmarks.measuring import hardware
 from model.layout import bytes_per_id
 from model.settings import LimitSettings, ModelSettings
 from service.http.cache import private_cache
@@ -89,9 +90,12 @@ class Parts:
                     is_main = not name and count == 500
                     seconds = (20 if is_main else 4) * self._size
                     ours, dense = in_turns(self._request(call, count), dense_layers(preset, count), seconds)
-                    case, median = f"{count} candidate{'s' * (count > 1)}{name}", milliseconds(ours)
-                    yield ratio_row(f"{case}: median", median, "dense layers", milliseconds(dense), "1.25" * is_main)
+                    case = f"{count} candidate{'s' * (count > 1)}{name}"
+                    median, limit = milliseconds(ours), milliseconds(dense)
+                    yield ratio_row(f"{case}: median", median, "dense layers", limit, "1.25" * is_main)
                     yield ratio_row(f"{case}: p99", milliseconds(ours, 99), "its median", median, "1.5" * is_main)
+                    if is_main:  # shows how much of that tail is the machine's
+                        yield ratio_row("The dense layers' own p99", milliseconds(dense, 99), "their median", limit)
 
     def overhead(self):
         with (
@@ -234,6 +238,7 @@ def main():
     if unknown := set(arguments.parts) - set(names):
         parser.error(f"no such part: {', '.join(unknown)}")
     torch.set_num_threads(1)
+    print(hardware(), end="\n\n")
     print("| measure | onnstream | against | ratio | target |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         parts = Parts(Path(folder), arguments.size)

@@ -62,12 +62,8 @@ def gap(scale: float) -> None:
 
 def memory(scale: float) -> None:
     """Every user is new, and comes four times. Run it in a process of its own, since a peak never falls."""
-    learner, simulator, rows, random = (
-        new_learner(ModelSettings(), memory_mb=64),
-        Simulator(),
-        [],
-        np.random.default_rng(0),
-    )
+    learner, simulator = new_learner(ModelSettings(), memory_mb=64), Simulator()
+    rows, random = [], np.random.default_rng(0)
     for events in (int(700_000 * scale), int(7_000_000 * scale)):
         for block, truth in blocks(simulator, events - learner.events):
             keys = block.keys.copy()

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.measuring import Rate, hardware, print_table, rate_of
+from benchmarks.measuring import Rate, Work, hardware, print_table, rates_of
 from benchmarks.streams import batch_of, endless, is_frequent
 from benchmarks.vowpal import progressive_run
 from model.batch import Batch
@@ -25,10 +25,11 @@ from tests.support.logs import LOGS
 
 FEATURES = LOGS["criteo"].features
 PEERS = {"deepctr": "DeepCTR-Torch ONN", "fuxictr": "ONN on FuxiCTR's layers"}
+LIMIT = "the dense layers alone"
 BATCH = 2500
 
 
-def learning_rate_of(learner: Learner, batches: Iterator[Batch], events: int, seconds: float, repeats: int = 5) -> Rate:
+def learning(learner: Learner, batches: Iterator[Batch]) -> Work:
     """With table lookups, admission, the optimizer, and each batch's scores read back as the loop reads them."""
     pending = []
 
@@ -37,21 +38,15 @@ def learning_rate_of(learner: Learner, batches: Iterator[Batch], events: int, se
         if len(pending) > learner.steps_in_flight:
             _ = pending.pop(0).ctr
 
-    return rate_of(step, batches, events, seconds, repeats)
+    return Work(step, batches, learner.next_batch_size())
 
 
-def new_learner(preset: str, batch_size: int, kernels: str = "fused") -> Learner:
-    return Learner(
-        FEATURES, ModelSettings(preset=preset), TableSettings(), StepSettings(batch_size=batch_size, kernels=kernels)
-    )
+def new_learner(preset: str, batch_size: int, kernels: str = "fused", precision: str = "auto") -> Learner:
+    step = StepSettings(batch_size=batch_size, kernels=kernels, precision=precision)
+    return Learner(FEATURES, ModelSettings(preset=preset), TableSettings(), step)
 
 
-def our_rate(log: Batch, learner: Learner, seconds: float) -> Rate:
-    size = learner.next_batch_size()
-    return learning_rate_of(learner, endless(log, size), size, seconds)
-
-
-def dense_limit(device: torch.device, bfloat16: bool, seconds: float) -> Rate:
+def dense_limit(device: torch.device, bfloat16: bool) -> Work:
     """Forward, backward and fused Adam for the layers alone, with no norm. On a GPU it is replayed as a graph."""
     settings = ModelSettings()
     sizes = [Layout(FEATURES.fields, settings).input_size, *settings.hidden]
@@ -74,7 +69,7 @@ def dense_limit(device: torch.device, bfloat16: bool, seconds: float) -> Rate:
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             step()
         step = graph.replay
-    return rate_of(lambda _: step(), repeat(None), BATCH, seconds)
+    return Work(lambda _: step(), repeat(None), BATCH)
 
 
 def peer_rate(log: Batch, peer: str, python: str, device: torch.device, seconds: float) -> Rate:
@@ -96,16 +91,20 @@ def main() -> None:
     log, seconds, device = batch_of("criteo"), options.seconds, choose_device(StepSettings())
     bfloat16 = has_native_bfloat16(device)
 
+    def ours(preset: str, size: int, **step: str) -> Work:
+        return learning(new_learner(preset, size, **step), endless(log, size))
+
     runs = [("online", BATCH), ("online", 256), ("paper", BATCH), ("small", 256)]
     runs += [("online", 8192)] if device.type == "cuda" else []
-    rates = {
-        f"`{preset}`, batches of {size:,}": our_rate(log, new_learner(preset, size), seconds) for preset, size in runs
-    }
+    works = {f"`{preset}`, batches of {size:,}": ours(preset, size) for preset, size in runs}
     for preset in ("online", "paper"):
-        rates[f"`{preset}` on the plain torch reference"] = our_rate(
-            log, new_learner(preset, BATCH, "reference"), seconds
-        )
-    limit = rates["the dense layers alone"] = dense_limit(device, bfloat16, seconds)
+        works[f"`{preset}` on the plain torch reference"] = ours(preset, BATCH, kernels="reference")
+    works[LIMIT] = dense_limit(device, bfloat16)
+    if bfloat16:
+        works["`online` in float32"] = ours("online", BATCH, precision="float32")
+        works[f"{LIMIT} in float32"] = dense_limit(device, False)
+    rates = rates_of(works, seconds)
+    del works  # the peers need the memory
     peers = {
         PEERS[peer]: peer_rate(log, peer, options.peer_python, device, seconds)
         for peer in options.peers
@@ -123,7 +122,7 @@ def main() -> None:
     print_table(
         ["", "events a second (range)", "over the fastest ONN peer", "over the dense limit"],
         (
-            [name, rate, f"{rate.median / fastest_peer:.1f}", f"{rate.median / limit.median:.2f}"]
+            [name, rate, f"{rate.median / fastest_peer:.1f}", f"{rate.median / rates[LIMIT].median:.2f}"]
             for name, rate in rates.items()
         ),
     )

@@ -7,8 +7,8 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from benchmarks.measuring import hardware, print_table
-from benchmarks.step import BATCH, FEATURES, learning_rate_of
+from benchmarks.measuring import hardware, print_table, rates_of
+from benchmarks.step import BATCH, FEATURES, learning
 from benchmarks.streams import batch_of, is_frequent, pieces
 from model.batch import Batch
 from model.learner import Learner
@@ -29,20 +29,20 @@ def spread_over(log: Batch, ids: int) -> Iterator[Batch]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ids", type=int, nargs=2, default=[25_000, 5_000_000], help="the two populations")
-    log, rows = batch_of("criteo"), []
+    log, works = batch_of("criteo"), {}
     for ids in parser.parse_args().ids:
         table = TableSettings(memory_mb=4096, admit_after=1)
-        learner, batches = (
-            Learner(FEATURES, ModelSettings(), table, StepSettings(batch_size=BATCH)),
-            spread_over(log, ids),
-        )
+        learner = Learner(FEATURES, ModelSettings(), table, StepSettings(batch_size=BATCH))
+        batches = spread_over(log, ids)
         for batch in islice(batches, len(log) // BATCH):
             learner.learn(batch)
-        rows.append((learner.table_stats().ids, learning_rate_of(learner, batches, BATCH, 2)))
+        works[f"{learner.table_stats().ids:,}"] = learning(learner, batches)
+    rates = rates_of(works, 2)
+    first = next(iter(rates.values()))
     print(hardware(), end="\n\n")
     print_table(
         ["IDs in the table", "events a second (range)", "ratio"],
-        ([f"{ids:,}", rate, f"{rate.median / rows[0][1].median:.2f}"] for ids, rate in rows),
+        ([ids, rate, f"{rate.median / first.median:.2f}"] for ids, rate in rates.items()),
     )
 
 
