@@ -55,6 +55,28 @@ def _share(
 
 
 @triton.jit
+def _row_gradient(
+    gradients: tl.tensor,
+    use_group: tl.tensor,
+    use_weight: tl.tensor,
+    use_starts: tl.tensor,
+    at: tl.tensor,
+    inside: tl.tensor,
+    WIDTH: tl.constexpr,
+) -> tl.tensor:
+    gradient = tl.zeros(at.shape, tl.float32)
+    use, last = tl.load(use_starts), tl.load(use_starts + 1)
+    while use + 8 <= last:  # a frequent ID has hundreds of groups, so keep several loads in flight
+        for ahead in tl.static_range(8):
+            gradient += _share(gradients, use_group, use_weight, use + ahead, at, inside, WIDTH)
+        use += 8
+    while use < last:
+        gradient += _share(gradients, use_group, use_weight, use, at, inside, WIDTH)
+        use += 1
+    return gradient
+
+
+@triton.jit
 def update_rows(
     table: tl.tensor,
     optimizer: tl.tensor,
@@ -82,43 +104,45 @@ def update_rows(
 
     A linear weight after the row's EMBEDDINGS is treated as one more vector, of size one.
     """
-    vector = tl.program_id(1) * VECTORS + tl.arange(0, VECTORS)
     lane = tl.arange(0, LANES)[None, :]
-    at = vector[:, None] * DIM + lane
-    inside, is_embedding = (lane < DIM) & (at < WIDTH), vector < EMBEDDINGS
     index, end = tl.program_id(0), tl.load(count)
     while index < end:
-        gradient = tl.zeros((VECTORS, LANES), tl.float32)
-        use, last = tl.load(use_starts + index), tl.load(use_starts + index + 1)
-        while use + 8 <= last:  # a frequent ID has hundreds of groups, so keep several loads in flight
-            for ahead in tl.static_range(8):
-                gradient += _share(gradients, use_group, use_weight, use + ahead, at, inside, WIDTH)
-            use += 8
-        while use < last:
-            gradient += _share(gradients, use_group, use_weight, use, at, inside, WIDTH)
-            use += 1
-        squares = tl.sum(gradient * gradient, axis=1)
-        applies = tl.load(is_finite) & (tl.sum(squares) < MAX_SQUARED_GRADIENT)
+        later_squares = 0.0  # a row is updated whole or not at all, also where it takes several pieces
+        if WIDTH > VECTORS * DIM:
+            for first in range(VECTORS * DIM, WIDTH, VECTORS * DIM):
+                later = first + tl.arange(0, VECTORS)[:, None] * DIM + lane
+                piece = _row_gradient(
+                    gradients, use_group, use_weight, use_starts + index, later, (lane < DIM) & (later < WIDTH), WIDTH
+                )
+                later_squares += tl.sum(piece * piece)
+        applies = tl.load(is_finite)
+        for first in range(0, (WIDTH + DIM - 1) // DIM, VECTORS):
+            vector = first + tl.arange(0, VECTORS)
+            at = vector[:, None] * DIM + lane
+            inside, is_embedding = (lane < DIM) & (at < WIDTH), vector < EMBEDDINGS
+            gradient = _row_gradient(gradients, use_group, use_weight, use_starts + index, at, inside, WIDTH)
+            squares = tl.sum(gradient * gradient, axis=1)
+            applies &= (first > 0) | (tl.sum(squares) + later_squares < MAX_SQUARED_GRADIENT)
 
-        row, pick = tl.load(rows + index).to(tl.int64), tl.load(row_noise + index)
-        state, is_old = optimizer + row * STATE, tl.zeros((VECTORS,), tl.int32) == pick
-        old, new = inside & is_old[:, None], inside & ~is_old[:, None]
-        start = tl.load(shared + tl.load(row_field + index) * WIDTH + at, mask=new, other=0.0)
-        start += tl.load(noise + pick * WIDTH + at, mask=new, other=0.0)
-        start += tl.load(table + row * WIDTH + at, mask=old, other=0.0)
-        if STATE == 2 * WIDTH:
-            old_mean = tl.load(state + at, mask=old, other=0.0)
-            old_square = tl.load(state + WIDTH + at, mask=old, other=0.0)
-            step, mean, square = _adam(gradient, old_mean, old_square, rates)
-            tl.store(state + at, tl.where(applies, mean, old_mean), mask=inside)
-            tl.store(state + WIDTH + at, tl.where(applies, square, old_square), mask=inside)
-        else:
-            old_sums = tl.load(state + vector, mask=(vector < STATE) & is_old, other=0.0)
-            sums = tl.load(row_memory + index) * old_sums + tl.where(is_embedding, squares / DIM, squares)
-            rate = tl.where(is_embedding, tl.load(rates + EMBEDDING_RATE), tl.load(rates + LINEAR_RATE))
-            damping = tl.where(is_embedding, tl.load(rates + EMBEDDING_DAMPING), tl.load(rates + LINEAR_DAMPING))
-            step = (rate / (tl.sqrt(sums) + damping))[:, None] * gradient
-            tl.debug_barrier()  # several threads may read one sum, and all must do so before it is written
-            tl.store(state + vector, tl.where(applies, sums, old_sums), mask=vector < STATE)
-        tl.store(table + row * WIDTH + at, tl.where(applies, start - step, start), mask=inside)
+            row, pick = tl.load(rows + index).to(tl.int64), tl.load(row_noise + index)
+            state, is_old = optimizer + row * STATE, tl.zeros((VECTORS,), tl.int32) == pick
+            old, new = inside & is_old[:, None], inside & ~is_old[:, None]
+            start = tl.load(shared + tl.load(row_field + index) * WIDTH + at, mask=new, other=0.0)
+            start += tl.load(noise + pick * WIDTH + at, mask=new, other=0.0)
+            start += tl.load(table + row * WIDTH + at, mask=old, other=0.0)
+            if STATE == 2 * WIDTH:
+                old_mean = tl.load(state + at, mask=old, other=0.0)
+                old_square = tl.load(state + WIDTH + at, mask=old, other=0.0)
+                step, mean, square = _adam(gradient, old_mean, old_square, rates)
+                tl.store(state + at, tl.where(applies, mean, old_mean), mask=inside)
+                tl.store(state + WIDTH + at, tl.where(applies, square, old_square), mask=inside)
+            else:
+                old_sums = tl.load(state + vector, mask=(vector < STATE) & is_old, other=0.0)
+                sums = tl.load(row_memory + index) * old_sums + tl.where(is_embedding, squares / DIM, squares)
+                rate = tl.where(is_embedding, tl.load(rates + EMBEDDING_RATE), tl.load(rates + LINEAR_RATE))
+                damping = tl.where(is_embedding, tl.load(rates + EMBEDDING_DAMPING), tl.load(rates + LINEAR_DAMPING))
+                step = (rate / (tl.sqrt(sums) + damping))[:, None] * gradient
+                tl.debug_barrier()  # several threads may read one sum, and all must do so before it is written
+                tl.store(state + vector, tl.where(applies, sums, old_sums), mask=vector < STATE)
+            tl.store(table + row * WIDTH + at, tl.where(applies, start - step, start), mask=inside)
         index += tl.num_programs(0)

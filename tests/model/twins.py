@@ -21,6 +21,7 @@ CASES = {
     "paper": (PLAIN, ModelSettings(preset="paper")),
     "weighted": (MIXED, ModelSettings(preset="small")),
     "one_field": (FeatureSettings(label="y", categorical=["a"]), ModelSettings(embedding_dim=1)),
+    "long_rows": (PLAIN, ModelSettings(embedding_dim=130)),  # which a Triton program takes in two pieces
 }
 # More fields than a Triton program takes at once. Only `a` to `c` have values; the others use their missing one.
 WIDE = (FeatureSettings(label="y", categorical=["a", "b", "c", *map(str, range(67))]), ModelSettings())
@@ -62,6 +63,9 @@ def assert_matches_reference(make_backend, features, settings, device, sizes=(1,
         close(fused.as_rows(gradients)[:count], expected_gradients, **tolerance)
 
         gradients.view(-1)[0] = expected_gradients[0, 0] = torch.nan  # that row alone must stay as it was
+        if layout.has_linear:  # and so must one whose last number is bad
+            expected_gradients[-1, -1] = torch.nan
+            (gradients[-1, -1, :1] if gradients.ndim == 3 else gradients[count - 1, -1:]).fill_(torch.nan)
         for is_finite in (torch.tensor(count % 5 > 0, device=device), torch.tensor(True, device=device)):
             expected_rows = Rows(*(tensor.clone() for tensor in rows))
             fused.update_rows(rows, plan, gradients, is_finite)
