@@ -42,6 +42,7 @@ def from_workers(pool: ProcessPoolExecutor, workers: int) -> Iterator[Batch]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, nargs="*", default=[], help="counts of worker processes to try")
+    parser.add_argument("--seconds", type=float, default=1.0, help="of each of five repeats")
     options = parser.parse_args()
 
     def parse(messages: list[bytes]) -> None:
@@ -52,7 +53,7 @@ def main() -> None:
         PARSING: Work(parse, cycle(message_batches()), BATCH),
         "bytes to IDs, one core": Work(Encoder(FEATURES).encode_messages, cycle(message_batches()), BATCH),
     }
-    rates = rates_of(works, 1)
+    rates = rates_of(works, options.seconds)
     pools = {workers: ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) for workers in options.workers}
     for pool in pools.values():
         pool.submit(int).result()  # forks them now, before there are threads or a CUDA context
@@ -60,7 +61,7 @@ def main() -> None:
         from benchmarks.step import learning, new_learner
 
         with pool:
-            rate = rate_of(learning(new_learner("online", BATCH), from_workers(pool, workers)), 1)
+            rate = rate_of(learning(new_learner("online", BATCH), from_workers(pool, workers)), options.seconds)
         rates[f"bytes to learned, {workers} workers"] = rate
     print(hardware(), end="\n\n")
     print_table(

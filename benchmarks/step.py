@@ -64,12 +64,12 @@ def dense_limit(device: torch.device, bfloat16: bool) -> Work:
         torch.nn.functional.binary_cross_entropy_with_logits(logits.float(), labels).backward()
         optimizer.step()
 
-    if device.type == "cuda":
+    if device.type == "cpu":
+        return Work(lambda _: step(), repeat(None), BATCH)
+    step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         step()
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            step()
-        step = graph.replay
-    return Work(lambda _: step(), repeat(None), BATCH)
+    return Work(lambda _: graph.replay(), repeat(step), BATCH)  # `step` holds the tensors that the graph reads
 
 
 def peer_rate(log: Batch, peer: str, python: str, device: torch.device, seconds: float) -> Rate:

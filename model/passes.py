@@ -55,7 +55,7 @@ class AutogradPass:
         return Forward(probabilities(logits.detach()) if ctr is None else ctr, logits.detach(), backward)
 
     def _operate(self, groups: Tensor, plan: Plan[Tensor]) -> Features:
-        rows = torch.nn.functional.embedding(plan.group_of, self._backend.as_rows(groups))
+        rows = torch.nn.functional.embedding(plan.group_of.T, self._backend.as_rows(groups))
         return self._dense.network.operations(rows)
 
     @torch.no_grad()

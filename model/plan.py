@@ -27,7 +27,7 @@ class Plan(NamedTuple, Generic[Array]):
     rates: Array
     labels: Array
     weights: Array  # 0 for the events that pad a batch
-    group_of: Array  # [events, fields]
+    group_of: Array  # [fields, events], so that threads that plan different fields write different lines
     group_field: Array
     event_starts: Array  # group g has events[event_starts[g]:event_starts[g + 1]]
     events: Array
@@ -55,7 +55,7 @@ class PlanSize(NamedTuple):
     def _shapes(self) -> list[tuple[int, ...]]:
         shapes = dict.fromkeys(Plan._fields, (self.terms + 1,))
         shapes |= {"counts": (2,), "rates": (8,), "labels": (self.events,), "weights": (self.events,)}
-        return [(self.events, self.fields) if name == "group_of" else shape for name, shape in shapes.items()]
+        return [(self.fields, self.events) if name == "group_of" else shape for name, shape in shapes.items()]
 
     def _starts(self) -> list[int]:
         return list(accumulate((-(-prod(shape) // 16) * 16 for shape in self._shapes()), initial=0))

@@ -74,13 +74,14 @@ class GraphRunner:
         self._lanes: dict[tuple[PlanSize, int], _Lane] = {}
         self._turn = 0
         self._copies = torch.cuda.Stream(device)
+        self._capturing = torch.cuda.Stream(device)  # cuBLAS's workspace goes by stream, and is freed with a graph
         self._pool = torch.cuda.graph_pool_handle()  # shared safely, since a step's scores leave before the next starts
 
     def run(self, size: PlanSize, write: WritePlan) -> Scores:
         events, size = size.events, self._padded(size)
         lane = self._next_lane(size)
         lane.done.synchronize()  # the step before last
-        lane.arrays.weights[events:] = lane.arrays.group_of[events:] = 0
+        lane.arrays.weights[events:] = lane.arrays.group_of[:, events:] = 0
         write(lane.arrays)
         with torch.cuda.stream(self._copies):
             lane.on_device.copy_(lane.pinned, non_blocking=True)
@@ -94,7 +95,7 @@ class GraphRunner:
             plan = size.plan_over(lane.on_device)
             scores.copy_(self._step(plan)[:events])
             lane.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(lane.graph, self._pool, capture_error_mode="thread_local"):
+            with torch.cuda.graph(lane.graph, self._pool, self._capturing, capture_error_mode="thread_local"):
                 lane.ctr = self._step(plan)
         lane.done = torch.cuda.Event()
         lane.done.record()

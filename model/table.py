@@ -63,6 +63,7 @@ class IdTable:
         self._removed: list[np.ndarray] = []
         self._exported_at = 0
         self._admitted = 0
+        self._work = np.empty(0, np.int32)
 
     def __len__(self) -> int:
         return self.capacity - len(self._free)
@@ -71,7 +72,7 @@ class IdTable:
         return TableStats(len(self), self.capacity, self._admitted, self._admitted - len(self))
 
     def plan_scoring(self, terms: Terms, plan: Plan[np.ndarray]) -> None:
-        grouping.write_plan(plan, terms, ids.find_rows(self._slots, terms.keys, terms.field_starts))
+        self._write_plan(plan, terms, ids.find_rows(self._slots, terms.keys, terms.field_starts))
 
     def plan_learning(self, terms: Terms, plan: Plan[np.ndarray], events_after: int) -> None:
         """Admits the IDs that are due. This step still reads their shared row, so its scores are a server's."""
@@ -91,12 +92,17 @@ class IdTable:
         )
         self._free = self._free[taken:]
         self._admitted += taken
-        grouping.write_plan(plan, terms, rows)
+        self._write_plan(plan, terms, rows)
         distinct = plan.row[: plan.counts[ROWS]]
         is_new = ids.visit(distinct, plan.row_sightings, self._last_seen, events_after, HORIZONS, plan.row_memory)
         ids.start_rows(plan, is_new, self._keys, self._fields, NOISE_KINDS)
         if len(self._free) < self.capacity // 32:
             self._evict(self.capacity // 16 - len(self._free))
+
+    def _write_plan(self, plan: Plan[np.ndarray], terms: Terms, rows: np.ndarray) -> None:
+        if len(self._work) < grouping.WORK_PER_TERM * len(rows):
+            self._work = np.empty(grouping.WORK_PER_TERM * len(rows), np.int32)
+        grouping.write_plan(plan, terms, rows, self._work)
 
     def _seen_after(self, events: int) -> np.ndarray:
         """The rows of the IDs that were seen after so many events."""

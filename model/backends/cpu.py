@@ -37,10 +37,9 @@ class CpuBackend:
         return groups.transpose(0, 1).flatten(1)[:, : self._layout.width]
 
     def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
-        group_of = plan.group_of.numpy().T.astype(np.uint32, order="C")
-        sources = self._vector, groups.numpy(), group_of, self._pairs
-        inputs = self._buffer("inputs", self._layout.input_size, len(plan.group_of))
-        linear = np.zeros(len(plan.group_of), np.float32)
+        sources = self._vector, groups.numpy(), plan.group_of.numpy().view(np.uint32), self._pairs
+        inputs = self._buffer("inputs", self._layout.input_size, len(plan.labels))
+        linear = np.zeros(len(plan.labels), np.float32)
         cpu_embeddings.extract(*sources, inputs, linear)
 
         def group_gradients(input_gradient: Tensor, linear_gradient: Tensor) -> Tensor:

@@ -46,12 +46,13 @@ class CudaBackend:
         return groups
 
     def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
-        layout, events = self._layout, len(plan.group_of)
+        layout, events = self._layout, len(plan.labels)
+        group_of = plan.group_of.T.contiguous()  # a program reads one event's
         shape = {"FIELDS": len(layout.fields), "DIM": layout.vector_size, "WIDTH": layout.width}
         inputs, linear = groups.new_empty(events, layout.input_size), groups.new_empty(events)
         cuda_embeddings.extract[(events,)](
             groups,
-            plan.group_of,
+            group_of,
             self._pairs,
             inputs,
             linear,
@@ -67,7 +68,7 @@ class CudaBackend:
                 groups,
                 gradients,
                 plan.counts[GROUPS],
-                plan.group_of,
+                group_of,
                 plan.group_field,
                 plan.event_starts,
                 plan.events,
@@ -85,8 +86,7 @@ class CudaBackend:
     def update_rows(self, rows: Rows, plan: Plan[Tensor], gradients: Tensor, is_finite: Tensor) -> None:
         layout = self._layout
         vectors = layout.vectors + layout.has_linear
-        at_a_time = min(TILE // self._lanes, next_power_of_2(vectors))
-        cuda_updates.update_rows[self._grid(plan)[0], cdiv(vectors, at_a_time)](
+        cuda_updates.update_rows[self._grid(plan)[:1]](
             rows.weights,
             rows.optimizer,
             rows.weights[: len(layout.fields)].clone(),  # new rows start from these while other programs update them
@@ -106,7 +106,7 @@ class CudaBackend:
             EMBEDDINGS=layout.vectors,
             WIDTH=layout.width,
             STATE=layout.optimizer_width,
-            VECTORS=at_a_time,
+            VECTORS=min(TILE // self._lanes, next_power_of_2(vectors)),
             LANES=self._lanes,
             num_warps=WARPS,
         )

@@ -38,7 +38,7 @@ class ReferenceBackend:
         fields, dim = len(self._layout.fields), self._layout.vector_size
         groups = groups.detach().requires_grad_()
         with torch.enable_grad():
-            cells = torch.nn.functional.embedding(plan.group_of, groups)
+            cells = torch.nn.functional.embedding(plan.group_of.T, groups)
             e = cells[..., : fields * dim].unflatten(2, (fields, dim))  # e[:, i, j] is field i's embedding for field j
             copies = e.diagonal(dim1=1, dim2=2).transpose(1, 2).flatten(1)  # equation 1
             i, j = torch.triu_indices(fields, fields, 1, device=groups.device)

@@ -12,13 +12,8 @@ from numba import prange
 
 from model.kernels import simd
 from model.kernels.compiling import part, threaded_kernel
-from model.kernels.simd import FLOAT_BYTES, LINE_BYTES
+from model.kernels.simd import FLOAT_BYTES, LINE_BYTES, address_of
 from model.plan import Plan
-
-
-@part
-def address_of(array: np.ndarray) -> int:
-    return int(np.int64(array.ctypes.data))
 
 
 @part
@@ -80,7 +75,6 @@ def extract(
     inputs: np.ndarray,
     linear: np.ndarray,
 ) -> None:
-    """`group_of` is [fields, events]."""
     fields, size = len(group_of), simd.size_of(vector)
     for pair in prange(len(pairs)):
         _products(vector, planes, group_of, pairs[pair, 0], pairs[pair, 1], inputs[fields * size + np.int64(pair)])

@@ -6,8 +6,8 @@ from numba import prange
 from model import plan as places
 from model.kernels import simd
 from model.kernels.compiling import part, summing_part, threaded_kernel
-from model.kernels.cpu_embeddings import address_of, prefetch
-from model.kernels.simd import FLOAT_BYTES, LINE_BYTES
+from model.kernels.cpu_embeddings import prefetch
+from model.kernels.simd import FLOAT_BYTES, LINE_BYTES, address_of
 from model.plan import Plan
 
 STRIPES = 64  # pieces of work for the threads

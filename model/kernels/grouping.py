@@ -13,6 +13,7 @@ SLOTS_PER_TERM = 2
 
 # Rows of the scratch array, which has a column for each term. A field uses the columns of its own terms.
 NUMBER, DISTINCT, SIGHTINGS, NEXT_PLACE, FIRST_PLACE, FIRST_GROUP = range(6)
+WORK_PER_TERM = 6 + SLOTS_PER_TERM
 
 
 @part
@@ -72,16 +73,15 @@ def _group_field(plan: Plan, terms: Terms, scratch: np.ndarray, firsts: np.ndarr
         for event in range(events):
             number = numbers[event]
             plan.events[next_place[number]] = event
-            plan.group_of[event, field] = (
-                first_group[number] + (next_place[number] - first_place[number]) // GROUP_EVENTS
-            )
+            before = next_place[number] - first_place[number]
+            plan.group_of[field, event] = first_group[number] + before // GROUP_EVENTS
             next_place[number] += 1
         return
 
     weights, start = terms.weights[low - terms.plain_fields * events :], 0
     for event in range(events):  # each is a group of its own
         cell, count = field * events + event, terms.counts[field - terms.plain_fields, event]
-        plan.group_of[event, field], plan.group_field[group], plan.events[cell] = group, field, event
+        plan.group_of[field, event], plan.group_field[group], plan.events[cell] = group, field, event
         plan.event_starts[group], plan.term_starts[group] = cell, first_term + start
         for term in range(start, start + count):
             use = next_place[numbers[term]]
@@ -97,9 +97,10 @@ def _group(plan: Plan, terms: Terms, scratch: np.ndarray, firsts: np.ndarray) ->
         _group_field(plan, terms, scratch, firsts, np.int64(field))
 
 
-def write_plan(plan: Plan, terms: Terms, rows: np.ndarray) -> None:
+def write_plan(plan: Plan, terms: Terms, rows: np.ndarray, work: np.ndarray) -> None:
+    """`work` is int32, with WORK_PER_TERM numbers for each term or more."""
     starts, plain = terms.field_starts, terms.plain_fields
-    scratch, slots = np.empty((6, len(rows)), np.int32), np.empty(SLOTS_PER_TERM * len(rows), np.int32)
+    scratch, slots = work[: 6 * len(rows)].reshape(6, -1), work[6 * len(rows) :]
     sizes = np.zeros((len(starts), 3), np.int64)  # after a row of zeros, each field's rows, groups and terms
     _count(rows, starts, scratch, slots, sizes[1:])
     sizes[1:, 2] = sizes[1:, 1]

@@ -3,6 +3,7 @@
 import numpy as np
 from numba import prange, uint64
 
+from model.kernels import simd
 from model.kernels.compiling import kernel, part, threaded_kernel
 from model.plan import Plan
 
@@ -11,6 +12,12 @@ from model.plan import Plan
 
 WAYS = 4
 SIGHTING_BUCKETS = 1 << 20
+AHEAD = 16  # lookups miss the cache, so each starts this many turns early
+
+
+@part
+def _prefetch(buckets: np.ndarray, key: np.uint64) -> None:
+    simd.prefetch(simd.address_of(buckets) + np.int64(key & uint64(len(buckets) - 1)) * buckets.strides[0])
 
 
 @part
@@ -43,6 +50,7 @@ def find_rows(slots: np.ndarray, keys: np.ndarray, field_starts: np.ndarray) -> 
     rows = np.empty(len(keys), np.int32)
     for field in prange(len(field_starts) - 1):
         for at in range(field_starts[field], field_starts[field + 1]):
+            _prefetch(slots, keys[min(at + AHEAD, len(keys) - 1)])
             row = np.int64(slots[_slot_of(slots, keys[at]), 1])
             rows[at] = row if row else np.int64(field)
     return rows
@@ -78,10 +86,14 @@ def admit(
     turn: int,
 ) -> int:
     """Gives free rows, from the front, to the keys that are due one, and says how many it took."""
-    taken = 0
+    unknown, count, taken = np.empty(len(keys), np.int32), 0, 0
     for at in range(len(keys)):
-        if rows[at] >= fields:
-            continue
+        unknown[count] = at
+        count += rows[at] < fields
+    for number in range(count):
+        at, later = np.int64(unknown[number]), keys[unknown[min(number + AHEAD, count - 1)]]
+        _prefetch(slots, later)
+        _prefetch(sightings, later)
         slot = _slot_of(slots, keys[at])
         if slots[slot, 1] == 0:
             if not _is_due(sightings, keys[at], admit_after, turn + at) or taken == len(free_rows):
@@ -93,7 +105,7 @@ def admit(
     return taken
 
 
-@threaded_kernel
+@kernel
 def visit(
     rows: np.ndarray,
     sightings: np.ndarray,
@@ -107,7 +119,8 @@ def visit(
     A row forgets over the longer of two horizons: so many events of the stream, and so many sightings of its own.
     """
     is_new = np.empty(len(rows), np.bool_)
-    for at in prange(len(rows)):
+    for at in range(len(rows)):
+        simd.prefetch(simd.address_of(last_seen) + rows[min(at + AHEAD, len(rows) - 1)] * last_seen.itemsize)
         before = last_seen[rows[at]]
         memory[at] = 1 / (1 + min((events - before) / horizons[0], sightings[at] / horizons[1]))
         is_new[at], last_seen[rows[at]] = before == 0, events

@@ -4,8 +4,7 @@ import numpy as np
 
 from model.kernels import simd
 from model.kernels.compiling import kernel, part, summing_part
-from model.kernels.cpu_embeddings import address_of
-from model.kernels.simd import FLOAT_BYTES, LINE_BYTES
+from model.kernels.simd import FLOAT_BYTES, LINE_BYTES, address_of
 from model.served_rows import REMOVED
 
 

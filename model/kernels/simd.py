@@ -14,6 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from model.kernels.compiling import part
+
 FLOAT_BYTES = 4
 LINE_BYTES = 64
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
@@ -23,6 +25,11 @@ _FLAGS = ("reassoc", "contract")
 @cache
 def vector_of(size: int) -> np.ndarray:
     return np.empty(0, [("lanes", np.float32, (size,))])
+
+
+@part
+def address_of(array: np.ndarray) -> int:
+    return int(np.int64(array.ctypes.data))
 
 
 def _size_of(vector: Any) -> int:
