@@ -11,10 +11,20 @@ from model.operations import Features, Operations
 MAX_LOGIT = 15.0  # keeps a float32 probability inside (0, 1)
 # Each product adds this share of itself to the logit. With many pairs it is less, or their steps together overshoot.
 PRODUCT_SHARE, ALL_PRODUCTS_SHARE = 0.5, 200.0
+BATCH_NORM_MOMENTUM = 0.1
 
 
 def probabilities(logits: Tensor) -> Tensor:
     return logits.nan_to_num().clamp_(-MAX_LOGIT, MAX_LOGIT).sigmoid_()
+
+
+class BatchNorm(nn.BatchNorm1d):
+    """Averages its first batches evenly. From torch's start of 1, a product's variance takes 150 steps to come down."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and self.num_batches_tracked is not None:
+            self.momentum = max(BATCH_NORM_MOMENTUM, 1 / (int(self.num_batches_tracked) + 1))
+        return super().forward(x)
 
 
 class Layer(nn.Module):
@@ -22,7 +32,7 @@ class Layer(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.randn(inputs, units) / inputs**0.5)
         self.bias = nn.Parameter(torch.zeros(units))
-        self.batch_norm = nn.BatchNorm1d(inputs) if norm == "batch" else nn.Identity()
+        self.batch_norm = BatchNorm(inputs) if norm == "batch" else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addmm(self.bias, self.batch_norm(x), self.weight)

@@ -56,7 +56,7 @@ def test_a_snapshot_from_a_gpu_serves_on_a_cpu(model):
     learn_all(learner, batch[1000:])
     served = scorer.with_delta(learner.export("delta")).score(batch).ctr
     np.testing.assert_allclose(served, learner.score(batch), atol=1e-5)
-    assert served.std() > 1e-4  # or any constant would pass. Young batch statistics keep `paper` near one
+    assert served.std() > 0.003  # or any constant would pass
 
 
 def test_a_resumed_gpu_learner_matches_an_uninterrupted_one():

@@ -28,6 +28,12 @@ def test_it_learns_something(model):
     assert logloss(labels, ctr) < logloss(labels, labels.mean()) - 0.02
 
 
+def test_batch_normalisation_serves_what_it_learned_after_a_few_steps():
+    learner, batch = tiny_learner(MIXED, preset="paper"), batch_of(MIXED, 2000)
+    learn_all(learner, batch)
+    assert learner.score(batch).std() > 0.003  # a tenth of this, were the running variance to start at 1
+
+
 @each_model
 def test_each_event_is_scored_as_a_server_would_before_it_is_learned(model):
     learner = tiny_learner(MIXED, **model)
