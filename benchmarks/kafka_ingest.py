@@ -8,7 +8,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks.kafka_rig import learn_topic, open_topic
-from benchmarks.measuring import hardware, print_table, rate_of
+from benchmarks.measuring import Rate, hardware, print_table, rate_of
 from benchmarks.step import learning
 from benchmarks.streams import as_event, endless, records_of
 from model.batch import Batch
@@ -19,6 +19,7 @@ from tests.support.logs import LOGS
 
 FEATURES = LOGS["criteo"].features
 BATCH_SIZE = 2500
+STEP = f"bare step, batches of {BATCH_SIZE:,}"
 
 
 def read_all(config: Config) -> tuple[Batch, float]:
@@ -33,7 +34,7 @@ def read_all(config: Config) -> tuple[Batch, float]:
 
 def step_rate(config: Config, events: Batch) -> float:
     learner = Learner(config.features, config.model, config.table, config.learn)
-    return rate_of(learning(learner, endless(events, BATCH_SIZE)), seconds=1.5).median
+    return rate_of(learning(learner, endless(events, BATCH_SIZE)), seconds=1).median
 
 
 def main() -> None:
@@ -47,23 +48,25 @@ def main() -> None:
         topic = broker.new_topic(arguments.partitions)
         broker.send(topic, map(as_event, islice(cycle(records_of("criteo")), arguments.events)))
 
-        def configured(store: str, batch_size: int | None) -> Config:
+        def configured(batch_size: int | None) -> Config:
             kafka = {"bootstrap_servers": broker.address, "topic": topic, "workers": arguments.workers}
-            sections = {"features": FEATURES, "learn": {"batch_size": batch_size}, "store": {"url": store}}
-            return build_config(sections | {"kafka": kafka}, Path(folder, "onnstream.toml"))
+            sections = {"features": FEATURES, "learn": {"batch_size": batch_size}, "kafka": kafka}
+            return build_config(sections, Path(tempfile.mkdtemp(dir=folder), "onnstream.toml"))
 
-        config = configured("large-batches", BATCH_SIZE)
-        events, reading = read_all(config)
-        step = step_rate(config, events)
-        rates = {
-            f"bare step, batches of {BATCH_SIZE:,}": step,
-            "reading and encoding alone": reading,
-            f"`learn`, batches of {BATCH_SIZE:,}": learn_topic(config).rate,
-            "Kafka to snapshot, default settings": learn_topic(configured("defaults", None)).rate_to_snapshot,
-        }
-    print(f"{len(events):,} events on {arguments.partitions} partitions; {hardware()}\n")
-    rows = [(name, f"{rate:,.0f}", f"{rate / step:.2f}") for name, rate in rates.items()]
-    print_table(("", "events a second", "of the bare step"), rows)
+        def one_turn() -> dict[str, float]:
+            events, reading = read_all(config := configured(BATCH_SIZE))
+            return {
+                STEP: step_rate(config, events),
+                f"`learn`, batches of {BATCH_SIZE:,}": learn_topic(config).rate,
+                "reading and encoding alone": reading,
+                "Kafka to snapshot, default settings": learn_topic(configured(None)).rate_to_snapshot,
+            }
+
+        turns = [one_turn() for _ in range(3)]
+    rates = {name: Rate([turn[name] for turn in turns]) for name in turns[0]}
+    print(f"{arguments.events:,} events on {arguments.partitions} partitions; {hardware()}\n")
+    rows = [(name, rate, f"{rate.median / rates[STEP].median:.2f}") for name, rate in rates.items()]
+    print_table(("", "events a second (range)", "of the bare step"), rows)
 
 
 if __name__ == "__main__":

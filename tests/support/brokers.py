@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import uuid
 from contextlib import contextmanager
@@ -129,7 +130,7 @@ def _jars():
         if not (cache / "jars").exists():
             (cache / "pom.xml").write_text(_POM)
             resolve = ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=partial"]
-            subprocess.run(resolve, cwd=cache, check=True)
+            subprocess.run(resolve, cwd=cache, check=True, stdout=sys.__stderr__)
             (cache / "partial").rename(cache / "jars")
     return cache / "jars"
 
