@@ -6,7 +6,6 @@ ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 
 # PyPI's torch brings the CUDA libraries, and the container runtime brings the driver.
 FROM python:3.11-slim-bookworm AS base-cuda
-ARG TORCH_INDEX=https://pypi.org/simple
 # Triton compiles its kernel launchers at run time.
 # hadolint ignore=DL3008
 RUN apt-get update \
@@ -19,7 +18,8 @@ WORKDIR /src
 COPY constraints.txt ./
 # Only torch comes from its own index, which may lack the pinned versions of its dependencies.
 RUN python -m venv /opt/onnstream \
-    && /opt/onnstream/bin/pip install --no-cache-dir --no-deps -c constraints.txt --index-url "$TORCH_INDEX" torch
+    && /opt/onnstream/bin/pip install --no-cache-dir --no-deps -c constraints.txt \
+        ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
 COPY pyproject.toml README.md ./
 COPY model model
 COPY stream stream
