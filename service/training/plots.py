@@ -34,6 +34,8 @@ def learning_curves(curves: Mapping[str, Curve], holdout_from: int | None) -> Fi
     for axes, title in ((absolute, "Logloss in each stretch"), (relative, f"Less that of {reference_name}")):
         _dress(axes, _literal(title), "events", None)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if len(curves) > 1:
+            _cut_off_early_peaks(axes)
         if holdout_from is not None:
             label = "holdout" if axes is absolute else None
             axes.axvspan(holdout_from, first.events, color="0.92", zorder=-1, label=label)
@@ -56,6 +58,15 @@ def calibration(bins: Sequence[CalibrationBin]) -> Figure:
             axis.set_major_formatter(lambda rate, _: f"{100 * rate:g} %")
             axis.set_minor_locator(NullLocator())
     return figure
+
+
+def _cut_off_early_peaks(axes: Axes) -> None:
+    """One model's bad start would squeeze the differences that matter into a line."""
+    lines = [np.asarray(line.get_ydata(), float) for line in axes.lines]
+    low = np.nanmin(np.concatenate(lines))
+    span = np.nanmax(np.concatenate([line[len(line) // 2 :] for line in lines])) - low
+    if span > 0 and low + 1.5 * span < axes.get_ylim()[1]:
+        axes.set_ylim(low - 0.05 * span, low + 1.5 * span)
 
 
 def _dress(axes: Axes, title: str | None, x_label: str, y_label: str | None) -> None:

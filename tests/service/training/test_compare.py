@@ -10,6 +10,7 @@ from scipy import stats
 from model.errors import ConfigError
 from model.settings import ModelSettings
 from service.training.curve import Curve
+from service.training.plots import learning_curves
 from service.training.variants import ARCHITECTURES, parse_variants
 from tests.support.commands import call, call_json, simulated_site
 
@@ -92,3 +93,14 @@ def test_table_calls_a_model_and_its_copy_a_tie(tmp_path):
     simulated_site(tmp_path, 1000)
     table = call(tmp_path, "compare", "clicks.csv", "--model", "fm", "--model", "fm seed=0", "--last", 0.5).stdout
     assert [line.split("|")[-2].strip() for line in table.splitlines()[2:]] == ["best", "+0.00000 to +0.00000, a tie"]
+
+
+def test_a_bad_start_does_not_flatten_the_picture():
+    labels, is_early = np.arange(40_000) % 4 == 0, np.arange(40_000) < 2000
+    scores = {"best": np.full(40_000, 0.25), "late": np.where(is_early, 0.99, 0.3), "unscored": np.full(40_000, np.nan)}
+    curves = {name: Curve() for name in scores}
+    for name, ctr in scores.items():
+        curves[name].record(labels, np.ones(40_000), ctr)
+    absolute, relative = learning_curves(curves, None).axes
+    assert 0.57 < absolute.get_ylim()[1] < 0.6
+    assert 0.006 < relative.get_ylim()[1] < 0.02
