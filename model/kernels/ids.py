@@ -91,7 +91,7 @@ def admit(
         unknown[count] = at
         count += rows[at] < fields
     for number in range(count):
-        at, later = np.int64(unknown[number]), keys[unknown[min(number + AHEAD, count - 1)]]
+        at, later = int(np.int64(unknown[number])), keys[unknown[min(number + AHEAD, count - 1)]]
         _prefetch(slots, later)
         _prefetch(sightings, later)
         slot = _slot_of(slots, keys[at])
