@@ -32,7 +32,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/pip install $(PIP_FLAGS) --constraint constraints.txt --editable '.[$*]'
 	@touch $@
 
 $(PEERS)/installed: benchmarks/peers.txt constraints.txt
