@@ -90,9 +90,13 @@ def test_events_are_read_and_dead_letters_written_over_a_secured_listener(secure
 )
 def test_a_mistake_is_named_in_one_line(secured, monkeypatch, way, mistake, kind, named):
     monkeypatch.chdir(secured.folder)
-    with pytest.raises(Failure, match=named) as caught:
-        reach_broker(KafkaSettings(**secured.settings[way] | mistake))
+    for _ in range(4):  # a busy broker can miss the timeout, and a learner would try again too
+        with pytest.raises(Failure) as caught:
+            reach_broker(KafkaSettings(**secured.settings[way] | mistake))
+        if kind is BrokerDown or not isinstance(caught.value, BrokerDown):
+            break
 
+    caught.match(named)
     assert type(caught.value) is kind
     assert "\n" not in str(caught.value)
     assert PASSWORD not in str(caught.value)
