@@ -50,13 +50,13 @@ def test_a_step_never_waits_for_the_device():
     ids=str,
 )
 def test_a_snapshot_from_a_gpu_serves_on_a_cpu(model):
-    learner, batch = tiny_learner(MIXED, step=CUDA, **model), batch_of(MIXED, 2000)
+    learner, batch = tiny_learner(MIXED, step=CUDA, **model), batch_of(MIXED, 6000)
     learn_all(learner, batch[:1000])
     scorer = Scorer(learner.export("full"))
     learn_all(learner, batch[1000:])
     served = scorer.with_delta(learner.export("delta")).score(batch).ctr
     np.testing.assert_allclose(served, learner.score(batch), atol=1e-5)
-    assert served.std() > 0.003  # or any constant would pass
+    assert served.std() > 0.01  # or any constant would pass
 
 
 def test_a_resumed_gpu_learner_matches_an_uninterrupted_one():
