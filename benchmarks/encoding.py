@@ -6,13 +6,14 @@ import multiprocessing
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+from functools import cache, partial
 from itertools import count, cycle
 
 from benchmarks.measuring import Work, hardware, print_table, rate_of, rates_of
 from benchmarks.streams import as_event, records_of
 from model.batch import Batch
-from model.encoder import Encoder
+from model.encoding.encoder import Encoder
+from tests.model.events import encode_json
 from tests.support.logs import LOGS
 
 FEATURES = LOGS["criteo"].features
@@ -27,7 +28,7 @@ def message_batches() -> list[list[bytes]]:
 
 
 def encode(turn: int) -> Batch:
-    return Encoder(FEATURES).encode_messages(message_batches()[turn % len(message_batches())]).batch
+    return encode_json(Encoder(FEATURES), message_batches()[turn % len(message_batches())]).batch
 
 
 def from_workers(pool: ProcessPoolExecutor, workers: int) -> Iterator[Batch]:
@@ -51,7 +52,7 @@ def main() -> None:
 
     works = {
         PARSING: Work(parse, cycle(message_batches()), BATCH),
-        "bytes to IDs, one core": Work(Encoder(FEATURES).encode_messages, cycle(message_batches()), BATCH),
+        "bytes to IDs, one core": Work(partial(encode_json, Encoder(FEATURES)), cycle(message_batches()), BATCH),
     }
     rates = rates_of(works, options.seconds)
     pools = {workers: ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) for workers in options.workers}

@@ -15,12 +15,12 @@ from benchmarks.streams import endless
 from model.batch import Batch
 from model.learner import Learner
 from service.config import build_config
-from service.training.plan import Plan
+from service.training.plan import RunPlan
 from service.training.trial import Trial
 from tests.support.logs import LOGS
 
 
-def read_all(plan: Plan) -> tuple[Batch, float]:
+def read_all(plan: RunPlan) -> tuple[Batch, float]:
     """The encoded events, and how many a second were read."""
     start = time.perf_counter()
     with closing(plan.open(quiet=True)) as source:
@@ -30,13 +30,13 @@ def read_all(plan: Plan) -> tuple[Batch, float]:
     return events, len(events) / seconds
 
 
-def step_rate(plan: Plan, events: Batch, batch_size: int) -> float:
+def step_rate(plan: RunPlan, events: Batch, batch_size: int) -> float:
     config = plan.config
     learner = Learner(config.features, config.model, config.table, config.learn)
     return rate_of(learning(learner, endless(events, batch_size)), seconds=1.5).median
 
 
-def train_rate(plan: Plan) -> float | None:
+def train_rate(plan: RunPlan) -> float | None:
     trial = Trial(plan, plan.config.model, breaker=True)
     trial.run("train", threading.Event())
     return trial.events_per_second
@@ -54,7 +54,7 @@ def main() -> None:
             print(*log.columns, sep=",", file=file)
             file.writelines(line.replace("\t", ",") for line in islice(cycle(lines), arguments.events))
         for size in arguments.batch_sizes:
-            plan = Plan(build_config({"features": log.features, "learn": {"batch_size": size}}, path), [path])
+            plan = RunPlan(build_config({"features": log.features, "learn": {"batch_size": size}}, path), [path])
             read_all(plan)  # loads the encoder's kernels
             events, reading = read_all(plan)
             step, train = step_rate(plan, events, size), train_rate(plan) or 0.0

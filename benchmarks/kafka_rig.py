@@ -13,8 +13,9 @@ from model.state import State
 from service.config import Config
 from stream.kafka.source import open_source
 from stream.loop import Loop
+from stream.publishing.publisher import Publisher
 from stream.source import Source
-from stream.store.publisher import Publisher
+from stream.trainer import Trainer
 
 _WARM_UP_EVENTS = 5000  # connecting and loading the kernels happen once, so they are left out
 
@@ -53,7 +54,7 @@ def learn_topic(config: Config) -> Learned:
             peak = max(peak, process.memory_info().rss)
 
     learner = Learner(config.features, config.model, config.table, config.learn)
-    loop = Loop(learner, config.features, config.sampling, config.guard, config.monitor, note)
+    loop = Loop(Trainer(learner, config.sampling, config.guard, config.monitor, note))
     publisher = Publisher(config.store, loop.trainer)
     with closing(open_topic(config, publisher.position)) as source:
         loop.run(source, threading.Event(), publisher)

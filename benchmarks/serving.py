@@ -21,8 +21,9 @@ from kafka import KafkaProducer
 
 from benchmarks import serving_rig as rig
 from benchmarks.measuring import hardware
-from model.layout import bytes_per_id
-from model.settings import LimitSettings, ModelSettings
+from model.encoding.settings import LimitSettings
+from model.network.layout import bytes_per_id
+from model.settings import ModelSettings
 from service.http.cache import private_cache
 from service.http.mirror import SnapshotMirror
 from service.http.reloader import Reloader

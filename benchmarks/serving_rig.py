@@ -13,9 +13,10 @@ import numpy as np
 import uvicorn
 from fastapi import FastAPI
 
-from model.encoder import Encoder
+from model.encoding.encoder import Encoder
+from model.encoding.settings import FeatureSettings
 from model.learner import Learner
-from model.settings import FeatureSettings, ModelSettings, StepSettings, TableSettings
+from model.settings import ModelSettings, StepSettings, TableSettings
 from stream.store.store import Store
 from stream.store.writer import Draft, Writer
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.measuring import print_table
 from model.batch import Batch
-from model.encoder import Encoder
+from model.encoding.encoder import Encoder
 from model.learner import Learner
 from model.settings import ModelSettings, StepSettings, TableSettings
 from stream.simulator import Simulator, logloss_floor

@@ -13,11 +13,12 @@ from model.learner import Learner
 from model.settings import ModelSettings, StepSettings, TableSettings
 from model.state import State
 from stream.loop import Loop
+from stream.publishing.publisher import NoPublisher, Publisher
 from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
 from stream.source import SourceStats
 from stream.status import Status
-from stream.store.publisher import Publisher
 from stream.store.settings import StoreSettings
+from stream.trainer import Trainer
 from tests.support.logs import LOGS
 
 FEATURES = LOGS["criteo"].features
@@ -55,9 +56,9 @@ class TimedSource:
 def measure(log: Batch, options: argparse.Namespace, seconds: float, store: StoreSettings | None) -> TimedSource:
     step = StepSettings(batch_size=options.batch_size)
     learner = Learner(FEATURES, ModelSettings(preset=options.preset), TableSettings(), step)
-    loop = Loop(learner, FEATURES, SamplingSettings(), GuardSettings(), MonitorSettings())
+    loop = Loop(Trainer(learner, SamplingSettings(), GuardSettings(), MonitorSettings()))
     source = TimedSource(endless(log, options.batch_size), seconds, loop)
-    loop.run(source, threading.Event(), store and Publisher(store, loop.trainer))
+    loop.run(source, threading.Event(), Publisher(store, loop.trainer) if store else NoPublisher())
     return source
 
 

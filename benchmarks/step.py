@@ -16,11 +16,11 @@ from benchmarks.measuring import Rate, Work, hardware, print_table, rates_of
 from benchmarks.streams import batch_of, endless, is_frequent
 from benchmarks.vowpal import progressive_run
 from model.batch import Batch
-from model.devices import choose_device, has_native_bfloat16
-from model.layout import Layout
+from model.kernels.threads import default_threads
 from model.learner import Learner
+from model.network.layout import Layout
 from model.settings import ModelSettings, StepSettings, TableSettings
-from model.threads import default_threads
+from model.step.devices import choose_device, has_native_bfloat16
 from tests.support.logs import LOGS
 
 FEATURES = LOGS["criteo"].features

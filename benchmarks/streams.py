@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 
 from model.batch import Batch
-from model.encoder import Encoder
+from model.encoding.encoder import Encoder
 from tests.support.logs import LOGS
 
 FREQUENT = 10  # sightings in the file

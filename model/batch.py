@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Protocol
 
 import numpy as np
 
@@ -38,7 +39,19 @@ class Batch:
         return self.bag_keys[runs((np.cumsum(sizes) - sizes)[events], sizes[events])]
 
     @staticmethod
+    def none() -> "Batch":
+        """No events, and no fields either."""
+        return Batch(*(np.empty(0) for _ in fields(Batch)))
+
+    @staticmethod
     def concat(batches: Sequence["Batch"]) -> "Batch":
         if len(batches) == 1:
             return batches[0]
         return Batch(*(np.concatenate([getattr(batch, field.name) for batch in batches]) for field in fields(Batch)))
+
+
+class ScoresToCome(Protocol):
+    """A batch's scores. Looking at them may take work or a wait."""
+
+    @property
+    def ctr(self) -> np.ndarray: ...

@@ -6,23 +6,24 @@ import numba
 import numpy as np
 import torch
 
-from model import devices, schedule
 from model.batch import Batch
-from model.carry_over import carry_over
-from model.definition import define
-from model.dense import Dense
+from model.encoding.settings import FeatureSettings
 from model.errors import ConfigError
-from model.importance import Importance, importance_of
-from model.layout import Layout
-from model.passes import AutogradPass, DirectPass
-from model.plan import Plan, PlanSize
-from model.runners import GraphRunner, Scores, WaitingRunner
-from model.settings import FeatureSettings, ModelSettings, StepSettings, TableSettings
+from model.kernels.threads import default_threads, use_threads
+from model.network.layout import Layout
+from model.settings import ModelSettings, StepSettings, TableSettings
+from model.snapshot.carry_over import carry_over
+from model.snapshot.definition import define
 from model.state import Arrays, ExportKind, ModelSnapshot
-from model.step import Step
-from model.table import IdTable, TableStats
-from model.terms import Terms, note_magnitudes, terms_of
-from model.threads import default_threads, use_threads
+from model.step import devices, schedule
+from model.step.dense import Dense
+from model.step.passes import AutogradPass, DirectPass
+from model.step.runners import GraphRunner, Scores, WaitingRunner
+from model.step.step import Step
+from model.table.plan import Plan, PlanSize
+from model.table.table import IdTable, TableStats
+from model.table.terms import Terms, note_magnitudes, terms_of
+from model.validation.importance import Importance, importance_of
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +89,7 @@ class Learner:
         return self._runner.run(size, write)
 
     def importance(self, batch: Batch) -> Importance:
-        return importance_of(self._layout, batch, self.score)
+        return importance_of(self._layout.fields, batch, self.score)
 
     def _prepare(self, batch: Batch) -> tuple[Terms, PlanSize]:
         numba.set_num_threads(self._threads)  # Numba keeps this for each calling thread

@@ -7,16 +7,17 @@ import numpy as np
 import torch
 
 from model.batch import Batch
-from model.definition import read_definition
-from model.encoder import missing_keys
+from model.encoding.encoder import missing_keys
 from model.errors import Failure
-from model.kernels import serving, simd
-from model.network import MAX_LOGIT
-from model.operations import Operations
-from model.served_layers import ServedLayers
-from model.served_rows import ServedRows, addresses_of
+from model.kernels import simd
+from model.network.network import MAX_LOGIT
+from model.network.operations import Operations
+from model.serving import kernels
+from model.serving.layers import ServedLayers
+from model.serving.rows import ServedRows, addresses_of
+from model.snapshot.definition import read_definition
 from model.state import Arrays, ModelSnapshot
-from model.terms import terms_of
+from model.table.terms import terms_of
 
 PIECE_EVENTS = 1024  # bounds the memory of a large request
 
@@ -82,12 +83,12 @@ class Scorer:
     def _score(self, batch: Batch) -> Scored:
         terms, width = terms_of(batch, self._magnitudes), self._layout.width
         addresses = self._rows.find(terms.keys)
-        counts = serving.settle_unknown(
+        counts = kernels.settle_unknown(
             addresses, terms.keys, terms.field_starts, self._rows.shared, self._missing_keys
         )
         if len(terms.weights):
             plain = terms.field_starts[terms.plain_fields]
-            pooled = serving.pool(addresses[plain:], terms.weights, terms.counts.ravel(), width)
+            pooled = kernels.pool(addresses[plain:], terms.weights, terms.counts.ravel(), width)
             addresses = np.concatenate([addresses[:plain], addresses_of(pooled)])
         cells = addresses.reshape(-1, len(batch))
         logits = self._level + (self._fused_logits(cells) if self._layout.is_fusable else self._plain_logits(cells))
@@ -95,7 +96,7 @@ class Scorer:
 
     def _fused_logits(self, cells: np.ndarray) -> np.ndarray:
         """The fields that all rows share have their pairs, and their share of the first layer, worked out once."""
-        context, places, others, shortcut = serving.extract_apart(
+        context, places, others, shortcut = kernels.extract_apart(
             self._vector, cells, self._layout.width, self._product_share
         )
         x = self._layers.first(torch.from_numpy(context))
@@ -105,7 +106,7 @@ class Scorer:
 
     def _plain_logits(self, cells: np.ndarray) -> np.ndarray:
         layout, ones = self._layout, np.ones(cells.size, np.int32)
-        rows = serving.pool(cells.T.ravel(), ones.astype(np.float32), ones, layout.width)
+        rows = kernels.pool(cells.T.ravel(), ones.astype(np.float32), ones, layout.width)
         inputs, shortcut, first_layer_term = self._operations(
             torch.from_numpy(rows).view(cells.shape[1], -1, layout.width)
         )

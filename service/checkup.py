@@ -4,14 +4,17 @@ import os
 from collections.abc import Callable, Generator, Iterator
 from typing import Literal, NamedTuple
 
-from model import carry_over, devices
-from model.definition import read_definition
-from model.encoder import Encoder
+from model.encoding.encoder import Encoder
 from model.errors import Failure
-from model.layout import Layout
+from model.network.layout import Layout
+from model.snapshot import carry_over
+from model.snapshot.definition import read_definition
+from model.step import devices
 from service.config import Config
 from stream.files.names import nearest
 from stream.files.records import absent_names, flatten, records_in
+from stream.formats.interface import encode_messages
+from stream.formats.json import JsonFormat
 from stream.kafka import probe
 from stream.store.store import Store
 
@@ -75,7 +78,7 @@ def _read_events(config: Config, topic: str, encoder: Encoder) -> str:
     messages = probe.sample_messages(config.kafka, topic, _SAMPLE_MESSAGES)
     if not messages:
         raise _Doubt(f"{topic} is empty. Send some events, as with `onnstream produce FILE`, and check again")
-    encoded, records = encoder.encode_messages(messages), records_in(messages)
+    encoded, records = encode_messages(messages, JsonFormat(encoder.limits), encoder), records_in(messages)
     good, bad = len(encoded.batch), len(encoded.rejections)
     if records and (absent := absent_names(records, encoder.names)):
         present = list(flatten(records))

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
+from model.encoding.settings import FeatureSettings, LimitSettings
 from model.errors import ConfigError
-from model.settings import FeatureSettings, LimitSettings, ModelSettings, Settings, StepSettings, TableSettings
-from service.commands.options import DEFAULT_CONFIG
+from model.settings import ModelSettings, Settings, StepSettings, TableSettings
 from service.config_keys import explain, parse_text, suggestion
 from service.http.settings import ServeSettings
 from stream.files.settings import FileSettings
@@ -17,6 +17,7 @@ from stream.kafka.settings import JoinSettings, KafkaSettings
 from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
 from stream.store.settings import StoreSettings
 
+DEFAULT_CONFIG = Path("onnstream.toml")
 _PREFIX = "ONNSTREAM_"
 
 

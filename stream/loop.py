@@ -3,90 +3,90 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
+from typing import get_args
 
 import msgspec
 
-from model.learner import Learner
-from model.settings import FeatureSettings
-from model.validation_metrics import Sums
-from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
+from model.batch import Batch
+from model.validation.metrics import Sums
+from stream.publishing.publisher import Publishing
 from stream.source import JoinStats, Source
-from stream.status import JoinTotals, Status, TableStatus, Totals
-from stream.store.publisher import Publisher
-from stream.trainer import OnScored, Trainer
+from stream.status import JoinTotals, Stage, Status, TableStatus, Totals
+from stream.trainer import Trainer
 
 _STATUS_SECONDS = 0.5
 _RATE_STATUSES = 10  # the rate of events is taken over this many statuses
 
 
 class Loop:
-    def __init__(
-        self,
-        learner: Learner,
-        features: FeatureSettings,
-        sampling: SamplingSettings,
-        guard: GuardSettings,
-        monitor: MonitorSettings,
-        on_scored: OnScored | None = None,
-    ) -> None:
-        """`on_scored` gets each batch in order, with the scores from before it was learned."""
-        self.trainer = Trainer(learner, features, sampling, guard, monitor, on_scored)
-        self._status = Status(time.time(), learner.device_name)
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer = trainer
+        self._stopwatch = _Stopwatch()
+        self._status = Status(time.time(), trainer.learner.device_name)
         self._progress: deque[tuple[float, float]] = deque(maxlen=_RATE_STATUSES)  # when, and events scored by then
 
-    def run(self, source: Source, stopping: threading.Event, publisher: Publisher | None = None) -> None:
-        """Until the source ends or `stopping` is set. A publisher then writes a checkpoint."""
-        trainer, stopwatch = self.trainer, self.trainer.stopwatch
-        if publisher:
-            publisher.start(source, self._take_status(source))
+    def run(self, source: Source, stopping: threading.Event, publisher: Publishing) -> None:
+        """Until the source ends or `stopping` is set."""
+        publisher.start(source, self._take_status(source))
         self._report(source, publisher)
-        stopwatch.restart()
+        trainer, guard, stage = self.trainer, self.trainer.guard, self._stopwatch.start
 
-        while not stopping.is_set() and (batch := source.read(trainer.next_batch_size())) is not None:
-            stopwatch.lap("read")
-            if len(batch):
-                trainer.step(batch)
-            elif source.stats().lag_messages == 0:  # and not a stall in a backlog, which must change nothing
-                trainer.note_quiet()
-            if publisher:
-                publisher.save_if_due(source)
-            if time.monotonic() - self._progress[-1][0] >= _STATUS_SECONDS or (publisher and publisher.status_due()):
-                self._report(source, publisher)
-            stopwatch.lap("snapshot")
+        for batch in self._batches(source, stopping):
+            stage("learn")
+            scores = trainer.score(batch)  # fused with the update wherever the guard has no doubt
+            trainer.learn(guard.admit(batch, scores))
+            stage("validate")
+            trainer.validate(batch, scores)
+            stage("snapshot")
+            publisher.follow_orders()
+            publisher.save_if_due()
+            self._report_if_due(source, publisher)
 
-        at_end = not stopping.is_set()
-        if at_end:
-            trainer.finish()
-        if publisher:
-            publisher.save_last(source, at_end)
+        publisher.save_last(at_end=not stopping.is_set())
         self._report(source, publisher)
-        if publisher:
-            publisher.close(self._status)
+        publisher.close(self._status)
 
     def status(self) -> Status:
         """At most about half a second old. Any thread may ask."""
         return self._status
 
-    def refresh_status(self, source: Source, publisher: Publisher | None) -> None:
-        status = self._take_status(source)
-        self._status = publisher.complete(status) if publisher else status
+    def refresh_status(self, source: Source, publisher: Publishing) -> None:
+        self._status = publisher.complete(self._take_status(source))
 
-    def _report(self, source: Source, publisher: Publisher | None) -> None:
+    def _batches(self, source: Source, stopping: threading.Event) -> Iterator[Batch]:
+        """With an empty one for each silence and for the end, at which the guard may let waiting events go."""
+        trainer = self.trainer
+        while not stopping.is_set():
+            self._stopwatch.start("read")
+            batch = source.read(trainer.next_batch_size())
+            if batch is None:
+                trainer.guard.breaker.note_end()
+                yield Batch.none()
+                return
+            if not len(batch) and source.stats().lag_messages == 0:  # a stall in a backlog must change nothing
+                trainer.guard.breaker.note_quiet()
+            yield trainer.sampler.weigh(batch)
+
+    def _report_if_due(self, source: Source, publisher: Publishing) -> None:
+        if time.monotonic() - self._progress[-1][0] >= _STATUS_SECONDS or publisher.status_due():
+            self._report(source, publisher)
+
+    def _report(self, source: Source, publisher: Publishing) -> None:
         self.refresh_status(source, publisher)
-        if publisher:
-            publisher.send_if_due(self._status)
+        publisher.send_if_due(self._status)
 
     def _take_status(self, source: Source) -> Status:
         trainer, learner = self.trainer, self.trainer.learner
         trainer.settle()
-        quality, stats, breaker = trainer.validation.quality(), source.stats(), trainer.breaker.status()
+        quality, stats, breaker = trainer.validation.quality(), source.stats(), trainer.guard.breaker.status()
         table = TableStatus(*learner.table_stats())
         totals = Totals(
             scored=msgspec.convert(msgspec.structs.asdict(quality.lifetime), Sums),
             logged=msgspec.convert(msgspec.structs.asdict(quality.logged_lifetime), Sums),
             learned_events=trainer.events,
-            skipped_events=trainer.skipped_events,
-            breaker_trips=trainer.breaker.trips,
+            skipped_events=trainer.guard.skipped_events,
+            breaker_trips=trainer.guard.breaker.trips,
             rejected=dict(stats.rejected),
             admitted_ids=table.admitted,
             evicted_ids=table.evicted,
@@ -100,7 +100,7 @@ class Loop:
             totals=totals,
             quality=quality,
             source=stats,
-            stage_seconds=dict(trainer.stopwatch.seconds),
+            stage_seconds=dict(self._stopwatch.seconds),
             skipped_steps=learner.skipped_steps,
             table=table,
             breaker=breaker,
@@ -111,3 +111,17 @@ class Loop:
         self._progress.append((time.monotonic(), events))
         (start, first), (end, last) = self._progress[0], self._progress[-1]
         return (last - first) / (end - start) if end > start else 0.0
+
+
+class _Stopwatch:
+    """Shares the learning thread's time out among its stages."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[Stage, float] = dict.fromkeys(get_args(Stage), 0.0)
+        self._running: tuple[Stage, float] | None = None
+
+    def start(self, stage: Stage) -> None:
+        now = time.perf_counter()
+        if self._running:
+            self.seconds[self._running[0]] += now - self._running[1]
+        self._running = stage, now

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from model.columns import TextColumn
-from model.settings import FeatureSettings
+from model.encoding.columns import TextColumn
+from model.encoding.settings import FeatureSettings
 
 Record = dict[str, Any]
 TRUE_CTR = "true_ctr"

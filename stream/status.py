@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from model.validation_metrics import Quality, Sums
+from model.validation.metrics import Quality, Sums
 from stream.source import SourceStats
 
 Hold = Literal["pin", "gate", "breaker", "catch_up"]

@@ -1,99 +1,101 @@
-"""What happens to each batch: it is scored, measured, and then learned unless the guard objects."""
+"""The learner with all that surrounds it and is saved with it: sampling, validation and the guard."""
 
 from collections import deque
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
-from model.batch import Batch
+from model.batch import Batch, ScoresToCome
 from model.learner import Learner
-from model.runners import Scores
-from model.settings import FeatureSettings
-from model.state import State
-from model.state_tree import Stateful, gather, scatter
-from model.validation import Validation
-from stream.guard.breaker import Breaker
-from stream.guard.gate import Gate
+from model.state import State, Stateful, gather, scatter
+from model.validation.progressive import Validation
+from stream.guard.guard import Guard
 from stream.sampling import Sampler
 from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
-from stream.stopwatch import Stopwatch
 
 OnScored = Callable[[Batch, np.ndarray], None]
+
+
+class _PutOffScores:
+    """An update scores its events on the way. So a batch gets a pass of its own only if its scores are needed first."""
+
+    def __init__(self, learner: Learner, batch: Batch) -> None:
+        self.batch = batch
+        self.from_update: ScoresToCome | None = None
+        self._learner = learner
+
+    @cached_property
+    def ctr(self) -> np.ndarray:
+        return self.from_update.ctr if self.from_update else self._learner.score(self.batch)
 
 
 class Trainer:
     def __init__(
         self,
         learner: Learner,
-        features: FeatureSettings,
         sampling: SamplingSettings,
         guard: GuardSettings,
         monitor: MonitorSettings,
-        on_scored: OnScored | None,
+        on_scored: OnScored | None = None,
     ) -> None:
+        """`on_scored` gets each batch in order, with the scores from before it was learned."""
         self.learner = learner
+        self.sampler = Sampler(sampling)
         self.validation = Validation(monitor.recent_events, monitor.fields)
-        self.breaker = Breaker(guard)
-        self.gate = Gate(guard, monitor.recent_events)
-        self.stopwatch = Stopwatch()
+        self.guard = Guard(guard, monitor.recent_events)
         self.events = 0  # learned in all; a non-click that sampling dropped counts, as another carries its weight
         self.fields_changed = False  # since the checkpoint that was restored
-        self._sampler = Sampler(sampling)
-        self._fields = features.model_dump(mode="json", include={"categorical", "numeric", "scaled", "multi_valued"})
+        kinds = {"categorical", "numeric", "scaled", "multi_valued"}
+        self._fields = learner.features.model_dump(mode="json", include=kinds)
         self._on_scored = on_scored
-        self._bad_spans: list[tuple[float, float]] = []
-        self._events_in_bad_spans = 0
-        self._in_flight: deque[tuple[Batch, Scores, bool]] = deque()  # and whether validation has yet to see it
-
-    @property
-    def skipped_events(self) -> int:
-        return self._events_in_bad_spans + self.breaker.skipped_events
+        self._put_off: _PutOffScores | None = None
+        # A GPU's scores come a step late, and wait here for that.
+        self._for_validation: deque[tuple[Batch, ScoresToCome]] = deque()
+        self._for_gate: deque[tuple[Batch, ScoresToCome]] = deque()
 
     def next_batch_size(self) -> int:
-        return self._sampler.events_to_fill(self.learner.next_batch_size())
+        return self.sampler.events_to_fill(self.learner.next_batch_size())
 
-    def step(self, batch: Batch) -> None:
-        batch = self._sampler.weigh(batch)
-        if (bad := self._in_bad_span(batch)) is not None:
-            self._step_around(batch, bad)
-        elif not self.breaker.passes(batch):
-            self._learn_scored(self.breaker.judge(batch, self._score(batch)))
-        elif self._sampler.keeps_all:
-            self._learn(batch, validate=True)  # the usual way: one pass scores and then learns
-        else:
-            self._score(batch)
-            self._learn(batch, validate=False)
+    def score(self, batch: Batch) -> ScoresToCome:
+        """The scores of the model as it is now, whenever they are looked at."""
+        self._put_off = _PutOffScores(self.learner, batch)
+        return self._put_off
 
-    def note_quiet(self) -> None:
-        """Says that the source has nothing more to read just now."""
-        self._learn_scored(self.breaker.note_quiet())
+    def learn(self, events: Batch) -> None:
+        """Any number of events, in steps of the usual size."""
+        while len(events):
+            size = self.next_batch_size()
+            if len(events) <= size:
+                self._update(events)
+                return
+            self._update(events[:size])
+            events = events[size:]
 
-    def finish(self) -> None:
-        """At the end of the stream, no event is left waiting."""
-        self._learn_scored(self.breaker.release())
-        self.settle()
+    def validate(self, batch: Batch, scores: ScoresToCome) -> None:
+        self._stop_putting_off()
+        if len(batch):
+            self._for_validation.append((batch, scores))
+        self.settle(self.learner.steps_in_flight)
 
     def settle(self, steps_left: int = 0) -> None:
         """Waits for the scores of steps that are still on the device, and records them."""
-        while len(self._in_flight) > steps_left:
-            batch, scores, validate = self._in_flight.popleft()
-            ctr = scores.ctr
-            self.stopwatch.lap("learn")
-            self.gate.record(batch, ctr)
-            if validate:
-                self._validate(batch, ctr)
-
-    def skip_span(self, start: float, end: float) -> None:
-        """Events with a time from `start` until `end` will be scored, and not learned."""
-        self._bad_spans.append((start, end))
+        while len(self._for_gate) > steps_left:
+            batch, scores = self._for_gate.popleft()
+            self.guard.gate.record(batch, scores.ctr)
+        while len(self._for_validation) > steps_left:
+            batch, scores = self._for_validation.popleft()
+            self.validation.record(batch, scores.ctr)
+            if self._on_scored:
+                self._on_scored(batch, scores.ctr)
 
     def state(self) -> State:
         """All but the model's. Call `settle` first."""
         own = {
             "events": self.events,
             "fields": self._fields,
-            "bad_spans": list(self._bad_spans),
-            "events_in_bad_spans": self._events_in_bad_spans,
+            "bad_spans": list(self.guard.bad_spans),
+            "events_in_bad_spans": self.guard.events_in_bad_spans,
         }
         return gather({"progress": State(own)} | {name: part.state() for name, part in self._parts().items()})
 
@@ -102,50 +104,29 @@ class Trainer:
         for name, part in self._parts().items():
             part.restore(saved[name])
         own = saved["progress"].values
-        self.events, self._events_in_bad_spans = own["events"], own["events_in_bad_spans"]
-        self._bad_spans = [(start, end) for start, end in own["bad_spans"]]
+        self.events, self.guard.events_in_bad_spans = own["events"], own["events_in_bad_spans"]
+        self.guard.bad_spans = [(start, end) for start, end in own["bad_spans"]]
         self.fields_changed = own["fields"] != self._fields
         if self.fields_changed:
-            self.breaker.drop_waiting()
+            self.guard.breaker.drop_waiting()
 
     def _parts(self) -> dict[str, Stateful]:
-        return {"validation": self.validation, "sampler": self._sampler, "breaker": self.breaker, "gate": self.gate}
+        return {"validation": self.validation, "sampler": self.sampler, **self.guard.parts()}
 
-    def _in_bad_span(self, batch: Batch) -> np.ndarray | None:
-        """A mask, or None where no event is."""
-        masks = [(start <= batch.times) & (batch.times < end) for start, end in self._bad_spans]
-        return np.any(masks, axis=0) if any(mask.any() for mask in masks) else None
-
-    def _step_around(self, batch: Batch, bad: np.ndarray) -> None:
-        ctr, good = self._score(batch), batch[~bad]
-        self._events_in_bad_spans += len(batch) - len(good)
-        if len(good):
-            self._learn_scored(good if self.breaker.passes(good) else self.breaker.judge(good, ctr[~bad]))
-
-    def _score(self, batch: Batch) -> np.ndarray:
-        self.settle()  # keeps the records in order
-        ctr = self.learner.score(batch)
-        self.stopwatch.lap("learn")
-        self._validate(batch, ctr)
-        return ctr
-
-    def _validate(self, batch: Batch, ctr: np.ndarray) -> None:
-        self.validation.record(batch, ctr)
-        if self._on_scored:
-            self._on_scored(batch, ctr)
-        self.stopwatch.lap("validate")
-
-    def _learn_scored(self, events: Batch | None) -> None:
-        """Learns any number of events that validation has seen already."""
-        start = 0
-        while events is not None and start < len(events):
-            end = start + self.next_batch_size()
-            self._learn(events[start:end], validate=False)
-            start = end
-
-    def _learn(self, batch: Batch, *, validate: bool) -> None:
+    def _update(self, batch: Batch) -> None:
         self.events += len(batch)
-        if len(sample := self._sampler.sample(batch)):
-            self._in_flight.append((sample, self.learner.learn(sample), validate))
-        self.stopwatch.lap("learn")
-        self.settle(self.learner.steps_in_flight)
+        if not len(sample := self.sampler.sample(batch)):
+            return
+        if self._put_off and self._put_off.batch is sample:
+            scores = self._put_off.from_update = self.learner.learn(sample)
+            self._put_off = None
+        else:
+            self._stop_putting_off()
+            scores = self.learner.learn(sample)
+        self._for_gate.append((sample, scores))
+
+    def _stop_putting_off(self) -> None:
+        """Before the model moves on."""
+        if self._put_off:
+            self._put_off.ctr  # noqa: B018 (works them out)
+            self._put_off = None

@@ -1,1 +1,1 @@
-"""Compiled loops over arrays. They know no settings, and each has a plain twin."""
+"""What every Numba kernel is built with: compiling, caching, vectors and threads."""

@@ -1,7 +1,7 @@
 """`onnstream accept`"""
 
-from service.commands.options import DEFAULT_CONFIG, ConfigOption
-from service.config import load_config
+from service.commands.options import ConfigOption
+from service.config import DEFAULT_CONFIG, load_config
 
 
 def accept(config_path: ConfigOption = DEFAULT_CONFIG) -> None:

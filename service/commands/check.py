@@ -1,7 +1,8 @@
 """`onnstream check`"""
 
 from model.errors import Failure
-from service.commands.options import DEFAULT_CONFIG, ConfigOption
+from service.commands.options import ConfigOption
+from service.config import DEFAULT_CONFIG, load_config
 
 
 def check(config_path: ConfigOption = DEFAULT_CONFIG) -> None:
@@ -12,7 +13,6 @@ def check(config_path: ConfigOption = DEFAULT_CONFIG) -> None:
 
     Example: onnstream check --config production.toml
     """
-    from service.config import load_config
 
     config = load_config(config_path)
     config.features  # noqa: B018 (without them nothing can be tried, and the exit status is 2)

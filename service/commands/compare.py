@@ -9,7 +9,6 @@ import typer
 
 from model.errors import ConfigError
 from service.commands.options import (
-    DEFAULT_CONFIG,
     ConfigOption,
     EpochsOption,
     FilesArgument,
@@ -18,6 +17,7 @@ from service.commands.options import (
     check_fraction,
     check_output,
 )
+from service.config import DEFAULT_CONFIG, load_config
 from service.stopping import stop_on_signals
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,6 @@ def compare(
 
     Example: onnstream compare clicks.csv --model linear,fm,onn --model 'onn operations=inner,outer' --last 0.2
     """
-    from service.config import load_config
     from service.training.plan import counted
     from service.training.variants import parse_variants
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from service.commands.options import DEFAULT_CONFIG, ConfigOption
-from service.config import load_config
+from service.commands.options import ConfigOption
+from service.config import DEFAULT_CONFIG, load_config
 from service.demo.lifeline import continue_in_child
 from service.stopping import stop_on_signals
 

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from model.errors import ConfigError
-from service.commands.options import DEFAULT_CONFIG, ConfigOption
+from service.commands.options import ConfigOption
+from service.config import DEFAULT_CONFIG, build_config
 
 
 def init(
@@ -24,8 +25,7 @@ def init(
 
     Example: onnstream init clicks.csv --label click
     """
-    from service.config import build_config
-    from service.drafting.draft import Draft
+    from service.drafting.draft import ConfigDraft
     from service.drafting.sample import choose_label, sample_file, sample_topic
 
     if config_path.exists():
@@ -39,7 +39,7 @@ def init(
         sample = sample_topic(config.kafka)
     else:
         raise ConfigError("init needs events to look at. Give a SAMPLE file, or --topic NAME")
-    draft = Draft(*choose_label(sample, label), config)
+    draft = ConfigDraft(*choose_label(sample, label), config)
     with config_path.open("x", encoding="utf-8") as file:
         file.write(draft.toml(config.kafka.topic if names_topic else None))
     print(f"Wrote {config_path}. {draft.summary()}", *draft.omissions(), draft.memory(), sep="\n")

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from service.commands.options import DEFAULT_CONFIG, ConfigOption
-from service.config import Config, load_config
+from service.commands.options import ConfigOption
+from service.config import DEFAULT_CONFIG, Config, load_config
 from service.progress import Progress
 from service.stopping import stop_on_signals
 
@@ -32,7 +32,8 @@ def follow_topic(config: Config, stopping: threading.Event, stop_at_end: bool = 
     from service.metrics.learner import serve_learner_metrics
     from stream.kafka.source import open_source
     from stream.loop import Loop
-    from stream.store.publisher import Publisher
+    from stream.publishing.publisher import Publisher
+    from stream.trainer import Trainer
 
     progress = Progress("learn")
 
@@ -41,7 +42,7 @@ def follow_topic(config: Config, stopping: threading.Event, stop_at_end: bool = 
         progress.show(status.events, status.quality.recent.logloss, status.source.fraction_read)
 
     learner = Learner(config.features, config.model, config.table, config.learn)
-    loop = Loop(learner, config.features, config.sampling, config.guard, config.monitor, show_progress)
+    loop = Loop(Trainer(learner, config.sampling, config.guard, config.monitor, show_progress))
     publisher = Publisher(config.store, loop.trainer)
     source = open_source(
         config.kafka,

@@ -8,8 +8,6 @@ import typer
 
 from model.errors import ConfigError
 
-DEFAULT_CONFIG = Path("onnstream.toml")
-
 ConfigOption = Annotated[Path, typer.Option("--config", metavar="FILE", help="The configuration file.")]
 FilesArgument = Annotated[
     list[Path],

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from model.errors import Failure
-from service.commands.options import DEFAULT_CONFIG, ConfigOption
+from service.commands.options import ConfigOption
+from service.config import DEFAULT_CONFIG, load_config
 
 
 def predict(
@@ -23,7 +24,6 @@ def predict(
 
     Example: onnstream predict tomorrow.csv > ctr.csv
     """
-    from service.config import load_config
     from service.progress import Progress
     from service.stopping import stop_on_signals
     from stream.files.opening import require_files

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from model.errors import Failure
-from service.commands.options import DEFAULT_CONFIG, ConfigOption
-from service.config import load_config
+from service.commands.options import ConfigOption
+from service.config import DEFAULT_CONFIG, load_config
 from service.progress import Progress
 from service.stopping import stop_on_signals
 

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from model.errors import ConfigError
-from service.commands.options import DEFAULT_CONFIG, ConfigOption
-from service.config import load_config
+from service.commands.options import ConfigOption
+from service.config import DEFAULT_CONFIG, load_config
 
 
 def rewind(
@@ -30,7 +30,7 @@ def rewind(
 
 
 def _parse_span(start: str, end: str) -> tuple[float, float]:
-    from model.values import BadValue, parse_time
+    from model.encoding.values import BadValue, parse_time
 
     try:
         first, last = parse_time(start), parse_time(end)

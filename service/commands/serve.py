@@ -1,7 +1,7 @@
 """`onnstream serve`."""
 
-from service.commands.options import DEFAULT_CONFIG, ConfigOption
-from service.config import load_config
+from service.commands.options import ConfigOption
+from service.config import DEFAULT_CONFIG, load_config
 from service.stopping import stop_on_signals
 
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from service.commands.options import DEFAULT_CONFIG, ConfigOption
+from service.commands.options import ConfigOption
 from service.commands.produce import paced
-from service.config import load_config
+from service.config import DEFAULT_CONFIG, load_config
 from service.progress import Progress
 from service.stopping import stop_on_signals
 

@@ -9,8 +9,8 @@ import rich.console
 import rich.table
 import typer
 
-from service.commands.options import DEFAULT_CONFIG, ConfigOption
-from service.config import load_config
+from service.commands.options import ConfigOption
+from service.config import DEFAULT_CONFIG, load_config
 
 if TYPE_CHECKING:
     from stream.store.catalog import Catalog

@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 
 from service.commands.options import (
-    DEFAULT_CONFIG,
     ConfigOption,
     EpochsOption,
     FilesArgument,
@@ -17,6 +16,7 @@ from service.commands.options import (
     JsonOption,
     check_output,
 )
+from service.config import DEFAULT_CONFIG, load_config
 from service.stopping import stop_on_signals
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,6 @@ def train(
 
     Example: onnstream train monday.csv.gz tuesday.csv.gz --save --report week.html
     """
-    from service.config import load_config
     from service.training.plan import planned
 
     config = load_config(config_path)
@@ -51,19 +50,19 @@ def train(
         check_output(output, [*paths, config_path])
     with stop_on_signals() as stopping, planned(config, paths, epochs, holdout, stopping) as plan, ExitStack() as stack:
         from service.training import outcome
-        from service.training.saving import attach_store, log_where_to_go_on
         from service.training.trial import Trial
 
         scores = stack.enter_context(predictions.open("w", newline="")) if predictions else None
         # Going back to the first row would look to the breaker like a sudden change in the traffic.
         trial = Trial(plan, config.model, breaker=epochs == 1, predictions=scores)
-        publisher = attach_store(trial, resume=resume) if save or resume else None
-        trial.run("train", stopping, publisher if save else None)
+        if save or resume:
+            trial.use_store(resume=resume, save=save)
+        trial.run("train", stopping)
         if stopping.is_set():
             log.warning("stopped after %d events; the results cover those", trial.card.curve.events)
     print(json.dumps(outcome.as_json(trial)) if as_json else outcome.as_text(trial))
     if save:
-        log_where_to_go_on(trial)
+        outcome.log_where_to_go_on(trial)
     if report and trial.card.curve.events:
         from service.training.report import render_report
 

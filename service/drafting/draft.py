@@ -4,9 +4,9 @@ import json
 import textwrap
 from collections.abc import Sequence
 
+from model.encoding.settings import FeatureSettings
 from model.errors import Failure
-from model.layout import bytes_per_id
-from model.settings import FeatureSettings
+from model.network.layout import bytes_per_id
 from service.config import Config
 from service.drafting.kinds import Verdict, judge
 from service.drafting.sample import Sample, labels_of
@@ -14,7 +14,7 @@ from service.drafting.sample import Sample, labels_of
 _FIELD_KINDS = ("categorical", "numeric", "multi_valued")
 
 
-class Draft:
+class ConfigDraft:
     """`config` holds the defaults, and whatever the environment sets."""
 
     def __init__(self, sample: Sample, label: str, config: Config) -> None:

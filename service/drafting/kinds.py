@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from model.keys import bucket_of
-from model.values import BadValue, category_text, parse_number
+from model.encoding.keys import bucket_of
+from model.encoding.values import BadValue, category_text, parse_number
 
 Kind = Literal["categorical", "numeric", "multi_valued", "logged_ctr", "time", "left_out"]
 

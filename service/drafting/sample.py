@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from model.encoding.settings import LimitSettings
+from model.encoding.values import BadValue, parse_label
 from model.errors import ConfigError, Failure
-from model.settings import LimitSettings
-from model.values import BadValue, parse_label
 from stream.files.names import locate, plain
 from stream.files.opening import name_of
 from stream.files.reading import NoHeader, read_records

@@ -10,7 +10,7 @@ from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field
 
-from model.settings import LimitSettings
+from model.encoding.settings import LimitSettings
 from service.http.admission import Admission
 from service.http.auth import Tokens
 from service.http.cache import Cache
@@ -20,7 +20,7 @@ from service.http.query import query_schema, read_body
 from service.http.refusal import Refusal, documented
 from service.http.reloader import Reloader
 from service.http.settings import ServeSettings
-from service.status_page.routes import router as status_page
+from service.http.status_page.routes import router as status_page
 
 _NO_MODEL = "no model is loaded yet; the server takes up the first snapshot that is published in its store"
 

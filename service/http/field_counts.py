@@ -3,7 +3,7 @@
 import numpy as np
 from prometheus_client import Counter
 
-from model.settings import FeatureSettings
+from model.encoding.settings import FeatureSettings
 from service.http.query import Event
 
 _MAX_NAMES, _MAX_NAME_LENGTH = 50, 64  # callers choose these labels

@@ -2,7 +2,8 @@
 
 from pydantic import BaseModel, Field
 
-from model.settings import FeatureSettings, ModelSettings
+from model.encoding.settings import FeatureSettings
+from model.settings import ModelSettings
 
 
 class ModelInfo(BaseModel):

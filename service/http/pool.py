@@ -14,7 +14,7 @@ from multiprocessing.process import BaseProcess
 from typing import cast
 
 from model.errors import Failure
-from model.threads import available_cpus
+from model.kernels.threads import available_cpus
 from service.http.worker import DRAIN_SECONDS, Worker
 
 logger = logging.getLogger(__name__)

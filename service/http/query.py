@@ -11,8 +11,8 @@ from fastapi import Request
 from msgspec import UNSET, UnsetType
 from starlette.requests import ClientDisconnect
 
-from model.kernels.text import nesting_depth
-from model.settings import LimitSettings
+from model.encoding.settings import LimitSettings
+from model.encoding.text import nesting_depth
 from service.http.refusal import Refusal
 
 Event = dict[str, Any]

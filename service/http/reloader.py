@@ -10,8 +10,8 @@ from typing import Literal
 
 import numpy as np
 
-from model.encoder import Encoder
-from model.settings import LimitSettings
+from model.encoding.encoder import Encoder
+from model.encoding.settings import LimitSettings
 from model.state import Arrays
 from service.http.cache import Cache
 from service.http.field_counts import FieldCounts

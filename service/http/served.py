@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from model.batch import Batch
-from model.encoder import Encoder
-from model.request import encode_request
-from model.values import BadValue
+from model.encoding.encoder import Encoder
+from model.encoding.request import encode_request
+from model.encoding.values import BadValue
 from service.http.field_counts import FieldCounts
 from service.http.metrics import CANDIDATES
 from service.http.query import Query, parse_query

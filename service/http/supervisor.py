@@ -5,8 +5,8 @@ import logging
 import socket
 import threading
 
+from model.encoding.settings import LimitSettings
 from model.errors import Failure
-from model.settings import LimitSettings
 from service.http.cache import private_cache
 from service.http.mirror import SnapshotMirror, StatusMirror
 from service.http.polling import poll

@@ -10,7 +10,7 @@ import time
 from collections.abc import MutableSequence
 from dataclasses import dataclass
 
-from model.settings import LimitSettings
+from model.encoding.settings import LimitSettings
 from service.http.cache import Cache
 from service.http.polling import poll
 from service.http.settings import ServeSettings

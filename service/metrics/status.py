@@ -8,8 +8,8 @@ import numpy as np
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from model.validation_metrics import CalibrationBin, Metrics, Slice, Sums
-from model.values import REASONS
+from model.encoding.values import REASONS
+from model.validation.metrics import CalibrationBin, Metrics, Slice, Sums
 from service.metrics.families import Families
 from stream.status import Hold, JoinTotals, Status, Totals
 

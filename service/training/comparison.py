@@ -9,9 +9,9 @@ from typing import Any
 
 from model.errors import Failure
 from model.settings import ModelSettings
-from model.validation_metrics import Metrics
+from model.validation.metrics import Metrics
 from service.training.curve import Curve, Interval
-from service.training.plan import Plan
+from service.training.plan import RunPlan
 from service.training.scorecard import headline
 from service.training.tables import LOGGED, METRIC_HEADINGS, metric_cells
 from service.training.trial import Trial
@@ -38,7 +38,7 @@ class Entry:
 class Comparison:
     """Runs the models one after another, so that each has the whole machine and only one is in memory."""
 
-    def __init__(self, plan: Plan, variants: Sequence[Variant], stopping: threading.Event) -> None:
+    def __init__(self, plan: RunPlan, variants: Sequence[Variant], stopping: threading.Event) -> None:
         self._entries: dict[str, Entry] = {}
         for number, variant in enumerate(variants, 1):
             self._run(plan, variant, f"{variant.name} ({number} of {len(variants)})", stopping)
@@ -51,7 +51,7 @@ class Comparison:
         self.entries = sorted(self._entries.values(), key=lambda entry: (-entry.metrics.events, entry.logloss))
         self.best = self.entries[0]
 
-    def _run(self, plan: Plan, variant: Variant, title: str, stopping: threading.Event) -> None:
+    def _run(self, plan: RunPlan, variant: Variant, title: str, stopping: threading.Event) -> None:
         trial = Trial(plan, variant.settings, breaker=False)  # or each model would skip rows of its own
         trial.run(title, stopping)
         if stopping.is_set():

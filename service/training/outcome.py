@@ -1,10 +1,14 @@
 """What `train` prints."""
 
+import logging
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from service.training.scorecard import headline
 from service.training.tables import aligned, quality_rows
 from service.training.trial import Trial
+
+log = logging.getLogger(__name__)
 
 
 def summary(trial: Trial) -> str:
@@ -30,3 +34,12 @@ def as_json(trial: Trial) -> dict[str, Any]:
         "measured_events": round(quality.lifetime.events),
         "logged_ctr": {"measured_events": round(logged.events), **headline(logged)} if logged.events else None,
     }
+
+
+def log_where_to_go_on(trial: Trial) -> None:
+    """Kafka finds a start by whole milliseconds."""
+    if trial.card.latest_time is not None and trial.plan.holdout_from is None:
+        start = datetime.fromtimestamp(0, UTC) + timedelta(seconds=trial.card.latest_time, milliseconds=1)
+        log.info(
+            'for `learn` to go on after these rows, set [kafka] start = "%s"', start.isoformat("T", "milliseconds")
+        )

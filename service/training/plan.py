@@ -17,7 +17,7 @@ from stream.files.source import FileSource
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     config: Config
     paths: Sequence[Path]
     epochs: int = 1
@@ -40,12 +40,12 @@ class Plan:
 @contextmanager
 def planned(
     config: Config, paths: Sequence[Path], epochs: int, holdout: float | None, stopping: threading.Event
-) -> Iterator[Plan]:
+) -> Iterator[RunPlan]:
     """A plan that reads the files once if it can."""
     require_files(paths)
     with _naming_the_key(config):
         if epochs == 1 and holdout is None:
-            yield Plan(config, paths)
+            yield RunPlan(config, paths)
         else:
             with counted(config, paths, epochs, holdout, None, stopping) as plan:
                 yield plan
@@ -59,17 +59,17 @@ def counted(
     holdout: float | None,
     last: float | None,
     stopping: threading.Event,
-) -> Iterator[Plan]:
+) -> Iterator[RunPlan]:
     """A plan that can be run many times. It measures the holdout, or the `last` share of events, or else all."""
     with _naming_the_key(config), _rereadable(paths) as files:
-        events = _count(Plan(config, files), stopping)
+        events = _count(RunPlan(config, files), stopping)
         start = events - round(events * (holdout or last or 1))
         if start == events or (holdout and not start):
             raise ConfigError(f"{holdout or last} of {events:,} events leaves none on one side. Give more rows")
-        yield Plan(config, files, epochs, start if holdout else None, start, is_counted=True)
+        yield RunPlan(config, files, epochs, start if holdout else None, start, is_counted=True)
 
 
-def _count(plan: Plan, stopping: threading.Event) -> int:
+def _count(plan: RunPlan, stopping: threading.Event) -> int:
     events = 0
     with closing(plan.open(quiet=False)) as source, Progress("counting") as progress:
         while (batch := source.read(1 << 14)) is not None:

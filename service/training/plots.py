@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullLocator
 
-from model.validation_metrics import CalibrationBin
+from model.validation.metrics import CalibrationBin
 from service.training.curve import Curve
 
 _FEWEST_CLICKS_IN_A_BIN = 3

@@ -5,8 +5,8 @@ from typing import TextIO
 import numpy as np
 
 from model.batch import Batch
-from model.validation import Validation
-from model.validation_metrics import Metrics, Quality
+from model.validation.metrics import Metrics, Quality
+from model.validation.progressive import Validation
 from service.training.curve import Curve
 
 _EVENTS_AT_ONCE = 4096

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from model.validation_metrics import Metrics, Quality
+from model.validation.metrics import Metrics, Quality
 from service.training.scorecard import headline
 
 METRIC_HEADINGS = ("logloss", "AUC", "Pearson's R", "RMSE", "calibration")

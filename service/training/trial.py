@@ -8,17 +8,20 @@ from typing import TextIO
 import numpy as np
 
 from model.batch import Batch
+from model.errors import ConfigError
 from model.learner import Learner
 from model.settings import ModelSettings
 from model.state import State
 from service.progress import Progress
-from service.training.plan import Plan
+from service.training.plan import RunPlan
 from service.training.scorecard import Scorecard
 from stream.files.source import FileSource
 from stream.loop import Loop
+from stream.publishing.publisher import NoPublisher, Publisher, Publishing
 from stream.sampling import Sampler
 from stream.source import SourceStats
-from stream.store.publisher import Publisher
+from stream.store.store import Store
+from stream.trainer import Trainer
 
 _HOLDOUT_BATCH = 2048
 
@@ -26,14 +29,17 @@ _HOLDOUT_BATCH = 2048
 class Trial:
     """Each event reaches the scorecard once, with its first score: later epochs have seen its label."""
 
-    def __init__(self, plan: Plan, model: ModelSettings, *, breaker: bool, predictions: TextIO | None = None) -> None:
+    def __init__(
+        self, plan: RunPlan, model: ModelSettings, *, breaker: bool, predictions: TextIO | None = None
+    ) -> None:
         config = plan.config
         guard = config.guard.model_copy(update={"breaker": breaker and config.guard.breaker})
         self.plan = plan
         self.learner = Learner(config.features, model, config.table, config.learn)
-        self.loop = Loop(self.learner, config.features, config.sampling, guard, config.monitor, self._on_scored)
+        self.loop = Loop(Trainer(self.learner, config.sampling, guard, config.monitor, self._on_scored))
         self.card = Scorecard(plan.measured_from, config.monitor.recent_events, predictions)
         self.rejected = 0
+        self._publisher: Publishing = NoPublisher()
         self._epoch = 0
         self._first_batch = self._last_batch = (time.perf_counter(), 0)  # when it was scored, and the events so far
         self._started = time.perf_counter()
@@ -46,14 +52,25 @@ class Trial:
             start, before = self._started, 0
         return (events - before) / (end - start) if events else None
 
-    def run(self, title: str, stopping: threading.Event, publisher: Publisher | None = None) -> None:
+    def use_store(self, *, resume: bool, save: bool) -> None:
+        """Loads the latest checkpoint, if there is one and `resume` allows it."""
+        settings = self.plan.config.store
+        if not resume and Store(settings.url).catalog().checkpoints():
+            raise ConfigError(
+                f"{settings.url} already holds a checkpoint. Go on from it with --resume, or change [store] url"
+            )
+        publisher = Publisher(settings, self.loop.trainer, periodic=False)
+        if save:
+            self._publisher = publisher
+
+    def run(self, title: str, stopping: threading.Event) -> None:
         plan = self.plan
         for self._epoch in range(plan.epochs):
             is_last = self._epoch == plan.epochs - 1
             stage = f"{title}, epoch {self._epoch + 1}" if plan.epochs > 1 else title
             with closing(plan.open(quiet=plan.is_counted)) as source, Progress(stage) as progress:
-                stretch = _Stretch(source, plan, self.loop, progress, publisher.position if publisher else None)
-                self.loop.run(stretch, stopping, publisher if is_last else None)
+                stretch = _Stretch(source, plan, self.loop, progress, self._publisher.position)
+                self.loop.run(stretch, stopping, self._publisher if is_last else NoPublisher())
                 if is_last and plan.holdout_from is not None:
                     self._score_holdout(source, stopping, progress)
                 self.rejected = max(self.rejected, source.rejected)
@@ -78,7 +95,7 @@ class _Stretch:
     """The source as the loop sees it: it ends at the holdout, and shows progress as it is read."""
 
     def __init__(
-        self, source: FileSource, plan: Plan, loop: Loop, progress: Progress, resumed_at: State | None
+        self, source: FileSource, plan: RunPlan, loop: Loop, progress: Progress, resumed_at: State | None
     ) -> None:
         self._source, self._plan, self._loop, self._progress = source, plan, loop, progress
         self._resumed_at = resumed_at

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from model.columns import TextColumn
-from model.encoder import Encoded, Encoder
+from model.encoding.columns import TextColumn
+from model.encoding.encoder import Encoded, Encoder
 from stream.files.records import objects_in, records_in
+from stream.formats.interface import encode_messages
+from stream.formats.json import JsonFormat
 
 
 class Fault(NamedTuple):
@@ -58,7 +60,7 @@ class JsonBlock(Block):
     messages: list[bytes]
 
     def encode(self, encoder: Encoder) -> Encoded:
-        return encoder.encode_messages(self.messages)
+        return encode_messages(self.messages, JsonFormat(encoder.limits), encoder)
 
     def records(self) -> list[dict[str, Any]]:
         return records_in(self.messages)

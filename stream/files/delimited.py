@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from stream.files.blocks import Fault, TableBlock
 from stream.files.decimals import Decimals
-from stream.files.layout import Layout
+from stream.files.dialect import Dialect
 from stream.files.opening import UNDECODED, WRONG_ENCODING, Lines
 
 _MOST_LINES_IN_A_ROW = 1000
@@ -26,17 +26,17 @@ class DelimitedReader:
     """`chosen` gives the place of each column to read. `keep_empty` takes a line of bare separators for a row."""
 
     def __init__(
-        self, layout: Layout, chosen: dict[str, int], decimals: Decimals, longest: int, *, keep_empty: bool
+        self, dialect: Dialect, chosen: dict[str, int], decimals: Decimals, longest: int, *, keep_empty: bool
     ) -> None:
-        self._layout = layout
-        self._width = len(layout.columns)
+        self._dialect = dialect
+        self._width = len(dialect.columns)
         self._chosen = chosen
         self._decimals = decimals
         self._longest = longest
         self._keep_empty = keep_empty
 
     def blocks(self, runs: Iterator[Lines]) -> Iterator[TableBlock]:
-        unfinished, next_line = "", self._layout.lines_above + 1
+        unfinished, next_line = "", self._dialect.lines_above + 1
         for run in runs:
             text = unfinished + (run.text.split("\n", next_line - 1)[-1] if run.first == 1 else run.text)
             if (table := self._parse_clean(text)) is not None:
@@ -54,7 +54,7 @@ class DelimitedReader:
         return TableBlock(block.lines, block.faults, block.fraction_read, self._decimals.rewrite(block.table, text))
 
     def _parse_clean(self, text: str) -> pa.Table | None:
-        separator, has_quotes = self._layout.separator, '"' in text
+        separator, has_quotes = self._dialect.separator, '"' in text
         if has_quotes and (' "' in text or self._is_open(text[text.rfind("\n", 0, -1) + 1 :])):
             return None
         places = [str(place) for place in self._chosen.values()]
@@ -106,7 +106,7 @@ class DelimitedReader:
         return TableBlock(np.array(numbers, np.int64), faults, run.fraction_read, table), "".join(lines[place:])
 
     def _cells(self, line: str) -> list[str]:
-        return next(csv.reader([line], delimiter=self._layout.separator, skipinitialspace=True))
+        return next(csv.reader([line], delimiter=self._dialect.separator, skipinitialspace=True))
 
     def _is_open(self, line: str) -> bool:
         cells = self._cells(line)
@@ -119,7 +119,7 @@ class DelimitedReader:
         None, and the number is 0 if more lines might mend it.
         """
         source = iter([*lines, ""])
-        reader = csv.reader(source, delimiter=self._layout.separator, skipinitialspace=True, strict=True)
+        reader = csv.reader(source, delimiter=self._dialect.separator, skipinitialspace=True, strict=True)
         try:
             cells = next(reader)
         except csv.Error:

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from model.encoding.settings import FeatureSettings, LimitSettings
 from model.errors import Failure
-from model.settings import FeatureSettings, LimitSettings
 from stream.files import parquet
 from stream.files.blocks import Block, JsonBlock
 from stream.files.dates import Dates
 from stream.files.decimals import Decimals
 from stream.files.delimited import DelimitedReader
-from stream.files.layout import find_layout
+from stream.files.dialect import find_dialect
 from stream.files.names import MissingColumn, choose
 from stream.files.opening import Lines, OpenFile, name_of, require_files
 from stream.files.records import absent_names, flatten, records_in
@@ -92,14 +92,14 @@ def _read_delimited(
     runs: Iterator[Lines], file: str, settings: FileSettings, limits: LimitSettings, selection: Selection
 ) -> Iterator[Block]:
     first = next(runs, Lines("", 1, None))
-    layout = find_layout(first.text, file, selection.names, settings.columns)
-    if not any(layout.columns):
-        raise NoHeader(file, len(layout.columns))
-    chosen = choose(selection.names, layout.columns, file, with_others=selection.with_others)
-    decimals = Decimals(file, layout.separator, settings.decimal, selection.numbers)
+    dialect = find_dialect(first.text, file, selection.names, settings.columns)
+    if not any(dialect.columns):
+        raise NoHeader(file, len(dialect.columns))
+    chosen = choose(selection.names, dialect.columns, file, with_others=selection.with_others)
+    decimals = Decimals(file, dialect.separator, settings.decimal, selection.numbers)
     # Bare separators are a spreadsheet's padding, unless the file holds fields alone, which may all be missing.
-    keep_empty = selection.label is None and not selection.with_others and len(chosen) == len(layout.columns)
-    reader = DelimitedReader(layout, chosen, decimals, limits.event_bytes, keep_empty=keep_empty)
+    keep_empty = selection.label is None and not selection.with_others and len(chosen) == len(dialect.columns)
+    reader = DelimitedReader(dialect, chosen, decimals, limits.event_bytes, keep_empty=keep_empty)
     blocks = reader.blocks(chain([first], runs))
     return map(Dates(file, selection.time, settings.dates).rewrite, blocks) if selection.time else blocks
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from model.values import ABSENT, lookup
+from model.encoding.values import ABSENT, lookup
 
 _MOST_COLUMNS = 1000  # an object whose keys are IDs would give a column for each
 _MOST_LEVELS = 16

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.encoder import Encoded, Encoder
+from model.encoding.encoder import Encoded, Encoder
+from model.encoding.settings import LimitSettings
 from model.scorer import Scorer
-from model.settings import LimitSettings
 from stream.files.blocks import Block
 from stream.files.read_ahead import ReadAhead
 from stream.files.reading import Selection, number_columns, place_in, read_blocks

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from model.batch import Batch
-from model.encoder import Encoder
-from model.settings import FeatureSettings, LimitSettings
+from model.encoding.encoder import Encoder
+from model.encoding.settings import FeatureSettings, LimitSettings
+from model.kernels.threads import available_cpus
 from model.state import State
-from model.threads import available_cpus
 from stream.files.blocks import Block, Fault
 from stream.files.opening import require_files
 from stream.files.read_ahead import ReadAhead

@@ -89,9 +89,15 @@ class Breaker:
             return self._trip(change)
         return None
 
-    def note_quiet(self) -> Batch | None:
-        """Says that a read brought nothing. Events don't wait for evidence that may never come."""
+    def note_quiet(self) -> None:
+        """Says that the source has nothing more to read just now."""
         self._quiet_reads += 1
+
+    def note_end(self) -> None:
+        self._quiet_reads = _QUIET_READS
+
+    def release_if_quiet(self) -> Batch | None:
+        """Events don't wait for evidence that may never come."""
         return self.release() if self._quiet_reads >= _QUIET_READS else None
 
     def release(self) -> Batch | None:

@@ -4,8 +4,8 @@ import numpy as np
 
 from model.batch import Batch
 from model.state import State
-from model.validation_tally import Scored
-from model.validation_window import Window
+from model.validation.tally import Outcomes
+from model.validation.window import Window
 from stream.settings import GuardSettings
 
 _YOUNG_WINDOWS = 2  # until then the window holds scores from a model that knew next to nothing
@@ -23,7 +23,7 @@ class Gate:
         self._finite = True
 
     def record(self, batch: Batch, ctr: np.ndarray) -> None:
-        self._window.add(Scored(ctr, batch.labels, batch.weights))
+        self._window.add(Outcomes(ctr, batch.labels, batch.weights))
         self._events += len(batch)
 
     def objection(self, changes_are_finite: bool) -> str | None:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from model.batch import Batch
-from model.encoder import Encoder, Rejection
+from model.encoding.encoder import Encoder, Rejection
+from stream.formats.interface import Format, encode_messages
 from stream.kafka.consumer import Messages
 
 
@@ -45,11 +46,12 @@ class Chunk:
 @dataclass(frozen=True)
 class ChunkEncoder:
     encoder: Encoder
+    message_format: Format
     join_id: str | None = None  # the last of the encoder's carried names, which no event may lack
     not_before: float = -math.inf  # earlier events are left out
 
     def encode(self, messages: Messages) -> Chunk:
-        events, origins, items, rejections = self.encoder.encode_messages(messages.values)
+        events, origins, items, rejections = encode_messages(messages.values, self.message_format, self.encoder)
         events = replace(events, times=np.where(np.isnan(events.times), messages.times[origins], events.times))
         kept = events.times >= self.not_before
         too_early = len(events) - int(kept.sum())

@@ -22,7 +22,7 @@ class MissingTopic(Failure):
     pass
 
 
-class Span(NamedTuple):
+class OffsetSpan(NamedTuple):
     """The offsets of a partition that can be read now. `end` stops short of open transactions."""
 
     first: int
@@ -31,7 +31,7 @@ class Span(NamedTuple):
 
 class TopicExtent(NamedTuple):
     id: str | None  # changes when the topic is recreated; None before Kafka 2.8
-    spans: dict[int, Span]  # by partition
+    spans: dict[int, OffsetSpan]  # by partition
 
 
 class Cluster:
@@ -57,10 +57,10 @@ class Cluster:
         firsts, ends = self._offsets(partitions, OffsetSpec.EARLIEST), self._offsets(partitions, OffsetSpec.LATEST)
         extents = {topic["name"]: TopicExtent(topic.get("topic_id"), {}) for topic in described}
         for partition in sorted(partitions):
-            extents[partition.topic].spans[partition.partition] = Span(firsts[partition], ends[partition])
+            extents[partition.topic].spans[partition.partition] = OffsetSpan(firsts[partition], ends[partition])
         return extents
 
-    def offsets_at(self, topic: str, spans: Mapping[int, Span], seconds: float) -> dict[int, int]:
+    def offsets_at(self, topic: str, spans: Mapping[int, OffsetSpan], seconds: float) -> dict[int, int]:
         """In each partition, the first offset whose Kafka timestamp is at or after this time, or the end."""
         found = self._offsets([TopicPartition(topic, number) for number in spans], max(0, int(1000 * seconds)))
         ends = {number: span.end for number, span in spans.items()}

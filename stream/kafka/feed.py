@@ -15,7 +15,7 @@ from model.errors import Failure
 from stream.kafka.cluster import Cluster, MissingTopic
 from stream.kafka.connection import BrokerDown, broker_down
 from stream.kafka.fetching import Fetchers, Truncated, Want, open_fetchers
-from stream.kafka.queues import PartitionQueue
+from stream.kafka.ordering.queues import PartitionQueue
 from stream.kafka.settings import KafkaSettings
 from stream.kafka.topics import Topic
 

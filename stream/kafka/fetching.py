@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 from kafka import TopicPartition, errors
 
 from model.errors import Failure
-from model.threads import available_cpus
+from model.kernels.threads import available_cpus
 from stream.kafka.chunks import Chunk, ChunkEncoder
 from stream.kafka.connection import broker_down
 from stream.kafka.consumer import Consumer, Messages

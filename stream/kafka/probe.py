@@ -6,7 +6,7 @@ from contextlib import closing
 from kafka import TopicPartition, errors
 
 from model.errors import Failure
-from stream.kafka.cluster import Cluster, Span
+from stream.kafka.cluster import Cluster, OffsetSpan
 from stream.kafka.consumer import Consumer
 from stream.kafka.settings import KafkaSettings
 
@@ -43,6 +43,6 @@ def sample_messages(kafka: KafkaSettings, topic: str, count: int) -> list[bytes 
     return [value for _, value in sorted(found, key=lambda message: message[0])[-count:]]
 
 
-def _spans(kafka: KafkaSettings, topic: str) -> dict[int, Span]:
+def _spans(kafka: KafkaSettings, topic: str) -> dict[int, OffsetSpan]:
     with closing(Cluster(kafka)) as cluster:
         return cluster.extents([topic])[topic].spans

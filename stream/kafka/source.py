@@ -9,15 +9,16 @@ from contextlib import suppress
 from kafka import TopicPartition
 
 from model.batch import Batch
-from model.encoder import Encoder
+from model.encoding.encoder import Encoder
+from model.encoding.settings import FeatureSettings, LimitSettings
 from model.errors import ConfigError, Failure
-from model.settings import FeatureSettings, LimitSettings
 from model.state import State
+from stream.formats.json import JsonFormat
 from stream.kafka.chunks import ChunkEncoder
 from stream.kafka.connection import BrokerDown
 from stream.kafka.feed import Feed
-from stream.kafka.join import Join
-from stream.kafka.merge import Run, next_run
+from stream.kafka.join.join import Join
+from stream.kafka.ordering.merge import Run, next_run
 from stream.kafka.rejects import Rejects
 from stream.kafka.settings import JoinSettings, KafkaSettings
 from stream.kafka.topics import Topic
@@ -47,14 +48,18 @@ def open_source(
     """Connects at the first read. A position in files, left by a warm start, counts as none."""
     if position is None or position.values["kind"] != "kafka":
         position = State({"kind": "kafka", "topics": {}, "rejected": {}, "join": None})
+    message_format = JsonFormat(limits)
     if join is None:
-        encoders = {kafka.topic: ChunkEncoder(Encoder(features, limits, carried=carried))}
+        encoders = {kafka.topic: ChunkEncoder(Encoder(features, limits, carried=carried), message_format)}
     elif join.clicks_topic in (kafka.topic, kafka.dead_letter_topic):
         raise ConfigError("[join] clicks_topic must differ from [kafka] topic and dead_letter_topic")
     else:
         impressions = Encoder(features, limits, labelled=False, carried=(*carried, join.id))
         clicks = Encoder(None, limits, time=features.time, carried=(join.id,))
-        encoders = {kafka.topic: ChunkEncoder(impressions, join.id), join.clicks_topic: ChunkEncoder(clicks, join.id)}
+        encoders = {
+            kafka.topic: ChunkEncoder(impressions, message_format, join.id),
+            join.clicks_topic: ChunkEncoder(clicks, message_format, join.id),
+        }
     topics = [Topic(name, encoder, kafka, position.values["topics"].get(name)) for name, encoder in encoders.items()]
     empty = Encoder(features, limits, carried=carried).empty()
     return _KafkaSource(kafka, join, topics, empty, position, stop_at_end, stopping)

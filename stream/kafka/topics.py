@@ -10,8 +10,8 @@ from kafka import TopicPartition
 
 from model.errors import Failure
 from stream.kafka.chunks import ChunkEncoder
-from stream.kafka.cluster import Cluster, Span, TopicExtent
-from stream.kafka.queues import Bookmark, PartitionQueue
+from stream.kafka.cluster import Cluster, OffsetSpan, TopicExtent
+from stream.kafka.ordering.queues import Bookmark, PartitionQueue
 from stream.kafka.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ class Topic:
             self._too_early_logged = self._too_early
             log.info('Left out %d events of "%s" so far, dated before [kafka] start', self._too_early, self.name)
 
-    def _begin(self, spans: dict[int, Span], cluster: Cluster) -> None:
+    def _begin(self, spans: dict[int, OffsetSpan], cluster: Cluster) -> None:
         if self._not_before is not None:
             offsets = cluster.offsets_at(self.name, spans, self._not_before - _SKEW_SECONDS)
         else:
@@ -82,7 +82,7 @@ class Topic:
         self.queues = [self._queue(Bookmark(offset)) for offset in offsets.values()]
         log.info('No saved offsets for "%s": starting at %s ([kafka] start)', self.name, self._kafka.start)
 
-    def _check(self, number: int, span: Span) -> None:
+    def _check(self, number: int, span: OffsetSpan) -> None:
         queue, name = self.queues[number], f'partition {number} of "{self.name}"'
         if queue.next_offset < span.first:
             self._lose(

@@ -13,11 +13,11 @@ import xxhash
 
 from model.state import Arrays
 from stream.status import Status
-from stream.store.backends import open_backend
 from stream.store.catalog import Catalog
 from stream.store.errors import Damaged
 from stream.store.manifest import Manifest, StoredFile
 from stream.store.orders import Order, Pin
+from stream.store.storage import open_storage
 from stream.store.tensors import encode_arrays, view_arrays
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class Store:
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self._backend = open_backend(url)
+        self._storage = open_storage(url)
         self._seen: dict[int, tuple[object, Manifest | Damaged]] = {}  # by version, with the file's stamp
         self._damaged_notes: set[str] = set()
         self._last_pin: Pin | None = None
@@ -43,7 +43,7 @@ class Store:
     def catalog(self) -> Catalog:
         pinned = self.pinned()  # first, so that the listing holds what it names
         seen = {}
-        for name, stamp in sorted(self._backend.names("manifests").items()):
+        for name, stamp in sorted(self._storage.names("manifests").items()):
             if match := _MANIFEST_NAME.fullmatch(name):
                 version = int(match[1])
                 known = self._seen.get(version)
@@ -89,53 +89,53 @@ class Store:
 
     def folders(self) -> dict[str, int]:
         """Each data folder and its version, whether or not it got a manifest."""
-        return {name: int(match[1]) for name in self._backend.names("data") if (match := _FOLDER_NAME.fullmatch(name))}
+        return {name: int(match[1]) for name in self._storage.names("data") if (match := _FOLDER_NAME.fullmatch(name))}
 
     def write_part(self, folder: str, part: str, arrays: Arrays) -> StoredFile:
         pieces, checksum = list(encode_arrays(arrays)), xxhash.xxh3_128()
         for piece in pieces:
             checksum.update(piece)
-        self._backend.write(_part_name(folder, part), pieces)
+        self._storage.write(_part_name(folder, part), pieces)
         return StoredFile(sum(map(len, pieces)), checksum.hexdigest())
 
     def create_manifest(self, manifest: Manifest) -> None:
         """FileExistsError if its version is taken."""
-        self._backend.create(_manifest_name(manifest.version), manifest.encode())
+        self._storage.create(_manifest_name(manifest.version), manifest.encode())
 
     def remove_manifest(self, version: int) -> None:
-        self._backend.remove(_manifest_name(version))
+        self._storage.remove(_manifest_name(version))
 
     def remove_folder(self, folder: str) -> None:
-        self._backend.remove(f"data/{folder}")
+        self._storage.remove(f"data/{folder}")
 
     def read_status(self) -> Status | None:
         return self._read_note(_STATUS, Status)
 
     def write_status(self, status: Status) -> None:
-        self._backend.write(_STATUS, [msgspec.json.encode(status)])
+        self._storage.write(_STATUS, [msgspec.json.encode(status)])
 
     def read_order(self, kind: type[SomeOrder]) -> SomeOrder | None:
         return self._read_note(kind.file, kind)
 
     def write_order(self, order: Order) -> None:
-        self._backend.write(order.file, [msgspec.json.encode(order)])
+        self._storage.write(order.file, [msgspec.json.encode(order)])
 
     def remove_order(self, kind: type[Order]) -> None:
-        self._backend.remove(kind.file)
+        self._storage.remove(kind.file)
 
     def remove_drafts(self) -> None:
         """The half-written files that a kill has left outside the data folders."""
-        self._backend.remove_drafts("manifests/*.json")
-        self._backend.remove_drafts(_STATUS)
+        self._storage.remove_drafts("manifests/*.json")
+        self._storage.remove_drafts(_STATUS)
 
     def check_writable(self) -> None:
         name = f"probe-{secrets.token_hex(4)}"
-        self._backend.create(name, b"probe")
-        self._backend.remove(name)
+        self._storage.create(name, b"probe")
+        self._storage.remove(name)
 
     def _read_manifest(self, version: int) -> Manifest | Damaged | None:
         try:
-            return Manifest.decode(self._backend.read(_manifest_name(version)), version)
+            return Manifest.decode(self._storage.read(_manifest_name(version)), version)
         except FileNotFoundError:  # pruned since it was listed
             return None
         except Damaged as damage:
@@ -145,7 +145,7 @@ class Store:
     def _read_note(self, name: str, kind: type[Note]) -> Note | None:
         """None where the file is absent or damaged."""
         try:
-            note = msgspec.json.decode(self._backend.read(name), type=kind)
+            note = msgspec.json.decode(self._storage.read(name), type=kind)
         except FileNotFoundError:
             note = None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -161,7 +161,7 @@ class Store:
         name, expected = _part_name(manifest.folder, part), manifest.files[part]
         checksum, size = xxhash.xxh3_128(), 0
         try:
-            for piece in self._backend.stream(name):
+            for piece in self._storage.stream(name):
                 size += len(piece)
                 if size > expected.bytes:
                     break

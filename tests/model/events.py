@@ -2,9 +2,12 @@
 
 import numpy as np
 
-from model.encoder import Encoder
+from model.encoding.encoder import Encoder
+from model.encoding.settings import FeatureSettings
 from model.learner import Learner
-from model.settings import FeatureSettings, ModelSettings, StepSettings, TableSettings
+from model.settings import ModelSettings, StepSettings, TableSettings
+from stream.formats.interface import encode_messages
+from stream.formats.json import JsonFormat
 
 PLAIN = FeatureSettings(label="y", categorical=["a", "b", "c"], numeric=["n"])
 MIXED = FeatureSettings(label="y", categorical=["a", "b"], numeric=["n"], scaled=["s"], multi_valued=["m", "k"])
@@ -51,3 +54,7 @@ def learn_all(learner, batch, size=64):
 
 def logloss(labels, ctr):
     return float(-np.log(np.where(labels == 1, ctr, 1 - ctr)).mean())
+
+
+def encode_json(encoder, messages):
+    return encode_messages(messages, JsonFormat(encoder.limits), encoder)

@@ -6,7 +6,7 @@ import torch
 
 from model.scorer import Scorer
 from tests.model.events import MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
-from tests.model.twins import CASES, WIDE, assert_matches_reference
+from tests.model.step.twins import CASES, WIDE, assert_matches_reference
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 CUDA = {"device": "cuda"}
@@ -14,7 +14,7 @@ CUDA = {"device": "cuda"}
 
 @pytest.mark.parametrize("case", [*CASES.values(), WIDE], ids=[*CASES, "wide"])
 def test_triton_kernels_match_the_reference_on_a_gpu(case):
-    from model.backends.cuda import CudaBackend
+    from model.step.backends.cuda import CudaBackend
 
     device = torch.device("cuda")
     assert_matches_reference(lambda layout: CudaBackend(layout, device), *case, device)

@@ -6,10 +6,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.encoder import Encoder
+from model.encoding.encoder import Encoder
+from model.encoding.settings import FeatureSettings
 from model.errors import ConfigError
 from model.scorer import Scorer
-from model.settings import FeatureSettings
 from tests.model.events import MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
 
 MODELS = [{}, {"preset": "paper"}, {"dropout": 0.3}, {"architecture": "deepfm"}, {"architecture": "linear"}]

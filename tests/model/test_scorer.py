@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.encoder import Encoder
+from model.encoding.encoder import Encoder
+from model.encoding.request import encode_request
 from model.errors import Failure
-from model.request import encode_request
 from model.scorer import Scorer
 from tests.model.events import MIXED, batch_of, learn_all, records, tiny_learner
 

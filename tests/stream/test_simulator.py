@@ -7,8 +7,9 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import OneHotEncoder
 
-from model.encoder import Encoder
+from model.encoding.encoder import Encoder
 from stream.simulator import Simulator, logloss_floor
+from tests.model.events import encode_json
 
 
 def log_odds(ctr):
@@ -36,7 +37,7 @@ def test_records_messages_and_columns_encode_alike():
     encoder = Encoder(Simulator.features)
     records, _ = Simulator().draw(2000)
     expected = encoder.encode_records(records).batch
-    messages = encoder.encode_messages([json.dumps(record).encode() for record in records]).batch
+    messages = encode_json(encoder, [json.dumps(record).encode() for record in records]).batch
     columns = encoder.encode_columns(Simulator().draw_columns(2000)[0]).batch
     assert len(expected) == 2000
     for batch in (messages, columns):

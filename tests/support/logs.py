@@ -1,4 +1,4 @@
-"""The four public logs, which stay outside the project. Tests and benchmarks find them through ONNSTREAM_DATA."""
+"""The public logs, which stay outside the project. Tests and benchmarks find them through ONNSTREAM_DATA."""
 
 import os
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from model.settings import FeatureSettings
+from model.encoding.settings import FeatureSettings
 
 
 @dataclass(frozen=True)
@@ -56,5 +56,28 @@ LOGS = {
             "age job marital education default housing loan contact month day_of_week campaign pdays previous "
             "poutcome emp.var.rate cons.price.idx cons.conf.idx euribor3m nr.employed",
         ),
+    ),
+    "ebnerd": Log(
+        "ebnerd.csv.gz",
+        ",",
+        _categorical(
+            "label",
+            "user_id article_id page_article_id device_type is_sso_user is_subscriber gender age "
+            "postcode hour weekday n_inview",
+        ),
+    ),
+    "airbnb": Log(
+        "airbnb.csv.gz",
+        ",",
+        _categorical(
+            "label",
+            "signup_method signup_flow signup_app language affiliate_channel affiliate_provider "
+            "first_affiliate_tracked first_device_type first_browser",
+        ),
+    ),
+    "flights": Log(
+        "flights.csv.gz",
+        ",",
+        FeatureSettings(label="label", categorical=("origin", "destination", "hour", "weekday"), numeric=("distance",)),
     ),
 }

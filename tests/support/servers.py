@@ -7,9 +7,10 @@ import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from model.encoder import Encoder
+from model.encoding.encoder import Encoder
+from model.encoding.settings import FeatureSettings
 from model.learner import Learner
-from model.settings import FeatureSettings, ModelSettings, StepSettings, TableSettings
+from model.settings import ModelSettings, StepSettings, TableSettings
 from stream.store.store import Store
 from stream.store.writer import Draft, Writer
 from tests.support.processes import free_port, running, wait_for, write_config

@@ -6,18 +6,20 @@ from contextlib import closing
 from functools import cache
 
 from model.batch import Batch
-from model.encoder import Encoder
+from model.encoding.encoder import Encoder
+from model.encoding.settings import LimitSettings
 from model.learner import Learner
-from model.settings import LimitSettings, ModelSettings, StepSettings, TableSettings
+from model.settings import ModelSettings, StepSettings, TableSettings
 from model.state import State
 from stream.files.settings import FileSettings
 from stream.files.source import FileSource
 from stream.loop import Loop
+from stream.publishing.publisher import NoPublisher, Publisher
 from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
 from stream.simulator import Simulator
 from stream.source import SourceStats
-from stream.store.publisher import Publisher
 from stream.store.settings import StoreSettings
+from stream.trainer import Trainer
 from tests.support.logs import LOGS
 
 SMALL = ModelSettings(preset="small")
@@ -70,15 +72,14 @@ def new_loop(
     features=Simulator.features, *, model=SMALL, step=None, sampling=None, guard=None, monitor=None, hook=None
 ):
     learner = Learner(features, model, TableSettings(memory_mb=128), step or StepSettings(device="cpu"))
-    return Loop(
-        learner, features, sampling or SamplingSettings(), guard or GuardSettings(), monitor or MonitorSettings(), hook
-    )
+    settings = sampling or SamplingSettings(), guard or GuardSettings(), monitor or MonitorSettings()
+    return Loop(Trainer(learner, *settings, hook))
 
 
 def run_loop(loop, events, url=None, stop_at=None):
     """With a store, it resumes from there and writes one checkpoint."""
-    publisher = url and Publisher(StoreSettings(url=str(url)), loop.trainer, periodic=False)
-    source = MemorySource(events, publisher and publisher.position, stop_at)
+    publisher = Publisher(StoreSettings(url=str(url)), loop.trainer, periodic=False) if url else NoPublisher()
+    source = MemorySource(events, publisher.position, stop_at)
     loop.run(source, source.stopping, publisher)
     return loop
 

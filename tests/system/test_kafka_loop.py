@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from model.settings import FeatureSettings
+from model.encoding.settings import FeatureSettings
 from stream.kafka.settings import JoinSettings
 from stream.store.store import Store
 from tests.stream.kafka.reading import batches_of, labels_of, source_on

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from stream.publishing.publisher import Publisher
 from stream.store.loading import load_scorer
 from stream.store.manifest import FORMAT
-from stream.store.publisher import Publisher
 from stream.store.settings import StoreSettings
 from stream.store.store import Store
 from tests.fixtures import make_store

@@ -82,7 +82,7 @@ def test_unclear_label_is_asked_for_and_nothing_is_overwritten(tmp_path):
     assert (tmp_path / "onnstream.toml").read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", LOGS)
+@pytest.mark.parametrize("name", ["criteo", "avazu", "talkingdata", "bank"])
 def test_drafted_features_learn_a_real_log_as_well_as_the_known_ones(tmp_path, monkeypatch, name):
     def last_fifth_logloss():
         call(tmp_path, "train", log.path, "--predictions", "out.csv")

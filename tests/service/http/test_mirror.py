@@ -8,7 +8,7 @@ import msgspec
 import psutil
 import pytest
 
-from model.settings import LimitSettings
+from model.encoding.settings import LimitSettings
 from service.http import mirror
 from service.http.cache import Cache
 from service.http.reloader import Reloader

@@ -14,7 +14,7 @@ import httpx
 import psutil
 import pytest
 
-from model.validation_metrics import Sums
+from model.validation.metrics import Sums
 from service.http import supervisor
 from service.http.cache import private_cache
 from service.http.settings import ServeSettings

@@ -9,9 +9,9 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 from sklearn.metrics import log_loss
 
-from model.encoder import Encoder
+from model.encoding.encoder import Encoder
 from model.errors import Failure
-from model.validation import Validation
+from model.validation.progressive import Validation
 from service.metrics.learner import serve_learner_metrics
 from service.metrics.status import StatusCollector
 from stream.simulator import Simulator

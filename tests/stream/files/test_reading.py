@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model.encoder import Encoder
+from model.encoding.encoder import Encoder
+from model.encoding.settings import FeatureSettings, LimitSettings
 from model.errors import ConfigError, Failure
-from model.settings import FeatureSettings, LimitSettings
 from stream.files.reading import Selection, number_columns, read_blocks, read_records
 from stream.files.settings import FileSettings
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
+from model.encoding.settings import FeatureSettings, LimitSettings
 from model.errors import ConfigError
-from model.settings import FeatureSettings, LimitSettings
 from stream.files.read_ahead import ReadAhead
 from stream.files.settings import FileSettings
 from stream.files.source import FileSource

@@ -59,7 +59,7 @@ def test_broken_tracking_on_criteo_leaves_the_served_model_alone(criteo_store, t
     assert mean_served(tmp_path, probe) == pytest.approx(before, rel=0.15)
 
 
-@pytest.mark.parametrize("name", LOGS)
+@pytest.mark.parametrize("name", ["criteo", "avazu", "talkingdata", "bank"])
 def test_a_real_log_is_learned_whole_and_published(tmp_path, name):
     events = real(name)
     status = run_loop(new_loop(LOGS[name].features), events, tmp_path).status()
@@ -112,10 +112,12 @@ def test_it_trips_and_recovers_on_traffic_that_was_sampled_upstream():
 def test_doubted_events_are_learned_when_the_topic_goes_quiet():
     events, trainer = with_incident(simulated(5248), 5120, 5248), new_loop(step=STEP).trainer
     for start in range(0, 5248, 128):
-        trainer.step(events[start : start + 128])
+        batch = events[start : start + 128]
+        trainer.learn(trainer.guard.admit(batch, trainer.score(batch)))
     assert trainer.events == 5120
     for _ in range(3):
-        trainer.note_quiet()
+        trainer.guard.breaker.note_quiet()
+    trainer.learn(trainer.guard.admit(events[:0], trainer.score(events[:0])))
     assert trainer.events == 5248
 
 

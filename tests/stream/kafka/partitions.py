@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from stream.kafka.consumer import Messages
-from stream.kafka.queues import Bookmark, PartitionQueue
+from stream.kafka.ordering.queues import Bookmark, PartitionQueue
 
 
 class Partitions:

@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 
 from model.batch import Batch
-from model.settings import FeatureSettings, LimitSettings
+from model.encoding.settings import FeatureSettings, LimitSettings
 from model.state import State
 from stream.kafka.settings import KafkaSettings
 from stream.kafka.source import open_source

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 from kafka import TopicPartition
 
+from model.encoding.settings import FeatureSettings
 from model.errors import Failure
-from model.settings import FeatureSettings
 from model.state import State
 from stream.kafka.settings import JoinSettings
 from tests.stream.kafka.reading import EPOCH, batches_of, event, labels_of, numbers_of, source_on

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from model.errors import Failure
-from stream.store import backends
+from stream.store import storage
 from stream.store.errors import SecondLearner, Unreachable
 from stream.store.loading import load_scorer
 from stream.store.orders import Pin
@@ -67,8 +67,8 @@ def test_a_kill_at_any_step_of_a_write_or_a_prune_leaves_only_whole_snapshots(tm
         return wrapped
 
     with monkeypatch.context() as patch:
-        patch.setattr(backends, "_sync", then_copy(backends._sync))
-        patch.setattr(backends.Folder, "_remove", then_copy(backends.Folder._remove))
+        patch.setattr(storage, "_sync", then_copy(storage._sync))
+        patch.setattr(storage.Folder, "_remove", then_copy(storage.Folder._remove))
         history.write("checkpoint", "delta")
 
     served = [history.served_version(frame) for frame in frames]
@@ -160,9 +160,9 @@ def test_a_pin_that_gets_damaged_holds_for_a_running_reader(tmp_path):
 
 
 def test_a_file_of_several_parts_reaches_s3_and_comes_back(s3_url):
-    backend, piece = backends.open_backend(s3_url), os.urandom(4 << 20)
-    backend.write("large", [memoryview(piece)] * 15)
-    assert b"".join(backend.stream("large")) == piece * 15
+    bucket, piece = storage.open_storage(s3_url), os.urandom(4 << 20)
+    bucket.write("large", [memoryview(piece)] * 15)
+    assert b"".join(bucket.stream("large")) == piece * 15
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("bucket", "bucket"), ("secret", "Forbidden")])

@@ -1,0 +1,1 @@
+"""The architectures, as the papers give them."""

@@ -1,0 +1,119 @@
+"""A server's embedding work, on one thread, reading rows by address so that none is copied."""
+
+import numpy as np
+
+from model.kernels import simd
+from model.kernels.compiling import kernel, part, summing_part
+from model.kernels.simd import FLOAT_BYTES, LINE_BYTES, address_of
+from model.serving.rows import REMOVED
+
+
+@kernel
+def settle_unknown(
+    addresses: np.ndarray, keys: np.ndarray, field_starts: np.ndarray, shared: np.ndarray, missing_keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Points keys that have no row at their field's shared one, and counts each field's unknown and missing values."""
+    unknown, missing = np.zeros(len(shared), np.int64), np.zeros(len(shared), np.int64)
+    for field in range(len(shared)):
+        for at in range(field_starts[field], field_starts[field + 1]):
+            missing[field] += keys[at] == missing_keys[field]
+            if addresses[at] <= REMOVED:
+                addresses[at] = shared[field]
+                unknown[field] += keys[at] != missing_keys[field]
+    return unknown, missing
+
+
+@kernel
+def pool(addresses: np.ndarray, weights: np.ndarray, counts: np.ndarray, width: int) -> np.ndarray:
+    """For each count, the weighted sum of that many of the rows."""
+    pooled = np.zeros((len(counts), width), np.float32)
+    first = 0
+    for cell, count in enumerate(counts):
+        for term in range(first, first + count):
+            for at in range(width):
+                pooled[cell, at] += weights[term] * simd.load(np.int64(addresses[term]) + at * FLOAT_BYTES)
+        first += count
+    return pooled
+
+
+@part
+def extract_event(vector: np.ndarray, rows: np.ndarray, copied: np.ndarray, pairs: np.ndarray, out: np.ndarray) -> None:
+    """Writes the copies of some fields, then the products of some pairs. `rows` has each field's row's address."""
+    step = simd.size_of(vector) * FLOAT_BYTES
+    for at, field in enumerate(copied):
+        simd.set_scaled(vector, address_of(out) + at * step, 1.0, rows[field] + field * step)
+    products = out[len(copied) * simd.size_of(vector) :]
+    for at in range(len(pairs)):
+        left, right = pairs[at, 0], pairs[at, 1]
+        products[at] = simd.dot(vector, rows[left] + right * step, rows[right] + left * step)
+
+
+@summing_part
+def _total(numbers: np.ndarray) -> np.float32:
+    total = np.float32(0)
+    for at in range(len(numbers)):
+        total += numbers[at]
+    return total
+
+
+@part
+def _pick_inputs(
+    is_context: np.ndarray, wanted: bool, dim: int, copied: np.ndarray, pairs: np.ndarray, places: np.ndarray
+) -> tuple[int, int]:
+    fields = len(is_context)
+    copies = products = 0
+    for field in range(fields):
+        if is_context[field] == wanted:
+            copied[copies] = field
+            for lane in range(dim):
+                places[copies * dim + lane] = field * dim + lane
+            copies += 1
+    place = fields * dim
+    for left in range(fields):
+        for right in range(left + 1, fields):
+            if (is_context[left] and is_context[right]) == wanted:
+                pairs[products, 0], pairs[products, 1], places[copies * dim + products] = left, right, place
+                products += 1
+            place += 1
+    return copies, products
+
+
+@kernel
+def extract_apart(
+    vector: np.ndarray, cells: np.ndarray, width: int, product_share: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Takes the addresses of the rows, [fields, events]. The context is the fields with one row in all events.
+
+    Returns the context's inputs, with zeros at the other places; those places; each event's inputs there; and the
+    part of each logit that passes through no layer.
+    """
+    fields, events = cells.shape
+    dim, pair_count = simd.size_of(vector), fields * (fields - 1) // 2
+    is_context = np.ones(fields, np.bool_)
+    rows = np.empty((events, fields), np.int64)
+    for field in range(fields):
+        for event in range(events):
+            rows[event, field] = cells[field, event]
+            is_context[field] &= cells[field, event] == cells[field, 0]
+
+    copied, pairs = np.empty(fields, np.uint32), np.empty((pair_count, 2), np.uint32)
+    places, context = np.empty(fields * dim + pair_count, np.int64), np.zeros(fields * dim + pair_count, np.float32)
+    copies, products = _pick_inputs(is_context, np.bool_(True), dim, copied, pairs, places)
+    found = np.empty(copies * dim + products, np.float32)
+    extract_event(vector, rows[0], copied[:copies], pairs[:products], found)
+    for at in range(len(found)):
+        context[places[at]] = found[at]
+    shortcut = np.full(events, product_share * _total(found[copies * dim :]), np.float32)
+
+    copies, products = _pick_inputs(is_context, np.bool_(False), dim, copied, pairs, places)
+    others = np.empty((events, copies * dim + products), np.float32)
+    for event in range(events):
+        for field in copied[:copies]:  # the next event's rows arrive while this one is worked out
+            for at in range(0, width * FLOAT_BYTES, LINE_BYTES):
+                simd.prefetch(rows[min(event + 1, events - 1), field] + at)
+        extract_event(vector, rows[event], copied[:copies], pairs[:products], others[event])
+        shortcut[event] += product_share * _total(others[event, copies * dim :])
+        if width > fields * dim:
+            for field in range(fields):
+                shortcut[event] += simd.load(rows[event, field] + (width - 1) * FLOAT_BYTES)
+    return context.reshape(1, -1), places[: others.shape[1]], others, shortcut

@@ -1,0 +1,141 @@
+"""Fits a checkpoint to a configuration that has gained or lost fields, and refuses any other change of shape.
+
+An added field's shared row starts at zero. Its copy and all its products are then zero, so no score moves until it
+learns.
+"""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from model.encoding.settings import FeatureSettings
+from model.errors import ConfigError
+from model.network.layout import Layout, Span
+from model.network.network import seeded_network
+from model.snapshot.definition import read_definition
+from model.state import Arrays, ModelSnapshot
+from model.table.table import EMBEDDING_STD
+
+_SHAPING_KEYS = (
+    "architecture",
+    "operations",
+    "embedding_dim",
+    "hidden",
+    "norm",
+    "linear_term",
+    "product_term",
+    "optimizer",
+)
+_KINDS = ("categorical", "numeric", "scaled", "multi_valued")
+
+
+def carry_over(checkpoint: ModelSnapshot, features: FeatureSettings, layout: Layout) -> dict[str, Arrays]:
+    old_features, old = read_definition(checkpoint.definition)
+    require_fit(old_features, old, features, layout)
+    if old.fields == layout.fields:
+        return checkpoint.parts
+    parts = {name: dict(arrays) for name, arrays in checkpoint.parts.items()}
+    _carry_rows(parts["rows"], parts["learner"], old, layout)
+    _carry_dense(parts["dense"], parts["learner"], old, layout)
+    return parts
+
+
+def _require_same(what: str, old: object, new: object) -> None:
+    if old != new:
+        old, new = (list(value) if isinstance(value, tuple) else value for value in (old, new))
+        raise ConfigError(
+            f"{what} is {new!r}, but {old!r} in the store's checkpoint, and that can't be carried over. "
+            "Set it back, or start a new model in another store."
+        )
+
+
+def require_fit(old_features: FeatureSettings, old: Layout, features: FeatureSettings, new: Layout) -> None:
+    for key in _SHAPING_KEYS:
+        _require_same(f"[model] {key}", getattr(old.settings, key), getattr(new.settings, key))
+    kept = [field for field in new.fields if field in old.fields]
+    if not kept:
+        _require_same("the list of fields under [features]", old.fields, new.fields)
+    for field in kept:
+        kinds = (next(kind for kind in _KINDS if field in getattr(of, kind)) for of in (old_features, features))
+        _require_same(f'[features] the kind of "{field}"', *kinds)
+        _require_same(
+            f'[features] edges of "{field}"', old_features.edges.get(field, ()), features.edges.get(field, ())
+        )
+        for partner in kept:
+            what = f'[model] the size of the embedding of "{field}" for "{partner}"'
+            _require_same(what, old.dim(field, partner), new.dim(field, partner))
+    _require_same("[model] the common divisor of the embeddings' sizes", old.vector_size, new.vector_size)
+
+
+def _matches(old: Sequence[Hashable], new: Sequence[Hashable]) -> tuple[list[int], list[int]]:
+    """The places in `old` and in `new` of the names that both have."""
+    place_in_old = {name: place for place, name in enumerate(old)}
+    kept = [place for place, name in enumerate(new) if name in place_in_old]
+    return [place_in_old[new[place]] for place in kept], kept
+
+
+def _numbered(spans: list[Span], per_name: int = 1) -> list[Hashable]:
+    return [(span, number) for span in spans for number in range(span.size // per_name)]
+
+
+def _row_names(layout: Layout, field: str, per_name: int = 1) -> list[Hashable]:
+    names = _numbered(layout.slices[field], per_name)
+    unused = [object() for _ in range(layout.vectors * layout.vector_size // per_name - len(names))]
+    return [*names, *unused, *["linear"] * layout.has_linear]
+
+
+def _state_names(layout: Layout, field: str) -> list[Hashable]:
+    if layout.settings.optimizer == "adam":
+        return [(moment, name) for moment in range(2) for name in _row_names(layout, field)]
+    return _row_names(layout, field, layout.vector_size)
+
+
+def _carry_rows(rows: Arrays, learner: Arrays, old: Layout, new: Layout) -> None:
+    """The learner's arrays start with the shared rows, so here the weights do too."""
+    old_shared, shared = len(old.fields), len(new.fields)
+    old_numbers, numbers = _matches(old.fields, new.fields)
+    renumbered = np.full(old_shared, -1, np.int32)
+    renumbered[old_numbers] = numbers
+    kept = np.flatnonzero(renumbered[rows["fields"]] >= 0)
+    fields = renumbered[rows["fields"][kept]]
+
+    weights = np.zeros((shared + len(kept), new.width), np.float32)
+    optimizer = np.zeros((len(weights), new.optimizer_width), np.float32)
+    last_seen = np.zeros(len(weights), np.int64)
+    random = np.random.default_rng(new.settings.seed)
+    for old_number, number in zip(old_numbers, numbers, strict=True):
+        field, own = new.fields[number], np.flatnonzero(fields == number)
+        sources, targets = np.r_[old_number, old_shared + kept[own]], np.r_[number, shared + own]
+        known = np.concatenate([rows["shared"][[old_number]], rows["weights"][kept[own]]])
+        old_places, places = _matches(_row_names(old, field), _row_names(new, field))
+        added = np.setdiff1d(np.arange(new.width), places)
+        weights[np.ix_(targets, places)] = known[:, old_places]
+        weights[np.ix_(targets, added)] = random.normal(0, EMBEDDING_STD, (len(targets), len(added)))
+        old_places, places = _matches(_state_names(old, field), _state_names(new, field))
+        optimizer[np.ix_(targets, places)] = learner["optimizer"][np.ix_(sources, old_places)]
+        last_seen[targets] = learner["last_seen"][sources]
+    rows |= {"shared": weights[:shared], "weights": weights[shared:], "keys": rows["keys"][kept], "fields": fields}
+    learner |= {"optimizer": optimizer, "last_seen": last_seen}
+
+
+def _first_axis_names(tensor: str, layout: Layout) -> Sequence[Hashable] | None:
+    if tensor == "layers.0.weight" or (tensor.startswith("layers.0.batch_norm.") and "batches" not in tensor):
+        return _numbered(layout.inputs)
+    if tensor.startswith("operations.pairwise."):
+        return layout.pairs
+    return layout.fields if tensor in ("operations.factors", "magnitudes") else None
+
+
+def _carry_dense(dense: Arrays, learner: Arrays, old: Layout, new: Layout) -> None:
+    fresh = {name: tensor.numpy() for name, tensor in seeded_network(new).state_dict().items()}
+    for name, tensor in (fresh | {"magnitudes": np.zeros((len(new.fields), 2))}).items():
+        old_names, names = _first_axis_names(name, old), _first_axis_names(name, new)
+        if old_names is None or names is None:
+            continue
+        _require_same(f"[model] the shape of {name}", dense[name].shape[1:], tensor.shape[1:])
+        old_places, places = _matches(old_names, names)
+        for arrays, key in ((dense, name), (learner, f"mean:{name}"), (learner, f"square:{name}")):
+            if key in arrays:
+                carried = tensor if arrays is dense else np.zeros_like(tensor)
+                carried[places] = arrays[key][old_places]
+                arrays[key] = carried

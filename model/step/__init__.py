@@ -1,0 +1,1 @@
+"""One update, on a device."""

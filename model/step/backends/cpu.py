@@ -1,0 +1,73 @@
+"""Launches the Numba kernels."""
+
+from math import prod
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from model.kernels import simd
+from model.network.layout import Layout
+from model.step.backends import cpu_embeddings, cpu_updates
+from model.step.backends.interface import Extracted, pair_tables
+from model.table.plan import GROUPS, Plan, as_numpy
+from model.table.rows import Rows
+
+
+class CpuBackend:
+    """What it returns lies in buffers that the next step writes over."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._vector = simd.vector_of(layout.vector_size)
+        self._pairs, _ = pair_tables(len(layout.fields), layout.vector_size)
+        self._buffers: dict[str, np.ndarray] = {}
+
+    def _buffer(self, name: str, *shape: int) -> np.ndarray:
+        size = prod(shape)
+        if len(self._buffers.get(name, ())) < size:
+            self._buffers[name] = np.empty(2 * size, np.float32)  # untouched pages cost nothing
+        return self._buffers[name][:size].reshape(shape)
+
+    def gather(self, rows: Rows, plan: Plan[Tensor]) -> Tensor:
+        layout, arrays = self._layout, as_numpy(plan)
+        planes = self._buffer("groups", layout.vectors + layout.has_linear, arrays.counts[GROUPS], layout.vector_size)
+        cpu_embeddings.gather(self._vector, rows.weights.numpy(), arrays, planes)
+        return torch.from_numpy(planes)
+
+    def as_rows(self, groups: Tensor) -> Tensor:
+        return groups.transpose(0, 1).flatten(1)[:, : self._layout.width]
+
+    def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
+        sources = self._vector, groups.numpy(), plan.group_of.numpy().view(np.uint32), self._pairs
+        inputs = self._buffer("inputs", self._layout.input_size, len(plan.labels))
+        linear = np.zeros(len(plan.labels), np.float32)
+        cpu_embeddings.extract(*sources, inputs, linear)
+
+        def group_gradients(input_gradient: Tensor, linear_gradient: Tensor) -> Tensor:
+            gradients = self._buffer("gradients", *groups.shape)
+            slopes = input_gradient.T.contiguous().numpy(), linear_gradient[None].contiguous().numpy()
+            cpu_embeddings.group_gradients(*sources, *slopes, gradients)
+            return torch.from_numpy(gradients)
+
+        return Extracted(torch.from_numpy(inputs).T, torch.from_numpy(linear), group_gradients)
+
+    def update_rows(self, rows: Rows, plan: Plan[Tensor], gradients: Tensor, is_finite: Tensor) -> None:
+        table = rows.weights.numpy()
+        cpu_updates.update_rows(
+            self._vector,
+            self._layout.vectors,
+            table,
+            rows.optimizer.numpy(),
+            table[: len(self._layout.fields)].copy(),  # new rows start from these while other threads update them
+            rows.noise.numpy(),
+            as_numpy(plan),
+            gradients.contiguous().numpy(),
+            bool(is_finite),
+        )
+
+    def update_dense(
+        self, weights: Tensor, gradient: Tensor, moments: Tensor, rates: Tensor, is_finite: Tensor
+    ) -> None:
+        if is_finite:
+            cpu_updates.update_dense(weights.numpy(), gradient.numpy(), moments.numpy(), rates.numpy())

@@ -1,0 +1,155 @@
+"""The optimizers on a CPU. Each distinct row sums its own gradient and is updated in place, so no two threads meet."""
+
+import numpy as np
+from numba import prange
+
+from model.kernels import simd
+from model.kernels.compiling import part, summing_part, threaded_kernel
+from model.kernels.simd import FLOAT_BYTES, LINE_BYTES, address_of
+from model.step.backends.cpu_embeddings import prefetch
+from model.table import plan as places
+from model.table.plan import Plan
+
+STRIPES = 64  # pieces of work for the threads
+ONE = np.float32(1)
+NEGLIGIBLE = np.float32(1e-30)  # moments that decayed further would turn subnormal, which many processors find slow
+
+
+@summing_part
+def _adam(weights: np.ndarray, gradient: np.ndarray, means: np.ndarray, squares: np.ndarray, rates: np.ndarray) -> None:
+    rate, beta1, beta2, epsilon = (
+        rates[places.DENSE_RATE],
+        rates[places.BETA1],
+        rates[places.BETA2],
+        rates[places.EPSILON],
+    )
+    for at in range(len(weights)):
+        mean = beta1 * means[at] + (ONE - beta1) * gradient[at] + NEGLIGIBLE
+        square = beta2 * squares[at] + (ONE - beta2) * gradient[at] * gradient[at] + NEGLIGIBLE
+        means[at], squares[at] = mean, square
+        weights[at] -= rate * mean / (np.sqrt(square) + epsilon)
+
+
+@threaded_kernel
+def update_dense(weights: np.ndarray, gradient: np.ndarray, moments: np.ndarray, rates: np.ndarray) -> None:
+    size = -(-len(weights) // (STRIPES * 16)) * 16
+    for piece in prange(STRIPES):
+        low, high = np.int64(piece) * size, (np.int64(piece) + 1) * size
+        _adam(weights[low:high], gradient[low:high], moments[0, low:high], moments[1, low:high], rates)
+
+
+@part
+def _adagrad(
+    vector: np.ndarray,
+    vectors: int,
+    row: np.ndarray,
+    gradient: np.ndarray,
+    sums: np.ndarray,
+    memory: float,
+    rates: np.ndarray,
+    steps: np.ndarray,
+) -> None:
+    size = simd.size_of(vector)
+    target, source, step = address_of(row), address_of(gradient), size * FLOAT_BYTES
+    for at in range(vectors):
+        steps[at] = simd.dot(vector, source + at * step, source + at * step)
+    rate, damping, share = rates[places.EMBEDDING_RATE], rates[places.EMBEDDING_DAMPING], np.float32(1 / size)
+    for at in range(vectors):
+        sums[at] = memory * sums[at] + share * steps[at]
+        steps[at] = -rate / (np.sqrt(sums[at]) + damping)
+    for at in range(vectors):
+        simd.add_scaled(vector, target + at * step, steps[at], source + at * step)
+    if len(sums) > vectors:
+        sums[-1] = memory * sums[-1] + gradient[-1] * gradient[-1]
+        row[-1] -= rates[places.LINEAR_RATE] * gradient[-1] / (np.sqrt(sums[-1]) + rates[places.LINEAR_DAMPING])
+
+
+@summing_part
+def _sum_of_squares(numbers: np.ndarray) -> np.float32:
+    total = np.float32(0)
+    for at in range(len(numbers)):
+        total += numbers[at] * numbers[at]
+    return total
+
+
+@part
+def _row_gradient(vector: np.ndarray, planes: np.ndarray, plan: Plan, at: int, gradient: np.ndarray) -> None:
+    size, first = simd.size_of(vector), plan.use_starts[at]
+    vectors, step, target = len(gradient) // size, size * FLOAT_BYTES, address_of(gradient)
+    linear = np.float32(0)
+    for use in range(first, plan.use_starts[at + 1]):
+        source, weight = address_of(planes[0, plan.use_group[use]]), plan.use_weight[use]
+        for place in range(vectors):
+            simd.prefetch(source + place * planes.strides[0] + 2 * LINE_BYTES)
+            if use == first:
+                simd.set_scaled(vector, target + place * step, weight, source + place * planes.strides[0])
+            else:
+                simd.add_scaled(vector, target + place * step, weight, source + place * planes.strides[0])
+        linear += weight * planes[-1, plan.use_group[use], 0]
+    if len(planes) > vectors:
+        gradient[-1] = linear
+
+
+@part
+def _update_stripe(
+    vector: np.ndarray,
+    vectors: int,
+    table: np.ndarray,
+    optimizer: np.ndarray,
+    shared: np.ndarray,
+    noise: np.ndarray,
+    plan: Plan,
+    gradients: np.ndarray,
+    is_finite: bool,
+    stripe: int,
+    gradient: np.ndarray,
+    steps: np.ndarray,
+) -> None:
+    width, count = table.shape[1], plan.counts[places.ROWS]
+    for at in range(stripe * count // STRIPES, (stripe + 1) * count // STRIPES):
+        row, state, ahead = table[plan.row[at]], optimizer[plan.row[at]], plan.row[min(at + 1, count - 1)]
+        prefetch(table[ahead])
+        prefetch(optimizer[ahead])
+        if plan.row_noise[at]:
+            for place in range(width):
+                row[place] = shared[plan.row_field[at], place] + noise[plan.row_noise[at], place]
+            for place in range(len(state)):
+                state[place] = 0
+        _row_gradient(vector, gradients, plan, at, gradient)
+        if not (is_finite and _sum_of_squares(gradient) < places.MAX_SQUARED_GRADIENT):
+            continue
+        if len(state) == 2 * width:
+            _adam(row, gradient, state[:width], state[width:], plan.rates)
+        else:
+            _adagrad(vector, vectors, row, gradient, state, plan.row_memory[at], plan.rates, steps)
+
+
+@threaded_kernel
+def update_rows(
+    vector: np.ndarray,
+    vectors: int,
+    table: np.ndarray,
+    optimizer: np.ndarray,
+    shared: np.ndarray,
+    noise: np.ndarray,
+    plan: Plan,
+    gradients: np.ndarray,
+    is_finite: bool,
+) -> None:
+    """Adam where the optimizer's state is two numbers for each weight, and otherwise Adagrad."""
+    for stripe in prange(STRIPES):
+        gradient, steps = np.empty(table.shape[1], np.float32), np.empty(vectors, np.float32)
+        _update_stripe(
+            vector,
+            vectors,
+            table,
+            optimizer,
+            shared,
+            noise,
+            plan,
+            gradients,
+            is_finite,
+            np.int64(stripe),
+            gradient,
+            steps,
+        )

@@ -1,0 +1,89 @@
+"""The plain torch twin of every fused kernel."""
+
+import torch
+from torch import Tensor
+
+from model.network.layout import Layout
+from model.step.backends.interface import Extracted
+from model.table import plan as places
+from model.table.plan import Plan
+from model.table.rows import Rows
+
+
+def _weighted_sums(source: Tensor, starts: Tensor, members: Tensor, weights: Tensor) -> Tensor:
+    count = int(starts[-1])
+    return torch.nn.functional.embedding_bag(
+        members[:count], source, starts, mode="sum", per_sample_weights=weights[:count], include_last_offset=True
+    )
+
+
+def _adam(gradient: Tensor, mean: Tensor, square: Tensor, rates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The step, and the new moments."""
+    mean = mean.lerp(gradient, 1 - rates[places.BETA1])
+    square = square.lerp(gradient.square(), 1 - rates[places.BETA2])
+    return rates[places.DENSE_RATE] * mean / (square.sqrt() + rates[places.EPSILON]), mean, square
+
+
+class ReferenceBackend:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+
+    def gather(self, rows: Rows, plan: Plan[Tensor]) -> Tensor:
+        starts = plan.term_starts[: plan.counts[places.GROUPS] + 1]
+        return _weighted_sums(rows.weights, starts, plan.term_row, plan.term_weight)
+
+    def as_rows(self, groups: Tensor) -> Tensor:
+        return groups
+
+    def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
+        fields, dim = len(self._layout.fields), self._layout.vector_size
+        groups = groups.detach().requires_grad_()
+        with torch.enable_grad():
+            cells = torch.nn.functional.embedding(plan.group_of.T, groups)
+            e = cells[..., : fields * dim].unflatten(2, (fields, dim))  # e[:, i, j] is field i's embedding for field j
+            copies = e.diagonal(dim1=1, dim2=2).transpose(1, 2).flatten(1)  # equation 1
+            i, j = torch.triu_indices(fields, fields, 1, device=groups.device)
+            products = (e[:, i, j] * e[:, j, i]).sum(2)  # equations 2 and 3
+            outputs = torch.cat([copies, products], dim=1), cells[..., fields * dim :].sum((1, 2))
+
+        def group_gradients(input_gradient: Tensor, linear_gradient: Tensor) -> Tensor:
+            return torch.autograd.grad(outputs, groups, (input_gradient, linear_gradient))[0]
+
+        return Extracted(outputs[0].detach(), outputs[1].detach(), group_gradients)
+
+    def update_rows(self, rows: Rows, plan: Plan[Tensor], gradients: Tensor, is_finite: Tensor) -> None:
+        count = int(plan.counts[places.ROWS])
+        index, pick, field = plan.row[:count], plan.row_noise[:count], plan.row_field[:count]
+        is_new = pick > 0
+        rows.weights[index[is_new]] = rows.weights[field[is_new]] + rows.noise[pick[is_new]]
+        rows.optimizer[index[is_new]] = 0
+
+        gradient = _weighted_sums(gradients, plan.use_starts[: count + 1], plan.use_group, plan.use_weight)
+        applies = is_finite & (gradient.square().sum(1) < places.MAX_SQUARED_GRADIENT)
+        index, gradient, memory = index[applies], gradient[applies], plan.row_memory[:count][applies]
+        if self._layout.settings.optimizer == "adam":
+            mean, square = rows.optimizer[index].chunk(2, dim=1)
+            step, mean, square = _adam(gradient, mean, square, plan.rates)
+            rows.optimizer[index] = torch.cat([mean, square], dim=1)
+        else:
+            step, rows.optimizer[index] = self._adagrad(gradient, memory[:, None] * rows.optimizer[index], plan.rates)
+        rows.weights[index] -= step
+
+    def _adagrad(self, gradient: Tensor, sums: Tensor, rates: Tensor) -> tuple[Tensor, Tensor]:
+        """The step, and the new sums of squares: one for each embedding, and one for the linear weight."""
+        vectors, dim = self._layout.vectors, self._layout.vector_size
+        embeddings, linear = gradient[:, : vectors * dim].unflatten(1, (vectors, dim)), gradient[:, vectors * dim :]
+        sums = sums + torch.cat([embeddings.square().mean(2), linear.square()], dim=1)
+        roots = sums.sqrt()
+        embeddings = (
+            rates[places.EMBEDDING_RATE] * embeddings / (roots[:, :vectors, None] + rates[places.EMBEDDING_DAMPING])
+        )
+        linear = rates[places.LINEAR_RATE] * linear / (roots[:, vectors:] + rates[places.LINEAR_DAMPING])
+        return torch.cat([embeddings.flatten(1), linear], dim=1), sums
+
+    def update_dense(
+        self, weights: Tensor, gradient: Tensor, moments: Tensor, rates: Tensor, is_finite: Tensor
+    ) -> None:
+        if is_finite:
+            step, moments[0], moments[1] = _adam(gradient, moments[0], moments[1], rates)
+            weights -= step

@@ -1,0 +1,39 @@
+"""Chooses the device, the precision and the kernels."""
+
+import torch
+
+from model.errors import ConfigError
+from model.network.layout import Layout
+from model.settings import StepSettings
+from model.step.backends.cpu import CpuBackend
+from model.step.backends.interface import Backend
+from model.step.backends.reference import ReferenceBackend
+
+
+def choose_device(settings: StepSettings) -> torch.device:
+    if settings.device != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda")
+    if settings.device == "cuda":
+        raise ConfigError('[learn] device = "cuda", but torch finds no GPU. Check the driver, or set it to "auto".')
+    return torch.device("cpu")
+
+
+def name_of(device: torch.device) -> str:
+    return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def choose_backend(layout: Layout, settings: StepSettings, device: torch.device) -> Backend:
+    if settings.kernels == "reference":
+        return ReferenceBackend(layout)
+    if device.type == "cpu":
+        return CpuBackend(layout)
+    from model.step.backends.cuda import CudaBackend  # builds of torch without CUDA bring no Triton
+
+    return CudaBackend(layout, device)

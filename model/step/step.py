@@ -1,0 +1,61 @@
+"""One step on the device: score a planned batch, then learn from it. The fused path never waits for the device."""
+
+import torch
+from torch import Tensor
+
+from model.network.network import probabilities
+from model.step.backends.interface import Backend
+from model.step.dense import Dense
+from model.step.passes import AutogradPass, DirectPass
+from model.table.plan import MAX_SQUARED_GRADIENT, Plan
+from model.table.rows import Rows
+
+FIRST_LEVEL_PRECISION = 0.25
+RATE_BOUND = 1e-6
+
+
+class Step:
+    def __init__(
+        self, backend: Backend, rows: Rows, dense: Dense, passes: AutogradPass | DirectPass, drift: float
+    ) -> None:
+        self._backend, self._rows, self._dense, self._passes, self._drift = backend, rows, dense, passes, drift
+        self._statistics = [buffer for name, buffer in dense.network.named_buffers() if "running" in name]
+        self.skipped = torch.zeros(1, dtype=torch.int64, device=dense.weights.device)
+        self.level_precision = torch.full((1,), FIRST_LEVEL_PRECISION, device=dense.weights.device)
+
+    def score(self, plan: Plan[Tensor]) -> Tensor:
+        return self._passes.score(self._backend.gather(self._rows, plan), plan)
+
+    def learn(self, plan: Plan[Tensor]) -> Tensor:
+        """Returns the scores from before the update."""
+        dense = self._dense
+        statistics = [buffer.clone() for buffer in self._statistics]
+        ctr, logits, backward = self._passes.forward(self._backend.gather(self._rows, plan), plan)
+        # The bias takes up a change in the click rate first, so that thousands of other weights need not.
+        level_step, precision = self._follow_click_rate(logits, plan)
+        slopes = plan.weights * ((logits + level_step).sigmoid_() - plan.labels)  # of equation 7, summed over the batch
+        group_gradients = backward(slopes)
+
+        is_finite = dense.gradient.dot(dense.gradient) + slopes.dot(slopes) < MAX_SQUARED_GRADIENT
+        self._backend.update_rows(self._rows, plan, group_gradients, is_finite)
+        if dense.parameters:
+            self._backend.update_dense(dense.weights, dense.gradient, dense.moments, plan.rates, is_finite)
+        dense.network.level.add_(level_step.where(is_finite, 0.0))
+        torch.where(is_finite, precision, self.level_precision, out=self.level_precision)
+        for buffer, before in zip(self._statistics, statistics, strict=True):
+            torch.where(is_finite & buffer.isfinite(), buffer, before, out=buffer)
+        self.skipped += ~is_finite
+        return ctr
+
+    def _follow_click_rate(self, logits: Tensor, plan: Plan[Tensor]) -> tuple[Tensor, Tensor]:
+        """A Kalman filter on the bias: it finds the base rate in the first batches, and then keeps up with its drift.
+
+        Returns the bias's step and its new precision. The step is taken on the rate, not its logit, so that it never
+        overshoots.
+        """
+        ctr, total = probabilities(logits), plan.weights.sum()
+        expected, observed = plan.weights.dot(ctr) / total, plan.weights.dot(plan.labels) / total
+        information = total * expected * (1 - expected)
+        precision = 1 / (1 / self.level_precision + self._drift**2 * information)
+        rate = expected.lerp(observed, information / (information + precision))
+        return rate.logit(RATE_BOUND) - expected.logit(RATE_BOUND), precision + total * rate * (1 - rate)

@@ -1,0 +1,1 @@
+"""Which ID has which row, the rows, and a step's plan."""

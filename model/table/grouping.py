@@ -1,0 +1,113 @@
+"""Writes a plan from a batch's terms and their rows. Fields share no row, so each is worked on alone."""
+
+import numpy as np
+from numba import prange
+
+from model.kernels.compiling import part, threaded_kernel
+from model.table.plan import GROUPS, ROWS, Plan
+from model.table.terms import Terms
+
+GROUP_EVENTS = 32  # a frequent ID is split into groups of this many events, so that no thread waits on it
+SLOTS_PER_TERM = 2
+
+
+# Rows of the scratch array, which has a column for each term. A field uses the columns of its own terms.
+NUMBER, DISTINCT, SIGHTINGS, NEXT_PLACE, FIRST_PLACE, FIRST_GROUP = range(6)
+WORK_PER_TERM = 6 + SLOTS_PER_TERM
+
+
+@part
+def _number_rows(rows: np.ndarray, scratch: np.ndarray, slots: np.ndarray, low: int, high: int) -> tuple[int, int]:
+    """Numbers a field's distinct rows in order of first sight, so that nothing depends on a row's place in the table.
+
+    Returns how many there are, and how many groups they make in a plain field.
+    """
+    numbers, distinct, sightings = scratch[NUMBER, low:high], scratch[DISTINCT, low:high], scratch[SIGHTINGS, low:high]
+    rows, slots = rows[low:high], slots[SLOTS_PER_TERM * low : SLOTS_PER_TERM * high]
+    for slot in range(len(slots)):
+        slots[slot] = -1
+    found = groups = 0
+    for term in range(len(rows)):
+        slot = int((((np.int64(rows[term]) * 0x9E3779B1) & 0xFFFFFFFF) * len(slots)) >> 32)
+        while slots[slot] >= 0 and distinct[slots[slot]] != rows[term]:
+            slot = slot + 1 if slot + 1 < len(slots) else 0
+        if slots[slot] < 0:
+            slots[slot], distinct[found], sightings[found] = found, rows[term], 0
+            found += 1
+        number = numbers[term] = slots[slot]
+        groups += sightings[number] % GROUP_EVENTS == 0
+        sightings[number] += 1
+    return found, groups
+
+
+@threaded_kernel
+def _count(rows: np.ndarray, starts: np.ndarray, scratch: np.ndarray, slots: np.ndarray, sizes: np.ndarray) -> None:
+    for field in prange(len(starts) - 1):
+        sizes[field, 0], sizes[field, 1] = _number_rows(rows, scratch, slots, starts[field], starts[field + 1])
+
+
+@part
+def _group_field(plan: Plan, terms: Terms, scratch: np.ndarray, firsts: np.ndarray, field: int) -> None:
+    events, low, high = terms.events, terms.field_starts[field], terms.field_starts[field + 1]
+    numbers, distinct, sightings = scratch[NUMBER, low:high], scratch[DISTINCT, low:high], scratch[SIGHTINGS, low:high]
+    next_place, first_place = scratch[NEXT_PLACE, low:high], scratch[FIRST_PLACE, low:high]
+    first_group = scratch[FIRST_GROUP, low:high]
+    first_row, group, first_term = firsts[field, 0], firsts[field, 1], firsts[field, 2]
+    is_plain = field < terms.plain_fields
+
+    place = field * events if is_plain else first_term  # among the events, or among the uses
+    for number in range(firsts[field + 1, 0] - first_row):
+        at = first_row + number
+        plan.row[at], plan.row_field[at], plan.row_sightings[at] = distinct[number], field, sightings[number]
+        plan.use_starts[at] = group if is_plain else place
+        first_group[number], first_place[number], next_place[number] = group, place, place
+        if is_plain:  # each group has one term and one use, so that all three have the same number
+            for start in range(place, place + sightings[number], GROUP_EVENTS):
+                plan.group_field[group], plan.event_starts[group], plan.term_starts[group] = field, start, group
+                plan.term_row[group], plan.use_group[group] = distinct[number], group
+                plan.term_weight[group] = plan.use_weight[group] = 1.0
+                group += 1
+        place += sightings[number]
+
+    if is_plain:
+        for event in range(events):
+            number = numbers[event]
+            plan.events[next_place[number]] = event
+            before = next_place[number] - first_place[number]
+            plan.group_of[field, event] = first_group[number] + before // GROUP_EVENTS
+            next_place[number] += 1
+        return
+
+    weights, start = terms.weights[low - terms.plain_fields * events :], 0
+    for event in range(events):  # each is a group of its own
+        cell, count = field * events + event, terms.counts[field - terms.plain_fields, event]
+        plan.group_of[field, event], plan.group_field[group], plan.events[cell] = group, field, event
+        plan.event_starts[group], plan.term_starts[group] = cell, first_term + start
+        for term in range(start, start + count):
+            use = next_place[numbers[term]]
+            plan.term_row[first_term + term], plan.use_group[use] = distinct[numbers[term]], group
+            plan.term_weight[first_term + term] = plan.use_weight[use] = weights[term]
+            next_place[numbers[term]] += 1
+        group, start = group + 1, start + count
+
+
+@threaded_kernel
+def _group(plan: Plan, terms: Terms, scratch: np.ndarray, firsts: np.ndarray) -> None:
+    for field in prange(len(firsts) - 1):
+        _group_field(plan, terms, scratch, firsts, np.int64(field))
+
+
+def write_plan(plan: Plan, terms: Terms, rows: np.ndarray, work: np.ndarray) -> None:
+    """`work` is int32, with WORK_PER_TERM numbers for each term or more."""
+    starts, plain = terms.field_starts, terms.plain_fields
+    scratch, slots = work[: 6 * len(rows)].reshape(6, -1), work[6 * len(rows) :]
+    sizes = np.zeros((len(starts), 3), np.int64)  # after a row of zeros, each field's rows, groups and terms
+    _count(rows, starts, scratch, slots, sizes[1:])
+    sizes[1:, 2] = sizes[1:, 1]
+    sizes[1 + plain :, 1], sizes[1 + plain :, 2] = terms.events, starts[plain + 1 :] - starts[plain:-1]
+    firsts = sizes.cumsum(axis=0)
+    _group(plan, terms, scratch, firsts)
+    row_count, group_count, term_count = firsts[-1].tolist()
+    plan.counts[GROUPS], plan.counts[ROWS] = group_count, row_count
+    plan.event_starts[group_count] = terms.events * (len(starts) - 1)
+    plan.term_starts[group_count] = plan.use_starts[row_count] = term_count

@@ -1,0 +1,147 @@
+"""An open-addressed map from keys to rows, and the sightings of keys that have no row yet."""
+
+import numpy as np
+from numba import prange, uint64
+
+from model.kernels import simd
+from model.kernels.compiling import kernel, part, threaded_kernel
+from model.table.plan import Plan
+
+# A map is uint64 [slots, 2]: a key and its value. The slots are a power of two, and the value 0 marks an empty one.
+# Keys are hashes already, so their low bits pick the slot.
+
+WAYS = 4
+SIGHTING_BUCKETS = 1 << 20
+AHEAD = 16  # lookups miss the cache, so each starts this many turns early
+
+
+@part
+def _prefetch(buckets: np.ndarray, key: np.uint64) -> None:
+    simd.prefetch(simd.address_of(buckets) + np.int64(key & uint64(len(buckets) - 1)) * buckets.strides[0])
+
+
+@part
+def _slot_of(slots: np.ndarray, key: np.uint64) -> np.uint64:
+    mask = uint64(len(slots) - 1)
+    slot = key & mask
+    while slots[slot, 0] != key and slots[slot, 1] != 0:
+        slot = (slot + uint64(1)) & mask
+    return slot
+
+
+@kernel
+def put(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
+    for at in range(len(keys)):
+        slot = _slot_of(slots, keys[at])
+        slots[slot, 0], slots[slot, 1] = keys[at], values[at]
+
+
+@kernel
+def fill_in(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
+    """Looks up the keys whose value is still 0."""
+    for at in range(len(keys)):
+        if values[at] == 0:
+            values[at] = slots[_slot_of(slots, keys[at]), 1]
+
+
+@threaded_kernel
+def find_rows(slots: np.ndarray, keys: np.ndarray, field_starts: np.ndarray) -> np.ndarray:
+    """Each key's row or, where it has none, its field's shared row, whose number is the field's."""
+    rows = np.empty(len(keys), np.int32)
+    for field in prange(len(field_starts) - 1):
+        for at in range(field_starts[field], field_starts[field + 1]):
+            _prefetch(slots, keys[min(at + AHEAD, len(keys) - 1)])
+            row = np.int64(slots[_slot_of(slots, keys[at]), 1])
+            rows[at] = row if row else np.int64(field)
+    return rows
+
+
+@part
+def _is_due(sightings: np.ndarray, key: np.uint64, admit_after: int, turn: int) -> bool:
+    """Counts one sighting. An entry is 24 bits of the key and an 8-bit count; a full bucket forgets one in turn."""
+    bucket = np.int64(key & uint64(len(sightings) - 1))
+    mark = np.int64(key >> uint64(40)) << 8
+    way, count = turn % WAYS, 1
+    for other in range(WAYS):
+        entry = np.int64(sightings[bucket, other])
+        if entry == 0:
+            way = other
+        elif entry & ~0xFF == mark:
+            way, count = other, int(entry & 0xFF) + 1
+            break
+    sightings[bucket, way] = 0 if count >= admit_after else mark | count
+    return count >= admit_after
+
+
+@kernel
+def admit(
+    slots: np.ndarray,
+    sightings: np.ndarray,
+    keys: np.ndarray,
+    rows: np.ndarray,
+    fields: int,
+    free_rows: np.ndarray,
+    row_keys: np.ndarray,
+    admit_after: int,
+    turn: int,
+) -> int:
+    """Gives free rows, from the front, to the keys that are due one, and says how many it took."""
+    unknown, count, taken = np.empty(len(keys), np.int32), 0, 0
+    for at in range(len(keys)):
+        unknown[count] = at
+        count += rows[at] < fields
+    for number in range(count):
+        at, later = int(np.int64(unknown[number])), keys[unknown[min(number + AHEAD, count - 1)]]
+        _prefetch(slots, later)
+        _prefetch(sightings, later)
+        slot = _slot_of(slots, keys[at])
+        if slots[slot, 1] == 0:
+            if not _is_due(sightings, keys[at], admit_after, turn + at) or taken == len(free_rows):
+                continue
+            slots[slot, 0], slots[slot, 1] = keys[at], free_rows[taken]
+            row_keys[free_rows[taken]] = keys[at]
+            taken += 1
+        rows[at] = slots[slot, 1]
+    return taken
+
+
+@kernel
+def visit(
+    rows: np.ndarray,
+    sightings: np.ndarray,
+    last_seen: np.ndarray,
+    events: int,
+    horizons: tuple[float, float],
+    memory: np.ndarray,
+) -> np.ndarray:
+    """Marks rows as seen, and writes what share of its past each keeps. Returns which were never seen before.
+
+    A row forgets over the longer of two horizons: so many events of the stream, and so many sightings of its own.
+    """
+    is_new = np.empty(len(rows), np.bool_)
+    for at in range(len(rows)):
+        simd.prefetch(simd.address_of(last_seen) + rows[min(at + AHEAD, len(rows) - 1)] * last_seen.itemsize)
+        before = last_seen[rows[at]]
+        memory[at] = 1 / (1 + min((events - before) / horizons[0], sightings[at] / horizons[1]))
+        is_new[at], last_seen[rows[at]] = before == 0, events
+    return is_new
+
+
+@kernel
+def start_rows(plan: Plan, is_new: np.ndarray, row_keys: np.ndarray, row_fields: np.ndarray, noise_kinds: int) -> None:
+    """Picks each new row's noise by its key, and points its terms at the shared row, as it holds nothing yet."""
+    for at in range(len(is_new)):
+        row, field = plan.row[at], plan.row_field[at]
+        plan.row_noise[at] = 0
+        if is_new[at] and row != field:
+            row_fields[row] = field
+            plan.row_noise[at] = 1 + np.int64(row_keys[row] >> uint64(32)) % (noise_kinds - 1)
+            for use in range(plan.use_starts[at], plan.use_starts[at + 1]):
+                for term in range(plan.term_starts[plan.use_group[use]], plan.term_starts[plan.use_group[use] + 1]):
+                    if plan.term_row[term] == row:
+                        plan.term_row[term] = field
+
+
+def empty_map(keys: int) -> np.ndarray:
+    """A map with room for so many keys, at most half full."""
+    return np.zeros((1 << (2 * keys).bit_length(), 2), np.uint64)

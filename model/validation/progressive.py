@@ -1,0 +1,98 @@
+"""Progressive validation: how good the scores were that each event got before it was learned."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from model.batch import Batch
+from model.state import State, Stateful, gather, scatter
+from model.validation.metrics import CurvePoint, Quality, Sums
+from model.validation.slices import Slices
+from model.validation.tally import SUMS, Outcomes, Tally
+from model.validation.window import Window
+
+_CURVE_POINTS = 256
+_FIRST_STRIDE = 500  # events between two points of a young model's curve
+
+
+class Validation:
+    def __init__(self, recent_events: int, fields: Sequence[str] = ()) -> None:
+        """`fields` names the columns of each batch's `carried`."""
+        self._lifetime, self._logged_lifetime = Tally(), Tally()
+        self._recent, self._logged_recent = Window(recent_events), Window(recent_events)
+        self._slices = [Slices(field, recent_events) for field in fields]
+        self._curve = _Curve()
+
+    def record(self, batch: Batch, ctr: np.ndarray) -> None:
+        scored, logged = (
+            Outcomes(ctr, batch.labels, batch.weights),
+            Outcomes(batch.logged_ctr, batch.labels, batch.weights),
+        )
+        self._lifetime.add(scored)
+        self._recent.add(scored)
+        self._logged_lifetime.add(logged)
+        self._logged_recent.add(logged)
+        for column, slices in enumerate(self._slices):
+            slices.add(batch.carried[:, column].tolist(), scored)
+        self._curve.extend(self._lifetime.sums, self._logged_lifetime.sums)
+
+    def quality(self) -> Quality:
+        return Quality(
+            lifetime=self._lifetime.metrics(),
+            recent=self._recent.metrics(),
+            logged_lifetime=self._logged_lifetime.metrics(),
+            logged_recent=self._logged_recent.metrics(),
+            calibration_curve=self._recent.calibration_curve(),
+            slices=tuple(each for slices in self._slices for each in slices.commonest()),
+            history=self._curve.points(self._lifetime.sums, self._logged_lifetime.sums),
+        )
+
+    def state(self) -> State:
+        return gather({name: part.state() for name, part in self._parts().items()})
+
+    def restore(self, state: State) -> None:
+        saved = scatter(state)
+        for name, part in self._parts().items():
+            if name in saved:  # a field may be monitored for the first time
+                part.restore(saved[name])
+
+    def _parts(self) -> dict[str, Stateful]:
+        return {
+            "lifetime": self._lifetime,
+            "recent": self._recent,
+            "logged_lifetime": self._logged_lifetime,
+            "logged_recent": self._logged_recent,
+            "curve": self._curve,
+            **{f"slices of {slices.field}": slices for slices in self._slices},
+        }
+
+
+class _Curve:
+    """The lifetime sums at even strides. When it is full, every other mark goes and the stride doubles."""
+
+    def __init__(self) -> None:
+        self._marks = np.zeros((1, 2, SUMS))  # [mark, our scores and the logged ones, sums]
+        self._stride = _FIRST_STRIDE
+
+    def extend(self, sums: np.ndarray, logged_sums: np.ndarray) -> None:
+        if sums[0] - self._marks[-1, 0, 0] < self._stride:
+            return
+        self._marks = np.append(self._marks, [[sums, logged_sums]], axis=0)
+        if len(self._marks) > _CURVE_POINTS:
+            self._marks, self._stride = self._marks[::2], self._stride * 2
+
+    def points(self, sums: np.ndarray, logged_sums: np.ndarray) -> tuple[CurvePoint, ...]:
+        # The last point reaches back over a whole stride, so that it is live and yet no noisier than the others.
+        marks = np.append(self._marks[: max(len(self._marks) - 1, 1)], [[sums, logged_sums]], axis=0)
+        points = []
+        for events, (ours, logged) in zip(marks[1:, 0, 0].tolist(), np.diff(marks, axis=0).tolist(), strict=True):
+            stretch = Sums(*ours)
+            if stretch.logloss is not None and stretch.constant_logloss is not None:
+                points.append(CurvePoint(int(events), stretch.logloss, stretch.constant_logloss, Sums(*logged).logloss))
+        return tuple(points)
+
+    def state(self) -> State:
+        return State({"stride": self._stride}, {"marks": self._marks})
+
+    def restore(self, state: State) -> None:
+        self._marks, self._stride = state.arrays["marks"].copy(), state.values["stride"]

@@ -1,0 +1,1 @@
+"""A message's bytes to cells, with a module for each format."""

@@ -1,0 +1,1 @@
+"""Puts the partitions' events in one order, by time."""

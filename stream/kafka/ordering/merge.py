@@ -1,0 +1,54 @@
+"""Merges partitions by time. The order depends on what they hold, and never on when it was fetched."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from model.batch import Batch
+from stream.kafka.ordering.clock import LEAP_SECONDS
+from stream.kafka.ordering.queues import PartitionQueue
+
+
+@dataclass(frozen=True)
+class Run:
+    """The next events in merged order, still in their queues."""
+
+    queues: Sequence[PartitionQueue]
+    owners: np.ndarray  # the index of each event's queue
+    times: np.ndarray  # each event's steady time
+    clock: np.ndarray  # the latest of those so far, which is what events are ordered by
+    starved: bool  # shorter than asked for only because a partition with a backlog has yet to be fetched
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    def first(self, count: int) -> "Run":
+        return Run(self.queues, self.owners[:count], self.times[:count], self.clock[:count], self.starved)
+
+    def take(self) -> Batch:
+        """Removes the events from their queues. The run must not be empty."""
+        by_queue = np.argsort(self.owners, kind="stable")
+        counts = np.bincount(self.owners)
+        last_times = self.times[by_queue[np.cumsum(counts) - 1]].tolist()
+        parts = [self.queues[owner].take(count, last_times[owner]) for owner, count in enumerate(counts) if count]
+        return parts[0] if len(parts) == 1 else Batch.concat(parts)[np.argsort(by_queue)]
+
+
+def next_run(queues: Sequence[PartitionQueue], count: int, now: float, leap: float = LEAP_SECONDS) -> Run:
+    """Up to `count` events, as if taking the earliest head each time. Ties go to the lower partition."""
+    heads = [queue.peek_times(count, now, leap) for queue in queues]
+    sizes = [len(times) for times in heads]
+    clock = np.concatenate([np.maximum.accumulate(times) for times in heads])
+    order = np.argsort(clock, kind="stable")[:count]
+    owners = np.repeat(np.arange(len(queues)), sizes)[order]
+
+    # Past the last fetched event of a partition with a backlog, its next one might come first.
+    certain, starved = len(order), False
+    for owner in np.flatnonzero(np.bincount(owners, minlength=len(queues)) == sizes).tolist():
+        if not queues[owner].at_end:
+            reach = int(np.flatnonzero(owners == owner)[-1]) + 1 if sizes[owner] else 0
+            if reach < count:
+                queues[owner].starving = starved = True
+                certain = min(certain, reach)
+    return Run(queues, owners, np.concatenate(heads)[order], clock[order], starved).first(certain)

@@ -1,0 +1,1 @@
+"""When to save, what is held back, and resuming."""

@@ -1,0 +1,190 @@
+"""The few file operations that a store needs, made atomic and durable on a local disk and on S3."""
+
+import errno
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import fsspec
+
+from model.errors import ConfigError
+from stream.store.errors import Unreachable
+from stream.store.settings import S3_SCHEME
+from stream.store.tensors import CHUNK_BYTES
+
+Pieces = Iterable[bytes | memoryview]
+_DRAFT_SUFFIX = ".draft"
+
+
+class Storage:
+    """Names are relative to the store. Every failure but FileNotFoundError and FileExistsError is Unreachable."""
+
+    _failures: tuple[type[Exception], ...] = (OSError,)
+    _advice = "Check [store] url, its permissions and its free space"
+
+    def __init__(self, url: str, filesystem: fsspec.AbstractFileSystem, root: str) -> None:
+        self.url, self._filesystem, self._root = url, filesystem, root.rstrip("/")
+
+    def names(self, folder: str) -> dict[str, object]:
+        """Each name in the folder, with a stamp that changes when the file does."""
+        with self._trying("list"):
+            return self._list(self._path(folder))
+
+    def read(self, name: str) -> bytes:
+        with self._trying("read", FileNotFoundError):
+            return self._filesystem.cat_file(self._path(name))
+
+    def stream(self, name: str) -> Iterator[bytes]:
+        with self._trying("read", FileNotFoundError), self._filesystem.open(self._path(name)) as file:
+            while piece := file.read(CHUNK_BYTES):
+                yield piece
+
+    def write(self, name: str, pieces: Pieces) -> None:
+        """Readers see the old file or the whole new one."""
+        with self._trying("write to"):
+            self._write(self._path(name), pieces)
+
+    def create(self, name: str, data: bytes) -> None:
+        """Like write, but FileExistsError if the name is taken."""
+        with self._trying("write to", FileExistsError):
+            self._create(self._path(name), data)
+
+    def remove(self, name: str) -> None:
+        """A file or a folder, which may be gone already."""
+        with self._trying("delete from"), suppress(FileNotFoundError):
+            self._remove(self._path(name))
+
+    def remove_drafts(self, pattern: str) -> None:
+        """Whatever a kill has left of writes to the names that match. Only a folder keeps any."""
+
+    def _list(self, path: str) -> dict[str, object]:
+        raise NotImplementedError
+
+    def _write(self, path: str, pieces: Pieces) -> None:
+        raise NotImplementedError
+
+    def _create(self, path: str, data: bytes) -> None:
+        raise NotImplementedError
+
+    def _remove(self, path: str) -> None:
+        self._filesystem.rm(path, recursive=True)
+
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name}"
+
+    @contextmanager
+    def _trying(self, action: str, *expected: type[OSError]) -> Iterator[None]:
+        try:
+            yield
+        except expected:
+            raise
+        except self._failures as error:
+            raise Unreachable(f"cannot {action} the store {self.url}: {error}. {self._advice}") from error
+
+
+class Folder(Storage):
+    def __init__(self, url: str) -> None:
+        super().__init__(url, fsspec.filesystem("file"), str(Path(url).absolute()))
+
+    def remove_drafts(self, pattern: str) -> None:
+        with self._trying("delete from"):
+            for draft in Path(self._root).glob(f"{pattern}.*{_DRAFT_SUFFIX}"):
+                draft.unlink(missing_ok=True)
+
+    def _list(self, path: str) -> dict[str, object]:
+        stamps: dict[str, object] = {}
+        with suppress(FileNotFoundError):
+            for file in Path(path).iterdir():
+                with suppress(FileNotFoundError):  # pruned meanwhile
+                    status = file.stat()
+                    stamps[file.name] = status.st_size, status.st_mtime_ns
+        return stamps
+
+    def _write(self, path: str, pieces: Pieces) -> None:
+        with self._draft(Path(path), pieces) as draft:
+            draft.replace(path)
+
+    def _create(self, path: str, data: bytes) -> None:
+        with self._draft(Path(path), [data]) as draft:
+            Path(path).hardlink_to(draft)  # a rename would overwrite
+
+    def _remove(self, path: str) -> None:
+        # Not fsspec's rm, which would read brackets in the store's own path as a pattern.
+        shutil.rmtree(path) if Path(path).is_dir() else Path(path).unlink()
+
+    @contextmanager
+    def _draft(self, path: Path, pieces: Pieces) -> Iterator[Path]:
+        """A durable file beside `path`, for the caller to put in its place."""
+        _make_folder(path.parent)
+        draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}{_DRAFT_SUFFIX}")
+        try:
+            with draft.open("wb") as file:
+                file.writelines(pieces)
+            _sync(draft)
+            yield draft
+            _sync(path.parent)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+class Bucket(Storage):
+    _advice = "Check [store] url, that the bucket exists, and the AWS_ variables"
+
+    def __init__(self, url: str) -> None:
+        try:
+            import aiohttp
+            import botocore.exceptions
+            import s3fs
+        except ImportError as error:
+            raise ConfigError(f'[store] url = "{url}" needs the s3 extra: pip install "onnstream[s3]"') from error
+        filesystem = s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True)
+        super().__init__(url, filesystem, url.removeprefix(S3_SCHEME))
+        self._failures = (OSError, botocore.exceptions.BotoCoreError, aiohttp.ClientError)
+
+    def _list(self, path: str) -> dict[str, object]:
+        # By key and not by folder, since some servers go on listing a folder whose files are gone.
+        files = self._filesystem.find(path, detail=True)
+        return {key.removeprefix(f"{path}/").partition("/")[0]: file.get("ETag") for key, file in files.items()}
+
+    def _write(self, path: str, pieces: Pieces) -> None:
+        file = self._filesystem.open(path, "wb", autocommit=False)
+        try:
+            with file:
+                for piece in pieces:
+                    file.write(piece)
+            file.commit()
+        except BaseException:
+            file.discard()
+            raise
+
+    def _create(self, path: str, data: bytes) -> None:
+        try:
+            self._filesystem.pipe_file(path, data, mode="create")
+        except OSError as error:
+            # s3fs knows a lost race only by a detail that AWS adds; from other servers it reports EINVAL.
+            if not isinstance(error, FileExistsError) and error.errno != errno.EINVAL:
+                raise
+            if self._filesystem.cat_file(path) != data:  # equal if a retry met its own first attempt
+                raise FileExistsError(path) from error
+
+
+def open_storage(url: str) -> Storage:
+    return Bucket(url) if url.startswith(S3_SCHEME) else Folder(url)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.exists():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(folder.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,123 @@
+"""Holds a fused back end equal to the reference. As a program, it runs or compiles the Triton kernels with no GPU."""
+
+import sys
+
+import numpy as np
+import torch
+from torch.testing import assert_close
+
+from model.encoding.settings import FeatureSettings
+from model.network.layout import Layout
+from model.settings import ModelSettings, TableSettings
+from model.step.backends.reference import ReferenceBackend
+from model.step.runners import WaitingRunner
+from model.table.plan import GROUPS, PlanSize
+from model.table.rows import Rows
+from model.table.table import IdTable
+from model.table.terms import terms_of
+from tests.model.events import MIXED, PLAIN, batch_of
+
+CASES = {
+    "online": (PLAIN, ModelSettings()),
+    "paper": (PLAIN, ModelSettings(preset="paper")),
+    "weighted": (MIXED, ModelSettings(preset="small")),
+    "one_field": (FeatureSettings(label="y", categorical=["a"]), ModelSettings(embedding_dim=1)),
+    "long_rows": (PLAIN, ModelSettings(embedding_dim=130)),  # which a Triton program takes in two pieces
+}
+# More fields than a Triton program takes at once. Only `a` to `c` have values; the others use their missing one.
+WIDE = (FeatureSettings(label="y", categorical=["a", "b", "c", *map(str, range(67))]), ModelSettings())
+RATES = [0.02, 0.01, 0.05, 0.5, 0.001, 0.9, 0.999, 1e-3]
+
+
+def planned_steps(features, settings, device, sizes):
+    """Each step's table and plan. Rows are random, and the later steps both admit IDs and meet admitted ones."""
+    table = IdTable(Layout(features.fields, settings), TableSettings(memory_mb=32), device)
+    torch.manual_seed(0)
+    table.rows.weights.normal_()
+    table.rows.optimizer.uniform_()
+    events = 0
+    for seed, size in enumerate(sizes):
+        terms = terms_of(batch_of(features, size, seed), np.zeros((len(features.fields), 2)))
+        events += size
+
+        def write(plan, terms=terms, events=events):
+            plan.rates[:] = RATES
+            table.plan_learning(terms, plan, events)
+
+        yield table.rows, WaitingRunner(device, None).plan(PlanSize(size, len(features.fields), len(terms.keys)), write)
+
+
+def assert_matches_reference(make_backend, features, settings, device, sizes=(1, 300, 40), close=assert_close):
+    layout = Layout(features.fields, settings)
+    fused, reference = make_backend(layout), ReferenceBackend(layout)
+    tolerance = {"rtol": 1e-4, "atol": 1e-4}
+    for rows, plan in planned_steps(features, settings, device, sizes):
+        count = int(plan.counts[GROUPS])
+        groups, expected_groups = fused.gather(rows, plan), reference.gather(rows, plan)
+        close(fused.as_rows(groups)[:count], expected_groups, **tolerance)
+
+        extracted, expected = fused.extract(groups, plan), reference.extract(expected_groups, plan)
+        close(extracted[:2], expected[:2], **tolerance)
+
+        slopes = torch.randn_like(expected.inputs), torch.randn_like(expected.linear)
+        gradients, expected_gradients = extracted.group_gradients(*slopes), expected.group_gradients(*slopes)
+        close(fused.as_rows(gradients)[:count], expected_gradients, **tolerance)
+
+        gradients.view(-1)[0] = expected_gradients[0, 0] = torch.nan  # that row alone must stay as it was
+        if layout.has_linear:  # and so must one whose last number is bad
+            expected_gradients[-1, -1] = torch.nan
+            (gradients[-1, -1, :1] if gradients.ndim == 3 else gradients[count - 1, -1:]).fill_(torch.nan)
+        for is_finite in (torch.tensor(count % 5 > 0, device=device), torch.tensor(True, device=device)):
+            expected_rows = Rows(*(tensor.clone() for tensor in rows))
+            fused.update_rows(rows, plan, gradients, is_finite)
+            reference.update_rows(expected_rows, plan, expected_gradients, is_finite)
+            close(rows, expected_rows, **tolerance)
+
+    for is_finite in (False, True):
+        state = [torch.randn(1500, device=device), torch.randn(1500, device=device), torch.rand(2, 1500, device=device)]
+        expected_state, flag = [tensor.clone() for tensor in state], torch.tensor(is_finite, device=device)
+        fused.update_dense(*state, plan.rates, flag)
+        reference.update_dense(*expected_state, plan.rates, flag)
+        close(state, expected_state)
+
+
+class CompiledForHopper:
+    """Stands in for a kernel: a launch compiles it for sm_90 with the launcher's own arguments."""
+
+    def __init__(self, kernel):
+        self._kernel = kernel
+
+    def __getitem__(self, grid):
+        return self._compile
+
+    def _compile(self, *arguments, num_warps=4, **constants):
+        import triton
+        from triton.backends.compiler import GPUTarget
+        from triton.runtime.jit import mangle_type
+
+        signature = dict(zip(self._kernel.arg_names, map(mangle_type, arguments), strict=False))
+        source = triton.compiler.ASTSource(self._kernel, signature | dict.fromkeys(constants, "constexpr"), constants)
+        compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32), options={"num_warps": num_warps})
+        print(compiled.name, len(compiled.asm["cubin"]))
+
+
+def main(mode, case):
+    from model.step.backends import cuda_embeddings, cuda_updates
+    from model.step.backends.cuda import CudaBackend
+
+    cpu = torch.device("cpu")
+    arguments = lambda layout: CudaBackend(layout, cpu), *CASES[case], cpu
+    if mode == "interpret":
+        assert_matches_reference(*arguments, sizes=(1, 300 if case == "one_field" else 40, 8))
+        return
+    for module, names in (
+        (cuda_embeddings, "gather extract group_gradients"),
+        (cuda_updates, "update_rows update_dense"),
+    ):
+        for name in names.split():
+            setattr(module, name, CompiledForHopper(getattr(module, name)))
+    assert_matches_reference(*arguments, sizes=(8,), close=lambda *_, **__: None)  # nothing ran, so nothing is compared
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

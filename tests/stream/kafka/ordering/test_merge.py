@@ -1,0 +1,75 @@
+import heapq
+import math
+from random import Random
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from model.encoding.encoder import Encoder
+from model.encoding.settings import LimitSettings
+from stream.formats.json import JsonFormat
+from stream.kafka.chunks import ChunkEncoder
+from stream.kafka.ordering.merge import next_run
+from tests.stream.kafka.partitions import Partitions
+from tests.stream.kafka.reading import FEATURES, event
+
+ENCODER = ChunkEncoder(Encoder(FEATURES, carried=("n",)), JsonFormat(LimitSettings()))
+YEARS = 3 * 365 * 86400
+
+
+def merged(logs, size, random):
+    """The batches, with fetches of random sizes and a restart now and then."""
+    partitions, batches = Partitions(ENCODER, logs, random), []
+    while True:
+        run = next_run(partitions.queues, size, math.inf)
+        if run.starved:
+            partitions.fetch()
+        elif len(run):
+            batches.append([int(number) for number in run.take().carried[:, 0]])
+            if random.random() < 0.2:
+                partitions.restart()
+        else:
+            return batches
+
+
+def numbered(times_by_partition):
+    return [[event(1000 * p + i, time) for i, time in enumerate(times)] for p, times in enumerate(times_by_partition)]
+
+
+def partition_times(time):
+    return st.lists(st.lists(time, max_size=90), min_size=1, max_size=4)
+
+
+@given(partition_times(st.integers(0, 20)), st.integers(1, 40), st.integers(1, 5), st.integers())
+def test_order_is_earliest_head_first_with_ties_by_partition(times, size, events_a_message, seed):
+    logs = numbered(times)
+    arrays = [[log[i : i + events_a_message] for i in range(0, len(log), events_a_message)] for log in logs]
+    expected = [item["n"] for item in heapq.merge(*logs, key=lambda item: item["ts"])]
+
+    assert merged(arrays, size, Random(seed)) == [expected[i : i + size] for i in range(0, len(expected), size)]
+
+
+@given(partition_times(st.sampled_from([0, 1, 2, 5000, 90_000, YEARS])), st.integers(1, 40), st.integers())
+def test_wild_times_are_merged_alike_however_they_are_fetched(times, size, seed):
+    logs = numbered(times)
+    batches = merged(logs, size, Random(seed))
+
+    assert batches == merged(logs, size, Random(seed + 1))
+    for partition, log in enumerate(logs):
+        assert [n for batch in batches for n in batch if n // 1000 == partition] == [item["n"] for item in log]
+
+
+def test_timestamps_years_ahead_do_not_hold_their_partition_back():
+    logs = [[event(n) for n in range(partition, 400, 2)] for partition in range(2)]
+    for index in (0, 50, 51, 199):
+        logs[0][index]["ts"] += YEARS
+
+    order = [number for batch in merged(logs, 16, Random(0)) for number in batch]
+
+    assert max(abs(place - number) for place, number in enumerate(order)) <= 2
+
+
+def test_a_real_gap_in_time_is_believed():
+    logs = [[event(0), event(3, YEARS), event(4, YEARS + 1)], [event(1), event(2)]]
+
+    assert merged(logs, 5, Random(0)) == [[0, 1, 2, 3, 4]]
