@@ -26,6 +26,8 @@ class SourceStats:
     lag_messages: int | None = None
     lag_seconds: float | None = None
     broker_up: bool | None = None
+    blocked_partitions: int | None = None  # that wait behind another producer's open transaction
+    registry_up: bool | None = None  # with a schema registry
     join: JoinStats | None = None
 
 

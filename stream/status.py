@@ -9,7 +9,10 @@ from msgspec import Struct
 from model.validation.metrics import Quality, Sums
 from stream.source import SourceStats
 
-Hold = Literal["pin", "gate", "breaker", "catch_up"]
+Hold = Literal["pin", "gate", "breaker", "catch_up", "warning"]
+WarningKind = Literal["rate_shift", "segment_shift", "field_missing", "field_unknown", "time_reversed"]
+# `stopped` is the last word of a `learn` that ended in good order, and `trained` that of `train --save`.
+Phase = Literal["learning", "stopped", "trained"]
 Stage = Literal["read", "learn", "validate", "snapshot"]
 
 
@@ -56,6 +59,17 @@ class TableStatus(Struct, frozen=True):
     evicted: int = 0
 
 
+class DataWarning(Struct, frozen=True):
+    """Says that the model is learning something suspect."""
+
+    kind: WarningKind
+    field: str | None
+    value: str | None
+    events: int  # read when it was raised
+    since: float | None  # the event time at which the change began, where events have one
+    message: str  # for a person; it names the field and the value
+
+
 class BreakerStatus(Struct, frozen=True):
     opened_at: int | None = None  # while it is open: how many events it had seen when it tripped
     odds_ratio: float | None = None  # while it is open: observed over expected odds of a click when it tripped
@@ -82,6 +96,8 @@ class SnapshotStatus(Struct, frozen=True):
 class Status(Struct, frozen=True):
     time: float  # when it was taken, in seconds since 1970
     device: str = ""
+    phase: Phase = "learning"
+    every_seconds: float = 10.0  # how often a running learner writes its status
     events: int = 0  # learned by this model; goes back with a crash or a rewind, as `totals` does not
     events_per_second: float = 0.0  # over the last few seconds
     totals: Totals = Totals()
@@ -91,6 +107,7 @@ class Status(Struct, frozen=True):
     skipped_steps: int = 0  # not finite, and so not applied
     table: TableStatus = TableStatus()
     breaker: BreakerStatus = BreakerStatus()
+    warnings: tuple[DataWarning, ...] = ()  # those that stand
     gate_objection: str | None = None  # why the newest snapshot was held back
     holds: tuple[Hold, ...] = ()  # whatever keeps the served model still
     snapshots: SnapshotStatus = SnapshotStatus()

@@ -85,6 +85,7 @@ class Publisher:
         }
         return replace(
             status,
+            every_seconds=self._settings.every_seconds,
             totals=self._reporter.monotonic(status.totals),
             gate_objection=self._holds.objection,
             holds=(*status.holds, *(hold for hold, cause in causes.items() if cause)),
@@ -96,7 +97,7 @@ class Publisher:
             self._reporter.send(status)
 
     def close(self, status: Status) -> None:
-        self._reporter.close(status)
+        self._reporter.close(replace(status, phase="stopped" if self._periodic else "trained", events_per_second=0.0))
         self._thread.shutdown()
 
     def _resume(self) -> State | None:

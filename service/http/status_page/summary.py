@@ -20,6 +20,7 @@ _HOLDS: dict[Hold, str] = {
     "pin": "A pin holds the servers at one version. `onnstream snapshots unpin` lifts it.",
     "gate": "The gate is holding new snapshots back.",
     "breaker": "The breaker is open: the click rate changed abruptly, so this traffic is not being learned.",
+    "warning": "A warning is holding new snapshots back.",
     "catch_up": "The learner is catching up with the model in service.",
 }
 
