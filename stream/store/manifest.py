@@ -13,12 +13,21 @@ from stream.store.errors import Damaged, NewerFormat
 FORMAT = 1
 SERVED_PARTS = ("dense", "rows")
 STREAM_PART = "stream"  # the arrays of the stream's state; every other part is the model's
-HeldBy = Literal["gate", "breaker", "catch_up"]
+HeldBy = Literal["gate", "breaker", "catch_up", "warning"]
 
 
 class StoredFile(Struct, frozen=True):
     bytes: int
     xxh3_128: str
+
+
+class Traffic(Struct, frozen=True):
+    """What the learner had lately read when it took a snapshot. Format 1 has none of it."""
+
+    event_time: float | None = None  # the latest so far, in seconds since 1970
+    observed_ctr: float | None = None
+    logloss: float | None = None
+    warnings: tuple[str, ...] = ()  # the kinds that stood
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -30,6 +39,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     events: int  # learned in all
     held_by: HeldBy | None
     held_because: str | None
+    traffic: Traffic = Traffic()
     folder: str  # under data/; no other snapshot has the same, even in a store that was emptied
     files: dict[str, StoredFile]  # by part
     state: dict[str, Any] | None  # in a checkpoint: the JSON half of the stream's state
