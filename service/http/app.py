@@ -1,6 +1,8 @@
 """The routes."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from typing import Literal
 
@@ -19,8 +21,9 @@ from service.http.model_info import ModelInfo
 from service.http.query import query_schema, read_body
 from service.http.refusal import Refusal, documented
 from service.http.reloader import Reloader
+from service.http.served import Served
 from service.http.settings import ServeSettings
-from service.http.status_page.routes import router as status_page
+from service.http.status_page.routes import page_routes
 
 _NO_MODEL = "no model is loaded yet; the server takes up the first snapshot that is published in its store"
 
@@ -41,6 +44,14 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
     guarded = {"security": tokens.security}
     request_body = {"required": True, "content": {"application/json": {"schema": query_schema(limits)}}}
 
+    async def admit(request: Request, work: Callable[[Served, bytes], bytes]) -> bytes:
+        """Does the work on the request's body, in its turn, with the model in service."""
+        tokens.check(request)
+        body = await read_body(request, limits)
+        if not (served := reloader.served):
+            raise Refusal(503, _NO_MODEL)
+        return await admission.run(partial(work, served), body)
+
     # It takes the raw request and returns bytes: FastAPI's validation would cost more than the scoring.
     @app.post(
         "/predict",
@@ -52,11 +63,7 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
         """Scores each candidate in its context."""
         started, status = time.perf_counter(), 500
         try:
-            tokens.check(request)
-            body = await read_body(request, limits)
-            if not (served := reloader.served):
-                raise Refusal(503, _NO_MODEL)
-            answer, status = await admission.run(served.answer, body), 200
+            answer, status = await admit(request, Served.answer), 200
         except Refusal as refusal:
             status = refusal.status_code
             raise
@@ -90,7 +97,7 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
         """Prometheus metrics, added up over all workers."""
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    app.include_router(status_page(cache.read_status, reloader.model_info))
+    app.include_router(page_routes(cache, reloader, tokens, admit))
     # FastAPI keeps this schema. It would name the scheme itself only for a dependency, which costs each request time.
     app.openapi()["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
     return app

@@ -28,7 +28,7 @@ class Offer(msgspec.Struct, frozen=True):
 
     chain: tuple[str, ...] = ()  # the snapshots to serve, each by its manifest's folder, base first
     pinned: int | None = None
-    store_up: bool = False
+    store_up: bool | None = None  # None until the first look has ended
     damaged: int = 0  # better snapshots that were passed over
 
 

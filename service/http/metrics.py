@@ -31,7 +31,7 @@ class _ModelCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         model, store = Families("onnstream_model"), Families("onnstream_store")
         info, offer = self._get_model_info(), self._cache.read_offer()
-        yield store.gauge("up", "1 if the last look at the store worked.", offer.store_up)
+        yield store.gauge("up", "1 if the last look at the store worked.", bool(offer.store_up))
         yield store.gauge("damaged_snapshots", "Damaged snapshots that would otherwise be served.", offer.damaged)
         yield model.gauge("loaded", "1 once a model is in service.", info is not None)
         if info:

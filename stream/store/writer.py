@@ -9,11 +9,11 @@
 import logging
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from model.state import ExportKind, ModelSnapshot, State
 from stream.store.errors import SecondLearner, Unreachable
-from stream.store.manifest import STREAM_PART, HeldBy, Manifest
+from stream.store.manifest import STREAM_PART, HeldBy, Manifest, Traffic
 from stream.store.pruning import prune
 from stream.store.store import Store
 
@@ -31,6 +31,7 @@ class Draft:
     events: int
     held_by: HeldBy | None = None
     held_because: str | None = None
+    traffic: Traffic = field(default_factory=Traffic)
 
 
 class Writer:
@@ -83,6 +84,7 @@ class Writer:
             events=draft.events,
             held_by=draft.held_by,
             held_because=draft.held_because,
+            traffic=draft.traffic,
             folder=folder,
             files=files,
             state=draft.stream.values if draft.stream else None,
