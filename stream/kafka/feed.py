@@ -14,7 +14,7 @@ from kafka import TopicPartition
 from model.errors import Failure
 from stream.kafka.cluster import Cluster, MissingTopic
 from stream.kafka.connection import BrokerDown, broker_down
-from stream.kafka.fetching import Fetchers, Truncated, Want, open_fetchers
+from stream.kafka.fetching import Delivery, Fetchers, Truncated, Want, open_fetchers
 from stream.kafka.ordering.queues import PartitionQueue
 from stream.kafka.settings import KafkaSettings
 from stream.kafka.topics import Topic
@@ -25,6 +25,7 @@ _LEAST_EVENTS_AHEAD = 2048  # in each partition
 _BATCHES_AHEAD = 4
 _SECONDS_BETWEEN_WARNINGS = 30
 _STALL_SECONDS = 60
+_REGISTRY_PAUSE_SECONDS = 0.25  # between tries
 
 
 class Feed:
@@ -38,6 +39,12 @@ class Feed:
         self._fetchers: Fetchers | None = None
         self._waited = 0.0  # seconds spent on fetches since one last brought anything
         self._warned_at: float | None = None
+        self._lacking_schemas: set[TopicPartition] = set()
+        self._registry_warned_at = -math.inf
+
+    @property
+    def registry_up(self) -> bool:
+        return not self._lacking_schemas
 
     def survey(self) -> bool:
         """Looks at the topics' partitions and ends, and says whether it could."""
@@ -54,6 +61,7 @@ class Feed:
         if queues != self.queues:
             self._close_fetchers()
             self.queues = queues
+            self._lacking_schemas.clear()
         if self._warned_at is not None:
             log.info("Reading from Kafka at %s now", self._kafka.bootstrap_servers)
         self.surveyed_at, self.broker_up, self._warned_at = time.monotonic(), True, None
@@ -64,6 +72,10 @@ class Feed:
             encoders = {name: topic.encoder for name, topic in self._topics.items()}
             offsets = {partition: queue.next_offset for partition, queue in self.queues.items()}
             self._fetchers = open_fetchers(self._kafka, encoders, offsets)
+        if self._lacking_schemas:
+            if not block:
+                return
+            time.sleep(_REGISTRY_PAUSE_SECONDS)
         started = time.monotonic()
         try:
             deliveries = self._fetchers.fetch(self._wants(batch_size), block=block)
@@ -75,12 +87,8 @@ class Feed:
             for (topic, number), offset in truncation.args[0].items():
                 self._topics[topic].truncated(number, offset)
         else:
-            for partition, chunk, next_offset in deliveries:
-                if next_offset > self.queues[partition].next_offset:
-                    self._waited = 0.0
-                self.queues[partition].add(chunk, next_offset)
-                if chunk:
-                    self._topics[partition.topic].count_too_early(chunk.too_early)
+            for delivery in deliveries:
+                self._accept(delivery)
             self._waited += time.monotonic() - started if block else 0.0
             if self._waited > _STALL_SECONDS:
                 self.interrupted(broker_down(self._kafka, TimeoutError("it has messages, and none arrive")))
@@ -96,6 +104,24 @@ class Feed:
     def close(self) -> None:
         self._close_fetchers()
         self.cluster.close()
+
+    def _accept(self, delivery: Delivery) -> None:
+        partition, queue = delivery.partition, self.queues[delivery.partition]
+        if delivery.registry_down:
+            self._waited = 0.0
+            self._lacking_schemas.add(partition)
+            if time.monotonic() - self._registry_warned_at >= _SECONDS_BETWEEN_WARNINGS:
+                self._registry_warned_at = time.monotonic()
+                log.warning("%s (learning waits for it, and retries)", delivery.registry_down)
+        elif delivery.next_offset > queue.next_offset:
+            self._waited = 0.0
+            if self._lacking_schemas == {partition}:
+                self._registry_warned_at = -math.inf
+                log.info("The schema registry at %s answers again", self._kafka.schema_registry)
+            self._lacking_schemas.discard(partition)
+        queue.add(delivery.chunk, delivery.next_offset)
+        if delivery.chunk:
+            self._topics[partition.topic].count_too_early(delivery.chunk.too_early)
 
     def _wants(self, batch_size: int) -> dict[TopicPartition, Want]:
         wants = {}

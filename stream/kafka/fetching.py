@@ -15,6 +15,7 @@ from kafka import TopicPartition, errors
 
 from model.errors import Failure
 from model.kernels.threads import available_cpus
+from stream.formats.registry import RegistryDown
 from stream.kafka.chunks import Chunk, ChunkEncoder
 from stream.kafka.connection import broker_down
 from stream.kafka.consumer import Consumer, Messages
@@ -32,6 +33,7 @@ class Delivery(NamedTuple):
     partition: TopicPartition
     chunk: Chunk | None
     next_offset: int
+    registry_down: RegistryDown | None  # why the messages from there on could not be read
 
 
 class Truncated(Exception):
@@ -66,7 +68,7 @@ class _Fetcher:
         self.offsets = offsets
         self._kafka, self._encoders = kafka, encoders
         self._consumer: Consumer | None = None
-        self._past_end: dict[TopicPartition, Messages] = {}  # came after the end that was asked for
+        self._held: dict[TopicPartition, Messages] = {}  # came after the end that was asked for, or lack their schema
 
     def fetch(self, wants: Mapping[TopicPartition, Want], *, block: bool) -> list[Delivery]:
         if not block:
@@ -74,36 +76,53 @@ class _Fetcher:
         consumer = self._consumer = self._consumer or Consumer(self._kafka, self.offsets)
         deadline = time.monotonic() + _FETCH_SECONDS
         chunks: dict[TopicPartition, list[Chunk]] = {partition: [] for partition in wants}
-        unmet = set(wants)
+        unmet, outages = set(wants), {}
         while unmet and time.monotonic() < deadline:
-            held = {partition: self._past_end.pop(partition) for partition in unmet & self._past_end.keys()}
-            for partition, messages in (held or self._poll(consumer, unmet)).items():
-                messages, rest = messages.split_at(wants[partition].end)
-                chunks[partition].append(self._encoders[partition.topic].encode(messages))
-                if rest.values:
-                    self._past_end[partition] = rest
+            if unmet.isdisjoint(self._held):
+                self._held |= self._poll(consumer, unmet)
+            for partition in unmet & self._held.keys():
+                try:
+                    chunks[partition].append(self._encode_held(partition, wants[partition].end))
+                except RegistryDown as outage:
+                    outages[partition] = outage
+                    break  # each further try could take seconds
             unmet = {
                 partition
                 for partition in unmet
-                if self._reached(consumer, partition) < wants[partition].end
+                if not outages
+                and self._reached(consumer, partition) < wants[partition].end
                 and sum(len(chunk.events) for chunk in chunks[partition]) < wants[partition].events
             }
         return [
-            Delivery(partition, Chunk.concat(got) if got else None, min(self._reached(consumer, partition), want.end))
-            for (partition, want), got in zip(wants.items(), chunks.values(), strict=True)
+            Delivery(
+                partition,
+                Chunk.concat(got) if got else None,
+                min(self._reached(consumer, partition), wants[partition].end),
+                outages.get(partition),
+            )
+            for partition, got in chunks.items()
         ]
 
     def close(self) -> None:
         if self._consumer:
             self._consumer.close()
 
+    def _encode_held(self, partition: TopicPartition, end: int) -> Chunk:
+        messages, rest = self._held[partition].split_at(end)
+        chunk = self._encoders[partition.topic].encode(messages)
+        if rest.values:
+            self._held[partition] = rest
+        else:
+            del self._held[partition]
+        return chunk
+
     def _reached(self, consumer: Consumer, partition: TopicPartition) -> int:
-        held = self._past_end.get(partition)
+        held = self._held.get(partition)
         return int(held.offsets[0]) if held else consumer.positions[partition]
 
     def _poll(self, consumer: Consumer, partitions: set[TopicPartition]) -> dict[TopicPartition, Messages]:
         try:
-            return consumer.poll(partitions)
+            return {p: messages for p, messages in consumer.poll(partitions).items() if messages.values}
         except errors.LogTruncationError as error:
             raise Truncated({p: mark and mark.offset for p, mark in error.divergent_offsets.items()}) from None
         except errors.OffsetOutOfRangeError:

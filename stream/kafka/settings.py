@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, TypeAdapter, ValidationError, field_validator, model_validator
 
-from model.settings import Name, Settings
+from model.settings import Name
+from stream.formats.settings import FormatSettings, SchemaFileSettings
 
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?")
 
@@ -21,7 +22,7 @@ def _legal_topic(name: str) -> str:
 TopicName = Annotated[str, AfterValidator(_legal_topic)]
 
 
-class KafkaSettings(Settings):
+class KafkaSettings(FormatSettings):
     bootstrap_servers: str = Field("127.0.0.1:9092", description="Brokers as `host:port`, separated by commas.")
     topic: TopicName = Field("events", description="The topic of labelled events, or of impressions with `[join]`.")
     dead_letter_topic: TopicName | None = Field(
@@ -103,10 +104,16 @@ class KafkaSettings(Settings):
         return self
 
 
-class JoinSettings(Settings):
+class JoinSettings(SchemaFileSettings):
     clicks_topic: TopicName = Field("clicks", description="The topic of clicks.")
     id: Name = Field("impression_id", description="The field that names the impression, in both topics.")
     window_seconds: float = Field(600, gt=0, description="How long after an impression a click still counts.")
     silence_seconds: float = Field(
         600, gt=0, description="How long the join waits for a silent click topic before it goes on by the wall clock."
     )
+
+    def clicks_format(self, kafka: FormatSettings) -> FormatSettings:
+        """The clicks are written as the impressions are, unless they have a schema file of their own."""
+        if self.schema_file:
+            return FormatSettings(schema_file=self.schema_file, schema_message=self.schema_message)
+        return kafka

@@ -13,7 +13,7 @@ from model.encoding.encoder import Encoder
 from model.encoding.settings import FeatureSettings, LimitSettings
 from model.errors import ConfigError, Failure
 from model.state import State
-from stream.formats.json import JsonFormat
+from stream.formats.opening import open_format
 from stream.kafka.chunks import ChunkEncoder
 from stream.kafka.connection import BrokerDown
 from stream.kafka.feed import Feed
@@ -48,7 +48,7 @@ def open_source(
     """Connects at the first read. A position in files, left by a warm start, counts as none."""
     if position is None or position.values["kind"] != "kafka":
         position = State({"kind": "kafka", "topics": {}, "rejected": {}, "join": None})
-    message_format = JsonFormat(limits)
+    message_format = open_format(kafka, limits)
     if join is None:
         encoders = {kafka.topic: ChunkEncoder(Encoder(features, limits, carried=carried), message_format)}
     elif join.clicks_topic in (kafka.topic, kafka.dead_letter_topic):
@@ -58,7 +58,7 @@ def open_source(
         clicks = Encoder(None, limits, time=features.time, carried=(join.id,))
         encoders = {
             kafka.topic: ChunkEncoder(impressions, message_format, join.id),
-            join.clicks_topic: ChunkEncoder(clicks, message_format, join.id),
+            join.clicks_topic: ChunkEncoder(clicks, open_format(join.clicks_format(kafka), limits), join.id),
         }
     topics = [Topic(name, encoder, kafka, position.values["topics"].get(name)) for name, encoder in encoders.items()]
     empty = Encoder(features, limits, carried=carried).empty()
@@ -134,6 +134,7 @@ class _KafkaSource:
             lag_messages=lag,
             lag_seconds=self._lag_seconds(),
             broker_up=self._feed.broker_up,
+            registry_up=self._feed.registry_up if self._kafka.schema_registry else None,
             join=self._join.stats() if self._join else None,
         )
 
