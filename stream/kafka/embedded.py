@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from model.errors import Failure
 
@@ -29,15 +30,20 @@ def embedded_broker() -> Iterator[str]:
         # The binary itself, not its Python launcher, so that signals reach it.
         command = [str(Path(package.origin).with_name("noida-db")), "start", "--only", "kafka"]
         command += ["--host", _HOST, "--kafka-port", str(port), "--data-dir", folder]
-        with subprocess.Popen(
-            ["sh", "-c", _UNTIL_INPUT_CLOSES, "sh", *command],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # so that it outlives a Ctrl-C for as long as its clients need to stop
-        ) as broker:
+        with start_tied(command) as broker:
             wait_until_listening(broker, port, _START_SECONDS)
             yield f"{_HOST}:{port}"
+
+
+def start_tied(command: list[str], output: IO[str] | int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
+    """Starts a broker that is killed when the returned process's `stdin` is closed."""
+    return subprocess.Popen(
+        ["sh", "-c", _UNTIL_INPUT_CLOSES, "sh", *command],
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,  # so that it outlives a Ctrl-C for as long as its clients need to stop
+    )
 
 
 def wait_until_listening(broker: subprocess.Popen[bytes], port: int, seconds: float) -> None:

@@ -7,15 +7,18 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import uuid
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from multiprocessing.connection import Client, Listener
 from pathlib import Path
 
+import psutil
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
-from stream.kafka.embedded import embedded_broker, wait_until_listening
-from tests.support.processes import free_port
+from stream.kafka.embedded import embedded_broker, start_tied, wait_until_listening
+from tests.support.processes import free_port, wait_for
 from tests.support.requirements import require
 
 KAFKA_VERSION = "4.3.1"
@@ -26,11 +29,23 @@ _POM = f"""<project><modelVersion>4.0.0</modelVersion>
 <dependencies><dependency>
 <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId><version>{KAFKA_VERSION}</version>
 </dependency></dependencies></project>"""
-_QUICK_JVM = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Xshare:auto"]
+_FORMAT_PROPERTIES = """process.roles=controller
+node.id=1
+listeners=CONTROLLER://127.0.0.1:9093
+controller.listener.names=CONTROLLER
+controller.quorum.voters=1@127.0.0.1:9093
+log.dirs=formatting
+"""
+_QUICK_JVM = ["-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+_QUICK_JVM += ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]  # a third of a start's work
+_CLUSTER_ID = "onnstreamTestClusterIA"
+_SHARED_BROKER = pytest.StashKey[str]()  # the socket at which to ask for its address
 
 
 class Broker:
     """A running broker, with what tests do to one."""
+
+    copies = 1  # of each partition
 
     def __init__(self, address):
         self.address = address
@@ -41,7 +56,7 @@ class Broker:
     def new_topic(self, partitions=1, name=None, configs=None):
         """Creates a topic, by default under a name that no other test uses, and returns the name."""
         name = name or f"topic-{uuid.uuid4().hex[:12]}"
-        shape = {"num_partitions": partitions, "replication_factor": 1, "configs": configs or {}}
+        shape = {"num_partitions": partitions, "replication_factor": self.copies, "configs": configs or {}}
         with self.admin() as admin:
             admin.create_topics({name: shape}, wait_for_metadata=True)
         return name
@@ -80,23 +95,25 @@ class Broker:
 
 
 class ApacheKafka(Broker):
-    """One KRaft node. `listeners` adds to the plain one, as {name: (security protocol, port)}."""
+    """One KRaft node, of which number 1 is the controller too. `listeners` is {name: (security protocol, port)}."""
 
-    def __init__(self, folder, listeners, properties):
-        self._folder, self._port, controller_port = folder, free_port(), free_port()
+    def __init__(self, folder, number, controller_port, listeners, properties):
+        self.number, self.data, self._port, self._tie = number, folder / "data", free_port(), None
         super().__init__(f"127.0.0.1:{self._port}")
         listeners = {"PLAINTEXT": ("PLAINTEXT", self._port), "CONTROLLER": ("PLAINTEXT", controller_port)} | listeners
+        ports = {name: port for name, (_, port) in listeners.items() if number == 1 or name != "CONTROLLER"}
         properties = {
-            "process.roles": "broker,controller",
-            "node.id": 1,
+            "process.roles": "broker,controller" if number == 1 else "broker",
+            "node.id": number,
             "controller.quorum.voters": f"1@127.0.0.1:{controller_port}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": ",".join(f"{name}://127.0.0.1:{port}" for name, (_, port) in listeners.items()),
+            "listeners": ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items()),
             "listener.security.protocol.map": ",".join(f"{name}:{kind}" for name, (kind, _) in listeners.items()),
-            "log.dirs": folder / "data",
+            "log.dirs": self.data,
             "log.retention.ms": -1,
             "log.index.size.max.bytes": 1 << 20,
             "log.cleaner.dedupe.buffer.size": 4 << 20,
+            "log.cleaner.backoff.ms": 200,
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
             "transaction.state.log.replication.factor": 1,
@@ -105,24 +122,62 @@ class ApacheKafka(Broker):
             "broker.heartbeat.interval.ms": 500,
             "broker.session.timeout.ms": 6000,
         } | properties
-        self._properties = folder / "server.properties"
+        self.data.mkdir(parents=True)
+        self._properties, self._log = folder / "server.properties", folder / "broker.log"
         self._properties.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
-        self._java = ["java", *_QUICK_JVM, "-cp", f"{_jars()}/*"]
-        cluster = ["--cluster-id", uuid.uuid4().hex[:21] + "A", "--config", self._properties]
-        subprocess.run([*self._java, "kafka.tools.StorageTool", "format", *cluster], check=True, capture_output=True)
+        (self.data / "meta.properties").write_text(f"version=1\ncluster.id={_CLUSTER_ID}\nnode.id={number}\n")
+        shutil.copy(_installed() / "formatted" / "bootstrap.checkpoint", self.data)
+
+    def launch(self):
+        if not self._tie:
+            with self._log.open("a") as log:
+                self._tie = start_tied([*_java(_installed()), "kafka.Kafka", str(self._properties)], log)
 
     def start(self):
-        with (self._folder / "broker.log").open("a") as log:
-            self._process = subprocess.Popen([*self._java, "kafka.Kafka", self._properties], stdout=log, stderr=log)
-        wait_until_listening(self._process, self._port, seconds=180)
+        self.launch()
+        wait_until_listening(self._tie, self._port, seconds=180)
         self.admin().close()
 
     def kill(self):
-        self._process.kill()
-        self._process.wait()
+        """With SIGKILL."""
+        if self._tie:
+            self._tie.communicate()
+            self._tie = None
+
+    @contextmanager
+    def frozen(self):
+        """Meanwhile it takes connections, and answers nothing."""
+        [java] = psutil.Process(self._tie.pid).children()
+        java.suspend()
+        try:
+            yield
+        finally:
+            java.resume()
 
 
-def _jars():
+class ApacheCluster(Broker):
+    """Nodes by their numbers. Each has a copy of every partition."""
+
+    def __init__(self, nodes):
+        super().__init__(",".join(node.address for node in nodes))
+        self.nodes, self.copies = {node.number: node for node in nodes}, len(nodes)
+
+    def start(self):
+        """Starts those that are not running."""
+        for node in self.nodes.values():
+            node.launch()
+        for node in self.nodes.values():
+            node.start()
+        with self.admin() as admin:
+            wait_for(lambda: sum(not node["is_fenced"] for node in admin.describe_cluster()["brokers"]) == self.copies)
+
+
+def _java(cache):
+    return ["java", *_QUICK_JVM, "-cp", f"{cache}/jars/*"]
+
+
+def _installed():
+    """A folder with Kafka's jars, and one formatted data folder, since formatting each would take a JVM of its own."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "onnstream" / f"kafka-{KAFKA_VERSION}"
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / "lock").open("w") as lock:
@@ -132,31 +187,79 @@ def _jars():
             resolve = ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=partial"]
             subprocess.run(resolve, cwd=cache, check=True, stdout=sys.__stderr__)
             (cache / "partial").rename(cache / "jars")
-    return cache / "jars"
+        if not (cache / "formatted").exists():
+            (cache / "format.properties").write_text(_FORMAT_PROPERTIES)
+            options = ["--cluster-id", _CLUSTER_ID, "--config", "format.properties", "--ignore-formatted"]
+            tool = [*_java(cache), "kafka.tools.StorageTool", "format", *options]
+            subprocess.run(tool, cwd=cache, check=True, capture_output=True)
+            (cache / "formatting").rename(cache / "formatted")
+    return cache
+
+
+@contextmanager
+def apache_cluster(size, listeners=None, properties=None):
+    copies = {f"{topic}.replication.factor": size for topic in ("default", "offsets.topic", "transaction.state.log")}
+    with tempfile.TemporaryDirectory(prefix="kafka-") as folder, ExitStack() as stack:
+        shared = free_port(), listeners or {}, copies | (properties or {})
+        nodes = [ApacheKafka(Path(folder, str(number)), number, *shared) for number in range(1, size + 1)]
+        for node in nodes:
+            stack.callback(node.kill)
+        cluster = ApacheCluster(nodes)
+        cluster.start()
+        yield cluster
 
 
 @contextmanager
 def apache_kafka(listeners=None, properties=None):
-    with tempfile.TemporaryDirectory(prefix="kafka-") as folder:
-        broker = ApacheKafka(Path(folder), listeners or {}, properties or {})
-        try:
-            broker.start()
-            yield broker
-        finally:
-            broker.kill()
+    with apache_cluster(1, listeners, properties) as cluster:
+        yield cluster.nodes[1]
 
 
 def require_java():
     require(HAS_JAVA, "Java 17 and Maven, to run Apache Kafka")
 
 
+def pytest_configure(config):
+    """One broker serves a whole run. pytest's main process starts it when first asked, by itself or by a worker."""
+    if hasattr(config, "workerinput"):
+        config.stash[_SHARED_BROKER] = config.workerinput["shared_broker"]
+        return
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    listener = stack.enter_context(Listener(family="AF_UNIX"))
+    config.stash[_SHARED_BROKER] = listener.address
+    threading.Thread(target=_answer_with_the_broker, args=(listener, stack), daemon=True).start()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["shared_broker"] = node.config.stash[_SHARED_BROKER]
+
+
+def _answer_with_the_broker(listener, stack):
+    address = None
+    while True:
+        with listener.accept() as asking:
+            try:
+                address = address or stack.enter_context(apache_kafka()).address
+            except Exception as error:
+                asking.send((None, repr(error)))
+            else:
+                asking.send((address, None))
+
+
 @pytest.fixture(scope="session")
-def kafka_broker():
-    """Apache Kafka, or the embedded broker on a machine with no Java. CI insists on the first."""
+def kafka_broker(pytestconfig):
+    """Apache Kafka, or the embedded broker on a machine with no Java. CI insists on the first.
+
+    Other tests use it at the same time, so give topics names of their own.
+    """
     if HAS_JAVA or os.environ.get("ONNSTREAM_TEST_REQUIRE_ALL"):
         require_java()
-        with apache_kafka() as broker:
-            yield broker
+        with Client(pytestconfig.stash[_SHARED_BROKER]) as main_process:
+            address, error = main_process.recv()
+        assert address, error
+        yield Broker(address)
     else:
         with embedded_broker() as address:
             yield Broker(address)
