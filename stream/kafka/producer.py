@@ -1,6 +1,7 @@
 """Sends events to the topic."""
 
 import logging
+import time
 from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from functools import partial
@@ -70,11 +71,13 @@ class EventProducer:
         finally:
             close_producer(self._client)
 
-    def send(self, events: Iterable[Mapping[str, Any]]) -> None:
+    def send(self, events: Iterable[Mapping[str, Any]], *, seconds_ago: float = 0) -> None:
+        """`seconds_ago` dates the messages' Kafka timestamps back."""
         for event in events:
             self.offered += 1
+            message, stamp = msgspec.json.encode(event), int(1000 * (time.time() - seconds_ago))
             try:
-                self._unconfirmed.append(self._client.send(self._kafka.topic, msgspec.json.encode(event)))
+                self._unconfirmed.append(self._client.send(self._kafka.topic, message, timestamp_ms=stamp))
             except errors.MessageSizeTooLargeError:
                 self._rejections.add("too_large", f"event {self.offered}", "a message holds at most 1 MiB")
             except errors.KafkaError as error:
