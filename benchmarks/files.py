@@ -9,11 +9,9 @@ from contextlib import closing
 from itertools import cycle, islice
 from pathlib import Path
 
-from benchmarks.measuring import hardware, print_table, rate_of
-from benchmarks.step import learning
-from benchmarks.streams import endless
+from benchmarks.measuring import hardware, print_table
+from benchmarks.step import step_rate
 from model.batch import Batch
-from model.learner import Learner
 from service.config import build_config
 from service.training.plan import RunPlan
 from service.training.trial import Trial
@@ -28,12 +26,6 @@ def read_all(plan: RunPlan) -> tuple[Batch, float]:
     seconds = time.perf_counter() - start
     events = Batch.concat(batches)
     return events, len(events) / seconds
-
-
-def step_rate(plan: RunPlan, events: Batch, batch_size: int) -> float:
-    config = plan.config
-    learner = Learner(config.features, config.model, config.table, config.learn)
-    return rate_of(learning(learner, endless(events, batch_size)), seconds=1.5).median
 
 
 def train_rate(plan: RunPlan) -> float | None:
@@ -57,7 +49,7 @@ def main() -> None:
             plan = RunPlan(build_config({"features": log.features, "learn": {"batch_size": size}}, path), [path])
             read_all(plan)  # loads the encoder's kernels
             events, reading = read_all(plan)
-            step, train = step_rate(plan, events, size), train_rate(plan) or 0.0
+            step, train = step_rate(plan.config, events, seconds=1.5), train_rate(plan) or 0.0
             rows.append([f"{size:,}", *(f"{rate:,.0f}" for rate in (reading, step, train)), f"{train / step:.2f}"])
     print(hardware(), end="\n\n")
     print_table(["batch", "reading alone, events a second", "bare step", "`train`", "of the bare step"], rows)

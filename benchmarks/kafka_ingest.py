@@ -8,11 +8,10 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks.kafka_rig import learn_topic, open_topic
-from benchmarks.measuring import Rate, hardware, print_table, rate_of
-from benchmarks.step import learning
-from benchmarks.streams import as_event, endless, records_of
+from benchmarks.measuring import Rate, hardware, print_table
+from benchmarks.step import step_rate
+from benchmarks.streams import as_event, records_of
 from model.batch import Batch
-from model.learner import Learner
 from service.config import Config, build_config
 from tests.support.brokers import apache_kafka
 from tests.support.logs import LOGS
@@ -30,11 +29,6 @@ def read_all(config: Config) -> tuple[Batch, float]:
         rest = list(batches)
         seconds = time.perf_counter() - started
     return Batch.concat([first, *rest]), sum(map(len, rest)) / seconds
-
-
-def step_rate(config: Config, events: Batch) -> float:
-    learner = Learner(config.features, config.model, config.table, config.learn)
-    return rate_of(learning(learner, endless(events, BATCH_SIZE)), seconds=1).median
 
 
 def main() -> None:
@@ -56,7 +50,7 @@ def main() -> None:
         def one_turn() -> dict[str, float]:
             events, reading = read_all(config := configured(BATCH_SIZE))
             return {
-                STEP: step_rate(config, events),
+                STEP: step_rate(config, events, seconds=1),
                 f"`learn`, batches of {BATCH_SIZE:,}": learn_topic(config).rate,
                 "reading and encoding alone": reading,
                 "Kafka to snapshot, default settings": learn_topic(configured(None)).rate_to_snapshot,

@@ -8,11 +8,12 @@ import tempfile
 from collections.abc import Iterator
 from itertools import pairwise, repeat
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from benchmarks.measuring import Rate, Work, hardware, print_table, rates_of
+from benchmarks.measuring import Rate, Work, hardware, print_table, rate_of, rates_of
 from benchmarks.streams import batch_of, endless, is_frequent
 from benchmarks.vowpal import progressive_run
 from model.batch import Batch
@@ -22,6 +23,9 @@ from model.network.layout import Layout
 from model.settings import ModelSettings, StepSettings, TableSettings
 from model.step.devices import choose_device, has_native_bfloat16
 from tests.support.logs import LOGS
+
+if TYPE_CHECKING:  # a machine with a GPU may have none of the service's packages
+    from service.config import Config
 
 FEATURES = LOGS["criteo"].features
 PEERS = {"deepctr": "DeepCTR-Torch ONN", "fuxictr": "ONN on FuxiCTR's layers"}
@@ -39,6 +43,12 @@ def learning(learner: Learner, batches: Iterator[Batch]) -> Work:
             _ = pending.pop(0).ctr
 
     return Work(step, batches, learner.next_batch_size())
+
+
+def step_rate(config: "Config", events: Batch, seconds: float) -> float:
+    """Of the bare step, in batches of the configured size."""
+    learner = Learner(config.features, config.model, config.table, config.learn)
+    return rate_of(learning(learner, endless(events, learner.next_batch_size())), seconds).median
 
 
 def new_learner(preset: str, batch_size: int, kernels: str = "fused", precision: str = "auto") -> Learner:

@@ -10,8 +10,7 @@ from model.batch import Batch
 from model.encoding.encoder import missing_keys
 from model.errors import Failure
 from model.kernels import simd
-from model.network.network import MAX_LOGIT
-from model.network.operations import Operations
+from model.network.network import MAX_LOGIT, stored_network
 from model.serving import kernels
 from model.serving.layers import ServedLayers
 from model.serving.rows import ServedRows, addresses_of
@@ -53,13 +52,11 @@ class Scorer:
     def _load_dense(self, dense: Arrays) -> None:
         layout = self._layout
         self._magnitudes = np.array(dense["magnitudes"])
-        self._level, self._product_share = dense["level"][0], dense["product_share"][0]
-        if layout.parts.deep:
+        if layout.is_fusable:
+            self._level, self._product_share = dense["level"][0], dense["product_share"][0]
             self._layers = ServedLayers(layout, dense, self._dtype)
-        if not layout.is_fusable:
-            self._operations = Operations(layout).requires_grad_(False)
-            for name, weight in self._operations.named_parameters():
-                weight.copy_(torch.tensor(dense[f"operations.{name}"]))
+        else:
+            self._network = stored_network(layout, dense)
 
     def _checked(self, rows: Arrays) -> Arrays:
         """The kernels read rows by address, so a wrong shape must never reach them."""
@@ -91,7 +88,7 @@ class Scorer:
             pooled = kernels.pool(addresses[plain:], terms.weights, terms.counts.ravel(), width)
             addresses = np.concatenate([addresses[:plain], addresses_of(pooled)])
         cells = addresses.reshape(-1, len(batch))
-        logits = self._level + (self._fused_logits(cells) if self._layout.is_fusable else self._plain_logits(cells))
+        logits = self._fused_logits(cells) if self._layout.is_fusable else self._plain_logits(cells)
         return Scored(1 / (1 + np.exp(-logits.clip(-MAX_LOGIT, MAX_LOGIT))), *counts)
 
     def _fused_logits(self, cells: np.ndarray) -> np.ndarray:
@@ -102,16 +99,11 @@ class Scorer:
         x = self._layers.first(torch.from_numpy(context))
         if len(places):
             x = self._layers.add_to_first(x, torch.from_numpy(places), torch.from_numpy(others))
-        return shortcut + self._layers.rest(x)
+        return self._level + (shortcut + self._layers.rest(x))
 
     def _plain_logits(self, cells: np.ndarray) -> np.ndarray:
         layout, ones = self._layout, np.ones(cells.size, np.int32)
         rows = kernels.pool(cells.T.ravel(), ones.astype(np.float32), ones, layout.width)
-        inputs, shortcut, first_layer_term = self._operations(
-            torch.from_numpy(rows).view(cells.shape[1], -1, layout.width)
-        )
-        logits = shortcut.numpy() + self._product_share * inputs[:, layout.products].sum(1).numpy()
-        if not layout.parts.deep:
-            return logits
-        x = self._layers.first(inputs)
-        return logits + self._layers.rest(x if first_layer_term is None else x.add_(first_layer_term))
+        features = self._network.operations(torch.from_numpy(rows).view(cells.shape[1], -1, layout.width))
+        with torch.autocast("cpu", torch.bfloat16, enabled=self._dtype == torch.bfloat16):
+            return self._network(features).numpy()

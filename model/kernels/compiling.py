@@ -1,12 +1,33 @@
-"""How Numba compiles the kernels. A first start waits for it, so nothing is built that isn't needed."""
+"""How Numba compiles the kernels. A first start waits for it, so nothing is built that isn't needed.
+
+Every kernel takes one of these decorators, and never Numba's own `cache=True`: see caching.py. Give a kernel no record
+arrays. Numba names their types by a counter of the process, so kernels that two runs cached could share a symbol.
+"""
+
+from collections.abc import Callable
+from typing import Any
 
 from numba import njit
 
+from model.kernels.caching import KernelCache
+
+
+def _cached(**options: Any) -> Callable[[Any], Any]:
+    def decorate(function: Any) -> Any:
+        dispatcher = njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", **options)(function)
+        dispatcher._cache = KernelCache(function)
+        return dispatcher
+
+    return decorate
+
+
 # Called from Python, and cached between starts.
-kernel = njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
-threaded_kernel = njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy", parallel={"prange": True})
+kernel = _cached()
+threaded_kernel = _cached(parallel={"prange": True})
+checked_kernel = _cached(boundscheck=True)  # for bytes from outside: a bad index raises IndexError
 
 # Called from a kernel. These allocate nothing, and so keep no count of references, which threads would fight over.
 _PART = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
 part = njit(**_PART)
 summing_part = njit(**_PART, fastmath={"reassoc", "contract"})  # may add in any order, which lets it use vectors
+checked_part = njit(**_PART | {"_nrt": True}, boundscheck=True)

@@ -22,9 +22,16 @@ _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FLAGS = ("reassoc", "contract")
 
 
+class _Vector(np.ndarray):
+    _numba_type_: Any  # spares each call the typing of this argument, which Numba does in Python for strings
+
+
 @cache
 def vector_of(size: int) -> np.ndarray:
-    return np.empty(0, [("lanes", np.float32, (size,))])
+    """An empty array of strings of that size, since their type's name, and so a kernel's symbol, spells it out."""
+    vector = np.empty(0, f"S{size}").view(_Vector)
+    vector._numba_type_ = types.Array(types.CharSeq(size), 1, "C")
+    return vector
 
 
 @part
@@ -33,7 +40,7 @@ def address_of(array: np.ndarray) -> int:
 
 
 def _size_of(vector: Any) -> int:
-    return vector.dtype.size // FLOAT_BYTES
+    return vector.dtype.count
 
 
 def _pieces(builder: Any, vector: Any, *addresses: Any) -> Iterator[list[Any]]:
@@ -92,6 +99,12 @@ def prefetch(typing: Any, address: Any) -> Any:
         builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), _INT(0), _INT(3), _INT(1)])
 
     return types.void(types.int64), generate
+
+
+@part
+def prefetch_floats(address: int, count: int) -> None:
+    for at in range(0, count * FLOAT_BYTES, LINE_BYTES):
+        prefetch(address + at)
 
 
 @intrinsic

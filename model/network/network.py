@@ -1,4 +1,8 @@
-"""A model's dense part in plain torch: the operations' weights, the hidden layers (equations 4 to 6) and the bias."""
+"""A model's dense part in plain torch: the operations' weights, the hidden layers (equations 4 to 6) and the bias.
+
+With operations.py, this is the one definition of every architecture. The fused kernels, the written-out pass and the
+server's fused scorer are faster ways to the same numbers, and tests hold each of them to it.
+"""
 
 from itertools import pairwise
 
@@ -7,6 +11,7 @@ from torch import Tensor, nn
 
 from model.network.layout import Layout
 from model.network.operations import Features, Operations
+from model.state import Arrays
 
 MAX_LOGIT = 15.0  # keeps a float32 probability inside (0, 1)
 # Each product adds this share of itself to the logit. With many pairs it is less, or their steps together overshoot.
@@ -79,3 +84,11 @@ def seeded_network(layout: Layout) -> Network:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(layout.settings.seed)
         return Network(layout).eval()
+
+
+def stored_network(layout: Layout, dense: Arrays) -> Network:
+    """With a snapshot's weights, for scoring."""
+    network = Network(layout).eval().requires_grad_(False)
+    for name, tensor in network.state_dict().items():
+        tensor.copy_(torch.tensor(dense[name]).view(tensor.shape))
+    return network

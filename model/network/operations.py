@@ -51,7 +51,7 @@ class Operations(nn.Module):
         self._places: dict[str, Tensor] = {}
 
     def forward(self, cells: Tensor) -> Features:
-        """`cells` is [events, fields, width]: each field's row."""
+        """Equations 1 to 3. `cells` is [events, fields, width]: each field's row."""
         layout, parts = self._layout, self._layout.parts
         shortcut = cells[..., -1].sum(1) if layout.has_linear else cells.new_zeros(len(cells))
         embeddings = cells[..., : self._dim]  # all that a row holds where embeddings are plain

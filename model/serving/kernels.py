@@ -4,7 +4,7 @@ import numpy as np
 
 from model.kernels import simd
 from model.kernels.compiling import kernel, part, summing_part
-from model.kernels.simd import FLOAT_BYTES, LINE_BYTES, address_of
+from model.kernels.simd import FLOAT_BYTES, address_of
 from model.serving.rows import REMOVED
 
 
@@ -109,8 +109,7 @@ def extract_apart(
     others = np.empty((events, copies * dim + products), np.float32)
     for event in range(events):
         for field in copied[:copies]:  # the next event's rows arrive while this one is worked out
-            for at in range(0, width * FLOAT_BYTES, LINE_BYTES):
-                simd.prefetch(rows[min(event + 1, events - 1), field] + at)
+            simd.prefetch_floats(rows[min(event + 1, events - 1), field], width)
         extract_event(vector, rows[event], copied[:copies], pairs[:products], others[event])
         shortcut[event] += product_share * _total(others[event, copies * dim :])
         if width > fields * dim:

@@ -14,7 +14,7 @@ from model.network.layout import Layout, Span
 from model.network.network import seeded_network
 from model.snapshot.definition import read_definition
 from model.state import Arrays, ModelSnapshot
-from model.table.table import EMBEDDING_STD
+from model.table.rows import EMBEDDING_STD
 
 _SHAPING_KEYS = (
     "architecture",

@@ -97,17 +97,23 @@ def _group(plan: Plan, terms: Terms, scratch: np.ndarray, firsts: np.ndarray) ->
         _group_field(plan, terms, scratch, firsts, np.int64(field))
 
 
-def write_plan(plan: Plan, terms: Terms, rows: np.ndarray, work: np.ndarray) -> None:
-    """`work` is int32, with WORK_PER_TERM numbers for each term or more."""
-    starts, plain = terms.field_starts, terms.plain_fields
-    scratch, slots = work[: 6 * len(rows)].reshape(6, -1), work[6 * len(rows) :]
-    sizes = np.zeros((len(starts), 3), np.int64)  # after a row of zeros, each field's rows, groups and terms
-    _count(rows, starts, scratch, slots, sizes[1:])
-    sizes[1:, 2] = sizes[1:, 1]
-    sizes[1 + plain :, 1], sizes[1 + plain :, 2] = terms.events, starts[plain + 1 :] - starts[plain:-1]
-    firsts = sizes.cumsum(axis=0)
-    _group(plan, terms, scratch, firsts)
-    row_count, group_count, term_count = firsts[-1].tolist()
-    plan.counts[GROUPS], plan.counts[ROWS] = group_count, row_count
-    plan.event_starts[group_count] = terms.events * (len(starts) - 1)
-    plan.term_starts[group_count] = plan.use_starts[row_count] = term_count
+class PlanWriter:
+    def __init__(self) -> None:
+        self._work = np.empty(0, np.int32)
+
+    def write(self, plan: Plan, terms: Terms, rows: np.ndarray) -> None:
+        """`rows` has each term's row."""
+        if len(self._work) < WORK_PER_TERM * len(rows):
+            self._work = np.empty(WORK_PER_TERM * len(rows), np.int32)
+        starts, plain = terms.field_starts, terms.plain_fields
+        scratch, slots = self._work[: 6 * len(rows)].reshape(6, -1), self._work[6 * len(rows) :]
+        sizes = np.zeros((len(starts), 3), np.int64)  # after a row of zeros, each field's rows, groups and terms
+        _count(rows, starts, scratch, slots, sizes[1:])
+        sizes[1:, 2] = sizes[1:, 1]
+        sizes[1 + plain :, 1], sizes[1 + plain :, 2] = terms.events, starts[plain + 1 :] - starts[plain:-1]
+        firsts = sizes.cumsum(axis=0)
+        _group(plan, terms, scratch, firsts)
+        row_count, group_count, term_count = firsts[-1].tolist()
+        plan.counts[GROUPS], plan.counts[ROWS] = group_count, row_count
+        plan.event_starts[group_count] = terms.events * (len(starts) - 1)
+        plan.term_starts[group_count] = plan.use_starts[row_count] = term_count

@@ -1,8 +1,16 @@
-"""The numbers of the table, on the device."""
+"""The numbers of the table, on the device, and their way to and from a snapshot."""
 
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
+
+from model.network.layout import Layout
+
+EMBEDDING_STD = 0.01
+NOISE_KINDS = 256
+COPY_BYTES = 1 << 24  # rows move between the table and a snapshot in pieces of this size
 
 
 class Rows(NamedTuple):
@@ -11,3 +19,57 @@ class Rows(NamedTuple):
     weights: Tensor  # [capacity, width]
     optimizer: Tensor  # [capacity, optimizer width]
     noise: Tensor  # [kinds, width]: a new row starts as its field's shared row plus one of these
+
+
+def first_rows(layout: Layout, count: int, device: torch.device) -> Rows:
+    """A new model's: random shared rows, and zeros."""
+    random = np.random.default_rng(layout.settings.seed)
+    shared, embeddings = len(layout.fields), layout.width - layout.has_linear
+    noise = torch.zeros(NOISE_KINDS, layout.width)
+    noise[:, :embeddings] = torch.from_numpy(random.normal(0, EMBEDDING_STD, (NOISE_KINDS, embeddings)))
+    weights = _zeros(count, layout.width, device)
+    weights[:shared, :embeddings] = torch.from_numpy(random.normal(0, EMBEDDING_STD, (shared, embeddings)))
+    return Rows(weights, _zeros(count, layout.optimizer_width, device), noise.to(device))
+
+
+def _zeros(rows: int, width: int, device: torch.device) -> Tensor:
+    if device.type == "cpu":  # NumPy's zeros take no memory until they are written, and then use huge pages
+        return torch.from_numpy(np.zeros((rows, width), np.float32))
+    return torch.zeros(rows, width, device=device)
+
+
+def are_finite(table: Tensor, rows: np.ndarray) -> bool:
+    picked = torch.from_numpy(rows).to(table.device)
+    starts = torch.arange(0, len(rows), 256, device=table.device)
+    return bool(torch.nn.functional.embedding_bag(picked, table, starts, mode="sum").isfinite().all())  # copies no row
+
+
+def _piece_rows(table: Tensor) -> int:
+    return max(1, COPY_BYTES // (4 * table.shape[1]))
+
+
+def read_rows(table: Tensor, rows: np.ndarray) -> np.ndarray:
+    """Only these rows leave the device."""
+    copy = np.empty((len(rows), table.shape[1]), np.float32)
+    picked, target = torch.from_numpy(rows).to(table.device), torch.from_numpy(copy)
+    if table.is_cuda:
+        copy_in_pieces(table, picked, target)
+    else:
+        torch.index_select(table, 0, picked, out=target)
+    return copy
+
+
+def copy_in_pieces(table: Tensor, rows: Tensor, target: Tensor) -> None:
+    """Through one small buffer, since torch rounds pinned memory up to a power of two and never gives it back."""
+    step = _piece_rows(table)
+    buffer = torch.empty(step, table.shape[1], pin_memory=table.is_cuda)
+    for piece, place in zip(rows.split(step), target.split(step), strict=True):
+        place.copy_(buffer[: len(piece)].copy_(table.index_select(0, piece)))
+
+
+def write_rows(table: Tensor, rows: np.ndarray) -> None:
+    """To the start of the table."""
+    step = _piece_rows(table)
+    for start in range(0, len(rows), step):
+        piece = torch.tensor(rows[start : start + step])
+        table[start : start + len(piece)] = piece

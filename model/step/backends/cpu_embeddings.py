@@ -18,25 +18,46 @@ from model.table.plan import Plan
 
 @part
 def prefetch(array: np.ndarray) -> None:
-    for at in range(0, array.size * FLOAT_BYTES, LINE_BYTES):
-        simd.prefetch(address_of(array) + at)
+    simd.prefetch_floats(address_of(array), array.size)
+
+
+@part
+def weighted_sum(
+    vector: np.ndarray,
+    width: int,
+    target: tuple[int, int],
+    sources: tuple[int, int, int],
+    members: np.ndarray,
+    weights: np.ndarray,
+) -> np.float32:
+    """Sums some rows' embeddings into `target`, and returns the sum of their linear weights.
+
+    Either side may lie in planes. Each is an address and the bytes from one embedding to the next; `sources` also has
+    the bytes from one row to the next.
+    """
+    (to, to_step), (first_source, step, row_step) = target, sources
+    vectors, linear = width // simd.size_of(vector), np.float32(0)
+    for at in range(len(members)):
+        source, weight = first_source + members[at] * row_step, weights[at]
+        in_planes, plane_step = (to, to_step) if to_step > step else (source, step)
+        for place in range(vectors):
+            simd.prefetch(in_planes + place * plane_step + 2 * LINE_BYTES)
+            if at == 0:
+                simd.set_scaled(vector, to + place * to_step, weight, source + place * step)
+            else:
+                simd.add_scaled(vector, to + place * to_step, weight, source + place * step)
+        if width > vectors * simd.size_of(vector):
+            linear += weight * simd.load(source + vectors * step)
+    return linear
 
 
 @part
 def _gather_group(vector: np.ndarray, table: np.ndarray, plan: Plan, planes: np.ndarray, group: int) -> None:
-    size, first = simd.size_of(vector), plan.term_starts[group]
-    vectors, step, target = table.shape[1] // size, size * FLOAT_BYTES, address_of(planes[0, group])
-    linear = np.float32(0)
-    for term in range(first, plan.term_starts[group + 1]):
-        row, weight = table[plan.term_row[term]], plan.term_weight[term]
-        for place in range(vectors):
-            simd.prefetch(target + place * planes.strides[0] + 2 * LINE_BYTES)
-            if term == first:
-                simd.set_scaled(vector, target + place * planes.strides[0], weight, address_of(row) + place * step)
-            else:
-                simd.add_scaled(vector, target + place * planes.strides[0], weight, address_of(row) + place * step)
-        linear += weight * row[-1]
-    if len(planes) > vectors:
+    size, width, low, high = simd.size_of(vector), table.shape[1], plan.term_starts[group], plan.term_starts[group + 1]
+    target = address_of(planes[0, group]), planes.strides[0]
+    rows = address_of(table), size * FLOAT_BYTES, table.strides[0]
+    linear = weighted_sum(vector, width, target, rows, plan.term_row[low:high], plan.term_weight[low:high])
+    if len(planes) > width // size:
         planes[-1, group, 0] = linear
 
 

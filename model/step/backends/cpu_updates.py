@@ -5,8 +5,8 @@ from numba import prange
 
 from model.kernels import simd
 from model.kernels.compiling import part, summing_part, threaded_kernel
-from model.kernels.simd import FLOAT_BYTES, LINE_BYTES, address_of
-from model.step.backends.cpu_embeddings import prefetch
+from model.kernels.simd import FLOAT_BYTES, address_of
+from model.step.backends.cpu_embeddings import prefetch, weighted_sum
 from model.table import plan as places
 from model.table.plan import Plan
 
@@ -74,19 +74,11 @@ def _sum_of_squares(numbers: np.ndarray) -> np.float32:
 
 @part
 def _row_gradient(vector: np.ndarray, planes: np.ndarray, plan: Plan, at: int, gradient: np.ndarray) -> None:
-    size, first = simd.size_of(vector), plan.use_starts[at]
-    vectors, step, target = len(gradient) // size, size * FLOAT_BYTES, address_of(gradient)
-    linear = np.float32(0)
-    for use in range(first, plan.use_starts[at + 1]):
-        source, weight = address_of(planes[0, plan.use_group[use]]), plan.use_weight[use]
-        for place in range(vectors):
-            simd.prefetch(source + place * planes.strides[0] + 2 * LINE_BYTES)
-            if use == first:
-                simd.set_scaled(vector, target + place * step, weight, source + place * planes.strides[0])
-            else:
-                simd.add_scaled(vector, target + place * step, weight, source + place * planes.strides[0])
-        linear += weight * planes[-1, plan.use_group[use], 0]
-    if len(planes) > vectors:
+    size, width, low, high = simd.size_of(vector), len(gradient), plan.use_starts[at], plan.use_starts[at + 1]
+    target = address_of(gradient), size * FLOAT_BYTES
+    groups = address_of(planes), planes.strides[0], planes.strides[1]
+    linear = weighted_sum(vector, width, target, groups, plan.use_group[low:high], plan.use_weight[low:high])
+    if len(planes) > width // size:
         gradient[-1] = linear
 
 

@@ -1,9 +1,12 @@
-"""The plain torch twin of every fused kernel."""
+"""The plain torch twin of every fused kernel. The network's own operations are the twin of `extract`."""
+
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from model.network.layout import Layout
+from model.network.operations import Operations
 from model.step.backends.interface import Extracted
 from model.table import plan as places
 from model.table.plan import Plan
@@ -28,6 +31,10 @@ class ReferenceBackend:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
 
+    @cached_property
+    def _operations(self) -> Operations:
+        return Operations(self._layout)  # those of a fusable layout have no weights
+
     def gather(self, rows: Rows, plan: Plan[Tensor]) -> Tensor:
         starts = plan.term_starts[: plan.counts[places.GROUPS] + 1]
         return _weighted_sums(rows.weights, starts, plan.term_row, plan.term_weight)
@@ -36,20 +43,15 @@ class ReferenceBackend:
         return groups
 
     def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
-        fields, dim = len(self._layout.fields), self._layout.vector_size
         groups = groups.detach().requires_grad_()
         with torch.enable_grad():
-            cells = torch.nn.functional.embedding(plan.group_of.T, groups)
-            e = cells[..., : fields * dim].unflatten(2, (fields, dim))  # e[:, i, j] is field i's embedding for field j
-            copies = e.diagonal(dim1=1, dim2=2).transpose(1, 2).flatten(1)  # equation 1
-            i, j = torch.triu_indices(fields, fields, 1, device=groups.device)
-            products = (e[:, i, j] * e[:, j, i]).sum(2)  # equations 2 and 3
-            outputs = torch.cat([copies, products], dim=1), cells[..., fields * dim :].sum((1, 2))
+            inputs, linear, _ = self._operations(torch.nn.functional.embedding(plan.group_of.T, groups))
 
+        @torch.enable_grad()
         def group_gradients(input_gradient: Tensor, linear_gradient: Tensor) -> Tensor:
-            return torch.autograd.grad(outputs, groups, (input_gradient, linear_gradient))[0]
+            return torch.autograd.grad((inputs * input_gradient).sum() + linear.dot(linear_gradient), groups)[0]
 
-        return Extracted(outputs[0].detach(), outputs[1].detach(), group_gradients)
+        return Extracted(inputs.detach(), linear.detach(), group_gradients)
 
     def update_rows(self, rows: Rows, plan: Plan[Tensor], gradients: Tensor, is_finite: Tensor) -> None:
         count = int(plan.counts[places.ROWS])

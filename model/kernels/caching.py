@@ -1,0 +1,65 @@
+"""Keeps compiled kernels between starts, where Numba would, but under names that say what each was made from.
+
+Numba numbers a kernel's files in the order of their making, so two processes that compile at once can swap them. It
+also watches only the kernel's own source file, though constants and parts of other modules are compiled in.
+"""
+
+import ast
+import hashlib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+
+class _FilesByContent(IndexDataCacheFile):
+    """Needs no index, and a name never changes its meaning."""
+
+    def _name_for(self, key: Any) -> str:
+        argument_types, machine, code = key
+        origin = numba.__version__, self._source_stamp, [str(each) for each in argument_types], machine, code
+        return self._data_name(int(hashlib.sha256(repr(origin).encode()).hexdigest()[:16], 16))
+
+    def load(self, key: Any) -> Any:
+        try:
+            return self._load_data(self._name_for(key))
+        except OSError:
+            return None
+
+    def save(self, key: Any, data: Any) -> None:
+        self._save_data(self._name_for(key), data)
+
+
+class KernelCache(FunctionCache):
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        source = Path(function.__code__.co_filename)
+        stamp = _stamp_of(source, root=source.parents[function.__module__.count(".")])
+        self._cache_file = _FilesByContent(self.cache_path, self._impl.filename_base, stamp)
+
+
+@cache
+def _stamp_of(source: Path, root: Path) -> str:
+    """A hash of a module and of all that it imports from under `root`, however indirectly."""
+    sources = [source]
+    for each in sources:
+        sources += [imported for imported in _imports_of(each, root) if imported not in sources]
+    return hashlib.sha256(b"".join(each.read_bytes() for each in sources)).hexdigest()
+
+
+@cache
+def _imports_of(source: Path, root: Path) -> list[Path]:
+    paths = (root / f"{name.replace('.', '/')}.py" for name in _imported_names(ast.parse(source.read_bytes())))
+    return [path for path in dict.fromkeys(paths) if path.exists()]
+
+
+def _imported_names(module: ast.Module) -> Iterator[str]:
+    for statement in module.body:
+        if isinstance(statement, ast.Import):
+            yield from (alias.name for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom) and statement.module:
+            yield statement.module
+            yield from (f"{statement.module}.{alias.name}" for alias in statement.names)

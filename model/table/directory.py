@@ -1,0 +1,89 @@
+"""Which ID has which row: lookup, admission and eviction, on the host. It knows nothing of what a row holds."""
+
+import numpy as np
+
+from model.state import Arrays
+from model.table import ids
+from model.table.terms import Terms
+
+
+class Directory:
+    """The first `shared` rows belong to the fields, and the `capacity` after them to IDs."""
+
+    def __init__(self, shared: int, capacity: int) -> None:
+        self.shared, self.capacity = shared, capacity
+        size = shared + capacity
+        self.keys = np.zeros(size, np.uint64)
+        self.fields = np.zeros(size, np.int32)
+        self.last_seen = np.zeros(size, np.int64)  # the count of events after its last step; 0 for a free row
+        self.admitted = 0
+        self._sightings = np.zeros((ids.SIGHTING_BUCKETS, ids.WAYS), np.uint32)
+        self._free = np.arange(shared, size, dtype=np.int32)
+        self._slots = ids.empty_map(0)
+
+    def __len__(self) -> int:
+        return self.capacity - len(self._free)
+
+    def find(self, terms: Terms) -> np.ndarray:
+        """Each term's row or, where it has none, its field's shared row."""
+        return ids.find_rows(self._slots, terms.keys, terms.field_starts)
+
+    def find_or_admit(self, terms: Terms, admit_after: int, events: int) -> np.ndarray:
+        """The same, but the IDs that are due a row are given one."""
+        if 2 * (len(self) + min(len(terms.keys), len(self._free))) > len(self._slots):
+            self._index(room=len(terms.keys))
+        rows = self.find(terms)
+        taken = ids.admit(
+            self._slots, self._sightings, terms.keys, rows, self.shared, self._free, self.keys, admit_after, events
+        )
+        self._free = self._free[taken:]
+        self.admitted += taken
+        return rows
+
+    def make_room(self) -> np.ndarray:
+        """If few rows are free, frees the stalest and returns them. Ties go by key, so a resume evicts the same IDs."""
+        if len(self._free) >= self.capacity // 32:
+            return self._free[:0]
+        count, rows = self.capacity // 16 - len(self._free), self.seen_after(0)
+        seen = self.last_seen[rows]
+        rows = rows[seen <= np.partition(seen, count - 1)[count - 1]]
+        stale = rows[np.lexsort((self.keys[rows], self.last_seen[rows]))[:count]]
+        self.last_seen[stale] = 0
+        self._free = np.concatenate([self._free, stale], dtype=np.int32)
+        self._index(room=self.capacity)
+        return stale
+
+    def seen_after(self, events: int) -> np.ndarray:
+        """The rows of the IDs that were seen after so many events."""
+        return np.flatnonzero(self.last_seen[self.shared :] > events) + self.shared
+
+    def in_order_of_key(self) -> np.ndarray:
+        """So that two learners with the same state write the same files."""
+        rows = self.seen_after(0)
+        return rows[np.argsort(self.keys[rows])]
+
+    def _index(self, room: int = 0) -> None:
+        rows = self.seen_after(0)
+        self._slots = ids.empty_map(min(len(rows) + room, self.capacity))
+        ids.put(self._slots, self.keys[rows], rows.astype(np.uint64))
+
+    def state(self, rows: np.ndarray) -> Arrays:
+        sighted = np.flatnonzero(self._sightings)
+        return {
+            "last_seen": self.last_seen[rows],
+            "sighting_places": sighted.astype(np.uint32),
+            "sightings": self._sightings.ravel()[sighted],
+            "admitted": np.array([self.admitted]),
+        }
+
+    def restore(self, keys: np.ndarray, fields: np.ndarray, state: Arrays) -> None:
+        """The IDs take the rows after the shared ones, in order."""
+        end = self.shared + len(keys)
+        self.keys[self.shared : end], self.fields[self.shared : end] = keys, fields
+        self.last_seen = np.zeros(len(self.keys), np.int64)
+        self.last_seen[:end] = state["last_seen"]
+        self._sightings[:] = 0
+        self._sightings.ravel()[state["sighting_places"]] = state["sightings"]
+        self._free = np.arange(end, self.shared + self.capacity, dtype=np.int32)
+        self.admitted = int(state["admitted"][0])
+        self._index()
