@@ -83,8 +83,10 @@ class CurvePoint(Struct, frozen=True):
 
     events: int
     logloss: float
-    constant_logloss: float
+    constant_logloss: float  # fitted to this stretch alone, which flatters it. Only older servers draw it
     logged_logloss: float | None = None
+    weight: float | None = None  # with `clicks`, it lets stretches be added up. An older learner gives neither
+    clicks: float | None = None
 
 
 class Quality(Struct, frozen=True):

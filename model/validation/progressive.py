@@ -88,7 +88,8 @@ class _Curve:
         for events, (ours, logged) in zip(marks[1:, 0, 0].tolist(), np.diff(marks, axis=0).tolist(), strict=True):
             stretch = Sums(*ours)
             if stretch.logloss is not None and stretch.constant_logloss is not None:
-                points.append(CurvePoint(int(events), stretch.logloss, stretch.constant_logloss, Sums(*logged).logloss))
+                losses = stretch.logloss, stretch.constant_logloss, Sums(*logged).logloss
+                points.append(CurvePoint(int(events), *losses, stretch.weight, stretch.clicks))
         return tuple(points)
 
     def state(self) -> State:

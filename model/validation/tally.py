@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from msgspec.structs import replace
 
+from model.kernels.compiling import kernel, part
 from model.state import State
 from model.validation.metrics import Metrics, Sums
 
@@ -64,7 +64,7 @@ def _auc(histogram: np.ndarray) -> float | None:
     return float((clicks * (np.cumsum(others) - others / 2)).sum() / pairs) if pairs else None
 
 
-@numba.njit(cache=True, inline="always")
+@part
 def _add(sums: np.ndarray, ctr: float, label: float, weight: float) -> None:
     """In the order of the fields of Sums."""
     sums[0] += 1.0
@@ -76,7 +76,7 @@ def _add(sums: np.ndarray, ctr: float, label: float, weight: float) -> None:
     sums[6] += weight * (ctr - label) ** 2
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _tally(ctrs: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np.ndarray, histogram: np.ndarray) -> None:
     for event in range(len(ctrs)):
         ctr = np.float64(ctrs[event])
@@ -88,7 +88,7 @@ def _tally(ctrs: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np.n
         histogram[score_bin, 1 if labels[event] else 0] += weights[event]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _add_to_groups(
     ctrs: np.ndarray, labels: np.ndarray, weights: np.ndarray, groups: np.ndarray, sums: np.ndarray
 ) -> None:
