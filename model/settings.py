@@ -1,5 +1,6 @@
 """Typed settings of the model, the ID table and the learning step."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
@@ -55,12 +56,14 @@ class ModelSettings(Settings):
     linear_rate: PositiveFloat = Field(1.0, description="Adagrad's rate for the linear term, shared among the fields.")
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the first weights, dropout and sampling.")
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _lay_over_preset(cls, given: Any) -> Any:
+    def _lay_over_preset(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
         if not isinstance(given, dict):
-            return given
-        return _PRESETS.get(str(given.get("preset")), {}) | given
+            return validate(given)
+        settings = validate(_PRESETS.get(str(given.get("preset")), {}) | given)
+        settings.model_fields_set.intersection_update(given)  # a stored model keeps what the user has not set
+        return settings
 
     @model_validator(mode="after")
     def _check(self) -> Self:

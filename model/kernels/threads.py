@@ -1,8 +1,12 @@
 """How many threads this process should run."""
 
+import logging
 import math
 import os
+import sys
 from pathlib import Path
+
+log = logging.getLogger(__name__)
 
 
 def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -27,5 +31,12 @@ def use_threads(count: int) -> None:
     import torch  # noqa: I001
     import numba
 
+    numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # by default, an installed TBB would win
     numba.set_num_threads(max(1, min(count, numba.config.NUMBA_NUM_THREADS)))
     torch.set_num_threads(max(1, count))
+    if count > 1 and sys.platform == "linux" and numba.threading_layer() != "omp":
+        log.warning(
+            "Numba runs its own pool of threads (%s) beside torch's, and the two slow each other down. "
+            "Install the system's OpenMP runtime, which is libgomp1 on Debian and Ubuntu",
+            numba.threading_layer(),
+        )

@@ -1,4 +1,4 @@
-"""Fits a checkpoint to a configuration that has gained or lost fields, and refuses any other change of shape.
+"""Fits a checkpoint to a configuration that has gained or lost fields.
 
 An added field's shared row starts at zero. Its copy and all its products are then zero, so no score moves until it
 learns.
@@ -9,24 +9,12 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from model.encoding.settings import FeatureSettings
-from model.errors import ConfigError
 from model.network.layout import Layout, Span
 from model.network.network import seeded_network
 from model.snapshot.definition import read_definition
+from model.snapshot.stored_settings import require_fit, require_same
 from model.state import Arrays, ModelSnapshot
 from model.table.rows import EMBEDDING_STD
-
-_SHAPING_KEYS = (
-    "architecture",
-    "operations",
-    "embedding_dim",
-    "hidden",
-    "norm",
-    "linear_term",
-    "product_term",
-    "optimizer",
-)
-_KINDS = ("categorical", "numeric", "scaled", "multi_valued")
 
 
 def carry_over(checkpoint: ModelSnapshot, features: FeatureSettings, layout: Layout) -> dict[str, Arrays]:
@@ -38,33 +26,6 @@ def carry_over(checkpoint: ModelSnapshot, features: FeatureSettings, layout: Lay
     _carry_rows(parts["rows"], parts["learner"], old, layout)
     _carry_dense(parts["dense"], parts["learner"], old, layout)
     return parts
-
-
-def _require_same(what: str, old: object, new: object) -> None:
-    if old != new:
-        old, new = (list(value) if isinstance(value, tuple) else value for value in (old, new))
-        raise ConfigError(
-            f"{what} is {new!r}, but {old!r} in the store's checkpoint, and that can't be carried over. "
-            "Set it back, or start a new model in another store."
-        )
-
-
-def require_fit(old_features: FeatureSettings, old: Layout, features: FeatureSettings, new: Layout) -> None:
-    for key in _SHAPING_KEYS:
-        _require_same(f"[model] {key}", getattr(old.settings, key), getattr(new.settings, key))
-    kept = [field for field in new.fields if field in old.fields]
-    if not kept:
-        _require_same("the list of fields under [features]", old.fields, new.fields)
-    for field in kept:
-        kinds = (next(kind for kind in _KINDS if field in getattr(of, kind)) for of in (old_features, features))
-        _require_same(f'[features] the kind of "{field}"', *kinds)
-        _require_same(
-            f'[features] edges of "{field}"', old_features.edges.get(field, ()), features.edges.get(field, ())
-        )
-        for partner in kept:
-            what = f'[model] the size of the embedding of "{field}" for "{partner}"'
-            _require_same(what, old.dim(field, partner), new.dim(field, partner))
-    _require_same("[model] the common divisor of the embeddings' sizes", old.vector_size, new.vector_size)
 
 
 def _matches(old: Sequence[Hashable], new: Sequence[Hashable]) -> tuple[list[int], list[int]]:
@@ -132,7 +93,7 @@ def _carry_dense(dense: Arrays, learner: Arrays, old: Layout, new: Layout) -> No
         old_names, names = _first_axis_names(name, old), _first_axis_names(name, new)
         if old_names is None or names is None:
             continue
-        _require_same(f"[model] the shape of {name}", dense[name].shape[1:], tensor.shape[1:])
+        require_same(f"[model] the shape of {name}", dense[name].shape[1:], tensor.shape[1:])
         old_places, places = _matches(old_names, names)
         for arrays, key in ((dense, name), (learner, f"mean:{name}"), (learner, f"square:{name}")):
             if key in arrays:

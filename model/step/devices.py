@@ -1,8 +1,13 @@
 """Chooses the device, the precision and the kernels."""
 
+import os
+import shutil
+import subprocess
+import sysconfig
+
 import torch
 
-from model.errors import ConfigError
+from model.errors import ConfigError, Failure
 from model.network.layout import Layout
 from model.settings import StepSettings
 from model.step.backends.cpu import CpuBackend
@@ -12,10 +17,30 @@ from model.step.backends.reference import ReferenceBackend
 
 def choose_device(settings: StepSettings) -> torch.device:
     if settings.device != "cpu" and torch.cuda.is_available():
+        if settings.kernels == "fused":
+            require_build_tools()
         return torch.device("cuda")
     if settings.device == "cuda":
         raise ConfigError('[learn] device = "cuda", but torch finds no GPU. Check the driver, or set it to "auto".')
     return torch.device("cpu")
+
+
+def require_build_tools() -> None:
+    """Triton builds its launchers at run time, with the compiler and the headers that are looked for here."""
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang") or "gcc"
+    headers = sysconfig.get_path("include", "posix_prefix")
+    if not shutil.which(compiler):
+        lack = f"a C compiler, and {compiler} was not found"
+    elif subprocess.run(
+        [compiler, "-E", f"-I{headers}", "-"], input=b"#include <Python.h>", capture_output=True
+    ).returncode:
+        lack = f"the headers of Python and of the C library, and {compiler} cannot include {headers}/Python.h"
+    else:
+        return
+    raise Failure(
+        f"learning on the GPU needs {lack}. On Debian or Ubuntu, install gcc, libc6-dev and "
+        f'python{sysconfig.get_python_version()}-dev; or set [learn] device = "cpu"'
+    )
 
 
 def name_of(device: torch.device) -> str:

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from model.scorer import Scorer
+from model.table.rows import COPY_BYTES, read_rows
 from tests.model.events import MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
 from tests.model.step.twins import CASES, WIDE, assert_matches_reference
 
@@ -68,3 +69,12 @@ def test_a_resumed_gpu_learner_matches_an_uninterrupted_one():
     np.testing.assert_array_equal(learn_all(resumed, batch[2048:]), ctr)
     labels = batch.labels[2048:]
     assert logloss(labels, ctr) < logloss(labels, labels.mean()) - 0.03
+
+
+def test_an_export_pins_one_small_buffer():
+    table = torch.rand(5 * COPY_BYTES // 400, 100, device="cuda")
+    before = torch.cuda.host_memory_stats().get("allocated_bytes.current", 0)
+    copy = read_rows(table, np.arange(len(table)))
+    np.testing.assert_array_equal(copy, table.cpu().numpy())
+    assert not torch.from_numpy(copy).is_pinned()
+    assert torch.cuda.host_memory_stats().get("allocated_bytes.current", 0) - before <= COPY_BYTES

@@ -2,11 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from model.encoding.encoder import Encoder
 from model.encoding.settings import FeatureSettings
 from model.errors import ConfigError
 from model.scorer import Scorer
+from model.table import rows
 from tests.model.events import learn_all, tiny_learner
 
 FEATURES = FeatureSettings(label="y", categorical=["id"])
@@ -91,3 +93,11 @@ def test_a_checkpoint_that_no_longer_fits_is_refused():
     learner.learn(events(range(5000)))
     with pytest.raises(ConfigError, match=r"memory_mb = 1 cannot hold the checkpoint's 5,000 IDs: give it 2 "):
         small_table().restore(learner.export("checkpoint"))
+
+
+@pytest.mark.parametrize("count", [0, 1, 8, 29])
+def test_rows_leave_a_device_in_pieces(monkeypatch, count):
+    monkeypatch.setattr(rows, "COPY_BYTES", 4 * 3 * 4)
+    table, picked, target = torch.rand(40, 3), torch.randperm(40)[:count], torch.empty(count, 3)
+    rows.copy_in_pieces(table, picked, target)
+    assert target.equal(table[picked])
