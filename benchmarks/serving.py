@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import torch
 from kafka import KafkaProducer
 
@@ -28,8 +29,12 @@ from service.http.cache import private_cache
 from service.http.mirror import SnapshotMirror
 from service.http.reloader import Reloader
 from stream.kafka.embedded import embedded_broker
+from stream.status import Status
 from stream.store.store import Store
+from stream.store.watch import Watch
 from tests.support.processes import run, running, wait_for, write_config
+from tests.support.s3 import new_store, seaweed
+from tests.support.s3_meter import dollars_a_month, metered
 from tests.support.servers import serving
 
 EVERY_SECONDS = 2
@@ -133,7 +138,7 @@ class Parts:
         """The server's own mirror and reloader, driven from here: a server looks at its store too seldom for this."""
         count, body, resident = max(10, round(1000 * self._size)), next(rig.request_bodies(10)), []
         with private_cache() as cache:
-            mirror = SnapshotMirror(Store(self._small.store.url), cache)
+            mirror = SnapshotMirror(Watch(Store(self._small.store.url)), cache)
             reloader = Reloader(cache, LimitSettings(), "float32", [False], 0)
             for _ in range(count):
                 version = self._small.publish().version
@@ -186,6 +191,29 @@ class Parts:
                     delays.append(seconds_until_served())
         name = f"From the topic to a changed prediction, {self._table_mb:,} MiB table: slowest of {len(delays)}"
         yield name, f"{max(delays):.1f} s", f"`every_seconds`, {EVERY_SECONDS} s", "", "5 s"
+
+    def s3(self):
+        """An idle server's requests, counted on their way to SeaweedFS. Needs `weed` on the path."""
+        (folder := self._folder / "s3").mkdir()
+        seconds, delays = 250 * self._size, []
+        with seaweed(folder) as endpoint, metered(endpoint) as meter, pytest.MonkeyPatch.context() as environment:
+            snapshots = rig.Snapshots(new_store(endpoint, environment), "small", max(100, round(1000 * self._size)))
+            snapshots.store.write_status(Status(time.time()))
+            environment.setenv("AWS_ENDPOINT_URL", meter.endpoint)
+            with self._serving(snapshots.store) as server:
+                meter.requests.clear()
+                time.sleep(seconds)
+                idle = meter.requests.copy()
+                for pause in np.linspace(0, 1, 10):
+                    time.sleep(pause)
+                    version, started = snapshots.publish().version, time.monotonic()
+                    server.wait_for_version(version)
+                    delays.append(time.monotonic() - started)
+        counts = ", ".join(f"{count} {kind}" for kind, count in sorted(idle.items()))
+        name = f"An idle server's S3 requests at AWS's prices: {counts} in {seconds:.0f} s"
+        yield name, f"${dollars_a_month(idle, seconds):.2f} a month", "", "", "$5"
+        name = f"From a manifest on S3 to a served snapshot of `small`: slowest of {len(delays)}"
+        yield name, f"{max(delays):.1f} s", "", "", "2 s"
 
     @cached_property
     def _online(self):

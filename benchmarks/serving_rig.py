@@ -50,11 +50,11 @@ def request_bodies(candidates):
 class Snapshots:
     """A store, and snapshots exported ahead of time: a replica doesn't share its machine with a learner."""
 
-    def __init__(self, folder, preset, events):
+    def __init__(self, url, preset, events):
         model, table = ModelSettings(preset=preset), TableSettings(memory_mb=256, admit_after=1)
         self._learner = Learner(FEATURES, model, table, StepSettings(device="cpu", threads=1))
         self._full, self._delta = self._draft("full", events), self._draft("delta", events // 20)
-        self.store = Store(str(folder / "snapshots"))
+        self.store = Store(str(url))
         self._writer = Writer(self.store, keep_days=1)
         self.publish()
 

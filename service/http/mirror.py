@@ -1,6 +1,7 @@
 """Keeps the cache in step with the store. It runs in the supervisor, so a slow store never delays a request."""
 
 import logging
+import threading
 import time
 from typing import NamedTuple
 
@@ -13,11 +14,13 @@ from stream.store.catalog import Catalog
 from stream.store.errors import Damaged, Unreachable
 from stream.store.manifest import Manifest
 from stream.store.store import Store
+from stream.store.watch import Watch
 
 logger = logging.getLogger(__name__)
 
 # A damaged file may be put right, so it is read again: after this long, and for at most this share of the time.
 _RETRY_SECONDS, _RETRY_SHARE = 2.0, 0.05
+_PATIENCE_SECONDS = 5.0  # a client for S3 goes on trying for minutes before it fails
 
 
 class _Damage(NamedTuple):
@@ -26,8 +29,8 @@ class _Damage(NamedTuple):
 
 
 class SnapshotMirror:
-    def __init__(self, store: Store, cache: Cache) -> None:
-        self._store, self._cache = store, cache
+    def __init__(self, watch: Watch, cache: Cache) -> None:
+        self._watch, self._store, self._cache = watch, watch.store, cache
         self._offer = Offer()
         self._offered: Manifest | None = None
         self._damage: dict[str, _Damage] = {}  # by folder
@@ -36,15 +39,27 @@ class SnapshotMirror:
     def refresh(self) -> None:
         """Offers the workers the best whole snapshot."""
         try:
-            catalog = self._store.catalog()
+            catalog = self._look()
             if self._offered and not catalog.versions:
                 raise Unreachable(f"the store {self._store.url} is gone or empty; the model in service stays")
             self._choose(catalog)
         except Unreachable:
-            self._publish(replace(self._offer, store_up=False))
+            self._report_store_down()
             raise
         except OSError as error:
             raise Failure(f"{error}. Set TMPDIR to a folder with room for the snapshots") from error
+
+    def _look(self) -> Catalog:
+        overdue = threading.Timer(_PATIENCE_SECONDS, self._report_store_down)
+        overdue.start()
+        try:
+            return self._watch.catalog()
+        finally:
+            overdue.cancel()
+            overdue.join()
+
+    def _report_store_down(self) -> None:
+        self._publish(replace(self._offer, store_up=False))
 
     def _choose(self, catalog: Catalog) -> None:
         chain, offered, causes = self._offer.chain, self._offered, []
@@ -107,8 +122,8 @@ class SnapshotMirror:
 class StatusMirror:
     """Workers read one copy of the learner's status, so its counters never run backwards between two of them."""
 
-    def __init__(self, store: Store, cache: Cache) -> None:
-        self._store, self._cache = store, cache
+    def __init__(self, store: Store, cache: Cache, watch: Watch) -> None:
+        self._store, self._cache, self._watch = store, cache, watch
         self._status: Status | None = None
 
     def refresh(self) -> None:
@@ -116,3 +131,4 @@ class StatusMirror:
         if status and status != self._status:
             self._cache.write_status(status)
             self._status = status
+            self._watch.expect(status.snapshots.version)

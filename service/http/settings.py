@@ -21,6 +21,9 @@ class ServeSettings(Settings):
     queue_ms: PositiveFloat = Field(
         100, description="A request that would wait longer than this many milliseconds for its turn gets a 429."
     )
+    poll_seconds: PositiveFloat | None = Field(
+        None, description="The pause between looks at the store. By default 0.25 for a folder, and 1 for S3."
+    )
     tokens: tuple[SecretStr, ...] = Field(
         (), description="Bearer tokens, any of which opens /predict and /model. With none, both are open to all."
     )

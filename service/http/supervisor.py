@@ -14,20 +14,20 @@ from service.http.pool import Pool
 from service.http.settings import ServeSettings
 from service.http.worker import Worker
 from stream.store.store import Store
+from stream.store.watch import Watch
 
 logger = logging.getLogger(__name__)
-
-_STORE_SECONDS = 0.25
-_STATUS_SECONDS = 0.5
 
 
 def run_server(settings: ServeSettings, limits: LimitSettings, store_url: str, stopping: threading.Event) -> None:
     with private_cache() as cache:
+        watch = Watch(Store(store_url))
+        seconds = settings.poll_seconds or watch.default_seconds
         # Each has a thread and a Store of its own, so that the loss stays live during a long download.
-        snapshots, status = SnapshotMirror(Store(store_url), cache), StatusMirror(Store(store_url), cache)
+        snapshots, status = SnapshotMirror(watch, cache), StatusMirror(Store(store_url), cache, watch)
         with _listen(settings) as listener:
-            poll("follow the store", snapshots.refresh, _STORE_SECONDS, stopping)
-            poll("read the learner's status", status.refresh, _STATUS_SECONDS, stopping)
+            poll("follow the store", snapshots.refresh, seconds, stopping, watch.stale)
+            poll("read the learner's status", status.refresh, seconds, stopping)
             logger.info("Following the store %s. /predict answers 503 until it has a published snapshot", store_url)
             Pool(Worker(settings, limits, cache, listener)).run(stopping)
 

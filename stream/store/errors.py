@@ -15,5 +15,9 @@ class Unreachable(Failure):
     """The store did not answer, or refused. The same call may work later."""
 
 
+class Undeletable(Unreachable):
+    """A file that should be gone is still there."""
+
+
 class SecondLearner(Failure):
     """Another learner writes to this store."""

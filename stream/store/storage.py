@@ -11,7 +11,7 @@ from pathlib import Path
 import fsspec
 
 from model.errors import ConfigError
-from stream.store.errors import Unreachable
+from stream.store.errors import Undeletable, Unreachable
 from stream.store.settings import S3_SCHEME
 from stream.store.tensors import CHUNK_BYTES
 
@@ -24,6 +24,7 @@ class Storage:
 
     _failures: tuple[type[Exception], ...] = (OSError,)
     _advice = "Check [store] url, its permissions and its free space"
+    _delete_advice = "Check the folder's permissions"
 
     def __init__(self, url: str, filesystem: fsspec.AbstractFileSystem, root: str) -> None:
         self.url, self._filesystem, self._root = url, filesystem, root.rstrip("/")
@@ -33,14 +34,22 @@ class Storage:
         with self._trying("list"):
             return self._list(self._path(folder))
 
+    def stamp(self, name: str) -> object | None:
+        """The file's stamp as `names` gives it, or None if it is absent."""
+        with self._trying("read"), suppress(FileNotFoundError):
+            return self._stamp(self._path(name))
+        return None
+
     def read(self, name: str) -> bytes:
         with self._trying("read", FileNotFoundError):
             return self._filesystem.cat_file(self._path(name))
 
     def stream(self, name: str) -> Iterator[bytes]:
-        with self._trying("read", FileNotFoundError), self._filesystem.open(self._path(name)) as file:
-            while piece := file.read(CHUNK_BYTES):
-                yield piece
+        with self._trying("read", FileNotFoundError):
+            self._stamp(self._path(name))  # s3fs's open would look for a missing file with a listing, which costs more
+            with self._filesystem.open(self._path(name)) as file:
+                while piece := file.read(CHUNK_BYTES):
+                    yield piece
 
     def write(self, name: str, pieces: Pieces) -> None:
         """Readers see the old file or the whole new one."""
@@ -53,14 +62,22 @@ class Storage:
             self._create(self._path(name), data)
 
     def remove(self, name: str) -> None:
-        """A file or a folder, which may be gone already."""
-        with self._trying("delete from"), suppress(FileNotFoundError):
+        """A file, which may be gone already."""
+        with self._deleting(name):
             self._remove(self._path(name))
+
+    def remove_folder(self, name: str) -> None:
+        """A folder of files, which may be gone already."""
+        with self._deleting(name):
+            self._remove_folder(self._path(name))
 
     def remove_drafts(self, pattern: str) -> None:
         """Whatever a kill has left of writes to the names that match. Only a folder keeps any."""
 
     def _list(self, path: str) -> dict[str, object]:
+        raise NotImplementedError
+
+    def _stamp(self, path: str) -> object:
         raise NotImplementedError
 
     def _write(self, path: str, pieces: Pieces) -> None:
@@ -70,7 +87,10 @@ class Storage:
         raise NotImplementedError
 
     def _remove(self, path: str) -> None:
-        self._filesystem.rm(path, recursive=True)
+        raise NotImplementedError
+
+    def _remove_folder(self, path: str) -> None:
+        raise NotImplementedError
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"
@@ -82,7 +102,16 @@ class Storage:
         except expected:
             raise
         except self._failures as error:
-            raise Unreachable(f"cannot {action} the store {self.url}: {error}. {self._advice}") from error
+            raise Unreachable(f"cannot {action} the store {self.url}: {_cause(error)}. {self._advice}") from error
+
+    @contextmanager
+    def _deleting(self, name: str) -> Iterator[None]:
+        try:
+            with suppress(FileNotFoundError):
+                yield
+        except self._failures as error:
+            advice = self._delete_advice if isinstance(error, PermissionError) else self._advice
+            raise Undeletable(f"cannot delete {name} from the store {self.url}: {_cause(error)}. {advice}") from error
 
 
 class Folder(Storage):
@@ -90,8 +119,9 @@ class Folder(Storage):
         super().__init__(url, fsspec.filesystem("file"), str(Path(url).absolute()))
 
     def remove_drafts(self, pattern: str) -> None:
-        with self._trying("delete from"):
-            for draft in Path(self._root).glob(f"{pattern}.*{_DRAFT_SUFFIX}"):
+        drafts = f"{pattern}.*{_DRAFT_SUFFIX}"
+        with self._deleting(drafts):
+            for draft in Path(self._root).glob(drafts):
                 draft.unlink(missing_ok=True)
 
     def _list(self, path: str) -> dict[str, object]:
@@ -99,9 +129,12 @@ class Folder(Storage):
         with suppress(FileNotFoundError):
             for file in Path(path).iterdir():
                 with suppress(FileNotFoundError):  # pruned meanwhile
-                    status = file.stat()
-                    stamps[file.name] = status.st_size, status.st_mtime_ns
+                    stamps[file.name] = self._stamp(str(file))
         return stamps
+
+    def _stamp(self, path: str) -> object:
+        status = Path(path).stat()
+        return status.st_size, status.st_mtime_ns
 
     def _write(self, path: str, pieces: Pieces) -> None:
         with self._draft(Path(path), pieces) as draft:
@@ -112,8 +145,10 @@ class Folder(Storage):
             Path(path).hardlink_to(draft)  # a rename would overwrite
 
     def _remove(self, path: str) -> None:
-        # Not fsspec's rm, which would read brackets in the store's own path as a pattern.
-        shutil.rmtree(path) if Path(path).is_dir() else Path(path).unlink()
+        Path(path).unlink()
+
+    def _remove_folder(self, path: str) -> None:
+        shutil.rmtree(path)
 
     @contextmanager
     def _draft(self, path: Path, pieces: Pieces) -> Iterator[Path]:
@@ -132,6 +167,7 @@ class Folder(Storage):
 
 class Bucket(Storage):
     _advice = "Check [store] url, that the bucket exists, and the AWS_ variables"
+    _delete_advice = "Allow these credentials s3:DeleteObject under the store's prefix"
 
     def __init__(self, url: str) -> None:
         try:
@@ -139,15 +175,22 @@ class Bucket(Storage):
             import botocore.exceptions
             import s3fs
         except ImportError as error:
-            raise ConfigError(f'[store] url = "{url}" needs the s3 extra: pip install "onnstream[s3]"') from error
-        filesystem = s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True)
+            raise ConfigError(
+                f'[store] url = "{url}" needs the extra s3. In the repository, run: pip install ".[s3]"'
+            ) from error
+        # With any concurrency, s3fs asks for a file's size before it reads it, and makes a listing if there is none.
+        filesystem = s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True, max_concurrency=1)
         super().__init__(url, filesystem, url.removeprefix(S3_SCHEME))
         self._failures = (OSError, botocore.exceptions.BotoCoreError, aiohttp.ClientError)
 
     def _list(self, path: str) -> dict[str, object]:
         # By key and not by folder, since some servers go on listing a folder whose files are gone.
         files = self._filesystem.find(path, detail=True)
-        return {key.removeprefix(f"{path}/").partition("/")[0]: file.get("ETag") for key, file in files.items()}
+        return {key.removeprefix(f"{path}/").partition("/")[0]: _etag(file) for key, file in files.items()}
+
+    def _stamp(self, path: str) -> object:
+        bucket, _, key = path.partition("/")
+        return _etag(self._filesystem.call_s3("head_object", Bucket=bucket, Key=key))
 
     def _write(self, path: str, pieces: Pieces) -> None:
         file = self._filesystem.open(path, "wb", autocommit=False)
@@ -170,9 +213,25 @@ class Bucket(Storage):
             if self._filesystem.cat_file(path) != data:  # equal if a retry met its own first attempt
                 raise FileExistsError(path) from error
 
+    def _remove(self, path: str) -> None:
+        # Not rm, which deletes in bulk and passes over each key that is refused.
+        self._filesystem.rm_file(path)
+
+    def _remove_folder(self, path: str) -> None:
+        for key in self._filesystem.find(path):
+            self._remove(key)
+
 
 def open_storage(url: str) -> Storage:
     return Bucket(url) if url.startswith(S3_SCHEME) else Folder(url)
+
+
+def _cause(error: Exception) -> str:
+    return str(error).rstrip(".")
+
+
+def _etag(details: dict[str, str]) -> str:
+    return details.get("ETag", "").strip('"')
 
 
 def _make_folder(folder: Path) -> None:

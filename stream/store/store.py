@@ -14,7 +14,7 @@ import xxhash
 from model.state import Arrays
 from stream.status import Status
 from stream.store.catalog import Catalog
-from stream.store.errors import Damaged
+from stream.store.errors import Damaged, Undeletable
 from stream.store.manifest import Manifest, StoredFile
 from stream.store.orders import Order, Pin
 from stream.store.storage import open_storage
@@ -55,6 +55,11 @@ class Store:
             unreadable={version: entry for version, (_, entry) in seen.items() if isinstance(entry, Damaged)},
             pinned=pinned,
         )
+
+    def manifest_changed(self, version: int) -> bool:
+        """Whether it has come, gone or been replaced since the last catalog. On S3 this is one HEAD request."""
+        stamp, _ = self._seen.get(version, (None, None))
+        return self._storage.stamp(_manifest_name(version)) != stamp
 
     def pinned(self) -> int | None:
         """A pin whose file gets damaged stays as it was last read."""
@@ -106,7 +111,7 @@ class Store:
         self._storage.remove(_manifest_name(version))
 
     def remove_folder(self, folder: str) -> None:
-        self._storage.remove(f"data/{folder}")
+        self._storage.remove_folder(f"data/{folder}")
 
     def read_status(self) -> Status | None:
         return self._read_note(_STATUS, Status)
@@ -121,17 +126,24 @@ class Store:
         self._storage.write(order.file, [msgspec.json.encode(order)])
 
     def remove_order(self, kind: type[Order]) -> None:
-        self._storage.remove(kind.file)
+        if self._storage.stamp(kind.file) is not None:
+            self._storage.remove(kind.file)
 
     def remove_drafts(self) -> None:
         """The half-written files that a kill has left outside the data folders."""
         self._storage.remove_drafts("manifests/*.json")
         self._storage.remove_drafts(_STATUS)
 
-    def check_writable(self) -> None:
+    def check_writable(self, *, must_delete: bool = True) -> None:
+        """Unless `must_delete`, a store that refuses deletes gets only a warning."""
         name = f"probe-{secrets.token_hex(4)}"
         self._storage.create(name, b"probe")
-        self._storage.remove(name)
+        try:
+            self._storage.remove(name)
+        except Undeletable as error:
+            if must_delete:
+                raise
+            logger.warning("Old snapshots will pile up: %s", error)
 
     def _read_manifest(self, version: int) -> Manifest | Damaged | None:
         try:

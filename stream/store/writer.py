@@ -97,7 +97,8 @@ class Writer:
             with suppress(FileExistsError):
                 self._store.create_manifest(manifest)
                 return
-        self._store.remove_folder(manifest.folder)
+        with suppress(Unreachable):  # the other learner's pruning takes it too
+            self._store.remove_folder(manifest.folder)
         raise SecondLearner(
             f"another learner is writing to the store {self._store.url}: it took version {manifest.version} first. "
             "A store has one learner, so this one stops. Give each its own [store] url"

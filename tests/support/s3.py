@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import uuid
+from contextlib import contextmanager
 
 import botocore.config
 import botocore.exceptions
@@ -14,6 +15,18 @@ from tests.support.processes import free_port, wait_for
 from tests.support.requirements import require
 
 KEY, SECRET, BUCKET = "test-key", "test-secret", "models"
+KEY_THAT_MAY_NOT_DELETE = "no-delete-key"
+
+_USERS = [
+    {"name": key, "credentials": [{"accessKey": key, "secretKey": SECRET}], "actions": actions}
+    for key, actions in ((KEY, ["Admin"]), (KEY_THAT_MAY_NOT_DELETE, ["Read", "Write", "List"]))
+]
+_NO_DELETE = {
+    "Effect": "Deny",
+    "Principal": f"arn:aws:iam::*:user/{KEY_THAT_MAY_NOT_DELETE}",
+    "Action": "s3:DeleteObject",
+    "Resource": f"arn:aws:s3:::{BUCKET}/*",
+}
 
 
 def _ports():
@@ -34,18 +47,18 @@ def _is_ready(process, endpoint):
     try:
         if not client.list_buckets()["Buckets"]:
             client.create_bucket(Bucket=BUCKET)
+        client.put_bucket_policy(Bucket=BUCKET, Policy=json.dumps({"Version": "2012-10-17", "Statement": [_NO_DELETE]}))
         return client.put_object(Bucket=BUCKET, Key="ready", Body=b"x" * 4096)
     except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
         return False
 
 
-@pytest.fixture(scope="session")
-def s3_server(tmp_path_factory):
-    """Its endpoint."""
+@contextmanager
+def seaweed(folder):
+    """A running server's endpoint."""
     weed = require(shutil.which("weed"), "`weed` on PATH: micromamba create -p DIR -c conda-forge seaweedfs")
-    folder, ports = tmp_path_factory.mktemp("s3"), _ports()
-    user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-    (folder / "users.json").write_text(json.dumps({"identities": [user]}))
+    ports = _ports()
+    (folder / "users.json").write_text(json.dumps({"identities": _USERS}))
     flags = ports | {
         "dir": folder,
         "ip": "127.0.0.1",
@@ -71,11 +84,10 @@ def s3_server(tmp_path_factory):
         process.wait()
 
 
-@pytest.fixture
-def s3_url(s3_server, monkeypatch):
-    """An empty store on that server. This process and its children find the server through the environment."""
+def new_store(endpoint, monkeypatch):
+    """The URL of an empty store. This process and its children find the server through the environment."""
     variables = {
-        "AWS_ENDPOINT_URL": s3_server,
+        "AWS_ENDPOINT_URL": endpoint,
         "AWS_ACCESS_KEY_ID": KEY,
         "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_DEFAULT_REGION": "us-east-1",
@@ -86,3 +98,14 @@ def s3_url(s3_server, monkeypatch):
     for name in ("AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     return f"s3://{BUCKET}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with seaweed(tmp_path_factory.mktemp("s3")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def s3_url(s3_server, monkeypatch):
+    return new_store(s3_server, monkeypatch)

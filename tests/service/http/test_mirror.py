@@ -1,7 +1,9 @@
 """Which snapshot is served, whatever happens to the store. Supervisor and worker take turns in this process."""
 
 import gc
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -15,6 +17,8 @@ from service.http.reloader import Reloader
 from stream.store.errors import Unreachable
 from stream.store.orders import Pin
 from stream.store.store import Store
+from stream.store.watch import Watch
+from tests.support.processes import wait_for
 from tests.support.servers import PROBE, Author
 
 DAMAGES = {
@@ -28,7 +32,7 @@ class Replica:
     def __init__(self, author, root):
         root.mkdir()
         self.author, self.cache = author, Cache(root)
-        self.mirror = mirror.SnapshotMirror(Store(author.store.url), self.cache)
+        self.mirror = mirror.SnapshotMirror(Watch(Store(author.store.url)), self.cache)
         self.reloader = Reloader(self.cache, LimitSettings(), "float32", [False], 0)
 
     def follow(self):
@@ -130,6 +134,21 @@ def test_the_model_outlives_its_store_and_gives_way_to_a_new_one(author, replica
     assert (replica.version(), replica.cache.read_offer().store_up) == (2, False)
     replica.author = Author(author.store.url)
     replica.author.publish("full")
+    assert (replica.follow(), replica.cache.read_offer().store_up) == (1, True)
+
+
+def test_a_store_that_hangs_counts_as_down_until_it_answers(author, replica, monkeypatch):
+    author.publish("full")
+    replica.follow()
+    monkeypatch.setattr(mirror, "_PATIENCE_SECONDS", 0.01)
+    os.mkfifo(pin := Path(author.store.url) / "pin.json")  # opening it blocks, as on a lost network mount
+    with ThreadPoolExecutor() as thread:
+        thread.submit(replica.mirror.refresh)
+        try:
+            wait_for(lambda: replica.cache.read_offer().store_up is False, seconds=20)
+        finally:
+            pin.write_bytes(b"")
+    pin.unlink()
     assert (replica.follow(), replica.cache.read_offer().store_up) == (1, True)
 
 

@@ -68,7 +68,8 @@ def test_a_kill_at_any_step_of_a_write_or_a_prune_leaves_only_whole_snapshots(tm
 
     with monkeypatch.context() as patch:
         patch.setattr(storage, "_sync", then_copy(storage._sync))
-        patch.setattr(storage.Folder, "_remove", then_copy(storage.Folder._remove))
+        for step in ("_remove", "_remove_folder"):
+            patch.setattr(storage.Folder, step, then_copy(getattr(storage.Folder, step)))
         history.write("checkpoint", "delta")
 
     served = [history.served_version(frame) for frame in frames]
@@ -165,7 +166,7 @@ def test_a_file_of_several_parts_reaches_s3_and_comes_back(s3_url):
     assert b"".join(bucket.stream("large")) == piece * 15
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("bucket", "bucket"), ("secret", "Forbidden")])
+@pytest.mark.parametrize(("fault", "cause"), [("bucket", "bucket"), ("secret", "signature")])
 def test_a_wrong_bucket_or_secret_is_not_taken_for_an_empty_store(s3_url, monkeypatch, fault, cause):
     if fault == "secret":
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-secret")
