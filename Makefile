@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
+LOWEST := .venv-lowest
 BENCH := step
 PORT := 8000
 
-.PHONY: demo test lint bench constraints
+# uv compiles nothing as it installs. Python must be free to keep its bytecode, or each process compiles torch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint lowest bench constraints
 
 demo: .venv/demo.installed
 	@$(BIN)/onnstream demo --port $(PORT)
@@ -18,21 +22,35 @@ lint: .venv/dev.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Trains and serves on the lowest versions that pyproject.toml allows, with every extra.
+lowest: $(LOWEST)/installed
+	NUMBA_CACHE_DIR=$(CURDIR)/$(LOWEST)/kernels $(LOWEST)/bin/pytest \
+		tests/system/test_serving.py tests/system/test_demo.py tests/service/test_cli.py \
+		tests/service/training/test_train.py tests/service/http/test_api.py tests/service/http/test_connections.py \
+		tests/service/http/test_reference.py tests/stream/files tests/stream/formats tests/stream/store
+
 # Measures, and rewrites the tables in docs/benchmarks.md, which lists the other names. Needs ONNSTREAM_DATA.
 bench: .venv/dev.installed $(PEERS)/installed
 	$(BIN)/python -m benchmarks $(BENCH)
 
 # Pins the newest versions that pyproject.toml allows.
-constraints: | $(BIN)/pip
-	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+constraints: | .venv/bin/uv
+	.venv/bin/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
 		--upgrade --output-file constraints.txt pyproject.toml
 
-$(BIN)/pip:
+.venv/bin/uv:
 	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --constraint constraints.txt uv
 
-.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install $(PIP_FLAGS) --constraint constraints.txt --editable '.[$*]'
+.venv/%.installed: pyproject.toml constraints.txt | .venv/bin/uv
+	.venv/bin/uv pip install --python .venv --constraint constraints.txt --editable '.[$*]'
+	@touch $@
+
+$(LOWEST)/installed: pyproject.toml | .venv/bin/uv
+	$(PYTHON) -m venv --clear --without-pip $(LOWEST)
+	.venv/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
+		--extra avro --extra demo --extra protobuf --extra s3 --output-file $(LOWEST)/versions.txt pyproject.toml
+	.venv/bin/uv pip install --python $(LOWEST) --constraint $(LOWEST)/versions.txt --editable '.[dev]'
 	@touch $@
 
 $(PEERS)/installed: benchmarks/peers.txt constraints.txt
