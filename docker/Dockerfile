@@ -1,11 +1,20 @@
 # From the repository's root: docker build -f docker/Dockerfile [--build-arg VARIANT=cuda] -t onnstream .
 ARG VARIANT=cpu
 
-FROM python:3.11-slim-bookworm AS base-cpu
+FROM python:3.11-slim-bookworm AS base
+# With the system's OpenMP library, Numba shares torch's threads. Without it, Numba starts a second pool.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends libgomp1 \
+    && rm -rf /var/lib/apt/lists/*
+
+FROM base AS base-cpu
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 
 # PyPI's torch brings the CUDA libraries, and the container runtime brings the driver.
-FROM python:3.11-slim-bookworm AS base-cuda
+FROM base AS base-cuda
+# GKE mounts the driver here, and does not add it to the linker's cache.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 # Triton compiles its kernel launchers at run time.
 # hadolint ignore=DL3008
 RUN apt-get update \
@@ -24,7 +33,7 @@ COPY pyproject.toml README.md ./
 COPY model model
 COPY stream stream
 COPY service service
-RUN /opt/onnstream/bin/pip install --no-cache-dir -c constraints.txt ".[s3]"
+RUN /opt/onnstream/bin/pip install --no-cache-dir -c constraints.txt ".[avro,protobuf,s3]"
 
 # hadolint ignore=DL3006
 FROM base-${VARIANT}

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import tomllib
 from pathlib import Path
 
 import kubernetes_validate
@@ -13,6 +14,7 @@ from service.config import load_config
 from tests.support.shipping import DOCKER, ROOT, compose_services, mounts, output_of, program
 
 KUBERNETES_VERSION = "1.30"
+DOCKERFILE = (DOCKER / "Dockerfile").read_text()
 
 
 def kustomized(name):
@@ -30,7 +32,7 @@ def example_secrets():
 
 def test_dockerfile_passes_hadolint_and_copies_only_what_its_context_holds():
     output_of(Path(sys.executable).with_name("hadolint"), "docker/Dockerfile")
-    copies = re.findall(r"^COPY (?!--)(.*) \S+$", (DOCKER / "Dockerfile").read_text(), re.MULTILINE)
+    copies = re.findall(r"^COPY (?!--)(.*) \S+$", DOCKERFILE, re.MULTILINE)
     context = re.findall(r"^!(.*)", (DOCKER / "Dockerfile.dockerignore").read_text(), re.MULTILINE)
     assert set(" ".join(copies).split()) == set(context)
     assert all((ROOT / name).exists() for name in context)
@@ -79,3 +81,24 @@ def test_example_token_is_refused_until_it_is_filled_in(monkeypatch):
             monkeypatch.setenv(variable, value)
     with pytest.raises(ConfigError, match="token"):
         load_config(DOCKER / "kubernetes/base/onnstream.toml")
+
+
+def stages():
+    """Each stage of the Dockerfile by name, with the instructions of the stage that it starts from."""
+    found = {}
+    for parent, name, body in re.findall(r"^FROM (\S+) AS (\S+)\n(.*?)(?=^FROM)", DOCKERFILE, re.M | re.S):
+        found[name] = found.get(parent, "") + body
+    return found
+
+
+def test_both_images_have_openmp_and_the_cuda_one_finds_the_driver_where_gke_mounts_it():
+    assert "libgomp1" in stages()["base-cpu"] and "libgomp1" in stages()["base-cuda"]
+    (path,) = re.findall(r"LD_LIBRARY_PATH=(\S+)", stages()["base-cuda"])
+    assert "/usr/local/nvidia/lib64" in path.split(":")
+    assert all(folder.startswith("/") for folder in path.split(":"))  # an empty entry means the current folder
+
+
+def test_the_image_has_every_extra_that_a_deployment_can_need():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    (installed,) = re.findall(r'"\.\[(.*)\]"', DOCKERFILE)
+    assert set(installed.split(",")) == set(extras) - {"demo", "dev"}
