@@ -1,8 +1,8 @@
 """Encoded events, held by column."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Protocol
+from dataclasses import dataclass, field, fields
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,20 +16,26 @@ def runs(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 class Batch:
     keys: np.ndarray  # uint64 [events, fields]; a multi-valued field's keys are in bag_keys instead
     scales: np.ndarray  # float32 [events, scaled fields]; NaN where missing
-    bag_sizes: np.ndarray  # int32 [events, multi-valued fields], each at least 1
+    bag_sizes: np.ndarray  # int32 [events, multi-valued fields], each at least 1 but in a request's Candidates
     bag_keys: np.ndarray  # uint64 [sum of bag_sizes], event by event and then field by field
     labels: np.ndarray  # float32 [events], 0 or 1; 0 where the encoder reads no label
     weights: np.ndarray  # float32 [events]: how many events of the real traffic each stands for
     times: np.ndarray  # float64 [events], seconds since 1970; NaN where unknown
     logged_ctr: np.ndarray  # float32 [events]; NaN where absent
     carried: np.ndarray  # object [events, carried names]: each value as category text, "" where missing
+    # object [events]: None, or for a few events their fields' raw text, which model.encoding.examples reads
+    examples: np.ndarray = field(default_factory=lambda: np.empty(0, object))
+
+    def __post_init__(self) -> None:
+        if len(self.examples) != len(self.keys):
+            object.__setattr__(self, "examples", np.empty(len(self.keys), object))
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def __getitem__(self, events: slice | np.ndarray) -> "Batch":
         """The events that a slice, a mask or an array of positions picks."""
-        columns = {field.name: getattr(self, field.name)[events] for field in fields(self) if field.name != "bag_keys"}
+        columns = {name: getattr(self, name)[events] for name in _COLUMNS if name != "bag_keys"}
         return Batch(bag_keys=self._bag_keys_of(events), **columns)
 
     def _bag_keys_of(self, events: slice | np.ndarray) -> np.ndarray:
@@ -41,13 +47,23 @@ class Batch:
     @staticmethod
     def none() -> "Batch":
         """No events, and no fields either."""
-        return Batch(*(np.empty(0) for _ in fields(Batch)))
+        return Batch(*(np.empty(0) for _ in _COLUMNS))
 
     @staticmethod
     def concat(batches: Sequence["Batch"]) -> "Batch":
         if len(batches) == 1:
             return batches[0]
-        return Batch(*(np.concatenate([getattr(batch, field.name) for batch in batches]) for field in fields(Batch)))
+        return Batch(*(np.concatenate([getattr(batch, name) for batch in batches]) for name in _COLUMNS))
+
+
+_COLUMNS = tuple(column.name for column in fields(Batch))
+
+
+class Candidates(NamedTuple):
+    """A request's rows. A row whose bag has a size of 0 takes that field's shared bag, which is held only once."""
+
+    batch: Batch
+    shared_bags: Sequence[np.ndarray] = ()  # the keys, for each multi-valued field
 
 
 class ScoresToCome(Protocol):

@@ -1,14 +1,16 @@
 """The one encoder: raw events from Kafka, files or HTTP become batches of keys."""
 
+import math
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from model.batch import Batch
-from model.encoding import keys, text, values
-from model.encoding.columns import Cells, Column, ColumnReader, TextColumn
+from model.encoding import keys, paths, spans, values
+from model.encoding.columns import Column, TextColumn, column_of, field_columns
+from model.encoding.hours import CalendarColumn, is_worked_out
+from model.encoding.reader import Cells, ColumnReader
 from model.encoding.settings import FeatureSettings, LimitSettings
 from model.errors import ConfigError
 
@@ -27,15 +29,6 @@ class Encoded(NamedTuple):
     rejections: list[Rejection]
 
 
-def field_columns(features: FeatureSettings) -> list[Column]:
-    return [
-        *(Column(name, text.CATEGORY) for name in features.categorical),
-        *(Column(name, text.BUCKETED, edges=features.edges.get(name, ())) for name in features.numeric),
-        *(Column(name, text.SCALED, -values.MAX_SCALE, values.MAX_SCALE) for name in features.scaled),
-        *(Column(name, text.BAG) for name in features.multi_valued),
-    ]
-
-
 def missing_keys(fields: Sequence[str]) -> np.ndarray:
     return np.array([keys.text_key("", keys.field_seed(name)) for name in fields], np.uint64)
 
@@ -52,36 +45,41 @@ class Encoder:
         scoring: bool = False,
         carried: tuple[str, ...] = (),
         time: str | None = None,
+        with_fields: bool = True,
     ) -> None:
         self.limits = limits
-        self.fields = features.fields if features else ()
+        columns = field_columns(features) if features and with_fields else []
+        self.fields = tuple(column.name for column in columns)
         if len(self.fields) > limits.fields:
             raise ConfigError(f"[features] names {len(self.fields)} fields, and [limits] fields allows {limits.fields}")
         self.missing_keys = missing_keys(self.fields)
 
-        extras: dict[str, Column] = {}
-        if features and not scoring:
-            time = features.time
-            if labelled:
-                extras["label"] = Column(features.label, text.LABEL, -1, 1)
-            if features.weight:
-                extras["weight"] = Column(features.weight, text.NUMBER, values.MIN_WEIGHT, values.MAX_WEIGHT)
-            if features.logged_ctr:
-                extras["logged_ctr"] = Column(features.logged_ctr, text.NUMBER, 0, 1)
-        if time:
-            extras["time"] = Column(time, text.TIME, 0, values.MAX_TIME)
-        columns = [
-            *(field_columns(features) if features else ()),
-            *extras.values(),
-            *(Column(name, text.CARRIED) for name in carried),
-        ]
-        self.reader = ColumnReader(columns)
+        roles = _role_columns(features, labelled) if features and with_fields and not scoring else {}
+        if time := features.time if features and not scoring else time:
+            roles["time"] = column_of(features, time, spans.TIME, 0, values.MAX_TIME)
+        self._roles = {role: len(columns) + place for place, role in enumerate(roles)}
+        columns += roles.values()
+        self._first_carried = len(columns)
+        columns += [column_of(features, name, spans.CARRIED) for name in carried]
+
+        times = {time: self._roles["time"]} if time else {}
+        self._calendar: list[tuple[CalendarColumn, int, int]] = []  # each with its own place, and that of its time
+        for place, column in enumerate(list(columns)):
+            if features and is_worked_out(column) and (argument := paths.argument_of(column.name)):
+                if times.setdefault(argument, len(columns)) == len(columns):
+                    columns.append(column_of(features, argument, spans.TIME, 0, values.MAX_TIME))
+                calendar = CalendarColumn(column, features.timezone)
+                columns[place] = calendar.given
+                self._calendar.append((calendar, place, times[argument]))
+        self.times = tuple(times)
+        self.reader = ColumnReader(columns, example_fields=0 if scoring else len(self.fields))
         self.names = tuple(dict.fromkeys(self.reader.names))
-        self._extras = {role: len(self.fields) + place for place, role in enumerate(extras)}
-        self._scaled, self._bags, self._carried = (
-            [place for place, column in enumerate(columns) if column.kind == kind]
-            for kind in (text.SCALED, text.BAG, text.CARRIED)
-        )
+        self._scaled = [place for place, column in enumerate(columns) if column.kind == spans.SCALED]
+
+    @staticmethod
+    def for_clicks(features: FeatureSettings, limits: LimitSettings, join_id: str) -> "Encoder":
+        """Reads a click's time and ID alone, by the rules that its impression's are read by."""
+        return Encoder(features, limits, carried=(join_id,), with_fields=False)
 
     def empty(self) -> Batch:
         return self.encode_records([]).batch
@@ -89,51 +87,75 @@ class Encoder:
     def encode_records(self, records: Sequence[Any]) -> Encoded:
         origins = [origin for origin, record in enumerate(records) if isinstance(record, dict)]
         rejections = [not_an_object(origin, 0, r) for origin, r in enumerate(records) if not isinstance(r, dict)]
-        cells = self.reader.read_values(self.reader.pick([records[origin] for origin in origins]), from_json=False)
+        cells = self.reader.read_records([records[origin] for origin in origins])
         encoded = self.encode_cells(cells, origins, [0] * len(origins), rejections)
         rejections.sort()
         return encoded
 
     def encode_columns(self, columns: Mapping[str, TextColumn]) -> Encoded:
-        cells = self.reader.read_text([columns[name] for name in self.reader.names])
-        return self.encode_cells(cells, np.arange(len(cells.keys)), np.zeros(len(cells.keys), np.int64), [])
+        """A name that has no column is missing in every row."""
+        count = len(next(iter(columns.values())).offsets) - 1
+        absent = TextColumn(np.empty(0, np.uint8), np.zeros(count + 1, np.int32))
+        cells = self.reader.read_text([columns.get(name, absent) for name in self.reader.names])
+        return self.encode_cells(cells, np.arange(count), np.zeros(count, np.int64), [])
 
-    def batch_of(self, cells: Cells) -> Batch:
+    def batch_of(self, cells: Cells, clock: np.ndarray | float = math.nan) -> Batch:
+        """`clock` is the time of the rows that have none of their own."""
         count = len(cells.keys)
+        for calendar, place, time in self._calendar:
+            if place < self._first_carried:
+                calendar.fill(cells.keys[:, place], cells.numbers[:, place], cells.numbers[:, time], clock)
+            else:
+                calendar.fill_text(cells.carried[:, place - self._first_carried], cells.numbers[:, time], clock)
 
-        def numbers(role: str, default: float, dtype: type = np.float32) -> np.ndarray:
-            if role not in self._extras:
+        def numbers(role: str, default: np.ndarray | float, dtype: type = np.float32) -> np.ndarray:
+            if role not in self._roles:
                 return np.full(count, default, dtype)
-            column = cells.numbers[:, self._extras[role]]
+            column = cells.numbers[:, self._roles[role]]
             return np.where(np.isnan(column), default, column).astype(dtype)
 
-        bags = list(chain.from_iterable(zip(*(cells.objects[place] for place in self._bags), strict=True)))
-        carried = np.empty((count, len(self._carried)), object)
-        for column, place in enumerate(self._carried):
-            carried[:, column] = cells.objects[place]
+        plain = len(self.fields) - cells.bag_sizes.shape[1]
+        field_keys = np.ascontiguousarray(cells.keys[:, : len(self.fields)])
+        field_keys[:, plain:] = 0
         return Batch(
-            keys=np.ascontiguousarray(cells.keys[:, : len(self.fields)]),
+            keys=field_keys,
             scales=cells.numbers[:, self._scaled].astype(np.float32, order="C"),
-            bag_sizes=np.fromiter(map(len, bags), np.int32).reshape(count, len(self._bags)),
-            bag_keys=np.fromiter(chain.from_iterable(bags), np.uint64),
+            bag_sizes=cells.bag_sizes,
+            bag_keys=cells.bag_keys,
             labels=numbers("label", 0.0),
             weights=numbers("weight", 1.0),
-            times=numbers("time", np.nan, np.float64),
+            times=numbers("time", clock, np.float64),
             logged_ctr=numbers("logged_ctr", np.nan),
-            carried=carried,
+            carried=cells.carried,
+            examples=cells.examples,
         )
 
     def encode_cells(
-        self, cells: Cells, origins: list[int] | np.ndarray, items: list[int] | np.ndarray, rejections: list[Rejection]
+        self,
+        cells: Cells,
+        origins: list[int] | np.ndarray,
+        items: list[int] | np.ndarray,
+        rejections: list[Rejection],
+        times: np.ndarray | None = None,
     ) -> Encoded:
-        """Leaves out the rows with a fault, and adds them to `rejections`."""
-        batch, origins, items = self.batch_of(cells), np.asarray(origins, np.int64), np.asarray(items, np.int64)
+        """Leaves out the rows with a fault, and adds them to `rejections`. `times` has a clock for each origin."""
+        origins, items = np.asarray(origins, np.int64), np.asarray(items, np.int64)
+        batch = self.batch_of(cells, math.nan if times is None else times[origins])
         if not cells.faults:
             return Encoded(batch, origins, items, rejections)
         for row, bad in cells.faults.items():
             rejections.append(Rejection(int(origins[row]), int(items[row]), bad.reason, bad.detail))
         good = np.delete(np.arange(len(batch)), list(cells.faults))
         return Encoded(batch[good], origins[good], items[good], rejections)
+
+
+def _role_columns(features: FeatureSettings, labelled: bool) -> dict[str, Column]:
+    roles = {
+        "label": (features.label if labelled else None, spans.LABEL, -1, math.inf),
+        "weight": (features.weight, spans.NUMBER, values.MIN_WEIGHT, values.MAX_WEIGHT),
+        "logged_ctr": (features.logged_ctr, spans.NUMBER, 0, 1),
+    }
+    return {role: column_of(features, name, kind, low, high) for role, (name, kind, low, high) in roles.items() if name}
 
 
 def not_an_object(origin: int, item: int, value: object) -> Rejection:

@@ -1,17 +1,24 @@
 """Typed settings of the features, and the limits on input."""
 
+import math
+import re
 from collections import Counter
+from datetime import UTC, datetime
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
+from zoneinfo import ZoneInfo
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from model.encoding import paths, values
 from model.settings import Name, Settings
+
+Scalar = bool | int | float | str
 
 
 class FeatureSettings(Settings):
-    label: Name = Field(description="The outcome to predict: 1/0, 1/-1, true/false or yes/no.")
-    categorical: tuple[Name, ...] = Field((), description="IDs and codes. A dotted name is a flat key or a JSON path.")
+    label: Name = Field(description="The outcome to predict: 1/0, 1/-1, true/false, yes/no or a count of clicks.")
+    categorical: tuple[Name, ...] = Field((), description="IDs and codes. Any name may be a path, as `imp[0].id`.")
     numeric: tuple[Name, ...] = Field((), description="Amounts, bucketed as floor(2 ln x).")
     scaled: tuple[Name, ...] = Field((), description="Numbers: one embedding times the value.")
     multi_valued: tuple[Name, ...] = Field((), description="Lists of categories (a|b in a CSV), averaged.")
@@ -19,11 +26,47 @@ class FeatureSettings(Settings):
     time: Name | None = Field(None, description="The event's time. Without it, the Kafka timestamp is used.")
     weight: Name | None = Field(None, description="How many events of the real traffic each event stands for.")
     logged_ctr: Name | None = Field(None, description="The score that was served: measured, never learned from.")
+    defaults: dict[str, Scalar | tuple[Scalar, ...]] = Field({}, description="By name, the value where it is missing.")
+    timezone: Name = Field("UTC", description="The zone of `hour()` and `weekday()`, such as Europe/Berlin.")
+    time_formats: dict[str, Name] = Field({}, description="By name, how a time is written, as `%Y%m%d%H`.")
+    spelling: int = Field(
+        1,
+        ge=1,
+        le=values.SPELLING,
+        description="Which rules tell categories apart. Left out, a stored model keeps its own.",
+    )
 
     @property
     def fields(self) -> tuple[str, ...]:
         """The model's fields, in the order of a batch's columns."""
         return self.categorical + self.numeric + self.scaled + self.multi_valued
+
+    @property
+    def times(self) -> tuple[str, ...]:
+        """The names that are read as times."""
+        return tuple(dict.fromkeys(filter(None, (self.time, *map(paths.argument_of, self.fields)))))
+
+    @field_validator("defaults", "time_formats", mode="before")
+    @classmethod
+    def _join_dotted_keys(cls, given: Any) -> Any:
+        """TOML makes nested tables of a dotted key that has no quotes."""
+        if not isinstance(given, dict):
+            return given
+        joined = {}
+        for name, value in given.items():
+            inner = cls._join_dotted_keys(value)
+            joined |= (
+                {f"{name}.{key}": each for key, each in inner.items()} if isinstance(inner, dict) else {name: value}
+            )
+        return joined
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            return name if name == "UTC" else ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f'"{name}" is not a time zone. Use a name such as "Europe/Berlin" or "UTC"') from None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -40,7 +83,43 @@ class FeatureSettings(Settings):
                 raise ValueError(f'edges names "{name}", which is not listed under numeric')
             if not edges or any(low >= high for low, high in pairwise(edges)):
                 raise ValueError(f'the edges of "{name}" must be one or more rising numbers')
+        for name, time_format in self.time_formats.items():
+            self._check_time_format(name, time_format)
+        for name, value in self.defaults.items():
+            try:
+                self._check_default(name, value)
+            except values.BadValue as bad:
+                raise ValueError(f'the default of "{name}": {bad.detail}') from None
         return self
+
+    def _check_time_format(self, name: str, time_format: str) -> None:
+        if name not in self.times:
+            raise ValueError(f'time_formats names "{name}", which is neither the time nor inside hour() or weekday()')
+        moment = datetime(2025, 11, 23, tzinfo=UTC)
+        try:
+            has_date = datetime.strptime(moment.strftime(time_format), time_format).date() == moment.date()
+        except (ValueError, re.error):
+            has_date = False
+        if not has_date:
+            raise ValueError(f'the time format of "{name}" must give a whole date, as "%Y%m%d%H" does')
+
+    def _check_default(self, name: str, value: object) -> None:
+        if name not in (*self.fields, *self.times, self.label, self.weight, self.logged_ctr):
+            raise ValueError(f'defaults names "{name}", which no other key of [features] names')
+        if name in self.categorical:
+            values.category_text(value)
+        if name == self.label:
+            values.parse_label(value)
+        if name in self.times:
+            values.parse_time(value, self.time_formats.get(name))
+        for names, low, high in (
+            (self.numeric, -math.inf, math.inf),
+            (self.scaled, -values.MAX_SCALE, values.MAX_SCALE),
+            ([self.weight], values.MIN_WEIGHT, values.MAX_WEIGHT),
+            ([self.logged_ctr], 0, 1),
+        ):
+            if name in names:
+                values.parse_number_between(value, low, high)
 
 
 class LimitSettings(Settings):

@@ -33,7 +33,7 @@ def _avalanche(digest: Word) -> Word:
 
 
 @part
-def _little_endian(data: np.ndarray, at: int, size: int) -> Word:
+def little_endian(data: np.ndarray, at: int, size: int) -> Word:
     word = uint64(0)
     for byte in range(size):
         word |= uint64(data[uint64(at + byte)]) << uint64(8 * byte)
@@ -47,18 +47,18 @@ def hash_bytes(data: np.ndarray, start: int, end: int, seed: Word) -> Word:
     if end - start >= 32:
         a, b, c, d = seed + P1 + P2, seed + P2, seed, seed - P1
         while at + 32 <= end:
-            a, b = _round(a, _little_endian(data, at, 8)), _round(b, _little_endian(data, at + 8, 8))
-            c, d = _round(c, _little_endian(data, at + 16, 8)), _round(d, _little_endian(data, at + 24, 8))
+            a, b = _round(a, little_endian(data, at, 8)), _round(b, little_endian(data, at + 8, 8))
+            c, d = _round(c, little_endian(data, at + 16, 8)), _round(d, little_endian(data, at + 24, 8))
             at += 32
         digest = _rotate(a, 1) + _rotate(b, 7) + _rotate(c, 12) + _rotate(d, 18)
         for lane in (a, b, c, d):
             digest = (digest ^ _round(uint64(0), lane)) * P1 + P4
     digest += uint64(end - start)
     while at + 8 <= end:
-        digest = _absorb(digest, _little_endian(data, at, 8))
+        digest = _absorb(digest, little_endian(data, at, 8))
         at += 8
     if at + 4 <= end:
-        digest = _rotate(digest ^ (_little_endian(data, at, 4) * P1), 23) * P2 + P3
+        digest = _rotate(digest ^ (little_endian(data, at, 4) * P1), 23) * P2 + P3
         at += 4
     for tail in range(at, end):
         digest = _rotate(digest ^ (uint64(data[tail]) * P5), 11) * P1

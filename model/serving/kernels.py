@@ -24,16 +24,39 @@ def settle_unknown(
 
 
 @kernel
-def pool(addresses: np.ndarray, weights: np.ndarray, counts: np.ndarray, width: int) -> np.ndarray:
-    """For each count, the weighted sum of that many of the rows."""
-    pooled = np.zeros((len(counts), width), np.float32)
-    first = 0
+def gather(addresses: np.ndarray, rows: np.ndarray) -> None:
+    for row, address in enumerate(addresses):
+        for at in range(rows.shape[1]):
+            rows[row, at] = simd.load(np.int64(address) + at * FLOAT_BYTES)
+
+
+@kernel
+def pool(addresses: np.ndarray, weights: np.ndarray, counts: np.ndarray, pooled: np.ndarray, cells: np.ndarray) -> None:
+    """Writes to `cells`, for each count, the address of the weighted sum of that many of the rows.
+
+    A sum is put in `pooled`, unless it is one row as it stands, or the same as the sum before it. So a value that all
+    events share has one address, and is taken for context.
+    """
+    first = used = 0
     for cell, count in enumerate(counts):
-        for term in range(first, first + count):
-            for at in range(width):
-                pooled[cell, at] += weights[term] * simd.load(np.int64(addresses[term]) + at * FLOAT_BYTES)
+        is_repeat = cell > 0 and count == counts[cell - 1]
+        for term in range(first, first + count if is_repeat else 0):
+            is_repeat &= addresses[term] == addresses[term - count] and weights[term] == weights[term - count]
+        if is_repeat:
+            cells[cell] = cells[cell - 1]
+        elif count == 1 and weights[first] == 1:
+            cells[cell] = addresses[first]
+        else:
+            total = pooled[used]
+            for at in range(len(total)):
+                total[at] = 0
+            for term in range(first, first + count):
+                address, weight = np.int64(addresses[term]), weights[term]
+                simd.prefetch_floats(np.int64(addresses[min(term + 1, len(addresses) - 1)]), min(len(total), 64))
+                for at in range(len(total)):
+                    total[at] += weight * simd.load(address + at * FLOAT_BYTES)
+            cells[cell], used = address_of(total), used + 1
         first += count
-    return pooled
 
 
 @part

@@ -1,12 +1,17 @@
 """Counts what requests lack and what the model doesn't know, since a renamed field otherwise fails in silence."""
 
+from difflib import get_close_matches
+from functools import lru_cache
+
 import numpy as np
 from prometheus_client import Counter
 
+from model.encoding import paths
+from model.encoding.json.routes import Routes, Scanned
 from model.encoding.settings import FeatureSettings
-from service.http.query import Event
 
 _MAX_NAMES, _MAX_NAME_LENGTH = 50, 64  # callers choose these labels
+_LIKENESS = 0.8
 _OTHER = "(other)"
 
 
@@ -26,26 +31,47 @@ class FieldCounts:
         self._unknown = [_UNKNOWN_VALUES.labels(name) for name in features.fields]
         # A caller may well send whole events, and their label or time is no mistake.
         roles = (features.label, features.time, features.weight, features.logged_ctr)
-        self._names = {*features.fields, *filter(None, roles)}
-        self._branches = {name[:at] for name in self._names for at, letter in enumerate(name) if letter == "."}
+        names = [f".{name}" for name in (*features.fields, *filter(None, roles))]
+        self._known = {name[:at] for name in names for at, letter in enumerate(f"{name}.") if letter in ".["}
+        self._reads_lists = any(isinstance(step, int) for name in features.fields for step in paths.steps(name))
 
-    def record(self, events: list[Event], missing: np.ndarray, unknown: np.ndarray) -> None:
+    def record(self, scanned: Scanned, routes: Routes, missing: np.ndarray, unknown: np.ndarray) -> None:
         for counters, counts in ((self._missing, missing), (self._unknown, unknown)):
             for counter, count in zip(counters, counts.tolist(), strict=True):
                 if count:
                     counter.inc(count)
-        for label in {_label(name) for name in self._strangers(events, "")}:
-            _unknown_names[label].inc()
+        if scanned.strangers:
+            for label in {_label(name[1:]) for name in self._unknown_names(scanned, routes)}:
+                _unknown_names[label].inc()
 
-    def _strangers(self, events: list[Event], path: str) -> set[str]:
-        """The dotted names under `path` that lead to no field."""
-        names = {path + key for key in set().union(*events)}
-        strangers = names - self._names - self._branches
-        for branch in names & self._branches:
-            key = branch.removeprefix(path)
-            inner = [value for event in events if type(value := event.get(key)) is dict]
-            strangers |= self._strangers(inner, f"{branch}.")
-        return strangers
+    def _unknown_names(self, scanned: Scanned, routes: Routes) -> list[str]:
+        """Most of a whole document, such as a bid request, is rightly left unread.
+
+        In one, a name counts only where it looks like another spelling of a field that the request lacks.
+        """
+        named = [
+            (_describe(routes, stop, key[: _MAX_NAME_LENGTH * 4]), nested) for stop, key, nested in scanned.strangers
+        ]
+        strangers = [(name, alike, nested) for (name, alike), nested in named if name not in self._known]
+        if not (self._reads_lists or any(nested for _, _, nested in strangers)):
+            return [name for name, _, _ in strangers]
+        if not (suspects := [(name, alike) for name, alike, _ in strangers if alike]):
+            return []
+        is_given = scanned.spans.forms.reshape(len(scanned.depths), -1).any(axis=0)
+        return [name for name, alike in suspects if not is_given[alike].all()]
+
+
+@lru_cache(maxsize=4096)
+def _describe(routes: Routes, stop: int, key: bytes) -> tuple[str, list[int]]:
+    """A key's whole name, and the columns behind the keys beside it that it resembles."""
+    text, keys = key.decode(errors="replace"), routes.keys[stop]
+    columns = {_letters(known): columns for known, columns in keys.items()}
+    alike = get_close_matches(_letters(text), columns, 1, _LIKENESS)
+    return f"{routes.places[stop]}.{text}", columns[alike[0]] if alike else []
+
+
+def _letters(key: str) -> str:
+    return key.casefold().replace("_", "").replace("-", "").replace(".", "")
 
 
 def _label(name: str) -> str:

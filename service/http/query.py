@@ -1,35 +1,51 @@
 """The body of POST /predict: its schema, and how it is read within the limits."""
 
-import json
-import math
-import sys
-from collections.abc import Iterator
-from typing import Any
+import re
+from typing import Any, NamedTuple, NoReturn
 
 import msgspec
+import numpy as np
 from fastapi import Request
-from msgspec import UNSET, UnsetType
+from msgspec import Raw
 from starlette.requests import ClientDisconnect
 
+from model.encoding.json import syntax, tokens
+from model.encoding.json.routes import Scanned
+from model.encoding.reader import ColumnReader
+from model.encoding.request import place_of
 from model.encoding.settings import LimitSettings
-from model.encoding.text import nesting_depth
 from service.http.refusal import Refusal
 
-Event = dict[str, Any]
-
 _SHAPE = 'A request is {"features": {...}, "candidates": [{...}, ...]}'
+_BARE_WORD = re.compile(rb"-?Infinity|NaN")
 
 
-class Query(msgspec.Struct, forbid_unknown_fields=True):
-    features: Event = {}
-    candidates: list[Event] | UnsetType = UNSET
+class Query(NamedTuple):
+    """A body that is valid and within the limits. Its first event is `features`, and the others are the candidates."""
 
-    @property
-    def events(self) -> list[Event]:
-        return [self.features, *(self.candidates or ())]
+    json: bytes
+    events: np.ndarray  # int64 [events, 2]: their bounds in json
+    scanned: Scanned
+    has_candidates: bool
 
 
-_decode = msgspec.json.Decoder(Query).decode
+class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
+    features: Raw = Raw(b"{}")
+    candidates: Raw = Raw()
+
+
+class _AnyObject(msgspec.Struct, gc=False):
+    pass
+
+
+class _TypedEnvelope(msgspec.Struct, forbid_unknown_fields=True):
+    """Only for the words in which it refuses a wrong type."""
+
+    features: _AnyObject = msgspec.field(default_factory=_AnyObject)
+    candidates: list[_AnyObject] = []
+
+
+_open_envelope = msgspec.json.Decoder(_Envelope).decode
 
 
 def query_schema(limits: LimitSettings) -> dict[str, Any]:
@@ -64,21 +80,32 @@ async def read_body(request: Request, limits: LimitSettings) -> bytes:
     return b"".join(pieces)
 
 
-def parse_query(body: bytes, limits: LimitSettings) -> Query:
-    if nesting_depth(body) > limits.nesting:
+def parse_query(body: bytes, reader: ColumnReader, limits: LimitSettings) -> Query:
+    if tokens.nesting_depth(body) > limits.nesting:
         raise Refusal(422, f"the body is nested too deep: [limits] nesting allows {limits.nesting} levels")
     try:
-        query = _decode(body)
-    except msgspec.ValidationError as error:
-        raise Refusal(422, _find_bad_number(body) or f"{str(error).replace('`$.', '`')}. {_SHAPE}") from None
-    except UnicodeDecodeError:
-        raise Refusal(400, "the body holds text that is not UTF-8") from None
-    except msgspec.DecodeError as error:
-        if bad_number := _find_bad_number(body):
-            raise Refusal(422, bad_number) from None
-        raise Refusal(400, f"the body is not JSON: {error}") from None
-    _check_events(query.events, len(body), limits)
-    return query
+        envelope = _open_envelope(body)
+        body.decode()
+    except ValueError:
+        _refuse(body, limits)
+    context_end = len(envelope.features)
+    json = b"".join([envelope.features, envelope.candidates or b"[]", tokens.PADDING])
+    if json[0] != tokens.OPEN_OBJECT or json[context_end] != tokens.OPEN_LIST:
+        _refuse(body, limits)
+
+    data = tokens.buffer_of(json)
+    events = np.empty((1 + min(limits.candidates, len(envelope.candidates) // 3), 2), np.int64)
+    events[0] = 0, context_end
+    count, _ = tokens.find_containers(data, context_end, tokens.OPEN_OBJECT, events[1:])
+    if count < 0:
+        _refuse(body, limits)
+    if count > limits.candidates:
+        raise Refusal(422, f"candidates: there are {count}, and [limits] candidates allows {limits.candidates}")
+    events = events[: 1 + count]
+    scanned = reader.routes.scan(data, events[:, 0].copy(), len(json), with_strangers=True)
+    if len(json) > min(limits.event_bytes, 5 * limits.fields):  # a key and its value take five bytes or more
+        _check_events(json, events, scanned.top_keys, limits)
+    return Query(json, events, scanned, has_candidates=bool(len(envelope.candidates)))
 
 
 def _check_body_size(size: int, limits: LimitSettings) -> None:
@@ -86,41 +113,39 @@ def _check_body_size(size: int, limits: LimitSettings) -> None:
         raise Refusal(413, f"the body is too large: [limits] request_bytes allows {limits.request_bytes} bytes")
 
 
-def _check_events(events: list[Event], body_bytes: int, limits: LimitSettings) -> None:
-    if (count := len(events) - 1) > limits.candidates:
-        raise Refusal(422, f"candidates: there are {count}, and [limits] candidates allows {limits.candidates}")
-    if max(map(len, events)) <= limits.fields and body_bytes <= limits.event_bytes:
-        return
-    for index, event in enumerate(events):
-        place = f"candidates[{index - 1}]" if index else "features"
+def _check_events(json: bytes, events: np.ndarray, top_keys: np.ndarray, limits: LimitSettings) -> None:
+    """Repeated keys, spaces and escapes don't count, so an event that seems to be past a limit is decoded."""
+    for index in ((top_keys > limits.fields) | (events[:, 1] - events[:, 0] > limits.event_bytes)).nonzero()[0]:
+        event = syntax.decode(json[events[index, 0] : events[index, 1]])
         if len(event) > limits.fields:
-            raise Refusal(422, f"{place}: {len(event)} fields, and [limits] fields allows {limits.fields}")
+            raise Refusal(422, f"{place_of(index)}: {len(event)} fields, and [limits] fields allows {limits.fields}")
         if (size := len(msgspec.json.encode(event))) > limits.event_bytes:
-            raise Refusal(413, f"{place}: {size} bytes, and [limits] event_bytes allows {limits.event_bytes}")
+            raise Refusal(413, f"{place_of(index)}: {size} bytes, and [limits] event_bytes allows {limits.event_bytes}")
 
 
-def _find_bad_number(body: bytes) -> str | None:
-    """msgspec refuses NaN and outsize numbers without naming their key, so the lenient parser looks for it."""
+def _refuse(body: bytes, limits: LimitSettings) -> NoReturn:
+    """Says why a body is not a request."""
+    if bare_word := find_bare_word(body, limits):
+        raise Refusal(422, bare_word)
     try:
-        document = json.loads(body, parse_int=lambda digits: 0 if _fits(digits) else digits.encode())
-    except (ValueError, RecursionError):
+        msgspec.json.decode(body, type=_TypedEnvelope)
+    except msgspec.ValidationError as error:
+        raise Refusal(422, f"{str(error).replace('`$.', '`')}. {_SHAPE}") from None
+    except msgspec.DecodeError as error:
+        raise Refusal(400, f"the body is not JSON: {error}") from None
+    except UnicodeDecodeError:
+        pass
+    raise Refusal(400, "the body holds text that is not UTF-8")
+
+
+def find_bare_word(body: bytes, limits: LimitSettings) -> str | None:
+    """msgspec refuses NaN and Infinity without naming their key."""
+    trail = np.empty((limits.nesting, 3), np.int64)
+    at, depth = tokens.find_bare_word(body, trail)
+    if at < 0 or not (word := _BARE_WORD.match(body, at - (body[at - 1 : at] == b"-"))):
         return None
-    return next(_bad_numbers(document, ""), None)
-
-
-def _fits(digits: str) -> bool:
-    return len(digits) <= sys.int_info.default_max_str_digits
-
-
-def _bad_numbers(value: object, place: str) -> Iterator[str]:
-    match value:
-        case dict():
-            for key, member in value.items():
-                yield from _bad_numbers(member, f"{place}.{key}" if place else key)
-        case list():
-            for index, member in enumerate(value):
-                yield from _bad_numbers(member, f"{place}[{index}]")
-        case float() if not math.isfinite(value):
-            yield f"{place or 'the body'}: {json.dumps(value)} is not a finite number"
-        case bytes():
-            yield f"{place or 'the body'}: an integer of {len(value)} digits must be sent as text"
+    place = "".join(
+        f"[{index}]" if index >= 0 else f".{body[start:end].strip()[1:-1].decode(errors='replace')}"
+        for index, start, end in trail[:depth].tolist()
+    )
+    return f"{place.removeprefix('.') or 'the body'}: {word[0].decode()} is not a finite number"

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from model.batch import Batch
-from model.encoding.columns import Cells, ColumnReader
 from model.encoding.encoder import Encoded, Encoder, Rejection
+from model.encoding.reader import Cells, ColumnReader
 
 
 class Decoded(NamedTuple):
@@ -21,14 +21,17 @@ class Decoded(NamedTuple):
 
 class Format(Protocol):
     def decode(self, messages: Sequence[bytes | None], reader: ColumnReader) -> Iterator[Decoded]:
-        """The cells that `reader` names, in order and in one or more runs. A bad message is a rejection."""
+        """The cells that `reader` names, in one or more runs of any order. A bad message is a rejection."""
 
 
-def encode_messages(messages: Sequence[bytes | None], message_format: Format, encoder: Encoder) -> Encoded:
-    runs = [encoder.encode_cells(*decoded) for decoded in message_format.decode(messages, encoder.reader)]
-    return Encoded(
-        Batch.concat([run.batch for run in runs]),
-        np.concatenate([run.origins for run in runs]),
-        np.concatenate([run.items for run in runs]),
-        sorted(rejection for run in runs for rejection in run.rejections),
-    )
+def encode_messages(
+    messages: Sequence[bytes | None], message_format: Format, encoder: Encoder, times: np.ndarray | None = None
+) -> Encoded:
+    """`times` has each message's timestamp in seconds, for the events that lack a time of their own."""
+    runs = [encoder.encode_cells(*decoded, times) for decoded in message_format.decode(messages, encoder.reader)]
+    batch = Batch.concat([run.batch for run in runs])
+    origins, items = np.concatenate([run.origins for run in runs]), np.concatenate([run.items for run in runs])
+    if (origins[1:] < origins[:-1]).any():
+        order = np.lexsort((items, origins))
+        batch, origins, items = batch[order], origins[order], items[order]
+    return Encoded(batch, origins, items, sorted(rejection for run in runs for rejection in run.rejections))

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from model.encoding import keys
 from model.encoding.columns import TextColumn
 from model.encoding.encoder import Encoder
+from model.encoding.json.tokens import nesting_depth
 from model.encoding.request import encode_request
 from model.encoding.settings import FeatureSettings, LimitSettings
-from model.encoding.text import nesting_depth
 from model.encoding.values import BadValue
 from model.errors import ConfigError
 from tests.model.events import encode_json
@@ -56,7 +56,10 @@ def test_keys_match_the_pinned_vectors():
 
 @given(st.text(max_size=120).filter(lambda text: not text.endswith(".0")))
 def test_a_key_is_the_librarys_hash_of_the_text(text):
-    assert key("site", text) == xxhash.xxh64_intdigest(text.encode(), xxhash.xxh64_intdigest(b"site"))
+    first_rules = Encoder(FEATURES.model_copy(update={"spelling": 1}), scoring=True)
+    assert key("site", f"<{text}>") == xxhash.xxh64_intdigest(f"<{text}>".encode(), xxhash.xxh64_intdigest(b"site"))
+    found = encode_json(first_rules, [json.dumps({"site": text}).encode()]).batch.keys[0, 0]
+    assert found == xxhash.xxh64_intdigest(text.encode(), xxhash.xxh64_intdigest(b"site"))
 
 
 def test_spellings_of_one_id_are_one_category():
@@ -162,8 +165,10 @@ def assert_match_the_plain_twin(cells, rows):
             except BadValue:
                 assert row in cells.faults
                 continue
-            if extra is not None:
-                assert cells.objects[place][row] == extra
+            if isinstance(extra, list):
+                assert np.split(cells.bag_keys, cells.bag_sizes.cumsum())[row].tolist() == extra
+            elif extra is not None:
+                assert cells.carried[row, 0] == extra
             elif place < len(FEATURES.fields):
                 assert cells.keys[row, place] == plain_key
             if number is not None:
@@ -172,8 +177,8 @@ def assert_match_the_plain_twin(cells, rows):
 
 @given(st.lists(json_values, max_size=20))
 def test_the_kernels_read_json_values_as_the_plain_twin_does(rows):
-    picked = [value for value in rows for _ in ENCODER.reader.columns]
-    assert_match_the_plain_twin(ENCODER.reader.read_values(picked, from_json=True), rows)
+    picked = [[value] * len(ENCODER.reader.columns) for value in rows]
+    assert_match_the_plain_twin(ENCODER.reader.read_values(picked), rows)
 
 
 @given(st.lists(texts, max_size=20))

@@ -1,0 +1,141 @@
+"""The names of all columns as one automaton, so that a scan looks each key of an event up once."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from model.encoding import paths
+from model.encoding.json import scanning
+from model.encoding.json.scanning import FOUND, MEMBER, NO_STOP, REFUSED, SINGLE, WHOLE_BAG
+from model.encoding.spans import Spans
+from model.encoding.xxh64 import P1, P2
+
+_MOST_STRANGERS = 256
+_MOST_MEMBERS = 1 << 21  # the lists that find no room are left to Python
+_WORD = (1 << 64) - 1
+
+
+class _Seeker(NamedTuple):
+    """A column on its way to its value."""
+
+    column: int
+    rest: str
+    role: int
+
+
+class Stranger(NamedTuple):
+    """A key that leads to no column."""
+
+    stop: int
+    key: bytes
+    is_nested: bool  # it holds an object, or a list of them
+
+
+class Scanned(NamedTuple):
+    spans: Spans
+    depths: np.ndarray  # for each event, its levels
+    top_keys: np.ndarray  # and the count of its outermost keys
+    strangers: list[Stranger]  # distinct, and the first few hundred only
+
+
+class Routes:
+    def __init__(self, rests: Sequence[str], is_bag: Sequence[bool]) -> None:
+        self._width, self._has_bags = len(rests), any(is_bag)
+        self._levels = 2 + max((rest.count(".") + rest.count("[") for rest in rests), default=0)
+        self.places: list[str] = []  # for each stop, a path to it
+        self.keys: list[dict[str, list[int]]] = []  # and the columns behind each of its keys
+        self._numbers: dict[tuple[_Seeker, ...], int] = {}
+        self._waiting: list[list[_Seeker]] = []
+        self._stop_of([_Seeker(at, rest, WHOLE_BAG if is_bag[at] else SINGLE) for at, rest in enumerate(rests)], "")
+
+        stops, outputs, edges, claims = [], [], [], []
+        claim_numbers: dict[tuple[int, int], int] = {}
+        for stop, seekers in enumerate(self._waiting):
+            by_key, by_index, each = _onward(seekers)
+            place, ended = self.places[stop], [(seeker.column, seeker.role) for seeker in seekers if not seeker.rest]
+            self.keys.append({key: [seeker.column for seeker in onward] for key, onward in by_key.items()})
+            for key, onward in by_key.items():
+                first = len(claims)
+                claims += [claim_numbers.setdefault((stop, seeker.column), len(claim_numbers)) for seeker in onward]
+                edges.append((_key_mark(stop, key), self._stop_of(onward, f"{place}.{key}"), first, len(claims)))
+            for index, onward in by_index.items():
+                edges.append((_index_mark(stop, index), self._stop_of(onward + each, f"{place}[{index}]"), 0, 0))
+            each_stop = self._stop_of(each, f"{place}[*]") if each else NO_STOP
+            stops.append((len(outputs), len(outputs) + len(ended), each_stop, max(by_index, default=-1) + 1))
+            outputs += ended
+        self._claim_count = len(claim_numbers)
+        self._tables = (
+            np.array(stops, np.int64),
+            np.array(outputs, np.int64).reshape(-1, 2),
+            _hash_table(edges),
+            np.array(claims, np.int64),
+        )
+
+    def _stop_of(self, seekers: list[_Seeker], place: str) -> int:
+        stop = self._numbers.setdefault(tuple(sorted(seekers)), len(self._numbers))
+        if stop == len(self._waiting):
+            self._waiting.append(seekers)
+            self.places.append(place)
+        return stop
+
+    def scan(self, data: np.ndarray, starts: np.ndarray, size: int, *, with_strangers: bool = False) -> Scanned:
+        """The events at `starts` must be valid JSON, and hold `size` bytes or fewer in all."""
+        spans = Spans.empty(data, len(starts) * self._width, min(size // 2, _MOST_MEMBERS) * self._has_bags)
+        shapes = np.empty((len(starts), 2), np.int64)
+        table = np.full((2 * _MOST_STRANGERS * with_strangers, 5), NO_STOP)
+        claimed, stack = np.full(self._claim_count, -1), np.empty((self._levels, 3), np.int64)
+        scanning.scan(data, starts, *self._tables, claimed, stack, *spans[1:], shapes, table)
+        strangers = []
+        if with_strangers:
+            text, found = data.data, table[table[:, scanning.STOP] != NO_STOP].tolist()
+            strangers = [Stranger(stop, bytes(text[start:end]), nested == 1) for stop, start, end, nested, _ in found]
+        return Scanned(spans, shapes[:, scanning.DEPTH], shapes[:, scanning.KEYS], strangers)
+
+
+def _onward(seekers: list[_Seeker]) -> tuple[dict[str, list[_Seeker]], dict[int, list[_Seeker]], list[_Seeker]]:
+    """Who goes on from a stop: by each key, by each index, and into every member of a list."""
+    by_key, by_index, each = defaultdict(list), defaultdict(list), []
+    for column, rest, role in seekers:
+        if rest.startswith("."):
+            for key, after in paths.next_keys(rest):
+                by_key[key].append(_Seeker(column, after, role))
+        elif rest:
+            index, after = paths.next_index(rest)
+            if index == paths.EACH:
+                each.append(_Seeker(column, after, FOUND if role in (WHOLE_BAG, FOUND) else REFUSED))
+            else:
+                by_index[index].append(_Seeker(column, after, role))
+        elif role in (WHOLE_BAG, FOUND):
+            each.append(_Seeker(column, "", MEMBER))
+    return by_key, by_index, each
+
+
+def _mixed(mark: int, word: int) -> int:
+    mark = (mark ^ word) * int(P1) & _WORD
+    return mark ^ mark >> 32
+
+
+def _key_mark(stop: int, key: str) -> int:
+    """The scan knows a key by this hash of 64 bits, as the model knows a value by one."""
+    text = key.encode()
+    mark = (stop << 32 | len(text) + 1) * int(P2) & _WORD
+    for start in range(0, len(text) + 1, 8):
+        mark = _mixed(mark, int.from_bytes(text[start : start + 8], "little"))
+    return mark
+
+
+def _index_mark(stop: int, index: int) -> int:
+    return _mixed((stop << 32) * int(P2) & _WORD, index)
+
+
+def _hash_table(edges: list[tuple[int, int, int, int]]) -> np.ndarray:
+    table = np.zeros((8 << len(edges).bit_length(), 4), np.int64)
+    table[:, scanning.TO_STOP] = NO_STOP
+    for mark, *edge in edges:
+        slot = mark % len(table)
+        while table[slot, scanning.TO_STOP] != NO_STOP:
+            slot = (slot + 1) % len(table)
+        table[slot] = (np.uint64(mark).view(np.int64), *edge)
+    return table

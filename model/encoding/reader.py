@@ -1,0 +1,198 @@
+"""Reads a rectangle of raw values, each column by its own rule: from records, columns of text or JSON."""
+
+import secrets
+import sys
+from collections.abc import Callable, Iterator, Sequence, Sized
+from functools import cached_property, lru_cache
+from itertools import accumulate, count, pairwise
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from model.encoding import keys, paths, spans, text
+from model.encoding.columns import Column, TextColumn
+from model.encoding.examples import keep_examples
+from model.encoding.json import syntax, tokens
+from model.encoding.json.routes import Routes
+from model.encoding.spans import Spans
+from model.encoding.values import BadValue, BareNumber
+
+_SALT = np.uint64(secrets.randbits(64) | 1)  # no caller can choose members that crowd one stretch of a hash table
+
+
+class Cells(NamedTuple):
+    keys: np.ndarray  # uint64 [rows, columns]
+    numbers: np.ndarray  # float64 [rows, columns], NaN where missing
+    bag_sizes: np.ndarray  # int32 [rows, multi-valued columns]
+    bag_keys: np.ndarray  # uint64, row by row and then column by column
+    carried: np.ndarray  # object [rows, carried columns]
+    examples: np.ndarray  # object [rows]
+    faults: dict[int, BadValue]  # by row: its first bad value
+
+
+class ColumnReader:
+    """A few rows keep the text of their first `example_fields` columns."""
+
+    def __init__(self, columns: Sequence[Column], example_fields: int = 0) -> None:
+        self.columns = tuple(columns)
+        self.names = tuple(column.name for column in columns)
+        self._paths = [(place, name) for place, name in enumerate(self.names) if paths.is_path(name)]
+        self._spelling = columns[0].spelling
+        kinds = np.array([column.kind for column in columns])
+        self.bags, self._carried = np.flatnonzero(kinds == spans.BAG), np.flatnonzero(kinds == spans.CARRIED).tolist()
+        self._example_kinds, self._turns = kinds[:example_fields], count()
+        self._edges = np.array([edge for column in columns for edge in column.edges], np.float64)
+        missing_bags = [column.read(None)[2] if column.kind == spans.BAG else () for column in columns]
+        self._missing_bags = np.array([key for bag in missing_bags for key in bag], np.uint64)
+        self._largest_missing_bag = max(map(len, missing_bags))
+        edge_runs, bag_runs = _runs([column.edges for column in columns]), _runs(missing_bags)
+        rules, ranges = zip(*map(_rule, columns, edge_runs, bag_runs), strict=True)
+        self._rules, self._ranges = np.array(rules, np.uint64).view(np.int64), np.array(ranges, np.float64)
+        self._to_json = msgspec.json.Encoder(
+            enc_hook=lambda value: {} if isinstance(value, BareNumber) else str(value),
+            decimal_format="number" if self._spelling > 1 else "string",
+        ).encode
+
+    @cached_property
+    def routes(self) -> Routes:
+        return Routes([f".{name}" for name in self.names], [column.kind == spans.BAG for column in self.columns])
+
+    @cached_property
+    def _routes_by_place(self) -> Routes:
+        places = range(len(self.columns))
+        return Routes([f"[{place}]" for place in places], [column.kind == spans.BAG for column in self.columns])
+
+    def read_records(self, records: Sequence[dict[str, Any]]) -> Cells:
+        return self.read_values(self.pick(records))
+
+    def pick(self, records: Sequence[dict[str, Any]], absent: Sequence[object] | None = None) -> list[list[Any]]:
+        """Each record's values, with those of `absent` for the names that it lacks."""
+        names, absent = self.names, absent or [None] * len(self.names)
+        rows = [list(map(record.get, names, absent)) for record in records]
+        for place, name in self._paths:
+            for row, record in zip(rows, records, strict=True):
+                if (value := paths.lookup(record, name)) is not paths.ABSENT:
+                    row[place] = value
+        return rows
+
+    def read_values(self, rows: list[list[Any]]) -> Cells:
+        # Writing the values out as JSON is the quickest way to get all their text into one buffer.
+        json, width = self._to_json(rows), len(self.columns)
+        data, found = tokens.buffer_of(json + tokens.PADDING), np.empty((len(rows), 2), np.int64)
+        tokens.find_containers(data, 0, tokens.OPEN_LIST, found)
+        scanned = self._routes_by_place.scan(data, found[:, 0].copy(), len(json)).spans
+        if (nulls := json.count(b"null")) and nulls != sum(row.count(None) for row in rows):
+            forms, (starts, ends) = scanned.forms, scanned.bounds.T
+            forms[(starts == ends) | (forms == spans.LIST)] = spans.OTHER  # a NaN may have been written as null
+        return self.read_spans(scanned, lambda cell: rows[cell // width][cell % width])
+
+    def read_text(self, columns: Sequence[TextColumn]) -> Cells:
+        pieces = [column.data[column.offsets[0] : column.offsets[-1]] for column in columns]
+        offsets = np.empty((len(columns[0].offsets), len(columns)), np.int64)
+        before = 0
+        for place, (column, piece) in enumerate(zip(columns, pieces, strict=True)):
+            np.add(column.offsets, before - int(column.offsets[0]), out=offsets[:, place], dtype=np.int64)
+            before += len(piece)
+        found = Spans.empty(np.concatenate(pieces), offsets[1:].size, 0)
+        found.forms[:], found.bounds[:, 0], found.bounds[:, 1] = spans.TEXT, offsets[:-1].ravel(), offsets[1:].ravel()
+        return self.read_spans(found, lambda cell: None)
+
+    def json_values(self, json: bytes, events: np.ndarray, found: Spans) -> Callable[[int], object]:
+        """For spans that `routes` found in `json`, whose events have these bounds. It may settle a cell as NOWHERE."""
+        width, forms, bounds = len(self.columns), found.forms, found.bounds
+
+        @lru_cache(maxsize=1)
+        def record(row: int) -> dict[str, Any]:
+            return syntax.decode(json[events.item(row, 0) : events.item(row, 1)])
+
+        def value_at(cell: int) -> object:
+            if forms.item(cell) != spans.OTHER:
+                return syntax.decode_number(json[bounds.item(cell, 0) : bounds.item(cell, 1)])
+            if (value := paths.lookup(record(cell // width), self.names[cell % width])) is paths.ABSENT:
+                forms[cell], value = spans.NOWHERE, None
+            return value
+
+        return value_at
+
+    def read_spans(self, found: Spans, value_at: Callable[[int], object]) -> Cells:
+        """`value_at` gives the value of a cell that is neither text nor a float, where the kernels can't read it."""
+        shape = (len(found.forms) // len(self.columns), len(self.columns))
+        cell_keys, numbers, odd = np.empty(shape, np.uint64), np.empty(shape), np.zeros(len(found.forms), np.bool_)
+        text.read_cells(*found[:3], self._rules, self._ranges, self._edges, self._spelling, cell_keys, numbers, odd)
+        bag_sizes, bag_keys = self._read_bags(found, odd, shape[0])
+        cells = Cells(cell_keys, numbers, bag_sizes, bag_keys, self._carried_text(found, odd), _NO_EXAMPLES, {})
+        if len(odd_cells := odd.nonzero()[0]):
+            cells = self._read_odd(cells, found, odd_cells, value_at)
+        if not len(self._example_kinds):
+            return cells
+        good = np.delete(np.arange(shape[0]), list(cells.faults)) if cells.faults else np.arange(shape[0])
+        return cells._replace(examples=keep_examples(found, shape, good, self._example_kinds, next(self._turns)))
+
+    def _read_bags(self, found: Spans, odd: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        sizes = np.empty((rows, len(self.bags)), np.int32)
+        if not len(self.bags):
+            return sizes, np.empty(0, np.uint64)
+        cells = np.add.outer(np.arange(0, len(odd), len(self.columns)), self.bags).ravel()
+        total, largest = text.count_members(*found, cells, self._largest_missing_bag)
+        seen, bag_keys = np.full(2 << largest.bit_length(), -1), np.empty(total, np.uint64)
+        rules = (self._rules, self._missing_bags, self._spelling)
+        used = text.read_bags(*found, cells, *rules, seen, _SALT, sizes.ravel(), bag_keys)
+        odd[cells] = sizes.ravel() == 0
+        return sizes, bag_keys[:used]
+
+    def _carried_text(self, found: Spans, odd: np.ndarray) -> np.ndarray:
+        width = len(self.columns)
+        carried = np.empty((len(odd) // width, len(self._carried)), object)
+        data = found.data.data
+        for place, column in enumerate(self._carried):
+            is_text = ~odd[column::width] & (found.forms[column::width] != spans.NOWHERE)
+            bounds = found.bounds[column::width] * is_text[:, None]
+            carried[:, place] = [str(data[start:end], "utf-8") for start, end in bounds.tolist()]
+        return carried
+
+    def _read_odd(self, cells: Cells, found: Spans, odd_cells: np.ndarray, value_at: Callable[[int], object]) -> Cells:
+        data, width, bags = found.data.data, len(self.columns), []
+        forms, (starts, ends) = found.forms[odd_cells].tolist(), found.bounds[odd_cells].T.tolist()
+        for cell, form, start, end in zip(odd_cells.tolist(), forms, starts, ends, strict=True):
+            row, place = divmod(cell, width)
+            column = self.columns[place]
+            try:
+                if form == spans.NOWHERE:
+                    value: object = None
+                elif form == spans.TEXT:
+                    value = str(data[start:end], "utf-8")
+                else:
+                    value = np.int64(start).view(np.float64).item() if form == spans.FLOAT else value_at(cell)
+                key, number, extra = column.read(value)
+            except BadValue as bad:
+                cells.faults.setdefault(row, BadValue(bad.reason, f"{column.name}: {bad.detail}"))
+                key, number, extra = 0, None, [0] if column.kind == spans.BAG else None
+            if column.kind == spans.BAG:
+                bags.append(np.array(extra, np.uint64))
+            elif column.kind == spans.CARRIED:
+                cells.carried[row, self._carried.index(place)] = extra
+            else:
+                cells.keys[row, place], cells.numbers[row, place] = key, number
+        if not bags:
+            return cells
+        sizes, added = cells.bag_sizes.ravel(), [len(bag) for bag in bags]
+        bag_keys = np.insert(cells.bag_keys, sizes.cumsum()[sizes == 0].repeat(added), np.concatenate(bags))
+        sizes[sizes == 0] = added
+        return cells._replace(bag_keys=bag_keys)
+
+
+_NO_EXAMPLES = np.empty(0, object)
+
+
+def _runs(pieces: Sequence[Sized]) -> Iterator[tuple[int, int]]:
+    return pairwise(accumulate(map(len, pieces), initial=0))
+
+
+def _rule(column: Column, edges: tuple[int, int], bag: tuple[int, int]) -> tuple[list[int], list[float | None]]:
+    """A column's rows in the two tables that the kernels read."""
+    is_odd_if_missing = column.kind == (spans.LABEL if column.default is None else spans.CARRIED)
+    key, number = (0, None) if is_odd_if_missing else column.read(None)[:2]
+    false, true = keys.text_key("false", column.seed), keys.text_key("true", column.seed)
+    rule = [column.kind, *edges, *bag, bool(column.time_format), is_odd_if_missing, column.seed, key, false, true]
+    return rule, [max(column.low, -sys.float_info.max), min(column.high, sys.float_info.max), number]
