@@ -125,7 +125,11 @@ class Breaker:
         if not self._waiting:
             return State(asdict(self._memory))
         waiting = Batch.concat(self._waiting)
-        columns = {column.name: getattr(waiting, column.name) for column in fields(Batch) if column.name != "carried"}
+        columns = {
+            column.name: getattr(waiting, column.name)
+            for column in fields(Batch)
+            if column.name not in ("carried", "examples")
+        }
         return State(asdict(self._memory), columns)
 
     def restore(self, state: State) -> None:

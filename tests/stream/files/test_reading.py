@@ -176,7 +176,7 @@ def test_bad_rows_are_reported_with_their_lines_and_the_rest_are_used(saved, siz
         "0,a,1",
         '0,"stray,1,1',
         "1,b,1,1",
-        '0,"c",1,NaN',
+        '0,"c",1,inf',
         f"0,{'x' * 500},1,1",
         '1,5" disk,1,1',
         '0,d,1,"1',
