@@ -25,7 +25,7 @@ def predict(site, text, *options, status=0):
 
 def test_bad_rows_keep_their_place_with_an_empty_cell(site):
     good, _ = predict(site, "site,price\n1,2\n3,40\n")
-    ctr, messages = predict(site, "site,price\n1,NaN\n1,2\n\n1\n3,40\n", status=1)
+    ctr, messages = predict(site, "site,price\n1,inf\n1,2\n\n1\n3,40\n", status=1)
     assert [cell and pytest.approx(float(cell)) for cell in ctr] == ["", float(good[0]), "", float(good[1])]
     assert "rows, line 2" in messages
     assert "rows, line 5" in messages
