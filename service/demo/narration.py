@@ -23,8 +23,8 @@ def invite(address: str) -> None:
     print(f"\nThe status page is at {address}/\n")
     print("To score three ads for one user, run this in another terminal:\n")
     print(f"curl -s {address}/predict -H 'Content-Type: application/json' -d {body}\n", flush=True)
-    say("Each event is scored before it is learned. The floor is the loss of the true probabilities, which the")
-    say("simulator puts in each event as its logged_ctr.")
+    say("Each event is scored before it is learned. The floor, the lowest curve on the page, is the logloss of the")
+    say("simulator's true probabilities. No model can beat it, except by luck.")
 
 
 class Commentary:

@@ -1,5 +1,6 @@
-"""The page, its files and the JSON that it polls."""
+"""The page, its files and the JSON that it asks for."""
 
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -8,25 +9,21 @@ from fastapi import APIRouter, HTTPException, Request, Response
 
 from service.http.auth import Tokens
 from service.http.cache import Cache
-from service.http.model_info import ModelInfo
+from service.http.refusal import Refusal
 from service.http.reloader import Reloader
 from service.http.served import Served
+from service.http.status_page.situation import Situation
 from service.http.status_page.summary import summarise
-from stream.status import Status
 
 _STATIC = Path(__file__).with_name("static")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
-_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:", "Cache-Control": "no-cache"}
+_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:", "Cache-Control": "no-store"}
 
 # Gives a request's body to the model in service, under the tokens, the limits and the queue of /predict.
 Admit = Callable[[Request, Callable[[Served, bytes], bytes]], Awaitable[bytes]]
 
 
 def page_routes(cache: Cache, reloader: Reloader, tokens: Tokens, admit: Admit) -> APIRouter:
-    return router(cache.read_status, reloader.model_info)
-
-
-def router(get_status: Callable[[], Status | None], get_model_info: Callable[[], ModelInfo | None]) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
     files = {path.name: path.read_bytes() for path in _STATIC.iterdir()}
 
@@ -34,10 +31,16 @@ def router(get_status: Callable[[], Status | None], get_model_info: Callable[[],
     async def page() -> Response:
         return await static_file("index.html")
 
+    # Not async, so that it runs in a thread and no prediction waits for it.
     @routes.get("/status/summary")
-    async def summary() -> Response:
-        body = msgspec.json.encode(summarise(get_status(), get_model_info()))
+    def summary(request: Request) -> Response:
+        situation = Situation(time.time(), cache.read_offer(), reloader.model_info(), cache.read_status())
+        body = msgspec.json.encode(summarise(situation, trusted=_is_trusted(tokens, request)))
         return Response(body, media_type="application/json", headers=_HEADERS)
+
+    @routes.post("/status/predict")
+    async def predict(request: Request) -> Response:
+        return Response(await admit(request, _examine), media_type="application/json", headers=_HEADERS)
 
     @routes.get("/status/{name}")
     async def static_file(name: str) -> Response:
@@ -46,3 +49,16 @@ def router(get_status: Callable[[], Status | None], get_model_info: Callable[[],
         return Response(files[name], media_type=_MEDIA_TYPES[Path(name).suffix], headers=_HEADERS)
 
     return routes
+
+
+def _is_trusted(tokens: Tokens, request: Request) -> bool:
+    try:
+        tokens.check(request)
+    except Refusal:
+        return False
+    return True
+
+
+def _examine(served: Served, body: bytes) -> bytes:
+    examined = served.examine(body)
+    return msgspec.json.encode({"ctr": examined.ctr, "unknown": examined.unknown, "version": served.manifest.version})

@@ -1,40 +1,43 @@
-"""The figures and the verdict that the page shows. The page needs no token, so these name no field and no ID."""
+"""The JSON that the page polls. Without a token it names no field and no value."""
 
-import time
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from model.validation.metrics import CurvePoint, Sums
+from model.encoding.settings import FeatureSettings
 from service.http.model_info import ModelInfo
-from stream.status import Hold, Status
+from service.http.status_page.charts import LossPoint, calibration_curve, loss_curve
+from service.http.status_page.situation import LearnerState, Situation
+from service.http.status_page.verdict import Notice, Tone, notices_of, verdict_on
+from stream.status import Status
 
-# These bounds are those of the alert rules.
-_STALE_SECONDS = 300
-_MISCALIBRATION = 1.25
-_CLICKS_TO_JUDGE = 300  # fewer leave too much to chance
+_TRUE_CTR = "true_ctr"  # the simulator's name for its own probabilities; importing it would load Arrow into a server
 
-_QUIET_SECONDS = 60
-_EVENTS_IN_A_BIN = 100
-_HOLDS: dict[Hold, str] = {
-    "pin": "A pin holds the servers at one version. `onnstream snapshots unpin` lifts it.",
-    "gate": "The gate is holding new snapshots back.",
-    "breaker": "The breaker is open: the click rate changed abruptly, so this traffic is not being learned.",
-    "warning": "A warning is holding new snapshots back.",
-    "catch_up": "The learner is catching up with the model in service.",
-}
+
+class FormField(Struct):
+    name: str
+    kind: Literal["category", "number", "list"]
+    default: object  # what an empty box stands for, if anything
 
 
 class ModelSummary(Struct):
     version: int
+    created: float  # tells two models with one version number apart
     age_seconds: float
+    pinned: bool
+    logged_is_floor: bool
+    fields: list[FormField] | None
 
 
 class LearnerSummary(Struct):
+    state: LearnerState
     age_seconds: float
     events: int
     events_per_second: float
     lag_messages: int | None
+    recent_events: int
+    recent_clicks: int | None  # unknown where events have weights
     logloss: float | None
     constant_logloss: float | None
     logged_logloss: float | None
@@ -42,39 +45,71 @@ class LearnerSummary(Struct):
     calibration: float | None
     predicted_ctr: float | None
     observed_ctr: float | None
-    history: tuple[CurvePoint, ...]
+    history: list[LossPoint]
     calibration_curve: list[tuple[float | None, float | None]]  # predicted, observed
 
 
 class Summary(Struct):
     verdict: str
-    tone: Literal["waiting", "good", "bad"]
-    warnings: list[str]
+    tone: Tone
+    notices: list[Notice]
+    warnings: list[str]  # the notices' words alone, for scripts
+    trusted: bool  # whether the reader may see /model
+    withheld: bool  # whether a notice has more to say to one who may
+    store_lost: bool
     model: ModelSummary | None
     learner: LearnerSummary | None
 
 
-def summarise(status: Status | None, info: ModelInfo | None) -> Summary:
-    model = ModelSummary(info.version, info.age_seconds) if info else None
-    learner = _learner_summary(status) if status else None
-    if warnings := _warnings(status, info):
-        return Summary("Needs attention", "bad", warnings, model, learner)
-    if model is None:
-        verdict = f"No model yet: waiting for {'the first snapshot' if learner else 'a learner to write to this store'}"
-        return Summary(verdict, "waiting", [], model, learner)
-    if status is None or not status.events_per_second or time.time() - status.time > _QUIET_SECONDS:
-        return Summary("Serving, but not learning just now", "waiting", [], model, learner)
-    return Summary("Learning and serving", "good", [], model, learner)
+def summarise(situation: Situation, *, trusted: bool) -> Summary:
+    notices = notices_of(situation)
+    withheld = not trusted and any(notice.detail for notice in notices)
+    if not trusted:
+        notices = list(dict.fromkeys(replace(notice, detail=None) for notice in notices))
+    return Summary(
+        *verdict_on(situation, notices),
+        notices=notices,
+        warnings=[notice.text for notice in notices],
+        trusted=trusted,
+        withheld=withheld,
+        store_lost=situation.store_lost,
+        model=_model_summary(situation, situation.model, trusted) if situation.model else None,
+        learner=_learner_summary(situation, situation.status) if situation.status else None,
+    )
 
 
-def _learner_summary(status: Status) -> LearnerSummary:
+def _model_summary(situation: Situation, model: ModelInfo, trusted: bool) -> ModelSummary:
+    return ModelSummary(
+        version=model.version,
+        created=model.created,
+        age_seconds=model.age_seconds,
+        pinned=model.version == situation.offer.pinned,
+        logged_is_floor=model.features.logged_ctr == _TRUE_CTR,
+        fields=_form_fields(model.features) if trusted else None,
+    )
+
+
+def _form_fields(features: FeatureSettings) -> list[FormField]:
+    return [
+        FormField(
+            name,
+            "category" if name in features.categorical else "list" if name in features.multi_valued else "number",
+            features.defaults.get(name),
+        )
+        for name in features.fields
+    ]
+
+
+def _learner_summary(situation: Situation, status: Status) -> LearnerSummary:
     quality, recent = status.quality, status.quality.recent
-    bins = [each.sums for each in quality.calibration_curve if each.sums.events >= _EVENTS_IN_A_BIN]
     return LearnerSummary(
-        age_seconds=max(0, time.time() - status.time),
+        state=situation.learner,
+        age_seconds=situation.status_age,
         events=round(quality.lifetime.events),
-        events_per_second=status.events_per_second,
-        lag_messages=status.source.lag_messages,
+        events_per_second=status.events_per_second if situation.learner_runs else 0.0,
+        lag_messages=status.source.lag_messages if situation.learner_runs else None,
+        recent_events=round(recent.events),
+        recent_clicks=round(recent.clicks) if recent.weight == recent.events else None,
         logloss=recent.logloss,
         constant_logloss=recent.constant_logloss,
         logged_logloss=quality.logged_recent.logloss,
@@ -82,30 +117,6 @@ def _learner_summary(status: Status) -> LearnerSummary:
         calibration=recent.calibration,
         predicted_ctr=recent.predicted_ctr,
         observed_ctr=recent.observed_ctr,
-        history=quality.history,
-        calibration_curve=[(sums.predicted_ctr, sums.observed_ctr) for sums in bins],
+        history=loss_curve(quality),
+        calibration_curve=calibration_curve(quality),
     )
-
-
-def _warnings(status: Status | None, info: ModelInfo | None) -> list[str]:
-    warnings = []
-    if info and info.age_seconds > _STALE_SECONDS and not info.pinned:
-        warnings.append("The model in service is more than five minutes old.")
-    if status is None:
-        return warnings
-    if time.time() - status.time > _STALE_SECONDS:
-        return [*warnings, "The learner has not reported for five minutes, so the figures below are old."]
-    if status.source.broker_up is False:
-        warnings.append("The learner cannot reach the broker.")
-    if status.source.join and status.source.join.clicks_silent:
-        warnings.append("The click topic is silent.")
-    return warnings + [_HOLDS[hold] for hold in status.holds] + _quality_warnings(status.quality.recent)
-
-
-def _quality_warnings(recent: Sums) -> list[str]:
-    clicks, predicted = recent.clicks, recent.predicted_clicks
-    if max(clicks, predicted) < _CLICKS_TO_JUDGE:
-        return []
-    if max(clicks, predicted) > _MISCALIBRATION * min(clicks, predicted):
-        return [f"The model predicted {predicted:,.0f} recent clicks, and {clicks:,.0f} came."]
-    return ["The model is doing worse than a constant prediction."] if (recent.normalized_entropy or 0) > 1 else []

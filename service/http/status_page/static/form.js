@@ -1,74 +1,114 @@
-// The prediction form. It calls /model and /predict as any client does, so it needs a token where they do.
+// The prediction form. A score is shown only beside the very inputs that got it.
 
-const element = (id) => document.getElementById(id);
-const PLACEHOLDERS = { categorical: "", numeric: "number", scaled: "number", multi_valued: "a|b" };
+import { create, element, setText } from "./dom.js";
+import { call } from "./server.js";
 
-let inputs = new Map(); // by field name
-let shownFeatures = null;
+const HINTS = { category: "", number: "number", list: "a|b" };
+const LONG_NAME = 13; // letters; a longer one gets a box of double width
+const chance = new Intl.NumberFormat("en", { style: "percent", minimumSignificantDigits: 3, maximumSignificantDigits: 3 }).format;
 
-async function call(path, body) {
-  const token = element("token").value.trim();
-  const response = await fetch(path, {
-    method: body ? "POST" : "GET",
-    headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) },
-    body: body && JSON.stringify(body),
-  });
-  if (response.status === 401) element("token-label").hidden = false;
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.detail);
-  return answer;
-}
+let fields = [];
+let candidates = []; // each has its box, its heading's parts, and its inputs by field name
+let shownModel = null;
+let edition = 0; // counts changes, so that a late answer to older inputs is dropped
 
 function say(text, className = "") {
   Object.assign(element("answer"), { textContent: text, className });
 }
 
-function showFields(features) {
-  const typed = inputs;
-  inputs = new Map();
-  element("fields").replaceChildren();
-  for (const [kind, placeholder] of Object.entries(PLACEHOLDERS)) {
-    for (const name of features[kind]) {
-      const input = Object.assign(document.createElement("input"), { placeholder, value: typed.get(name)?.value ?? "" });
-      const label = document.createElement("label");
-      label.append(name, input); // a string is appended as text, never as markup
-      element("fields").append(label);
-      inputs.set(name, input);
-    }
+function forgetAnswer() {
+  edition++;
+  say("");
+  element("unknown-note").hidden = true;
+  for (const { score, inputs } of candidates) {
+    score.textContent = "";
+    for (const input of inputs.values()) mark(input, false);
   }
 }
 
-// A new version can bring new fields.
-export async function loadFields() {
-  element("form").hidden = false;
-  element("form-note").textContent = "A field left empty counts as missing.";
-  try {
-    const { features } = await call("model");
-    if (JSON.stringify(features) === JSON.stringify(shownFeatures)) return;
-    shownFeatures = features;
-    showFields(features);
-    say("");
-  } catch (error) {
-    say(error.message, "bad");
-  }
+function mark(input, isUnknown) {
+  input.ariaInvalid = isUnknown ? "true" : null;
+  input.closest(".field").querySelector(".mark").textContent = isUnknown ? "unknown" : "";
 }
 
-function typedValue(name, input) {
-  return shownFeatures.multi_valued.includes(name) ? input.value.split("|") : input.value;
+function placeholder(field) {
+  return field.default === null ? HINTS[field.kind] : `${[field.default].flat().join("|")} (default)`;
+}
+
+// Its boxes start with what those of `source` hold under the same names.
+function newCandidate(source) {
+  const candidate = { title: create("h3"), score: create("span", { className: "score" }), inputs: new Map() };
+  const boxes = fields.map((field) => {
+    const value = source?.inputs.get(field.name)?.value ?? "";
+    const input = create("input", { value, placeholder: placeholder(field), autocapitalize: "off", spellcheck: false });
+    candidate.inputs.set(field.name, input);
+    const className = field.name.length > LONG_NAME ? "field long" : "field";
+    return create("div", { className }, create("label", {}, field.name, input), create("span", { className: "mark" }));
+  });
+  const remove = create("button", { type: "button", className: "plain" }, "Remove");
+  remove.addEventListener("click", () => showCandidates(candidates.filter((each) => each !== candidate)));
+  const heading = create("div", { className: "heading" }, candidate.title, candidate.score, remove);
+  candidate.box = create("div", { className: "candidate" }, heading, create("div", { className: "boxes" }, ...boxes));
+  return candidate;
+}
+
+function showCandidates(shown) {
+  candidates = shown;
+  candidates.forEach(({ title }, index) => setText(title, `Candidate ${index + 1}`));
+  element("fields").replaceChildren(...candidates.map(({ box }) => box));
+  forgetAnswer();
+}
+
+function valuesOf({ inputs }) {
+  const typed = fields.map(({ name, kind }) => [name, inputs.get(name).value, kind]).filter(([, text]) => text);
+  return Object.fromEntries(typed.map(([name, text, kind]) => [name, kind === "list" ? text.split("|") : text]));
+}
+
+function showScores({ ctr, unknown, version }) {
+  candidates.forEach(({ score, inputs }, row) => {
+    score.textContent = chance(ctr[row]);
+    for (const name of unknown[row]) if (inputs.has(name)) mark(inputs.get(name), true);
+  });
+  element("unknown-note").hidden = !unknown.flat().length;
+  say(`${ctr.length > 1 ? "Each candidate's" : chance(ctr[0])} chance of a click, from version ${version}`);
+}
+
+// The server counts candidates from 0, and the form from 1.
+function refusal(detail) {
+  return detail.replace(/^candidates\[(\d+)\](?:\.|: )/, (_, row) => (candidates.length > 1 ? `Candidate ${+row + 1}, ` : ""));
 }
 
 async function predict(event) {
   event.preventDefault();
-  if (!shownFeatures) return loadFields();
-  const filled = [...inputs].filter(([, input]) => input.value);
-  const features = Object.fromEntries(filled.map(([name, input]) => [name, typedValue(name, input)]));
-  try {
-    const { ctr, version } = await call("predict", { features });
-    say(`${(100 * ctr[0]).toPrecision(3)}% chance of a click, from version ${version}`);
-  } catch (error) {
-    say(error.message, "bad");
+  forgetAnswer();
+  const asked = edition;
+  const answer = await call("status/predict", { candidates: candidates.map(valuesOf) });
+  if (asked !== edition) return;
+  if (answer?.status === 200) showScores(answer.json);
+  else if (typeof answer?.json?.detail === "string") say(refusal(answer.json.detail), "bad");
+  else say("The server did not answer. Try again.", "bad");
+}
+
+// Follows the model in service. What was typed is kept while there is none, or while the server is `lost`.
+export function showForm({ model, trusted }, lost) {
+  const usable = lost ? null : model?.fields && model;
+  const isReplaced = usable?.version === shownModel?.version && usable?.created !== shownModel?.created;
+  if (isReplaced || !usable !== !shownModel) forgetAnswer();
+  shownModel = usable;
+  if (usable && JSON.stringify(usable.fields) !== JSON.stringify(fields)) {
+    fields = usable.fields;
+    showCandidates(candidates.length ? candidates.map(newCandidate) : [newCandidate()]);
   }
+
+  element("form").hidden = !model?.fields;
+  element("predict").disabled = lost;
+  let note = "An empty box is left out of the request.";
+  if (lost) note = "The form works again once the server answers.";
+  else if (!model) note = "The model's fields will appear here once there is a model.";
+  else if (!trusted) note = "The model's fields appear once you have entered one of the server's tokens.";
+  setText(element("form-note"), note);
 }
 
 element("form").addEventListener("submit", predict);
-element("token").addEventListener("change", loadFields);
+element("form").addEventListener("input", forgetAnswer);
+element("add").addEventListener("click", () => showCandidates([...candidates, newCandidate(candidates.at(-1))]));

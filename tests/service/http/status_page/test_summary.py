@@ -1,24 +1,36 @@
-import time
-
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from model.settings import ModelSettings
 from model.validation.metrics import Metrics, Quality, Slice, Sums
+from service.http.cache import Offer
 from service.http.model_info import ModelInfo
+from service.http.status_page.situation import Situation
 from service.http.status_page.summary import summarise
 from stream.simulator import Simulator
 from stream.source import JoinStats, SourceStats
-from stream.status import Status
+from stream.status import DataWarning, SnapshotStatus, Status
+from tests.support.shipping import ROOT
+
+NOW = 2e9
 
 
-def model(age_seconds=1, pinned=False):
+def model(age_seconds=1):
     facts = {"version": 7, "created": 0, "events": 1, "ids": 1, "features": Simulator.features}
-    return ModelInfo(age_seconds=age_seconds, pinned=pinned, model=ModelSettings(), **facts)
+    return ModelInfo.model_construct(age_seconds=age_seconds, model=ModelSettings(), **facts)
 
 
 def status(age_seconds=0, **changes):
-    return Status(time.time() - age_seconds, **{"events_per_second": 100} | changes)
+    return Status(NOW - age_seconds, **{"events_per_second": 100} | changes)
+
+
+def summary(status, model, trusted=False, **offer):
+    return summarise(Situation(NOW, Offer(**{"store_up": True} | offer), model, status), trusted=trusted)
+
+
+def kinds(*arguments, **offer):
+    return [notice.kind for notice in summary(*arguments, **offer).notices]
 
 
 def recent(clicks, predicted_clicks, loss=0.0):
@@ -26,11 +38,12 @@ def recent(clicks, predicted_clicks, loss=0.0):
 
 
 def test_verdict_follows_the_way_from_an_empty_store_to_a_live_model():
-    assert "waiting for a learner" in summarise(None, None).verdict
-    assert "first snapshot" in summarise(status(), None).verdict
-    assert summarise(status(), model()).tone == "good"
-    for idle in (None, status(events_per_second=0), status(age_seconds=100)):
-        assert "not learning" in summarise(idle, model()).verdict
+    assert "waiting for a learner" in summary(None, None, store_up=None).verdict
+    assert "first snapshot" in summary(status(), None).verdict
+    assert "loading" in summary(None, None, chain=("first",)).verdict
+    assert summary(status(), model()).tone == "good"
+    assert "no learner" in summary(None, model()).verdict
+    assert "not learning" in summary(status(events_per_second=0), model()).verdict
 
 
 @pytest.mark.parametrize(
@@ -39,32 +52,79 @@ def test_verdict_follows_the_way_from_an_empty_store_to_a_live_model():
         ({"age_seconds": 400}, "has not reported"),
         ({"holds": ("breaker",)}, "breaker is open"),
         ({"holds": ("gate",)}, "gate"),
-        ({"holds": ("pin",)}, "unpin"),
-        ({"holds": ("catch_up",)}, "catching up"),
+        ({"holds": ("warning",)}, "warning holds"),
         ({"source": SourceStats(broker_up=False)}, "broker"),
         ({"source": SourceStats(join=JoinStats(clicks_silent=True))}, "click topic"),
-        ({"quality": recent(0, 1000)}, "predicted 1,000 recent clicks, and 0 came"),
-        ({"quality": recent(1000, 700)}, "predicted 700"),
+        ({"quality": recent(0, 1000)}, "far more clicks than came"),
+        ({"quality": recent(1000, 700)}, "far fewer clicks than came"),
         ({"quality": recent(1000, 1000, loss=4000)}, "worse than a constant"),
     ],
 )
 def test_each_kind_of_trouble_gets_one_warning(changes, warning):
-    summary = summarise(status(**changes), model())
-    assert summary.tone == "bad"
-    assert [warning in each for each in summary.warnings] == [True]
+    told = summary(status(**changes), model())
+    assert told.tone == "bad"
+    assert [warning in each for each in told.warnings] == [True]
+
+
+def test_a_poor_model_from_files_is_called_poor_and_still_from_files():
+    told = summary(status(phase="trained", quality=recent(1000, 1000, loss=4000)), model())
+    assert "trained from files" in told.verdict
+    assert (told.tone, [notice.kind for notice in told.notices]) == ("caution", ["worse_than_constant"])
 
 
 def test_a_few_clicks_are_not_judged():
-    assert summarise(status(quality=recent(10, 30, loss=4000)), model()).warnings == []
+    assert kinds(status(quality=recent(10, 30, loss=4000)), model()) == []
 
 
-def test_an_old_model_is_trouble_unless_it_is_pinned():
-    assert summarise(status(), model(age_seconds=400)).warnings
-    assert not summarise(status(), model(age_seconds=400, pinned=True)).warnings
+def test_an_old_model_is_trouble_unless_it_is_pinned_or_was_trained_from_files():
+    assert kinds(status(), model(age_seconds=400)) == ["stale_model"]
+    assert kinds(status(), model(age_seconds=400), pinned=7) == ["pin"]
+    assert kinds(status(400, phase="trained"), model(age_seconds=400)) == []
 
 
-def test_the_summary_names_no_field_and_no_id():
-    quality = Quality(slices=(Slice("advertiser", "acme", Sums()),))
-    text = msgspec.json.encode(summarise(status(quality=quality), model())).decode()
+def test_a_learner_that_reports_rarely_is_not_late():
+    assert kinds(status(590, every_seconds=600), model(age_seconds=590)) == []
+    assert kinds(status(1300, every_seconds=600), model(age_seconds=1300)) == ["silent"]
+
+
+def test_the_pin_is_the_servers_and_says_when_another_version_is_served():
+    assert kinds(status(holds=("pin",)), model()) == []
+    pin, damaged = sorted(summary(status(), model(), pinned=9, damaged=1).warnings, reverse=True)
+    assert "Version 9 is pinned, but this server still serves version 7" in pin
+    assert "damaged" in damaged
+
+
+def test_a_server_without_its_store_does_not_blame_the_learner():
+    assert kinds(status(400), model(age_seconds=400), store_up=False) == ["store"]
+
+
+def test_a_stopped_learners_connections_are_no_news_but_its_warnings_are():
+    last = status(
+        phase="stopped",
+        source=SourceStats(broker_up=False),
+        warnings=(DataWarning("rate_shift", None, None, 1, None, "clicks fell"),),
+        holds=("catch_up",),
+    )
+    assert kinds(last, model(age_seconds=400)) == ["rate_shift", "stopped"]
+
+
+@pytest.mark.parametrize(("store", "state"), [("store_format_1", "trained"), ("kafka_store_format_1", "silent")])
+def test_a_status_of_format_1_with_one_checkpoint_is_from_train_unless_it_had_a_broker(store, state):
+    old = msgspec.json.decode((ROOT / "tests/fixtures" / store / "status.json").read_bytes(), type=Status)
+    learner = summary(replace(old, snapshots=SnapshotStatus(written={"checkpoint": 1})), model()).learner
+    assert (learner.state, learner.events_per_second) == (state, 0)
+    assert learner.history[-1].logloss > 0
+    assert learner.history[-1].constant_logloss is None
+
+
+def test_the_summary_names_no_field_and_no_id_without_a_token():
+    told = status(
+        quality=Quality(slices=(Slice("advertiser", "acme", Sums()),)),
+        warnings=(DataWarning("segment_shift", "advertiser", "acme", 1, None, "advertiser = acme clicks less"),),
+        holds=("gate",),
+        gate_objection="advertiser is empty",
+    )
+    text = msgspec.json.encode(summary(told, model())).decode()
     assert "advertiser" not in text
     assert "acme" not in text
+    assert "acme clicks less" in summary(told, model(), trusted=True).notices[0].detail

@@ -1,0 +1,52 @@
+"""What a server knows at one moment, of itself and of the learner."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from service.http.cache import Offer
+from service.http.model_info import ModelInfo
+from stream.status import Status
+
+# `silent` has missed its reports. `cut_off` is the same while this server cannot read the store, and so cannot tell.
+LearnerState = Literal["absent", "trained", "stopped", "silent", "cut_off", "idle", "learning"]
+
+_MISSED_REPORTS, _GRACE_SECONDS = 2, 10
+
+
+@dataclass(frozen=True)
+class Situation:
+    now: float  # seconds since 1970
+    offer: Offer
+    model: ModelInfo | None
+    status: Status | None
+
+    @property
+    def store_lost(self) -> bool:
+        return self.offer.store_up is False
+
+    @property
+    def status_age(self) -> float:
+        return max(0.0, self.now - self.status.time) if self.status else 0.0
+
+    @property
+    def learner(self) -> LearnerState:
+        status = self.status
+        if status is None:
+            return "absent"
+        if status.phase != "learning":
+            return status.phase
+        if _is_from_an_older_train(status):
+            return "trained"
+        if self.status_age > _MISSED_REPORTS * status.every_seconds + _GRACE_SECONDS:
+            return "cut_off" if self.store_lost else "silent"
+        return "learning" if status.events_per_second else "idle"
+
+    @property
+    def learner_runs(self) -> bool:
+        return self.learner in ("idle", "learning")
+
+
+def _is_from_an_older_train(status: Status) -> bool:
+    """It has no phase. Only `train` writes one checkpoint of events that came from no broker."""
+    one_checkpoint = status.snapshots.written == {"checkpoint": 1}
+    return one_checkpoint and status.events_per_second > 0 and status.source.broker_up is None
