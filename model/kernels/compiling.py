@@ -30,4 +30,5 @@ checked_kernel = _cached(boundscheck=True)  # for bytes from outside: a bad inde
 _PART = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
 part = njit(**_PART)
 summing_part = njit(**_PART, fastmath={"reassoc", "contract"})  # may add in any order, which lets it use vectors
+inlined_part = njit(**_PART, forceinline=True)  # for a hot one that takes many arrays, which are slow to pass
 checked_part = njit(**_PART | {"_nrt": True}, boundscheck=True)
