@@ -1,6 +1,7 @@
 """The server's /metrics. Each worker keeps its counts in the cache's files, and any of them adds all up."""
 
 from collections.abc import Callable, Iterator
+from typing import Literal, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import Metric
@@ -22,6 +23,10 @@ SECONDS = Histogram(
 )
 CANDIDATES = Counter("onnstream_predict_candidates", "Rows scored.", registry=None)
 RELOADS = Counter("onnstream_model_reloads", "Snapshots taken up, by each worker.", registry=None)
+
+DropReason = Literal["silent", "slow_request", "unread_answer", "large_headers", "too_many", "too_many_bytes"]
+_DROPPED = Counter("onnstream_http_dropped_connections", "Connections closed at a limit.", ["reason"], registry=None)
+DROPPED_CONNECTIONS = {reason: _DROPPED.labels(reason) for reason in get_args(DropReason)}
 
 
 class _ModelCollector(Collector):

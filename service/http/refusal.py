@@ -1,5 +1,8 @@
 """The answer to a request that is not served."""
 
+import json
+from http import HTTPStatus
+
 from fastapi import HTTPException
 from pydantic import BaseModel, Field
 
@@ -26,6 +29,14 @@ class Refusal(HTTPException):
             detail = f"{detail[: _MAX_DETAIL // 2]}...{detail[-_MAX_DETAIL // 2 :]}"
         # Half a surrogate pair in a quoted key could not be sent as UTF-8.
         super().__init__(status, detail.encode(errors="backslashreplace").decode(), _HEADERS.get(status))
+
+    def as_last_response(self) -> bytes:
+        """For a connection that is closed before a route can answer."""
+        body = json.dumps({"detail": self.detail})
+        headers = {"content-type": "application/json", "content-length": len(body), "connection": "close"}
+        lines = (f"{name}: {value}\r\n" for name, value in {**headers, **(self.headers or {})}.items())
+        status = HTTPStatus(self.status_code)
+        return f"HTTP/1.1 {status.value} {status.phrase}\r\n{''.join(lines)}\r\n{body}".encode()
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, object]]:

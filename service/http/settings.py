@@ -21,6 +21,17 @@ class ServeSettings(Settings):
     queue_ms: PositiveFloat = Field(
         100, description="A request that would wait longer than this many milliseconds for its turn gets a 429."
     )
+    request_seconds: PositiveFloat = Field(
+        30, description="How long a caller may take to send a request, and again to read its answer."
+    )
+    connections: PositiveInt = Field(
+        10_000, description="Open connections for each worker. Past this, those that have waited longest are closed."
+    )
+    buffer_mb: PositiveInt = Field(
+        256,
+        description="MiB of requests and unsent answers that a worker holds, or twice `[limits] request_bytes` if that "
+        "is more. Past this, the connections that hold most are closed.",
+    )
     poll_seconds: PositiveFloat | None = Field(
         None, description="The pause between looks at the store. By default 0.25 for a folder, and 1 for S3."
     )

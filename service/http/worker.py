@@ -9,12 +9,19 @@ import threading
 import time
 from collections.abc import MutableSequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
 from model.encoding.settings import LimitSettings
 from service.http.cache import Cache
 from service.http.polling import poll
 from service.http.settings import ServeSettings
 from service.logs import log_to_stderr
+
+if TYPE_CHECKING:  # the supervisor imports this module too, and has no use for these
+    import uvicorn
+
+    from service.http.reloader import Reloader
 
 DRAIN_SECONDS = 20
 _OFFER_SECONDS = 0.05
@@ -32,18 +39,28 @@ class Worker:
     def run(self, loaded: MutableSequence[bool], slot: int) -> None:
         gc.freeze()  # a collection writes to each object, which would copy the pages shared with other workers
 
-        # The supervisor imports this module too, and has no use for these.
-        import uvicorn
-
-        from service.http.app import build_app
         from service.http.reloader import Reloader
 
         log_to_stderr()
         sys.setswitchinterval(_GIL_SECONDS)
         threading.Thread(target=self._end_with_supervisor, daemon=True).start()
         reloader = Reloader(self.cache, self.limits, self.settings.precision, loaded, slot)
+        server = self.http_server(reloader)
+        replaces_another = all(loaded)
+        poll("load the snapshot", reloader.refresh, _OFFER_SECONDS, threading.Event())
+        while replaces_another and not reloader.served:  # the server has said that it is ready
+            time.sleep(_OFFER_SECONDS)
+        server.run([self.listener])
+
+    def http_server(self, reloader: "Reloader") -> "uvicorn.Server":
+        import uvicorn
+
+        from service.http.app import build_app
+        from service.http.connections import ConnectionBudget, HttpConnection
+
         config = uvicorn.Config(
             build_app(self.settings, self.limits, self.cache, reloader),
+            http=partial(HttpConnection, ConnectionBudget(self.settings, self.limits)),  # type: ignore[arg-type]
             log_config=None,
             access_log=False,
             proxy_headers=False,
@@ -52,11 +69,7 @@ class Worker:
             timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
-        replaces_another = all(loaded)
-        poll("load the snapshot", reloader.refresh, _OFFER_SECONDS, threading.Event())
-        while replaces_another and not reloader.served:  # the server has said that it is ready
-            time.sleep(_OFFER_SECONDS)
-        uvicorn.Server(config).run([self.listener])
+        return uvicorn.Server(config)
 
     def _end_with_supervisor(self) -> None:
         """Were the supervisor killed, this process would hold the port and serve an ageing model for ever."""

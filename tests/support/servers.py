@@ -1,17 +1,28 @@
 """A store that a test fills snapshot by snapshot, and a real server on it."""
 
+import gc
 import os
+import socket
+import tempfile
+import threading
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings
+from model.encoding.settings import FeatureSettings, LimitSettings
 from model.learner import Learner
 from model.settings import ModelSettings, StepSettings, TableSettings
+from service.http.cache import Cache
+from service.http.mirror import SnapshotMirror
+from service.http.reloader import Reloader
+from service.http.settings import ServeSettings
+from service.http.worker import Worker
 from stream.store.store import Store
+from stream.store.watch import Watch
 from stream.store.writer import Draft, Writer
 from tests.support.processes import free_port, running, wait_for, write_config
 
@@ -30,11 +41,11 @@ PROBE = {"site_id": "a91", "user": {"device": 7}, "ad": 1, "price": 3.5, "qualit
 class Author:
     """Learns a little before each snapshot, and remembers what each version scores for PROBE."""
 
-    def __init__(self, url):
+    def __init__(self, url, features=FEATURES):
         self.store = Store(str(url))
         self.expected = {}
         self._writer = Writer(self.store, keep_days=1)
-        self._start(FEATURES)
+        self._start(features)
 
     def publish(self, kind="full", held_by=None):
         events = [PROBE | {"ad": ad, "click": ad in (1, LONG_ID)} for ad in ADS] * 8
@@ -99,3 +110,25 @@ def serving(folder, serve=None, **sections):
         wait_for(lambda: server.answers("/healthz"))
         yield server
     assert "Traceback" not in process.log.read_text(), process.log.read_text()
+
+
+@contextmanager
+def serving_here(url, limits=None, **serve):
+    """One worker in a thread of this process, which starts at once. It looks at the store on `server.follow()`."""
+    limits = limits or LimitSettings()
+    with tempfile.TemporaryDirectory() as root, socket.create_server(("127.0.0.1", 0)) as listener:
+        cache = Cache(Path(root))
+        cache.metrics_folder.mkdir()
+        mirror, reloader = SnapshotMirror(Watch(Store(str(url))), cache), Reloader(cache, limits, "float32", [False], 0)
+        worker = Worker(ServeSettings(**serve), limits, cache, listener).http_server(reloader)
+        thread = threading.Thread(target=worker.run, args=([listener],))
+        with Server(listener.getsockname()[1], None) as server:
+            server.follow = lambda: (mirror.refresh(), reloader.refresh())
+            server.follow()
+            thread.start()
+            try:
+                yield server
+            finally:
+                worker.should_exit = True
+                thread.join()
+                gc.unfreeze()
