@@ -28,6 +28,17 @@ def has_ended(process):
     return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
+def assert_ends_leaving_nothing(server, folder, ending):
+    send, number, status = {"ctrl-c": (os.killpg, signal.SIGINT, 0), "kill": (os.kill, signal.SIGKILL, -9)}[ending]
+    children = psutil.Process(server.process.pid).children(recursive=True)
+    send(server.process.pid, number)
+    assert server.process.wait(60) == status
+    wait_for(lambda: all(map(has_ended, children)))
+    with pytest.raises(httpx.ConnectError):
+        server.get("/healthz")
+    assert not list(folder.glob("tmp/onnstream-*"))
+
+
 @contextmanager
 def steady_load(server):
     """Yields the list of answers. A request that fails fails the test."""
@@ -47,7 +58,7 @@ def steady_load(server):
             caller.result()
 
 
-def test_server_follows_its_store_from_empty_through_reloads_a_pin_and_a_new_field(tmp_path):
+def test_server_follows_its_store_from_empty_through_reloads_a_pin_and_a_new_field_until_it_hangs(tmp_path):
     author = Author(tmp_path / "snapshots")
     with serving(tmp_path) as server:
         refused = server.post("/predict", json={})
@@ -78,6 +89,13 @@ def test_server_follows_its_store_from_empty_through_reloads_a_pin_and_a_new_fie
         for answer in answers:
             assert answer["ctr"] == [pytest.approx(author.expected[answer["version"]], abs=1e-5)]
 
+        for name in ("pin.json", "status.json"):
+            (tmp_path / "snapshots" / name).unlink(missing_ok=True)
+            os.mkfifo(tmp_path / "snapshots" / name)  # opening it blocks, as on a lost network mount
+        age, newest = server.metric("model_age_seconds"), max(author.expected)
+        wait_for(lambda: server.predict()["version"] == newest and server.metric("model_age_seconds") > age + 1)
+    assert server.process.returncode == 0  # neither the requests nor the stop have waited for the store
+
 
 def test_workers_share_one_table_add_up_their_metrics_and_are_replaced(tmp_path):
     Author(tmp_path / "snapshots").publish()
@@ -103,6 +121,7 @@ def test_workers_share_one_table_add_up_their_metrics_and_are_replaced(tmp_path)
         wait_for(lambda: has_ended(first) and has_ended(second))
         server.predict()
         assert server.metric("predict_requests_total", code="200") == 11
+        assert_ends_leaving_nothing(server, tmp_path, "kill")
 
 
 def test_overload_is_refused_and_sigterm_finishes_the_requests_in_flight(tmp_path):
@@ -133,19 +152,11 @@ def test_overload_is_refused_and_sigterm_finishes_the_requests_in_flight(tmp_pat
     assert not list(tmp_path.glob("tmp/onnstream-*"))
 
 
-@pytest.mark.parametrize(
-    ("send", "number", "status"), [(os.killpg, signal.SIGINT, 0), (os.kill, signal.SIGKILL, -9)], ids=["ctrl-c", "kill"]
-)
-@pytest.mark.parametrize("workers", [1, 2])
-def test_nothing_is_left_behind(tmp_path, workers, send, number, status):
+@pytest.mark.parametrize(("workers", "ending"), [(1, "ctrl-c"), (2, "ctrl-c"), (1, "kill")])
+def test_nothing_is_left_behind(tmp_path, workers, ending):
+    """The test of two workers, above, ends with their kill."""
     with serving(tmp_path, {"workers": workers}) as server:
-        children = psutil.Process(server.process.pid).children(recursive=True)
-        send(server.process.pid, number)
-        assert server.process.wait(60) == status
-        wait_for(lambda: all(map(has_ended, children)))
-        with pytest.raises(httpx.ConnectError):
-            server.get("/healthz")
-    assert not list(tmp_path.glob("tmp/onnstream-*"))
+        assert_ends_leaving_nothing(server, tmp_path, ending)
 
 
 def test_the_cache_of_a_killed_server_is_removed_and_that_of_a_live_one_is_not(tmp_path, monkeypatch):
@@ -161,17 +172,6 @@ def test_server_needs_only_the_url_of_a_store_on_s3(tmp_path, s3_url):
     with serving(tmp_path, store={"url": s3_url}) as server:
         server.wait_for_version(author.publish("delta").version)
         assert server.predict(features=PROBE)["ctr"] == [pytest.approx(author.expected[2], abs=1e-5)]
-
-
-def test_a_store_that_hangs_delays_neither_requests_nor_the_stop(tmp_path):
-    Author(tmp_path / "snapshots").publish()
-    with serving(tmp_path) as server:
-        server.wait_for_version(1)
-        for name in ("pin.json", "status.json"):
-            os.mkfifo(tmp_path / "snapshots" / name)  # opening it blocks, as on a lost network mount
-        age = server.metric("model_age_seconds")
-        wait_for(lambda: server.predict()["version"] == 1 and server.metric("model_age_seconds") > age + 1)
-    assert server.process.returncode == 0
 
 
 def test_a_port_in_use_is_one_line_with_the_fix(tmp_path):
