@@ -19,6 +19,7 @@ from service.http.cache import Cache
 from service.http.metrics import REQUESTS, SECONDS, server_registry
 from service.http.model_info import ModelInfo
 from service.http.query import query_schema, read_body
+from service.http.reference.routes import add_reference
 from service.http.refusal import Refusal, documented
 from service.http.reloader import Reloader
 from service.http.served import Served
@@ -38,7 +39,7 @@ class Health(BaseModel):
 
 
 def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, reloader: Reloader) -> FastAPI:
-    app = FastAPI(title="onnstream", version=version("onnstream"), summary="Click-through rates", redoc_url=None)
+    app = FastAPI(title="onnstream", version=version("onnstream"), summary="Click-through rates", openapi_url=None)
     tokens, admission = Tokens(settings.tokens), Admission(settings.queue_ms)
     registry = server_registry(cache, reloader.model_info)
     guarded = {"security": tokens.security}
@@ -98,6 +99,5 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     app.include_router(page_routes(cache, reloader, tokens, admit))
-    # FastAPI keeps this schema. It would name the scheme itself only for a dependency, which costs each request time.
-    app.openapi()["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
+    add_reference(app, reloader, tokens)
     return app

@@ -20,14 +20,17 @@ class Tokens:
         return [{"bearer": []}] if self._digests else []
 
     def check(self, request: Request) -> None:
+        if not self.allow(request):
+            raise Refusal(401, "send one of the server's tokens as `Authorization: Bearer TOKEN`")
+
+    def allow(self, request: Request) -> bool:
         if not self._digests:
-            return
+            return True
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         given = _digest(token.strip())
         # Digests have one length and all are compared, so the time taken says nothing of any token.
         matches = sum(hmac.compare_digest(given, digest) for digest in self._digests)
-        if scheme.lower() != "bearer" or not matches:
-            raise Refusal(401, "send one of the server's tokens as `Authorization: Bearer TOKEN`")
+        return scheme.lower() == "bearer" and matches > 0
 
 
 def _digest(token: str) -> bytes:

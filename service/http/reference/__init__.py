@@ -1,0 +1,1 @@
+"""The page at /docs, and the schema that it shows."""
