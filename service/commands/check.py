@@ -1,25 +1,34 @@
 """`onnstream check`"""
 
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 from model.errors import Failure
 from service.commands.options import ConfigOption
 from service.config import DEFAULT_CONFIG, load_config
 
 
-def check(config_path: ConfigOption = DEFAULT_CONFIG) -> None:
+def check(
+    paths: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE", help="Files or folders to try, in place of the topic.")
+    ] = None,
+    config_path: ConfigOption = DEFAULT_CONFIG,
+) -> None:
     """Tries the configuration, broker, topic, store and device.
 
-    It reads the topic's latest events against the features too, and says what to mend. The exit status is 1 if
-    anything failed.
+    It reads the topic's latest events against the features too, or a file's first ones, and says what to mend. The
+    exit status is 1 if anything failed.
 
     Example: onnstream check --config production.toml
     """
-
     config = load_config(config_path)
     config.features  # noqa: B018 (without them nothing can be tried, and the exit status is 2)
-    from service.checkup import check_up
+    from service.checkup.findings import check_up
 
     failed = []
-    for finding in check_up(config):
+    for finding in check_up(config, paths or []):
         print(f"{finding.outcome:8} {finding.subject:14} {finding.text}", flush=True)
         if finding.outcome == "FAILED":
             failed.append(finding.subject)

@@ -1,22 +1,32 @@
 """`onnstream init`"""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from model.errors import ConfigError
+from model.errors import ConfigError, Failure
 from service.commands.options import ConfigOption
 from service.config import DEFAULT_CONFIG, build_config
+
+log = logging.getLogger(__name__)
 
 
 def init(
     sample_path: Annotated[
-        Path | None, typer.Argument(metavar="SAMPLE", help="A file of labelled events; - is standard input.")
+        Path | None, typer.Argument(metavar="SAMPLE", help="A file or folder of events; - is standard input.")
     ] = None,
     label: Annotated[str | None, typer.Option(metavar="NAME", help="The label's column, if it is not obvious.")] = None,
     topic: Annotated[str | None, typer.Option(metavar="NAME", help="With no SAMPLE, the topic to sample.")] = None,
     broker: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The Kafka broker of that topic.")] = None,
+    clicks_topic: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For impressions with no label: the topic of their clicks.")
+    ] = None,
+    schema_registry: Annotated[str | None, typer.Option(metavar="URL", help="The topic's schema registry.")] = None,
+    schema_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="With no registry, the messages' Avro or Protobuf schema.")
+    ] = None,
     config_path: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Writes onnstream.toml from a sample file, or from a topic.
@@ -26,20 +36,33 @@ def init(
     Example: onnstream init clicks.csv --label click
     """
     from service.drafting.draft import ConfigDraft
-    from service.drafting.sample import choose_label, sample_file, sample_topic
+    from service.drafting.join import draft_join
+    from service.drafting.label import Label, choose_label
+    from service.drafting.sample import sample_file, sample_topic
 
     if config_path.exists():
         raise ConfigError(f"{config_path} exists, and is left as it is. Move it, or name a new file with --config")
-    kafka = {key: value for key, value in (("topic", topic), ("bootstrap_servers", broker)) if value}
-    config = build_config({"kafka": kafka}, config_path)
-    names_topic = "topic" in config.kafka.model_fields_set
+    kafka = {"topic": topic, "bootstrap_servers": broker, "schema_registry": schema_registry}
+    kafka["schema_file"] = str(schema_file.absolute()) if schema_file else None
+    sections = {"kafka": {key: value for key, value in kafka.items() if value}}
+    config = build_config(sections | ({"join": {"clicks_topic": clicks_topic}} if clicks_topic else {}), config_path)
     if sample_path:
         sample = sample_file(sample_path, config.files, config.limits)
-    elif names_topic:
-        sample = sample_topic(config.kafka)
+    elif "topic" in config.kafka.model_fields_set:
+        sample = sample_topic(config.kafka, config.kafka.topic, config.kafka, config.limits)
     else:
         raise ConfigError("init needs events to look at. Give a SAMPLE file, or --topic NAME")
-    draft = ConfigDraft(*choose_label(sample, label), config)
+    if not sample.columns:
+        raise Failure(f"{sample.origin} holds no events to look at. Give a sample with a few thousand")
+
+    if clicks_topic and config.join:
+        clicks = sample_topic(config.kafka, clicks_topic, config.join.clicks_format(config.kafka), config.limits)
+        joined = Label(label or "click", [None] * len(sample), "not read: the join supplies it")
+        draft = ConfigDraft(sample, joined, draft_join(sample, clicks, clicks_topic), config)
+    else:
+        draft = ConfigDraft(*choose_label(sample, label), None, config)
     with config_path.open("x", encoding="utf-8") as file:
-        file.write(draft.toml(config.kafka.topic if names_topic else None))
+        file.write(draft.toml())
     print(f"Wrote {config_path}. {draft.summary()}", *draft.omissions(), draft.memory(), sep="\n")
+    for doubt in draft.doubts():
+        log.warning("%s", doubt)

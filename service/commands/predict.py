@@ -11,7 +11,7 @@ from service.config import DEFAULT_CONFIG, load_config
 
 
 def predict(
-    path: Annotated[Path, typer.Argument(metavar="FILE", help="Rows to score; - is standard input.")],
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="A file or folder of rows; - is standard input.")],
     version: Annotated[
         int | None, typer.Option(metavar="N", help="The snapshot to use, in place of the one that is served.")
     ] = None,

@@ -3,9 +3,11 @@
 import threading
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
 import typer
 
 from model.errors import Failure
@@ -13,6 +15,10 @@ from service.commands.options import ConfigOption
 from service.config import DEFAULT_CONFIG, load_config
 from service.progress import Progress
 from service.stopping import stop_on_signals
+from stream.rejections import Rejections
+
+if TYPE_CHECKING:
+    from stream.files.blocks import Block
 
 _PIECES_A_SECOND = 20
 _LARGEST_PIECE = 1000
@@ -25,7 +31,7 @@ def _check_rate(rate: float | None) -> float | None:
 
 
 def produce(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet; - is standard input.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file or folder of events; - is standard input.")],
     config_path: ConfigOption = DEFAULT_CONFIG,
     rate: Annotated[
         float | None, typer.Option(metavar="N", callback=_check_rate, help="Send at most this many events a second.")
@@ -37,20 +43,18 @@ def produce(
 
     Example: onnstream produce clicks.csv --rate 500
     """
-    from stream.files.opening import require_files
-    from stream.files.reading import number_columns, read_records
+    from service.checkup.stored import as_stored
+    from stream.files.reading import read_blocks
+    from stream.files.selection import Selection
     from stream.kafka.producer import EventProducer
 
     config = load_config(config_path)
-    require_files([file])
-    names: list[str] = []
-    numbers: set[str] = set()
-    if features := config.declared_features:
-        needed = (*features.fields, config.join.id if config.join else features.label)
-        names = list(dict.fromkeys(filter(None, (*needed, features.time, features.weight, features.logged_ctr))))
-        numbers = number_columns(features)
-    time_column = features.time if features else None
-    blocks = read_records(file, config.files, names, numbers=numbers, time=time_column, limits=config.limits)
+    selection = Selection()
+    if config.declared_features:
+        features = as_stored(config).features  # a stored model's rules say how a Parquet decimal is spelt
+        join_id = [config.join.id] if config.join else []
+        selection = Selection.for_learning(features, join_id, labelled=not config.join)
+    blocks = _events_in(read_blocks([file], config.files, config.limits, replace(selection, with_others=True)))
 
     with EventProducer(config.kafka) as producer, stop_on_signals() as stopping, Progress("produce") as progress:
         for events in paced(blocks, rate or float("inf"), stopping):
@@ -59,6 +63,15 @@ def produce(
     print(f'Sent {producer.sent:,} events to "{config.kafka.topic}"')
     if refused := producer.offered - producer.sent:
         raise Failure(f"Events over 1 MiB were left out: {refused:,}. The lines above name them")
+
+
+def _events_in(blocks: Iterable["Block"]) -> Iterator[list[msgspec.Raw]]:
+    """Rows that cannot be read are logged and left out."""
+    rejections = Rejections()
+    for block in blocks:
+        for fault in sorted([*block.faults, *block.undecodable()]):
+            rejections.add(fault.reason, block.place_of(fault), fault.detail)
+        yield list(map(msgspec.Raw, block.events()))
 
 
 def paced(blocks: Iterable[list[Any]], rate: float, stopping: threading.Event) -> Iterator[list[Any]]:

@@ -8,20 +8,32 @@ from model.encoding.settings import FeatureSettings
 from model.errors import Failure
 from model.network.layout import bytes_per_id
 from service.config import Config
+from service.drafting import times
+from service.drafting.join import JoinDraft
 from service.drafting.kinds import Verdict, judge
-from service.drafting.sample import Sample, labels_of
+from service.drafting.label import Label
+from service.drafting.sample import Sample
+from stream.files.doubts import doubt_about_ids
 
 _FIELD_KINDS = ("categorical", "numeric", "multi_valued")
+_KAFKA_KEYS = ("bootstrap_servers", "topic", "schema_registry", "schema_file", "schema_message")
 
 
 class ConfigDraft:
-    """`config` holds the defaults, and whatever the environment sets."""
+    """`config` holds the defaults, and whatever the options and the environment set."""
 
-    def __init__(self, sample: Sample, label: str, config: Config) -> None:
-        self._sample, self._label, self._config = sample, label, config
-        labels = labels_of(sample.columns[label])
-        self._click_rate = labels.count(1.0) / (len(labels) - labels.count(None))
-        verdicts = [judge(name, cells, labels) for name, cells in sample.columns.items() if name != label]
+    def __init__(self, sample: Sample, label: Label, join: JoinDraft | None, config: Config) -> None:
+        self._sample, self._label, self._join, self._config = sample, label, join, config
+        names = [name for name in sample.columns if name not in (label.name, join and join.id)]
+        timed = {name: time for name in names if (time := times.time_column(name, sample, config.files.dates))}
+        self._time = times.event_time(list(timed.values()))
+        verdicts = [
+            timed[name].verdict()
+            if name in timed
+            else judge(name, sample.columns[name], label.values, is_grouped=name in sample.grouped)
+            for name in names
+        ]
+        verdicts += times.fields_of(self._time, [name for name in names if name not in timed]) if self._time else ()
         self._fields = [verdict for verdict in verdicts if verdict.kind in _FIELD_KINDS][: config.limits.fields]
         self._logged = next((verdict for verdict in verdicts if verdict.kind == "logged_ctr"), None)
         self._left_out = [verdict for verdict in verdicts if verdict not in (*self._fields, self._logged)]
@@ -35,40 +47,52 @@ class ConfigDraft:
             for verdict in self._left_out
         ]
 
+    def doubts(self) -> list[str]:
+        """What the user should look at before training."""
+        columns = self._sample.columns
+        of_ids = (doubt_about_ids(v.name, columns.get(v.name, ())) for v in self._fields if v.kind == "categorical")
+        doubts = [self._label.doubt, *of_ids]
+        if decimal := self._sample.file_keys.get("decimal"):
+            doubts.append(f"[files] decimal = {_quote(decimal[0])} is {decimal[1]}")
+        return list(filter(None, doubts))
+
     def summary(self) -> str:
         return (
-            f"The label is {_quote(self._label)} ({self._click_rate:.2%} of {len(self._sample):,} events), "
-            f"with {len(self._fields)} fields."
+            f"The label is {_quote(self._label.name)} ({self._label.reason}). "
+            f"{len(self._sample):,} events gave {len(self._fields)} fields."
         )
 
     def memory(self) -> str:
         kinds = {kind: [verdict.name for verdict in self._fields if verdict.kind == kind] for kind in _FIELD_KINDS}
-        each = bytes_per_id(FeatureSettings.model_validate({"label": self._label, **kinds}), self._config.model)
+        each = bytes_per_id(FeatureSettings.model_validate({"label": self._label.name, **kinds}), self._config.model)
         ids, memory_mb = sum(verdict.ids for verdict in self._fields), self._config.table.memory_mb
         return (
             f"An ID takes {each:,} bytes of memory, so the sample's {ids:,} need up to {ids * each / 2**20:,.1f} MB. "
             f"{memory_mb:,} MB hold about {(memory_mb << 20) // each:,}; past that, the stalest are evicted."
         )
 
-    def toml(self, topic: str | None) -> str:
+    def toml(self) -> str:
         lines = [f"# Drafted by `onnstream init` from {_quote(self._sample.origin)}. Check each guess.", ""]
         lines += [*self._features_section(), *self._files_section()]
         lines += ["[table]", *_comment(self.memory()), f"memory_mb = {self._config.table.memory_mb}"]
-        if topic:
-            servers = self._config.kafka.bootstrap_servers
-            lines += ["", "[kafka]", f"bootstrap_servers = {_quote(servers)}", f"topic = {_quote(topic)}"]
-        return "\n".join(lines) + "\n"
+        return "\n".join([*lines, *self._kafka_sections()]) + "\n"
 
     def _features_section(self) -> list[str]:
-        lines = ["[features]", f"label = {_quote(self._label)}  # {self._click_rate:.2%} positive in the sample"]
+        label = _quote(self._label.name)
+        lines = ["[features]", f"label = {label}  # {self._label.reason}"]
+        if self._label.needs_default:
+            lines.append(f"defaults = {{ {label} = 0 }}  # the sample leaves the label out where there was no click")
         for kind in _FIELD_KINDS:
             if fields := [verdict for verdict in self._fields if verdict.kind == kind]:
                 lines += [f"{kind} = [", *_aligned(fields), "]"]
         if self._logged:
             lines.append(f"logged_ctr = {_quote(self._logged.name)}  # {self._logged.reason}")
+        if time := self._time:
+            if times.can_order_events(time, self._sample.is_topic or bool(self._join)):
+                lines.append(f"time = {_quote(time.name)}  # when the event happened, in place of Kafka's timestamp")
+            if time.form:
+                lines.append(f"time_formats = {{ {_quote(time.name)} = {_quote(time.form)} }}  # a date, not seconds")
         lines += [f"# {omission}" for omission in self.omissions()]
-        if time := next((verdict for verdict in self._left_out if verdict.kind == "time"), None):
-            lines.append(f"# time = {_quote(time.name)}  # to use it as the event time, in place of Kafka's")
         if narrow := [verdict for verdict in self._fields if verdict.edges]:
             lines += ["", "[features.edges]  # the sample's quantiles, where logarithmic buckets would be too few"]
             lines += [f"{_quote(verdict.name)} = {_quote(verdict.edges)}" for verdict in narrow]
@@ -76,12 +100,26 @@ class ConfigDraft:
 
     def _files_section(self) -> list[str]:
         given = self._config.files.model_dump(exclude_defaults=True, exclude={"columns"})
-        lines = [f"{key} = {_quote(value)}" for key, value in given.items()]
-        if not self._sample.has_header:
-            names = [f"{_quote(name)}," for name in self._sample.columns]
+        values = {key: _quote(value) for key, value in given.items()}
+        if self._time and self._time.order:
+            values.setdefault("dates", f"{_quote(self._time.order)}  # as the sample shows")
+        values |= {key: f"{_quote(value)}  # {reason}" for key, (value, reason) in self._sample.file_keys.items()}
+        lines = [f"{key} = {value}" for key, value in values.items()]
+        if self._sample.declared:
+            names = [f"{_quote(name)}," for name in self._sample.declared]
             rows = [f"    {' '.join(names[start : start + 10])}" for start in range(0, len(names), 10)]
             lines += ["columns = [  # the file has no header", *rows, "]"]
         return ["[files]", *lines, ""] if lines else []
+
+    def _kafka_sections(self) -> list[str]:
+        kafka, lines = self._config.kafka, []
+        if self._join or "topic" in kafka.model_fields_set:
+            values = {key: getattr(kafka, key) for key in _KAFKA_KEYS}
+            lines += ["", "[kafka]", *(f"{key} = {_quote(str(value))}" for key, value in values.items() if value)]
+        if join := self._join:
+            lines += ["", "[join]", f"clicks_topic = {_quote(join.clicks_topic)}"]
+            lines.append(f"id = {_quote(join.id)}  # {join.reason}")
+        return lines
 
 
 def _quote(value: object) -> str:

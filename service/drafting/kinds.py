@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
@@ -10,21 +11,33 @@ from typing import Any, Literal
 import numpy as np
 
 from model.encoding.keys import bucket_of
-from model.encoding.values import BadValue, category_text, parse_number
+from model.encoding.values import BadValue, category_list, category_text, list_in_text, parse_number
 
 Kind = Literal["categorical", "numeric", "multi_valued", "logged_ctr", "time", "left_out"]
 
-_CODE_WORDS = {
+CODE_WORDS = {
     *("id", "ids", "code", "key", "type", "zip", "ip", "hash", "category"),
     *("site", "user", "ad", "app", "campaign", "advertiser", "publisher", "creative", "device", "slot"),
 }
 _AMOUNT_WORDS = {
-    *("price", "bid", "floor", "cost", "amount", "revenue", "spend", "budget", "income", "balance", "score"),
+    *(
+        "price",
+        "bid",
+        "floor",
+        "bidfloor",
+        "cost",
+        "amount",
+        "revenue",
+        "spend",
+        "budget",
+        "income",
+        "balance",
+        "score",
+    ),
     *("count", "num", "total", "quantity", "views", "visits", "age", "duration", "seconds", "days", "distance"),
 }
-_TIME_WORDS = {"ts", "time", "timestamp", "date", "datetime", "at", "epoch", "created"}
 _SCORE_NAMES = {"pctr", "p_ctr", "logged_ctr", "predicted_ctr", "served_ctr", "prediction"}
-_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?\b|\d\d?[-/. ](\d\d?|[A-Za-z]{3})[-/. ]\d{4}\b")
+_ROW_ID = "different in nearly every row, like a row ID"
 _NEARLY_ALL = 0.98
 _RARE = 5  # sightings of a value, below which its own click rate says nothing
 _EDGES = 16
@@ -39,27 +52,32 @@ class Verdict:
     edges: tuple[float, ...] = ()
 
 
-def judge(name: str, cells: Sequence[Any], labels: Sequence[float | None]) -> Verdict:
+def words_of(name: str) -> set[str]:
+    return set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+
+
+def judge(name: str, cells: Sequence[Any], labels: Sequence[float | None], *, is_grouped: bool = False) -> Verdict:
+    """`is_grouped` says that the file set the thousands of these numbers apart."""
     texts = [_text(cell) for cell in cells]
     counts = Counter(text for text in texts if text)
     present = counts.total()
-    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+    words = words_of(name)
     if not counts:
-        return Verdict(name, "left_out", "empty in the sample")
+        has_objects = any(isinstance(cell, dict) and cell for cell in cells)
+        return Verdict(
+            name, "left_out", "too many keys to draft a path for each" if has_objects else "empty in the sample"
+        )
     if _gives_label_away(texts, labels):
         return Verdict(name, "left_out", "gives the label away, so it is probably known only after the outcome")
-    if any(isinstance(cell, list) for cell in cells) or sum("|" in text for text in texts) > 0.05 * present:
-        members = {member for text in counts for member in text.split("|")}
-        return Verdict(name, "multi_valued", f"lists, of {len(members):,} values in all", len(members))
+    written_as_lists = sum(count for text, count in counts.items() if "|" in text or list_in_text(text) is not None)
+    if any(isinstance(cell, list) for cell in cells) or written_as_lists > 0.05 * present:
+        return _judge_lists(name, counts)
 
     numbers = _numbers(counts)
-    if sum(count for text, count in counts.items() if _DATE.match(text)) >= _NEARLY_ALL * present or (
-        numbers is not None and _are_epoch_times(numbers, words)
-    ):
-        return Verdict(name, "time", "a timestamp, which never comes round again")
-    if numbers is not None and name.lower() in _SCORE_NAMES and 0 <= numbers.min() <= numbers.max() <= 1:
+    last_step = name.rpartition(".")[2].lower()
+    if numbers is not None and last_step in _SCORE_NAMES and 0 <= numbers.min() <= numbers.max() <= 1:
         return Verdict(name, "logged_ctr", "named like a served score: measured beside ours, never learned from")
-    if numbers is not None and (reason := _why_an_amount(numbers, words)):
+    if numbers is not None and (reason := _why_an_amount(numbers, words, is_grouped)):
         distinct = np.unique(numbers)
         buckets = len({bucket_of(number, ()) for number in distinct})
         edges = _quantile_edges(numbers) if buckets < min(len(distinct), _EDGES // 2) else ()
@@ -67,7 +85,7 @@ def judge(name: str, cells: Sequence[Any], labels: Sequence[float | None]) -> Ve
             name, "numeric", f"{reason}, {numbers.min():g} to {numbers.max():g}", len(edges) or buckets, edges
         )
     if len(counts) >= _NEARLY_ALL * present and (present >= 100 or words == {"id"}):
-        return Verdict(name, "left_out", "different in nearly every row, like a row ID")
+        return Verdict(name, "left_out", _ROW_ID)
     form = "text" if numbers is None else "numbers that look like codes, not amounts"
     return Verdict(name, "categorical", f"{form}; {len(counts):,} distinct", len(counts))
 
@@ -77,6 +95,18 @@ def _text(cell: object) -> str:
         return "|".join(map(category_text, cell)) if isinstance(cell, list) else category_text(cell)
     except BadValue:
         return ""
+
+
+def _judge_lists(name: str, counts: Counter[str]) -> Verdict:
+    members: Counter[str] = Counter()
+    for text, count in counts.items():
+        with suppress(BadValue):
+            members.update(dict.fromkeys(filter(None, category_list(text)), count))
+    if not members:
+        return Verdict(name, "left_out", "empty in the sample")
+    if len(members) >= _NEARLY_ALL * members.total() >= 100:
+        return Verdict(name, "left_out", _ROW_ID)
+    return Verdict(name, "multi_valued", f"lists, of {len(members):,} values in all", len(members))
 
 
 def _gives_label_away(texts: Sequence[str], labels: Sequence[float | None]) -> bool:
@@ -91,32 +121,28 @@ def _gives_label_away(texts: Sequence[str], labels: Sequence[float | None]) -> b
 
 
 def _numbers(counts: Counter[str]) -> np.ndarray | None:
-    """The column's values, if nearly all are numbers. One with a leading zero is a code."""
+    """The column's values, if nearly all are numbers or missing. One with a leading zero is a code."""
     parsed = {}
     for text in counts:
-        try:
+        with suppress(BadValue):
             if not re.match(r"0\d", text):
-                parsed[text] = parse_number(text.replace(",", "" if "." in text else "."))
-        except BadValue:
-            continue
-    parsed = {text: number for text, number in parsed.items() if number is not None}
-    repeats = [counts[text] for text in parsed]
-    return np.repeat(list(parsed.values()), repeats) if sum(repeats) >= _NEARLY_ALL * counts.total() else None
+                parsed[text] = parse_number(text)
+    numbers = {text: number for text, number in parsed.items() if number is not None}
+    repeats = [counts[text] for text in numbers]
+    others = sum(count for text, count in counts.items() if text not in parsed)
+    is_numeric = numbers and sum(repeats) >= _NEARLY_ALL * (sum(repeats) + others)
+    return np.repeat(list(numbers.values()), repeats) if is_numeric else None
 
 
-def _are_epoch_times(numbers: np.ndarray, words: set[str]) -> bool:
-    seconds = numbers / 1000 if numbers.min() > 1e11 else numbers
-    in_this_century = 1e9 < seconds.min() <= seconds.max() < 4e9
-    return in_this_century and bool(words & _TIME_WORDS or (not words & _CODE_WORDS and np.ptp(seconds) < 4e7))
-
-
-def _why_an_amount(numbers: np.ndarray, words: set[str]) -> str | None:
+def _why_an_amount(numbers: np.ndarray, words: set[str], is_grouped: bool) -> str | None:
     """Taking a code for an amount merges unrelated values, which costs more than the opposite mistake."""
     if (numbers % 1).any():
-        return None if words & {"id", "code", "version"} else "fractions"
+        return None if words & {"id", "code", "version", "ver", "osv"} else "fractions"
     if words & _AMOUNT_WORDS and not words & {"id", "code", "type"}:
         return "named like an amount"
-    return "spread like counts" if not words & _CODE_WORDS and _spread_like_counts(numbers) else None
+    if words & CODE_WORDS:
+        return None
+    return "grouped in thousands" if is_grouped else "spread like counts" if _spread_like_counts(numbers) else None
 
 
 def _spread_like_counts(numbers: np.ndarray) -> bool:

@@ -1,102 +1,167 @@
-"""A sample of events by column, and which column is the label."""
+"""A sample of events by column, read as `train` and `learn` would read them."""
 
-from dataclasses import dataclass
+import re
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from model.encoding.settings import LimitSettings
-from model.encoding.values import BadValue, parse_label
-from model.errors import ConfigError, Failure
-from stream.files.names import locate, plain
-from stream.files.opening import name_of
-from stream.files.reading import NoHeader, read_records
-from stream.files.records import flatten, records_in
+from model.errors import Failure
+from stream.files import parquet
+from stream.files.blocks import TableBlock
+from stream.files.decimals import Decimals
+from stream.files.delimited import BACKSLASH_ESCAPES
+from stream.files.doubts import refuse_wrapper
+from stream.files.opening import STANDARD_INPUT, name_of, open_bytes
+from stream.files.reading import NoHeader, read_blocks
+from stream.files.records import Record, flatten, is_blank, nested_in
+from stream.files.selection import Selection
 from stream.files.settings import FileSettings
+from stream.formats.opening import plain_events
+from stream.formats.settings import FormatSettings
 from stream.kafka import probe
 from stream.kafka.settings import KafkaSettings
+from stream.rejections import Rejections
 
 _MOST_CELLS = 1_500_000
+_PIPED_BYTES = 16 << 20
 _TOPIC_MESSAGES = 5_000
 _TOPIC_EVENTS = 30_000
 _CRITEO_COLUMNS = ("click", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27)))
-_LABEL_NAMES = ("click", "clicked", "is_click", "is_clicked", "label", "target", "y", "converted", "is_attributed")
+_LOOSE_NUMBER = re.compile(r"[-+]?\d+([.,'\u2019\s]\d{3})*([.,]\d+)?([eE][-+]?\d+)?")
+_HOLDS_OBJECTS = re.compile(r"""\{\s*["'][^"']*["']\s*:|\[\s*\{\s*["']""")
 
 
 @dataclass(frozen=True)
 class Sample:
     origin: str
     columns: dict[str, list[Any]]
-    has_header: bool = True
-
-    @classmethod
-    def of_records(cls, origin: str, records: list[dict[str, Any]], *, has_header: bool = True) -> "Sample":
-        if not records:
-            raise Failure(f"{origin} holds no events to look at. Give a sample with a few thousand")
-        return cls(origin, {name: cells for name, cells in flatten(records).items() if name}, has_header)
+    is_topic: bool = False
+    is_table: bool = False  # whose dates may be spelt as a spreadsheet does
+    declared: tuple[str, ...] = ()  # the columns of a file with no header
+    file_keys: dict[str, tuple[str, str]] = field(default_factory=dict)  # that [files] needs: a value and its reason
+    grouped: frozenset[str] = frozenset()  # columns in which the file set thousands apart
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
 
     def renamed(self, old: str, new: str) -> "Sample":
         columns = {new if name == old else name: cells for name, cells in self.columns.items()}
-        return Sample(self.origin, columns, self.has_header)
+        return replace(self, columns=columns, declared=tuple(new if name == old else name for name in self.declared))
+
+
+def sample_topic(kafka: KafkaSettings, topic: str, messages_in: FormatSettings, limits: LimitSettings) -> Sample:
+    """The latest events. It has no columns if the topic is empty."""
+    probe.reach_broker(kafka)
+    probe.find_topic(kafka, topic)
+    records, rejections = plain_events(probe.sample_messages(kafka, topic, _TOPIC_MESSAGES), messages_in, limits)
+    if len(rejections) > len(records):
+        framed = "schema_registry" in rejections[0].detail
+        advice = (
+            ". For `init`, give --schema-registry URL" if framed else ". If it has a schema, give --schema-file FILE"
+        )
+        raise Failure(f"the topic {topic} cannot be read ({rejections[0].reason}): {rejections[0].detail}{advice}")
+    return Sample(f"the topic {topic}", _by_column(records[-_TOPIC_EVENTS:]), is_topic=True)
 
 
 def sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> Sample:
-    """The first rows. A file with no header gets names by position, or Criteo's usual ones if it is that wide."""
-    records: list[dict[str, Any]] = []
+    """The first rows of a file or folder."""
+    with _rereadable(path) as copy:
+        return replace(_sample_file(copy, settings, limits), origin=name_of(path))
+
+
+@contextmanager
+def _rereadable(path: Path) -> Iterator[Path]:
+    """The first look at a file may show that it takes other settings, so the start of a pipe is kept."""
+    if path != STANDARD_INPUT and not path.is_fifo():
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="onnstream-") as folder, open_bytes(path) as pipe:
+        with (copy := Path(folder, "standard input")).open("wb") as file:
+            if pipe.peek().startswith(parquet.MAGIC):
+                shutil.copyfileobj(pipe, file)
+            file.write(pipe.read(_PIPED_BYTES) + pipe.readline(_PIPED_BYTES))
+        yield copy
+
+
+def _sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> Sample:
+    """A file with no header gets names by position, or Criteo's usual ones if it is that wide."""
+    records: list[Record] = []
+    faults, table, width = [], None, 0
     try:
-        for block in read_records(path, settings, (), limits=limits):
-            records += block
-            if records and len(records) * len(records[0]) >= _MOST_CELLS:
+        for block in read_blocks([path], settings, limits, Selection(with_others=True)):
+            records += block.records()
+            faults += [(block.place_of(fault), fault) for fault in sorted([*block.faults, *block.undecodable()])]
+            table = block if isinstance(block, TableBlock) else None
+            width = width or len(flatten(records[:10]))
+            if len(records) * width + 100 * len(faults) >= _MOST_CELLS:
                 break
     except NoHeader as headerless:
         numbered = tuple(f"column{n}" for n in range(1, headerless.width + 1))
         names = _CRITEO_COLUMNS if headerless.width == len(_CRITEO_COLUMNS) else numbered
-        return sample_file(path, settings.model_copy(update={"columns": names}), limits)
-    return Sample.of_records(name_of(path), records, has_header=not settings.columns)
+        return _sample_file(path, settings.model_copy(update={"columns": names}), limits)
+    if any(fault.detail == BACKSLASH_ESCAPES for _, fault in faults):
+        sample = _sample_file(path, settings.model_copy(update={"quotes": "backslash"}), limits)
+        return replace(sample, file_keys=sample.file_keys | {"quotes": ("backslash", 'the file writes a quote as \\"')})
+
+    rejections = Rejections()
+    for place, fault in faults:
+        rejections.add(fault.reason, place, fault.detail)
+    if len(records) == 1 and not any(isinstance(value, bool) or value in (0, 1) for value in records[0].values()):
+        refuse_wrapper(records[0], name_of(path))
+    columns = _by_column(_with_cells_opened(records) if table else records)
+    sample = Sample(name_of(path), columns, is_table=bool(table), declared=settings.columns)
+    return _with_plain_numbers(sample, table.separator, settings) if table and table.separator else sample
 
 
-def sample_topic(settings: KafkaSettings) -> Sample:
-    """The latest events."""
-    probe.reach_broker(settings)
-    probe.find_topic(settings, settings.topic)
-    messages = probe.sample_messages(settings, settings.topic, _TOPIC_MESSAGES)
-    return Sample.of_records(f"the topic {settings.topic}", records_in(messages)[-_TOPIC_EVENTS:])
+def _by_column(records: list[Record]) -> dict[str, list[Any]]:
+    return {name: cells for name, cells in flatten(records).items() if name}
 
 
-def labels_of(cells: list[Any]) -> list[float | None]:
-    def label(cell: object) -> float | None:
-        try:
-            return parse_label(cell)
-        except BadValue:
-            return None
-
-    return [label(cell) for cell in cells]
-
-
-def choose_label(sample: Sample, asked: str | None) -> tuple[Sample, str]:
-    """Where the file has no header, a name that is asked for and is none of ours is given to the label."""
-    names = list(sample.columns)
-    candidates = [name for name, cells in sample.columns.items() if _holds_labels(cells)]
-    if asked and (sample.has_header or asked in names):
-        label = names[locate(asked, names, sample.origin)]
-        if label not in candidates:
-            raise ConfigError(f'--label "{label}" does not hold 1/0, 1/-1, true/false or yes/no. Name one that does')
-        return sample, label
-    if not candidates:
-        raise ConfigError(
-            f"no column of {sample.origin} holds labels: 1/0, 1/-1, true/false or yes/no. "
-            "Give a sample of impressions together with their outcome"
-        )
-    usual = [name for known in _LABEL_NAMES for name in candidates if plain(name) == known]
-    if usual or len(candidates) == 1 or (not sample.has_header and candidates[0] == names[0]):
-        label = (usual or candidates)[0]
-        return sample.renamed(label, asked or label), asked or label
-    raise ConfigError(f"the label of {sample.origin} could be any of {', '.join(candidates)}. Say which with --label")
+def _with_cells_opened(records: list[Record]) -> list[Record]:
+    """A warehouse exports a nested column as JSON text."""
+    first = (cell for record in records[:1000] for cell in record.items())
+    for name in {name for name, cell in first if isinstance(cell, str) and _HOLDS_OBJECTS.match(cell)}:
+        for record in records:
+            if isinstance(cell := record.get(name), str):
+                record[name] = nested_in(cell) if cell.startswith(("{", "[")) else None
+    return records
 
 
-def _holds_labels(cells: list[Any]) -> bool:
-    """A few bad rows are allowed for."""
-    head = cells[:5000]
-    return labels_of(head).count(None) <= min(0.05 * len(head) + 1, len(head) / 4)
+def _with_plain_numbers(sample: Sample, separator: str, settings: FileSettings) -> Sample:
+    """Rewrites the columns that look like numbers as `train` would if they were listed as such."""
+    raw = {name: cells for name, cells in sample.columns.items() if _looks_like_numbers(cells)}
+    if not raw:
+        return sample
+    table, file_keys = pa.table({name: pa.array(cells, pa.string()) for name, cells in raw.items()}), {}
+    decimals = Decimals(sample.origin, separator, settings.decimal, raw)
+    plain = decimals.rewrite(table).to_pydict()
+    unclear = next((cell for cells in plain.values() for cell in cells if cell and "," in cell), None)
+    if unclear and decimals.mark is None:
+        mark = "," if separator == ";" else "."
+        meaning = unclear.replace(",", "." if mark == "," else "")
+        other = "." if mark == "," else ","
+        file_keys["decimal"] = (mark, f'a guess, by which {unclear} is {meaning}. If it is not, write "{other}"')
+        plain = Decimals(sample.origin, separator, mark, raw).rewrite(table).to_pydict()
+    grouped = frozenset(
+        name for name in raw if any(a and len(a) > len(b) for a, b in zip(raw[name], plain[name], strict=True))
+    )
+    return replace(sample, columns=sample.columns | plain, file_keys=file_keys, grouped=grouped)
+
+
+def _looks_like_numbers(cells: list[Any]) -> bool:
+    """Those with a mark in them, that is. Words such as NA may stand among them."""
+    if not set(map(type, cells)) <= {str, type(None)}:
+        return False
+    counts = Counter(cells)
+    numbers = [cell for cell in counts if cell and _LOOSE_NUMBER.fullmatch(cell)]
+    if all(map(str.isdigit, numbers)):
+        return False
+    return sum(counts[cell] for cell in numbers) >= 0.9 * sum(n for cell, n in counts.items() if not is_blank(cell))

@@ -1,17 +1,22 @@
 """A run of rows from one file, in whichever form its reader gets them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from model.encoding.columns import TextColumn
 from model.encoding.encoder import Encoded, Encoder
-from stream.files.records import objects_in, records_in
+from stream.files.records import Record, as_json, objects_in, records_in
 from stream.formats.interface import encode_messages
 from stream.formats.json import JsonFormat
+
+_FEW = 100
 
 
 class Fault(NamedTuple):
@@ -20,20 +25,33 @@ class Fault(NamedTuple):
     detail: str
 
 
+def too_long(longest: int) -> str:
+    return f"the row is longer than [limits] event_bytes, which is {longest}"
+
+
 @dataclass(frozen=True)
 class Block:
-    lines: np.ndarray  # for each row, its line in the file, or its place in a Parquet file; from 1
+    lines: np.ndarray  # for each row, its line in the file, or its place in a Parquet or Avro file; from 1
     faults: Sequence[Fault]  # rows that could not even be split into cells
     fraction_read: float | None
+    counted_in: str = field(default="", kw_only=True)  # such as "clicks.csv, line"
 
     def encode(self, encoder: Encoder) -> Encoded:
+        return encoder.encode_records(self.records())
+
+    def records(self, most: int | None = None) -> list[Record]:
         raise NotImplementedError
 
-    def records(self) -> list[dict[str, Any]]:
-        raise NotImplementedError
+    def events(self) -> list[bytes]:
+        """The rows as JSON objects that encode as the rows do."""
+        return [as_json(record) for record in self.records()]
+
+    def with_exponents(self, names: Collection[str]) -> list[Record]:
+        """A few records in which one of these names may hold a text such as 1e+05. It is quick where none does."""
+        return self.records(_FEW)
 
     def undecodable(self) -> list[Fault]:
-        """The rows that `records` leaves out."""
+        """The rows that `records` and `events` leave out."""
         return []
 
     def faults_with(self, encoded: Encoded) -> list[Fault]:
@@ -41,36 +59,77 @@ class Block:
         rejected = (Fault(int(self.lines[bad.origin]), bad.reason, bad.detail) for bad in encoded.rejections)
         return sorted([*self.faults, *rejected])
 
+    def place_of(self, fault: Fault) -> str:
+        return f"{self.counted_in} {fault.line}"
+
 
 @dataclass(frozen=True)
 class TableBlock(Block):
     table: pa.Table
+    separator: str = ""  # of a CSV or TSV
 
     def encode(self, encoder: Encoder) -> Encoded:
         if any(kind != pa.string() for kind in self.table.schema.types):
-            return encoder.encode_records(self.records())
-        return encoder.encode_columns({name: _text_column(self.table[name]) for name in encoder.names})
+            return super().encode(encoder)
+        return encoder.encode_columns({name: _text_column(self.table[name]) for name in self.table.column_names})
 
-    def records(self) -> list[dict[str, Any]]:
-        return self.table.to_pylist(maps_as_pydicts="lossy")
+    def records(self, most: int | None = None) -> list[Record]:
+        return self.table.slice(0, most).to_pylist(maps_as_pydicts="lossy")
+
+    def with_exponents(self, names: Collection[str]) -> list[Record]:
+        records: list[Record] = []
+        for name, cells in zip(self.table.column_names, self.table.columns, strict=True):
+            if name in names and cells.type == pa.string() and any(map(_has_plus, cells.chunks)):
+                suspects = cells.filter(pc.match_substring_regex(cells, r"\d[eE]\+\d+$"))
+                records += [{name: text} for text in suspects[:_FEW].to_pylist()]
+        return records
+
+
+@dataclass(frozen=True)
+class RecordBlock(Block):
+    rows: list[Record]
+
+    def records(self, most: int | None = None) -> list[Record]:
+        return self.rows[:most]
 
 
 @dataclass(frozen=True)
 class JsonBlock(Block):
     messages: list[bytes]
+    longest: int  # a longer message may have been cut short
 
     def encode(self, encoder: Encoder) -> Encoded:
         return encode_messages(self.messages, JsonFormat(encoder.limits), encoder)
 
-    def records(self) -> list[dict[str, Any]]:
-        return records_in(self.messages)
+    def records(self, most: int | None = None) -> list[Record]:
+        return records_in(self.messages[:most])[:most]
+
+    def events(self) -> list[bytes]:
+        events = []
+        for message in self.messages:
+            if objects := objects_in(message):
+                events += [message] if message.lstrip().startswith(b"{") else map(as_json, objects)
+        return events
+
+    def with_exponents(self, names: Collection[str]) -> list[Record]:
+        has_exponent = re.compile(rb'\+(?<=\d[eE]\+)\d+"').search
+        if not has_exponent(b"".join(self.messages)):
+            return []
+        return records_in(list(islice(filter(has_exponent, self.messages), _FEW)))
 
     def undecodable(self) -> list[Fault]:
         return [
-            Fault(int(line), "not_json", "it is neither a JSON object nor an array of them")
+            Fault(int(line), "too_large", too_long(self.longest))
+            if len(message) > self.longest
+            else Fault(int(line), "not_json", "it is neither a JSON object nor an array of them")
             for line, message in zip(self.lines, self.messages, strict=True)
             if objects_in(message) is None
         ]
+
+
+def _has_plus(texts: Any) -> bool:
+    data = texts.buffers()[2]
+    return data is not None and b"+" in data.to_pybytes()
 
 
 def _text_column(column: pa.ChunkedArray) -> TextColumn:

@@ -4,36 +4,52 @@ Arrow parses the runs in which every line is one good row. It cannot say on whic
 goes to the standard library's slower parser.
 """
 
-import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from stream.files.blocks import Fault, TableBlock
+from stream.files.blocks import Fault, TableBlock, too_long
 from stream.files.decimals import Decimals
 from stream.files.dialect import Dialect
+from stream.files.doubts import Doubts
 from stream.files.opening import UNDECODED, WRONG_ENCODING, Lines
+from stream.files.quoting import RARELY_QUOTED, Splitter
+from stream.files.settings import FileSettings
 
+BACKSLASH_ESCAPES = 'a quote is written as \\", as Spark does. Set [files] quotes = "backslash"'
+_UNCLOSED = 'a quote is opened and never closed. If no value in the file is quoted, set [files] quotes = "none"'
 _MOST_LINES_IN_A_ROW = 1000
 
-csv.field_size_limit(2**31 - 1)  # [limits] event_bytes is the limit that holds
+
+class _Cut(NamedTuple):
+    cells: list[str]
+    lines: int = 1
+    flaw: str | None = None
 
 
 class DelimitedReader:
-    """`chosen` gives the place of each column to read. `keep_empty` takes a line of bare separators for a row."""
+    """`chosen` gives the place of each column to read."""
 
     def __init__(
-        self, dialect: Dialect, chosen: dict[str, int], decimals: Decimals, longest: int, *, keep_empty: bool
+        self, dialect: Dialect, chosen: dict[str, int], settings: FileSettings, longest: int, doubts: Doubts
     ) -> None:
+        selection = doubts.selection
         self._dialect = dialect
         self._width = len(dialect.columns)
         self._chosen = chosen
-        self._decimals = decimals
         self._longest = longest
-        self._keep_empty = keep_empty
+        self._doubts = doubts
+        self._splitter = Splitter(dialect.separator, settings.quotes)
+        self._with_backslashes = Splitter(dialect.separator, "backslash")
+        self._decimals = Decimals(doubts.file, dialect.separator, settings.decimal, selection.numbers)
+        self._drops_stray_quotes = selection.spelling == 1  # such a model knows `"red" shoes` as `red shoes`
+        # Bare separators are a spreadsheet's padding, unless the file holds fields alone, which may all be missing.
+        self._keep_empty = selection.label is None and not selection.with_others and len(chosen) == self._width
 
     def blocks(self, runs: Iterator[Lines]) -> Iterator[TableBlock]:
         unfinished, next_line = "", self._dialect.lines_above + 1
@@ -51,19 +67,34 @@ class DelimitedReader:
             yield self._tidy(block, unfinished)
 
     def _tidy(self, block: TableBlock, text: str) -> TableBlock:
-        return TableBlock(block.lines, block.faults, block.fraction_read, self._decimals.rewrite(block.table, text))
+        return replace(block, table=self._decimals.rewrite(block.table, text), separator=self._dialect.separator)
+
+    def _has_doubtful_quote(self, text: str) -> bool:
+        """Whether Arrow, which forgives any quote, might misread one."""
+        last = self._splitter.cells(text[text.rfind("\n", 0, -1) + 1 :])
+        return (
+            ' "' in text
+            or bool(last and last[-1].endswith("\n"))
+            or (self._splitter.quotes == "doubled" and '\\"' in text)
+            or (
+                self._splitter.separator in RARELY_QUOTED
+                and self._splitter.has_stray_quote(self._splitter.doubled(text))
+            )
+        )
 
     def _parse_clean(self, text: str) -> pa.Table | None:
-        separator, has_quotes = self._dialect.separator, '"' in text
-        if has_quotes and (' "' in text or self._is_open(text[text.rfind("\n", 0, -1) + 1 :])):
+        separator, has_quotes = self._dialect.separator, self._splitter.quotes != "none" and '"' in text
+        if (has_quotes and self._has_doubtful_quote(text)) or (self._dialect.header and self._dialect.header in text):
             return None
         places = [str(place) for place in self._chosen.values()]
         try:
-            data = text.encode()
+            data = self._splitter.doubled(text).encode()
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(data),
                 pyarrow.csv.ReadOptions(column_names=[str(place) for place in range(self._width)]),
-                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=has_quotes),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator, quote_char='"' if has_quotes else False, newlines_in_values=has_quotes
+                ),
                 pyarrow.csv.ConvertOptions(
                     include_columns=places, column_types=dict.fromkeys(places, pa.string()), check_utf8=False
                 ),
@@ -82,55 +113,59 @@ class DelimitedReader:
         """Also returns the lines of a last row whose quote may close in the next run."""
         lines = [line + "\n" for line in run.text.split("\n")[:-1]]
         rows, numbers, faults, place = [], [], [], 0
-        while place < len(lines):
-            cells: list[str] | None = self._cells(lines[place])
-            span = 1
-            if cells and cells[-1].endswith("\n"):
-                following = lines[place : place + _MOST_LINES_IN_A_ROW]
-                cells, span = self._cells_across(following)
-                may_close = len(following) < _MOST_LINES_IN_A_ROW and sum(map(len, following)) <= self._longest
-                if span == 0 and may_close and not is_last:
-                    break
-                span = span or 1
-            text = "".join(lines[place : place + span])
-            cells = cells and [cell.strip(" \t\n\v\f") for cell in cells]
-            if cells is None or any(cells) or (self._keep_empty and text.strip() and len(cells) == self._width):
-                if fault := self._fault(text, cells):
+        while place < len(lines) and (cut := self._cut(lines, place, run.first + place, is_last=is_last)):
+            text = "".join(lines[place : place + cut.lines])
+            cells = [cell.strip(" \t\n\v\f") for cell in cut.cells]
+            is_row = cut.flaw or any(cells) or (self._keep_empty and text.strip() and len(cells) == self._width)
+            if is_row and text.removeprefix("\ufeff") != self._dialect.header:
+                if fault := self._fault(text, cells, cut.flaw):
                     faults.append(Fault(run.first + place, *fault))
                 else:
                     rows.append(cells)
                     numbers.append(run.first + place)
-            place += span
+            place += cut.lines
         columns = list(zip(*rows, strict=True)) or [()] * self._width
         table = pa.table({name: pa.array(columns[column], pa.string()) for name, column in self._chosen.items()})
         return TableBlock(np.array(numbers, np.int64), faults, run.fraction_read, table), "".join(lines[place:])
 
-    def _cells(self, line: str) -> list[str]:
-        return next(csv.reader([line], delimiter=self._dialect.separator, skipinitialspace=True))
+    def _cut(self, lines: list[str], place: int, number: int, *, is_last: bool) -> _Cut | None:
+        """The row that starts at this place, or None if lines that are yet to come will decide it."""
+        line, splitter, width = lines[place], self._splitter, self._width
+        if '"' not in line or splitter.quotes == "none":
+            return _Cut(splitter.cells(line))
+        below = range(place + 1, min(len(lines), place + _MOST_LINES_IN_A_ROW))
+        flawless, span = splitter.flawless_row(line, (lines[at] for at in below))
+        if flawless and len(flawless) == width and span == 1:
+            return _Cut(flawless)
+        may_close = span == 0 and not is_last and len(below) + 1 < _MOST_LINES_IN_A_ROW
+        if may_close and sum(map(len, lines[place:])) <= self._longest:
+            return None
 
-    def _is_open(self, line: str) -> bool:
-        cells = self._cells(line)
-        return bool(cells and cells[-1].endswith("\n"))
+        if flawless and len(flawless) == width:
+            if any(len(splitter.bare_cells(lines[at])) != width for at in (place, place + span - 1)):
+                return _Cut(flawless, span)
+            if splitter.separator not in RARELY_QUOTED:
+                self._doubts.about_quote(number, span)
+                return _Cut(flawless, span)
+        forgiving = splitter.cells(line)
+        is_open = forgiving[-1].endswith("\n")
+        fits = len(forgiving) == width and not is_open
+        if fits and self._drops_stray_quotes:
+            return _Cut(forgiving)
+        if splitter.quotes == "doubled" and any('\\"' in other for other in lines[place : place + max(span, 1)]):
+            escaped, span = self._with_backslashes.flawless_row(line, (lines[at] for at in below))
+            if escaped and len(escaped) == width and (span == 1 or len(splitter.bare_cells(line)) != width):
+                is_harmless = fits and all(escaped[at] == forgiving[at] for at in self._chosen.values())
+                return _Cut(escaped, span, None if is_harmless else BACKSLASH_ESCAPES)
+        if splitter.separator in RARELY_QUOTED and len(bare := splitter.bare_cells(line)) == width:
+            return _Cut(bare)
+        return _Cut(forgiving, flaw=_UNCLOSED if is_open else None)
 
-    def _cells_across(self, lines: Sequence[str]) -> tuple[list[str] | None, int]:
-        """A row with a line break in a value, and its number of lines.
-
-        Only a flawless one counts, or a stray quote would swallow the rows below it. For a flawed one the cells are
-        None, and the number is 0 if more lines might mend it.
-        """
-        source = iter([*lines, ""])
-        reader = csv.reader(source, delimiter=self._dialect.separator, skipinitialspace=True, strict=True)
-        try:
-            cells = next(reader)
-        except csv.Error:
-            return None, int(reader.line_num <= len(lines))
-        return (cells, reader.line_num) if len(cells) == self._width else (None, 1)
-
-    def _fault(self, text: str, cells: list[str] | None) -> tuple[str, str] | None:
+    def _fault(self, text: str, cells: list[str], flaw: str | None) -> tuple[str, str] | None:
         if len(text.encode(errors="replace")) > self._longest:
-            return "too_large", f"the row is longer than [limits] event_bytes, which is {self._longest}"
-        if cells is None:
-            return "bad_row", "a quote is opened and never closed"
+            return "too_large", too_long(self._longest)
+        if flaw:
+            return "bad_row", flaw
         if len(cells) != self._width:
             return "bad_row", f"the row has {len(cells)} cells, and the others have {self._width}"
         if not text.isascii() and any(UNDECODED.search(cells[place]) for place in self._chosen.values()):

@@ -1,14 +1,15 @@
 """Works out a delimited file's separator and header from its first lines."""
 
-import csv
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from model.errors import ConfigError, Failure
 from stream.files.names import plain
-from stream.files.opening import UNDECODED, WRONG_ENCODING
+from stream.files.opening import UNDECODED, WRONG_ENCODING, EmptyFile
+from stream.files.quoting import RARELY_QUOTED, Splitter
+from stream.files.selection import Selection
+from stream.files.settings import FileSettings
 
 _SEPARATORS = "\t;,|"  # on a tie the earlier wins: it is the less likely to stand inside a value
 _SAMPLE_LINES = 100
@@ -20,6 +21,7 @@ class Dialect:
     separator: str
     columns: tuple[str, ...]  # one for each cell of a row; "" where the header has no name
     lines_above: int  # of the first row: any title, and the header
+    header: str = ""  # the line itself, which recurs where files were joined
 
 
 class _Row(NamedTuple):
@@ -27,22 +29,17 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def find_dialect(text: str, file: str, names: Sequence[str], declared: Sequence[str]) -> Dialect:
-    """The header is the line with most of `names`. With none to look for, it is the first full line of words."""
-    lines = text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
-    if "\0" in lines[0] or lines[0].startswith(("\udcff\udcfe", "\udcfe\udcff")):
-        raise Failure(
-            f"{file} is not CSV, TSV, JSON Lines or Parquet. Export it as one of those; "
-            'or, if it is "Unicode text" from a spreadsheet, set [files] encoding = "utf-16"'
-        )
-    wanted = set(map(plain, names))
+def find_dialect(text: str, file: str, selection: Selection, settings: FileSettings) -> Dialect:
+    """The header is the line with most of the names. With none to look for, it is the first full line of words."""
+    lines = [line + "\n" for line in text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]]
+    wanted, declared = set(map(plain, selection.sources)), settings.columns
 
     def named(row: _Row) -> int:
         return len(wanted.intersection(map(plain, row.cells)))
 
-    tables = {separator: _split(lines, separator) for separator in _SEPARATORS}
+    tables = {separator: _split(lines, Splitter(separator, settings.quotes)) for separator in _SEPARATORS}
     if not all(tables.values()):
-        raise Failure(f"{file} is empty")
+        raise EmptyFile(file)
 
     def fit(separator: str) -> tuple[int, bool, int]:
         rows = tables[separator]
@@ -53,11 +50,11 @@ def find_dialect(text: str, file: str, names: Sequence[str], declared: Sequence[
     rows = tables[separator]
     width, _ = _usual_width(rows)
     header = max(rows, key=named) if wanted else _first_full_row(rows, width)
-    if declared and not (wanted and named(header) == len(wanted)):
+    if declared and not (named(header) and selection.is_met_by(header.cells)):
         if width != len(declared):
             raise ConfigError(f"[files] columns names {len(declared)} columns, and the rows of {file} have {width}")
         return Dialect(separator, tuple(declared), 0)
-    if not wanted and _is_data(header):
+    if not wanted and (_is_data(header) or _is_like_the_rest(header, rows)):
         return Dialect(separator, ("",) * width, 0)
     if UNDECODED.search("".join(header.cells)):
         raise Failure(f"the header of {file} {WRONG_ENCODING}")
@@ -65,13 +62,26 @@ def find_dialect(text: str, file: str, names: Sequence[str], declared: Sequence[
     shared = min(width, len(header.cells))
     if any(header.cells[shared:]) or any(any(row.cells[shared:]) for row in rows if len(row.cells) == width):
         width = len(header.cells)
-    return Dialect(separator, (*header.cells, *[""] * width)[:width], header.last_line)
+    line = lines[header.last_line - 1] if width > 1 else ""  # in a single column, it might be a value
+    return Dialect(separator, (*header.cells, *[""] * width)[:width], header.last_line, line)
 
 
-def _split(lines: list[str], separator: str) -> list[_Row]:
-    reader = csv.reader((line + "\n" for line in lines), delimiter=separator, skipinitialspace=True)
-    rows = (_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    return [row for row in rows if any(row.cells)]
+def _split(lines: list[str], splitter: Splitter) -> list[_Row]:
+    rows: list[_Row] = []
+    place = 0
+    while place < len(lines):
+        cells, span = splitter.cells(lines[place]), 1
+        if cells and cells[-1].endswith("\n"):
+            across, span = splitter.flawless_row(lines[place], lines[place + 1 :])
+            bare, last = (splitter.bare_cells(lines[at]) for at in (place, place + max(span, 1) - 1))
+            if across and not (splitter.separator in RARELY_QUOTED and len(across) == len(bare) == len(last)):
+                cells = across
+            else:
+                cells, span = bare, 1
+        place += span
+        if any(cells := [cell.strip() for cell in cells]):
+            rows.append(_Row(place, cells))
+    return rows
 
 
 def _usual_width(rows: list[_Row]) -> tuple[int, int]:
@@ -93,3 +103,10 @@ def _first_full_row(rows: list[_Row], width: int) -> _Row:
 def _is_data(row: _Row) -> bool:
     """Every row of a log has a label, and no header has a column named like one."""
     return any(cell.lower() in _LABELS or cell == "no" for cell in row.cells)
+
+
+def _is_like_the_rest(first: _Row, rows: list[_Row]) -> bool:
+    """Whether most of a row's cells are numbers, or recur below it."""
+    below = {cell for row in rows if row.cells != first.cells for cell in enumerate(row.cells)}
+    filled = [(place, cell) for place, cell in enumerate(first.cells) if cell]
+    return 2 * sum(cell[1].replace(".", "").isdigit() or cell in below for cell in filled) > len(filled)

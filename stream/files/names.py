@@ -8,8 +8,9 @@ from model.errors import ConfigError
 
 
 class MissingColumn(ConfigError):
-    def __init__(self, name: str, file: str, present: Sequence[str]) -> None:
-        self.name = name
+    def __init__(self, name: str, file: str, present: Sequence[str], configured: str | None = None) -> None:
+        """`configured` is the name as the configuration has it, such as hour(ts) for ts."""
+        self.name = configured or name
         guess = nearest(name, present)
         shown = ", ".join(f'"{column[:30]}"' for column in present[:8]) + ", ..." * (len(present) > 8)
         advice = f'Did you mean "{guess}"?' if guess else f"It has {shown}. Add it, or name another"
@@ -27,21 +28,10 @@ def nearest(name: str, present: Sequence[str]) -> str | None:
     return next((spellings[match] for match in get_close_matches(plain(name), spellings, n=1)), None)
 
 
-def locate(name: str, present: Sequence[str], file: str) -> int:
+def find(name: str, present: Sequence[str], file: str) -> int | None:
     places = [place for place, column in enumerate(present) if column == name] or [
         place for place, column in enumerate(present) if plain(column) == plain(name)
     ]
-    if not places:
-        raise MissingColumn(name, file, present)
     if len(places) > 1:
         raise ConfigError(f'columns {places[0] + 1} and {places[1] + 1} of {file} are both "{name}". Rename one')
-    return places[0]
-
-
-def choose(names: Sequence[str], present: Sequence[str], file: str, *, with_others: bool) -> dict[str, int]:
-    """The place of each column to read, under its configured name where it has one."""
-    chosen = {name: locate(name, present, file) for name in names}
-    if with_others:
-        taken = set(chosen.values())
-        chosen = {name: place for place, name in enumerate(present) if name and place not in taken} | chosen
-    return dict(sorted(chosen.items(), key=lambda item: item[1]))
+    return places[0] if places else None

@@ -1,15 +1,19 @@
-"""Opens a file or standard input, unpacks gzip, and cuts text into runs of whole lines."""
+"""Opens a file or standard input, unpacks it, and cuts text into runs."""
 
+import bz2
 import gzip
 import io
 import logging
+import lzma
 import os
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from model.errors import ConfigError, Failure
 
@@ -18,13 +22,33 @@ log = logging.getLogger(__name__)
 STANDARD_INPUT = Path("-")
 UNDECODED = re.compile("[\udc80-\udcff]")
 WRONG_ENCODING = 'is not UTF-8. Save the file so, or set [files] encoding, such as "cp1252"'
-_GZIP_MAGIC = b"\x1f\x8b"
+_HEAD_BYTES = 1 << 16
 
 
 class Lines(NamedTuple):
-    text: str  # each line ends in \n; a byte that the encoding lacks is a lone surrogate
+    text: str  # a byte that the encoding lacks is a lone surrogate
     first: int  # the number of the first line, from 1
     fraction_read: float | None
+
+
+class EmptyFile(Failure):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} is empty")
+
+
+class _Packing(NamedTuple):
+    name: str
+    magic: bytes  # a pattern
+    open: Callable[[io.BufferedReader], Callable[[int], bytes]]
+
+
+_PACKINGS = (
+    _Packing("gzip", rb"\x1f\x8b", lambda packed: gzip.GzipFile(fileobj=packed).read1),
+    _Packing("bzip2", rb"BZh[1-9](1AY&SY|\x17rE8P)", lambda packed: bz2.BZ2File(packed).read1),
+    _Packing("xz", rb"\xfd7zXZ\0", lambda packed: lzma.LZMAFile(packed).read1),  # noqa: SIM115
+    _Packing("Zstandard", rb"\x28\xb5\x2f\xfd|P\x2a\x4d\x18", lambda packed: pa.input_stream(packed, "zstd").read),
+    _Packing("LZ4", rb"\x04\x22\x4d\x18", lambda packed: pa.input_stream(packed, "lz4").read),
+)
 
 
 def name_of(path: Path) -> str:
@@ -39,31 +63,41 @@ def open_bytes(path: Path) -> io.BufferedReader:
 def require_files(paths: Sequence[Path]) -> None:
     """Finds a wrong name before the files ahead of it have been worked through."""
     for path in paths:
-        if path.is_dir():
-            raise ConfigError(f"{path} is a folder. Name the files in it, as {path / '*.csv'}")
         if path != STANDARD_INPUT and not path.exists():
             raise ConfigError(f"{path} does not exist. Check the name and the working directory")
 
 
-class _Unpacked(io.RawIOBase):
-    """Ends where a cut-off gzip stream does, so that all before that point is used."""
+class _Content(io.RawIOBase):
+    """A file's bytes, unpacked. They end where a cut-off stream does, so that all before that point is used."""
 
     def __init__(self, packed: io.BufferedReader, name: str) -> None:
-        self._gzip = gzip.GzipFile(fileobj=packed)
-        self._name = name
+        self.packing = next((packing for packing in _PACKINGS if re.match(packing.magic, packed.peek())), None)
         self.cut_off = False
+        self._read = self.packing.open(packed) if self.packing else packed.read1
+        self._name = name
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
+        """Fills the buffer, so that a file's format is told from as many bytes however a pipe delivers them."""
+        filled = 0
+        while filled < len(buffer) and (piece := self._piece(min(len(buffer) - filled, _HEAD_BYTES))):
+            buffer[filled : filled + len(piece)] = piece
+            filled += len(piece)
+        return filled
+
+    def _piece(self, size: int) -> bytes:
         try:
-            return 0 if self.cut_off else self._gzip.readinto1(buffer)
-        except EOFError:
-            self.cut_off = True
-            return 0
-        except (gzip.BadGzipFile, zlib.error) as error:
-            raise Failure(f"{self._name} is a damaged gzip file ({error}). Copy or pack it again") from None
+            return b"" if self.cut_off else self._read(size)
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            if not self.packing:
+                raise
+            self.cut_off = isinstance(error, EOFError) or "Truncated" in str(error)  # Arrow has no class for it
+            if self.cut_off:
+                return b""
+            kind = self.packing.name
+            raise Failure(f"{self._name} is a damaged {kind} file ({error}). Copy or pack it again") from None
 
 
 class OpenFile(closing[Any]):
@@ -72,26 +106,44 @@ class OpenFile(closing[Any]):
         self.packed = open_bytes(path)
         super().__init__(self.packed)
         self._size = os.fstat(self.packed.fileno()).st_size if self.packed.seekable() else 0
-        self._unpacked = _Unpacked(self.packed, self.name) if self.packed.peek().startswith(_GZIP_MAGIC) else None
-        self._bytes = io.BufferedReader(self._unpacked) if self._unpacked else self.packed
-        self.head = self._bytes.peek()
+        self._content = _Content(self.packed, self.name)
+        self.bytes = io.BufferedReader(self._content, _HEAD_BYTES)
+        self.head = self.bytes.peek()
+        self.is_packed = self._content.packing is not None
+        if not self.head and self._content.cut_off:
+            raise Failure(f"{self.name} is cut off before its first row. Copy or pack it again")
+
+    @property
+    def fraction_read(self) -> float | None:
+        return self.packed.tell() / self._size if self._size else None
 
     def lines(self, encoding: str, size: int, longest: int) -> Iterator[Lines]:
-        """Runs of about `size` characters. Of a line past `longest`, only enough is kept to show that it is."""
-        text = io.TextIOWrapper(self._bytes, encoding, errors="surrogateescape")
-        first = 1
+        """Runs of about `size` characters, each ending in \\n. Of a line past `longest`, enough is kept to show it."""
+
+        def whole_lines(text: io.TextIOWrapper) -> str | None:
+            if not (run := text.read(size)):
+                return None
+            run += text.readline(longest + 1)
+            if run.endswith("\n"):
+                return run
+            while (rest := text.readline(size)) and not rest.endswith("\n"):
+                pass
+            return run[: run.rfind("\n") + 1] if not rest and self._content.cut_off else run + "\n"
+
+        return self._runs(encoding, whole_lines)
+
+    def pieces(self, encoding: str, size: int) -> Iterator[Lines]:
+        """Runs of `size` characters, which may end anywhere in a line."""
+        return self._runs(encoding, lambda text: text.read(size) or None)
+
+    def _runs(self, encoding: str, read: Callable[[io.TextIOWrapper], str | None]) -> Iterator[Lines]:
+        text = io.TextIOWrapper(self.bytes, encoding, errors="surrogateescape")
+        first, mark = 1, "\ufeff"
         try:
-            while run := text.read(size):
-                run += text.readline(longest + 1)
-                if not run.endswith("\n"):
-                    while (rest := text.readline(size)) and not rest.endswith("\n"):
-                        pass
-                    is_cut = not rest and self._unpacked and self._unpacked.cut_off
-                    run = run[: run.rfind("\n") + 1] if is_cut else run + "\n"
-                fraction_read = self.packed.tell() / self._size if self._size else None
-                yield Lines(run.removeprefix("\ufeff") if first == 1 else run, first, fraction_read)
-                first += run.count("\n")
+            while (run := read(text)) is not None:
+                yield Lines(run.removeprefix(mark), first, self.fraction_read)
+                first, mark = first + run.count("\n"), ""
         except UnicodeError as error:
             raise Failure(f"{self.name} is not {encoding} text ({error}). Check [files] encoding") from None
-        if self._unpacked and self._unpacked.cut_off:
+        if self._content.cut_off:
             log.warning("%s is cut off at line %d; the lines before that were read", self.name, first)

@@ -1,53 +1,126 @@
-"""Reads Parquet."""
+"""Reads Parquet, and spells each of its types as the same event would have it in JSON."""
 
-from collections.abc import Collection, Iterator, Sequence
+import uuid
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from model.encoding.values import category_text
 from model.errors import ConfigError, Failure
 from stream.files.blocks import TableBlock
-from stream.files.names import choose
 from stream.files.opening import OpenFile
 
 MAGIC = b"PAR1"
 _BLOCK_ROWS = 16_384
 
 
-def read_parquet(
-    file: OpenFile, names: Sequence[str], numbers: Collection[str], *, with_others: bool
-) -> Iterator[TableBlock]:
-    if not file.packed.seekable() or not file.packed.peek().startswith(MAGIC):
-        raise ConfigError(f"{file.name}: Parquet cannot be read from a pipe or through gzip. Name the file itself")
-    try:
-        parquet = pyarrow.parquet.ParquetFile(file.packed, buffer_size=1 << 20, pre_buffer=False)
-        present = _flatten(parquet.schema_arrow.empty_table()).column_names
-        chosen = {n: present[place] for n, place in choose(names, present, file.name, with_others=with_others).items()}
+class ParquetReader:
+    """Each member of a struct is a column with a dotted name."""
+
+    def __init__(self, file: OpenFile) -> None:
+        if file.is_packed or not file.packed.seekable():
+            raise ConfigError(f"{file.name}: Parquet cannot be read from a pipe or an archive. Name the file itself")
+        self._name = file.name
+        try:
+            self._file = pyarrow.parquet.ParquetFile(file.packed, buffer_size=1 << 20, pre_buffer=False)
+        except (pa.ArrowException, OSError) as error:
+            raise self._unreadable(error) from None
+        self.columns = [name for field in self._file.schema_arrow for name in _names_in(field)]
+
+    def blocks(self, places: dict[str, int], numbers: set[str], spelling: int) -> Iterator[TableBlock]:
+        chosen = {name: self.columns[place] for name, place in places.items()}
         done = 0
-        for batch in parquet.iter_batches(_BLOCK_ROWS, columns=list(dict.fromkeys(chosen.values()))):
-            flat = _flatten(pa.Table.from_batches([batch]))
-            table = pa.table({name: _as_text(flat[own], name in numbers) for name, own in chosen.items()})
-            rows = np.arange(done, done + len(table)) + 1
-            done += len(table)
-            yield TableBlock(rows, [], done / parquet.metadata.num_rows, table)
-    except (pa.ArrowException, OSError) as error:
+        try:
+            for batch in self._file.iter_batches(_BLOCK_ROWS, columns=list(dict.fromkeys(chosen.values()))):
+                flat = pa.Table.from_batches([batch])
+                while any(map(pa.types.is_struct, flat.schema.types)):
+                    flat = flat.flatten()
+                table = pa.table(
+                    {name: _column(flat[own].chunk(0), name in numbers, spelling) for name, own in chosen.items()}
+                )
+                rows = np.arange(done, done + len(table)) + 1
+                done += len(table)
+                yield TableBlock(rows, [], done / self._file.metadata.num_rows, table)
+        except (pa.ArrowException, OSError) as error:
+            raise self._unreadable(error) from None
+
+    def _unreadable(self, error: Exception) -> Failure:
         cause = str(error).splitlines()[0]
-        raise Failure(f"{file.name} cannot be read as Parquet ({cause}). Copy or export it again") from None
+        return Failure(f"{self._name} cannot be read as Parquet ({cause}). Copy or export it again")
 
 
-def _flatten(table: pa.Table) -> pa.Table:
-    """Gives each member of a struct a column with a dotted name."""
-    while any(map(pa.types.is_struct, table.schema.types)):
-        table = table.flatten()
-    return table
+def _names_in(field: pa.Field) -> list[str]:
+    if not pa.types.is_struct(field.type):
+        return [field.name]
+    return [name for member in field.flatten() for name in _names_in(member)]
 
 
-def _as_text(column: pa.ChunkedArray, is_number: bool) -> pa.ChunkedArray:
-    """Lists stay as they are, and so do floats used as categories: Arrow spells 1e10 unlike the encoder."""
-    if pa.types.is_floating(column.type):
+def _column(values: pa.Array, is_number: bool, spelling: int) -> pa.Array:
+    """The first rules of spelling took decimals and the members of a list as they came."""
+    kind = values.type
+    if spelling == 1 and not is_number:
+        if pa.types.is_decimal(kind):
+            return values.cast(pa.string())
+        if _is_list(kind) and not pa.types.is_nested(kind.value_type):
+            return values
+    plain = _plain(values)
+    return plain.cast(pa.string()) if is_number and pa.types.is_floating(plain.type) else plain
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_nested(kind) and hasattr(kind, "value_type")
+
+
+def _plain(values: Any) -> pa.Array:
+    """Text, in lists and objects where the column has them. Floats stay: Arrow spells 1e10 unlike the encoder."""
+    kind = values.type
+    if isinstance(kind, pa.BaseExtensionType):
+        if kind.extension_name == "arrow.uuid":
+            return _each(values.storage, lambda raw: str(uuid.UUID(bytes=raw)))
+        return _plain(values.storage)
+    if pa.types.is_dictionary(kind):
+        return _plain(values.dictionary_decode())
+    if pa.types.is_struct(kind):
+        members = [_plain(member) for member in values.flatten()]
+        return pa.StructArray.from_arrays(members, [field.name for field in kind], mask=values.is_null())
+    if pa.types.is_map(kind):
+        keys = _plain(values.keys).cast(pa.string())
+        return pa.MapArray.from_arrays(values.offsets, keys, _plain(values.items), mask=values.is_null())
+    if _is_list(kind):
+        offsets = np.append(0, np.cumsum(pc.list_value_length(values).fill_null(0)))
+        return pa.LargeListArray.from_arrays(offsets, _plain(values.flatten()), mask=values.is_null())
+    if pa.types.is_floating(kind):
         # Pandas writes a missing number as NaN. Going through text keeps a float32 of 0.1 at 0.1.
-        text = pc.if_else(pc.is_nan(column), None, column).cast(pa.string())
-        return text if is_number else text.cast(pa.float64())
-    return column if pa.types.is_nested(column.type) else column.cast(pa.string())
+        values = values.cast(pa.float32()) if pa.types.is_float16(kind) else values
+        return pc.if_else(pc.is_nan(values), None, values).cast(pa.string()).cast(pa.float64())
+    if pa.types.is_decimal(kind):
+        return _decimal_text(values)
+    try:
+        return values.cast(pa.string())
+    except pa.ArrowInvalid:
+        if not pa.types.is_binary(kind) and not pa.types.is_large_binary(kind) and kind.id != pa.binary(1).id:
+            raise
+        return _each(values, _bytes_text)
+
+
+def _decimal_text(values: pa.Array) -> pa.Array:
+    """Without the zeros that the column's scale adds, so that 100000.000 is the ID 100000."""
+    text = values.cast(pa.string())
+    if pc.any(pc.match_substring_regex(text, r"E|^-?0\.0000")).as_py():  # Arrow writes zero as 0E-9
+        return _each(values, category_text)
+    return pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
+
+
+def _bytes_text(raw: bytes) -> str:
+    try:
+        return raw.decode()
+    except UnicodeDecodeError:
+        return raw.hex()
+
+
+def _each(values: pa.Array, as_text: Any) -> pa.Array:
+    return pa.array([None if value is None else as_text(value) for value in values.to_pylist()], pa.string())

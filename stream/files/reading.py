@@ -1,50 +1,40 @@
-"""Tells a file's format from its content, and reads it in blocks."""
+"""Tells each file's format from its content, and reads it in blocks."""
 
-import logging
-import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+import codecs
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from model.encoding.settings import FeatureSettings, LimitSettings
+from model.encoding.paths import argument_of
+from model.encoding.settings import LimitSettings
+from model.encoding.values import BadValue
 from model.errors import Failure
 from stream.files import parquet
-from stream.files.blocks import Block, JsonBlock
+from stream.files.blocks import Block, Fault, RecordBlock, TableBlock
 from stream.files.dates import Dates
-from stream.files.decimals import Decimals
 from stream.files.delimited import DelimitedReader
 from stream.files.dialect import find_dialect
-from stream.files.names import MissingColumn, choose
-from stream.files.opening import Lines, OpenFile, name_of, require_files
-from stream.files.records import absent_names, flatten, records_in
+from stream.files.doubts import Doubts
+from stream.files.folders import files_in, partition_of
+from stream.files.json_text import is_json, read_json
+from stream.files.names import MissingColumn
+from stream.files.opening import EmptyFile, Lines, OpenFile
+from stream.files.records import is_blank, nested_in
+from stream.files.selection import Chosen, Selection
 from stream.files.settings import FileSettings
-from stream.rejections import Rejections
-
-log = logging.getLogger(__name__)
+from stream.formats import container
 
 BLOCK_CHARACTERS = 1 << 20
-_JSON_START = re.compile(rb'(\xef\xbb\xbf)?(.*\n)?\s*(\[\s*)?\{\s*["}]')  # perhaps below a comment
-_JSON_SAMPLE = 1000
-
-
-@dataclass(frozen=True)
-class Selection:
-    """What to read from a file."""
-
-    names: Sequence[str]  # the columns that it must have
-    numbers: Collection[str] = ()  # those of them that hold numbers
-    label: str | None = None
-    time: str | None = None
-    with_others: bool = False
-
-
-def number_columns(features: FeatureSettings) -> set[str]:
-    others = (features.label, features.time, features.weight, features.logged_ctr)
-    return {*features.numeric, *features.scaled, *filter(None, others)}
+_OTHER_FORMATS = {
+    b"PK\3\4": "a zip archive or a workbook",
+    b"\xd0\xcf\x11\xe0": "a workbook",
+    b"ARROW1": "an Arrow file",
+    b"SQLite format 3": "a database",
+}
 
 
 class NoHeader(Failure):
@@ -54,75 +44,135 @@ class NoHeader(Failure):
 
 
 def read_blocks(
-    path: Path, settings: FileSettings, limits: LimitSettings, selection: Selection, size: int = BLOCK_CHARACTERS
-) -> Iterator[Block]:
-    with (file := OpenFile(path)):
-        if file.head.startswith(parquet.MAGIC):
-            yield from parquet.read_parquet(file, selection.names, selection.numbers, with_others=selection.with_others)
-        elif _JSON_START.match(file.head):
-            yield from _read_json_lines(file.lines("utf-8", size, limits.event_bytes), file.name, selection)
-        else:
-            runs = file.lines(settings.encoding, size, limits.event_bytes)
-            yield from _read_delimited(runs, file.name, settings, limits, selection)
-
-
-def read_records(
-    path: Path,
+    paths: Sequence[Path],
     settings: FileSettings,
-    names: Sequence[str],
+    limits: LimitSettings,
+    selection: Selection,
+    size: int = BLOCK_CHARACTERS,
     *,
-    numbers: Collection[str] = (),
-    time: str | None = None,
-    limits: LimitSettings = LimitSettings(),  # noqa: B008 (it is frozen)
-) -> Iterator[list[dict[str, Any]]]:
-    """Whole rows as JSON objects, with `names` spelt as given. Rows that cannot be read are logged and left out."""
-    require_files([path])
-    rejections = Rejections()
-    for block in read_blocks(path, settings, limits, Selection(names, numbers, time=time, with_others=True)):
-        for fault in sorted([*block.faults, *block.undecodable()]):
-            rejections.add(fault.reason, place_in(path, fault.line), fault.detail)
-        yield block.records()
+    quiet: bool = False,
+) -> Generator[Block, None, None]:
+    """The rows of files and folders, in order. A wrong name is refused at once, before any is read."""
+    files = files_in(paths)
+    is_one_file = files == list(paths) and len(files) == 1
+
+    def blocks() -> Generator[Block, None, None]:
+        sizes = [path.stat().st_size if path.is_file() else None for path in files]
+        total, done = 0 if None in sizes else sum(filter(None, sizes)), 0
+        raised: set[str] = set()
+        for path, own in zip(files, sizes, strict=True):
+            with (file := OpenFile(path)):
+                doubts = Doubts(file.name, replace(selection, partition=partition_of(path)), raised, quiet=quiet)
+                try:
+                    for block in _FileReader(file, settings, limits, doubts, size).blocks():
+                        doubts.watch(block)
+                        share = (done + (block.fraction_read or 0) * (own or 0)) / total if total else None
+                        yield replace(block, fraction_read=share)
+                except EmptyFile:
+                    if is_one_file:
+                        raise
+            done += own or 0
+
+    return blocks()
 
 
-def place_in(path: Path, line: int) -> str:
-    return f"{name_of(path)}, {'row' if path.suffix.lower() == '.parquet' else 'line'} {line}"
+class _FileReader:
+    def __init__(
+        self, file: OpenFile, settings: FileSettings, limits: LimitSettings, doubts: Doubts, size: int
+    ) -> None:
+        self._file, self._settings, self._limits, self._doubts, self._size = file, settings, limits, doubts, size
+        self._selection = selection = doubts.selection
+        wanted = selection.partition if selection.with_others else selection.sources
+        self._constants = {name: value for name, value in selection.partition.items() if name in wanted}
+
+    def blocks(self) -> Iterator[Block]:
+        file = self._file
+        if file.head.startswith(parquet.MAGIC):
+            unit, blocks = "row", self._parquet()
+        elif file.head.startswith(container.MAGIC):
+            unit, blocks = "row", self._avro()
+        else:
+            unit, blocks = "line", self._text()
+        return (replace(block, counted_in=f"{file.name}, {unit}") for block in blocks)
+
+    def _parquet(self) -> Iterator[Block]:
+        reader, selection = parquet.ParquetReader(self._file), self._selection
+        chosen = selection.choose(reader.columns, self._file.name)
+        blocks = reader.blocks(chosen.places, set(selection.numbers), selection.spelling)
+        return self._finish(blocks, chosen, reader.columns)
+
+    def _avro(self) -> Iterator[Block]:
+        done = 0
+        for rows in container.read_container(self._file.bytes, self._file.name, self._limits):
+            numbered = list(enumerate(rows, done + 1))
+            good = {number: self._constants | row for number, row in numbered if not isinstance(row, BadValue)}
+            faults = [Fault(number, row.reason, row.detail) for number, row in numbered if isinstance(row, BadValue)]
+            done += len(rows)
+            yield RecordBlock(np.array(list(good), np.int64), faults, self._file.fraction_read, list(good.values()))
+
+    def _text(self) -> Iterator[Block]:
+        file, encoding, longest = self._file, self._settings.encoding, self._limits.event_bytes
+        # JSON is UTF-8 whatever the CSV files beside it are, unless PowerShell wrote it.
+        of_json = encoding if codecs.lookup(encoding).name.startswith("utf-16") and b"\0" in file.head else "utf-8"
+        head = file.head.decode(of_json, "replace").removeprefix("\ufeff").replace("\r", "\n")
+        if is_json(head):
+            return read_json(file, head, of_json, self._size, longest, self._constants)
+        return self._delimited(file.lines(encoding, self._size, longest))
+
+    def _delimited(self, runs: Iterator[Lines]) -> Iterator[Block]:
+        name = self._file.name
+        first = next(runs, Lines("", 1, None))
+        _require_text(self._file, first.text.split("\n", 1)[0])
+        dialect = find_dialect(first.text, name, self._selection, self._settings)
+        if not any(dialect.columns):
+            raise NoHeader(name, len(dialect.columns))
+        chosen = self._selection.choose(dialect.columns, name)
+        reader = DelimitedReader(dialect, chosen.places, self._settings, self._limits.event_bytes, self._doubts)
+        return self._finish(reader.blocks(chain([first], runs)), chosen, dialect.columns)
+
+    def _finish(self, blocks: Iterator[TableBlock], chosen: Chosen, columns: Sequence[str]) -> Iterator[Block]:
+        """Adds the folders' columns, rewrites times, and opens the cells that paths lead into."""
+        times = {name: Dates(self._file.name, name, self._settings.dates) for name in self._selection.times}
+        for number, block in enumerate(blocks):
+            table = block.table
+            for name, value in chosen.constants.items():
+                table = table.append_column(name, pa.repeat(value, len(table)))
+            texts = {field.name for field in table.schema if field.type == pa.string()}
+            block = replace(block, table=table)
+            for name in texts.intersection(times):
+                block = times[name].rewrite(block)
+            nested = texts.intersection(chosen.nested)
+            for column in nested if number == 0 else ():
+                self._require_nested(table[column].to_pylist(), chosen.nested[column], columns)
+            yield _opened(block, nested) if nested else block
+
+    def _require_nested(self, cells: list[str | None], name: str, columns: Sequence[str]) -> None:
+        """With plain text in the column `user`, user.id is simply a column that the file lacks."""
+        filled = [cell for cell in cells if not is_blank(cell)]
+        if filled and not any(map(_is_nested, filled)) and not self._selection.may_lack(name):
+            raise MissingColumn(argument_of(name) or name, self._file.name, columns, name)
 
 
-def _read_delimited(
-    runs: Iterator[Lines], file: str, settings: FileSettings, limits: LimitSettings, selection: Selection
-) -> Iterator[Block]:
-    first = next(runs, Lines("", 1, None))
-    dialect = find_dialect(first.text, file, selection.names, settings.columns)
-    if not any(dialect.columns):
-        raise NoHeader(file, len(dialect.columns))
-    chosen = choose(selection.names, dialect.columns, file, with_others=selection.with_others)
-    decimals = Decimals(file, dialect.separator, settings.decimal, selection.numbers)
-    # Bare separators are a spreadsheet's padding, unless the file holds fields alone, which may all be missing.
-    keep_empty = selection.label is None and not selection.with_others and len(chosen) == len(dialect.columns)
-    reader = DelimitedReader(dialect, chosen, decimals, limits.event_bytes, keep_empty=keep_empty)
-    blocks = reader.blocks(chain([first], runs))
-    return map(Dates(file, selection.time, settings.dates).rewrite, blocks) if selection.time else blocks
+def _is_nested(cell: str | None) -> bool:
+    return bool(cell and cell.startswith(("{", "[")))
 
 
-def _read_json_lines(runs: Iterator[Lines], file: str, selection: Selection) -> Iterator[Block]:
-    for run in runs:
-        lines = run.text.encode(errors="surrogateescape").split(b"\n")
-        kept = [place for place, line in enumerate(lines) if line.strip()]
-        messages = [lines[place] for place in kept]
-        block = JsonBlock(run.first + np.array(kept, np.int64), [], run.fraction_read, messages)
-        if run.first == 1:
-            if messages and messages[0].strip() in (b"[", b"{"):
-                raise Failure(f"{file} is JSON spread over many lines. Write one event a line, as `jq -c` does")
-            _look_for_names(records_in(messages[:_JSON_SAMPLE]), file, selection)
-        yield block
+def _opened(block: TableBlock, columns: set[str]) -> RecordBlock:
+    rows, faults = {}, list(block.faults)
+    for line, record in zip(block.lines.tolist(), block.records(), strict=True):
+        inner = {name: nested_in(record[name]) for name in columns if _is_nested(record[name])}
+        if broken := [name for name, value in inner.items() if value is None]:
+            faults.append(Fault(line, "bad_value", f"{broken[0]}: a path leads into it, and it is not JSON"))
+        else:
+            rows[line] = record | inner
+    return RecordBlock(np.array(list(rows), np.int64), sorted(faults), block.fraction_read, list(rows.values()))
 
 
-def _look_for_names(records: list[dict[str, Any]], file: str, selection: Selection) -> None:
-    """An event may lack any field, so one that all the first events lack is only worth a warning."""
-    if not records:
-        return
-    for name in absent_names(records, selection.names):
-        missing = MissingColumn(name, file, list(flatten(records)))
-        if name == selection.label:
-            raise missing
-        log.warning("going by the first %d events, %s", len(records), missing)
+def _require_text(file: OpenFile, first_line: str) -> None:
+    refusal = f"{file.name} is not CSV, TSV, JSON Lines or Parquet, nor Avro"
+    if kind := next((kind for magic, kind in _OTHER_FORMATS.items() if file.head.startswith(magic)), None):
+        raise Failure(f"{refusal}: it is {kind}. Export it as one of those")
+    if first_line.startswith(("\udcff\udcfe", "\udcfe\udcff")) or first_line[1:8:2] == "\0" * 4:
+        raise Failure(f'{refusal} in UTF-8. If it is "Unicode text" from Windows, set [files] encoding = "utf-16"')
+    if "\0" in first_line:
+        raise Failure(f"{refusal}. Export it as one of those, packed with gzip, Zstandard, bzip2, xz or LZ4 if at all")

@@ -1,49 +1,112 @@
-"""JSON events as plain records, for looking at a sample or sending rows on. Learning goes through the encoder."""
+"""Events as plain records, for looking at a sample or sending rows on. Learning goes through the encoder."""
 
-from collections.abc import Iterator, Sequence
+import ast
+import json
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import msgspec
 
-from model.encoding.values import ABSENT, lookup
+from model.encoding.paths import ABSENT, argument_of, lookup
+from model.encoding.values import BadValue, list_in_text, parse_number
 
-_MOST_COLUMNS = 1000  # an object whose keys are IDs would give a column for each
+Record = dict[str, Any]
+
+_MOST_COLUMNS = 1000
+_MOST_KEYS = 300  # an object whose keys are IDs would give a column for each
 _MOST_LEVELS = 16
+_OF_ONE = {"imp", "imps", "seatbid", "bid"}
+_OF_MANY = {"data", "segment", "segments", "eids", "uids", "deals"}
 
 
-def objects_in(message: bytes) -> list[dict[str, Any]] | None:
+def objects_in(message: bytes) -> list[Record] | None:
     """None unless the message is an object or an array of them."""
-    try:
-        decoded = msgspec.json.decode(message)
-    except (ValueError, RecursionError):
-        return None
+    decoded = _from_json(message)
     objects = decoded if isinstance(decoded, list) else [decoded]
     return objects if all(isinstance(item, dict) for item in objects) else None
 
 
-def records_in(messages: Sequence[bytes | None]) -> list[dict[str, Any]]:
-    return [record for message in messages if message for record in objects_in(message) or ()]
+def _from_json(text: bytes) -> Any:
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.decode(text)
+    with suppress(ValueError, RecursionError):
+        return json.loads(text.decode())  # which takes the bare NaN that it writes
+    return None
 
 
-def absent_names(records: Sequence[dict[str, Any]], names: Sequence[str]) -> list[str]:
-    return [name for name in names if all(lookup(record, name) is ABSENT for record in records)]
+def records_in(messages: Sequence[bytes]) -> list[Record]:
+    return [record for message in messages for record in objects_in(message) or ()]
 
 
-def flatten(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
-    """The records by column, with a dotted name for each nested value and None where a record lacks one."""
-    columns: dict[str, list[Any]] = {}
-    for row, record in enumerate(records):
-        for name, value in _leaves(record, ""):
-            if name not in columns and len(columns) < _MOST_COLUMNS:
-                columns[name] = [None] * len(records)
-            if name in columns:
-                columns[name][row] = value
-    return columns
+def as_json(record: Record) -> bytes:
+    """A NaN stays one, where msgspec would write null: the learner rejects the first and learns the second."""
+    return json.dumps(record, ensure_ascii=False, separators=(",", ":"), default=str).encode(errors="backslashreplace")
 
 
-def _leaves(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict) and prefix.count(".") < _MOST_LEVELS:
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+def is_blank(cell: Any) -> bool:
+    """Whether it is empty, or a word such as NA that stands for nothing."""
+    try:
+        return parse_number(cell) is None
+    except BadValue:
+        return False
+
+
+def nested_in(cell: str) -> Any:
+    """The object or list that a table's cell holds, as JSON or as pandas writes it. None if it holds neither."""
+    if (decoded := _from_json(cell.encode())) is not None:
+        return decoded
+    with (
+        suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        return _from_json(json.dumps(ast.literal_eval(cell)).encode())
+    return list_in_text(cell)
+
+
+def absent_names(records: Sequence[Record], names: Sequence[str]) -> list[str]:
+    """Those that no record has. A function is there if its argument is."""
+    return [
+        name
+        for name in names
+        if all(lookup(record, path) is ABSENT for path in {name, argument_of(name) or name} for record in records)
+    ]
+
+
+def flatten(records: Sequence[Record]) -> dict[str, list[Any]]:
+    """The records by column, under the paths that a configuration would name, with None where a record lacks one."""
+    keys = dict.fromkeys(key for record in records for key in record)
+    columns = (column for key in keys for column in _columns(key, [record.get(key) for record in records], 0))
+    return dict(islice(columns, _MOST_COLUMNS))
+
+
+def _columns(path: str, cells: list[Any], level: int) -> Iterator[tuple[str, list[Any]]]:
+    kinds = set(map(type, cells)) if level < _MOST_LEVELS else set()
+    keys = dict.fromkeys(key for cell in cells if type(cell) is dict for key in cell) if dict in kinds else {}
+    lists = [cell if type(cell) is list else [] for cell in cells] if list in kinds else []
+    if 0 < len(keys) <= _MOST_KEYS:
+        for key in keys:
+            inner = [cell.get(key) if type(cell) is dict else None for cell in cells]
+            yield from _columns(f"{path}.{key}", inner, level + 1)
+    elif not any(type(member) in (dict, list) for members in lists for member in members):
+        yield path + "[*]" * (bool(lists) and "[*]" in path and level > 0), cells
+    elif _is_a_set(path, lists):
+        for name, values in _columns(f"{path}[*]", [member for members in lists for member in members], level + 1):
+            remaining = iter(values)
+            yield name, [_joined(islice(remaining, len(members))) or None for members in lists]
+    else:
+        yield from _columns(f"{path}[0]", [members[0] if members else None for members in lists], level + 1)
+
+
+def _is_a_set(path: str, lists: list[list[Any]]) -> bool:
+    """Whether all of a list's members count, or only its first. OpenRTB's lists are known by name."""
+    name = path.rpartition(".")[2].lower()
+    if name in _OF_ONE or name in _OF_MANY:
+        return name in _OF_MANY
+    return sum(len(members) > 1 for members in lists) > 0.05 * sum(map(bool, lists))
+
+
+def _joined(values: Iterable[Any]) -> list[Any]:
+    return [member for value in values for member in (value if type(value) is list else [value]) if member is not None]

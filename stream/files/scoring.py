@@ -14,7 +14,8 @@ from model.encoding.settings import LimitSettings
 from model.scorer import Scorer
 from stream.files.blocks import Block
 from stream.files.read_ahead import ReadAhead
-from stream.files.reading import Selection, number_columns, place_in, read_blocks
+from stream.files.reading import read_blocks
+from stream.files.selection import Selection
 from stream.files.settings import FileSettings
 from stream.rejections import Rejections
 
@@ -30,7 +31,7 @@ def score_file(
     path: Path, settings: FileSettings, limits: LimitSettings, scorer: Scorer, stopping: threading.Event
 ) -> Iterator[FileScores]:
     encoder = Encoder(scorer.features, limits, scoring=True)
-    blocks = read_blocks(path, settings, limits, Selection(encoder.names, number_columns(scorer.features)))
+    blocks = read_blocks([path], settings, limits, Selection.for_scoring(scorer.features))
     rejections = Rejections()
     with closing(ReadAhead(blocks, lambda block: (block, block.encode(encoder)), workers=1)) as ahead:
         while not stopping.is_set():
@@ -41,7 +42,7 @@ def score_file(
                 continue
             block, encoded = item
             for fault in block.faults_with(encoded):
-                rejections.add(fault.reason, place_in(path, fault.line), fault.detail)
+                rejections.add(fault.reason, block.place_of(fault), fault.detail)
             ctr: list[float | None] = []
             for start in range(0, len(encoded.batch), _ROWS_AT_ONCE):
                 ctr += scorer.score(encoded.batch[start : start + _ROWS_AT_ONCE]).ctr.tolist()
@@ -49,9 +50,10 @@ def score_file(
 
 
 def _with_gaps(ctr: list[float | None], block: Block, encoded: Encoded) -> list[float | None]:
-    gaps = [(fault.line, 0) for fault in block.faults]
-    gaps += [(block.lines[rejection.origin], rejection.item) for rejection in encoded.rejections]
+    """Several JSON objects may share a line, so the order is by line, then by message, then within that."""
+    gaps = [(fault.line, 0, 0) for fault in block.faults]
+    gaps += [(block.lines[bad.origin], bad.origin, bad.item) for bad in encoded.rejections]
     if not gaps:
         return ctr
-    lines, items = np.concatenate([np.column_stack([block.lines[encoded.origins], encoded.items]), gaps]).T
-    return [ctr[row] if row < len(ctr) else None for row in np.lexsort((items, lines))]
+    scored = np.column_stack([block.lines[encoded.origins], encoded.origins, encoded.items])
+    return [ctr[row] if row < len(ctr) else None for row in np.lexsort(np.concatenate([scored, gaps]).T[::-1])]

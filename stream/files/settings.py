@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 from model.settings import Name, Settings
 
 DateOrder = Literal["day-first", "month-first"]
+Quotes = Literal["doubled", "backslash", "none"]
 
 
 class FileSettings(Settings):
@@ -16,6 +17,11 @@ class FileSettings(Settings):
     )
     dates: DateOrder | None = Field(
         None, description="How to read a time such as 01/02/2024 in CSV and TSV files. Worked out from each if absent."
+    )
+    quotes: Quotes = Field(
+        "doubled",
+        description="How CSV and TSV files write a quote inside a quoted value: `doubled`, or after a `backslash` "
+        "as Spark does. With `none`, no value is quoted and every quote is text.",
     )
     encoding: Name = Field("utf-8", description="The text encoding of CSV and TSV files, such as cp1252 or utf-16.")
 

@@ -2,7 +2,7 @@
 
 import queue
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +12,9 @@ from model.encoding.settings import FeatureSettings, LimitSettings
 from model.kernels.threads import available_cpus
 from model.state import State
 from stream.files.blocks import Block, Fault
-from stream.files.opening import require_files
 from stream.files.read_ahead import ReadAhead
-from stream.files.reading import BLOCK_CHARACTERS, Selection, number_columns, place_in, read_blocks
+from stream.files.reading import BLOCK_CHARACTERS, read_blocks
+from stream.files.selection import Selection
 from stream.files.settings import FileSettings
 from stream.rejections import Rejections
 from stream.source import SourceStats
@@ -23,14 +23,13 @@ _MOST_WORKERS = 6
 
 
 class _Encoded(NamedTuple):
-    path: Path
     batch: Batch
-    faults: list[Fault]
+    faults: list[tuple[str, Fault]]  # each with its place
     fraction_read: float | None
 
 
 class FileSource:
-    """The events of several files, in order. `quiet` counts bad rows without logging them, for a second pass."""
+    """The events of several files, in order. `quiet` logs neither bad rows nor doubts, for a second pass."""
 
     def __init__(
         self,
@@ -42,7 +41,6 @@ class FileSource:
         carried: tuple[str, ...] = (),
         quiet: bool = False,
     ) -> None:
-        require_files(paths)
         self._encoder = Encoder(features, limits, carried=carried)
         self._log = None if quiet else Rejections()
         self._rejected: Counter[str] = Counter()
@@ -51,8 +49,8 @@ class FileSource:
         self._block_events = 0
         self._ended = False
         workers = min(_MOST_WORKERS, max(1, available_cpus() // 2))
-        selection = Selection(self._encoder.names, number_columns(features), features.label, features.time)
-        blocks = _blocks_of(paths, settings, limits, selection, workers * BLOCK_CHARACTERS)
+        selection = Selection.for_learning(features, carried)
+        blocks = read_blocks(paths, settings, limits, selection, workers * BLOCK_CHARACTERS, quiet=quiet)
         self._ahead = ReadAhead(blocks, self._encode, workers)
 
     @property
@@ -87,28 +85,15 @@ class FileSource:
     def close(self) -> None:
         self._ahead.close()
 
-    def _encode(self, item: tuple[Path, Block, float | None]) -> _Encoded:
-        path, block, fraction_read = item
+    def _encode(self, block: Block) -> _Encoded:
         encoded = block.encode(self._encoder)
-        return _Encoded(path, encoded.batch, block.faults_with(encoded), fraction_read)
+        faults = [(block.place_of(fault), fault) for fault in block.faults_with(encoded)]
+        return _Encoded(encoded.batch, faults, block.fraction_read)
 
     def _take(self, encoded: _Encoded) -> None:
         self._waiting = Batch.concat([self._waiting, encoded.batch])
         self._fractions, self._block_events = (self._fractions[1], encoded.fraction_read), len(encoded.batch)
-        for fault in encoded.faults:
+        for place, fault in encoded.faults:
             self._rejected[fault.reason] += 1
             if self._log:
-                self._log.add(fault.reason, place_in(encoded.path, fault.line), fault.detail)
-
-
-def _blocks_of(
-    paths: Sequence[Path], settings: FileSettings, limits: LimitSettings, selection: Selection, size: int
-) -> Iterator[tuple[Path, Block, float | None]]:
-    """Each block with its file, and the share of all the files' bytes that has been read."""
-    sizes = [path.stat().st_size if path.is_file() else 0 for path in paths]
-    for place, path in enumerate(paths):
-        for block in read_blocks(path, settings, limits, selection, size):
-            if block.fraction_read is None or not all(sizes):
-                yield path, block, None
-            else:
-                yield path, block, (sum(sizes[:place]) + block.fraction_read * sizes[place]) / sum(sizes)
+                self._log.add(fault.reason, place, fault.detail)

@@ -1,21 +1,25 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from model.encoding.encoder import Encoder
 from model.encoding.settings import FeatureSettings, LimitSettings
 from model.errors import ConfigError, Failure
-from stream.files.reading import Selection, number_columns, read_blocks, read_records
+from stream.files.reading import read_blocks
+from stream.files.selection import Selection
 from stream.files.settings import FileSettings
+from tests.stream.files.reading import assert_reads_as, read_events
 
 FEATURES = FeatureSettings(label="click", categorical=["site", "floor"], scaled=["price"])
 EVENTS = [
@@ -46,51 +50,47 @@ SAVED_AS = {
     "thousands spaces": EUROPEAN.replace("1234,25", "1\u00a0234,25"),
     "JSON Lines": "\ufeff" + "\r\n\r\n".join(map(json.dumps, EVENTS)),
     "JSON array": json.dumps(EVENTS),
+    "JSON array over many lines": json.dumps(EVENTS, indent=2),
+    "JSON array with an event a line": "[" + ",\n".join(map(json.dumps, EVENTS)) + "]",
+    "JSON as jq prints it": "\n".join(json.dumps(event, indent=2) for event in EVENTS),
+    "JSON objects side by side": "".join(map(json.dumps, EVENTS)),
+    "JSON Lines of two files joined": "{}\n{}{}\n".format(*map(json.dumps, EVENTS)),
+    "JSON text sequence": "".join(f"\x1e{json.dumps(event)}\n" for event in EVENTS),
+    "JSON with a NaN in another name": "\n".join(json.dumps(event | {"x": float("nan")}) for event in EVENTS),
+    "two files joined, with their headers": PLAIN.replace("\n0,007", "\n\ufeffclick,site,floor,price\n0,007"),
+    "thousands spaces and no comma": PLAIN.replace("1234.25", "1 234.25").replace(",", "\t").replace("\t S", ", S"),
 }
 
 
-def read(path, features=FEATURES, size=1 << 20, limits=None, **settings):
-    """The encoded events, their lines, and the faults."""
-    limits = limits or LimitSettings()
-    encoder = Encoder(features, limits)
-    selection = Selection(encoder.names, number_columns(features), features.label, features.time)
-    batches, lines, faults = [encoder.empty()], [], []
-    for block in read_blocks(path, FileSettings(**settings), limits, selection, size):
-        encoded = block.encode(encoder)
-        batches.append(encoded.batch)
-        lines += block.lines[encoded.origins].tolist()
-        faults += block.faults_with(encoded)
-    return batches[0].concat(batches), lines, faults
+PACKERS = {
+    "gzip": gzip.compress,
+    "bzip2": bz2.compress,
+    "xz": lzma.compress,
+    "Zstandard": partial(pa.compress, codec="zstd", asbytes=True),
+    "LZ4": partial(pa.compress, codec="lz4", asbytes=True),
+}
+
+
+def read(path, features=FEATURES, **settings):
+    return read_events(path, features, **settings)
 
 
 def assert_holds(path, events=EVENTS, features=FEATURES, **settings):
-    batch, _, faults = read(path, features, **settings)
-    expected = Encoder(features).encode_records(events).batch
-    assert faults == []
-    for column in ("keys", "scales", "bag_keys", "labels", "times"):
-        np.testing.assert_array_equal(getattr(batch, column), getattr(expected, column))
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content):
-        path = tmp_path / "clicks"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return save
+    assert_reads_as(path, events, features, **settings)
 
 
 @pytest.mark.parametrize("form", SAVED_AS)
-def test_file_gives_the_same_events_however_it_was_saved(saved, form):
+def test_file_gives_the_same_events_to_train_and_to_the_topic_however_it_was_saved(saved, form):
     assert_holds(saved(SAVED_AS[form]))
     assert_holds(saved(gzip.compress(SAVED_AS[form].encode())))
 
 
-@pytest.mark.parametrize("form", SAVED_AS)
-def test_records_for_the_topic_encode_as_the_file_does(saved, form):
-    blocks = read_records(saved(SAVED_AS[form]), FileSettings(), Encoder(FEATURES).names, numbers={"price"})
-    assert_holds(saved("\n".join(json.dumps(record) for block in list(blocks) for record in block)))
+@pytest.mark.parametrize("packing", PACKERS)
+def test_packed_file_is_read_whole_even_if_it_was_packed_in_pieces(saved, packing):
+    pack, data = PACKERS[packing], PLAIN.encode()
+    assert_holds(saved(pack(data[:30]) + pack(data[30:])))
+    with pytest.raises(Failure, match=f"damaged {packing} file"):
+        read(saved(pack(data)[:10] + b"\xff" * 400))
 
 
 def test_declared_columns_name_a_headerless_file_and_yield_to_a_header(saved):
@@ -160,6 +160,24 @@ def test_a_spreadsheets_count_of_days_is_not_taken_for_seconds_in_silence(saved,
     assert "45322, which are read as seconds" in caplog.text
 
 
+def test_a_date_in_one_run_of_digits_is_not_taken_for_seconds_in_silence(saved, caplog):
+    path = saved(timed(2025030100, 2025030123))
+    read(path, TIMED)
+    assert 'time_formats = { "ts" = "%Y%m%d%H" }' in caplog.text
+    stated = TIMED.model_copy(update={"time_formats": {"ts": "%Y%m%d%H"}})
+    assert np.diff(read(path, stated)[0].times) == 23 * 3600
+
+
+def test_whole_numbers_with_points_between_their_thousands_are_read_or_doubted(saved, caplog):
+    def prices(*cells):
+        return read(saved("click;site;floor;price\n" + "".join(f"1;a;b;{cell}\n" for cell in cells)))[0].scales[:, 0]
+
+    assert prices("987", "1.036", "1.250.000").tolist() == [987, 1036, 1_250_000]
+    assert "groups thousands" not in caplog.text
+    prices("987", "1.036")
+    assert 'If it groups thousands, set [files] decimal = ","' in caplog.text
+
+
 def test_category_with_a_comma_stays_text_in_a_tab_file(saved):
     event = {"click": 1, "site": "12,5", "floor": "b", "price": 1.5}
     assert_holds(saved("click\tsite\tfloor\tprice\n1\t12,5\tb\t1,5\n"), [event])
@@ -196,21 +214,25 @@ def test_bad_rows_are_reported_with_their_lines_and_the_rest_are_used(saved, siz
     st.integers(30, 200),
 )
 def test_any_values_survive_wherever_the_blocks_are_cut(tmp_path_factory, rows, separator, quoting, size):
+    for first, *others in (f"1\t{a}\t{b}".split("\n") for a, b in rows if separator == "\t"):
+        assume(not (others and first.count("\t") == others[-1].count("\t") == 2))  # they would be two rows of a TSV
     text = io.StringIO()
     csv.writer(text, delimiter=separator, quoting=quoting).writerows([("click", "a", "b"), *((1, *r) for r in rows)])
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes(text.getvalue().encode())
-    blocks = list(read_blocks(path, FileSettings(), LimitSettings(), Selection(["click", "a", "b"]), size))
+    blocks = list(read_blocks([path], FileSettings(), LimitSettings(), Selection(["click", "a", "b"]), size))
     read_back = [(record["a"], record["b"]) for block in blocks for record in block.records()]
     assert read_back == [(a.strip(), b.strip()) for a, b in rows]
     spans = [1 + (a + b).count("\n") for a, b in rows]
     assert np.concatenate([block.lines for block in blocks]).tolist() == (2 + np.cumsum(spans) - spans).tolist()
 
 
-def test_cut_off_gzip_is_reported_and_its_whole_rows_are_used(saved, caplog):
-    rows = [{"click": 1, "site": f"s{n}", "floor": "f", "price": n} for n in range(5000)]
-    packed = gzip.compress(("click,site,floor,price\n" + "".join(f"1,s{n},f,{n}\n" for n in range(5000))).encode())
-    path = saved(packed[: len(packed) // 2])
+@pytest.mark.parametrize("packing", ["gzip", "xz", "Zstandard"])
+def test_cut_off_archive_is_reported_and_its_whole_rows_are_used(saved, caplog, packing):
+    rows = [{"click": 1, "site": f"s{n}", "floor": "f" * 80, "price": n} for n in range(5000)]
+    text = "click,site,floor,price\n" + "".join(f"1,s{n},{'f' * 80},{n}\n" for n in range(5000))
+    packed = PACKERS[packing](text.encode())
+    path = saved(packed[: len(packed) * 2 // 3])
     count = len(read(path)[0])
     assert 1000 < count < 5000
     assert f"cut off at line {count + 2}" in caplog.text
@@ -248,10 +270,11 @@ def test_parquet_types_encode_as_their_json_does(tmp_path):
         (ROWS, r"needs \[files\] columns"),
         ("click,site,floor,price,site\n1,a,1,1,b\n", 'columns 2 and 5 .* are both "site"'),
         ('{"clicks": 1}\n', 'Did you mean "clicks"'),
-        (json.dumps(EVENTS, indent=2), "one event a line"),
+        (json.dumps({"events": EVENTS}, indent=2), "one JSON object with a list inside.*jq '.events'"),
         ("click,Größe\n1,a\n".encode("cp1252"), "header of .* is not UTF-8"),
         ("\n\n", "is empty"),
-        (b"PK\3\4\0\0", "is not CSV, TSV, JSON Lines or Parquet"),
+        (b"PK\3\4\0\0", "is not CSV, TSV, JSON Lines or Parquet.*a zip archive"),
+        (b"\0\0\1\0junk", "Export it as one of those, packed with"),
         (b"\x1f\x8b" + b"junk" * 10, "damaged gzip"),
     ],
 )

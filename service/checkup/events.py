@@ -1,0 +1,116 @@
+"""Reads a sample of events against the configuration, exactly as `learn` or `train` would."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from model.encoding.encoder import Encoder
+from model.encoding.paths import argument_of
+from model.errors import Failure
+from service.config import Config
+from stream.files.doubts import doubts_about
+from stream.files.names import nearest
+from stream.files.opening import name_of
+from stream.files.reading import read_blocks
+from stream.files.records import Record, absent_names, flatten
+from stream.files.selection import Selection
+from stream.formats.interface import encode_messages
+from stream.formats.opening import open_format, plain_events
+from stream.formats.settings import FormatSettings
+from stream.kafka import probe
+
+_SAMPLE_EVENTS = 1000
+_ENOUGH_FOR_BOTH_OUTCOMES = 20
+
+
+class Doubt(Exception):
+    """Worth a look, though a learner would run."""
+
+
+class _Tried(NamedTuple):
+    which: str  # "latest" or "first"
+    where: str
+    records: Sequence[Record]
+    labels: Sequence[float]  # of the good events
+    rejected: Sequence[tuple[str, str]]  # a reason and a detail
+
+
+def try_impressions(config: Config) -> str:
+    features, labelled = config.features, config.join is None
+    carried = (*config.monitor.fields, *([config.join.id] if config.join else ()))
+    encoder = Encoder(features, config.limits, labelled=labelled, carried=carried)
+    selection = Selection.for_learning(features, carried, labelled=labelled)
+    return _judge(_read_topic(config, config.kafka.topic, config.kafka, encoder), selection, config)
+
+
+def try_clicks(config: Config) -> str:
+    assert config.join
+    join, encoder = config.join, Encoder.for_clicks(config.features, config.limits, config.join.id)
+    tried = _read_topic(config, join.clicks_topic, join.clicks_format(config.kafka), encoder)
+    return _judge(tried, Selection([join.id]), config)
+
+
+def try_file(config: Config, path: Path) -> str:
+    encoder = Encoder(config.features, config.limits, carried=config.monitor.fields)
+    selection = Selection.for_learning(config.features, config.monitor.fields)
+    records: list[Record] = []
+    labels: list[float] = []
+    rejected: list[tuple[str, str]] = []
+    with closing(read_blocks([path], config.files, config.limits, selection, quiet=True)) as blocks:
+        for block in blocks:
+            encoded = block.encode(encoder)
+            records += block.records(_SAMPLE_EVENTS)
+            labels += encoded.batch.labels.tolist()
+            rejected += [
+                (fault.reason, f"{block.place_of(fault)}: {fault.detail}") for fault in block.faults_with(encoded)
+            ]
+            if len(labels) + len(rejected) >= _SAMPLE_EVENTS:
+                break
+    if not labels and not rejected:
+        raise Failure(f"{name_of(path)} has no rows")
+    return _judge(_Tried("first", f"in {name_of(path)}", records, labels, rejected), selection, config)
+
+
+def _read_topic(config: Config, topic: str, messages_in: FormatSettings, encoder: Encoder) -> _Tried:
+    message_format = open_format(messages_in, config.limits)
+    messages = probe.sample_messages(config.kafka, topic, _SAMPLE_EVENTS)
+    if not messages:
+        raise Doubt(f"{topic} is empty. Send some events, as with `onnstream produce FILE`, and check again")
+    records = plain_events(messages, messages_in, config.limits).records
+    encoded = encode_messages(messages, message_format, encoder)
+    rejected = [(rejection.reason, rejection.detail) for rejection in encoded.rejections]
+    return _Tried("latest", f"on {topic}", records, encoded.batch.labels.tolist(), rejected)
+
+
+def _judge(tried: _Tried, selection: Selection, config: Config) -> str:
+    which, where, records, labels, rejected = tried
+    absent = absent_names(records, selection.names) if records else []
+    present = list(flatten(records)) if absent else []
+    guesses = {
+        name: nearest(argument_of(name) or name, [p for p in present if p not in selection.sources]) for name in absent
+    }
+
+    def lack(names: Sequence[str]) -> str:
+        shown = (f'"{name}"' + (f' (did you mean "{guesses[name]}"?)' if guesses[name] else "") for name in names)
+        return f"none of the {which} {len(records):,} events {where} has {', '.join(shown)}"
+
+    # A default stands in for a name, and Kafka's timestamp for the time inside hour().
+    if needed := [name for name in absent if not selection.may_lack(name) and not argument_of(name)]:
+        raise Failure(f"{lack(needed)}. Mend the name in {config.path}, or have the producer send it")
+    only_clicks = selection.label and len(labels) >= _ENOUGH_FOR_BOTH_OUTCOMES and all(labels)
+    if rejected:
+        reason, detail = rejected[0]
+        advice = ". Mend the events, or the field's kind under [features]" if reason == "bad_value" else ""
+        raise (Failure if len(rejected) >= len(labels) or only_clicks else Doubt)(
+            f"{len(rejected):,} of the {which} {len(labels) + len(rejected):,} events {where} would be rejected, "
+            f"the first as {reason}: {detail}{advice}"
+        )
+    if only_clicks:
+        raise Doubt(f"the {which} {len(labels):,} events {where} are all clicks. A model needs the others too")
+    if misspelt := [name for name in absent if guesses[name]]:
+        raise Doubt(f"{lack(misspelt)}. Mend the name in {config.path}, unless that is meant")
+    for _, doubt in doubts_about(records, selection):
+        raise Doubt(f"{where}, {doubt}")
+    stand_ins = f"; a default or the message's timestamp stands in for {', '.join(absent)}" if absent else ""
+    return f"the {which} {len(labels):,} {where} all fit the configuration{stand_ins}"

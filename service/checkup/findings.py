@@ -1,0 +1,88 @@
+"""Tries each thing that a learner depends on, and changes none of them."""
+
+import os
+from collections.abc import Callable, Generator, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from model.errors import Failure
+from model.network.layout import Layout
+from model.snapshot.stored_settings import settings_to_learn_with
+from model.step import devices
+from service.checkup import events
+from service.checkup.events import Doubt
+from service.checkup.stored import as_stored
+from service.config import Config
+from stream.formats.registry import reach_registry
+from stream.kafka import probe
+from stream.store.store import Store
+
+
+class Finding(NamedTuple):
+    subject: str
+    outcome: Literal["ok", "warning", "FAILED", "skipped"]
+    text: str
+
+
+def check_up(configured: Config, paths: Sequence[Path]) -> Iterator[Finding]:
+    config = as_stored(configured)
+    yield from _try("configuration", lambda: _describe(config))
+    for path in paths:
+        yield from _try("events", partial(events.try_file, config, path))
+    if not paths:
+        yield from _try_kafka(config)
+    yield from _try("store", lambda: _open_store(configured))
+    yield from _try("device", lambda: f"learning would run on {devices.name_of(devices.choose_device(config.learn))}")
+
+
+def _try(subject: str, attempt: Callable[[], str]) -> Generator[Finding, None, bool]:
+    try:
+        finding = Finding(subject, "ok", attempt())
+    except Doubt as doubt:
+        finding = Finding(subject, "warning", str(doubt))
+    except Failure as failure:
+        finding = Finding(subject, "FAILED", str(failure))
+    yield finding
+    return finding.outcome != "FAILED"
+
+
+def _try_kafka(config: Config) -> Iterator[Finding]:
+    kafka = config.kafka
+    has_schemas = not kafka.schema_registry or (yield from _try("registry", lambda: reach_registry(kafka)))
+    if not (yield from _try("broker", lambda: probe.reach_broker(kafka))):
+        yield Finding("topic", "skipped", "it needs the broker; `train`, `predict` and `serve` need neither")
+        return
+    topics = [
+        (kafka.topic, events.try_impressions),
+        *([(config.join.clicks_topic, events.try_clicks)] if config.join else ()),
+    ]
+    for topic, try_events in topics:
+        if not (yield from _try("topic", partial(probe.find_topic, kafka, topic))):
+            continue
+        if has_schemas:
+            yield from _try("events", partial(try_events, config))
+        else:
+            yield Finding("events", "skipped", "they need the registry")
+
+
+def _describe(config: Config) -> str:
+    layout, memory_mb = Layout(config.features.fields, config.model), config.table.memory_mb
+    if memory_mb << 20 > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") and config.learn.device != "cuda":
+        raise Doubt(f"[table] memory_mb = {memory_mb} is more than this machine has. Lower it, unless a GPU holds it")
+    return (
+        f"{config.path}: {config.model.architecture} over {len(layout.fields)} fields, "
+        f"with room for about {(memory_mb << 20) // layout.bytes_per_id:,} IDs"
+    )
+
+
+def _open_store(config: Config) -> str:
+    store = Store(config.store.url)
+    store.check_writable()
+    catalog = store.catalog()
+    if catalog.unreadable:
+        raise Doubt(f"{next(iter(catalog.unreadable.values()))}. See `onnstream snapshots list`")
+    if not (checkpoints := catalog.checkpoints()):
+        return f"{store.url} is writable, and a new model would start in it"
+    settings_to_learn_with(checkpoints[0].definition, config.features, config.model)
+    return f"{store.url} is writable, and learning would go on from checkpoint {checkpoints[0].version}"

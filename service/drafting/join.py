@@ -1,0 +1,58 @@
+"""Finds the ID by which a click names its impression."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from model.encoding.values import category_text
+from model.errors import ConfigError
+from service.drafting.kinds import words_of
+from service.drafting.sample import Sample
+from service.drafting.times import time_column
+
+_ID_WORDS = {"id", "uuid", "impression", "imp", "request", "req", "auction", "bid", "event"}
+
+
+@dataclass(frozen=True)
+class JoinDraft:
+    clicks_topic: str
+    id: str
+    reason: str
+
+
+def draft_join(impressions: Sample, clicks: Sample, clicks_topic: str) -> JoinDraft:
+    """The ID differs in each impression. The two samples may not overlap in time, and then its name decides."""
+    ids = {name: values for name, cells in impressions.columns.items() if (values := _if_distinct(cells))}
+    ids = {name: values for name, values in ids.items() if not time_column(name, impressions, None)}
+    clicked = {name: _values(cells) for name, cells in clicks.columns.items()}
+    matches = {(name, other): len(ids[name] & clicked[other]) for name in ids for other in clicked}
+
+    def merit(pair: tuple[str, str]) -> tuple[bool, bool, int]:
+        return pair[0] == pair[1], words_of(pair[0]) <= _ID_WORDS, matches[pair]
+
+    if pair := max((pair for pair, count in matches.items() if count), key=merit, default=None):
+        if pair[0] == pair[1]:
+            return JoinDraft(
+                clicks_topic, pair[0], f"{matches[pair]:,} of the sample's clicks name an impression by it"
+            )
+        if words_of(pair[1]) & _ID_WORDS:
+            raise ConfigError(
+                f'the ID is "{pair[0]}" in {impressions.origin} and "{pair[1]}" in {clicks.origin}, '
+                "and [join] id is one name for both. Have one of them send the other's name too"
+            )
+    for name in sorted(ids, key=lambda name: not words_of(name) <= _ID_WORDS):
+        if words_of(name) & _ID_WORDS and (name in clicked or not clicked):
+            return JoinDraft(clicks_topic, name, "a guess from its name: no click in the sample names an impression")
+    raise ConfigError(
+        f"no name is in both {impressions.origin} and {clicks.origin}, and differs in each impression. "
+        "[join] needs such an ID: have both send one"
+    )
+
+
+def _values(cells: list[Any]) -> set[str]:
+    return {category_text(cell) for cell in cells if isinstance(cell, str | int) and cell != ""}
+
+
+def _if_distinct(cells: list[Any]) -> set[str]:
+    """A producer that retries sends a few impressions twice."""
+    values = _values(cells)
+    return values if len(values) >= 0.9 * len(cells) else set()

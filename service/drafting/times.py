@@ -1,0 +1,130 @@
+"""Finds the columns of a sample that hold times, and the one that says when each event happened."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from model.encoding.values import BadValue, category_text, parse_time
+from service.drafting.kinds import CODE_WORDS, Verdict, words_of
+from service.drafting.sample import Sample
+from stream.files.dates import as_iso, date_order, packed_format
+from stream.files.records import is_blank
+from stream.files.settings import DateOrder
+
+_TIME_WORDS = {"ts", "time", "timestamp", "date", "datetime", "dt", "day", "hour", "at", "epoch", "created"}
+_EVENT_WORDS = _TIME_WORDS | {
+    *("event", "impression", "imp", "request", "req", "auction", "bid", "log", "logged", "served", "received"),
+    *("utc", "unix", "s", "sec", "ms", "millis", "us", "micros", "ns", "nanos", "ext"),
+}
+_DATE = re.compile(
+    r"\d{4}([-/.])\d\d?\1\d\d?(\b|T)"  # 2025-03-01
+    r"|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{4}\b"  # 01.03.2025, 1 March 2025
+    r"|\d\d?[-/](\d\d?|[A-Za-z]{3})[-/]\d\d\b"  # 3/1/25, 01-Mar-25
+    r"|([A-Z][a-z]{2},? )?([A-Z][a-z]{2,8} \d\d?,?|\d\d? [A-Z][a-z]{2}) \d{4}\b"  # Sat Mar 01 2025
+)
+_ROWS = 500  # spread over the sample
+_HOUR, _DAY = 3600, 86_400
+
+
+@dataclass(frozen=True)
+class TimeColumn:
+    name: str
+    seconds: np.ndarray  # since 1970; none if they cannot be read as they stand
+    filled: float  # the share of events that have one
+    form: str | None = None  # for [features] time_formats
+    order: DateOrder | None = None  # for [files] dates
+    obstacle: str | None = None
+
+    def is_finer_than(self, span: int) -> bool:
+        if self.form:
+            return ("%H" if span == _DAY else "%M") in self.form
+        return bool((self.seconds % span).any())
+
+    @property
+    def is_of_the_event(self) -> bool:
+        """Unlike a user's day of signing up, it is named so, or it follows the order of the log."""
+        if self.obstacle or self.filled < 0.9:
+            return False
+        steps = np.diff(self.seconds)
+        is_in_order = steps.any() and min((steps < 0).mean(), (steps > 0).mean()) < 0.1
+        return words_of(self.name) <= _EVENT_WORDS or bool(is_in_order)
+
+    def verdict(self) -> Verdict:
+        advice = f". To use its hour, {self.obstacle}" if self.obstacle else ""
+        return Verdict(self.name, "time", f"a timestamp, which never comes round again{advice}")
+
+
+def time_column(name: str, sample: Sample, order: DateOrder | None) -> TimeColumn | None:
+    cells = sample.columns[name][:: max(1, len(sample) // _ROWS)]
+    texts = [text for text in map(_text, cells) if text]
+    filled = len(texts) / len(cells)
+    texts = texts or [text for text in map(_text, filter(None, sample.columns[name])) if text][:_ROWS]
+    if not texts:
+        return None
+    words = words_of(name)
+    if sum(1 for text in texts if _DATE.match(text)) >= 0.98 * len(texts):
+        return _dates(name, texts, filled, order, sample.is_table)
+    is_named = bool(words & _TIME_WORDS)
+    if not is_named and words & CODE_WORDS:
+        return None
+    if (form := packed_format(set(texts))) and (is_named or len(texts[0]) > 8 or len(set(texts)) >= 5):
+        return TimeColumn(name, _seconds(texts, form), filled, form)
+    seconds = _seconds(texts)
+    in_this_century = len(seconds) >= 0.98 * len(texts) and 9e8 < seconds.min() <= seconds.max() < 4e9
+    return TimeColumn(name, seconds, filled) if in_this_century and (is_named or np.ptp(seconds) < 4e7) else None
+
+
+def event_time(columns: Sequence[TimeColumn]) -> TimeColumn | None:
+    def merit(column: TimeColumn) -> tuple[bool, ...]:
+        return column.is_finer_than(_DAY), words_of(column.name) <= _EVENT_WORDS, column.is_finer_than(_HOUR)
+
+    return max((column for column in columns if column.is_of_the_event), key=merit, default=None)
+
+
+def fields_of(time: TimeColumn, others: Sequence[str]) -> Iterator[Verdict]:
+    """The parts of the time that do come round again, unless the log has them as columns of their own."""
+    present = {name.rpartition(".")[2].lower().replace("_", "") for name in others}
+    if time.is_finer_than(_DAY) and not present & {"hour", "hourofday"}:
+        yield Verdict(f"hour({time.name})", "categorical", "0 to 23; in UTC unless timezone is set", 24)
+    if not present & {"weekday", "dayofweek", "dow"}:
+        yield Verdict(f"weekday({time.name})", "categorical", "the day of the week", 7)
+
+
+def can_order_events(time: TimeColumn, on_a_topic: bool) -> bool:
+    """Kafka's own timestamps are better than whole hours."""
+    return time.is_finer_than(_HOUR if on_a_topic else _DAY)
+
+
+def _text(cell: Any) -> str:
+    with suppress(BadValue):
+        return "" if is_blank(cell) else category_text(cell)
+    return ""
+
+
+def _dates(name: str, texts: list[str], filled: float, order: DateOrder | None, is_table: bool) -> TimeColumn:
+    if len(seconds := _seconds(texts)) >= 0.98 * len(texts):
+        return TimeColumn(name, seconds, filled)
+    shown, unclear = date_order(texts)
+    if not is_table:
+        obstacle = "give its format under [features] time_formats"
+    elif unclear and not order:
+        obstacle = f'say how to read {unclear} with [files] dates = "day-first" or "month-first"'
+    elif len(seconds := _seconds([as_iso(text, order or shown) for text in texts])) >= 0.98 * len(texts):
+        return TimeColumn(name, seconds, filled, order=shown)
+    else:
+        obstacle = "save it as 2024-01-31 13:00:00"
+    return TimeColumn(name, np.empty(0), filled, obstacle=obstacle)
+
+
+def _seconds(texts: Sequence[str | None], form: str | None = None) -> np.ndarray:
+    def read(text: str | None) -> float | None:
+        try:
+            return parse_time(text, form)
+        except BadValue:
+            return None
+
+    return np.array([seconds for seconds in map(read, texts) if seconds is not None])
