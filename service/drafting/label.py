@@ -60,7 +60,7 @@ class _Column:
 
     def as_label(self, name: str, doubt: str | None = None) -> Label:
         needs_default = bool(self.blank) and 0.0 not in self.values
-        values = [value or 0.0 for value in self.values] if needs_default else self.values
+        values: list[float | None] = [value or 0.0 for value in self.values] if needs_default else self.values
         rate = values.count(1.0) / (len(values) - values.count(None))
         if not needs_default and not self._is_few(self.blank):
             doubt = (

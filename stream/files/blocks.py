@@ -104,13 +104,6 @@ class JsonBlock(Block):
     def records(self, most: int | None = None) -> list[Record]:
         return records_in(self.messages[:most])[:most]
 
-    def events(self) -> list[bytes]:
-        events = []
-        for message in self.messages:
-            if objects := objects_in(message):
-                events += [message] if message.lstrip().startswith(b"{") else map(as_json, objects)
-        return events
-
     def with_exponents(self, names: Collection[str]) -> list[Record]:
         has_exponent = re.compile(rb'\+(?<=\d[eE]\+)\d+"').search
         if not has_exponent(b"".join(self.messages)):

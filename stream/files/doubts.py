@@ -69,8 +69,8 @@ class Doubts:
         if not self._quiet and (names := [name for name in self.selection.categories if name not in self._raised]):
             records = block.with_exponents(set(names))
             for name in names:
-                if doubt := doubt_about_ids(name, (lookup(record, name) for record in records)):
-                    self._warn(name, f"{self.file}: {doubt}")
+                if about_ids := doubt_about_ids(name, (lookup(record, name) for record in records)):
+                    self._warn(name, f"{self.file}: {about_ids}")
 
     def about_quote(self, line: int, lines: int) -> None:
         self._warn(

@@ -30,7 +30,7 @@ def read_json(
 ) -> Iterator[JsonBlock]:
     """`constants` are added to each event that has no such key of its own."""
     if _has_one_a_line(head):
-        runs = (_by_line(run) for run in file.lines(encoding, size, longest))
+        runs: Iterator[tuple[list[int], list[bytes]]] = map(_by_line, file.lines(encoding, size, longest))
     else:
         runs = _by_brackets(file.pieces(encoding, size), longest)
     for lines, messages in runs:
