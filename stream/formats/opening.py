@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from model.encoding.encoder import Rejection, not_an_object
+from model.encoding.encoder import Rejection
 from model.encoding.settings import LimitSettings
-from model.encoding.values import BadValue
-from stream.formats.interface import Format
 from stream.formats.json import JsonFormat
 from stream.formats.settings import FormatSettings
+from stream.formats.topics import BareFormat, FramedFormat, events_in
 
 
 class PlainEvents(NamedTuple):
@@ -16,23 +15,20 @@ class PlainEvents(NamedTuple):
     rejections: list[Rejection]
 
 
-def open_format(settings: FormatSettings, limits: LimitSettings) -> Format:
+def open_format(settings: FormatSettings, limits: LimitSettings) -> JsonFormat | FramedFormat | BareFormat:
     """It can be pickled, and asks the registry nothing until it decodes."""
-    return JsonFormat(limits)
+    if settings.schema_registry:
+        return FramedFormat(settings, limits)
+    return BareFormat(settings, limits) if settings.schema_file else JsonFormat(limits)
 
 
 def plain_events(messages: Sequence[bytes | None], settings: FormatSettings, limits: LimitSettings) -> PlainEvents:
     """For looking at a sample. Learning goes through `open_format`."""
-    found = PlainEvents([], [])
+    found, parse = PlainEvents([], []), open_format(settings, limits).parse
     for origin, message in enumerate(messages):
-        try:
-            decoded = JsonFormat(limits)._parse(message)
-        except BadValue as bad:
-            found.rejections.append(Rejection(origin, 0, bad.reason, bad.detail))
-            continue
-        for item, record in enumerate(decoded if isinstance(decoded, list) else [decoded]):
-            if isinstance(record, dict):
-                found.records.append(record)
+        for _, event in events_in(message, origin, parse):
+            if isinstance(event, Rejection):
+                found.rejections.append(event)
             else:
-                found.rejections.append(not_an_object(origin, item, record))
+                found.records.append(event)
     return found

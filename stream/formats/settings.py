@@ -1,5 +1,6 @@
 """Typed settings of where the messages' schemas come from."""
 
+import re
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
@@ -7,8 +8,6 @@ from urllib.parse import unquote, urlsplit
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from model.settings import Name, Settings
-
-_HOW_TO_WRITE = 'write each registry as a URL, such as "https://registry:8081"'
 
 
 class SchemaFileSettings(Settings):
@@ -28,6 +27,9 @@ class SchemaFileSettings(Settings):
 
 
 class FormatSettings(SchemaFileSettings):
+    protobuf_numbers: bool = Field(
+        False, description="Read Protobuf's enums and booleans as numbers, which is how OpenRTB's JSON writes them."
+    )
     schema_registry: str | None = Field(
         None, description="The schema registry's URL, or several separated by commas. Framed messages need it."
     )
@@ -60,7 +62,7 @@ class FormatSettings(SchemaFileSettings):
         if not (isinstance(given, dict) and isinstance(given.get("schema_registry"), str)):
             return given
         urls, found = [], {}
-        for url in given["schema_registry"].split(","):
+        for url in re.split(r",\s*(?=https?://)", given["schema_registry"]):
             scheme, separator, rest = url.strip().partition("://")
             credentials, _, address = rest.rpartition("@")
             urls.append(scheme + separator + address)
@@ -79,11 +81,13 @@ class FormatSettings(SchemaFileSettings):
         for url in given.split(","):
             try:
                 parts = urlsplit(url)
-                is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+                is_sound = (
+                    parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
+                )
             except ValueError:
                 is_sound = False
-            if not is_sound or not url.isascii() or any(mark in url for mark in "@?# "):
-                raise ValueError(_HOW_TO_WRITE)
+            if not is_sound or not re.fullmatch(r"[!-~]+", url) or any(mark in url for mark in "@?#"):
+                raise ValueError('write each registry as a URL, such as "https://registry:8081"')
         return ",".join(url.rstrip("/") for url in given.split(","))
 
     @model_validator(mode="after")
@@ -96,7 +100,7 @@ class FormatSettings(SchemaFileSettings):
         secrets = [key for key in given if key.endswith(("registry_password", "password_file", "token", "token_file"))]
         if len(secrets) > 1:
             raise ValueError(f"give {secrets[0]} or {secrets[1]}, not both")
-        if secrets and ("password" in secrets[0]) != bool(self.schema_registry_username):
+        if any("password" in key for key in secrets) != bool(self.schema_registry_username):
             raise ValueError("schema_registry_username goes with a password, and a token goes alone")
         if self.schema_registry_keyfile and not self.schema_registry_certfile:
             raise ValueError("schema_registry_keyfile needs schema_registry_certfile")

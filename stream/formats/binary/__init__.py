@@ -1,0 +1,1 @@
+"""What Avro and Protobuf share: a compiled walk finds the wanted values, and the library reads what it doubts."""

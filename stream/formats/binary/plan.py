@@ -1,0 +1,140 @@
+"""Lays the wanted paths over a schema, as tables that a compiled walk can follow."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from model.encoding.paths import EACH, next_index, next_keys
+
+
+class _Want(NamedTuple):
+    column: int
+    rest: str  # of its path: ".banner.w", "[0].w", or "" on arrival
+    takes_lists: bool
+    is_member: bool = False  # of a list that the path has spread
+
+
+class Place(NamedTuple):
+    """What the columns want from one value of an event, and from the values inside it."""
+
+    wants: frozenset[_Want] = frozenset()
+    is_odd: bool = False  # only the plain lookup knows what to do here
+    is_event: bool = False
+
+    @staticmethod
+    def root(names: Sequence[str], take_lists: Sequence[bool]) -> "Place":
+        wants = frozenset(_Want(column, f".{name}", take_lists[column]) for column, name in enumerate(names))
+        return Place(wants, is_event=True)
+
+    @property
+    def arrived(self) -> list[_Want]:
+        return sorted(want for want in self.wants if not want.rest)
+
+    def _steps(self, mark: str) -> Iterator[tuple[Any, _Want]]:
+        """Each key (for a dot) or index (for a bracket) that a column may take next, and what it wants there."""
+        for want in self.wants:
+            if want.rest.startswith(mark):
+                for step, rest in next_keys(want.rest) if mark == "." else [next_index(want.rest)]:
+                    yield step, want._replace(rest=rest, is_member=want.is_member or step == EACH)
+
+    def wanted_keys(self) -> list[str]:
+        return sorted({key for key, _ in self._steps(".")})
+
+    def under(self, key: str) -> "Place":
+        wants = frozenset(want for step, want in self._steps(".") if step == key)
+        # Two ways to one value show when its cell is written twice, but two ways to one list would be mixed.
+        return Place(wants, is_odd=("." in key or "[" in key) and any(want.takes_lists for want in wants))
+
+    def wanted_indexes(self) -> list[int]:
+        return sorted({index for index, _ in self._steps("[")} - {EACH})
+
+    def item(self, index: int = EACH) -> "Place":
+        """With no index: an item that no path picks by its number."""
+        wants = {want for step, want in self._steps("[") if step in (index, EACH)}
+        wants |= {want._replace(is_member=True) for want in self.arrived}
+        return Place(frozenset(wants), is_odd=any(want.is_member and not want.takes_lists for want in wants))
+
+    @property
+    def refuses_a_list(self) -> bool:
+        return self.is_event or any(want.is_member or not want.takes_lists for want in self.arrived)
+
+
+NOWHERE = Place()
+
+
+class Child(NamedTuple):
+    """A field, a branch of a union, an item by its index, a map's entry by its key, or a symbol."""
+
+    number: int = 0
+    node: int = 0
+    text: str = ""
+    rival: int | None = None  # the position of the first of its siblings that exclude each other
+    is_implicit: bool = False  # it is zero where it is absent
+
+
+class Node(NamedTuple):
+    kind: int
+    children: Sequence[Child] = ()
+    others: int = 0  # the node of any item or entry that is not among the children
+    size: int = 0  # its meaning depends on the kind
+    scale: int = 0
+    is_value: bool = False  # so the columns that arrive at it take it
+    is_odd: bool = False
+
+
+# The columns of a plan's three tables.
+KIND, FIRST_CHILD, END_CHILD, FIRST_LEAF, END_LEAF, OTHERS, SIZE, SCALE, IS_ODD = range(9)
+NUMBER, NODE, TEXT_START, TEXT_END, MARK, IS_IMPLICIT = range(6)
+COLUMN, IS_MEMBER = range(2)
+FALSE_AND_TRUE = b"falsetrue"  # every plan's texts start with these
+
+
+class Plan(NamedTuple):
+    nodes: np.ndarray  # the first is the event's
+    children: np.ndarray
+    leaves: np.ndarray
+    texts: np.ndarray  # uint8, which the children's start and end point into
+
+
+NodeOf = Callable[[Hashable, Place], int]
+
+
+def make_plan(root: Hashable, place: Place, describe: Callable[[Any, Place, NodeOf], Node]) -> Plan:
+    """There is a node for each pair of a type and a place. Where nothing is wanted, a recursive type meets itself."""
+    pairs = [(root, place)]
+    numbers = {pairs[0]: 0}
+
+    def node_of(*pair: Any) -> int:
+        if pair not in numbers:
+            numbers[pair] = len(pairs)
+            pairs.append(pair)
+        return numbers[pair]
+
+    nodes, texts = [], bytearray(FALSE_AND_TRUE)
+    children: list[tuple[int, ...]] = []
+    leaves: list[tuple[int, bool]] = []
+    for its_type, its_place in pairs:  # which grows meanwhile
+        node = describe(its_type, its_place, node_of)
+        first_child, first_leaf = len(children), len(leaves)
+        for position, child in enumerate(node.children):
+            start = len(texts)
+            texts += child.text.encode()
+            mark = first_child + (position if child.rival is None else child.rival)
+            children.append((child.number, child.node, start, len(texts), mark, child.is_implicit))
+        if node.is_value:
+            leaves += [(want.column, want.is_member) for want in its_place.arrived]
+        ranges = (first_child, len(children), first_leaf, len(leaves))
+        is_odd = node.is_odd or its_place.is_odd or (node.is_value and its_place.is_event)
+        nodes.append((node.kind, *ranges, node.others, node.size, node.scale, is_odd))
+    tables = (np.array(rows, np.int32).reshape(-1, width) for rows, width in ((nodes, 9), (children, 6), (leaves, 2)))
+    return Plan(next(tables), next(tables), next(tables), np.array(texts, np.uint8))
+
+
+def list_node(kind: int, item_type: Hashable, place: Place, node_of: NodeOf) -> Node:
+    children = [Child(index, node_of(item_type, place.item(index))) for index in place.wanted_indexes()]
+    return Node(kind, children, node_of(item_type, place.item()), is_odd=place.refuses_a_list)
+
+
+def map_node(kind: int, value_type: Hashable, place: Place, node_of: NodeOf) -> Node:
+    children = [Child(node=node_of(value_type, place.under(key)), text=key) for key in place.wanted_keys()]
+    return Node(kind, children, node_of(value_type, NOWHERE), is_odd=bool(place.arrived))

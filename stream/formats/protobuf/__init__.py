@@ -1,0 +1,1 @@
+"""Protobuf, by the protobuf library."""

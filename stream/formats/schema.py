@@ -1,0 +1,28 @@
+"""A schema as a registry or a file gives it, and the extra that each kind needs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from model.errors import ConfigError
+
+
+class Schema(NamedTuple):
+    kind: str  # AVRO, PROTOBUF or JSON
+    text: str
+    references: dict[str, str]  # the text of each by its name, after those that it refers to itself
+
+
+class BadSchema(Exception):
+    """The argument says what is wrong with it."""
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Goes around the imports of a format's library."""
+    try:
+        yield
+    except ModuleNotFoundError:
+        raise ConfigError(
+            f'Reading {extra.title()} needs the extra "{extra}". In the repository, run: pip install ".[{extra}]"'
+        ) from None

@@ -1,0 +1,207 @@
+"""The formats of a topic that has schemas: framed for a registry, or bare. Either may hold plain JSON too."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from model.encoding.reader import ColumnReader
+
+from model.encoding.encoder import Rejection, not_an_object
+from model.encoding.settings import LimitSettings
+from model.encoding.values import BadValue
+from model.errors import ConfigError
+from stream.formats.binary.format import BinarySchema, Packed
+from stream.formats.catalog import SchemaCatalog
+from stream.formats.interface import Decoded
+from stream.formats.json import JsonFormat
+from stream.formats.schema import BadSchema, Schema, needing_extra
+from stream.formats.settings import FormatSettings
+
+_FRAME = 5  # a zero, and the schema's ID in four bytes
+_RUN = 1024  # messages walked at a time, so that their cells stay in the processor's cache
+_PLAIN_RUN_BYTES = 1 << 18  # of messages whose objects are held at a time
+
+Messages = Sequence[bytes | None]
+
+
+class _TopicFormat:
+    def __init__(self, settings: FormatSettings, limits: LimitSettings) -> None:
+        self._settings, self._limits, self._json = settings, limits, JsonFormat(limits)
+
+    def __reduce__(self) -> tuple[type, tuple[FormatSettings, LimitSettings]]:
+        return type(self), (self._settings, self._limits)  # the libraries' schemas can't be pickled
+
+    def _runs(self, messages: Messages) -> Iterator[tuple[Packed, np.ndarray]]:
+        """Each with its messages' sizes, which are 0 for those over the limit."""
+        for first in range(0, len(messages), _RUN):
+            packed = Packed.of(messages[first : first + _RUN], first)
+            sizes = packed.ends - packed.starts
+            yield packed, np.where(sizes <= self._limits.event_bytes, sizes, 0)
+
+    def _is_within_limits(self, message: bytes | None) -> bool:
+        return 0 < len(message or b"") <= self._limits.event_bytes
+
+    def _as_json(self, messages: Messages, origins: np.ndarray, reader: ColumnReader, skip: int) -> Iterator[Decoded]:
+        places = origins.tolist()
+        picked = [message and message[skip:] for message in map(messages.__getitem__, places)]
+        for run in self._json.decode(picked, reader) if picked else ():
+            rejections = [rejection._replace(origin=places[rejection.origin]) for rejection in run.rejections]
+            yield Decoded(run.cells, origins[run.origins], run.items, rejections)
+
+
+class FramedFormat(_TopicFormat):
+    def __init__(self, settings: FormatSettings, limits: LimitSettings) -> None:
+        super().__init__(settings, limits)
+        self._catalog = SchemaCatalog(settings, limits)
+
+    def parse(self, message: bytes | None) -> Any:
+        if not (message and self._is_within_limits(message) and len(message) >= _FRAME and message[0] == 0):
+            return self._json.parse(message)
+        opened, payload = self._catalog.open(int.from_bytes(message[1:_FRAME])), message[_FRAME:]
+        if not opened:
+            return self._json.parse(payload)
+        schema, skip = opened.find(payload)
+        return schema.parse(payload[skip:])
+
+    def decode(self, messages: Messages, reader: ColumnReader) -> Iterator[Decoded]:
+        is_left = np.ones(len(messages), np.bool_)
+        for packed, sizes in self._runs(messages):
+            is_framed = sizes >= _FRAME
+            is_framed[is_framed] = packed.data[packed.starts[is_framed]] == 0
+            yield from self._as_json(messages, packed.origins[~is_framed], reader, 0)
+            is_left[packed.origins[~is_framed]] = False
+            rejections: list[Rejection] = []
+            for schema_id, group in _by_schema_id(packed.pick(is_framed)):
+                try:
+                    opened = self._catalog.open(schema_id)
+                except BadValue as bad:
+                    rejections += [Rejection(origin, 0, bad.reason, bad.detail) for origin in group.origins.tolist()]
+                    continue
+                if not opened:
+                    yield from self._as_json(messages, group.origins, reader, _FRAME)
+                    is_left[group.origins] = False
+                    continue
+                for schema, payloads in _by_type(group, opened.find):
+                    for run in schema.decode(payloads, reader):
+                        is_left[run.origins] = False
+                        yield run
+            if rejections:
+                is_left[[rejection.origin for rejection in rejections]] = False
+                yield _read_plainly(reader, [], [], rejections)
+        yield from decode_plainly(messages, is_left, self.parse, reader)
+
+
+class BareFormat(_TopicFormat):
+    def __init__(self, settings: FormatSettings, limits: LimitSettings) -> None:
+        super().__init__(settings, limits)
+        path = Path(str(settings.schema_file))
+        try:
+            self._schema = _open_schema_file(path, settings, limits)
+        except OSError as error:
+            raise ConfigError(f"schema_file: cannot read {path}: {error.strerror}") from None
+        except BadSchema as error:
+            raise ConfigError(f"schema_file: {path} is not a schema that can be used: {error}") from None
+
+    def parse(self, message: bytes | None) -> Any:
+        if not (message and self._is_within_limits(message)):
+            return self._json.parse(message)
+        if message.lstrip().startswith((b"{", b"[")):
+            with suppress(BadValue):
+                return self._json.parse(message)
+        try:
+            return self._schema.parse(message)
+        except BadValue as bad:
+            if message.startswith(b"\0\0"):
+                hint = "If it is framed for a registry, set [kafka] schema_registry in place of schema_file"
+                raise BadValue(bad.reason, f"{bad.detail}. {hint}") from None
+            raise
+
+    def decode(self, messages: Messages, reader: ColumnReader) -> Iterator[Decoded]:
+        is_left = np.ones(len(messages), np.bool_)
+        for packed, sizes in self._runs(messages):
+            for run in self._schema.decode(packed.pick(sizes > 0), reader):
+                is_left[run.origins] = False
+                yield run
+        yield from decode_plainly(messages, is_left, self.parse, reader)
+
+
+def _open_schema_file(path: Path, settings: FormatSettings, limits: LimitSettings) -> BinarySchema:
+    content = path.read_bytes()
+    if path.suffix.lower() in (".avsc", ".json") or content.startswith((b"{", b"[")):
+        with needing_extra("avro"):
+            from stream.formats.avro.messages import AvroMessages
+        if settings.schema_message:
+            raise BadSchema("schema_message is for Protobuf, and this is Avro")
+        return AvroMessages(Schema("AVRO", content.decode(json.detect_encoding(content), "replace"), {}), limits)
+    with needing_extra("protobuf"):
+        from stream.formats.protobuf.messages import open_local
+    return open_local(path, settings.schema_message, limits, numbers=settings.protobuf_numbers)
+
+
+def _by_schema_id(framed: Packed) -> Iterator[tuple[int, Packed]]:
+    """The most frequent first, since in a flood of unknown IDs not all are asked for."""
+    ids = framed.data[framed.starts[:, None] + np.arange(1, _FRAME)].view(">u4").ravel()
+    if len(ids) and (ids == ids[0]).all():
+        yield int(ids[0]), framed.pick(slice(None), _FRAME)
+        return
+    distinct, counts = np.unique(ids, return_counts=True)
+    for schema_id in distinct[np.argsort(-counts, kind="stable")].tolist():
+        yield schema_id, framed.pick(ids == schema_id, _FRAME)
+
+
+def _by_type(rest: Packed, find: Callable[[bytes], tuple[BinarySchema, int]]) -> Iterator[tuple[BinarySchema, Packed]]:
+    """Groups the payloads that start with the same message indexes, and leaves out those with bad ones."""
+    while len(rest.starts):
+        head = rest.data[rest.starts[0] : rest.ends[0]]
+        try:
+            schema, skip = find(head.tobytes())
+        except BadValue:
+            rest = rest.pick(slice(1, None))
+            continue
+        is_same = rest.ends - rest.starts >= skip
+        for place in range(skip):
+            is_same &= rest.data.take(rest.starts + place, mode="clip") == head[place]
+        yield schema, rest.pick(is_same, skip)
+        rest = rest.pick(~is_same)
+
+
+def decode_plainly(
+    messages: Messages, which: np.ndarray, parse: Callable[[bytes | None], Any], reader: ColumnReader
+) -> Iterator[Decoded]:
+    """The plain twin of the walks. It gives at least one run where there are no messages at all."""
+    records, places, rejections, size = [], [], [], 0
+    for origin in which.nonzero()[0].tolist():
+        for item, event in events_in(messages[origin], origin, parse):
+            if isinstance(event, Rejection):
+                rejections.append(event)
+            else:
+                records.append(event)
+                places.append((origin, item))
+        size += len(messages[origin] or b"")
+        if size >= _PLAIN_RUN_BYTES:
+            yield _read_plainly(reader, records, places, rejections)
+            records, places, rejections, size = [], [], [], 0
+    if size or rejections or not messages:
+        yield _read_plainly(reader, records, places, rejections)
+
+
+def events_in(
+    message: bytes | None, origin: int, parse: Callable[[bytes | None], Any]
+) -> Iterator[tuple[int, dict[str, Any] | Rejection]]:
+    try:
+        parsed = parse(message)
+    except BadValue as bad:
+        yield 0, Rejection(origin, 0, bad.reason, bad.detail)
+        return
+    for item, event in enumerate(parsed if isinstance(parsed, list) else [parsed]):
+        yield item, event if isinstance(event, dict) else not_an_object(origin, item, event)
+
+
+def _read_plainly(
+    reader: ColumnReader, records: list[dict[str, Any]], places: list[tuple[int, int]], rejections: list[Rejection]
+) -> Decoded:
+    origins, items = np.array(places, np.int64).reshape(-1, 2).T
+    return Decoded(reader.read_records(records), origins, items, rejections)

@@ -1,0 +1,83 @@
+"""What the tests of the formats share."""
+
+import io
+import random
+
+import fastavro
+import numpy as np
+
+from model.encoding.encoder import Encoder
+from model.encoding.settings import LimitSettings
+from stream.formats.interface import encode_messages
+from stream.formats.opening import open_format
+from stream.formats.settings import FormatSettings
+from stream.formats.topics import decode_plainly
+from tests.model.encoding.twins import assert_same_batch
+
+
+def opened(limits=None, **settings):
+    return open_format(FormatSettings(**settings), limits or LimitSettings())
+
+
+def avro_bytes(schema, value):
+    fastavro.schemaless_writer(buffer := io.BytesIO(), schema, value)
+    return buffer.getvalue()
+
+
+def varint(number):
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + varint(number >> 7)
+
+
+def encode(message_format, messages, features):
+    return encode_messages(messages, message_format, Encoder(features))
+
+
+def reasons(encoded):
+    return [rejection.reason for rejection in encoded.rejections]
+
+
+class _Plain:
+    def __init__(self, message_format):
+        self._parse = message_format.parse
+
+    def decode(self, messages, reader):
+        return decode_plainly(messages, np.ones(len(messages), bool), self._parse, reader)
+
+
+def assert_walk_equals_library(message_format, messages, features):
+    """Returns what both gave, and how many of the messages the walk left to the library."""
+    left, parse = [], message_format.parse
+    plain = encode(_Plain(message_format), messages, features)
+    message_format.parse = lambda message: left.append(message) or parse(message)
+    try:
+        fast = encode(message_format, messages, features)
+    finally:
+        del message_format.parse
+    assert [rejection[:3] for rejection in fast.rejections] == [rejection[:3] for rejection in plain.rejections]
+    assert fast.origins.tolist() == plain.origins.tolist()
+    assert_same_batch(fast.batch, plain.batch)
+    assert {*fast.origins.tolist(), *(rejection.origin for rejection in fast.rejections)} == set(range(len(messages)))
+    return fast, len(left)
+
+
+def mutations(messages, count, seed=0, keep=0):
+    """Bytes changed, cut, repeated, borrowed from another message, or made a huge claim. The first `keep` stay."""
+    rng, mutated = random.Random(seed), []
+    for _ in range(count):
+        message = rng.choice(messages)
+        for _ in range(rng.choice([1, 1, 2, 4])):
+            at, other = rng.randint(keep, len(message)), rng.choice(messages)
+            middle, after = rng.choice(
+                [
+                    (rng.randbytes(1), at + 1),
+                    (bytes([rng.randrange(20)]), at + 1),
+                    (bytes(byte ^ 1 << rng.randrange(8) for byte in message[at : at + 1]), at + 1),
+                    (b"", rng.choice([at + 1, len(message)])),
+                    (varint(rng.getrandbits(rng.randint(8, 70))), at + 1),
+                    (other[rng.randrange(len(other) + 1) :][:20], at),
+                    (message[at:] + other[keep:], len(message)),
+                ]
+            )
+            message = message[:at] + middle + message[after:]
+        mutated.append(message)
+    return mutated

@@ -1,0 +1,228 @@
+import base64
+import json
+import pickle
+import random
+import sys
+import time
+
+import pytest
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+
+from model.encoding.encoder import Encoder
+from model.encoding.settings import FeatureSettings, LimitSettings
+from model.errors import ConfigError
+from stream.formats.opening import plain_events
+from stream.formats.registry import RegistryDown
+from stream.formats.settings import FormatSettings
+from tests.model.encoding.twins import assert_same_batch
+from tests.stream.formats.decoding import (
+    assert_walk_equals_library,
+    avro_bytes,
+    encode,
+    mutations,
+    opened,
+    reasons,
+)
+from tests.support import bids
+from tests.support.bids import record
+from tests.support.registries import StandInRegistry, frame
+
+FEATURES = FeatureSettings(label="click", categorical=("site", "slot"))
+FIRST = record("Event", site="string", click="int")
+SECOND = record("Event", click="boolean", slot=["null", "long"], site="string")
+
+
+@pytest.fixture
+def registry():
+    with StandInRegistry() as stand_in:
+        yield stand_in
+
+
+@pytest.fixture
+def framed(registry):
+    return opened(schema_registry=registry.url)
+
+
+def expected(events, features=FEATURES):
+    return Encoder(features).encode_records(events).batch
+
+
+def avro_message(registry, schema, event):
+    return registry.register(schema) + avro_bytes(schema, event)
+
+
+def test_bids_from_confluents_serializers_get_the_same_keys_in_every_format(registry, framed):
+    events = bids.draw_bids(60)
+    by_kind = [bids.framed_bids(events, kind, registry.url, kind) for kind in ("avro", "protobuf", "json")]
+    by_kind.append([json.dumps(event).encode() for event in events])
+    mixed = [by_kind[number % 4][number] for number in range(len(events))]
+    for messages in (*by_kind, mixed):
+        encoded, left = assert_walk_equals_library(framed, messages, bids.FEATURES)
+        assert (encoded.rejections, left) == ([], 0)
+        assert_same_batch(encoded.batch, expected(events, bids.FEATURES))
+    sample = plain_events(mixed, FormatSettings(schema_registry=registry.url), LimitSettings())
+    assert_same_batch(expected(sample.records, bids.FEATURES), expected(events, bids.FEATURES))
+
+    encoded, _ = assert_walk_equals_library(framed, mutations(mixed, 1500, keep=5), bids.FEATURES)
+    assert {"not_avro", "not_protobuf", "not_json"} <= set(reasons(encoded))
+    heads = [message[:12] for message in mixed]
+    assert len(encode(framed, mutations(heads, 1500), bids.FEATURES).rejections) > 1300
+
+
+def test_schema_changes_in_mid_stream_and_each_is_asked_for_once(registry, framed):
+    events = [{"site": f"s{n}", "click": n % 3 == 0} | ({"slot": n} if n % 2 and n > 900 else {}) for n in range(2500)]
+    frames = {False: registry.register(FIRST), True: registry.register(SECOND)}
+    messages = [frames["slot" in e] + avro_bytes(SECOND if "slot" in e else FIRST, e) for e in events]
+    for _ in range(2):
+        assert_same_batch(encode(framed, messages, FEATURES).batch, expected(events))
+    assert registry.asked == ["/schemas/ids/1", "/schemas/ids/2"]
+
+
+PROTO = """syntax = "proto3";
+import "common/site.proto";
+import "confluent/meta.proto";
+import "google/type/date.proto";
+message First { int32 click = 1; Site site = 2 [(confluent.field_meta) = { doc: "where" }]; google.type.Date day = 3; }
+message Second {
+  map<string, string> ext = 1;
+  message Inner { int32 slot = 1; int32 click = 2; }
+}
+"""
+
+
+def test_protobuf_text_with_references_and_every_form_of_message_indexes(registry, framed):
+    registry.register('syntax = "proto3"; message Site { string id = 1; }', "PROTOBUF", "common/site.proto")
+    reference = {"name": "common/site.proto", "subject": "common/site.proto", "version": 1}
+    head = registry.register(PROTO, "PROTOBUF", references=[reference])
+    first, inner = b"\x08\x01\x12\x03\x0a\x01a", b"\x08\x07"
+    good = [b"\0" + first, b"\2\0" + first, b"\4\2\2" + inner, b"\4\2\0" + inner, b"\0"]
+    bad = [b"", b"\2", b"\2\4", b"\1", b"\xfe\xff\x7f\2\2\2", b"\xff" * 20]
+    features = FeatureSettings(label="click", categorical=("site.id", "slot"))
+    encoded, _ = assert_walk_equals_library(framed, [head + payload for payload in bad + good], features)
+    events = [{"click": 1, "site": {"id": "a"}}] * 2 + [{"click": 0, "slot": 7}] * 2 + [{"click": 0}]
+    assert_same_batch(encoded.batch, expected(events, features))
+    assert reasons(encoded) == ["not_protobuf"] * len(bad)
+
+
+def test_descriptor_that_leaves_types_open_and_imports_built_in_files_is_linked(registry):
+    # Confluent's registry builds such descriptors from a schema's text.
+    fields = [{"name": "kind", "number": 1, "type_name": "Kind"}, {"name": "price", "number": 2}]
+    fields[1]["type_name"] = "confluent.type.Decimal"
+    file = FileDescriptorProto(
+        name="default",
+        syntax="proto3",
+        dependency=["confluent/type/decimal.proto"],
+        enum_type=[{"name": "Kind", "value": [{"name": "NONE", "number": 0}, {"name": "PHONE", "number": 1}]}],
+        message_type=[{"name": "Event", "field": fields}],
+    )
+    head = registry.register(base64.b64encode(file.SerializeToString()).decode(), "PROTOBUF")
+    message = head + b"\0\x08\x01\x12\x05\x0a\x01\x19\x18\x01"
+    assert opened(schema_registry=registry.url).parse(message) == {"kind": "PHONE", "price": "2.5"}
+    assert opened(schema_registry=registry.url, protobuf_numbers=True).parse(message)["kind"] == 1
+
+
+def test_avro_references_may_meet_in_one_schema_under_a_union_of_events(registry, framed):
+    def refer(*names):
+        return [{"name": name, "subject": name, "version": 1} for name in names]
+
+    registry.register({"type": "enum", "name": "Site", "symbols": ["a", "b"]}, subject="Site")
+    registry.register(record("View", site="Site", click="int"), subject="View", references=refer("Site"))
+    registry.register(record("Ad", slot="int", site="Site", click="int"), subject="Ad", references=refer("Site"))
+    head = registry.register(["View", "Ad"], references=refer("View", "Ad"))
+    encoded, _ = assert_walk_equals_library(framed, [head + b"\0\2\2", head + b"\2\6\0\0"], FEATURES)
+    assert_same_batch(encoded.batch, expected([{"site": "b", "click": 1}, {"slot": 3, "site": "a", "click": 0}]))
+
+
+def test_schema_that_cannot_be_used_rejects_its_messages_and_no_others(registry, framed, tmp_path):
+    lost = [{"name": "Site", "subject": "gone", "version": 1}]
+    registry.register('syntax = "proto3";', "PROTOBUF", "outside")
+    outside = [{"name": f"../../../../../..{tmp_path}/written.proto", "subject": "outside", "version": 1}]
+    heads = [
+        registry.register(record("Event", site="Site")),
+        registry.register("message {", "PROTOBUF"),
+        registry.register('syntax = "proto3";', "PROTOBUF", references=outside),
+        registry.register("<schema/>", "XSD"),
+        registry.register(record("Event", site="Site"), references=lost),
+    ]
+    messages = [*(head + b"\0" for head in heads), avro_message(registry, FIRST, {"site": "a", "click": 1})]
+    encoded = encode(framed, messages, FEATURES)
+    assert reasons(encoded) == [*["bad_schema"] * 4, "unknown_schema"]
+    assert 'version 1 of "gone"' in encoded.rejections[-1].detail
+    assert (len(encoded.batch), list(tmp_path.iterdir())) == (1, [])
+
+
+def test_unknown_id_is_rejected_until_the_registry_knows_it(registry, framed, monkeypatch):
+    now = [1000.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    messages = [frame(1) + avro_bytes(FIRST, {"site": "a", "click": 1})] * 3
+    for _ in range(5):
+        encoded = encode(framed, messages, FEATURES)
+        assert [rejection[2:] for rejection in encoded.rejections] == [
+            ("unknown_schema", "schema 1: the registry has no such schema")
+        ] * 3
+    assert len(registry.asked) == 1
+    registry.register(FIRST)
+    now[0] += 3
+    assert len(encode(framed, messages, FEATURES).batch) == 3
+
+
+def test_flood_of_unknown_ids_spares_the_registry_and_memory_and_a_new_schema_is_still_found(
+    registry, framed, monkeypatch
+):
+    now, rng = [1000.0], random.Random(0)
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr("stream.formats.catalog._MOST_KEPT", 50)
+    flood = [frame(number) for number in range(5000, 8000)] + [frame(rng.getrandbits(32)) for _ in range(3000)]
+    assert reasons(encode(framed, flood, FEATURES)) == ["unknown_schema"] * len(flood)
+    assert len(registry.asked) < 200
+    assert len(framed._catalog._failed) == 50
+
+    payload = avro_bytes(FIRST, {"site": "a", "click": 1})
+    assert len(encode(framed, [*flood[:500], registry.register(FIRST) + payload], FEATURES).batch) == 1
+    registry.schemas[8001] = registry.schemas[1]  # of the flood's own size
+    now[0] += 1
+    assert len(encode(framed, [*flood[:500], *[frame(8001) + payload] * 2], FEATURES).batch) == 2
+
+
+def test_outage_rejects_nothing_and_stops_only_what_needs_a_new_schema(registry, framed):
+    known, new = (avro_message(registry, schema, {"site": "a", "click": True}) for schema in (FIRST, SECOND))
+    encode(framed, [known], FEATURES)
+    registry.stop()
+    assert len(encode(framed, [known], FEATURES).batch) == 1
+    for _ in range(40):
+        with pytest.raises(RegistryDown, match=registry.url):
+            encode(framed, [known, new], FEATURES)
+    registry.start()
+    assert len(encode(framed, [known, new], FEATURES).batch) == 2
+
+
+def test_limits_and_messages_too_short_for_a_frame(registry):
+    framed = opened(LimitSettings(event_bytes=40), schema_registry=registry.url)
+    long = avro_message(registry, FIRST, {"site": "a" * 34, "click": 1})
+    long_json = registry.register("{}", "JSON") + json.dumps({"site": "a" * 15, "click": 1}).encode()
+    encoded, _ = assert_walk_equals_library(framed, [None, b"", b"\0\0\0\0", long, long_json, long[:5]], FEATURES)
+    assert reasons(encoded) == ["empty", "empty", "not_json", "too_large", "too_large", "not_avro"]
+    assert len(encode(framed, [], FEATURES).batch) == 0
+
+
+def test_format_that_has_read_messages_can_be_sent_to_a_worker(registry, framed):
+    messages = bids.framed_bids(bids.draw_bids(2), "protobuf", registry.url, "bids")
+    here = encode(framed, messages, bids.FEATURES).batch
+    assert_same_batch(encode(pickle.loads(pickle.dumps(framed)), messages, bids.FEATURES).batch, here)
+
+
+@pytest.mark.parametrize(
+    ("extra", "library", "suffix"), [("avro", "fastavro", "avsc"), ("protobuf", "google.protobuf", "proto")]
+)
+def test_missing_extra_is_named_in_one_line(registry, framed, monkeypatch, tmp_path, extra, library, suffix):
+    for name in [name for name in sys.modules if name.startswith(f"stream.formats.{extra}.")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, library, None)
+    monkeypatch.delattr("google.protobuf", raising=False)
+    line = rf'^[^\n]*pip install "\.\[{extra}\]"$'
+    with pytest.raises(ConfigError, match=line):
+        encode(framed, [registry.register("anything", extra.upper()) + b"\0"], FEATURES)
+    (tmp_path / f"event.{suffix}").write_text("anything")
+    with pytest.raises(ConfigError, match=line):
+        opened(schema_file=tmp_path / f"event.{suffix}")
+    assert len(encode(framed, [registry.register("{}", "JSON") + b'{"click": 1}'], FEATURES).batch) == 1
