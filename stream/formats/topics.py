@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from model.encoding.reader import ColumnReader
 
 from model.encoding.encoder import Rejection, not_an_object
+from model.encoding.reader import ColumnReader
 from model.encoding.settings import LimitSettings
 from model.encoding.values import BadValue
 from model.errors import ConfigError

@@ -6,14 +6,15 @@ from typing import Any
 
 import fastavro
 import numpy as np
-from model.encoding.spans import Spans
 
 from model.encoding.settings import LimitSettings
+from model.encoding.spans import Spans
 from model.encoding.values import BadValue
 from stream.formats.avro import walk
 from stream.formats.avro.schema import TIMESTAMP_DIGITS, parse_schema
 from stream.formats.binary.format import BinarySchema, too_deep
 from stream.formats.binary.plan import NOWHERE, Child, Node, NodeOf, Place, Plan, list_node, make_plan, map_node
+from stream.formats.binary.reading import PADDING
 from stream.formats.binary.writing import Sheet
 from stream.formats.schema import Schema
 
@@ -49,7 +50,7 @@ class AvroMessages(BinarySchema):
         return self, 0  # an ID names one type
 
     def parse(self, payload: bytes) -> Any:
-        (outcome,), _ = self._check(np.frombuffer(bytearray(payload), np.uint8), 0, 1, back_to_back=False)
+        (outcome,), _ = self._check(_padded(payload), 0, 1, back_to_back=False)
         if outcome > walk.DOUBTFUL:
             raise self._fault(outcome)
         return self._parse_checked(payload)
@@ -58,7 +59,7 @@ class AvroMessages(BinarySchema):
         """Each of the records that lie back to back, or a BadValue. Raises one where the rest can't be found."""
         if count > len(block):
             raise self._fault(walk.TOO_MANY)
-        data, start = np.frombuffer(bytearray(block), np.uint8), 0
+        data, start = _padded(block), 0
         for done in range(0, count, _RUN):
             for outcome, end in zip(*self._check(data, start, min(_RUN, count - done), back_to_back=True), strict=True):
                 if outcome > walk.TOO_DEEP:
@@ -77,7 +78,7 @@ class AvroMessages(BinarySchema):
         """How each record's walk ends, and where."""
         found = Spans.empty(data, 0, 0)
         sheet = (data, found.forms, found.bounds, found.members, np.zeros(2, np.int64))
-        starts, ends = np.full(count, start), np.full(count, len(data))
+        starts, ends = np.full(count, start), np.full(count, len(data) - PADDING)
         outcomes = walk.walk_messages(self._checking, sheet, starts, ends, 0, self.limits.nesting, back_to_back)
         return outcomes.tolist(), ends.tolist()
 
@@ -122,6 +123,10 @@ class AvroMessages(BinarySchema):
                 symbols = [Child(text=symbol) for symbol in avro_type["symbols"] if place.arrived]
                 return Node(walk.ENUM, symbols, size=len(avro_type["symbols"]), is_value=True)
         return _value_node(avro_type, place)
+
+
+def _padded(content: bytes) -> np.ndarray:
+    return np.frombuffer(bytearray().join([content, bytes(PADDING)]), np.uint8)
 
 
 def _value_node(avro_type: dict[str, Any], place: Place) -> Node:

@@ -11,15 +11,14 @@ from model.kernels.compiling import kernel, part
 from stream.formats.binary import writing
 from stream.formats.binary.plan import (
     END_CHILD,
-    END_LEAF,
     FIRST_CHILD,
-    FIRST_LEAF,
     IS_ODD,
     KIND,
     NODE,
     OTHERS,
     SCALE,
     SIZE,
+    TAKEN_AS,
     TEXT_END,
     TEXT_START,
     Plan,
@@ -119,7 +118,7 @@ def _walk(
                 return BAD_CHOICE, at
             if kind == STRING and not is_utf8(data, one, two):
                 return BAD_TEXT, at
-        is_wanted = outcome == SURE and nodes[node, FIRST_LEAF] < nodes[node, END_LEAF]
+        is_wanted = outcome == SURE and nodes[node, TAKEN_AS] != 0
         if is_wanted and not write_value(sheet, nodes, leaves, node, first_cell, shape, one, two):
             outcome = DOUBTFUL
 

@@ -6,13 +6,14 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from model.encoding.paths import lookup
-from model.encoding.reader import ColumnReader
 
 from model.encoding import spans
+from model.encoding.columns import Column
+from model.encoding.paths import lookup
+from model.encoding.reader import ColumnReader
 from model.encoding.settings import LimitSettings
 from model.encoding.values import BadValue
-from stream.formats.binary.plan import Place, Plan
+from stream.formats.binary.plan import LISTS, NUMBERS, TEXT, TIMES, Place, Plan
 from stream.formats.binary.writing import Sheet
 from stream.formats.interface import Decoded
 
@@ -45,7 +46,7 @@ class BinarySchema(ABC):
 
     def __init__(self, limits: LimitSettings) -> None:
         self.limits = limits
-        self._plans: dict[tuple[tuple[str, ...], tuple[bool, ...]], Plan] = {}
+        self._plans: dict[tuple[tuple[str, ...], tuple[int, ...]], Plan] = {}
 
     @abstractmethod
     def parse(self, payload: bytes) -> Any:
@@ -60,13 +61,13 @@ class BinarySchema(ABC):
 
     def decode(self, packed: Packed, reader: ColumnReader) -> Iterator[Decoded]:
         """The messages that the walk is sure of, if there are any. The others are for `parse`."""
-        wanted = (reader.names, tuple(column.kind == spans.BAG for column in reader.columns))
+        wanted = (reader.names, tuple(map(_takes, reader.columns)))
         if wanted not in self._plans:
             self._plans[wanted] = self._make_plan(Place.root(*wanted))
         plan, width = self._plans[wanted], len(reader.names)
 
         cells, start, end = len(packed.starts) * width, len(plan.texts), len(plan.texts) + len(packed.data)
-        list_room = len(packed.data) if any(wanted[1]) else 0
+        list_room = len(packed.data) if LISTS in wanted[1] else 0
         data = np.empty(end + _PRINTED_BYTES * (cells + 8) + 4 * list_room, np.uint8)
         data[:start], data[start:end] = plan.texts, packed.data
         found = spans.Spans.empty(data, cells, list_room)
@@ -84,6 +85,12 @@ class BinarySchema(ABC):
 
         found = found._replace(forms=found.forms[: rows * width], bounds=found.bounds[: rows * width])
         yield Decoded(reader.read_spans(found, value_at), sure.origins, np.zeros(rows, np.int64), [])
+
+
+def _takes(column: Column) -> int:
+    if column.kind in (spans.CATEGORY, spans.CARRIED) or column.time_format:
+        return TEXT
+    return LISTS if column.kind == spans.BAG else TIMES if column.kind == spans.TIME else NUMBERS
 
 
 def too_deep(limits: LimitSettings) -> BadValue:

@@ -4,13 +4,17 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from model.encoding.paths import EACH, next_index, next_keys
+
+# What a column takes. A number or a time need not be printed for one that would only parse it again.
+NOTHING, TEXT, LISTS, NUMBERS, TIMES = range(5)
 
 
 class _Want(NamedTuple):
     column: int
     rest: str  # of its path: ".banner.w", "[0].w", or "" on arrival
-    takes_lists: bool
+    takes: int
     is_member: bool = False  # of a list that the path has spread
 
 
@@ -22,8 +26,8 @@ class Place(NamedTuple):
     is_event: bool = False
 
     @staticmethod
-    def root(names: Sequence[str], take_lists: Sequence[bool]) -> "Place":
-        wants = frozenset(_Want(column, f".{name}", take_lists[column]) for column, name in enumerate(names))
+    def root(names: Sequence[str], takes: Sequence[int]) -> "Place":
+        wants = frozenset(_Want(column, f".{name}", takes[column]) for column, name in enumerate(names))
         return Place(wants, is_event=True)
 
     @property
@@ -43,7 +47,7 @@ class Place(NamedTuple):
     def under(self, key: str) -> "Place":
         wants = frozenset(want for step, want in self._steps(".") if step == key)
         # Two ways to one value show when its cell is written twice, but two ways to one list would be mixed.
-        return Place(wants, is_odd=("." in key or "[" in key) and any(want.takes_lists for want in wants))
+        return Place(wants, is_odd=("." in key or "[" in key) and any(want.takes == LISTS for want in wants))
 
     def wanted_indexes(self) -> list[int]:
         return sorted({index for index, _ in self._steps("[")} - {EACH})
@@ -52,11 +56,11 @@ class Place(NamedTuple):
         """With no index: an item that no path picks by its number."""
         wants = {want for step, want in self._steps("[") if step in (index, EACH)}
         wants |= {want._replace(is_member=True) for want in self.arrived}
-        return Place(frozenset(wants), is_odd=any(want.is_member and not want.takes_lists for want in wants))
+        return Place(frozenset(wants), is_odd=any(want.is_member and want.takes != LISTS for want in wants))
 
     @property
     def refuses_a_list(self) -> bool:
-        return self.is_event or any(want.is_member or not want.takes_lists for want in self.arrived)
+        return self.is_event or any(want.is_member or want.takes != LISTS for want in self.arrived)
 
 
 NOWHERE = Place()
@@ -83,7 +87,7 @@ class Node(NamedTuple):
 
 
 # The columns of a plan's three tables.
-KIND, FIRST_CHILD, END_CHILD, FIRST_LEAF, END_LEAF, OTHERS, SIZE, SCALE, IS_ODD = range(9)
+KIND, FIRST_CHILD, END_CHILD, FIRST_LEAF, END_LEAF, OTHERS, SIZE, SCALE, IS_ODD, TAKEN_AS = range(10)
 NUMBER, NODE, TEXT_START, TEXT_END, MARK, IS_IMPLICIT = range(6)
 COLUMN, IS_MEMBER = range(2)
 FALSE_AND_TRUE = b"falsetrue"  # every plan's texts start with these
@@ -94,6 +98,7 @@ class Plan(NamedTuple):
     children: np.ndarray
     leaves: np.ndarray
     texts: np.ndarray  # uint8, which the children's start and end point into
+    shortcuts: np.ndarray = np.empty(0, np.int64)  # a format's own
 
 
 NodeOf = Callable[[Hashable, Place], int]
@@ -121,12 +126,14 @@ def make_plan(root: Hashable, place: Place, describe: Callable[[Any, Place, Node
             texts += child.text.encode()
             mark = first_child + (position if child.rival is None else child.rival)
             children.append((child.number, child.node, start, len(texts), mark, child.is_implicit))
-        if node.is_value:
-            leaves += [(want.column, want.is_member) for want in its_place.arrived]
+        takers = its_place.arrived if node.is_value else []
+        leaves += [(want.column, want.is_member) for want in takers]
+        ways = {want.takes for want in takers} or {NOTHING}
+        taken_as = ways.pop() if len(ways) == 1 else TEXT
         ranges = (first_child, len(children), first_leaf, len(leaves))
         is_odd = node.is_odd or its_place.is_odd or (node.is_value and its_place.is_event)
-        nodes.append((node.kind, *ranges, node.others, node.size, node.scale, is_odd))
-    tables = (np.array(rows, np.int32).reshape(-1, width) for rows, width in ((nodes, 9), (children, 6), (leaves, 2)))
+        nodes.append((node.kind, *ranges, node.others, node.size, node.scale, is_odd, taken_as))
+    tables = (np.array(rows, np.int32).reshape(-1, width) for rows, width in ((nodes, 10), (children, 6), (leaves, 2)))
     return Plan(next(tables), next(tables), next(tables), np.array(texts, np.uint8))
 
 

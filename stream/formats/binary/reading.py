@@ -3,12 +3,16 @@
 import numpy as np
 from numba import int64, njit, uint64
 
+from model.encoding.xxh64 import little_endian
 from model.kernels.compiling import part
 from stream.formats.binary.plan import END_CHILD, FIRST_CHILD, NODE, NUMBER, OTHERS, TEXT_END, TEXT_START
 
 inlined_part = njit(
     **{key: value for key, value in part(lambda: None).targetoptions.items() if key != "nopython"}, forceinline=True
 )
+
+PADDING = 8
+_TOP_BITS = np.uint64(0x8080808080808080)
 
 
 @inlined_part
@@ -38,18 +42,18 @@ def unzigzag(value: int) -> int:
 def read_fixed(data: np.ndarray, at: int, end: int, size: int) -> tuple[int, int]:
     if size > end - at:
         return 0, -1
-    value = 0
-    for byte in range(size):
-        value |= int64(data[uint64(at + byte)]) << (8 * byte)
-    return value, at + size
+    return int64(little_endian(data, at, size)), at + size
 
 
 @inlined_part
 def is_utf8(data: np.ndarray, start: int, end: int) -> bool:
-    bits = np.uint8(0)
-    for at in range(start, end):
-        bits |= data[uint64(at)]
-    return bits < 0x80 or _is_utf8_beyond_ascii(data, start, end)
+    """Reads by words, so the data needs PADDING after it."""
+    while end - start > 8:
+        if little_endian(data, start, 8) & _TOP_BITS:
+            return _is_utf8_beyond_ascii(data, start, end)
+        start += 8
+    last = little_endian(data, start, 8) & _TOP_BITS >> uint64(64 - 8 * (end - start) & 63)
+    return not last or _is_utf8_beyond_ascii(data, start, end)
 
 
 @part

@@ -5,7 +5,7 @@ from numba import int64, uint64
 
 from model.encoding import spans
 from model.kernels.compiling import part
-from stream.formats.binary.plan import COLUMN, END_LEAF, FIRST_LEAF, IS_MEMBER
+from stream.formats.binary.plan import COLUMN, END_LEAF, FIRST_LEAF, IS_MEMBER, NUMBERS, TAKEN_AS, TIMES
 from stream.formats.binary.reading import inlined_part
 
 # What a value's two numbers are.
@@ -27,6 +27,8 @@ from stream.formats.binary.reading import inlined_part
 TEXT_USED, MEMBERS_USED = range(2)
 Sheet = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # data, forms, bounds, members, used
 
+EXACT = 1 << 53  # a float64 holds every integer up to here
+
 _LONGEST_PRINT = 48
 _FIRST_DAY, _LAST_DAY = -719162, 2932896  # of the years 1 and 9999
 _ZERO, _A, _MINUS, _POINT, _COLON, _T, _Z = b"0a-.:TZ"
@@ -40,7 +42,7 @@ def write_value(
     data, forms, bounds, members, used = sheet
     form = spans.TEXT
     if shape != SPAN:
-        form, one, two = _spell(data, used[TEXT_USED], shape, one, two)
+        form, one, two = _spell(data, used[TEXT_USED], nodes[uint64(node), TAKEN_AS], shape, one, two)
         if form == spans.OTHER:
             return False
         if form == spans.TEXT:
@@ -58,16 +60,25 @@ def write_value(
     return True
 
 
+@inlined_part
+def bits_of(number: float) -> int:
+    return int64(np.float64(number).view(np.int64))
+
+
 @part
-def _spell(data: np.ndarray, at: int, shape: int, one: int, two: int) -> tuple[int, int, int]:
+def _spell(data: np.ndarray, at: int, taken_as: int, shape: int, one: int, two: int) -> tuple[int, int, int]:
     """A form and its bounds. Text is printed at `at`."""
+    if shape == SIGNED and taken_as >= NUMBERS and -EXACT < one < EXACT:
+        return spans.FLOAT, bits_of(one), 0
+    if UTC_TIME <= shape <= LOCAL_TIME and taken_as == TIMES and 0 <= one < EXACT // 10**6 and 0 <= two < 10**9:
+        return spans.FLOAT, bits_of((one * 10**6 + two // 1000) / 1e6), 0  # a parsed time has microseconds too
     if shape == BOOLEAN:
         return (spans.TEXT, 5, 9) if one else (spans.TEXT, 0, 5)  # in FALSE_AND_TRUE
     if shape == DOUBLE:
         return spans.FLOAT, one, 0
     if shape == SINGLE:
         number = _shortest_float32(np.float64(np.uint32(one).view(np.float32)))
-        return spans.OTHER if np.isnan(number) else spans.FLOAT, np.float64(number).view(np.int64), 0
+        return spans.OTHER if np.isnan(number) else spans.FLOAT, bits_of(number), 0
     end = -1
     if at + _LONGEST_PRINT + (2 * (two - one) if shape == BINARY else 0) > len(data):
         return spans.OTHER, 0, 0
@@ -102,7 +113,7 @@ def _shortest_float32(value: float) -> float:
     return np.rint(value * power) / power
 
 
-@inlined_part
+@part
 def _print_digits(data: np.ndarray, at: int, number: int, count: int) -> int:
     rest = uint64(number)
     for place in range(at + count - 1, at - 1, -1):
@@ -111,7 +122,7 @@ def _print_digits(data: np.ndarray, at: int, number: int, count: int) -> int:
     return at + count
 
 
-@inlined_part
+@part
 def _print_whole(data: np.ndarray, at: int, number: int) -> int:
     count, rest = 1, uint64(number)
     while rest >= uint64(10):
@@ -119,7 +130,7 @@ def _print_whole(data: np.ndarray, at: int, number: int) -> int:
     return _print_digits(data, at, number, count)
 
 
-@inlined_part
+@part
 def _print_decimal(data: np.ndarray, at: int, unscaled: int, scale: int) -> int:
     if scale > 18:
         return -1

@@ -16,6 +16,7 @@ from stream.formats.binary.plan import NOWHERE, Child, Node, NodeOf, Place, Plan
 from stream.formats.binary.writing import Sheet
 from stream.formats.protobuf import records, walk
 from stream.formats.protobuf.descriptors import local_file, messages_in, registered_file
+from stream.formats.protobuf.shortcuts import with_shortcuts
 from stream.formats.schema import BadSchema, Schema
 
 _SCALARS = "INT32 INT64 UINT32 UINT64 SINT32 SINT64 BOOL FIXED64 SFIXED64 DOUBLE FIXED32 SFIXED32 FLOAT STRING BYTES"
@@ -35,7 +36,7 @@ class ProtobufMessages(BinarySchema):
             raise BadValue("not_protobuf", f"not Protobuf of the type {self._descriptor.full_name}") from None
 
     def _make_plan(self, place: Place) -> Plan:
-        return make_plan(self._descriptor, place, _describe)
+        return with_shortcuts(make_plan(self._descriptor, place, _describe))
 
     def _walk(self, plan: Plan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
         return walk.walk_messages(plan, sheet, starts, ends, width, self.limits.nesting, records.MOST_ZEROS)

@@ -12,9 +12,7 @@ from model.kernels.compiling import kernel, part
 from stream.formats.binary import writing
 from stream.formats.binary.plan import (
     END_CHILD,
-    END_LEAF,
     FIRST_CHILD,
-    FIRST_LEAF,
     IS_IMPLICIT,
     IS_ODD,
     KIND,
@@ -23,6 +21,7 @@ from stream.formats.binary.plan import (
     OTHERS,
     SCALE,
     SIZE,
+    TAKEN_AS,
     TEXT_END,
     TEXT_START,
     Plan,
@@ -46,8 +45,12 @@ FIXED64, SFIXED64, DOUBLE = range(_EIGHT_BYTES, 24, 8)
 FIXED32, SFIXED32, FLOAT = range(_FOUR_BYTES, 24, 8)
 STRING, BYTES, TIMESTAMP = range(_DELIMITED, 24, 8)
 GROUP = _GROUP
-# A message's SIZE counts its implicit fields, and its SCALE is 1 if any of those is wanted. A wrapper adds no level.
+# A message's SIZE counts its implicit fields, its SCALE is 1 if any of those is wanted, and its OTHERS is where its
+# shortcuts start. A wrapper adds no level to the JSON.
 MESSAGE, WRAPPER, REPEATED, MAP = range(128 + _DELIMITED, 160, 8)
+
+# A shortcut says what to do for a tag, in one word: one of these, a column times 8, and a child times 2 ** 32.
+NO_SHORTCUT, PASS, CHECK_TEXT, TAKE_TEXT, TAKE_INT32, TAKE_INT64 = range(6)
 
 _MOST_FRAMES = 64  # the library stops at 100
 _FIRST_KEY = 1 << 3 | _DELIMITED
@@ -88,13 +91,17 @@ def _walk(
     zeros_left: int,
 ) -> bool:
     nodes, children, leaves, data = plan.nodes, plan.children, plan.leaves, sheet[0]
-    if nodes[0, IS_ODD] or nodes[0, SIZE] > zeros_left:
+    if nodes[0, IS_ODD] or nodes[0, SIZE] > zeros_left or nesting < 2:
         return False
     zeros_left -= nodes[0, SIZE]
     # The message that is being read: its node, its start, its end, and the levels of JSON down to its own.
     holder, start, level = 0, at, int64(nodes[0, KIND] == MESSAGE)
     depth = packed_end = field = wire = 0
     while True:
+        if at >= packed_end:
+            at = _take_shortcuts(
+                plan.shortcuts, nodes[uint64(holder), OTHERS], sheet, marks, start, at, end, first_cell
+            )
         if at == end:
             if nodes[uint64(holder), SCALE] and not _write_zeros(plan, sheet, marks, holder, start, first_cell):
                 return False
@@ -125,7 +132,7 @@ def _walk(
         marks[mark, 0] = start
         if kind >= REPEATED:
             inner_level += 1
-            if nodes[node, IS_ODD] or inner_level > nesting:
+            if nodes[uint64(node), IS_ODD]:
                 return False
             if not is_again:
                 marks[mark, 1] = 0
@@ -152,16 +159,49 @@ def _walk(
             frames[depth, 0], frames[depth, 1], frames[depth, 2], frames[depth, 3] = holder, start, end, level
             holder, start, end, level = node, value, at, inner_level + (kind == MESSAGE)
             at, depth, zeros_left = start, depth + 1, zeros_left - nodes[uint64(node), SIZE]
-            if depth == len(frames) or level + (kind == WRAPPER) > nesting or zeros_left < 0:
+            if depth == len(frames) or level >= nesting or zeros_left < 0:  # its lists need one more level
                 return False
         elif kind == STRING and not is_utf8(data, value, at):
             return False
-        elif nodes[uint64(node), FIRST_LEAF] < nodes[uint64(node), END_LEAF]:
+        elif nodes[uint64(node), TAKEN_AS]:
             shape, one, two = writing.SPAN, value, at
             if kind != STRING:
                 shape, one, two = _meaning(nodes, children, data, node, value, at)
             if not write_value(sheet, nodes, leaves, node, first_cell, shape, one, two):
                 return False
+
+
+@inlined_part
+def _take_shortcuts(
+    shortcuts: np.ndarray, first: int, sheet: Sheet, marks: np.ndarray, start: int, at: int, end: int, first_cell: int
+) -> int:
+    """Reads the commonest fields with few instructions. Returns the position of the first that is anything else."""
+    data, forms, bounds = sheet[0], sheet[1], sheet[2]
+    tags = shortcuts[uint64(first)]  # in place of the tag 0
+    while at < end:
+        tag, after = int64(data[uint64(at)]), at + 1
+        if tag >= 0x80:  # if it has a third byte, this is more than `tags`
+            tag, after = tag - 0x80 + (int64(data[uint64(after)]) << 7), after + 1
+        shortcut = shortcuts[uint64(first + tag)] if tag < tags else NO_SHORTCUT
+        action = shortcut & 7
+        if action == NO_SHORTCUT:
+            break
+        value, after = _read_wire(data, after, end, tag & 7)
+        if after < 0 or (CHECK_TEXT <= action <= TAKE_TEXT and not is_utf8(data, value, after)):
+            break
+        if action >= TAKE_TEXT:
+            cell, child, form = uint64(first_cell + (shortcut >> 3 & 0x1FFFFFFF)), uint64(shortcut >> 32), spans.TEXT
+            if action != TAKE_TEXT:
+                if action == TAKE_INT32:
+                    value = int64(np.int32(value))
+                if not -writing.EXACT < value < writing.EXACT:
+                    break
+                form, value = spans.FLOAT, writing.bits_of(value)
+            if forms[cell] != spans.NOWHERE:
+                break
+            forms[cell], bounds[cell, 0], bounds[cell, 1], marks[child, 0] = form, value, after, start
+        at = after
+    return at
 
 
 @inlined_part
