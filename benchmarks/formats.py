@@ -67,7 +67,7 @@ def criteo_cases(registry: StandInRegistry, count: int) -> Iterator[Case]:
 
 
 def bid_cases(registry: StandInRegistry, count: int) -> Iterator[Case]:
-    events = bids.draw_bids(count)
+    events = bids.draw_bids(count, seconds_apart=0.001)
     name = (
         f"bid request, {sum(len(json.dumps(event, separators=(',', ':'))) for event in events) / count / 1000:.1f} kB"
     )

@@ -13,7 +13,7 @@ from model.encoding.reader import ColumnReader
 from model.encoding.settings import LimitSettings
 from model.encoding.values import BadValue
 from model.errors import ConfigError
-from stream.formats.binary.format import BinarySchema, Packed
+from stream.formats.binary.format import BinarySchema, Packed, Workspace
 from stream.formats.catalog import SchemaCatalog
 from stream.formats.interface import Decoded
 from stream.formats.json import JsonFormat
@@ -21,6 +21,7 @@ from stream.formats.schema import BadSchema, Schema, needing_extra
 from stream.formats.settings import FormatSettings
 
 _FRAME = 5  # a zero, and the schema's ID in four bytes
+_UNFRAMED = 1 << 32  # in place of an ID
 _RUN = 1024  # messages walked at a time, so that their cells stay in the processor's cache
 _PLAIN_RUN_BYTES = 1 << 18  # of messages whose objects are held at a time
 
@@ -30,6 +31,7 @@ Messages = Sequence[bytes | None]
 class _TopicFormat:
     def __init__(self, settings: FormatSettings, limits: LimitSettings) -> None:
         self._settings, self._limits, self._json = settings, limits, JsonFormat(limits)
+        self._workspace = Workspace()
 
     def __reduce__(self) -> tuple[type, tuple[FormatSettings, LimitSettings]]:
         return type(self), (self._settings, self._limits)  # the libraries' schemas can't be pickled
@@ -47,7 +49,7 @@ class _TopicFormat:
     def _as_json(self, messages: Messages, origins: np.ndarray, reader: ColumnReader, skip: int) -> Iterator[Decoded]:
         places = origins.tolist()
         picked = [message and message[skip:] for message in map(messages.__getitem__, places)]
-        for run in self._json.decode(picked, reader) if picked else ():
+        for run in self._json.decode(picked, reader):
             rejections = [rejection._replace(origin=places[rejection.origin]) for rejection in run.rejections]
             yield Decoded(run.cells, origins[run.origins], run.items, rejections)
 
@@ -69,12 +71,12 @@ class FramedFormat(_TopicFormat):
     def decode(self, messages: Messages, reader: ColumnReader) -> Iterator[Decoded]:
         is_left = np.ones(len(messages), np.bool_)
         for packed, sizes in self._runs(messages):
-            is_framed = sizes >= _FRAME
-            is_framed[is_framed] = packed.data[packed.starts[is_framed]] == 0
-            yield from self._as_json(messages, packed.origins[~is_framed], reader, 0)
-            is_left[packed.origins[~is_framed]] = False
             rejections: list[Rejection] = []
-            for schema_id, group in _by_schema_id(packed.pick(is_framed)):
+            for schema_id, group in _by_schema_id(packed, sizes):
+                if schema_id == _UNFRAMED:
+                    yield from self._as_json(messages, group.origins, reader, 0)
+                    is_left[group.origins] = False
+                    continue
                 try:
                     opened = self._catalog.open(schema_id)
                 except BadValue as bad:
@@ -85,7 +87,7 @@ class FramedFormat(_TopicFormat):
                     is_left[group.origins] = False
                     continue
                 for schema, payloads in _by_type(group, opened.find):
-                    for run in schema.decode(payloads, reader):
+                    for run in schema.decode(payloads, reader, self._workspace):
                         is_left[run.origins] = False
                         yield run
             if rejections:
@@ -122,7 +124,7 @@ class BareFormat(_TopicFormat):
     def decode(self, messages: Messages, reader: ColumnReader) -> Iterator[Decoded]:
         is_left = np.ones(len(messages), np.bool_)
         for packed, sizes in self._runs(messages):
-            for run in self._schema.decode(packed.pick(sizes > 0), reader):
+            for run in self._schema.decode(packed.pick(sizes > 0), reader, self._workspace):
                 is_left[run.origins] = False
                 yield run
         yield from decode_plainly(messages, is_left, self.parse, reader)
@@ -141,30 +143,32 @@ def _open_schema_file(path: Path, settings: FormatSettings, limits: LimitSetting
     return open_local(path, settings.schema_message, limits, numbers=settings.protobuf_numbers)
 
 
-def _by_schema_id(framed: Packed) -> Iterator[tuple[int, Packed]]:
+def _by_schema_id(packed: Packed, sizes: np.ndarray) -> Iterator[tuple[int, Packed]]:
     """The most frequent first, since in a flood of unknown IDs not all are asked for."""
-    ids = framed.data[framed.starts[:, None] + np.arange(1, _FRAME)].view(">u4").ravel()
-    if len(ids) and (ids == ids[0]).all():
-        yield int(ids[0]), framed.pick(slice(None), _FRAME)
-        return
-    distinct, counts = np.unique(ids, return_counts=True)
-    for schema_id in distinct[np.argsort(-counts, kind="stable")].tolist():
-        yield schema_id, framed.pick(ids == schema_id, _FRAME)
+    ids = np.where(sizes >= _FRAME, np.minimum(packed.heads() >> 24, _UNFRAMED), _UNFRAMED)
+    distinct = ids[:1]
+    if (ids != ids[0]).any():
+        distinct, counts = np.unique(ids, return_counts=True)
+        distinct = distinct[np.argsort(-counts, kind="stable")]
+    for schema_id in distinct.tolist():
+        yield schema_id, packed.pick(ids == schema_id, _FRAME)
 
 
 def _by_type(rest: Packed, find: Callable[[bytes], tuple[BinarySchema, int]]) -> Iterator[tuple[BinarySchema, Packed]]:
     """Groups the payloads that start with the same message indexes, and leaves out those with bad ones."""
     while len(rest.starts):
-        head = rest.data[rest.starts[0] : rest.ends[0]]
         try:
-            schema, skip = find(head.tobytes())
+            schema, skip = find(rest.data[rest.starts[0] : rest.ends[0]].tobytes())
         except BadValue:
             rest = rest.pick(slice(1, None))
             continue
         is_same = rest.ends - rest.starts >= skip
         for place in range(skip):
-            is_same &= rest.data.take(rest.starts + place, mode="clip") == head[place]
+            found = rest.data.take(rest.starts + place, mode="clip")
+            is_same &= found == found[0]
         yield schema, rest.pick(is_same, skip)
+        if is_same.all():
+            return
         rest = rest.pick(~is_same)
 
 

@@ -36,13 +36,13 @@ _PLACES = [
 ]
 
 
-def draw_bids(count, seed=0):
+def draw_bids(count, seed=0, seconds_apart=97.125):
     """Clicks depend on the first banner's size, the site, and one of the user's segments."""
     rng = random.Random(seed)
-    return [_bid(rng, number) for number in range(count)]
+    return [_bid(rng, 1740787200 + seconds_apart * number) for number in range(count)]
 
 
-def _bid(rng, number):
+def _bid(rng, time):
     def token(digits):
         return f"{rng.getrandbits(4 * digits):0{digits}x}"
 
@@ -105,7 +105,7 @@ def _bid(rng, number):
         "bcat": ["IAB7-39", "IAB8-18", "IAB25", "IAB26"],
         "badv": ["rival.example", "casino.example"],
         "ext": {"exchange": rng.choice(["north", "south"]), "region": "eu-1"},
-        "ts": datetime.fromtimestamp(1740787200 + 97.125 * number, UTC).isoformat(timespec="milliseconds")[:-6] + "Z",
+        "ts": datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")[:-6] + "Z",
         "creative_id": 9_007_199_254_740_993 + rng.randrange(10),
     }
     is_keen = any(segment["id"] == "intent-3" for segment in bid["user"]["data"][1]["segment"])

@@ -7,7 +7,7 @@ import numpy as np
 from numba import int64
 
 from model.encoding import spans
-from model.kernels.compiling import kernel, part
+from model.kernels.compiling import inlined_part, kernel, part
 from stream.formats.binary import writing
 from stream.formats.binary.plan import (
     END_CHILD,
@@ -24,7 +24,6 @@ from stream.formats.binary.plan import (
     Plan,
 )
 from stream.formats.binary.reading import (
-    inlined_part,
     is_utf8,
     item_node,
     keyed_child,
@@ -54,7 +53,7 @@ def walk_messages(
     """How each walk ended. With `back_to_back`, each message starts where the last ended, and the bounds are mended."""
     outcomes = np.full(len(starts), CUT_SHORT, np.int8)
     frames, marks = np.empty((_MOST_FRAMES, 4), np.int64), np.full(len(plan.children), -1, np.int64)
-    first_cell, forms = 0, sheet[1]
+    first_cell, forms = int64(0), sheet[1]
     for message in range(len(starts)):
         if back_to_back and message:
             starts[message] = ends[message - 1]
@@ -80,7 +79,7 @@ def _walk(
 ) -> tuple[int, int]:
     nodes, children, leaves, data = plan.nodes, plan.children, plan.leaves, sheet[0]
     outcome, start = SURE, at
-    node = depth = values = 0
+    node = depth = values = int64(0)
     while True:
         kind = nodes[node, KIND]
         values += 1
@@ -89,6 +88,7 @@ def _walk(
         if nodes[node, IS_ODD]:
             outcome = max(outcome, DOUBTFUL)
 
+        shape, one, two = int64(writing.SPAN), int64(0), int64(0)
         if kind == UNION or kind == ENUM:  # noqa: SIM109 (a tuple would be built)
             index, at = _read_long(data, at, end)
             if at < 0:
@@ -99,7 +99,6 @@ def _walk(
             if kind == UNION:
                 node = children[child, NODE]
                 continue
-            shape, one, two = writing.SPAN, 0, 0
             if child < nodes[node, END_CHILD]:  # only a wanted enum has its symbols
                 one, two = children[child, TEXT_START], children[child, TEXT_END]
         elif kind > UNION:
@@ -109,7 +108,6 @@ def _walk(
             depth += 1
             if depth > nesting:
                 outcome = TOO_DEEP
-            shape, one, two = writing.SPAN, 0, 0
         else:
             shape, one, two, at = _read_value(data, at, end, kind, nodes[node, SIZE], nodes[node, SCALE])
             if at < 0:
@@ -148,7 +146,7 @@ def _walk(
             if nodes[holder, KIND] == ARRAY:
                 node = item_node(nodes, children, holder, index)
                 continue
-            key, at = _read_span(data, at, end, -1)
+            key, at = _read_span(data, at, end, int64(-1))
             if at < 0:
                 return CUT_SHORT, at
             if not is_utf8(data, key, at):

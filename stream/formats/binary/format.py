@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from model.encoding.reader import ColumnReader
 from model.encoding.settings import LimitSettings
 from model.encoding.values import BadValue
 from stream.formats.binary.plan import LISTS, NUMBERS, TEXT, TIMES, Place, Plan
+from stream.formats.binary.reading import PADDING
 from stream.formats.binary.writing import Sheet
 from stream.formats.interface import Decoded
 
+_MOST_KEPT_BYTES = 64 << 20
 _PRINTED_BYTES = 32  # room for each cell's text, where it is printed and not found in the message
 
 
@@ -29,16 +32,42 @@ class Packed(NamedTuple):
     origins: np.ndarray
 
     @staticmethod
-    def of(messages: Sequence[bytes | None], first_origin: int = 0) -> "Packed":
-        present: Any = messages if all(messages) else [message or b"" for message in messages]
-        sizes = np.fromiter(map(len, present), np.int64, len(present))
-        ends = np.cumsum(sizes)
-        data = np.frombuffer(b"".join(present), np.uint8)
-        return Packed(data, ends - sizes, ends, first_origin + np.arange(len(sizes)))
+    def of(messages: Sequence[Any], first_origin: int) -> "Packed":
+        try:
+            joined = b"".join([*messages, bytes(PADDING)])
+        except TypeError:
+            return Packed.of([b"" if message is None else bytes(message) for message in messages], first_origin)
+        sizes = np.fromiter(map(len, messages), np.int64, len(messages))
+        ends, origins = sizes.cumsum(), np.arange(first_origin, first_origin + len(sizes))
+        return Packed(np.frombuffer(joined, np.uint8), ends - sizes, ends, origins)
+
+    def heads(self) -> np.ndarray:
+        """The eight bytes from each message's start, as one big-endian number. They may run past its end."""
+        return np.ndarray(len(self.data) - 7, ">u8", self.data, strides=(1,))[self.starts].astype(np.uint64)
 
     def pick(self, which: np.ndarray | slice, skip: int = 0) -> "Packed":
-        """Some of the messages, without their first `skip` bytes."""
+        """The messages that a mask or a slice picks, without their first `skip` bytes."""
+        if isinstance(which, np.ndarray) and which.all():
+            which = slice(None)
         return Packed(self.data, self.starts[which] + skip, self.ends[which], self.origins[which])
+
+
+class Workspace:
+    """Arrays that are used again for each run. New ones would cost more in page faults than the walk does."""
+
+    def __init__(self) -> None:
+        self._kept = spans.Spans.empty(np.empty(0, np.uint8), 0, 0)
+
+    def spans_for(self, size: int, cells: int, members: int) -> spans.Spans:
+        kept = self._kept
+        if size > len(kept.data) or cells > len(kept.forms) or members > len(kept.members):
+            wanted = zip((size, cells, members), (kept.data, kept.forms, kept.members), strict=True)
+            most_size, *most = (max(count + count // 4, len(array)) for count, array in wanted)
+            kept = spans.Spans.empty(np.empty(most_size, np.uint8), *most)
+            if size <= _MOST_KEPT_BYTES:
+                self._kept = kept
+        kept.forms[:cells] = spans.NOWHERE
+        return spans.Spans(kept.data[:size], kept.forms[:cells], kept.bounds[:cells], kept.members[:members])
 
 
 class BinarySchema(ABC):
@@ -46,7 +75,7 @@ class BinarySchema(ABC):
 
     def __init__(self, limits: LimitSettings) -> None:
         self.limits = limits
-        self._plans: dict[tuple[tuple[str, ...], tuple[int, ...]], Plan] = {}
+        self._plans: WeakKeyDictionary[ColumnReader, Plan] = WeakKeyDictionary()
 
     @abstractmethod
     def parse(self, payload: bytes) -> Any:
@@ -59,19 +88,18 @@ class BinarySchema(ABC):
     def _walk(self, plan: Plan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
         """Fills a row of the sheet for each message that it is sure of, and says which those are."""
 
-    def decode(self, packed: Packed, reader: ColumnReader) -> Iterator[Decoded]:
+    def decode(self, packed: Packed, reader: ColumnReader, workspace: Workspace) -> Iterator[Decoded]:
         """The messages that the walk is sure of, if there are any. The others are for `parse`."""
-        wanted = (reader.names, tuple(map(_takes, reader.columns)))
-        if wanted not in self._plans:
-            self._plans[wanted] = self._make_plan(Place.root(*wanted))
-        plan, width = self._plans[wanted], len(reader.names)
+        if reader not in self._plans:
+            self._plans[reader] = self._make_plan(Place.root(reader.names, [_takes(c) for c in reader.columns]))
+        plan, width = self._plans[reader], len(reader.names)
 
+        # The data holds the plan's texts, the messages, and then what is printed. A member takes at least a byte.
         cells, start, end = len(packed.starts) * width, len(plan.texts), len(plan.texts) + len(packed.data)
-        list_room = len(packed.data) if LISTS in wanted[1] else 0
-        data = np.empty(end + _PRINTED_BYTES * (cells + 8) + 4 * list_room, np.uint8)
-        data[:start], data[start:end] = plan.texts, packed.data
-        found = spans.Spans.empty(data, cells, list_room)
-        sheet = (data, found.forms, found.bounds, found.members, np.array([end, 0]))
+        members = len(packed.data) if len(reader.bags) else 0
+        found = workspace.spans_for(end + _PRINTED_BYTES * (cells + 8) + 4 * members, cells, members)
+        found.data[:start], found.data[start:end] = plan.texts, packed.data
+        sheet = (*found, np.array([end, 0]))
         sure = packed.pick(self._walk(plan, sheet, packed.starts + start, packed.ends + start, width))
         if not (rows := len(sure.origins)):
             return

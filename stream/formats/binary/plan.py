@@ -133,7 +133,7 @@ def make_plan(root: Hashable, place: Place, describe: Callable[[Any, Place, Node
         ranges = (first_child, len(children), first_leaf, len(leaves))
         is_odd = node.is_odd or its_place.is_odd or (node.is_value and its_place.is_event)
         nodes.append((node.kind, *ranges, node.others, node.size, node.scale, is_odd, taken_as))
-    tables = (np.array(rows, np.int32).reshape(-1, width) for rows, width in ((nodes, 10), (children, 6), (leaves, 2)))
+    tables = (np.array(rows, np.int64).reshape(-1, width) for rows, width in ((nodes, 10), (children, 6), (leaves, 2)))
     return Plan(next(tables), next(tables), next(tables), np.array(texts, np.uint8))
 
 

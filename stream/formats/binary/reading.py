@@ -1,15 +1,11 @@
 """What the compiled walks read alike. Each checks its bounds, and gives -1 for a position where the bytes are bad."""
 
 import numpy as np
-from numba import int64, njit, uint64
+from numba import int64, uint64
 
 from model.encoding.xxh64 import little_endian
-from model.kernels.compiling import part
+from model.kernels.compiling import inlined_part, part
 from stream.formats.binary.plan import END_CHILD, FIRST_CHILD, NODE, NUMBER, OTHERS, TEXT_END, TEXT_START
-
-inlined_part = njit(
-    **{key: value for key, value in part(lambda: None).targetoptions.items() if key != "nopython"}, forceinline=True
-)
 
 PADDING = 8
 _TOP_BITS = np.uint64(0x8080808080808080)
@@ -42,7 +38,8 @@ def unzigzag(value: int) -> int:
 def read_fixed(data: np.ndarray, at: int, end: int, size: int) -> tuple[int, int]:
     if size > end - at:
         return 0, -1
-    return int64(little_endian(data, at, size)), at + size
+    word = int64(little_endian(data, at, 8))  # the data's padding allows that
+    return word if size == 8 else word & (1 << 8 * size) - 1, at + size
 
 
 @inlined_part
@@ -79,7 +76,7 @@ def _is_utf8_beyond_ascii(data: np.ndarray, at: int, end: int) -> bool:
 @inlined_part
 def numbered_child(nodes: np.ndarray, children: np.ndarray, node: int, number: int) -> int:
     """-1 if there is none. The children are in order of their numbers, which mostly have no gaps."""
-    low, end = int64(nodes[uint64(node), FIRST_CHILD]), int64(nodes[uint64(node), END_CHILD])
+    low, end = nodes[uint64(node), FIRST_CHILD], nodes[uint64(node), END_CHILD]
     if low == end:
         return -1
     guess = low + number - children[uint64(low), NUMBER]

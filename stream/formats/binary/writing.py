@@ -4,9 +4,8 @@ import numpy as np
 from numba import int64, uint64
 
 from model.encoding import spans
-from model.kernels.compiling import part
+from model.kernels.compiling import inlined_part, part
 from stream.formats.binary.plan import COLUMN, END_LEAF, FIRST_LEAF, IS_MEMBER, NUMBERS, TAKEN_AS, TIMES
-from stream.formats.binary.reading import inlined_part
 
 # What a value's two numbers are.
 (
@@ -69,7 +68,7 @@ def bits_of(number: float) -> int:
 def _spell(data: np.ndarray, at: int, taken_as: int, shape: int, one: int, two: int) -> tuple[int, int, int]:
     """A form and its bounds. Text is printed at `at`."""
     if shape == SIGNED and taken_as >= NUMBERS and -EXACT < one < EXACT:
-        return spans.FLOAT, bits_of(one), 0
+        return spans.FLOAT, bits_of(float(one)), 0
     if UTC_TIME <= shape <= LOCAL_TIME and taken_as == TIMES and 0 <= one < EXACT // 10**6 and 0 <= two < 10**9:
         return spans.FLOAT, bits_of((one * 10**6 + two // 1000) / 1e6), 0  # a parsed time has microseconds too
     if shape == BOOLEAN:
@@ -124,7 +123,7 @@ def _print_digits(data: np.ndarray, at: int, number: int, count: int) -> int:
 
 @part
 def _print_whole(data: np.ndarray, at: int, number: int) -> int:
-    count, rest = 1, uint64(number)
+    count, rest = int64(1), uint64(number)
     while rest >= uint64(10):
         count, rest = count + 1, rest // uint64(10)
     return _print_digits(data, at, number, count)
@@ -156,10 +155,11 @@ def _print_date(data: np.ndarray, at: int, days: int) -> int:
     year = (day - day // 1460 + day // 36524 - day // 146096) // 365
     day -= 365 * year + year // 4 - year // 100
     month = (5 * day + 2) // 153
-    _print_digits(data, at, 400 * era + year + (month >= 10), 4)
-    _print_digits(data, at + 5, (month + 2) % 12 + 1, 2)
+    year, month, day = 400 * era + year + (month >= 10), (month + 2) % 12 + 1, day - (153 * month + 2) // 5 + 1
     data[at + 4] = data[at + 7] = _MINUS
-    return _print_digits(data, at + 8, day - (153 * month + 2) // 5 + 1, 2)
+    for place, number, count in ((0, year, 4), (5, month, 2), (8, day, 2)):
+        _print_digits(data, at + place, uint64(number), int64(count))
+    return at + 10
 
 
 @part
@@ -170,10 +170,10 @@ def _print_time(data: np.ndarray, at: int, seconds: int, nanoseconds: int, is_ut
         return -1
     for mark, number in ((_T, second // 3600), (_COLON, second // 60 % 60), (_COLON, second % 60)):
         data[at] = mark
-        at = _print_digits(data, at + 1, number, 2)
+        at = _print_digits(data, at + 1, uint64(number), int64(2))
     if nanoseconds:
         data[at] = _POINT
-        at = _print_digits(data, at + 1, nanoseconds, 9)
+        at = _print_digits(data, at + 1, uint64(nanoseconds), int64(9))
         at -= 3 * (int64(nanoseconds % 1000 == 0) + int64(nanoseconds % 1_000_000 == 0))
     data[at] = _Z
     return at + is_utc

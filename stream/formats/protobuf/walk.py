@@ -8,7 +8,7 @@ import numpy as np
 from numba import int64, uint64
 
 from model.encoding import spans
-from model.kernels.compiling import kernel, part
+from model.kernels.compiling import inlined_part, kernel, part
 from stream.formats.binary import writing
 from stream.formats.binary.plan import (
     END_CHILD,
@@ -27,7 +27,6 @@ from stream.formats.binary.plan import (
     Plan,
 )
 from stream.formats.binary.reading import (
-    inlined_part,
     is_utf8,
     item_node,
     keyed_child,
@@ -65,7 +64,7 @@ def walk_messages(
     frames = np.empty((_MOST_FRAMES, 4), np.int64)
     # For each child: where the last message that held it starts, and how many items it had there.
     marks = np.full((len(plan.children), 2), -1, np.int64)
-    first_cell, forms = 0, sheet[1]
+    first_cell, forms = int64(0), sheet[1]
     for message in range(len(starts)):
         sure[message] = _walk(
             plan, sheet, frames, marks, starts[message], ends[message], first_cell, nesting, most_zeros
@@ -95,8 +94,8 @@ def _walk(
         return False
     zeros_left -= nodes[0, SIZE]
     # The message that is being read: its node, its start, its end, and the levels of JSON down to its own.
-    holder, start, level = 0, at, int64(nodes[0, KIND] == MESSAGE)
-    depth = packed_end = field = wire = 0
+    holder, start, level = int64(0), at, int64(nodes[0, KIND] == MESSAGE)
+    depth = packed_end = field = wire = int64(0)
     while True:
         if at >= packed_end:
             at = _take_shortcuts(
@@ -126,7 +125,7 @@ def _walk(
                 return False
             continue
 
-        node, mark = int64(children[uint64(field), NODE]), uint64(children[uint64(field), MARK])
+        node, mark = children[uint64(field), NODE], uint64(children[uint64(field), MARK])
         kind, inner_level = nodes[uint64(node), KIND], level
         is_again = marks[mark, 0] == start
         marks[mark, 0] = start
@@ -164,7 +163,7 @@ def _walk(
         elif kind == STRING and not is_utf8(data, value, at):
             return False
         elif nodes[uint64(node), TAKEN_AS]:
-            shape, one, two = writing.SPAN, value, at
+            shape, one, two = int64(writing.SPAN), value, at
             if kind != STRING:
                 shape, one, two = _meaning(nodes, children, data, node, value, at)
             if not write_value(sheet, nodes, leaves, node, first_cell, shape, one, two):
@@ -196,7 +195,7 @@ def _take_shortcuts(
                     value = int64(np.int32(value))
                 if not -writing.EXACT < value < writing.EXACT:
                     break
-                form, value = spans.FLOAT, writing.bits_of(value)
+                form, value = spans.FLOAT, writing.bits_of(float(value))
             if forms[cell] != spans.NOWHERE:
                 break
             forms[cell], bounds[cell, 0], bounds[cell, 1], marks[child, 0] = form, value, after, start
@@ -212,9 +211,9 @@ def _read_wire(data: np.ndarray, at: int, end: int, wire: int) -> tuple[int, int
     if wire == _DELIMITED:
         size, start = read_varint(data, at, end)
         return start, start + size if at < start <= at + 4 and size <= end - start else -1
-    if wire == _EIGHT_BYTES:
-        return read_fixed(data, at, end, 8)
-    return read_fixed(data, at, end, 4) if wire == _FOUR_BYTES else (0, -1)
+    return (
+        read_fixed(data, at, end, 8 if wire == _EIGHT_BYTES else 4) if wire in (_EIGHT_BYTES, _FOUR_BYTES) else (0, -1)
+    )
 
 
 @inlined_part
@@ -227,7 +226,7 @@ def _entry_node(
         return nodes[node, OTHERS]
     if at == end or data[at] != _FIRST_KEY:
         return -1
-    key, key_end = _read_wire(data, at + 1, end, _DELIMITED)
+    key, key_end = _read_wire(data, at + 1, end, int64(_DELIMITED))
     child = keyed_child(nodes, children, node, data, key, key_end) if key_end >= 0 else -1
     if child < 0:
         return nodes[node, OTHERS]
@@ -241,8 +240,8 @@ def _write_zeros(plan: Plan, sheet: Sheet, marks: np.ndarray, holder: int, start
     nodes, children = plan.nodes, plan.children
     for field in range(nodes[holder, FIRST_CHILD], nodes[holder, END_CHILD]):
         if children[uint64(field), IS_IMPLICIT] and marks[uint64(field), 0] != start:
-            node = int64(children[uint64(field), NODE])
-            shape, one, two = _meaning(nodes, children, sheet[0], node, 0, 0)
+            node = children[uint64(field), NODE]
+            shape, one, two = _meaning(nodes, children, sheet[0], node, int64(0), int64(0))
             if nodes[node, IS_ODD] or not write_value(sheet, nodes, plan.leaves, node, first_cell, shape, one, two):
                 return False
     return True
@@ -271,7 +270,7 @@ def _meaning(
     if kind == ENUM:
         symbol = numbered_child(nodes, children, node, int64(np.int32(value)))
         if symbol >= 0:
-            return writing.SPAN, int64(children[symbol, TEXT_START]), int64(children[symbol, TEXT_END])
+            return writing.SPAN, children[symbol, TEXT_START], children[symbol, TEXT_END]
     elif kind == NULL:
         return writing.SPAN, 0, 0
     elif kind == BYTES:
