@@ -150,7 +150,7 @@ def test_walk_equals_the_library_on_generated_and_mutated_messages(wide, write):
         messages.append(write(value))
 
     collect()
-    shallow = opened(LimitSettings(nesting=3), schema_file=WIDE)
+    shallow = opened(LimitSettings(nesting=4), schema_file=WIDE)
     for features, protobuf in zip(WIDE_FEATURES, (wide, shallow), strict=True):
         _, left = assert_walk_equals_library(protobuf, messages, features)
         assert left < 0.6 * len(messages)
