@@ -17,7 +17,7 @@ from service.commands.init import init
 from service.commands.learn import learn
 from service.commands.predict import predict
 from service.commands.produce import produce
-from service.commands.rewind import rewind
+from service.commands.rewind import RewindCommand, rewind
 from service.commands.serve import serve
 from service.commands.simulate import simulate
 from service.commands.train import train
@@ -53,7 +53,7 @@ app.command()(compare)
 app.command()(learn)
 app.command()(produce)
 app.add_typer(snapshots.app, name="snapshots")
-app.command()(rewind)
+app.command(cls=RewindCommand)(rewind)
 app.command()(accept)
 app.command()(simulate)
 

@@ -61,11 +61,11 @@ class Loop:
             self._stopwatch.start("read")
             batch = source.read(trainer.next_batch_size())
             if batch is None:
-                trainer.guard.breaker.note_end()
+                trainer.guard.note_end()
                 yield Batch.none()
                 return
             if not len(batch) and source.stats().lag_messages == 0:  # a stall in a backlog must change nothing
-                trainer.guard.breaker.note_quiet()
+                trainer.guard.note_quiet()
             yield trainer.sampler.weigh(batch)
 
     def _report_if_due(self, source: Source, publisher: Publishing) -> None:
@@ -88,6 +88,8 @@ class Loop:
             skipped_events=trainer.guard.skipped_events,
             breaker_trips=trainer.guard.breaker.trips,
             rejected=dict(stats.rejected),
+            missing_values=trainer.guard.watch.missing_values(),
+            warnings=dict(trainer.guard.watch.warnings.counts),
             admitted_ids=table.admitted,
             evicted_ids=table.evicted,
             join=msgspec.convert(stats.join or JoinStats(), JoinTotals, from_attributes=True),
@@ -98,12 +100,15 @@ class Loop:
             events=trainer.events,
             events_per_second=self._rate(quality.lifetime.events),
             totals=totals,
+            fields=learner.features.fields,
             quality=quality,
             source=stats,
             stage_seconds=dict(self._stopwatch.seconds),
             skipped_steps=learner.skipped_steps,
             table=table,
             breaker=breaker,
+            warnings=trainer.guard.warnings(),
+            suspicions=trainer.guard.suspicions(),
             holds=("breaker",) if breaker.open else (),
         )
 

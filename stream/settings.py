@@ -1,8 +1,13 @@
 """Typed settings of the learning loop."""
 
+from enum import StrEnum
+from typing import Literal
+
 from pydantic import Field
 
 from model.settings import Name, Settings
+
+WarningKind = Literal["rate_shift", "segment_shift", "field_missing", "field_unknown", "time_reversed"]
 
 
 class SamplingSettings(Settings):
@@ -35,6 +40,12 @@ class GuardSettings(Settings):
         gt=1,
         description="The gate holds a snapshot back when recent predicted and observed clicks differ by this ratio.",
     )
+    hold_on: tuple[WarningKind, ...] = Field(
+        (), description="The kinds of warning that also hold the served model, until they clear or `accept` is run."
+    )
+    max_time_reversal_seconds: float = Field(
+        600.0, gt=0, description="How far event time may run backwards before `time_reversed` is raised."
+    )
 
 
 class MonitorSettings(Settings):
@@ -44,3 +55,15 @@ class MonitorSettings(Settings):
     fields: tuple[Name, ...] = Field(
         (), max_length=8, description="Names in the events whose ten commonest values get metrics of their own."
     )
+
+
+class SimulatedFault(StrEnum):
+    """What can go wrong upstream, for trying the guard and the runbook."""
+
+    CLICKS_LOST = "clicks-lost"
+    HALF_CLICKS_LOST = "half-clicks-lost"
+    CLICKS_DOUBLED = "clicks-doubled"
+    SITE_CLICKS_LOST = "site-clicks-lost"  # those of the largest site, which has a ninth of the traffic
+    FIELD_EMPTIED = "field-emptied"
+    FIELD_RESPELT = "field-respelt"
+    REPLAY = "replay"  # the sender dates the events back

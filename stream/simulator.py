@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from model.encoding.columns import TextColumn
 from model.encoding.settings import FeatureSettings
+from stream.settings import SimulatedFault
 
 Record = dict[str, Any]
 TRUE_CTR = "true_ctr"
@@ -87,10 +88,13 @@ class Simulator:
         table, ctr = self.draw_table(count)
         return table.to_pylist(), ctr
 
-    def draw_with_truth(self, count: int) -> list[Record]:
+    def draw_with_truth(self, count: int, fault: SimulatedFault | None = None) -> list[Record]:
         """The same with each probability in its event. Configured as `logged_ctr`, it has the floor measured."""
         table, ctr = self.draw_table(count)
-        return table.append_column(TRUE_CTR, pa.array(ctr.round(6))).to_pylist()
+        events = table.append_column(TRUE_CTR, pa.array(ctr.round(6))).to_pylist()
+        if fault:
+            _spoil(events, fault, np.random.default_rng(self._drawn))
+        return events
 
     def draw_columns(self, count: int) -> tuple[dict[str, TextColumn], np.ndarray]:
         """The same as text columns, which the encoder reads fastest."""
@@ -149,3 +153,21 @@ def _phases(ids: np.ndarray, salt: int) -> np.ndarray:
 def _text_column(values: pa.Array) -> TextColumn:
     _, offsets, data = pc.cast(values, pa.string()).buffers()
     return TextColumn(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int32, len(values) + 1))
+
+
+def _spoil(events: list[Record], fault: SimulatedFault, random: np.random.Generator) -> None:
+    rate = np.mean([event["click"] for event in events])
+    for event, luck in zip(events, random.random(len(events)).tolist(), strict=True):
+        match fault:
+            case SimulatedFault.CLICKS_LOST:
+                event["click"] = 0
+            case SimulatedFault.HALF_CLICKS_LOST if luck < 0.5:
+                event["click"] = 0
+            case SimulatedFault.CLICKS_DOUBLED if luck * (1 - rate) < rate:
+                event["click"] = 1
+            case SimulatedFault.SITE_CLICKS_LOST if event["site"] == 0:
+                event["click"] = 0
+            case SimulatedFault.FIELD_EMPTIED:
+                del event["country"]
+            case SimulatedFault.FIELD_RESPELT:
+                event["device"] = event["device"].upper()

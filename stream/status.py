@@ -1,16 +1,17 @@
 """The learner's status: what it tells its own /metrics, and through the store the servers'."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from model.validation.metrics import Quality, Sums
+from stream.settings import WarningKind
 from stream.source import SourceStats
 
 Hold = Literal["pin", "gate", "breaker", "catch_up", "warning"]
-WarningKind = Literal["rate_shift", "segment_shift", "field_missing", "field_unknown", "time_reversed"]
 # `stopped` is the last word of a `learn` that ended in good order, and `trained` that of `train --save`.
 Phase = Literal["learning", "stopped", "trained"]
 Stage = Literal["read", "learn", "validate", "snapshot"]
@@ -37,6 +38,8 @@ class Totals(Struct, frozen=True):
     skipped_events: int = 0  # kept from the learner by the breaker, or by a rewind's skipped span
     breaker_trips: int = 0
     rejected: dict[str, int] = {}  # by reason
+    missing_values: dict[str, int] = {}  # by field
+    warnings: dict[str, int] = {}  # raised, by kind
     admitted_ids: int = 0
     evicted_ids: int = 0
     join: JoinTotals = JoinTotals()
@@ -70,6 +73,14 @@ class DataWarning(Struct, frozen=True):
     message: str  # for a person; it names the field and the value
 
 
+class Suspicions(Struct, frozen=True):
+    """The changes that the guard doubts, each named by a count of events, so that no later one is mistaken for it."""
+
+    opened_at: int | None = None  # the breaker's trip
+    gate_shut_at: int | None = None
+    warnings: tuple[int, ...] = ()
+
+
 class BreakerStatus(Struct, frozen=True):
     opened_at: int | None = None  # while it is open: how many events it had seen when it tripped
     odds_ratio: float | None = None  # while it is open: observed over expected odds of a click when it tripped
@@ -101,6 +112,7 @@ class Status(Struct, frozen=True):
     events: int = 0  # learned by this model; goes back with a crash or a rewind, as `totals` does not
     events_per_second: float = 0.0  # over the last few seconds
     totals: Totals = Totals()
+    fields: tuple[str, ...] = ()
     quality: Quality = Quality()
     source: SourceStats = SourceStats()
     stage_seconds: dict[Stage, float] = {}  # in this process
@@ -108,6 +120,15 @@ class Status(Struct, frozen=True):
     table: TableStatus = TableStatus()
     breaker: BreakerStatus = BreakerStatus()
     warnings: tuple[DataWarning, ...] = ()  # those that stand
+    suspicions: Suspicions = Suspicions()  # what `accept` would accept
     gate_objection: str | None = None  # why the newest snapshot was held back
     holds: tuple[Hold, ...] = ()  # whatever keeps the served model still
     snapshots: SnapshotStatus = SnapshotStatus()
+
+
+def spell_time(seconds: float) -> str:
+    """As `rewind` takes it. Rounded down, so that a span that starts there leaves nothing out."""
+    try:
+        return f"{datetime.fromtimestamp(seconds // 1, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    except (OverflowError, ValueError, OSError):
+        return f"{seconds:.0f}"

@@ -43,7 +43,7 @@ class Trainer:
         self.learner = learner
         self.sampler = Sampler(sampling)
         self.validation = Validation(monitor.recent_events, monitor.fields)
-        self.guard = Guard(guard, monitor.recent_events)
+        self.guard = Guard(learner.features, guard, monitor.recent_events, learner.score)
         self.events = 0  # learned in all; a non-click that sampling dropped counts, as another carries its weight
         self.fields_changed = False  # since the checkpoint that was restored
         kinds = {"categorical", "numeric", "scaled", "multi_valued"}
@@ -97,7 +97,8 @@ class Trainer:
             "bad_spans": list(self.guard.bad_spans),
             "events_in_bad_spans": self.guard.events_in_bad_spans,
         }
-        return gather({"progress": State(own)} | {name: part.state() for name, part in self._parts().items()})
+        parts = {name: part.state() for name, part in self._parts().items()}
+        return gather({"progress": State(own)} | parts | self.guard.states())
 
     def restore(self, state: State) -> None:
         saved = scatter(state)
@@ -107,11 +108,10 @@ class Trainer:
         self.events, self.guard.events_in_bad_spans = own["events"], own["events_in_bad_spans"]
         self.guard.bad_spans = [(start, end) for start, end in own["bad_spans"]]
         self.fields_changed = own["fields"] != self._fields
-        if self.fields_changed:
-            self.guard.breaker.drop_waiting()
+        self.guard.restore(saved, fields_changed=self.fields_changed)
 
     def _parts(self) -> dict[str, Stateful]:
-        return {"validation": self.validation, "sampler": self.sampler, **self.guard.parts()}
+        return {"validation": self.validation, "sampler": self.sampler}
 
     def _update(self, batch: Batch) -> None:
         self.events += len(batch)

@@ -5,12 +5,18 @@ from service.config import DEFAULT_CONFIG, load_config
 
 
 def accept(config_path: ConfigOption = DEFAULT_CONFIG) -> None:
-    """Take the change that tripped the breaker as real, so that learning goes on.
+    """Take the changes in doubt as real: close the breaker, open the gate and clear the warnings.
 
     Example: onnstream accept
     """
     from stream.store import steering
     from stream.store.store import Store
 
-    steering.accept(Store(load_config(config_path).store.url))
-    print("Accepted. The learner closes the breaker when it next writes its status, or when it starts.")
+    status = steering.accept(Store(load_config(config_path).store.url))
+    if status.breaker.open:
+        print("Accepted: the change that opened the breaker.")
+    if status.suspicions.gate_shut_at is not None:
+        print("Accepted: the change that shut the gate.")
+    for warning in status.warnings:
+        print(f"Accepted: {warning.kind}. {warning.message}.")
+    print("The learner takes this up when it next writes its status, or when it starts.")

@@ -1,41 +1,70 @@
 """`onnstream rewind`"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from model.errors import ConfigError
 from service.commands.options import ConfigOption
 from service.config import DEFAULT_CONFIG, load_config
 
 
+class RewindCommand(TyperCommand):
+    """Typer has no annotation for an option that takes two values and may be repeated."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        next(option for option in self.params if option.name == "skip").nargs = 2
+
+
 def rewind(
-    version: Annotated[int, typer.Argument(metavar="N")],
+    version: Annotated[int | None, typer.Argument(metavar="N", help="The checkpoint to go on from.")] = None,
     config_path: ConfigOption = DEFAULT_CONFIG,
+    to: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="In place of N: the newest checkpoint from before this event time."),
+    ] = None,
     skip: Annotated[
-        tuple[str, str] | None,
-        typer.Option(metavar="FROM UNTIL", help="Score events between these two times, but don't learn them."),
+        list[str] | None,
+        typer.Option(
+            metavar="FROM UNTIL", help="Score events between these two times, but don't learn them. May be repeated."
+        ),
     ] = None,
 ) -> None:
-    """Make the learner's next start continue from checkpoint N.
+    """Make the learner's next start continue from an earlier checkpoint.
 
-    Example: onnstream rewind 42 --skip 2026-03-01T14:00 2026-03-01T16:30
+    Example: onnstream rewind --to 2026-03-01T14:00 --skip 2026-03-01T14:00 2026-03-01T16:30
     """
     from stream.store import steering
     from stream.store.store import Store
 
+    if (version is None) == (to is None):
+        raise ConfigError("say where to go back to with either a checkpoint's number or --to TIME")
+    spans = [_parse_span(*pair) for pair in skip or ()]
     store = Store(load_config(config_path).store.url)
-    steering.rewind(store, version, _parse_span(*skip) if skip else None)
+    if version is None:
+        version = steering.checkpoint_before(store, _parse_time("--to", to or "")).version
+    steering.rewind(store, version, spans)
     print(f"The learner's next start continues from checkpoint {version}. Restart it now.")
+    if (pinned := store.pinned()) is not None:
+        print(f"Servers stay pinned to snapshot {pinned} until `onnstream snapshots unpin`.")
 
 
-def _parse_span(start: str, end: str) -> tuple[float, float]:
+def _parse_time(option: str, text: str) -> float:
     from model.encoding.values import BadValue, parse_time
 
     try:
-        first, last = parse_time(start), parse_time(end)
+        seconds = parse_time(text)
     except BadValue as error:
-        raise ConfigError(f"--skip: {error.detail}") from error
-    if first is None or last is None or first >= last:
+        raise ConfigError(f"{option}: {error.detail}") from error
+    if seconds is None:
+        raise ConfigError(f"{option}: give a time, such as 2026-03-01T14:00")
+    return seconds
+
+
+def _parse_span(start: str, end: str) -> tuple[float, float]:
+    first, last = _parse_time("--skip", start), _parse_time("--skip", end)
+    if first >= last:
         raise ConfigError(f'--skip: "{start}" is not before "{end}". Give the earlier time first')
     return first, last

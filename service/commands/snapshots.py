@@ -2,7 +2,6 @@
 
 import json
 import logging
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import rich.console
@@ -81,33 +80,45 @@ def _describe(manifest: "Manifest", catalog: "Catalog") -> dict[str, object]:
         "served": manifest is catalog.served(),
         "pinned": manifest.version == catalog.pinned,
         "kind": manifest.kind,
-        "created": _created(manifest),
+        "created": _spelt(manifest.created),
         "bytes": manifest.size,
         "held_by": manifest.held_by,
         "held_because": manifest.held_because,
+        "event_time": _spelt(manifest.traffic.event_time),
+        "observed_ctr": manifest.traffic.observed_ctr,
+        "logloss": manifest.traffic.logloss,
+        "warnings": manifest.traffic.warnings,
     }
 
 
 def _print_table(catalog: "Catalog") -> None:
     numbers = (rich.table.Column(name, justify="right") for name in ("version", "events", "MB"))
-    table = rich.table.Table(*numbers, "created", "kind", "state", box=None, pad_edge=False)
+    recent = (rich.table.Column(name, justify="right") for name in ("click rate", "logloss"))
+    table = rich.table.Table(*numbers, "created", "event time", *recent, "kind", "state", box=None, pad_edge=False)
     for manifest in catalog.manifests.values():
+        traffic = manifest.traffic
         states = (
             manifest is catalog.served() and "served",
             manifest.version == catalog.pinned and "pinned",
             manifest.held_by and f"held by {manifest.held_by.replace('_', '-')}",
+            *traffic.warnings,
             manifest.held_because,
         )
         table.add_row(
             str(manifest.version),
             f"{manifest.events:,}",
             f"{manifest.size / 1e6:,.1f}",
-            _created(manifest),
+            _spelt(manifest.created),
+            _spelt(traffic.event_time) or "-",
+            "-" if traffic.observed_ctr is None else f"{100 * traffic.observed_ctr:.3g}%",
+            "-" if traffic.logloss is None else f"{traffic.logloss:.4f}",
             manifest.kind,
             ", ".join(state for state in states if state),
         )
-    rich.console.Console(markup=False, width=200).print(table)
+    rich.console.Console(markup=False, width=400).print(table)
 
 
-def _created(manifest: "Manifest") -> str:
-    return f"{datetime.fromtimestamp(manifest.created, UTC):%Y-%m-%dT%H:%M:%SZ}"
+def _spelt(seconds: float | None) -> str | None:
+    from stream.status import spell_time
+
+    return None if seconds is None else spell_time(seconds)

@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 from model.encoding.values import REASONS
 from model.validation.metrics import CalibrationBin, Metrics, Slice, Sums
 from service.metrics.families import Families
+from stream.settings import WarningKind
 from stream.status import Hold, JoinTotals, Status, Totals
 
 
@@ -27,6 +28,7 @@ class StatusCollector(Collector):
         yield own.gauge("age_seconds", "Time since the learner took these figures.", max(0, time.time() - status.time))
         holds = {hold: hold in status.holds for hold in get_args(Hold)}
         yield own.gauge("hold", "1 while this reason keeps the served model still.", holds, ("reason",))
+        yield _warnings(own, status)
         yield from _recent(own, status.quality.recent, "recent events")
         yield from _sums(own, status.totals.scored, "events scored")
         if status.totals.logged.events:
@@ -37,6 +39,15 @@ class StatusCollector(Collector):
         yield from _totals(own, status.totals)
         if status.source.join:
             yield from _join(own, status.totals.join)
+
+
+def _warnings(families: Families, status: Status) -> Metric:
+    values = {
+        (kind, field): 0.0
+        for kind in get_args(WarningKind)
+        for field in (("",) if kind in ("rate_shift", "time_reversed") else status.fields)
+    } | {(warning.kind, warning.field or ""): 1.0 for warning in status.warnings}
+    return families.gauge("warning", "1 while this warning about the traffic stands.", values, ("kind", "field"))
 
 
 def _recent(families: Families, metrics: Metrics, events: str) -> Iterator[Metric]:
@@ -91,6 +102,9 @@ def _totals(families: Families, totals: Totals) -> Iterator[Metric]:
     yield families.counter("learned_events", "Events that the model learned from.", totals.learned_events)
     yield families.counter("skipped_events", "Events that the breaker or a rewind skipped.", totals.skipped_events)
     yield families.counter("breaker_trips", "Times that the breaker opened.", totals.breaker_trips)
+    raised = dict.fromkeys(get_args(WarningKind), 0) | totals.warnings
+    yield families.counter("warnings", "Warnings that were raised.", raised, ("kind",))
+    yield families.counter("missing_values", "Events with no value for this field.", totals.missing_values, ("field",))
     yield families.counter("table_admissions", "IDs that were given a row.", totals.admitted_ids)
     yield families.counter("table_evictions", "IDs that lost their row to another.", totals.evicted_ids)
 

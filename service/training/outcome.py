@@ -4,6 +4,8 @@ import logging
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import msgspec
+
 from service.training.scorecard import headline
 from service.training.tables import aligned, quality_rows
 from service.training.trial import Trial
@@ -15,12 +17,14 @@ def summary(trial: Trial) -> str:
     rate = (
         f", {trial.events_per_second:,.0f} a second on {trial.learner.device_name}" if trial.events_per_second else ""
     )
-    return f"{trial.card.curve.events:,} events, {trial.rejected:,} rejected{rate}."
+    skipped = f", {trial.skipped:,} skipped by the breaker" if trial.skipped else ""
+    return f"{trial.card.curve.events:,} events, {trial.rejected:,} rejected{skipped}{rate}."
 
 
 def as_text(trial: Trial) -> str:
     rows = quality_rows(trial.card.quality(), is_holdout=trial.plan.holdout_from is not None)
-    return f"{summary(trial)}\n\n{aligned(rows)}"
+    warnings = "".join(f"\n\nWARNING {warning.kind}: {warning.message}." for warning in trial.warnings)
+    return f"{summary(trial)}\n\n{aligned(rows)}{warnings}"
 
 
 def as_json(trial: Trial) -> dict[str, Any]:
@@ -29,6 +33,8 @@ def as_json(trial: Trial) -> dict[str, Any]:
     return {
         "events": trial.card.curve.events,
         "rejected": trial.rejected,
+        "skipped": trial.skipped,
+        "warnings": msgspec.to_builtins(trial.warnings),
         "events_per_second": trial.events_per_second,
         **headline(quality.lifetime),
         "measured_events": round(quality.lifetime.events),

@@ -20,6 +20,7 @@ from stream.loop import Loop
 from stream.publishing.publisher import NoPublisher, Publisher, Publishing
 from stream.sampling import Sampler
 from stream.source import SourceStats
+from stream.status import DataWarning
 from stream.store.store import Store
 from stream.trainer import Trainer
 
@@ -36,21 +37,26 @@ class Trial:
         guard = config.guard.model_copy(update={"breaker": breaker and config.guard.breaker})
         self.plan = plan
         self.learner = Learner(config.features, model, config.table, config.learn)
-        self.loop = Loop(Trainer(self.learner, config.sampling, guard, config.monitor, self._on_scored))
         self.card = Scorecard(plan.measured_from, config.monitor.recent_events, predictions)
-        self.rejected = 0
+        self._recorder = _Recorder(self.card)
+        self.loop = Loop(Trainer(self.learner, config.sampling, guard, config.monitor, self._recorder.record))
+        self.rejected = self._skipped_before = 0
         self._publisher: Publishing = NoPublisher()
-        self._epoch = 0
-        self._first_batch = self._last_batch = (time.perf_counter(), 0)  # when it was scored, and the events so far
-        self._started = time.perf_counter()
 
     @property
     def events_per_second(self) -> float | None:
-        """From the end of the first batch, which loads the kernels, to the end of the last that is learned."""
-        (start, before), (end, events) = self._first_batch, self._last_batch
-        if events == before:
-            start, before = self._started, 0
-        return (events - before) / (end - start) if events else None
+        return self._recorder.events_per_second
+
+    @property
+    def warnings(self) -> list[DataWarning]:
+        """All that were raised, whether or not they have cleared."""
+        return self.loop.trainer.guard.watch.warnings.raised
+
+    @property
+    def skipped(self) -> int:
+        """This run's events that the guard kept from the learner, or that still wait in the breaker."""
+        guard = self.loop.trainer.guard
+        return max(0, guard.skipped_events + guard.breaker.status().waiting_events - self._skipped_before)
 
     def use_store(self, *, resume: bool, save: bool) -> None:
         """Loads the latest checkpoint, if there is one and `resume` allows it."""
@@ -60,14 +66,17 @@ class Trial:
                 f"{settings.url} already holds a checkpoint. Go on from it with --resume, or change [store] url"
             )
         publisher = Publisher(settings, self.loop.trainer, periodic=False)
+        self._skipped_before = self.skipped
         if save:
             self._publisher = publisher
 
     def run(self, title: str, stopping: threading.Event) -> None:
         plan = self.plan
-        for self._epoch in range(plan.epochs):
-            is_last = self._epoch == plan.epochs - 1
-            stage = f"{title}, epoch {self._epoch + 1}" if plan.epochs > 1 else title
+        for epoch in range(plan.epochs):
+            self._recorder.is_first_epoch = epoch == 0
+            self.loop.trainer.guard.is_watching = epoch == 0  # another epoch is a replay
+            is_last = epoch == plan.epochs - 1
+            stage = f"{title}, epoch {epoch + 1}" if plan.epochs > 1 else title
             with closing(plan.open(quiet=plan.is_counted)) as source, Progress(stage) as progress:
                 stretch = _Stretch(source, plan, self.loop, progress, self._publisher.position)
                 self.loop.run(stretch, stopping, self._publisher if is_last else NoPublisher())
@@ -76,19 +85,37 @@ class Trial:
                 self.rejected = max(self.rejected, source.rejected)
         self.card.flush()
 
-    def _on_scored(self, batch: Batch, ctr: np.ndarray) -> None:
-        self._last_batch = (time.perf_counter(), self._last_batch[1] + len(batch))
-        if not self._first_batch[1]:
-            self._first_batch = self._last_batch
-        if self._epoch == 0:
-            self.card.record(batch, ctr)
-
     def _score_holdout(self, source: FileSource, stopping: threading.Event, progress: Progress) -> None:
         sampler = Sampler(self.plan.config.sampling)
         while not stopping.is_set() and (batch := source.read(_HOLDOUT_BATCH)) is not None:
             if len(batch):
                 self.card.record(sampler.weigh(batch), self.learner.score(batch))
             progress.show(self.card.curve.events, fraction=source.stats().fraction_read)
+
+
+class _Recorder:
+    """Apart from the trial, since a loop that held its trial would keep a finished model's table in memory."""
+
+    def __init__(self, card: Scorecard) -> None:
+        self.is_first_epoch = True
+        self._card = card
+        self._started = time.perf_counter()
+        self._first_batch = self._last_batch = (self._started, 0)  # when it was scored, and the events so far
+
+    @property
+    def events_per_second(self) -> float | None:
+        """From the end of the first batch, which loads the kernels, to the end of the last that is learned."""
+        (start, before), (end, events) = self._first_batch, self._last_batch
+        if events == before:
+            start, before = self._started, 0
+        return (events - before) / (end - start) if events else None
+
+    def record(self, batch: Batch, ctr: np.ndarray) -> None:
+        self._last_batch = (time.perf_counter(), self._last_batch[1] + len(batch))
+        if not self._first_batch[1]:
+            self._first_batch = self._last_batch
+        if self.is_first_epoch:
+            self._card.record(batch, ctr)
 
 
 class _Stretch:

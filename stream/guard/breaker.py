@@ -5,19 +5,21 @@ batch's labels before the model does, and is in one of three states:
 
 closed    The labels fit the usual rate, which costs one pass over them to tell.
 doubting  They do not. Events wait unlearned, so the model's scores stay what it expected before the change. If the
-          change proves milder than the bound, or the model foresaw it, they are learned after all.
+          change proves milder than the bound, or the model foresaw it, or the stream has had such rates before, they
+          are learned after all. A silence ends no doubt, so evidence adds up at any pace of traffic.
 open      It held beyond the bound over enough expected clicks. Events are skipped until the scores fit again.
 """
 
 import logging
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field
 
 import msgspec
 import numpy as np
 
 from model.batch import Batch
 from model.state import State
-from stream.guard.evidence import Change, UsualRate, recovery_evidence, shift_evidence
+from stream.guard.evidence import Change, KnownRange, UsualRate, recovery_evidence, shift_evidence
+from stream.guard.kept import arrays_of, batches_from, bytes_of, numbers_of
 from stream.settings import GuardSettings
 from stream.status import BreakerStatus
 
@@ -27,7 +29,11 @@ logger = logging.getLogger(__name__)
 _DOUBT_NATS = 6.0
 _RECOVERY_NATS = 25.0
 _MAX_WAITING_EVENTS = 250_000  # bounds memory where clicks are too rare to reach `expected_clicks` sooner
+_MAX_WAITING_BYTES = 48 << 20  # a checkpoint copies them, and so does a release
 _QUIET_READS = 3
+# In a silence, events don't wait for evidence that may never come, as long as learning them can do little harm: until
+# the model has expected so many clicks of them. Healthy traffic lacks that many next to never.
+_HARMLESS_CLICKS = 20
 
 
 @dataclass
@@ -42,6 +48,7 @@ class _Memory:
     events: int = 0
     skipped_events: int = 0
     trips: int = 0
+    known: KnownRange = field(default_factory=KnownRange)
 
 
 class Breaker:
@@ -50,12 +57,17 @@ class Breaker:
         self._click_ratios = settings.max_rise, 1 / settings.max_fall  # by the label that becomes rare
         self._memory = _Memory()
         self._waiting: list[Batch] = []
+        self._waiting_bytes = 0
         self._onset = 0  # where in the batch in hand the change began
         self._quiet_reads = 0
 
     @property
     def skipped_events(self) -> int:
         return self._memory.skipped_events
+
+    @property
+    def events(self) -> int:
+        return self._memory.events
 
     @property
     def trips(self) -> int:
@@ -69,7 +81,7 @@ class Breaker:
         if memory.change is None and self._settings.breaker and memory.usual.is_known(self._settings.expected_clicks):
             self._look_for_change(batch)
         if memory.change is None:
-            memory.usual.add(batch.labels, batch.weights, self._settings.expected_clicks)
+            self._get_used_to(batch)
         return memory.change is None
 
     def judge(self, batch: Batch, ctr: np.ndarray) -> Batch | None:
@@ -79,13 +91,16 @@ class Breaker:
         if self._memory.opened_at is not None:
             self._skip(batch, ctr, change)
             return None
-        self._waiting.append(replace(batch, carried=batch.carried[:, :0]))  # a checkpoint holds only numbers
+        self._waiting.append(numbers_of(batch[np.arange(len(batch))]))  # a copy, since a slice holds its whole block
+        self._waiting_bytes += bytes_of(batch)
         change.add(ctr[self._onset :], batch.labels[self._onset :], batch.weights[self._onset :])
-        bound = self._settings.max_fall if change.rare_label else self._settings.max_rise
-        if not self._settings.breaker or not change.may_reach(bound) or self._was_foreseen(change):
-            return self.release()
-        expected = min(change.expected, change.weight - change.expected) / self._memory.usual.click_weight
-        if expected >= self._settings.expected_clicks or change.events >= _MAX_WAITING_EVENTS:
+        if not self._settings.breaker or not self._may_be_an_outage(change):
+            return self._end_doubt()
+        expected = self._expected_clicks(change)
+        is_full = self._waiting_bytes >= _MAX_WAITING_BYTES
+        if is_full and expected <= _HARMLESS_CLICKS:
+            return self._take_waiting()
+        if expected >= self._settings.expected_clicks or change.events >= _MAX_WAITING_EVENTS or is_full:
             return self._trip(change)
         return None
 
@@ -97,24 +112,20 @@ class Breaker:
         self._quiet_reads = _QUIET_READS
 
     def release_if_quiet(self) -> Batch | None:
-        """Events don't wait for evidence that may never come."""
-        return self.release() if self._quiet_reads >= _QUIET_READS else None
-
-    def release(self) -> Batch | None:
-        """Ends a doubt, and gives the events that waited."""
-        if not self._waiting:
+        """The waiting events, if the source is quiet and they can do little harm. The doubt goes on."""
+        change = self._memory.change
+        if self._quiet_reads < _QUIET_READS or change is None or self._expected_clicks(change) > _HARMLESS_CLICKS:
             return None
-        batch, self._waiting = Batch.concat(self._waiting), []
-        self._memory.usual.add(batch.labels, batch.weights, self._settings.expected_clicks)
-        self._close()
-        return batch
+        return self._take_waiting()
 
-    def accept(self, opened_at: int) -> None:
+    def accept(self, opened_at: int | None) -> bool:
         """Takes the change behind that trip as real. The breaker rests until it knows the new click rate."""
-        if self._memory.opened_at == opened_at:
-            logger.info("The breaker is closed: the change was accepted as real, and learning goes on")
-            self._memory.usual = UsualRate()
-            self._close()
+        if opened_at is None or self._memory.opened_at != opened_at:
+            return False
+        logger.info("The breaker is closed: the change was accepted as real, and learning goes on")
+        self._memory.usual = UsualRate()
+        self._close()
+        return True
 
     def status(self) -> BreakerStatus:
         change, opened_at = self._memory.change, self._memory.opened_at
@@ -122,29 +133,46 @@ class Breaker:
         return BreakerStatus(opened_at, odds_ratio, sum(map(len, self._waiting)))
 
     def state(self) -> State:
-        if not self._waiting:
-            return State(asdict(self._memory))
-        waiting = Batch.concat(self._waiting)
-        columns = {
-            column.name: getattr(waiting, column.name)
-            for column in fields(Batch)
-            if column.name not in ("carried", "examples")
-        }
-        return State(asdict(self._memory), columns)
+        return State(asdict(self._memory), arrays_of(self._waiting))
 
     def restore(self, state: State) -> None:
-        self._memory = msgspec.convert(state.values, _Memory)
-        self._waiting = []
-        if state.arrays:
-            self._waiting = [Batch(carried=np.empty((len(state.arrays["keys"]), 0), object), **state.arrays)]
-        elif not self._settings.breaker:
+        self._memory = memory = msgspec.convert(state.values, _Memory)
+        if "known" not in state.values:  # format 1
+            memory.usual.other_weights = memory.usual.others * memory.usual.click_weights / max(memory.usual.clicks, 1)
+        self._waiting = batches_from(state.arrays)
+        self._waiting_bytes = sum(map(bytes_of, self._waiting))
+        if not self._waiting and not self._settings.breaker:
             self._close()
 
     def drop_waiting(self) -> None:
         """For events that were encoded with other fields than the model now has."""
-        if waiting := self.release():
+        if waiting := self._take_waiting():
             logger.warning("Skipping %d events that the breaker held when the fields changed", len(waiting))
             self._memory.skipped_events += len(waiting)
+
+    def _get_used_to(self, batch: Batch) -> None:
+        usual, enough = self._memory.usual, self._settings.expected_clicks
+        usual.add(batch.labels, batch.weights, enough)
+        if usual.is_known(enough):
+            self._memory.known.add(usual.weighted_rate, clicks=len(batch) * min(usual.rate, 1 - usual.rate))
+
+    def _take_waiting(self) -> Batch | None:
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        return Batch.concat(waiting) if waiting else None
+
+    def _end_doubt(self) -> Batch | None:
+        if waiting := self._take_waiting():
+            self._get_used_to(waiting)
+        self._close()
+        return waiting
+
+    def _expected_clicks(self, change: Change) -> float:
+        return min(change.expected, change.weight - change.expected) / self._memory.usual.click_weight
+
+    def _may_be_an_outage(self, change: Change) -> bool:
+        bound = self._settings.max_fall if change.rare_label else self._settings.max_rise
+        is_unheard_of = self._memory.known.excludes(change.extreme_rate)
+        return change.may_reach(bound) and is_unheard_of and not self._was_foreseen(change)
 
     def _look_for_change(self, batch: Batch) -> None:
         memory = self._memory
@@ -161,13 +189,15 @@ class Breaker:
         usual_count = change.events * (usual.rate if change.rare_label else 1 - usual.rate)
         return change.expected / usual.click_weight < usual_count / 2
 
-    def _trip(self, change: Change) -> Batch:
+    def _trip(self, change: Change) -> Batch | None:
         """Gives the events that came before the change."""
         memory = self._memory
-        waiting, self._waiting = Batch.concat(self._waiting), []
+        waiting = self._take_waiting()
+        assert waiting is not None
+        skipped = min(change.events, len(waiting))  # the first may have been learned in a silence
         memory.opened_at = memory.events
         memory.trips += 1
-        memory.skipped_events += change.events
+        memory.skipped_events += skipped
         clicks, expected = (
             count if change.rare_label else change.weight - count for count in (change.observed, change.expected)
         )
@@ -177,7 +207,7 @@ class Breaker:
             clicks,
             expected,
         )
-        return waiting[: len(waiting) - change.events]
+        return waiting[: len(waiting) - skipped]
 
     def _skip(self, batch: Batch, ctr: np.ndarray, change: Change) -> None:
         memory = self._memory

@@ -3,10 +3,17 @@
 import math
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
+from model.kernels.compiling import kernel
+
 _TINY = 1e-9
+_RANGE_CLICKS = 200_000  # over which the known range forgets
+_RANGE_MARGIN = math.log(3.5)
+
+
+def odds_of(rate: float) -> float:
+    return max(rate, _TINY) / max(1 - rate, _TINY)
 
 
 @dataclass
@@ -16,6 +23,7 @@ class UsualRate:
     clicks: float = 0.0
     others: float = 0.0
     click_weights: float = 0.0
+    other_weights: float = 0.0
 
     @property
     def rate(self) -> float:
@@ -26,6 +34,10 @@ class UsualRate:
         """Divides a weighted count to give the number of real observations behind it."""
         return max(self.click_weights / self.clicks, _TINY)
 
+    @property
+    def weighted_rate(self) -> float:
+        return self.click_weights / max(self.click_weights + self.other_weights, _TINY)
+
     def is_known(self, enough: int) -> bool:
         return min(self.clicks, self.others) >= enough
 
@@ -34,11 +46,36 @@ class UsualRate:
         clicked = weights[labels > 0]
         self.clicks += len(clicked)
         self.others += len(labels) - len(clicked)
-        self.click_weights += float(clicked.sum())
+        click_weights = float(clicked.sum())
+        self.click_weights += click_weights
+        self.other_weights += float(weights.sum()) - click_weights
         if (excess := min(self.clicks, self.others) / (2 * enough)) > 1:
             self.clicks /= excess
             self.others /= excess
             self.click_weights /= excess
+            self.other_weights /= excess
+
+
+@dataclass
+class KnownRange:
+    """The lowest and highest click rates that the stream has lately had for a while, as log odds.
+
+    This tells a storm from an outage: when a storm ends, the rate falls far, but only to where it has been before.
+    """
+
+    low: float | None = None
+    high: float | None = None
+
+    def add(self, rate: float, clicks: float) -> None:
+        """Both ends creep toward the present rate, by the clicks that have come since the last call."""
+        level, share = math.log(odds_of(rate)), min(1.0, clicks / _RANGE_CLICKS)
+        self.low = level if self.low is None else min(level, self.low + share * (level - self.low))
+        self.high = level if self.high is None else max(level, self.high + share * (level - self.high))
+
+    def excludes(self, rate: float) -> bool:
+        if self.low is None or self.high is None:
+            return True
+        return not self.low - _RANGE_MARGIN < math.log(odds_of(rate)) < self.high + _RANGE_MARGIN
 
 
 @dataclass
@@ -71,11 +108,17 @@ class Change:
         """Whether the odds moved by this ratio, give or take one standard deviation of the count."""
         return self._odds(self.observed - math.sqrt(self.variance)) * ratio <= self._odds(self.expected)
 
+    @property
+    def extreme_rate(self) -> float:
+        """The click rate since the change, moved one standard deviation further the way that it went."""
+        rare = max(self.observed - math.sqrt(self.variance), 0.0) / max(self.weight, _TINY)
+        return rare if self.rare_label else 1 - rare
+
     def _odds(self, count: float) -> float:
         return max(count, _TINY) / max(self.weight - count, _TINY)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def shift_evidence(evidence: float, labels: np.ndarray, rate: float, ratio: float) -> tuple[float, int]:
     """Page's CUSUM, in nats, that the odds of `rate` have been multiplied by `ratio`, and where that began."""
     for_click, for_any = np.log(ratio), -np.log1p(rate * (ratio - 1))
@@ -87,7 +130,7 @@ def shift_evidence(evidence: float, labels: np.ndarray, rate: float, ratio: floa
     return evidence, onset
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel
 def recovery_evidence(evidence: float, ctr: np.ndarray, labels: np.ndarray, counts: np.ndarray, ratio: float) -> float:
     """The same statistic the other way round: that the scores are right again, and not off by `ratio`."""
     for event in range(len(labels)):

@@ -1,6 +1,7 @@
 """Decides whether a new snapshot is published, or what holds it back."""
 
 import logging
+from collections.abc import Mapping
 
 from model.state import State
 from stream.store.manifest import HeldBy, Manifest
@@ -20,6 +21,12 @@ class Holds:
         """After a crash, the servers have a model that has learned more than this one."""
         return self._trainer.events < (self._served_events or 0)
 
+    @property
+    def reason(self) -> str | None:
+        """Why the newest snapshot is held back, where the name of the hold doesn't say it all."""
+        warning = self._trainer.guard.holding_warning()
+        return self.objection or (warning and f"{warning.kind} stands, and [guard] hold_on names it")
+
     def note_published(self, manifest: Manifest) -> None:
         self._served_events = manifest.events
 
@@ -27,16 +34,19 @@ class Holds:
         """The model that the servers have is not one to wait for."""
         self._served_events = None
 
-    def decide(self) -> HeldBy | None:
+    def decide(self, rejected: Mapping[str, int]) -> HeldBy | None:
         """For a snapshot that is taken now."""
         trainer = self._trainer
-        before, self.objection = self.objection, trainer.guard.gate.objection(trainer.learner.is_finite())
+        before = self.objection
+        self.objection = trainer.guard.objection(changes_are_finite=trainer.learner.is_finite(), rejected=rejected)
         if self.objection:
             if not before:
                 logger.warning("The gate holds the model back: %s. Servers keep the one that they have", self.objection)
             return "gate"
         if before:
             logger.info("The gate lets the model through")
+        if trainer.guard.holding_warning():
+            return "warning"
         if self.catching_up:
             return "catch_up"
         # The model stands as it did before the trip. It is published once, as the last good one.

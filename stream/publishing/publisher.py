@@ -11,10 +11,10 @@ from stream.publishing.reporter import Reporter
 from stream.publishing.resuming import resume
 from stream.publishing.schedule import Schedule
 from stream.source import Source
-from stream.status import Hold, SnapshotStatus, Status
+from stream.status import Hold, SnapshotStatus, Status, Suspicions
 from stream.store.errors import Unreachable
-from stream.store.manifest import Manifest
-from stream.store.orders import Rewind
+from stream.store.manifest import Manifest, Traffic
+from stream.store.orders import Accept, Rewind
 from stream.store.settings import StoreSettings
 from stream.store.store import Store
 from stream.store.writer import Draft, Writer
@@ -53,7 +53,9 @@ class Publisher:
 
     def follow_orders(self) -> None:
         if accepted := self._reporter.accepted:
-            self._trainer.guard.breaker.accept(accepted.opened_at)
+            suspicions = Suspicions(accepted.opened_at, accepted.gate_shut_at, accepted.warnings)
+            if self._trainer.guard.accept(suspicions):
+                self._schedule.again(checkpoint=True)  # also on a quiet topic, and so that no crash undoes it
 
     def save_if_due(self) -> None:
         if self._writing and self._writing.done():
@@ -82,6 +84,7 @@ class Publisher:
             "pin": self._reporter.pinned,
             "gate": self._holds.objection,
             "catch_up": self._holds.catching_up,
+            "warning": self._trainer.guard.holding_warning(),
         }
         return replace(
             status,
@@ -104,6 +107,7 @@ class Publisher:
         catalog = self._store.catalog()
         checkpoint, saved = resume(self._store, catalog, self._rewind, self._trainer.learner) or (None, State())
         parts = scatter(saved)
+        self._undone = checkpoint.undone if checkpoint else []
         if checkpoint:
             for name, part in self._parts.items():
                 part.restore(parts[name])
@@ -127,8 +131,11 @@ class Publisher:
     def _carry_out(self, rewind: Rewind, status: Status) -> None:
         """A kill before the order is removed only makes the next start rewind again."""
         self._reporter.count_on_from(status.totals)
-        if rewind.skip:
-            self._trainer.guard.bad_spans.append(rewind.skip)
+        self._trainer.guard.bad_spans += rewind.spans
+        self._undone = [*self._undone, [rewind.version + 1, self._snapshots.version or 0]]
+        # The same events raise the same doubts again, and an order that accepted them is undone with all else.
+        self._store.remove_order(Accept)
+        self._reporter.accepted = None
         self._checkpoint_now()
         self._store.remove_order(Rewind)
 
@@ -139,15 +146,22 @@ class Publisher:
     def _save(self, kind: ExportKind) -> Future[Manifest]:
         trainer = self._trainer
         trainer.settle()
-        held_by, stream = self._holds.decide(), None
+        held_by, stream = self._holds.decide(self._source.stats().rejected), None
         self._writing_position = self._source.position() if kind == "checkpoint" else None
         if self._writing_position:
             parts = {name: part.state() for name, part in self._parts.items()}
-            stream = gather({"source": self._writing_position, **parts})
-        draft = Draft(kind, trainer.learner.export(kind), stream, trainer.events, held_by, self._holds.objection)
+            stream = gather({"source": self._writing_position, "lineage": State({"undone": self._undone}), **parts})
+        draft = Draft(
+            kind, trainer.learner.export(kind), stream, trainer.events, held_by, self._holds.reason, self._traffic()
+        )
         self._schedule.saved(trainer.events, self._progress, checkpoint=kind == "checkpoint")
         self._writing = self._thread.submit(self._writer.write, draft)
         return self._writing
+
+    def _traffic(self) -> Traffic:
+        guard, recent = self._trainer.guard, self._trainer.validation.quality().recent
+        kinds = tuple(dict.fromkeys(warning.kind for warning in guard.warnings()))
+        return Traffic(guard.watch.event_time(), recent.observed_ctr, recent.logloss, kinds)
 
     def _collect_or_retry(self, writing: Future[Manifest]) -> None:
         try:
@@ -155,7 +169,7 @@ class Publisher:
         except Unreachable as error:
             logger.error("A snapshot was not written. Learning goes on, and the write is tried again: %s", error)
             self._snapshots = replace(self._snapshots, failures=self._snapshots.failures + 1)
-            self._schedule.failed(checkpoint=bool(self._writing_position))
+            self._schedule.again(checkpoint=bool(self._writing_position))
 
     def _collect(self, writing: Future[Manifest]) -> Manifest:
         self._writing = None

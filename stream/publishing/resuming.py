@@ -1,6 +1,7 @@
 """Finds the checkpoint that a learner starts from, and loads its model."""
 
 import logging
+from typing import Any
 
 from model.errors import Failure
 from model.learner import Learner
@@ -14,6 +15,13 @@ from stream.store.store import Store
 logger = logging.getLogger(__name__)
 
 Resumed = tuple[Manifest, State]  # a checkpoint, and the stream's state in it
+
+
+def definition_to_resume(store: Store) -> dict[str, Any] | None:
+    """What the checkpoint that a learner would start from says of its model. None for a new model."""
+    catalog, rewind = store.catalog(), store.read_order(Rewind)
+    manifest = catalog.manifests.get(rewind.version) if rewind else next(iter(catalog.checkpoints()), None)
+    return manifest.definition if manifest else None
 
 
 def resume(store: Store, catalog: Catalog, rewind: Rewind | None, learner: Learner) -> Resumed | None:

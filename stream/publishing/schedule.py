@@ -28,8 +28,8 @@ class Schedule:
             self._checkpoint_at = now + self._settings.checkpoint_seconds
             self._checkpointed: object = events, progress
 
-    def failed(self, *, checkpoint: bool) -> None:
-        """The last save is tried again when the next snapshot is due."""
+    def again(self, *, checkpoint: bool) -> None:
+        """Has the last save made again, even with nothing new, when the next snapshot is due."""
         self._saved_events = None
         if checkpoint:
             self._checkpoint_at, self._checkpointed = self._snapshot_at, None

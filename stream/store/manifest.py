@@ -10,7 +10,7 @@ from msgspec import Struct
 from model.state import ExportKind
 from stream.store.errors import Damaged, NewerFormat
 
-FORMAT = 1
+FORMAT = 2
 SERVED_PARTS = ("dense", "rows")
 STREAM_PART = "stream"  # the arrays of the stream's state; every other part is the model's
 HeldBy = Literal["gate", "breaker", "catch_up", "warning"]
@@ -52,6 +52,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
     @property
     def published(self) -> bool:
         return self.held_by is None
+
+    @property
+    def undone(self) -> list[list[int]]:
+        """In a checkpoint: the first and last version of each run of snapshots that a rewind on its way undid."""
+        return (self.state or {}).get("lineage", {}).get("undone", [])
 
     @property
     def size(self) -> int:

@@ -21,11 +21,19 @@ class Rewind(Order, frozen=True):
 
     file = "rewind.json"
     version: int
-    skip: tuple[float, float] | None = None  # learn no event from the first time until the second
+    # Learn no event from the first time of a span until the second. Format 1 has at most one span, as `skip`.
+    skip: tuple[float, float] | None = None
+    more_skips: tuple[tuple[float, float], ...] = ()
+
+    @property
+    def spans(self) -> list[tuple[float, float]]:
+        return [self.skip, *self.more_skips] if self.skip else []
 
 
 class Accept(Order, frozen=True):
-    """The change that tripped the breaker is real. It names the trip, so that it can't close a later one."""
+    """These changes are real. It names them as `Suspicions` does, so that it can't excuse a later one."""
 
     file = "accept.json"
-    opened_at: int
+    opened_at: int | None
+    gate_shut_at: int | None = None
+    warnings: tuple[int, ...] = ()

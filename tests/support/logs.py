@@ -15,6 +15,7 @@ class Log:
     separator: str
     features: FeatureSettings
     columns: tuple[str, ...] = ()  # only where the file has no header
+    time: str | None = None  # the column that the rows are sorted by
 
     @property
     def path(self):
@@ -65,6 +66,7 @@ LOGS = {
             "user_id article_id page_article_id device_type is_sso_user is_subscriber gender age "
             "postcode hour weekday n_inview",
         ),
+        time="time",
     ),
     "airbnb": Log(
         "airbnb.csv.gz",
@@ -74,10 +76,12 @@ LOGS = {
             "signup_method signup_flow signup_app language affiliate_channel affiliate_provider "
             "first_affiliate_tracked first_device_type first_browser",
         ),
+        time="time",
     ),
     "flights": Log(
         "flights.csv.gz",
         ",",
         FeatureSettings(label="label", categorical=("origin", "destination", "hour", "weekday"), numeric=("distance",)),
+        time="time",
     ),
 }

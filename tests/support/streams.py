@@ -64,7 +64,8 @@ def simulated(count, seed=0, features=Simulator.features, carried=()):
 def real(name):
     log = LOGS[name]
     files = FileSettings(columns=log.columns) if log.columns else FileSettings()
-    with closing(FileSource([log.path], files, log.features, LimitSettings())) as source:
+    features = log.features.model_copy(update={"time": log.time})
+    with closing(FileSource([log.path], files, features, LimitSettings())) as source:
         return Batch.concat(list(iter(lambda: source.read(1 << 16), None)))
 
 

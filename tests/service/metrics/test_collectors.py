@@ -16,7 +16,7 @@ from service.metrics.learner import serve_learner_metrics
 from service.metrics.status import StatusCollector
 from stream.simulator import Simulator
 from stream.source import JoinStats, SourceStats
-from stream.status import JoinTotals, Status, Totals
+from stream.status import DataWarning, JoinTotals, Status, Totals
 from tests.support.monitoring import check_exposition
 from tests.support.processes import free_port
 
@@ -107,3 +107,18 @@ def test_a_taken_port_names_the_key_to_change():
         serve_learner_metrics("127.0.0.1", taken.getsockname()[1], lambda: Status(0)),
     ):
         pass
+
+
+def test_a_warning_is_1_for_its_kind_and_field_and_its_name_stays_text():
+    field = 'site"\n}'
+    warning = DataWarning("segment_shift", field, "a91", 5000, None, "")
+    totals = Totals(missing_values={field: 7}, warnings={"segment_shift": 1})
+    status = Status(0, fields=(field, "ad"), warnings=(warning,), totals=totals)
+    registry = CollectorRegistry()
+    registry.register(StatusCollector(lambda: status, "onnstream_learner"))
+    families = {each.name: each for each in text_string_to_metric_families(generate_latest(registry).decode())}
+    standing = {tuple(each.labels.values()): each.value for each in families["onnstream_learner_warning"].samples}
+    assert [labels for labels, value in standing.items() if value] == [(field, "segment_shift")]
+    assert standing["", "rate_shift"] == standing["ad", "field_missing"] == 0
+    assert registry.get_sample_value("onnstream_learner_missing_values_total", {"field": field}) == 7
+    assert registry.get_sample_value("onnstream_learner_warnings_total", {"kind": "segment_shift"}) == 1

@@ -1,5 +1,7 @@
+import gc
 import re
 import shlex
+import weakref
 from itertools import pairwise
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 from scipy import stats
 
 from model.errors import ConfigError
+from model.learner import Learner
 from model.settings import ModelSettings
 from service.training.curve import Curve
 from service.training.plots import learning_curves
@@ -104,3 +107,23 @@ def test_a_bad_start_does_not_flatten_the_picture():
     absolute, relative = learning_curves(curves, None).axes
     assert 0.57 < absolute.get_ylim()[1] < 0.6
     assert 0.006 < relative.get_ylim()[1] < 0.02
+
+
+def test_a_finished_model_is_freed_without_waiting_for_a_collection(tmp_path, monkeypatch):
+    learners, alive, start = [], [], Learner.__init__
+
+    def counting(self, *arguments):
+        alive.append(sum(learner() is not None for learner in learners))
+        learners.append(weakref.ref(self))
+        start(self, *arguments)
+
+    monkeypatch.setattr(Learner, "__init__", counting)
+    path = simulated_site(tmp_path, 300)
+    call(tmp_path, "train", path)  # compiling a kernel leaves cycles of its own
+    learners.clear()
+    gc.disable()
+    try:
+        call(tmp_path, "compare", path, "--model", "small seed=1", "--model", "small seed=2", "--model", "small seed=3")
+    finally:
+        gc.enable()
+    assert alive[1:] == [0, 0, 0]

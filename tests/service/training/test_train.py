@@ -1,11 +1,11 @@
 import json
-import re
 
 import numpy as np
 import pyarrow.csv
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
+from stream.simulator import Simulator
 from stream.store.store import Store
 from tests.support.commands import call, call_json, simulated_site
 
@@ -111,14 +111,38 @@ def test_saving_says_where_the_topic_goes_on(tmp_path):
     assert 'start = "2025-03-01T10:00:00.251+00:00"' in call(tmp_path, "train", "log.jsonl", "--save").stderr
 
 
-def test_report_is_self_contained_ranks_what_matters_and_keeps_names_as_text(tmp_path):
-    name, random = "<script>$x$</script>", np.random.default_rng(0)
-    simulated_site(tmp_path, features={"categorical": ["noise", name], "numeric": []})
-    events = [{"click": random.random() < (0.1, 0.6)[n % 2], name: n % 2, "noise": n % 7} for n in range(4000)]
-    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, events)))
-    call(tmp_path, "train", "log.jsonl", "--report", "report.html")
-    page = (tmp_path / "report.html").read_text()
-    assert page.count("<svg") == 2
-    assert "<script" not in page
-    assert not re.search(r'(src|href)="[^#]', page)
-    assert page.index("<td>&lt;script&gt;$x$&lt;/script&gt;</td>") < page.index("<td>noise</td>")
+def test_a_sorted_log_and_an_empty_field_are_named_in_the_output(tmp_path):
+    table = pyarrow.csv.read_csv(path := simulated_site(tmp_path)).sort_by("click")
+    pyarrow.csv.write_csv(table.drop_columns("ad").append_column("ad", pyarrow.nulls(len(table), "string")), path)
+    result = call_json(tmp_path, "train", path)
+    assert [(each["kind"], each["field"], each["value"]) for each in result["warnings"]] == [
+        ("rate_shift", None, None),
+        ("field_missing", "ad", None),
+    ]
+    assert (result["warnings"][1]["events"], result["skipped"]) == (3000, 0)
+    assert 'WARNING field_missing: The field "ad"' in call(tmp_path, "train", path).stdout
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda event: {name: value for name, value in event.items() if value or name != "click"}, "defaults"),
+        (lambda event: {name.upper(): value for name, value in event.items()} | {"click": event["click"]}, "no field"),
+    ],
+    ids=["zeros left out", "keys in upper case"],
+)
+def test_no_model_is_published_from_a_stream_that_cannot_be_what_was_meant(kafka_broker, tmp_path, spoil, reason):
+    kafka = {"bootstrap_servers": kafka_broker.address, "topic": kafka_broker.new_topic()}
+    simulated_site(tmp_path, 10, kafka=kafka, learn={"metrics_port": 0})
+    kafka_broker.send(kafka["topic"], [spoil(event) for event in Simulator().draw(300)[0]])
+    assert reason in call(tmp_path, "learn", "--stop-at-end").stderr
+    assert not any(each["published"] for each in call_json(tmp_path, "snapshots", "list"))
+
+
+def test_a_stored_model_keeps_its_settings_where_the_configuration_is_silent(tmp_path):
+    path = simulated_site(tmp_path, 500, model={"preset": "small", "embedding_dim": 5, "linear_rate": 0.5})
+    call(tmp_path, "train", path, "--save")
+    simulated_site(tmp_path, 500, model={})
+    call(tmp_path, "train", path, "--save", "--resume")
+    new, old = Store(str(tmp_path / "snapshots")).catalog().checkpoints()
+    assert (new.events, new.definition) == (1000, old.definition)

@@ -7,12 +7,15 @@ import pytest
 from model.batch import Batch
 from model.settings import StepSettings
 from stream.guard.breaker import Breaker
+from stream.publishing.publisher import Publisher
 from stream.settings import GuardSettings, SamplingSettings
+from stream.source import SourceStats
 from stream.store import steering
 from stream.store.loading import load_scorer
+from stream.store.settings import StoreSettings
 from stream.store.store import Store
 from tests.support.logs import LOGS
-from tests.support.streams import new_loop, real, run_loop, simulated, weights_of
+from tests.support.streams import MemorySource, new_loop, real, run_loop, simulated, weights_of
 
 STEP = StepSettings(device="cpu", batch_size=128)
 CRITEO = LOGS["criteo"].features
@@ -64,6 +67,7 @@ def test_a_real_log_is_learned_whole_and_published(tmp_path, name):
     events = real(name)
     status = run_loop(new_loop(LOGS[name].features), events, tmp_path).status()
     assert status.totals.skipped_events == 0
+    assert not any(status.totals.warnings.values())
     assert Store(str(tmp_path)).catalog().served().events == len(events)
 
 
@@ -116,9 +120,99 @@ def test_doubted_events_are_learned_when_the_topic_goes_quiet():
         trainer.learn(trainer.guard.admit(batch, trainer.score(batch)))
     assert trainer.events == 5120
     for _ in range(3):
-        trainer.guard.breaker.note_quiet()
+        trainer.guard.note_quiet()
     trainer.learn(trainer.guard.admit(events[:0], trainer.score(events[:0])))
     assert trainer.events == 5248
+
+
+class Bursts(MemorySource):
+    """Falls silent after every `size` events, for as many reads as a few seconds take."""
+
+    def __init__(self, events, position, size):
+        super().__init__(events, position)
+        self.size, self.silent_reads = size, 0
+
+    def read(self, count):
+        if self.silent_reads:
+            self.silent_reads -= 1
+            return self.events[:0]
+        batch = super().read(min(count, self.size - self.offset % self.size))
+        self.silent_reads = 0 if self.offset % self.size else 4
+        return batch
+
+    def stats(self):
+        return SourceStats(lag_messages=0 if self.offset % self.size == 0 else 1)
+
+
+def run_in_bursts(folder, events, size):
+    loop = new_loop()
+    publisher = Publisher(StoreSettings(url=str(folder)), loop.trainer, periodic=False)
+    source = Bursts(events, publisher.position, size)
+    loop.run(source, source.stopping, publisher)
+    return loop.status()
+
+
+@pytest.fixture(scope="module")
+def simulated_store(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("simulated")
+    run_loop(new_loop(), simulated(30_000), folder)
+    return folder
+
+
+@pytest.mark.parametrize("size", [1500, 1])
+def test_evidence_adds_up_across_silences(simulated_store, tmp_path, size):
+    events, probe = with_incident(simulated(34_500), 30_000, 34_500), simulated(2000, seed=0)
+    shutil.copytree(simulated_store, tmp_path, dirs_exist_ok=True)
+    status = run_in_bursts(tmp_path, events, size)
+    assert "breaker" in status.holds
+    assert status.events + status.totals.skipped_events == len(events)
+    assert mean_served(tmp_path, probe) == pytest.approx(mean_served(simulated_store, probe), rel=0.2)
+
+
+def test_a_quiet_healthy_topic_is_learned_promptly(simulated_store, tmp_path):
+    shutil.copytree(simulated_store, tmp_path, dirs_exist_ok=True)
+    assert run_in_bursts(tmp_path, simulated(31_000), 5).events == 31_000
+
+
+def test_the_end_of_the_stream_lets_no_outage_through(simulated_store, tmp_path):
+    """As when a job runs `learn --stop-at-end` on a few events at a time."""
+    events = with_incident(simulated(33_000), 30_000, 33_000)
+    shutil.copytree(simulated_store, tmp_path, dirs_exist_ok=True)
+    statuses = [run_loop(new_loop(), events[:end], tmp_path).status() for end in (31_000, 32_000, 33_000)]
+    assert statuses[0].breaker.waiting_events == pytest.approx(1000, abs=100)
+    assert (statuses[-1].breaker.open, statuses[-1].events) == (True, pytest.approx(30_000, abs=100))
+
+
+def test_what_waits_is_bounded_in_bytes(monkeypatch):
+    monkeypatch.setattr("stream.guard.breaker._MAX_WAITING_BYTES", 4 << 20)
+    breaker, random, sizes = Breaker(GuardSettings()), np.random.default_rng(0), []
+    feed(breaker, 0.1, 0.1, 10_000, 100, random)
+    lists = {"bag_sizes": np.full((10, 1), 10_000, np.int32), "bag_keys": np.ones(100_000, np.uint64)}
+    batch = replace(simulated(10), labels=np.zeros(10, np.float32), **lists)
+    while not breaker.trips:
+        if not breaker.passes(batch):
+            breaker.judge(batch, np.full(10, 0.1, np.float32))
+        sizes.append(sum(array.nbytes for array in breaker.state().arrays.values()))
+    assert 3 << 20 < max(sizes) <= 4 << 20
+
+
+def test_the_end_of_a_storm_is_no_outage_but_lost_clicks_in_a_storm_are():
+    breaker, random = Breaker(GuardSettings()), np.random.default_rng(0)
+    for true_ctr, scored_ctr in ((0.05, 0.05), (0.2, 0.2), (0.6, 0.6), (0.05, 0.6), (0.2, 0.2), (0.6, 0.6)):
+        feed(breaker, true_ctr, scored_ctr, 20_000, 100, random)
+    assert breaker.trips == 0
+    feed(breaker, 0, 0.6, 2000, 100, random)
+    assert breaker.trips == 1
+
+
+def test_a_rewind_undoes_an_accept(tmp_path):
+    events, store = with_incident(simulated(12_000), 5000, 12_000, "nine in ten"), Store(str(tmp_path))
+    run_loop(new_loop(step=STEP), events, tmp_path, stop_at=4096)
+    run_loop(new_loop(step=STEP), events, tmp_path, stop_at=9000)
+    steering.accept(store)
+    assert not run_loop(new_loop(step=STEP), events, tmp_path).status().breaker.open
+    steering.rewind(store, 1, None)
+    assert run_loop(new_loop(step=STEP), events, tmp_path).status().breaker.open
 
 
 def feed(breaker, true_ctr, scored_ctr, count, size, random):

@@ -11,6 +11,7 @@ from stream.simulator import Simulator
 from stream.store import steering
 from stream.store.errors import SecondLearner, Unreachable
 from stream.store.loading import load_scorer
+from stream.store.manifest import FORMAT
 from stream.store.orders import Pin, Rewind
 from stream.store.store import Store
 from tests.stream.store.history import EVENTS, STEP
@@ -128,9 +129,9 @@ def contents(folder):
 
 def test_a_store_of_a_newer_format_is_refused_and_left_alone(tmp_path):
     learn(tmp_path, stop_at=100)
-    (tmp_path / "manifests" / f"{9:012}.json").write_text(json.dumps({"format": 2}))
+    (tmp_path / "manifests" / f"{9:012}.json").write_text(json.dumps({"format": FORMAT + 1}))
     before = contents(tmp_path)
-    with pytest.raises(Failure, match="format 2"):
+    with pytest.raises(Failure, match=f"format {FORMAT + 1}"):
         learn(tmp_path)
     assert contents(tmp_path) == before
 
@@ -158,7 +159,7 @@ def test_a_rewind_goes_on_from_that_checkpoint_under_new_versions_and_happens_on
 def test_a_rewinds_span_is_scored_and_not_learned_across_restarts(tmp_path, store):
     events = replace(EVENTS, times=np.arange(len(EVENTS), dtype=float))
     learn(tmp_path, 1000, events)
-    steering.rewind(store, 1, (2000, 3000))
+    steering.rewind(store, 1, [(2000, 3000)])
     learn(tmp_path, 2500, events)
     loop = learn(tmp_path, None, events)
     assert (loop.status().quality.lifetime.events, loop.status().totals.skipped_events) == (4000, 1000)

@@ -1,0 +1,127 @@
+"""What the guard finds in the public logs, with and without faults put in, and what it costs."""
+
+import argparse
+import logging
+import statistics
+import tempfile
+import time
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+
+from benchmarks.measuring import hardware, print_table
+from model.batch import Batch
+from model.encoding.encoder import Encoder
+from model.encoding.settings import FeatureSettings
+from model.settings import ModelSettings
+from stream.guard.guard import Guard
+from stream.loop import Loop
+from stream.settings import GuardSettings
+from stream.store.store import Store
+from tests.support.faults import KINDS, break_from, with_times
+from tests.support.logs import LOGS
+from tests.support.streams import new_loop, real, run_loop
+
+FAULT_AT, PATIENCE_CLICKS = 100_000, 3000
+
+
+def default_loop(name: str, **options: object) -> Loop:
+    return new_loop(LOGS[name].features, model=ModelSettings(), **options)
+
+
+def last_fifth_logloss(name: str, *, breaker: bool) -> tuple[float, Loop]:
+    scores: list[np.ndarray] = []
+    loop = default_loop(name, guard=GuardSettings(breaker=breaker), hook=lambda _, ctr: scores.append(ctr))
+    run_loop(loop, real(name))
+    labels = real(name).labels
+    likelihoods = np.where(labels == 1, ctr := np.concatenate(scores).astype(float), 1 - ctr)
+    return float(-np.log(likelihoods[len(labels) * 4 // 5 :]).mean()), loop
+
+
+def clean_logs() -> None:
+    rows = []
+    for name in LOGS:
+        (guarded, loop), (unguarded, _) = (last_fifth_logloss(name, breaker=on) for on in (True, False))
+        totals = loop.status().totals
+        warnings = ", ".join(f"{count} `{kind}`" for kind, count in totals.warnings.items()) or "none"
+        rows.append([name, warnings, f"{totals.skipped_events / len(real(name)):.2%}", f"{guarded - unguarded:+.5f}"])
+    print_table(["clean log", "warnings", "skipped by the breaker", "logloss, less that with the breaker off"], rows)
+
+
+def clicks_until_named(name: str) -> list[str]:
+    log, cells = with_times(real(name)), []
+    rate = log.labels[:FAULT_AT].mean()
+    with tempfile.TemporaryDirectory() as folder:
+        run_loop(default_loop(name), log[:FAULT_AT], folder)
+        store = Store(folder)
+        for fault in KINDS:
+            broken = break_from(FAULT_AT, FAULT_AT + int(PATIENCE_CLICKS / rate), log, LOGS[name].features, fault)
+            loop = run_loop(default_loop(name), Batch.concat([log[:FAULT_AT], broken.events]), folder)
+            store.remove_manifest(store.catalog().versions[-1])
+            raised = loop.trainer.guard.watch.warnings.raised
+            named = [each.events for each in raised if (each.kind, each.field) == (broken.kind, broken.field)]
+            cells.append(f"{(named[0] - FAULT_AT) * rate:,.0f}" if named else "missed")
+    return cells
+
+
+def faults() -> None:
+    names = ["criteo", "airbnb", "ebnerd", "flights"]
+    print_table(["expected clicks until it is named", *names], zip(KINDS, *map(clicks_until_named, names), strict=True))
+
+
+def share_of_the_time(name: str) -> float:
+    """Of a whole run of the loop, the part that is spent in the guard: a pair of runs would differ more by chance."""
+    loop, spent = default_loop(name), [0.0]
+
+    def timed(work):
+        def run(*arguments):
+            started, result = time.perf_counter(), work(*arguments)
+            spent[0] += time.perf_counter() - started
+            return result
+
+        return run
+
+    guard = loop.trainer.guard
+    guard.admit, guard.gate.record = timed(guard.admit), timed(guard.gate.record)
+    events, started = real(name)[:165_000], time.perf_counter()
+    run_loop(loop, events)
+    return spent[0] / (time.perf_counter() - started)
+
+
+def peak_megabytes() -> float:
+    """The most fields, lists of 5,000 values that never recur, a doubt that fills the breaker, and a checkpoint."""
+    features = FeatureSettings(label="y", categorical=[f"f{n}" for n in range(255)], multi_valued=["list"])
+    template, random = Encoder(features).encode_records([{"y": 0}] * 50).batch, np.random.default_rng(0)
+    scores = type("Constant", (), {"ctr": np.full(50, 0.1, np.float32)})
+    tracemalloc.start()
+    guard = Guard(features, GuardSettings(), 20_000, lambda batch: np.full(len(batch), 0.1))
+    for read in range(0, 70_000, 50):
+        keys, bag_keys = (random.integers(2**64, size=size, dtype=np.uint64) for size in ((50, 256), 250_000))
+        labels = (random.random(50) < 0.1 * (read < 65_000)).astype(np.float32)
+        batch = replace(template, keys=keys, labels=labels, bag_keys=bag_keys, bag_sizes=template.bag_sizes * 5000)
+        guard.admit(batch, scores)
+        if read >= 65_000:
+            guard.states()
+    assert guard.breaker.trips
+    return tracemalloc.get_traced_memory()[1] / 2**20
+
+
+def cost() -> None:
+    run_loop(default_loop("criteo"), real("criteo")[:30_000])  # loads the kernels
+    rows = [
+        [f"share of the loop's time, {name}", f"{statistics.median(share_of_the_time(name) for _ in range(3)):.1%}"]
+        for name in ("criteo", "airbnb", "ebnerd")
+    ]
+    print_table([hardware(), ""], [*rows, ["peak memory on the worst events", f"{peak_megabytes():.0f} MB"]])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=["clean", "faults", "cost"])
+    logging.disable(logging.CRITICAL)
+    {"clean": clean_logs, "faults": faults, "cost": cost}[parser.parse_args().table]()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,152 @@
+"""Warns when a field goes empty, or its values turn into ones never seen."""
+
+import json
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from model.batch import Batch
+from model.encoding.encoder import missing_keys
+from model.state import State
+from stream.guard.counting import CELLS, CHANGES, KNOWN, MISSING, RETURNS, SAMPLED, SEEN_VALUES, blocks_of, count_known
+from stream.guard.stretches import CALM_LOOKS, FIRST_LOOK, RECENT, REFERENCE, Swings, onset, pushed
+from stream.guard.warnings import Moment, Warnings
+from stream.settings import WarningKind
+
+_LONGEST = 10_000  # events in a stretch
+_EVENTS_FOR_A_FIRST_VALUE = 10_000
+_SAMPLED_FIELDS = 8  # the values of about so many fields are looked up for each event
+_NEW_STRETCHES = 6  # a value counts as never seen for so many after its first sighting
+_LEAST_FALL = np.log(3)
+_OVER_SWINGS = 1.5
+_ENOUGH_VALUES = 50  # that the recent stretches should have had
+_ENOUGH_RUNS = 8  # in each stretch of the reference
+_KINDS: tuple[WarningKind, WarningKind] = ("field_missing", "field_unknown")
+
+
+class FieldWatch:
+    def __init__(self, fields: Sequence[str], warnings: Warnings) -> None:
+        self._fields, self._warnings = tuple(fields), warnings
+        self._missing_keys = missing_keys(fields)
+        self._stride = min(max(1, len(fields) // _SAMPLED_FIELDS), 8)
+        self._seen = np.zeros((len(fields), SEEN_VALUES, 3), np.int32)
+        self._counts = np.zeros((len(fields), 6), np.int64)  # of the stretch in hand
+        self._lifetime = self._counts.copy()  # of all before it
+        self._history = self._counts[None][:0]
+        self._bounds: list[Moment] = []
+        self._stretch = 0
+        self._swings = Swings(2 * len(fields))
+
+    def missing_values(self, unseen: Sequence[Batch]) -> np.ndarray:
+        """`unseen` are events that `add` has yet to get."""
+        return (self._lifetime + self._counts + self._plain_counts(unseen))[:, MISSING]
+
+    def lacks_every_field(self, unseen: Sequence[Batch]) -> bool:
+        """In the last stretch and since."""
+        counts = (self._history[-1:].sum(0) + self._counts + self._plain_counts(unseen)).sum(0)
+        return bool(0 < counts[CELLS] == counts[MISSING])
+
+    def add(self, batch: Batch, before: Moment, now: Moment, stretch_events: int) -> None:
+        self._bounds = self._bounds or [before]
+        known_by = np.full(len(self._fields), self._stretch - _NEW_STRETCHES)
+        is_frozen = np.zeros(len(self._fields), bool)
+        for standing in self._warnings.of("field_unknown"):  # the old values are kept, to see them come back
+            place = self._fields.index(standing.warning.field)
+            known_by[place], is_frozen[place] = standing.key, not standing.calm
+        for fields, keys, _ in blocks_of(batch):
+            rules = self._missing_keys[fields], self._stretch, known_by[fields], is_frozen[fields]
+            count_known(keys, self._stride, *rules, self._seen[fields], self._counts[fields])
+        if now.events - self._bounds[-1].events + len(batch) / 2 >= min(stretch_events, _LONGEST):
+            self._history, self._lifetime = pushed(self._history, self._counts), self._lifetime + self._counts
+            self._bounds = [*self._bounds[-len(self._history) :], now]
+            self._counts, self._stretch = np.zeros_like(self._counts), self._stretch + 1
+            self.look_for_empty_fields(now, _EVENTS_FOR_A_FIRST_VALUE)
+            self._look_for_recoveries(now)
+            if len(self._history) >= FIRST_LOOK:
+                self._look_for_falls(now)
+
+    def look_for_empty_fields(self, now: Moment, least_events: int) -> None:
+        counts = self._lifetime + self._counts
+        cells = counts[:, CELLS]
+        for place in np.flatnonzero((cells == counts[:, MISSING]) & (cells >= least_events) & (counts[:, KNOWN] == 0)):
+            field = self._fields[place]
+            what = f"The field {json.dumps(field)} has had no value in any of {cells[place]:,} events: check its name"
+            self._warnings.add("field_missing", what, Moment(now.events - int(cells[place])), now, 0.0, field=field)
+
+    def accept(self, kind: WarningKind, field: str) -> None:
+        """What the field was before is forgotten, so that the same change raises no second warning."""
+        place = self._fields.index(field)
+        self._history[:, place] = 0
+        self._lifetime[place, KNOWN] += 1  # as if it had had a value
+        if kind == "field_unknown":
+            self._seen[place] = 0
+
+    def state(self) -> State:
+        arrays = {"seen": self._seen, "counts": self._counts, "lifetime": self._lifetime, "history": self._history}
+        values = {"fields": self._fields, "stretch": self._stretch, "bounds": msgspec.to_builtins(self._bounds)}
+        return State(values, {name: array.copy() for name, array in (arrays | {"swings": self._swings.moves}).items()})
+
+    def restore(self, state: State) -> None:
+        """Fields may have been added or retired since."""
+        self._stretch, self._bounds = state.values["stretch"], msgspec.convert(state.values["bounds"], list[Moment])
+        old, arrays = list(state.values["fields"]), state.arrays
+        self._history = np.zeros((len(arrays["history"]), *self._counts.shape), np.int64)
+        for place, field in enumerate(self._fields):
+            if field in old:
+                was = old.index(field)
+                self._seen[place], self._history[:, place] = arrays["seen"][was], arrays["history"][:, was]
+                self._counts[place], self._lifetime[place] = arrays["counts"][was], arrays["lifetime"][was]
+                self._swings.moves[:, place :: len(self._fields)] = arrays["swings"][:, was :: len(old)]
+
+    def _plain_counts(self, batches: Sequence[Batch]) -> np.ndarray:
+        counts = np.zeros_like(self._counts)
+        for fields, keys, _ in (block for batch in batches for block in blocks_of(batch)):
+            counts[fields, CELLS] += len(keys)
+            counts[fields, MISSING] += (keys[:, : fields.stop - fields.start] == self._missing_keys[fields]).sum(0)
+        return counts
+
+    def _look_for_recoveries(self, now: Moment) -> None:
+        for kind, name in enumerate(_KINDS):
+            for standing in self._warnings.of(name):
+                found, size = _fractions(self._history[-1, self._fields.index(standing.warning.field)])
+                recovered = bool(found[kind] > size[kind] * standing.before / 2)
+                self._warnings.note(standing, now, recovered=recovered, calm_looks=CALM_LOOKS if standing.before else 1)
+
+    def _look_for_falls(self, now: Moment) -> None:
+        found, sizes = _fractions(self._history)  # [kind, stretch, field]
+        levels = found / np.maximum(sizes, 1)
+        lowest, found, sizes = levels[:, REFERENCE].min(1), found[:, RECENT].sum(1), sizes[:, RECENT].sum(1)
+        # Values come in runs, such as one user's events, and a few runs prove nothing. The day is one long run.
+        fewest = self._history[REFERENCE].min(0)
+        lowest[0] *= (lowest[0] > 0.5) | (fewest[:, RETURNS] >= 2 * _ENOUGH_RUNS)
+        lowest[1] *= lowest[1] * fewest[:, CHANGES] >= _ENOUGH_RUNS
+        expected = lowest * sizes
+        falls = np.log((expected + 1) / (found + 1)) * (expected >= _ENOUGH_VALUES)
+        bounds = np.maximum(_LEAST_FALL, _OVER_SWINGS * self._swings.largest).reshape(falls.shape)
+        self._swings.add(falls.ravel())
+        for kind, place in np.argwhere(falls > bounds).tolist():
+            self._warn(kind, place, levels[kind, :, place], now)
+        for kind, name in enumerate(_KINDS):
+            for standing in self._warnings.of(name):
+                self._swings.forget_latest(kind * len(self._fields) + self._fields.index(standing.warning.field))
+
+    def _warn(self, kind: int, place: int, levels: np.ndarray, now: Moment) -> None:
+        field, before, after = self._fields[place], float(np.median(levels[REFERENCE])), float(levels[-1])
+        standing = [each for each in self._warnings.of(_KINDS[kind]) if each.warning.field == field]
+        what = (
+            f"The values of the field {json.dumps(field)} have turned into ones never seen: {after:.0%} are known, "
+            f"against {before:.0%} before. Check how the producer spells them"
+            if kind
+            else f"The field {json.dumps(field)} has gone empty: it has a value in {after:.0%} of the events, "
+            f"against {before:.0%} before"
+        )
+        known_by = standing[0].key if standing else self._stretch - _NEW_STRETCHES
+        began = onset(self._bounds, levels, before, after)
+        self._warnings.add(_KINDS[kind], what, began, now, before, field=field, key=known_by if kind else 0)
+
+
+def _fractions(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Parts and wholes. Of the cells, those with a value; and of the sampled values, those that are known."""
+    parts = np.array([counts[..., CELLS] - counts[..., MISSING], counts[..., KNOWN]])
+    return parts, np.array([counts[..., CELLS], counts[..., SAMPLED]])

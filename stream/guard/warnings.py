@@ -1,0 +1,101 @@
+"""The warnings that stand: when each was raised, and when it may clear."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection
+
+import msgspec
+from msgspec import Struct
+
+from model.state import State
+from stream.settings import WarningKind
+from stream.status import DataWarning, spell_time
+
+logger = logging.getLogger(__name__)
+
+STANDS_SECONDS = 600.0  # of event time, at least, so that a scrape and a person can see it
+_MOST_STANDING = 64
+_MOST_REMEMBERED = 200
+
+
+class Moment(Struct, frozen=True):
+    """A place in the stream."""
+
+    events: int = 0
+    time: float | None = None  # the latest event time by then
+
+    def __str__(self) -> str:
+        return f"event {self.events:,}" if self.time is None else spell_time(self.time)
+
+
+class Standing(Struct):
+    """A warning, with what its watch needs to see the traffic recover."""
+
+    warning: DataWarning
+    raised: Moment
+    before: float  # what the watch measured before the change
+    key: int = 0  # of the value
+    calm: int = 0  # looks in a row that found the traffic as it was before
+
+
+class Warnings:
+    def __init__(self) -> None:
+        self.standing: list[Standing] = []
+        self.raised: list[DataWarning] = []  # in this process, the cleared ones too
+        self.counts: Counter[str] = Counter()  # by kind, over the model's life
+
+    def of(self, kind: WarningKind) -> list[Standing]:
+        return [each for each in self.standing if each.warning.kind == kind]
+
+    def add(
+        self,
+        kind: WarningKind,
+        what: str,
+        began: Moment,
+        now: Moment,
+        before: float,
+        *,
+        field: str | None = None,
+        value: str | None = None,
+        key: int = 0,
+        renew: bool = False,
+    ) -> None:
+        """Does nothing while the same warning stands, unless the traffic had recovered in between, or `renew`."""
+        same = [each for each in self.of(kind) if (each.warning.field, each.key) == (field, key)]
+        if (same and not same[0].calm and not renew) or (not same and len(self.of(kind)) >= _MOST_STANDING):
+            return
+        before = same[0].before if same else before
+        warning = DataWarning(kind, field, value, now.events, began.time, f"{what}. It began at about {began}")
+        self.standing = [*(each for each in self.standing if each not in same), Standing(warning, now, before, key)]
+        self.raised = [*self.raised, warning][:_MOST_REMEMBERED]
+        self.counts[kind] += 1
+        logger.warning("%s: %s", kind, warning.message)
+
+    def note(self, standing: Standing, now: Moment, *, recovered: bool, calm_looks: int) -> None:
+        """Clears the warning after so many looks in a row at recovered traffic, if it has stood long enough."""
+        standing.calm = standing.calm + 1 if recovered else 0
+        is_fresh = now.time and standing.raised.time and now.time < standing.raised.time + STANDS_SECONDS
+        if standing.calm >= calm_looks and not is_fresh:
+            self.standing.remove(standing)
+            logger.info("%s has cleared: the traffic is as it was before", _name(standing.warning))
+
+    def accept(self, raised_at: Collection[int]) -> list[Standing]:
+        accepted = [each for each in self.standing if each.warning.events in raised_at]
+        for each in accepted:
+            self.standing.remove(each)
+            logger.info("%s has cleared: the change was accepted as real", _name(each.warning))
+        return accepted
+
+    def keep_fields(self, fields: Collection[str]) -> None:
+        self.standing = [each for each in self.standing if each.warning.field in (None, *fields)]
+
+    def state(self) -> State:
+        return State({"standing": msgspec.to_builtins(self.standing), "counts": dict(self.counts)})
+
+    def restore(self, state: State) -> None:
+        self.standing = msgspec.convert(state.values["standing"], list[Standing])
+        self.counts = Counter(state.values["counts"])
+
+
+def _name(warning: DataWarning) -> str:
+    return f"{warning.kind} of {warning.field!r}" if warning.field else warning.kind

@@ -1,0 +1,121 @@
+"""Watches the traffic for faults that the model would absorb in silence, and raises the warnings."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from model.batch import Batch
+from model.encoding.settings import FeatureSettings
+from model.state import State, Stateful, gather, scatter
+from stream.guard.clock import EventClock
+from stream.guard.fields import FieldWatch
+from stream.guard.kept import arrays_of, batches_from
+from stream.guard.rates import RateWatch, Score
+from stream.guard.warnings import Moment, Warnings
+from stream.settings import GuardSettings
+
+# Events are looked at in pieces of at least one of these sizes, since each look has a fixed cost.
+_PIECE_EVENTS, _PIECE_BAG_KEYS = 1000, 1 << 18
+_SORTED_RUNS = 20  # a log is sorted by its label if chance would have changed the label so many times more often
+
+
+class Watch:
+    def __init__(self, features: FeatureSettings, settings: GuardSettings, score: Score) -> None:
+        self.warnings = Warnings()
+        self._features = features
+        self._clock = EventClock(self.warnings, settings.max_time_reversal_seconds)
+        self._fields = FieldWatch(features.fields, self.warnings)
+        self._rates = RateWatch(features, self.warnings, score)
+        self._unseen: list[Batch] = []
+        self._unseen_events = self._unseen_keys = 0
+        self._now = Moment()
+        self._labels = [0, 0, 0, 0]  # of a young model: events, clicks, changes of label, and the last label
+
+    def add(self, batch: Batch, events_read: int) -> None:
+        """Before the batch is learned. `events_read` counts it too."""
+        self._unseen.append(batch)
+        self._unseen_events += len(batch)
+        self._unseen_keys += len(batch.bag_keys)
+        if self._unseen_events >= _PIECE_EVENTS or self._unseen_keys >= _PIECE_BAG_KEYS:
+            self._look(events_read)
+
+    def finish(self, events_read: int) -> None:
+        """At the end of the stream, a short one is judged on what it had."""
+        if self._unseen:
+            self._look(events_read)
+        self._clock.finish(events_read)
+        self._fields.look_for_empty_fields(self._now, least_events=1)
+
+    def start_at(self, events_read: int) -> None:
+        self._now = Moment(events_read)
+
+    def event_time(self) -> float | None:
+        return self._clock.latest(np.concatenate([np.empty(0), *(batch.times for batch in self._unseen)]))
+
+    def missing_values(self) -> dict[str, int]:
+        counts = self._fields.missing_values(self._unseen)
+        return dict(zip(self._features.fields, counts.tolist(), strict=True))
+
+    def lacks_every_field(self) -> bool:
+        return self._fields.lacks_every_field(self._unseen)
+
+    def accept(self, raised_at: Collection[int]) -> bool:
+        accepted = self.warnings.accept(raised_at)
+        for standing in accepted:
+            kind, field = standing.warning.kind, standing.warning.field
+            if kind == "time_reversed":
+                self._clock.start_anew()
+            elif kind in ("rate_shift", "segment_shift"):
+                self._rates.start_anew()
+            elif field:
+                self._fields.accept(kind, field)
+        return bool(accepted)
+
+    def state(self) -> State:
+        own = State({"now": [self._now.events, self._now.time], "labels": list(self._labels)}, arrays_of(self._unseen))
+        return gather({"own": own} | {name: part.state() for name, part in self._parts().items()})
+
+    def restore(self, state: State, *, fields_changed: bool) -> None:
+        """Events that were encoded for other fields are let go, and the rates are watched afresh."""
+        saved = scatter(state)
+        for name, part in self._parts().items():
+            if not (fields_changed and part is self._rates):
+                part.restore(saved[name])
+        self._now, self._labels = Moment(*saved["own"].values["now"]), list(saved["own"].values["labels"])
+        self._unseen = [] if fields_changed else batches_from(saved["own"].arrays)
+        self._unseen_events = sum(map(len, self._unseen))
+        self._unseen_keys = sum(len(batch.bag_keys) for batch in self._unseen)
+        self.warnings.keep_fields(self._features.fields)
+
+    def _parts(self) -> dict[str, Stateful]:
+        return {"warnings": self.warnings, "clock": self._clock, "fields": self._fields, "rates": self._rates}
+
+    def _look(self, events_read: int) -> None:
+        first = self._unseen[0]
+        if first.carried.shape[1] != self._unseen[-1].carried.shape[1]:  # it comes from a checkpoint
+            self._unseen[0] = replace(first, carried=np.full((len(first), self._unseen[-1].carried.shape[1]), ""))
+        batch = Batch.concat(self._unseen)
+        self._unseen, self._unseen_events, self._unseen_keys = [], 0, 0
+        known = batch.times[~np.isnan(batch.times)]
+        before = self._now if self._now.time or not len(known) else Moment(self._now.events, float(known[0]))
+        self._clock.add(known, events_read)
+        self._now = now = Moment(events_read, self._clock.latest())
+        self._fields.add(batch, before, now, self._rates.stretch_events)
+        if self._rates.is_young:
+            self._look_for_sorted_labels(batch.labels, before, now)
+        self._rates.add(batch, before, now)
+
+    def _look_for_sorted_labels(self, labels: np.ndarray, before: Moment, now: Moment) -> None:
+        """Such a log never has a steady rate to shift from, so the runs test of Wald and Wolfowitz is used."""
+        events, clicks, changes, last = self._labels
+        changes += int(np.count_nonzero(np.diff(labels, prepend=last if events else labels[0])))
+        events, clicks = events + len(labels), clicks + int(labels.sum())
+        self._labels = [events, clicks, changes, int(labels[-1])]
+        if 2 * clicks * (events - clicks) / events > _SORTED_RUNS * max(changes, 2):
+            what = (
+                f"The label changed only {changes:,} time(s) in {events:,} events with {clicks:,} clicks. Events "
+                "sorted by their label teach the model the last label alone: sort them by time"
+            )
+            rate = clicks / events
+            self.warnings.add("rate_shift", what, before, now, float(np.log(rate / (1 - rate))))
