@@ -58,6 +58,12 @@ _FLOW = [
         {"{{stage}}": rate("learner_stage_seconds_total", by="stage")},
     ),
     graph(
+        "Waiting for a transaction",
+        "s",
+        "How long a partition has stood behind another producer's open transaction. Learning waits with it.",
+        {"longest wait": highest("learner_blocked_seconds")},
+    ),
+    graph(
         "Lag in messages",
         "short",
         "Messages not read yet. A level line is fine; a rising one means that the learner is too slow.",

@@ -28,7 +28,7 @@ _AT_A_GLANCE = [
     figure(
         "Holds",
         "none",
-        "How many of pin, gate, breaker and catch-up keep the served model still. It should be 0.",
+        "How many of pin, gate, breaker, warning and catch-up keep the served model still. It should be 0.",
         f"sum({highest('progressive_hold', by='reason')})",
         good=(0, 1),
     ),
@@ -54,6 +54,27 @@ _LOSS = [
         "none",
         "Neither moves much with the click rate. Entropy should fall and AUC rise; 1 and 0.5 mean guessing.",
         {"normalised entropy": reported("normalized_entropy"), "AUC": reported("auc")},
+    ),
+]
+
+_DATA = [
+    graph(
+        "Warnings",
+        "none",
+        "Above 0, the model is learning something suspect. The learner's log names the value and when it began.",
+        {
+            "{{kind}} {{field}}": f"{highest('progressive_warning', by='kind, field')} > 0 "
+            f"or on (kind) {highest('progressive_warning', by='kind')}"
+        },
+    ),
+    graph(
+        "Events with no value",
+        "percentunit",
+        "The ten fields that are most often empty. A step up means that a producer has stopped sending one.",
+        {
+            "{{field}}": f"topk(10, {reported_rate('missing_values_total', by='field')} "
+            f"/ on () group_left {reported_rate('events_total')})"
+        },
     ),
 ]
 
@@ -114,6 +135,7 @@ QUALITY = board(
     "onnstream 1: model quality",
     {
         "At a glance": _AT_A_GLANCE,
+        "Is the data sound?": _DATA,
         "Loss": _LOSS,
         "Calibration": _CALIBRATION,
         "By field (needs [monitor] fields)": _SLICES,

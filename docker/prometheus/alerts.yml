@@ -54,6 +54,64 @@ groups:
           summary: New snapshots fail their checks, and are not served.
           runbook_url: docs/runbook.md#gate-closed
 
+  # A learner that works through a backlog can raise and clear a warning between two scrapes, so the counter counts too.
+  - name: onnstream-data
+    rules:
+      - alert: OnnstreamRateShift
+        expr: |
+          max by (model, field) (onnstream_progressive_warning{kind="rate_shift"}) == 1
+          or on (model)
+          max by (model) (increase(onnstream_progressive_warnings_total{kind="rate_shift"}[10m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: The same traffic suddenly clicks much more or less.
+          runbook_url: docs/runbook.md#rate-shift
+
+      - alert: OnnstreamSegmentShift
+        expr: |
+          max by (model, field) (onnstream_progressive_warning{kind="segment_shift"}) == 1
+          or on (model)
+          max by (model) (increase(onnstream_progressive_warnings_total{kind="segment_shift"}[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: One large value of a field suddenly clicks much more or less.
+          runbook_url: docs/runbook.md#segment-shift
+
+      - alert: OnnstreamFieldMissing
+        expr: |
+          max by (model, field) (onnstream_progressive_warning{kind="field_missing"}) == 1
+          or on (model)
+          max by (model) (increase(onnstream_progressive_warnings_total{kind="field_missing"}[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A field has gone empty, or has never had a value.
+          runbook_url: docs/runbook.md#field-missing
+
+      - alert: OnnstreamFieldUnknown
+        expr: |
+          max by (model, field) (onnstream_progressive_warning{kind="field_unknown"}) == 1
+          or on (model)
+          max by (model) (increase(onnstream_progressive_warnings_total{kind="field_unknown"}[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A field's values have turned into ones never seen.
+          runbook_url: docs/runbook.md#field-unknown
+
+      - alert: OnnstreamTimeReversed
+        expr: |
+          max by (model, field) (onnstream_progressive_warning{kind="time_reversed"}) == 1
+          or on (model)
+          max by (model) (increase(onnstream_progressive_warnings_total{kind="time_reversed"}[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Event time has run far backwards.
+          runbook_url: docs/runbook.md#time-reversed
+
   - name: onnstream-pipeline
     rules:
       - alert: OnnstreamLearnerSilent
@@ -74,6 +132,24 @@ groups:
         annotations:
           summary: The learner cannot reach the broker.
           runbook_url: docs/runbook.md#broker-unreachable
+
+      - alert: OnnstreamRegistryUnreachable
+        expr: max by (model) (onnstream_learner_registry_up) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The learner cannot reach the schema registry, and waits for it.
+          runbook_url: docs/runbook.md#registry-unreachable
+
+      - alert: OnnstreamBlockedPartition
+        # Not the count of partitions, since a healthy transactional producer nearly always has a transaction open.
+        expr: max by (model) (onnstream_learner_blocked_seconds) > 300
+        labels:
+          severity: critical
+        annotations:
+          summary: The learner waits behind another producer's open transaction.
+          runbook_url: docs/runbook.md#blocked-partition
 
       - alert: OnnstreamGrowingLag
         expr: max by (model) (onnstream_learner_lag_seconds > 60 and deriv(onnstream_learner_lag_seconds[10m]) > 0)

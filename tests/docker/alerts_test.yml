@@ -61,6 +61,71 @@ tests:
           - {labels: '{alertname="OnnstreamBreakerOpen", model="ill"}', value: 1}
           - {labels: '{alertname="OnnstreamGateClosed", model="ill"}', value: 1}
 
+  - name: rate_shift raises its alert while it stands, and for a while if no scrape saw it
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_warning{model="ill", kind="rate_shift"}', values: 0x10 1x30}
+      - {series: 'onnstream_progressive_warnings_total{model="ill-unseen", kind="rate_shift"}', values: 0x36 1x4}
+      - {series: 'onnstream_progressive_warning{model="cleared", kind="rate_shift"}', values: 0x10 1x10 0x20}
+      - {series: 'onnstream_progressive_warnings_total{model="cleared", kind="rate_shift"}', values: 0x10 1x30}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamRateShift", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamRateShift", model="ill-unseen"}', value: 1}
+
+  - name: segment_shift raises its alert while it stands, and for a while if no scrape saw it
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_warning{model="ill", kind="segment_shift", field="site"}', values: 0x10 1x30}
+      - {series: 'onnstream_progressive_warnings_total{model="ill-unseen", kind="segment_shift"}', values: 0x36 1x4}
+      - {series: 'onnstream_progressive_warning{model="cleared", kind="segment_shift", field="site"}', values: 0x10 1x10 0x20}
+      - {series: 'onnstream_progressive_warnings_total{model="cleared", kind="segment_shift"}', values: 0x10 1x30}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamSegmentShift", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamSegmentShift", model="ill-unseen"}', value: 1}
+
+  - name: field_missing raises its alert while it stands, and for a while if no scrape saw it
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_warning{model="ill", kind="field_missing", field="site"}', values: 0x10 1x30}
+      - {series: 'onnstream_progressive_warnings_total{model="ill-unseen", kind="field_missing"}', values: 0x36 1x4}
+      - {series: 'onnstream_progressive_warning{model="cleared", kind="field_missing", field="site"}', values: 0x10 1x10 0x20}
+      - {series: 'onnstream_progressive_warnings_total{model="cleared", kind="field_missing"}', values: 0x10 1x30}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamFieldMissing", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamFieldMissing", model="ill-unseen"}', value: 1}
+
+  - name: field_unknown raises its alert while it stands, and for a while if no scrape saw it
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_warning{model="ill", kind="field_unknown", field="site"}', values: 0x10 1x30}
+      - {series: 'onnstream_progressive_warnings_total{model="ill-unseen", kind="field_unknown"}', values: 0x36 1x4}
+      - {series: 'onnstream_progressive_warning{model="cleared", kind="field_unknown", field="site"}', values: 0x10 1x10 0x20}
+      - {series: 'onnstream_progressive_warnings_total{model="cleared", kind="field_unknown"}', values: 0x10 1x30}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamFieldUnknown", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamFieldUnknown", model="ill-unseen"}', value: 1}
+
+  - name: time_reversed raises its alert while it stands, and for a while if no scrape saw it
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_warning{model="ill", kind="time_reversed"}', values: 0x10 1x30}
+      - {series: 'onnstream_progressive_warnings_total{model="ill-unseen", kind="time_reversed"}', values: 0x36 1x4}
+      - {series: 'onnstream_progressive_warning{model="cleared", kind="time_reversed"}', values: 0x10 1x10 0x20}
+      - {series: 'onnstream_progressive_warnings_total{model="cleared", kind="time_reversed"}', values: 0x10 1x30}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamTimeReversed", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamTimeReversed", model="ill-unseen"}', value: 1}
+
   - name: the learner is silent only if no server hears from it
     interval: 1m
     input_series:
@@ -79,6 +144,19 @@ tests:
     promql_expr_test:
       - <<: *firing
         exp_samples: [{labels: '{alertname="OnnstreamBrokerUnreachable", model="ill"}', value: 1}]
+
+  - name: a registry that stays down raises an alert, and so does a transaction that stays open
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_learner_registry_up{model="ill"}', values: 1x30 0x10}
+      - {series: 'onnstream_learner_blocked_seconds{model="ill"}', values: 0x30 0+60x10}
+      - {series: 'onnstream_learner_registry_up{model="brief"}', values: 1x39 0}
+      - {series: 'onnstream_learner_blocked_seconds{model="brief"}', values: 55x40}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamBlockedPartition", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamRegistryUnreachable", model="ill"}', value: 1}
 
   - name: lag raises an alert when it is large and growing
     interval: 1m
