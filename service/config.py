@@ -10,7 +10,7 @@ from pydantic import Field, PrivateAttr, ValidationError, model_validator
 from model.encoding.settings import FeatureSettings, LimitSettings
 from model.errors import ConfigError
 from model.settings import ModelSettings, Settings, StepSettings, TableSettings
-from service.config_keys import explain, parse_text, suggestion
+from service.config_keys import explain, parse_text, suggestion, with_choices_respelt
 from service.http.settings import ServeSettings
 from stream.files.settings import FileSettings
 from stream.kafka.settings import JoinSettings, KafkaSettings
@@ -55,6 +55,18 @@ class Config(Settings):
             raise ConfigError(f"{self.path} {lack}. Write one with `onnstream init SAMPLE`, or give --config FILE")
         return self.declared_features
 
+    def for_resuming(self) -> Self:
+        """With the stored model's own settings wherever this configuration is silent."""
+        from model.snapshot.stored_settings import settings_to_learn_with  # these load torch
+        from stream.publishing.resuming import definition_to_resume
+        from stream.store.store import Store
+
+        features = self.features
+        if (definition := definition_to_resume(Store(self.store.url))) is None:
+            return self
+        features, model = settings_to_learn_with(definition, features, self.model)
+        return self.model_copy(update={"declared_features": features, "model": model})
+
     @model_validator(mode="after")
     def _check_field_count(self) -> Self:
         if self.declared_features and (count := len(self.declared_features.fields)) > self.limits.fields:
@@ -71,7 +83,7 @@ def build_config(sections: dict[str, Any], path: Path) -> Config:
     """The configuration that a file at `path` holding these sections gives. Its paths are relative to it."""
     overridden = _lay_environment_over(sections)
     try:
-        config = Config.model_validate(sections)
+        config = Config.model_validate(with_choices_respelt(sections, Config))
     except ValidationError as error:
         place, problem = explain(error, Config)
         raise ConfigError(f"{overridden.get(place[:2], path)}: {problem}") from None

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -55,6 +55,21 @@ def parse_text(text: str, settings: type[BaseModel], place: Sequence[str], where
     if tuple in kinds and str not in kinds:
         return [item.strip() for item in text.split(",") if item.strip()]
     return text
+
+
+def with_choices_respelt(given: Any, annotation: Any) -> Any:
+    """What was given for a type, with each choice from a fixed list in that list's own letter case."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel) and isinstance(given, dict):
+        kinds = {field.alias or name: field.annotation for name, field in annotation.model_fields.items()}
+        return {key: with_choices_respelt(value, kinds.get(key)) for key, value in given.items()}
+    origin, members = get_origin(annotation), get_args(annotation)
+    if origin is Literal and isinstance(given, str):
+        return next((choice for choice in members if str(choice).casefold() == given.strip().casefold()), given)
+    if origin is tuple and isinstance(given, list):
+        return [with_choices_respelt(item, members[0]) for item in given]
+    for member in members if origin in (Union, UnionType, Annotated) else ():
+        given = with_choices_respelt(given, member)
+    return given
 
 
 def explain(error: ValidationError, settings: type[BaseModel]) -> tuple[tuple[str, ...], str]:

@@ -2,7 +2,7 @@ import os
 
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.brokers", "tests.support.s3"]
+pytest_plugins = ["tests.support.brokers", "tests.support.browser", "tests.support.s3"]
 
 # Tests run side by side, and the processes that they start inherit this.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -35,7 +35,7 @@ def follow_topic(config: Config, stopping: threading.Event, stop_at_end: bool = 
     from stream.publishing.publisher import Publisher
     from stream.trainer import Trainer
 
-    progress = Progress("learn")
+    config, progress = config.for_resuming(), Progress("learn")
 
     def show_progress(*_: object) -> None:
         status = loop.status()

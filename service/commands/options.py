@@ -11,7 +11,9 @@ from model.errors import ConfigError
 ConfigOption = Annotated[Path, typer.Option("--config", metavar="FILE", help="The configuration file.")]
 FilesArgument = Annotated[
     list[Path],
-    typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet, in order; - is standard input."),
+    typer.Argument(
+        metavar="FILE", help="CSV, TSV, JSON, Parquet or Avro files, or folders of them, in order; - is standard input."
+    ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the table.")]
 EpochsOption = Annotated[int, typer.Option(metavar="N", min=1, help="Learn the rows this many times.")]
@@ -37,5 +39,7 @@ def check_output(path: Path | None, inputs: list[Path]) -> None:
         return
     if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
         raise ConfigError(f"{path} is an input too, and would be overwritten. Name another file for the result")
+    if any(other.is_dir() and path.resolve().is_relative_to(other.resolve()) for other in inputs):
+        raise ConfigError(f"{path} lies in a folder that is read, and would be taken for a part. Put it elsewhere")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         raise ConfigError(f"{path} cannot be written. Name a file in a folder that exists and is writable")

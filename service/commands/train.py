@@ -46,6 +46,8 @@ def train(
     from service.training.plan import planned
 
     config = load_config(config_path)
+    if resume:
+        config = config.for_resuming()
     for output in (predictions, report):
         check_output(output, [*paths, config_path])
     with stop_on_signals() as stopping, planned(config, paths, epochs, holdout, stopping) as plan, ExitStack() as stack:

@@ -86,7 +86,9 @@ def _rereadable(paths: Sequence[Path]) -> Iterator[list[Path]]:
     """Copies what can be read only once, such as standard input, to temporary files."""
     require_files(paths)
     with tempfile.TemporaryDirectory(prefix="onnstream-") as folder:
-        files = [path if path.is_file() else Path(folder, f"input-{n}") for n, path in enumerate(paths, 1)]
+        files = [
+            path if path.is_file() or path.is_dir() else Path(folder, f"input-{n}") for n, path in enumerate(paths, 1)
+        ]
         for path, copy in zip(paths, files, strict=True):
             if copy != path:
                 with open_bytes(path) as pipe, copy.open("wb") as output:

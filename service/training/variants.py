@@ -7,7 +7,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from model.errors import ConfigError
 from model.settings import Architecture, ModelSettings
-from service.config_keys import explain, parse_text, suggestion
+from service.config_keys import explain, parse_text, suggestion, with_choices_respelt
 
 ARCHITECTURES: tuple[str, ...] = get_args(Architecture)
 _PRESETS: tuple[str, ...] = get_args(ModelSettings.model_fields["preset"].annotation)
@@ -62,13 +62,13 @@ def _settings(base: ModelSettings, name: str) -> ModelSettings:
         key, is_pair, text = word.partition("=")
         if is_pair:
             keys[key] = parse_text(text, ModelSettings, [key], where)
-        elif word in ARCHITECTURES + _PRESETS:
+        elif (word := word.lower()) in ARCHITECTURES + _PRESETS:
             keys["preset" if word in _PRESETS else "architecture"] = word
         else:
             raise ConfigError(f'{where}: "{word}" is no model. {suggestion(word, ARCHITECTURES + _PRESETS)}')
     # A preset named here starts afresh, or the configured one's sizes would override it.
     inherited = {"seed": base.seed} if "preset" in keys else base.model_dump(exclude_unset=True)
     try:
-        return ModelSettings.model_validate(inherited | keys)
+        return ModelSettings.model_validate(inherited | with_choices_respelt(keys, ModelSettings))
     except ValidationError as error:
         raise ConfigError(f"{where}: {explain(error, ModelSettings)[1]}") from None

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from model.errors import ConfigError
-from service.config import load_config
+from service.config import build_config, load_config
 
 FEATURES = '[features]\nlabel = "click"\ncategorical = ["site"]\n'
 
@@ -110,3 +110,15 @@ def test_secrets_are_never_echoed(load, text, environment):
     with pytest.raises(ConfigError) as caught:
         load(text, **environment)
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_choice_may_be_written_in_any_letter_case():
+    sections = {
+        "model": {"preset": "SMALL", "operations": ["Inner"]},
+        "guard": {"hold_on": ["RATE_SHIFT"]},
+        "kafka": {"security_protocol": "ssl", "start": "Latest", "topic": "Latest"},
+    }
+    config = build_config(sections, Path("onnstream.toml"))
+    assert (config.model.preset, config.model.embedding_dim, config.model.operations) == ("small", 4, ("inner",))
+    assert config.guard.hold_on == ("rate_shift",)
+    assert (config.kafka.security_protocol, config.kafka.start, config.kafka.topic) == ("SSL", "latest", "Latest")
