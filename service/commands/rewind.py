@@ -17,6 +17,10 @@ class RewindCommand(TyperCommand):
         super().__init__(*arguments, **keywords)
         next(option for option in self.params if option.name == "skip").nargs = 2
 
+    def invoke(self, context: Any) -> Any:
+        context.params["skip"] = [time for pair in context.params["skip"] or () for time in pair]
+        return super().invoke(context)
+
 
 def rewind(
     version: Annotated[int | None, typer.Argument(metavar="N", help="The checkpoint to go on from.")] = None,
@@ -41,7 +45,8 @@ def rewind(
 
     if (version is None) == (to is None):
         raise ConfigError("say where to go back to with either a checkpoint's number or --to TIME")
-    spans = [_parse_span(*pair) for pair in skip or ()]
+    times = skip or []
+    spans = list(map(_parse_span, times[::2], times[1::2]))
     store = Store(load_config(config_path).store.url)
     if version is None:
         version = steering.checkpoint_before(store, _parse_time("--to", to or "")).version

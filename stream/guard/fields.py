@@ -8,7 +8,7 @@ import numpy as np
 
 from model.batch import Batch
 from model.encoding.encoder import missing_keys
-from model.state import State
+from model.state import Arrays, State
 from stream.guard.counting import CELLS, CHANGES, KNOWN, MISSING, RETURNS, SAMPLED, SEEN_VALUES, blocks_of, count_known
 from stream.guard.stretches import CALM_LOOKS, FIRST_LOOK, RECENT, REFERENCE, Swings, onset, pushed
 from stream.guard.warnings import Moment, Warnings
@@ -83,7 +83,12 @@ class FieldWatch:
             self._seen[place] = 0
 
     def state(self) -> State:
-        arrays = {"seen": self._seen, "counts": self._counts, "lifetime": self._lifetime, "history": self._history}
+        arrays: Arrays = {
+            "seen": self._seen,
+            "counts": self._counts,
+            "lifetime": self._lifetime,
+            "history": self._history,
+        }
         values = {"fields": self._fields, "stretch": self._stretch, "bounds": msgspec.to_builtins(self._bounds)}
         return State(values, {name: array.copy() for name, array in (arrays | {"swings": self._swings.moves}).items()})
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 
 import numpy as np
-from model.encoding.examples import text_of_key
 
 from model.batch import Batch
+from model.encoding.examples import text_of_key
 from model.encoding.settings import FeatureSettings
 from model.state import Arrays, State
 from stream.guard.stretches import KEPT

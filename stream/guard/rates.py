@@ -203,7 +203,7 @@ class RateWatch:
         self._warnings.add("segment_shift", what, began, now, float(apart), field=name, value=value, key=key)
 
     def _describe(self, subject: str, counts: np.ndarray) -> tuple[str, Moment]:
-        before, after = _rate(counts[REFERENCE].sum(0)), _rate(counts[RECENT].sum(0))
+        before, after = (float(_rate(counts[part].sum(0))) for part in (REFERENCE, RECENT))
         way = "more" if after > before else "less"
         what = f"{subject} much {way}: {100 * after:.3g}%, against {100 * before:.3g}% before"
         return what, onset(self._bounds, _rate(counts), before, after)

@@ -25,7 +25,7 @@ class Holds:
     def reason(self) -> str | None:
         """Why the newest snapshot is held back, where the name of the hold doesn't say it all."""
         warning = self._trainer.guard.holding_warning()
-        return self.objection or (warning and f"{warning.kind} stands, and [guard] hold_on names it")
+        return self.objection or (f"{warning.kind} stands, and [guard] hold_on names it" if warning else None)
 
     def note_published(self, manifest: Manifest) -> None:
         self._served_events = manifest.events

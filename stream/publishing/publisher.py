@@ -30,8 +30,8 @@ class Publisher:
         """Restores the trainer from the store. Unless `periodic`, only the last checkpoint is written."""
         self._settings, self._trainer, self._periodic = settings, trainer, periodic
         self._store = Store(settings.url)
-        self._store.check_writable()
         self._rewind = self._store.read_order(Rewind)
+        self._store.check_writable(must_delete=self._rewind is not None)  # or every start would rewind again
         self._writer = Writer(self._store, settings.keep_days)
         self._reporter = Reporter(self._store, settings.every_seconds)
         self._holds = Holds(trainer)
@@ -174,6 +174,8 @@ class Publisher:
     def _collect(self, writing: Future[Manifest]) -> Manifest:
         self._writing = None
         manifest = writing.result()
+        if manifest.version != (self._snapshots.version or 0) + 1:
+            self._reporter.hurry()  # after a gap in the versions, servers on S3 learn of the new one from the status
         self._snapshots = _counting(self._snapshots, manifest)
         if manifest.published:
             self._holds.note_published(manifest)

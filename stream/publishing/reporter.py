@@ -40,6 +40,9 @@ class Reporter:
     def due(self) -> bool:
         return time.monotonic() >= self._due_at and (self._writing is None or self._writing.done())
 
+    def hurry(self) -> None:
+        self._due_at = 0.0
+
     def send(self, status: Status) -> None:
         if self._writing:
             self._writing.result()

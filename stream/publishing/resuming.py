@@ -7,7 +7,7 @@ from model.errors import Failure
 from model.learner import Learner
 from model.state import ModelSnapshot, State
 from stream.store.catalog import Catalog
-from stream.store.errors import Damaged, NewerFormat
+from stream.store.errors import Damaged, NewerFormat, Unreachable
 from stream.store.manifest import STREAM_PART, Manifest
 from stream.store.orders import Rewind
 from stream.store.store import Store
@@ -19,7 +19,11 @@ Resumed = tuple[Manifest, State]  # a checkpoint, and the stream's state in it
 
 def definition_to_resume(store: Store) -> dict[str, Any] | None:
     """What the checkpoint that a learner would start from says of its model. None for a new model."""
-    catalog, rewind = store.catalog(), store.read_order(Rewind)
+    try:
+        catalog, rewind = store.catalog(), store.read_order(Rewind)
+    except Unreachable:
+        store.check_writable(must_delete=False)  # a learner's first need is to write, so say that if it fails too
+        raise
     manifest = catalog.manifests.get(rewind.version) if rewind else next(iter(catalog.checkpoints()), None)
     return manifest.definition if manifest else None
 
