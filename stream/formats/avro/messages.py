@@ -13,7 +13,7 @@ from model.encoding.values import BadValue
 from stream.formats.avro import walk
 from stream.formats.avro.schema import TIMESTAMP_DIGITS, parse_schema
 from stream.formats.binary.format import BinarySchema, too_deep
-from stream.formats.binary.plan import NOWHERE, Child, Node, NodeOf, Place, Plan, list_node, make_plan, map_node
+from stream.formats.binary.plan import NOWHERE, Child, Node, NodeOf, WalkPlan, Wanted, list_node, make_plan, map_node
 from stream.formats.binary.reading import PADDING
 from stream.formats.binary.writing import Sheet
 from stream.formats.schema import Schema
@@ -91,10 +91,10 @@ class AvroMessages(BinarySchema):
         record: Any = fastavro.schemaless_reader(io.BytesIO(payload), self._holder)
         return record["value"]
 
-    def _walk(self, plan: Plan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
+    def _walk(self, plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
         return walk.walk_messages(plan, sheet, starts, ends, width, self.limits.nesting, False) == walk.SURE
 
-    def _make_plan(self, place: Place) -> Plan:
+    def _make_plan(self, place: Wanted) -> WalkPlan:
         return make_plan(self._handle(self._holder["fields"][0]["type"]), place, self._describe)
 
     def _handle(self, avro_type: Any) -> int:
@@ -104,7 +104,7 @@ class AvroMessages(BinarySchema):
         self._types[id(avro_type)] = avro_type
         return id(avro_type)
 
-    def _describe(self, handle: int, place: Place, node_of: NodeOf) -> Node:
+    def _describe(self, handle: int, place: Wanted, node_of: NodeOf) -> Node:
         avro_type = self._types[handle]
         if isinstance(avro_type, list):
             branches = [Child(node=node_of(self._handle(branch), place)) for branch in avro_type]
@@ -129,7 +129,7 @@ def _padded(content: bytes) -> np.ndarray:
     return np.frombuffer(bytearray().join([content, bytes(PADDING)]), np.uint8)
 
 
-def _value_node(avro_type: dict[str, Any], place: Place) -> Node:
+def _value_node(avro_type: dict[str, Any], place: Wanted) -> Node:
     kind, size = _PLAIN_KINDS[avro_type["type"]]
     if avro_type["type"] == "fixed":
         size = avro_type["size"]

@@ -21,7 +21,7 @@ from stream.formats.binary.plan import (
     TAKEN_AS,
     TEXT_END,
     TEXT_START,
-    Plan,
+    WalkPlan,
 )
 from stream.formats.binary.reading import (
     is_utf8,
@@ -48,7 +48,7 @@ _NODE, _NEXT, _LEFT, _START = range(4)  # a frame: its next field or index, and 
 
 @kernel
 def walk_messages(
-    plan: Plan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int, nesting: int, back_to_back: bool
+    plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int, nesting: int, back_to_back: bool
 ) -> np.ndarray:
     """How each walk ended. With `back_to_back`, each message starts where the last ended, and the bounds are mended."""
     outcomes = np.full(len(starts), CUT_SHORT, np.int8)
@@ -75,7 +75,14 @@ def walk_messages(
 
 @part
 def _walk(
-    plan: Plan, sheet: Sheet, frames: np.ndarray, marks: np.ndarray, at: int, end: int, first_cell: int, nesting: int
+    plan: WalkPlan,
+    sheet: Sheet,
+    frames: np.ndarray,
+    marks: np.ndarray,
+    at: int,
+    end: int,
+    first_cell: int,
+    nesting: int,
 ) -> tuple[int, int]:
     nodes, children, leaves, data = plan.nodes, plan.children, plan.leaves, sheet[0]
     outcome, start = SURE, at

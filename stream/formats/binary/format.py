@@ -14,7 +14,7 @@ from model.encoding.paths import lookup
 from model.encoding.reader import ColumnReader
 from model.encoding.settings import LimitSettings
 from model.encoding.values import BadValue
-from stream.formats.binary.plan import LISTS, NUMBERS, TEXT, TIMES, Place, Plan
+from stream.formats.binary.plan import LISTS, NUMBERS, TEXT, TIMES, WalkPlan, Wanted
 from stream.formats.binary.reading import PADDING
 from stream.formats.binary.writing import Sheet
 from stream.formats.interface import Decoded
@@ -75,23 +75,23 @@ class BinarySchema(ABC):
 
     def __init__(self, limits: LimitSettings) -> None:
         self.limits = limits
-        self._plans: WeakKeyDictionary[ColumnReader, Plan] = WeakKeyDictionary()
+        self._plans: WeakKeyDictionary[ColumnReader, WalkPlan] = WeakKeyDictionary()
 
     @abstractmethod
     def parse(self, payload: bytes) -> Any:
         """The message as JSON would hold it, by the format's library. Raises BadValue."""
 
     @abstractmethod
-    def _make_plan(self, place: Place) -> Plan: ...
+    def _make_plan(self, place: Wanted) -> WalkPlan: ...
 
     @abstractmethod
-    def _walk(self, plan: Plan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
+    def _walk(self, plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
         """Fills a row of the sheet for each message that it is sure of, and says which those are."""
 
     def decode(self, packed: Packed, reader: ColumnReader, workspace: Workspace) -> Iterator[Decoded]:
         """The messages that the walk is sure of, if there are any. The others are for `parse`."""
         if reader not in self._plans:
-            self._plans[reader] = self._make_plan(Place.root(reader.names, [_takes(c) for c in reader.columns]))
+            self._plans[reader] = self._make_plan(Wanted.root(reader.names, [_takes(c) for c in reader.columns]))
         plan, width = self._plans[reader], len(reader.names)
 
         # The data holds the plan's texts, the messages, and then what is printed. A member takes at least a byte.

@@ -18,7 +18,7 @@ class _Want(NamedTuple):
     is_member: bool = False  # of a list that the path has spread
 
 
-class Place(NamedTuple):
+class Wanted(NamedTuple):
     """What the columns want from one value of an event, and from the values inside it."""
 
     wants: frozenset[_Want] = frozenset()
@@ -26,9 +26,9 @@ class Place(NamedTuple):
     is_event: bool = False
 
     @staticmethod
-    def root(names: Sequence[str], takes: Sequence[int]) -> "Place":
+    def root(names: Sequence[str], takes: Sequence[int]) -> "Wanted":
         wants = frozenset(_Want(column, f".{name}", takes[column]) for column, name in enumerate(names))
-        return Place(wants, is_event=True)
+        return Wanted(wants, is_event=True)
 
     @property
     def arrived(self) -> list[_Want]:
@@ -44,26 +44,26 @@ class Place(NamedTuple):
     def wanted_keys(self) -> list[str]:
         return sorted({key for key, _ in self._steps(".")})
 
-    def under(self, key: str) -> "Place":
+    def under(self, key: str) -> "Wanted":
         wants = frozenset(want for step, want in self._steps(".") if step == key)
         # Two ways to one value show when its cell is written twice, but two ways to one list would be mixed.
-        return Place(wants, is_odd=("." in key or "[" in key) and any(want.takes == LISTS for want in wants))
+        return Wanted(wants, is_odd=("." in key or "[" in key) and any(want.takes == LISTS for want in wants))
 
     def wanted_indexes(self) -> list[int]:
         return sorted({index for index, _ in self._steps("[")} - {EACH})
 
-    def item(self, index: int = EACH) -> "Place":
+    def item(self, index: int = EACH) -> "Wanted":
         """With no index: an item that no path picks by its number."""
         wants = {want for step, want in self._steps("[") if step in (index, EACH)}
         wants |= {want._replace(is_member=True) for want in self.arrived}
-        return Place(frozenset(wants), is_odd=any(want.is_member and want.takes != LISTS for want in wants))
+        return Wanted(frozenset(wants), is_odd=any(want.is_member and want.takes != LISTS for want in wants))
 
     @property
     def refuses_a_list(self) -> bool:
         return self.is_event or any(want.is_member or want.takes != LISTS for want in self.arrived)
 
 
-NOWHERE = Place()
+NOWHERE = Wanted()
 
 
 class Child(NamedTuple):
@@ -93,7 +93,7 @@ COLUMN, IS_MEMBER = range(2)
 FALSE_AND_TRUE = b"falsetrue"  # every plan's texts start with these
 
 
-class Plan(NamedTuple):
+class WalkPlan(NamedTuple):
     nodes: np.ndarray  # the first is the event's
     children: np.ndarray
     leaves: np.ndarray
@@ -101,10 +101,10 @@ class Plan(NamedTuple):
     shortcuts: np.ndarray = np.empty(0, np.int64)  # a format's own
 
 
-NodeOf = Callable[[Hashable, Place], int]
+NodeOf = Callable[[Hashable, Wanted], int]
 
 
-def make_plan(root: Hashable, place: Place, describe: Callable[[Any, Place, NodeOf], Node]) -> Plan:
+def make_plan(root: Hashable, place: Wanted, describe: Callable[[Any, Wanted, NodeOf], Node]) -> WalkPlan:
     """There is a node for each pair of a type and a place. Where nothing is wanted, a recursive type meets itself."""
     pairs = [(root, place)]
     numbers = {pairs[0]: 0}
@@ -134,14 +134,14 @@ def make_plan(root: Hashable, place: Place, describe: Callable[[Any, Place, Node
         is_odd = node.is_odd or its_place.is_odd or (node.is_value and its_place.is_event)
         nodes.append((node.kind, *ranges, node.others, node.size, node.scale, is_odd, taken_as))
     tables = (np.array(rows, np.int64).reshape(-1, width) for rows, width in ((nodes, 10), (children, 6), (leaves, 2)))
-    return Plan(next(tables), next(tables), next(tables), np.array(texts, np.uint8))
+    return WalkPlan(next(tables), next(tables), next(tables), np.array(texts, np.uint8))
 
 
-def list_node(kind: int, item_type: Hashable, place: Place, node_of: NodeOf) -> Node:
+def list_node(kind: int, item_type: Hashable, place: Wanted, node_of: NodeOf) -> Node:
     children = [Child(index, node_of(item_type, place.item(index))) for index in place.wanted_indexes()]
     return Node(kind, children, node_of(item_type, place.item()), is_odd=place.refuses_a_list)
 
 
-def map_node(kind: int, value_type: Hashable, place: Place, node_of: NodeOf) -> Node:
+def map_node(kind: int, value_type: Hashable, place: Wanted, node_of: NodeOf) -> Node:
     children = [Child(node=node_of(value_type, place.under(key)), text=key) for key in place.wanted_keys()]
     return Node(kind, children, node_of(value_type, NOWHERE), is_odd=bool(place.arrived))

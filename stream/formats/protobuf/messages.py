@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from model.encoding.settings import LimitSettings
 from model.encoding.values import BadValue
 from stream.formats.binary.format import BinarySchema
-from stream.formats.binary.plan import NOWHERE, Child, Node, NodeOf, Place, Plan, list_node, make_plan, map_node
+from stream.formats.binary.plan import NOWHERE, Child, Node, NodeOf, WalkPlan, Wanted, list_node, make_plan, map_node
 from stream.formats.binary.writing import Sheet
 from stream.formats.protobuf import records, walk
 from stream.formats.protobuf.descriptors import local_file, messages_in, registered_file
@@ -35,10 +35,10 @@ class ProtobufMessages(BinarySchema):
         except (DecodeError, UnicodeDecodeError):
             raise BadValue("not_protobuf", f"not Protobuf of the type {self._descriptor.full_name}") from None
 
-    def _make_plan(self, place: Place) -> Plan:
+    def _make_plan(self, place: Wanted) -> WalkPlan:
         return with_shortcuts(make_plan(self._descriptor, place, _describe))
 
-    def _walk(self, plan: Plan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
+    def _walk(self, plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
         return walk.walk_messages(plan, sheet, starts, ends, width, self.limits.nesting, records.MOST_ZEROS)
 
 
@@ -106,7 +106,7 @@ class _Item(NamedTuple):
     field: FieldDescriptor
 
 
-def _describe(what: Descriptor | FieldDescriptor | _Item, place: Place, node_of: NodeOf) -> Node:
+def _describe(what: Descriptor | FieldDescriptor | _Item, place: Wanted, node_of: NodeOf) -> Node:
     if isinstance(what, Descriptor):
         return _message_node(what, place, node_of)
     if isinstance(what, _Item) or not what.is_repeated:
@@ -118,7 +118,7 @@ def _describe(what: Descriptor | FieldDescriptor | _Item, place: Place, node_of:
     return node._replace(is_odd=node.is_odd or bool(node.children and not has_text_keys))
 
 
-def _value_node(field: FieldDescriptor, place: Place, node_of: NodeOf) -> Node:
+def _value_node(field: FieldDescriptor, place: Wanted, node_of: NodeOf) -> Node:
     if field.type == FieldDescriptor.TYPE_GROUP:
         return Node(walk.GROUP)
     if field.message_type:
@@ -130,7 +130,7 @@ def _value_node(field: FieldDescriptor, place: Place, node_of: NodeOf) -> Node:
     return Node(walk.NULL if enum.full_name == records.NULL_VALUE else walk.ENUM, symbols, is_value=True)
 
 
-def _message_node(message: Descriptor, place: Place, node_of: NodeOf) -> Node:
+def _message_node(message: Descriptor, place: Wanted, node_of: NodeOf) -> Node:
     is_entry, is_wrapper = message.GetOptions().map_entry, records.is_wrapper(message)
     is_odd = bool(place.arrived) and not (is_entry or is_wrapper)
     if records.is_spelled(message):

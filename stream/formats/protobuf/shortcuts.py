@@ -5,14 +5,14 @@ from collections import Counter
 import numpy as np
 
 from stream.formats.binary import plan as tables
-from stream.formats.binary.plan import Plan
+from stream.formats.binary.plan import WalkPlan
 from stream.formats.protobuf import walk
 
 _MOST_FIELDS = 512
 _NUMBERS = {walk.INT32: walk.TAKE_INT32, walk.INT64: walk.TAKE_INT64}
 
 
-def with_shortcuts(plan: Plan) -> Plan:
+def with_shortcuts(plan: WalkPlan) -> WalkPlan:
     shortcuts: list[int] = []
     for holder in plan.nodes:
         if holder[tables.KIND] not in (walk.MESSAGE, walk.WRAPPER):
@@ -30,7 +30,7 @@ def with_shortcuts(plan: Plan) -> Plan:
     return plan._replace(shortcuts=np.array(shortcuts, np.int64))
 
 
-def _shortcut(plan: Plan, field: int, node: int) -> tuple[int, int] | None:
+def _shortcut(plan: WalkPlan, field: int, node: int) -> tuple[int, int] | None:
     """The field's wire type, and what to do."""
     row = plan.nodes[node].tolist()
     kind, leaves = row[tables.KIND], plan.leaves[row[tables.FIRST_LEAF] : row[tables.END_LEAF]].tolist()

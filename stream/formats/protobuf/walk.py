@@ -24,7 +24,7 @@ from stream.formats.binary.plan import (
     TAKEN_AS,
     TEXT_END,
     TEXT_START,
-    Plan,
+    WalkPlan,
 )
 from stream.formats.binary.reading import (
     is_utf8,
@@ -57,7 +57,7 @@ _FIRST_KEY = 1 << 3 | _DELIMITED
 
 @kernel
 def walk_messages(
-    plan: Plan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int, nesting: int, most_zeros: int
+    plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int, nesting: int, most_zeros: int
 ) -> np.ndarray:
     """Which messages it is sure of."""
     sure = np.empty(len(starts), np.bool_)
@@ -79,7 +79,7 @@ def walk_messages(
 
 @part
 def _walk(
-    plan: Plan,
+    plan: WalkPlan,
     sheet: Sheet,
     frames: np.ndarray,
     marks: np.ndarray,
@@ -218,7 +218,7 @@ def _read_wire(data: np.ndarray, at: int, end: int, wire: int) -> tuple[int, int
 
 @inlined_part
 def _entry_node(
-    plan: Plan, marks: np.ndarray, data: np.ndarray, node: int, holder_start: int, at: int, end: int
+    plan: WalkPlan, marks: np.ndarray, data: np.ndarray, node: int, holder_start: int, at: int, end: int
 ) -> int:
     """The node for a map's entry, by its key. -1 where the key is not the entry's first field, or comes twice."""
     nodes, children = plan.nodes, plan.children
@@ -236,7 +236,7 @@ def _entry_node(
 
 
 @inlined_part
-def _write_zeros(plan: Plan, sheet: Sheet, marks: np.ndarray, holder: int, start: int, first_cell: int) -> bool:
+def _write_zeros(plan: WalkPlan, sheet: Sheet, marks: np.ndarray, holder: int, start: int, first_cell: int) -> bool:
     nodes, children = plan.nodes, plan.children
     for field in range(nodes[holder, FIRST_CHILD], nodes[holder, END_CHILD]):
         if children[uint64(field), IS_IMPLICIT] and marks[uint64(field), 0] != start:
