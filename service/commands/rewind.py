@@ -1,5 +1,6 @@
 """`onnstream rewind`"""
 
+from itertools import islice
 from typing import Annotated, Any
 
 import typer
@@ -11,15 +12,15 @@ from service.config import DEFAULT_CONFIG, load_config
 
 
 class RewindCommand(TyperCommand):
-    """Typer has no annotation for an option that takes two values and may be repeated."""
+    """Typer has no option that takes two values and may be repeated, so each value is given its own `--skip`."""
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
-        next(option for option in self.params if option.name == "skip").nargs = 2
-
-    def invoke(self, context: Any) -> Any:
-        context.params["skip"] = [time for pair in context.params["skip"] or () for time in pair]
-        return super().invoke(context)
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        spread, remaining = [], iter(arguments)
+        for argument in remaining:
+            spread.append(argument)
+            if argument.partition("=")[0] == "--skip":
+                spread += [*islice(remaining, argument == "--skip"), "--skip", *islice(remaining, 1)]
+        return super().parse_args(context, spread)
 
 
 def rewind(
