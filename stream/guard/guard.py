@@ -10,7 +10,7 @@ from model.state import State
 from stream.guard.breaker import Breaker
 from stream.guard.gate import Gate
 from stream.guard.rates import Score
-from stream.guard.watch import Watch
+from stream.guard.watch import TrafficWatch
 from stream.settings import GuardSettings
 from stream.status import DataWarning, Suspicions
 
@@ -20,7 +20,7 @@ class Guard:
         """`score` is the live model's."""
         self.breaker = Breaker(settings)
         self.gate = Gate(settings, recent_events)
-        self.watch = Watch(features, settings, score)
+        self.watch = TrafficWatch(features, settings, score)
         self.is_watching = True
         self.bad_spans: list[tuple[float, float]] = []  # events from the first time until the second are not learned
         self.events_in_bad_spans = 0

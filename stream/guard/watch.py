@@ -20,7 +20,7 @@ _PIECE_EVENTS, _PIECE_BAG_KEYS = 1000, 1 << 18
 _SORTED_RUNS = 20  # a log is sorted by its label if chance would have changed the label so many times more often
 
 
-class Watch:
+class TrafficWatch:
     def __init__(self, features: FeatureSettings, settings: GuardSettings, score: Score) -> None:
         self.warnings = Warnings()
         self._features = features

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from model.batch import Batch
 from model.encoding.encoder import Encoder
 from model.encoding.settings import FeatureSettings
-from stream.guard.watch import Watch
+from stream.guard.watch import TrafficWatch
 from stream.settings import GuardSettings, SimulatedFault
 from stream.simulator import Simulator
 from stream.store import steering
@@ -29,7 +29,7 @@ def constant(batch):
 
 
 def watched(events, watch=None, read=0, features=FEATURES, score=constant):
-    watch = copy.deepcopy(watch) if watch else Watch(features, GuardSettings(), score)
+    watch = copy.deepcopy(watch) if watch else TrafficWatch(features, GuardSettings(), score)
     for start in range(0, len(events), 250):
         watch.add(events[start : start + 250], read + min(start + 250, len(events)))
     return watch
@@ -66,7 +66,7 @@ def test_a_clean_log_raises_no_warning(name):
 
 def test_a_million_simulated_events_with_drift_and_new_ads_raise_no_warning():
     simulator, encoder = Simulator(drift_period=5_000_000, ad_lifetime=300_000), Encoder(FEATURES)
-    watch = Watch(FEATURES, GuardSettings(), constant)
+    watch = TrafficWatch(FEATURES, GuardSettings(), constant)
     for read in range(2000, 1_000_001, 2000):
         watch.add(encoder.encode_columns(simulator.draw_columns(2000)[0]).batch, read)
     assert named(watch) == []
@@ -165,7 +165,7 @@ def test_steady_disorder_and_stray_times_are_no_reversal_and_do_not_move_the_clo
 
 def test_its_memory_does_not_grow_with_the_values_or_the_lists():
     random, features = np.random.default_rng(0), FeatureSettings(label="y", categorical=["id"], multi_valued=["tags"])
-    watch = Watch(features, GuardSettings(), constant)
+    watch = TrafficWatch(features, GuardSettings(), constant)
     template = Encoder(features).encode_records([{"y": number % 2} for number in range(500)]).batch
     for read in range(500, 16_001, 500):
         keys, bag_keys = (random.integers(2**64, size=size, dtype=np.uint64) for size in ((500, 2), 500 * 2000))
