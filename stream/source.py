@@ -27,6 +27,7 @@ class SourceStats:
     lag_seconds: float | None = None
     broker_up: bool | None = None
     blocked_partitions: int | None = None  # that wait behind another producer's open transaction
+    blocked_seconds: float | None = None  # for which the longest of those has stood still
     registry_up: bool | None = None  # with a schema registry
     join: JoinStats | None = None
 

@@ -10,7 +10,7 @@ import numpy as np
 from model.batch import Batch
 from model.encoding.encoder import Encoder, Rejection
 from stream.formats.interface import Format, encode_messages
-from stream.kafka.consumer import Messages
+from stream.kafka.records import Messages
 
 
 class Place(NamedTuple):

@@ -1,70 +1,38 @@
-"""Questions to the cluster about topics and offsets."""
+"""A connection to the cluster's brokers, for everything but reading and writing messages."""
 
-import difflib
-from collections.abc import Iterable, Iterator, Mapping
+import queue
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 from kafka import KafkaAdminClient, TopicPartition, errors
-from kafka.admin import OffsetSpec
 from kafka.structs import OffsetAndMetadata
 
 from model.errors import Failure
-from stream.kafka.connection import broker_down, connect
+from stream.kafka.connection import BrokerDown, broker_down, connect
 from stream.kafka.settings import KafkaSettings
 
 _REQUEST_SECONDS = 10
+_STRAGGLER_SECONDS = 1  # how long the other brokers have once one has answered
 _DENIED = "The Kafka user may not {}. Grant it in the cluster's ACLs ({})"
 
 
-class MissingTopic(Failure):
-    pass
-
-
-class OffsetSpan(NamedTuple):
-    """The offsets of a partition that can be read now. `end` stops short of open transactions."""
-
-    first: int
-    end: int
-
-
-class TopicExtent(NamedTuple):
-    id: str | None  # changes when the topic is recreated; None before Kafka 2.8
-    spans: dict[int, OffsetSpan]  # by partition
+class Unsettled(BrokerDown):
+    """The brokers answer, but are electing a leader or have not all heard the news."""
 
 
 class Cluster:
     """Connects when first asked, and again after an outage. Raises BrokerDown during one."""
 
     def __init__(self, kafka: KafkaSettings) -> None:
-        self._kafka = kafka
+        self.kafka = kafka
         self._client: KafkaAdminClient | None = None
 
     def topic_names(self) -> list[str]:
         with self._admin() as admin:
             return sorted(name for name in admin.list_topics() if not name.startswith("__"))
-
-    def extents(self, topics: Iterable[str]) -> dict[str, TopicExtent]:
-        with self._admin() as admin:
-            described = admin.describe_topics(list(topics))
-            for topic in described:
-                if (error := errors.for_code(topic["error_code"])) is errors.UnknownTopicOrPartitionError:
-                    raise self._missing(topic["name"])
-                if error is not errors.NoError:
-                    raise error(topic["name"])
-        partitions = [TopicPartition(t["name"], p["partition_index"]) for t in described for p in t["partitions"]]
-        firsts, ends = self._offsets(partitions, OffsetSpec.EARLIEST), self._offsets(partitions, OffsetSpec.LATEST)
-        extents = {topic["name"]: TopicExtent(topic.get("topic_id"), {}) for topic in described}
-        for partition in sorted(partitions):
-            extents[partition.topic].spans[partition.partition] = OffsetSpan(firsts[partition], ends[partition])
-        return extents
-
-    def offsets_at(self, topic: str, spans: Mapping[int, OffsetSpan], seconds: float) -> dict[int, int]:
-        """In each partition, the first offset whose Kafka timestamp is at or after this time, or the end."""
-        found = self._offsets([TopicPartition(topic, number) for number in spans], max(0, int(1000 * seconds)))
-        ends = {number: span.end for number, span in spans.items()}
-        return ends | {p.partition: offset for p, offset in found.items() if 0 <= offset < ends[p.partition]}
 
     def ensure_topic(self, topic: str) -> bool:
         """Creates a missing topic with the broker's defaults, and says whether it did."""
@@ -77,39 +45,88 @@ class Cluster:
                 raise Failure(_DENIED.format(f'see or create the topic "{topic}"', type(error).__name__)) from None
         return True
 
-    def commit(self, offsets: Mapping[TopicPartition, int]) -> bool:
-        """Says whether the group took them. A broker's first group needs a moment to get a coordinator."""
+    def commit(self, offsets: Mapping[TopicPartition, int]) -> None:
+        """After BrokerDown, the next call has a new client, since a client never forgets the group's coordinator."""
         marks = {partition: OffsetAndMetadata(offset, "", -1) for partition, offset in offsets.items()}
         with self._admin() as admin:
             try:
-                outcomes = admin.alter_group_offsets(self._kafka.group_id, marks)
-            except errors.BrokerResponseError:
-                return False
-        return all(outcome is errors.NoError for outcome in outcomes.values())
+                for outcome in admin.alter_group_offsets(self.kafka.group_id, marks).values():
+                    if outcome is not errors.NoError:
+                        raise outcome
+            except errors.BrokerResponseError as error:
+                if error.retriable:
+                    raise
+                raise Failure(type(error).__name__) from None
+
+    def ask(self, requests: Mapping[int, Any]) -> list[Any]:
+        """Sends each broker its request, all at once. Every one of them must answer."""
+        with self._admin() as admin:
+            outcomes = _send(admin, requests)
+            return [_answer(_next(outcomes, _REQUEST_SECONDS)) for _ in requests]
+
+    def ask_all(self, make_request: Callable[[], Any]) -> list[Any]:
+        """The answers of the brokers that give one promptly, of which there is at least one."""
+        with self._admin() as admin:
+            requests = {broker.node_id: make_request() for broker in admin._manager.cluster.brokers()}
+            outcomes, answers = _send(admin, requests), []
+            deadline = time.monotonic() + _REQUEST_SECONDS
+            for _ in requests:
+                outcome = _next(outcomes, deadline - time.monotonic())
+                if not isinstance(outcome, Exception):
+                    answers.append(outcome)
+                    deadline = min(deadline, time.monotonic() + _STRAGGLER_SECONDS)
+            return answers or [_answer(outcome)]
+
+    def check(self, error_code: int, subject: str) -> None:
+        """Raises what an error in a broker's answer about a topic or a partition means."""
+        error = errors.for_code(error_code)
+        if issubclass(error, errors.AuthorizationError):
+            raise Failure(_DENIED.format(f"describe and read {subject}", error.__name__))
+        if error is not errors.NoError:
+            raise Unsettled(f"Kafka at {self.kafka.bootstrap_servers} cannot serve {subject} ({error.__name__})")
 
     def close(self) -> None:
         if self._client:
             self._client.close()
             self._client = None
 
-    def _offsets(self, partitions: list[TopicPartition], place: int) -> dict[TopicPartition, int]:
-        with self._admin() as admin:
-            found = admin.list_partition_offsets(dict.fromkeys(partitions, place), isolation_level="read_committed")
-        return {partition: answer.offset for partition, answer in found.items()}
-
-    def _missing(self, topic: str) -> MissingTopic:
-        nearest = difflib.get_close_matches(topic, self.topic_names(), n=1)
-        advice = f'Did you mean "{nearest[0]}"?' if nearest else "Create it, or fill it with `onnstream produce FILE`."
-        return MissingTopic(f'The topic "{topic}" does not exist on {self._kafka.bootstrap_servers}. {advice}')
-
     @contextmanager
     def _admin(self) -> Iterator[KafkaAdminClient]:
         if not self._client:
-            self._client = connect(partial(KafkaAdminClient, request_timeout_ms=1000 * _REQUEST_SECONDS), self._kafka)
+            self._client = connect(partial(KafkaAdminClient, request_timeout_ms=1000 * _REQUEST_SECONDS), self.kafka)
         try:
             yield self._client
         except errors.AuthorizationError as error:
             raise Failure(_DENIED.format("describe and read its topics", error)) from None
         except errors.KafkaError as error:
             self.close()
-            raise broker_down(self._kafka, error) from None
+            raise broker_down(self.kafka, error) from None
+
+
+def _send(admin: KafkaAdminClient, requests: Mapping[int, Any]) -> queue.SimpleQueue[Any]:
+    """Each answer or error arrives in the queue. The client's public calls would pick a broker at random."""
+    manager, outcomes = admin._manager, queue.SimpleQueue[Any]()
+
+    async def send() -> None:
+        if not all(map(manager.cluster.broker_metadata, requests)):  # a broker has joined
+            await manager.cluster.refresh_metadata()
+        for broker, request in requests.items():
+            manager.send(request, broker).add_both(outcomes.put)
+
+    manager.run(send)
+    return outcomes
+
+
+def _next(outcomes: queue.SimpleQueue[Any], seconds: float) -> Any:
+    try:
+        return outcomes.get(timeout=max(seconds, 0))
+    except queue.Empty:
+        return errors.KafkaTimeoutError(f"no answer in {_REQUEST_SECONDS} s")
+
+
+def _answer(outcome: Any) -> Any:
+    if isinstance(outcome, errors.KafkaError):
+        raise outcome
+    if isinstance(outcome, Exception):
+        raise errors.KafkaConnectionError(outcome)
+    return outcome

@@ -23,7 +23,7 @@ def embedded_broker() -> Iterator[str]:
     """Runs an empty broker on a free loopback port, and yields its address."""
     package = importlib.util.find_spec("noida_db")
     if package is None or package.origin is None:
-        raise Failure("The embedded broker is not installed. Install the extra: pip install 'onnstream[demo]'")
+        raise Failure('The embedded broker is not installed. In the repository, run: pip install ".[demo]"')
     with socket.create_server((_HOST, 0)) as placeholder:
         port = placeholder.getsockname()[1]
     with tempfile.TemporaryDirectory(prefix="onnstream-broker-") as folder:

@@ -1,7 +1,8 @@
 """Keeps the partitions' queues filled, through outages.
 
 Topics are read as finite logs, up to end offsets that were all taken at one moment. So a partition counts as idle
-only where it truly had nothing more at that moment, and never because its broker is slow or down.
+only where it truly had nothing more at that moment, and never because its broker is slow or down, or because
+an open transaction hides its messages.
 """
 
 import logging
@@ -12,12 +13,14 @@ from collections.abc import Sequence
 from kafka import TopicPartition
 
 from model.errors import Failure
-from stream.kafka.cluster import Cluster, MissingTopic
+from stream.kafka.cluster import Cluster
 from stream.kafka.connection import BrokerDown, broker_down
-from stream.kafka.fetching import Delivery, Fetchers, Truncated, Want, open_fetchers
+from stream.kafka.fetching import Delivery, Fetchers, Want, open_fetchers
 from stream.kafka.ordering.queues import PartitionQueue
 from stream.kafka.settings import KafkaSettings
+from stream.kafka.survey import MissingTopic, Survey
 from stream.kafka.topics import Topic
+from stream.kafka.transactions import BlockedPartitions, report_unread
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +33,12 @@ _REGISTRY_PAUSE_SECONDS = 0.25  # between tries
 
 class Feed:
     def __init__(self, kafka: KafkaSettings, topics: Sequence[Topic], stop_at_end: bool) -> None:
-        self.cluster = Cluster(kafka)
         self.queues: dict[TopicPartition, PartitionQueue] = {}  # empty until the first survey
         self.surveyed_at = -math.inf
         self.broker_up: bool | None = None
+        self.blocked = BlockedPartitions()
+        self._cluster = Cluster(kafka)
+        self._survey = Survey(self._cluster)
         self._kafka, self._stop_at_end = kafka, stop_at_end
         self._topics = {topic.name: topic for topic in topics}
         self._fetchers: Fetchers | None = None
@@ -49,15 +54,19 @@ class Feed:
     def survey(self) -> bool:
         """Looks at the topics' partitions and ends, and says whether it could."""
         try:
-            extents = self.cluster.extents(self._topics)
+            extents = self._survey.extents(list(self._topics))
             for name, topic in self._topics.items():
-                topic.update(extents[name], self.cluster, extend=not (self._stop_at_end and self.queues))
+                topic.update(extents[name], self._survey, extend=not (self._stop_at_end and self.queues))
         except (BrokerDown, MissingTopic) as trouble:
             if self._stop_at_end and not self.queues and isinstance(trouble, MissingTopic):
                 raise
             self.interrupted(trouble)
             return False
         queues = {partition: queue for t in self._topics.values() for partition, queue in t.partitions().items()}
+        if not self._stop_at_end:
+            self.blocked.update(queues)
+        elif not self.queues:
+            report_unread(queues)
         if queues != self.queues:
             self._close_fetchers()
             self.queues = queues
@@ -70,8 +79,8 @@ class Feed:
     def fill(self, batch_size: int, *, block: bool) -> None:
         if self._fetchers is None:
             encoders = {name: topic.encoder for name, topic in self._topics.items()}
-            offsets = {partition: queue.next_offset for partition, queue in self.queues.items()}
-            self._fetchers = open_fetchers(self._kafka, encoders, offsets)
+            starts = {partition: queue.cursor for partition, queue in self.queues.items()}
+            self._fetchers = open_fetchers(self._kafka, encoders, starts)
         if self._lacking_schemas:
             if not block:
                 return
@@ -81,11 +90,6 @@ class Feed:
             deliveries = self._fetchers.fetch(self._wants(batch_size), block=block)
         except BrokerDown as trouble:
             self.interrupted(trouble)
-        except Truncated as truncation:
-            self._close_fetchers()
-            self.surveyed_at = -math.inf
-            for (topic, number), offset in truncation.args[0].items():
-                self._topics[topic].truncated(number, offset)
         else:
             for delivery in deliveries:
                 self._accept(delivery)
@@ -103,7 +107,7 @@ class Feed:
 
     def close(self) -> None:
         self._close_fetchers()
-        self.cluster.close()
+        self._cluster.close()
 
     def _accept(self, delivery: Delivery) -> None:
         partition, queue = delivery.partition, self.queues[delivery.partition]
@@ -119,7 +123,7 @@ class Feed:
                 self._registry_warned_at = -math.inf
                 log.info("The schema registry at %s answers again", self._kafka.schema_registry)
             self._lacking_schemas.discard(partition)
-        queue.add(delivery.chunk, delivery.next_offset)
+        queue.add(delivery.chunk, delivery.next_offset, delivery.epochs)
         if delivery.chunk:
             self._topics[partition.topic].count_too_early(delivery.chunk.too_early)
 

@@ -17,8 +17,10 @@ from model.errors import Failure
 from model.kernels.threads import available_cpus
 from stream.formats.registry import RegistryDown
 from stream.kafka.chunks import Chunk, ChunkEncoder
+from stream.kafka.cluster import Unsettled
 from stream.kafka.connection import broker_down
-from stream.kafka.consumer import Consumer, Messages
+from stream.kafka.consumer import Consumer, Cursor
+from stream.kafka.records import Messages
 from stream.kafka.settings import KafkaSettings
 
 _FETCH_SECONDS = 0.25
@@ -33,11 +35,8 @@ class Delivery(NamedTuple):
     partition: TopicPartition
     chunk: Chunk | None
     next_offset: int
+    epochs: dict[int, int]  # as the consumer has them
     registry_down: RegistryDown | None  # why the messages from there on could not be read
-
-
-class Truncated(Exception):
-    """A new leader lacks messages that were read. The argument maps partitions to where they diverge, if known."""
 
 
 class Fetchers(Protocol):
@@ -48,14 +47,14 @@ class Fetchers(Protocol):
 
 
 def open_fetchers(
-    kafka: KafkaSettings, encoders: Mapping[str, ChunkEncoder], offsets: Mapping[TopicPartition, int]
+    kafka: KafkaSettings, encoders: Mapping[str, ChunkEncoder], starts: Mapping[TopicPartition, Cursor]
 ) -> Fetchers:
     workers = kafka.workers
     if workers is None:
         workers = min(available_cpus() // 2, 8) if available_cpus() >= 8 else 0
     if not workers:
-        return _Fetcher(kafka, encoders, offsets)
-    shares = [dict(list(offsets.items())[first::workers]) for first in range(min(workers, len(offsets)))]
+        return _Fetcher(kafka, encoders, starts)
+    shares = [dict(list(starts.items())[first::workers]) for first in range(min(workers, len(starts)))]
     return _Workers([_Fetcher(kafka, encoders, share) for share in shares])
 
 
@@ -63,9 +62,9 @@ class _Fetcher:
     """Connects at its first fetch, so that until then it can be sent to a worker."""
 
     def __init__(
-        self, kafka: KafkaSettings, encoders: Mapping[str, ChunkEncoder], offsets: Mapping[TopicPartition, int]
+        self, kafka: KafkaSettings, encoders: Mapping[str, ChunkEncoder], starts: Mapping[TopicPartition, Cursor]
     ) -> None:
-        self.offsets = offsets
+        self.starts = starts
         self._kafka, self._encoders = kafka, encoders
         self._consumer: Consumer | None = None
         self._held: dict[TopicPartition, Messages] = {}  # came after the end that was asked for, or lack their schema
@@ -73,7 +72,7 @@ class _Fetcher:
     def fetch(self, wants: Mapping[TopicPartition, Want], *, block: bool) -> list[Delivery]:
         if not block:
             return []
-        consumer = self._consumer = self._consumer or Consumer(self._kafka, self.offsets)
+        consumer = self._consumer = self._consumer or Consumer(self._kafka, self.starts)
         deadline = time.monotonic() + _FETCH_SECONDS
         chunks: dict[TopicPartition, list[Chunk]] = {partition: [] for partition in wants}
         unmet, outages = set(wants), {}
@@ -98,6 +97,7 @@ class _Fetcher:
                 partition,
                 Chunk.concat(got) if got else None,
                 min(self._reached(consumer, partition), wants[partition].end),
+                dict(consumer.epochs[partition]),
                 outages.get(partition),
             )
             for partition, got in chunks.items()
@@ -123,10 +123,9 @@ class _Fetcher:
     def _poll(self, consumer: Consumer, partitions: set[TopicPartition]) -> dict[TopicPartition, Messages]:
         try:
             return {p: messages for p, messages in consumer.poll(partitions).items() if messages.values}
-        except errors.LogTruncationError as error:
-            raise Truncated({p: mark and mark.offset for p, mark in error.divergent_offsets.items()}) from None
-        except errors.OffsetOutOfRangeError:
-            raise Truncated({}) from None  # the next look at the topic's extent finds what is gone
+        except (errors.LogTruncationError, errors.OffsetOutOfRangeError) as error:
+            # The next survey finds what is gone, if anything is: this broker may just be behind with the news.
+            raise Unsettled(f"A Kafka broker does not hold the offset that comes next ({error})") from None
         except errors.AuthorizationError as error:
             raise Failure(f"The Kafka user may not read the topic. Grant it in the cluster's ACLs ({error})") from None
         except errors.KafkaError as error:
@@ -139,7 +138,7 @@ class _Workers:
     def __init__(self, fetchers: list[_Fetcher]) -> None:
         spawn = multiprocessing.get_context("spawn")
         self._partitions = {
-            ProcessPoolExecutor(1, spawn, _start_worker, (fetcher,)): fetcher.offsets.keys() for fetcher in fetchers
+            ProcessPoolExecutor(1, spawn, _start_worker, (fetcher,)): fetcher.starts.keys() for fetcher in fetchers
         }
         self._busy: dict[ProcessPoolExecutor, Future[list[Delivery]]] = {}
 

@@ -6,9 +6,10 @@ from contextlib import closing
 from kafka import TopicPartition, errors
 
 from model.errors import Failure
-from stream.kafka.cluster import Cluster, OffsetSpan
-from stream.kafka.consumer import Consumer
+from stream.kafka.cluster import Cluster
+from stream.kafka.consumer import Consumer, Cursor
 from stream.kafka.settings import KafkaSettings
+from stream.kafka.survey import OffsetSpan, Survey
 
 _SAMPLE_SECONDS = 30
 
@@ -20,7 +21,7 @@ def reach_broker(kafka: KafkaSettings) -> str:
 
 def find_topic(kafka: KafkaSettings, topic: str) -> str:
     spans = _spans(kafka, topic).values()
-    return f'"{topic}" exists; partitions: {len(spans)}; messages: {sum(end - first for first, end in spans):,}'
+    return f'"{topic}" exists; partitions: {len(spans)}; messages: {sum(s.end - s.first for s in spans):,}'
 
 
 def sample_messages(kafka: KafkaSettings, topic: str, count: int) -> list[bytes | None]:
@@ -29,7 +30,7 @@ def sample_messages(kafka: KafkaSettings, topic: str, count: int) -> list[bytes 
     if not spans:
         return []
     share = -(-count // len(spans))
-    starts = {partition: max(first, end - share) for partition, (first, end) in spans.items()}
+    starts = {partition: Cursor(max(span.first, span.end - share)) for partition, span in spans.items()}
     deadline = time.monotonic() + _SAMPLE_SECONDS
     found: list[tuple[float, bytes | None]] = []
     with closing(Consumer(kafka, starts)) as consumer:
@@ -45,4 +46,4 @@ def sample_messages(kafka: KafkaSettings, topic: str, count: int) -> list[bytes 
 
 def _spans(kafka: KafkaSettings, topic: str) -> dict[int, OffsetSpan]:
     with closing(Cluster(kafka)) as cluster:
-        return cluster.extents([topic])[topic].spans
+        return Survey(cluster).extents([topic])[topic].spans

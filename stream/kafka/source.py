@@ -4,7 +4,6 @@ import logging
 import math
 import threading
 import time
-from contextlib import suppress
 
 from kafka import TopicPartition
 
@@ -15,6 +14,7 @@ from model.errors import ConfigError, Failure
 from model.state import State
 from stream.formats.opening import open_format
 from stream.kafka.chunks import ChunkEncoder
+from stream.kafka.commits import Committer
 from stream.kafka.connection import BrokerDown
 from stream.kafka.feed import Feed
 from stream.kafka.join.join import Join
@@ -31,7 +31,6 @@ _QUIET_POLL_SECONDS = 0.1
 _GATHER_SECONDS = 0.4  # how long a quiet topic has to fill a batch
 _STALL_SECONDS = 1.0  # after this a read gives nothing, so that the loop can report and stop
 _MOST_UNSENT_LETTERS = 1000
-_LAST_COMMIT_TRIES = 10
 
 
 def open_source(
@@ -83,7 +82,7 @@ class _KafkaSource:
         self._join = Join(join, saved_join) if join else None
         self._feed = Feed(kafka, topics, stop_at_end)
         self._rejects = Rejects(kafka, start.values["rejected"])
-        self._uncommitted: dict[TopicPartition, int] = {}
+        self._committer = Committer(kafka)
         self._first_lag: int | None = None
         self._last_time: float | None = None
 
@@ -118,12 +117,13 @@ class _KafkaSource:
         return State(values, join.arrays)
 
     def checkpointed(self, position: State) -> None:
-        self._uncommitted = {
+        offsets = {
             TopicPartition(name, number): offset
             for name, saved in position.values["topics"].items()
             if any(name == topic.name for topic in self._topics)
             for number, (offset, *_) in enumerate(saved["partitions"])
         }
+        self._committer.commit(offsets)
 
     def stats(self) -> SourceStats:
         lag = self._lag_messages() if self._feed.queues else None
@@ -134,24 +134,21 @@ class _KafkaSource:
             lag_messages=lag,
             lag_seconds=self._lag_seconds(),
             broker_up=self._feed.broker_up,
+            blocked_partitions=self._feed.blocked.count,
+            blocked_seconds=self._feed.blocked.seconds,
             registry_up=self._feed.registry_up if self._kafka.schema_registry else None,
             join=self._join.stats() if self._join else None,
         )
 
     def close(self) -> None:
-        with suppress(BrokerDown):
-            for _ in range(_LAST_COMMIT_TRIES):
-                if not self._uncommitted or not self._feed.broker_up or self._feed.cluster.commit(self._uncommitted):
-                    break
-                time.sleep(_QUIET_POLL_SECONDS)
-            else:
-                log.warning('Kafka took no offsets for the group "%s". Only lag tools miss them', self._kafka.group_id)
+        self._committer.close(wait=bool(self._feed.broker_up))
         self._feed.close()
         self._rejects.close()
 
     def _next_run(self, count: int) -> Run:
         now = math.inf if self._stop_at_end else time.time()
-        run = next_run(self._topics[0].queues, count, now)
+        # What a transaction hides can be left for the next start like any later event, unless clicks would expire.
+        run = next_run(self._topics[0].queues, count, now, pass_blocked=self._stop_at_end and not self._join)
         return self._join.closed(run, self._topics[1].queues, now) if self._join else run
 
     def _take(self, run: Run, count: int) -> Batch | None:
@@ -170,9 +167,6 @@ class _KafkaSource:
             return False
         if self._first_lag is None:
             self._first_lag = self._lag_messages()
-        with suppress(BrokerDown):  # the next survey reports it
-            if self._uncommitted and self._feed.cluster.commit(self._uncommitted):
-                self._uncommitted = {}
         return True
 
     def _pass_rejected(self) -> None:
@@ -191,7 +185,9 @@ class _KafkaSource:
         return True
 
     def _lag_messages(self) -> int:
-        return sum(max(0, queue.end - queue.place.offset) for queue in self._topics[0].queues)
+        """With those behind a transaction, unless the learner won't wait for them. At 0 the topic is quiet."""
+        queues = self._topics[0].queues
+        return sum(max(0, (queue.end if self._stop_at_end else queue.written) - queue.place.offset) for queue in queues)
 
     def _lag_seconds(self) -> float | None:
         """How long ago the last event handed on could first have been learned; 0 with nothing left to read."""

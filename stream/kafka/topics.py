@@ -9,10 +9,11 @@ from typing import Any
 from kafka import TopicPartition
 
 from model.errors import Failure
-from stream.kafka.chunks import ChunkEncoder
-from stream.kafka.cluster import Cluster, OffsetSpan, TopicExtent
+from stream.kafka.chunks import ChunkEncoder, Place
+from stream.kafka.cluster import Unsettled
 from stream.kafka.ordering.queues import Bookmark, PartitionQueue
 from stream.kafka.settings import KafkaSettings
+from stream.kafka.survey import OffsetSpan, Survey, TopicExtent
 
 log = logging.getLogger(__name__)
 
@@ -40,33 +41,29 @@ class Topic:
         bookmarks = [list(queue.bookmark()) for queue in self.queues]
         return {"id": self._id, "not_before": self._not_before, "partitions": bookmarks}
 
-    def update(self, extent: TopicExtent, cluster: Cluster, *, extend: bool) -> None:
+    def update(self, extent: TopicExtent, survey: Survey, *, extend: bool) -> None:
         """Checks the offsets against what the topic holds now. With `extend`, reads on to its present end."""
         if not self.queues:
-            self._begin(extent.spans, cluster)
-        elif (self._id and extent.id and self._id != extent.id) or len(extent.spans) < len(self.queues):
+            self._begin(extent.spans, survey)
+        elif self._is_recreated(extent):
             self._lose(f'The topic "{self.name}" was deleted and created again, so the saved offsets mean nothing')
             self.queues = [self._queue(Bookmark(span.first)) for span in extent.spans.values()]
         self._id = extent.id
 
+        epochs = {number: queue.cursor.epoch for number, queue in enumerate(self.queues)}
+        replaced = {number: epoch for number, epoch in epochs.items() if 0 <= epoch < extent.spans[number].epoch}
+        epoch_ends = survey.epoch_ends(self.name, replaced)
         for number, span in extent.spans.items():
             if number < len(self.queues):
-                self._check(number, span)
+                self._check(number, span, epoch_ends.get(number))
             elif extend:
                 log.info('Reading the new partition %d of "%s"', number, self.name)
                 self.queues.append(self._queue(Bookmark(span.first)))
-            if extend:
-                self.queues[number].end = span.end
-
-    def truncated(self, number: int, offset: int | None) -> None:
-        """The partition's new leader lacks messages that were read: from `offset` on, where that is known."""
-        reached = self.queues[number].next_offset
-        offset = reached if offset is None else offset
-        self._lose(
-            f'A new leader of partition {number} of "{self.name}" has another history than the one that was read '
-            f"up to offset {reached}. It goes on from offset {offset}"
-        )
-        self._move(number, min(offset, self.queues[number].place.offset))
+            else:
+                break
+            queue = self.queues[number]
+            if extend or span.written < queue.end:
+                queue.end, queue.written = span.end, span.written
 
     def count_too_early(self, events: int) -> None:
         self._too_early += events
@@ -74,33 +71,55 @@ class Topic:
             self._too_early_logged = self._too_early
             log.info('Left out %d events of "%s" so far, dated before [kafka] start', self._too_early, self.name)
 
-    def _begin(self, spans: dict[int, OffsetSpan], cluster: Cluster) -> None:
+    def _begin(self, spans: dict[int, OffsetSpan], survey: Survey) -> None:
         if self._not_before is not None:
-            offsets = cluster.offsets_at(self.name, spans, self._not_before - _SKEW_SECONDS)
+            offsets = survey.offsets_at(self.name, spans, self._not_before - _SKEW_SECONDS)
         else:
             offsets = {n: span.end if self._kafka.start == "latest" else span.first for n, span in spans.items()}
         self.queues = [self._queue(Bookmark(offset)) for offset in offsets.values()]
         log.info('No saved offsets for "%s": starting at %s ([kafka] start)', self.name, self._kafka.start)
 
-    def _check(self, number: int, span: OffsetSpan) -> None:
+    def _is_recreated(self, extent: TopicExtent) -> bool:
+        is_smaller = len(extent.spans) < len(self.queues)
+        if not (self._id and extent.id):
+            return is_smaller
+        if self._id == extent.id and is_smaller:  # a topic never loses a partition
+            raise Unsettled(
+                f"The Kafka brokers that answer know only {len(extent.spans)} of the {len(self.queues)} partitions of "
+                f'"{self.name}". They are behind with the news from their controller'
+            )
+        return self._id != extent.id
+
+    def _check(self, number: int, span: OffsetSpan, epoch_end: int | None) -> None:
+        """`epoch_end` is given where a new leader has followed the one that wrote what was read last."""
         queue, name = self.queues[number], f'partition {number} of "{self.name}"'
         if queue.next_offset < span.first:
             self._lose(
                 f"Offsets {queue.place.offset} to {span.first - 1} of {name} are lost: "
                 "retention or a deletion removed them before they were learned"
             )
-            self._move(number, span.first)
-        elif queue.next_offset > span.end:
+            self._move(number, Bookmark(span.first))
+        elif epoch_end is not None and queue.place <= Place(epoch_end) < Place(queue.next_offset):
+            log.warning("A new leader of %s lacks messages from offset %d on. None was learned yet", name, epoch_end)
+            self._move(number, queue.bookmark())
+        elif epoch_end is not None and epoch_end < queue.next_offset:
             self._lose(
-                f"The learner has read {name} up to offset {queue.next_offset}, but it ends at {span.end}: "
+                f"A new leader of {name} has another history from offset {epoch_end} on, "
+                f"and the learner has read up to offset {queue.place.offset}: the broker has lost messages"
+            )
+            self._move(number, Bookmark(max(epoch_end, span.first)))
+        elif queue.next_offset > span.written or 0 <= span.epoch < queue.cursor.epoch:
+            fault = f"ends at {span.written}" if queue.next_offset > span.written else "has an earlier leader's log"
+            self._lose(
+                f"The learner has read {name} up to offset {queue.next_offset}, but it {fault}: "
                 "the topic was recreated, or the broker has lost messages"
             )
-            self._move(number, min(span.end, queue.place.offset) if self._id else span.first)
+            self._move(number, Bookmark(min(span.end, queue.place.offset) if self._id else span.first))
 
-    def _move(self, number: int, offset: int) -> None:
-        end = self.queues[number].end
-        self.queues[number] = self._queue(Bookmark(offset, time=self.queues[number].time))
-        self.queues[number].end = max(end, offset)
+    def _move(self, number: int, start: Bookmark) -> None:
+        old = self.queues[number]
+        new = self.queues[number] = self._queue(start._replace(time=old.time))
+        new.end, new.written = max(old.end, start.offset), old.written
 
     def _lose(self, what: str) -> None:
         if self._kafka.on_lost_offsets == "stop":

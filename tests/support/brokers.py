@@ -9,13 +9,13 @@ import sys
 import tempfile
 import threading
 import uuid
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Client, Listener
 from pathlib import Path
 
 import psutil
 import pytest
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 
 from stream.kafka.embedded import embedded_broker, start_tied, wait_until_listening
 from tests.support.processes import free_port, wait_for
@@ -82,6 +82,23 @@ class Broker:
             producer.flush()
         for future in sent:
             assert future.succeeded(), future.exception
+
+    @contextmanager
+    def transaction(self, topic, messages, partition=0):
+        """Sends dicts in a transaction that stays open inside the block, and is then committed."""
+        with self.producer(transactional_id=topic, transaction_timeout_ms=600_000) as producer:
+            producer.init_transactions()
+            producer.begin_transaction()
+            for message in messages:
+                producer.send(topic, json.dumps(message).encode(), partition=partition)
+            producer.flush()
+            yield
+            producer.commit_transaction()
+
+    def committed(self, group):
+        """The group's offsets, as lag tools see them. None while it has no coordinator."""
+        with self.admin() as admin, suppress(errors.RetriableError):
+            return {partition: mark.offset for partition, mark in admin.list_group_offsets(group)[group].items()}
 
     def records(self, topic):
         """Everything on a topic, as kafka-python's records."""

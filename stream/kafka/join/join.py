@@ -40,7 +40,7 @@ class Join:
         """Reads the clicks that these impressions could have, and gives the first ones whose windows have closed."""
         if impressions.starved:
             return impressions
-        self._listen(any(len(queue) or not queue.at_end for queue in click_queues))
+        self._listen(any(len(queue) or not queue.at_end or queue.blocked for queue in click_queues))
         if not len(impressions):
             return impressions
         for queue in click_queues:

@@ -1,14 +1,15 @@
 """A partition's time, made safe from timestamps that lie far ahead of those around them."""
 
 import numpy as np
-from numba import njit
+
+from model.kernels.compiling import kernel
 
 WITNESSES = 64  # how many of the events after a leap decide whether it is real
 LEAP_SECONDS = 3600.0
 _LONE_LEAP_SECONDS = 180 * 86400.0
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def steady_times(times: np.ndarray, previous: float, at_end: bool, now: float, leap: float) -> np.ndarray:
     """The times, with each stray one replaced by the time before it. Stops at a leap that can't be judged yet.
 

@@ -35,20 +35,26 @@ class Run:
         return parts[0] if len(parts) == 1 else Batch.concat(parts)[np.argsort(by_queue)]
 
 
-def next_run(queues: Sequence[PartitionQueue], count: int, now: float, leap: float = LEAP_SECONDS) -> Run:
-    """Up to `count` events, as if taking the earliest head each time. Ties go to the lower partition."""
+def next_run(
+    queues: Sequence[PartitionQueue], count: int, now: float, leap: float = LEAP_SECONDS, *, pass_blocked: bool = False
+) -> Run:
+    """Up to `count` events, as if taking the earliest head each time. Ties go to the lower partition.
+
+    The run ends where a blocked partition's next event is needed, unless such partitions are to be passed over.
+    """
     heads = [queue.peek_times(count, now, leap) for queue in queues]
     sizes = [len(times) for times in heads]
     clock = np.concatenate([np.maximum.accumulate(times) for times in heads])
     order = np.argsort(clock, kind="stable")[:count]
     owners = np.repeat(np.arange(len(queues)), sizes)[order]
 
-    # Past the last fetched event of a partition with a backlog, its next one might come first.
+    # Past the last fetched event of a partition that has more, its next one might come first.
     certain, starved = len(order), False
     for owner in np.flatnonzero(np.bincount(owners, minlength=len(queues)) == sizes).tolist():
-        if not queues[owner].at_end:
+        queue = queues[owner]
+        if not queue.at_end or (queue.blocked and not pass_blocked):
             reach = int(np.flatnonzero(owners == owner)[-1]) + 1 if sizes[owner] else 0
-            if reach < count:
-                queues[owner].starving = starved = True
-                certain = min(certain, reach)
+            certain = min(certain, reach)
+            if reach < count and not queue.at_end:
+                queue.starving = starved = True
     return Run(queues, owners, np.concatenate(heads)[order], clock[order], starved).first(certain)

@@ -3,12 +3,14 @@
 import math
 from bisect import bisect_left
 from collections import deque
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from model.batch import Batch
 from stream.kafka.chunks import Chunk, Place, Rejected
+from stream.kafka.consumer import Cursor
 from stream.kafka.ordering.clock import WITNESSES, steady_times
 
 
@@ -18,11 +20,13 @@ class Bookmark(NamedTuple):
     offset: int
     item: int = 0
     time: float | None = None  # the steady time of the last event handed on
+    epoch: int = -1  # of a leader whose log reached that offset, where known; format 1 has none
 
 
 class PartitionQueue:
     def __init__(self, empty: Batch, start: Bookmark) -> None:
         self.end = start.offset  # the partition's end offset when last looked at
+        self.written = start.offset  # past the end where an open transaction hid messages then
         self.next_offset = start.offset  # of the next fetch
         self.time = start.time
         self.starving = False  # the merge can't go on without more from this partition
@@ -30,6 +34,7 @@ class PartitionQueue:
         self._events = empty
         self._places = np.empty((0, 2), np.int64)
         self._rejected: deque[Rejected] = deque()
+        self._epochs = {start.epoch: start.offset}  # the offset that each epoch's log is known to reach
 
     def __len__(self) -> int:
         return len(self._events)
@@ -39,15 +44,26 @@ class PartitionQueue:
         return self.next_offset >= self.end
 
     @property
+    def blocked(self) -> bool:
+        """It has more, of unknown times, which can't be read until a transaction ends."""
+        return self.written > self.end
+
+    @property
+    def cursor(self) -> Cursor:
+        """Of the next fetch."""
+        return Cursor(self.next_offset, self._epoch_at(self.next_offset))
+
+    @property
     def place(self) -> Place:
         """Of the next event to hand on."""
         return Place(*self._places[0].tolist()) if len(self) else max(self._start, Place(self.next_offset))
 
     def bookmark(self) -> Bookmark:
-        return Bookmark(*self.place, self.time)
+        return Bookmark(*self.place, self.time, self._epoch_at(self.place.offset))
 
-    def add(self, chunk: Chunk | None, next_offset: int) -> None:
+    def add(self, chunk: Chunk | None, next_offset: int, epochs: Mapping[int, int]) -> None:
         self.next_offset, self.starving = next_offset, False
+        self._epochs |= {epoch: min(reached, next_offset) for epoch, reached in epochs.items()}
         if chunk:
             seen = bisect_left(chunk.places, self._start, key=Place._make)  # where a checkpoint fell inside a message
             self._events = Batch.concat([self._events, chunk.events[seen:]])
@@ -70,3 +86,6 @@ class PartitionQueue:
         while self._rejected and self._rejected[0].place < self.place:
             passed.append(self._rejected.popleft())
         return passed
+
+    def _epoch_at(self, offset: int) -> int:
+        return min((epoch for epoch, reached in self._epochs.items() if epoch >= 0 and reached >= offset), default=-1)

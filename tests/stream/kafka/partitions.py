@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 
-from stream.kafka.consumer import Messages
 from stream.kafka.ordering.queues import Bookmark, PartitionQueue
+from stream.kafka.records import Messages
 
 
 class Partitions:
@@ -26,7 +26,8 @@ class Partitions:
             if not queue.at_end and (queue.starving or self.random.random() < 0.3):
                 offsets = np.arange(queue.next_offset, min(queue.end, queue.next_offset + self.random.randint(1, 30)))
                 values = [json.dumps(log[offset]).encode() for offset in offsets]
-                queue.add(self.encoder.encode(Messages(offsets, np.zeros(len(offsets)), values)), int(offsets[-1]) + 1)
+                chunk = self.encoder.encode(Messages(offsets, np.zeros(len(offsets)), values))
+                queue.add(chunk, int(offsets[-1]) + 1, {})
 
     def _queue(self, bookmark, log):
         queue = PartitionQueue(self.encoder.encoder.empty(), bookmark)

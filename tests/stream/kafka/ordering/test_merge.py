@@ -59,6 +59,25 @@ def test_wild_times_are_merged_alike_however_they_are_fetched(times, size, seed)
         assert [n for batch in batches for n in batch if n // 1000 == partition] == [item["n"] for item in log]
 
 
+@given(partition_times(st.integers(0, 20)), st.integers(1, 40), st.integers())
+def test_transactions_that_hide_messages_for_a_while_do_not_change_the_order(times, size, seed):
+    logs, random, order = numbered(times), Random(seed), []
+    partitions = Partitions(ENCODER, logs, random)
+    for queue in partitions.queues:
+        queue.end, queue.written = 0, queue.end
+    while len(order) < sum(map(len, logs)):
+        run = next_run(partitions.queues, size, math.inf)
+        if run.starved:
+            partitions.fetch()
+        elif len(run):
+            order += map(int, run.take().carried[:, 0])
+        else:
+            queue = random.choice([queue for queue in partitions.queues if queue.blocked])
+            queue.end = random.randint(queue.end + 1, queue.written)
+
+    assert order == [item["n"] for item in heapq.merge(*logs, key=lambda item: item["ts"])]
+
+
 def test_timestamps_years_ahead_do_not_hold_their_partition_back():
     logs = [[event(n) for n in range(partition, 400, 2)] for partition in range(2)]
     for index in (0, 50, 51, 199):
