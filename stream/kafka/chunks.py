@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -51,8 +51,9 @@ class ChunkEncoder:
     not_before: float = -math.inf  # earlier events are left out
 
     def encode(self, messages: Messages) -> Chunk:
-        events, origins, items, rejections = encode_messages(messages.values, self.message_format, self.encoder)
-        events = replace(events, times=np.where(np.isnan(events.times), messages.times[origins], events.times))
+        events, origins, items, rejections = encode_messages(
+            messages.values, self.message_format, self.encoder, messages.times
+        )
         kept = events.times >= self.not_before
         too_early = len(events) - int(kept.sum())
         if self.join_id:

@@ -54,7 +54,7 @@ def open_source(
         raise ConfigError("[join] clicks_topic must differ from [kafka] topic and dead_letter_topic")
     else:
         impressions = Encoder(features, limits, labelled=False, carried=(*carried, join.id))
-        clicks = Encoder(None, limits, time=features.time, carried=(join.id,))
+        clicks = Encoder.for_clicks(features, limits, join.id)
         encoders = {
             kafka.topic: ChunkEncoder(impressions, message_format, join.id),
             join.clicks_topic: ChunkEncoder(clicks, open_format(join.clicks_format(kafka), limits), join.id),

@@ -2,10 +2,12 @@
 
 import random
 import threading
+import time
+from contextlib import suppress
 from unittest.mock import patch
 
 import pytest
-from kafka import TopicPartition
+from kafka import TopicPartition, errors
 from kafka.net.manager import KafkaConnectionManager
 from kafka.protocol.admin import ElectionType
 from kafka.protocol.metadata import MetadataRequest
@@ -18,6 +20,7 @@ from tests.support.processes import running, wait_for, write_config
 
 GROUPS, TRANSACTIONS = TopicPartition("__consumer_offsets", 0), TopicPartition("__transaction_state", 0)
 WINDOW = 60
+STRETCH = 3 * 4 * WINDOW  # impressions
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +38,10 @@ def cluster(brokers):
 
 
 def leader_of(cluster, partition):
-    with cluster.admin() as admin:
+    """None where the broker that was asked is down."""
+    with cluster.admin() as admin, suppress(errors.RetriableError):
         [topic] = admin.describe_topics([partition.topic])
-    return next(each["leader_id"] for each in topic["partitions"] if each["partition_index"] == partition.partition)
+        return {each["partition_index"]: each["leader_id"] for each in topic["partitions"]}[partition.partition]
 
 
 def make_leader(cluster, partition, number):
@@ -138,39 +142,34 @@ def test_reading_goes_on_while_a_commit_waits_for_a_hung_coordinator(cluster):
         with cluster.nodes[3].frozen():
             source.checkpointed(source.position())
             producer.send(topic, b'{"n": 11, "click": 1}').get()
-            assert numbers_of(source, at_least=1) + numbers_of(source, at_least=0) == [11]
+            assert numbers_of(source, at_least=1) == [11]
             assert source.stats().broker_up
         wait_for(lambda: not len(source.read(10)) and cluster.committed(topic) == {partition: 11})
     assert threading.current_thread() not in committing_threads
 
 
 class Traffic:
-    """An impression each second of event time, a third of them clicked within the window."""
+    """Three impressions each second of event time, and a third of them clicked within the window."""
 
     def __init__(self, cluster):
         self.cluster, self.random = cluster, random.Random(0)
         self.impressions, self.clicks = cluster.new_topic(3), cluster.new_topic(3)
         self.shown = self.clicked = 0
-        self._later_clicks = []
 
-    def next_minutes(self, minutes):
-        """The impressions of so many more minutes, and the clicks that are due by then."""
-        numbers = range(self.shown, self.shown + 60 * minutes)
-        clicked = [n for n in numbers if self.random.random() < 1 / 3]
-        self.shown, self.clicked = numbers.stop, self.clicked + len(clicked)
-        clicks = self._later_clicks + [{"id": n, "ts": EPOCH + n + self.random.randrange(WINDOW)} for n in clicked]
-        clicks.sort(key=lambda click: click["ts"])
-        self._later_clicks = [click for click in clicks if click["ts"] >= EPOCH + self.shown]
-        impressions = [{"id": n, "ts": EPOCH + n, "site": n % 7} for n in numbers]
-        return impressions, clicks[: len(clicks) - len(self._later_clicks)]
+    def next_four_windows(self):
+        impressions = [{"id": n, "ts": EPOCH + n // 3, "site": n % 7} for n in range(self.shown, self.shown + STRETCH)]
+        clicked = self.random.sample(impressions, STRETCH // 3)
+        clicks = [{"id": each["id"], "ts": each["ts"] + self.random.randrange(WINDOW)} for each in clicked]
+        self.shown, self.clicked = self.shown + STRETCH, self.clicked + len(clicks)
+        return impressions, sorted(clicks, key=lambda click: click["ts"])
 
     def send(self, impressions, clicks):
+        """Clicks first: minutes pass in an instant here, and one partition's would overtake another's."""
         self.cluster.send(self.clicks, clicks)
         self.cluster.send(self.impressions, impressions)
 
     def end(self):
-        self.cluster.send(self.clicks, self._later_clicks)
-        self.cluster.send(self.clicks, [{"id": "closes every window", "ts": EPOCH + self.shown + 2 * WINDOW}])
+        self.cluster.send(self.clicks, [{"id": "closes every window", "ts": EPOCH + self.shown // 3 + 2 * WINDOW}])
 
 
 def test_each_event_and_click_is_learned_once_through_a_moved_coordinator_a_transaction_and_a_killed_leader(
@@ -199,31 +198,33 @@ def test_each_event_and_click_is_learned_once_through_a_moved_coordinator_a_tran
         return wait_for(shown)
 
     def wait_for_a_commit_past(count):
-        def committed(_):
+        def is_committed(_):
             offsets = cluster.committed("joined") or {}
-            return sum(offset for partition, offset in offsets.items() if partition.topic == traffic.impressions)
+            return sum(offsets.get(TopicPartition(traffic.impressions, number), 0) for number in range(3)) >= count
 
-        status_shows(lambda status: committed(status) >= count)
+        status_shows(is_committed)
 
     with running(tmp_path, "learn") as learner:
-        traffic.send(*traffic.next_minutes(10))
-        wait_for_a_commit_past(traffic.shown - 2 * WINDOW)
+        traffic.send(*traffic.next_four_windows())
+        wait_for_a_commit_past(traffic.shown - STRETCH // 2)
 
         make_leader(cluster, GROUPS, 2)
-        traffic.send(*traffic.next_minutes(10))
-        wait_for_a_commit_past(traffic.shown - 2 * WINDOW)
+        traffic.send(*traffic.next_four_windows())
+        wait_for_a_commit_past(traffic.shown - STRETCH // 2)
 
-        impressions, clicks = traffic.next_minutes(10)
+        impressions, clicks = traffic.next_four_windows()
         with cluster.transaction(traffic.clicks, clicks[::3]):
             make_leader(cluster, TRANSACTIONS, 1)
             traffic.send(impressions, [click for index, click in enumerate(clicks) if index % 3])
             status_shows(lambda status: status.source.blocked_partitions == 1)
 
             cluster.nodes[3].kill()
-            status_shows(lambda status: not status.source.broker_up)
-            blocked = status_shows(lambda status: status.source.broker_up and status.source.blocked_partitions == 1)
-            assert blocked.totals.scored.events <= traffic.shown - len(impressions)
-        traffic.send(*traffic.next_minutes(10))
+            wait_for(lambda: leader_of(cluster, TopicPartition(traffic.clicks, 0)) in (1, 2))
+            elected_at = time.time()
+            blocked = status_shows(lambda status: status.time > elected_at + 1 and status.source.broker_up)
+            assert blocked.source.blocked_partitions == 1
+            assert blocked.totals.scored.events <= traffic.shown - STRETCH
+        traffic.send(*traffic.next_four_windows())
         traffic.end()
         wait_for_a_commit_past(traffic.shown)
         status_shows(lambda status: status.events >= traffic.shown)

@@ -95,6 +95,30 @@ def test_values_and_timestamps_are_those_that_the_client_itself_decodes(apache_b
     assert batch.times.tolist() == [record.timestamp / 1000 for record in apache_broker.records(topic)]
 
 
+def test_the_hour_of_an_event_with_no_time_is_that_of_its_kafka_timestamp(kafka_broker):
+    topic, features = kafka_broker.new_topic(), FeatureSettings(label="click", categorical=["hour(ts)"])
+    with kafka_broker.producer() as producer:
+        for own_time, stamp in [({"ts": EPOCH}, EPOCH + 7200), ({}, EPOCH), ({}, EPOCH + 7200)]:
+            producer.send(topic, json.dumps({"click": 0} | own_time).encode(), timestamp_ms=1000 * stamp)
+
+    with source_on(kafka_broker, topic, features=features) as source:
+        [batch] = batches_of(source)
+
+    dated, same_hour, later = batch.keys[:, 0]
+    assert dated == same_hour != later
+
+
+def test_the_join_s_id_and_time_may_be_paths_into_lists(kafka_broker):
+    impressions, clicks = kafka_broker.new_topic(), kafka_broker.new_topic()
+    kafka_broker.send(impressions, [{"n": n, "imp": [{"id": n, "ts": EPOCH + n}]} for n in range(3)])
+    kafka_broker.send(clicks, [{"imp": [{"id": n, "ts": EPOCH + late}]} for n, late in [(1, 5), (2, 100)]])
+    features = FeatureSettings(label="click", categorical=["n"], time="imp[0].ts")
+    join = JoinSettings(clicks_topic=clicks, id="imp[0].id", window_seconds=60)
+
+    with source_on(kafka_broker, impressions, join=join, features=features) as source:
+        assert labels_of(batches_of(source)) == {0: 0, 1: 1, 2: 0}
+
+
 def test_only_committed_transactions_are_read(apache_broker):
     topic = apache_broker.new_topic()
     with apache_broker.producer(transactional_id=topic) as producer:

@@ -19,7 +19,7 @@ from tests.stream.kafka.reading import EPOCH, FEATURES
 WINDOW = 600
 YEARS = 3 * 365 * 86400
 IMPRESSIONS = ChunkEncoder(Encoder(FEATURES, labelled=False, carried=("id", "id")), JsonFormat(LimitSettings()), "id")
-CLICKS = ChunkEncoder(Encoder(None, time="ts", carried=("id",)), JsonFormat(LimitSettings()), "id")
+CLICKS = ChunkEncoder(Encoder.for_clicks(FEATURES, LimitSettings(), "id"), JsonFormat(LimitSettings()), "id")
 
 
 def at(name, seconds):
