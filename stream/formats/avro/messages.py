@@ -94,8 +94,8 @@ class AvroMessages(BinarySchema):
     def _walk(self, plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
         return walk.walk_messages(plan, sheet, starts, ends, width, self.limits.nesting, False) == walk.SURE
 
-    def _make_plan(self, place: Wanted) -> WalkPlan:
-        return make_plan(self._handle(self._holder["fields"][0]["type"]), place, self._describe)
+    def _make_plan(self, wanted: Wanted) -> WalkPlan:
+        return make_plan(self._handle(self._holder["fields"][0]["type"]), wanted, self._describe)
 
     def _handle(self, avro_type: Any) -> int:
         """A type is a dict, a list or a name, and a plan needs something that it can hash."""
@@ -104,32 +104,32 @@ class AvroMessages(BinarySchema):
         self._types[id(avro_type)] = avro_type
         return id(avro_type)
 
-    def _describe(self, handle: int, place: Wanted, node_of: NodeOf) -> Node:
+    def _describe(self, handle: int, wanted: Wanted, node_of: NodeOf) -> Node:
         avro_type = self._types[handle]
         if isinstance(avro_type, list):
-            branches = [Child(node=node_of(self._handle(branch), place)) for branch in avro_type]
+            branches = [Child(node=node_of(self._handle(branch), wanted)) for branch in avro_type]
             return Node(walk.UNION, branches, size=len(branches))
         if isinstance(avro_type, str):
             avro_type = {"type": avro_type}
         match avro_type["type"]:
             case "record":
-                fields = [node_of(self._handle(f["type"]), place.under(f["name"])) for f in avro_type["fields"]]
-                return Node(walk.RECORD, [Child(node=node) for node in fields], is_odd=bool(place.arrived))
+                fields = [node_of(self._handle(f["type"]), wanted.under(f["name"])) for f in avro_type["fields"]]
+                return Node(walk.RECORD, [Child(node=node) for node in fields], is_odd=bool(wanted.arrived))
             case "array":
-                return list_node(walk.ARRAY, self._handle(avro_type["items"]), place, node_of)
+                return list_node(walk.ARRAY, self._handle(avro_type["items"]), wanted, node_of)
             case "map":
-                return map_node(walk.MAP, self._handle(avro_type["values"]), place, node_of)
+                return map_node(walk.MAP, self._handle(avro_type["values"]), wanted, node_of)
             case "enum":
-                symbols = [Child(text=symbol) for symbol in avro_type["symbols"] if place.arrived]
+                symbols = [Child(text=symbol) for symbol in avro_type["symbols"] if wanted.arrived]
                 return Node(walk.ENUM, symbols, size=len(avro_type["symbols"]), is_value=True)
-        return _value_node(avro_type, place)
+        return _value_node(avro_type, wanted)
 
 
 def _padded(content: bytes) -> np.ndarray:
     return np.frombuffer(bytearray().join([content, bytes(PADDING)]), np.uint8)
 
 
-def _value_node(avro_type: dict[str, Any], place: Wanted) -> Node:
+def _value_node(avro_type: dict[str, Any], wanted: Wanted) -> Node:
     kind, size = _PLAIN_KINDS[avro_type["type"]]
     if avro_type["type"] == "fixed":
         size = avro_type["size"]
@@ -141,4 +141,4 @@ def _value_node(avro_type: dict[str, Any], place: Wanted) -> Node:
         return Node(kind, scale=10 ** TIMESTAMP_DIGITS[meaning.rpartition("-")[2]], is_value=True)
     is_unspelled = meaning == "uuid" or meaning.startswith("time-")
     kind = walk.DATE if meaning == "date" else kind
-    return Node(kind, size=size, is_value=True, is_odd=is_unspelled and bool(place.arrived))
+    return Node(kind, size=size, is_value=True, is_odd=is_unspelled and bool(wanted.arrived))

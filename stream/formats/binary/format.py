@@ -82,7 +82,7 @@ class BinarySchema(ABC):
         """The message as JSON would hold it, by the format's library. Raises BadValue."""
 
     @abstractmethod
-    def _make_plan(self, place: Wanted) -> WalkPlan: ...
+    def _make_plan(self, wanted: Wanted) -> WalkPlan: ...
 
     @abstractmethod
     def _walk(self, plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:

@@ -104,9 +104,9 @@ class WalkPlan(NamedTuple):
 NodeOf = Callable[[Hashable, Wanted], int]
 
 
-def make_plan(root: Hashable, place: Wanted, describe: Callable[[Any, Wanted, NodeOf], Node]) -> WalkPlan:
-    """There is a node for each pair of a type and a place. Where nothing is wanted, a recursive type meets itself."""
-    pairs = [(root, place)]
+def make_plan(root: Hashable, wanted: Wanted, describe: Callable[[Any, Wanted, NodeOf], Node]) -> WalkPlan:
+    """There is a node for each type and what is wanted of it. Where nothing is wanted, a recursive type meets itself."""
+    pairs = [(root, wanted)]
     numbers = {pairs[0]: 0}
 
     def node_of(*pair: Any) -> int:
@@ -118,30 +118,30 @@ def make_plan(root: Hashable, place: Wanted, describe: Callable[[Any, Wanted, No
     nodes, texts = [], bytearray(FALSE_AND_TRUE)
     children: list[tuple[int, ...]] = []
     leaves: list[tuple[int, bool]] = []
-    for its_type, its_place in pairs:  # which grows meanwhile
-        node = describe(its_type, its_place, node_of)
+    for its_type, its_wanted in pairs:  # which grows meanwhile
+        node = describe(its_type, its_wanted, node_of)
         first_child, first_leaf = len(children), len(leaves)
         for position, child in enumerate(node.children):
             start = len(texts)
             texts += child.text.encode()
             mark = first_child + (position if child.rival is None else child.rival)
             children.append((child.number, child.node, start, len(texts), mark, child.is_implicit))
-        takers = its_place.arrived if node.is_value else []
+        takers = its_wanted.arrived if node.is_value else []
         leaves += [(want.column, want.is_member) for want in takers]
         ways = {want.takes for want in takers} or {NOTHING}
         taken_as = ways.pop() if len(ways) == 1 else TEXT
         ranges = (first_child, len(children), first_leaf, len(leaves))
-        is_odd = node.is_odd or its_place.is_odd or (node.is_value and its_place.is_event)
+        is_odd = node.is_odd or its_wanted.is_odd or (node.is_value and its_wanted.is_event)
         nodes.append((node.kind, *ranges, node.others, node.size, node.scale, is_odd, taken_as))
     tables = (np.array(rows, np.int64).reshape(-1, width) for rows, width in ((nodes, 10), (children, 6), (leaves, 2)))
     return WalkPlan(next(tables), next(tables), next(tables), np.array(texts, np.uint8))
 
 
-def list_node(kind: int, item_type: Hashable, place: Wanted, node_of: NodeOf) -> Node:
-    children = [Child(index, node_of(item_type, place.item(index))) for index in place.wanted_indexes()]
-    return Node(kind, children, node_of(item_type, place.item()), is_odd=place.refuses_a_list)
+def list_node(kind: int, item_type: Hashable, wanted: Wanted, node_of: NodeOf) -> Node:
+    children = [Child(index, node_of(item_type, wanted.item(index))) for index in wanted.wanted_indexes()]
+    return Node(kind, children, node_of(item_type, wanted.item()), is_odd=wanted.refuses_a_list)
 
 
-def map_node(kind: int, value_type: Hashable, place: Wanted, node_of: NodeOf) -> Node:
-    children = [Child(node=node_of(value_type, place.under(key)), text=key) for key in place.wanted_keys()]
-    return Node(kind, children, node_of(value_type, NOWHERE), is_odd=bool(place.arrived))
+def map_node(kind: int, value_type: Hashable, wanted: Wanted, node_of: NodeOf) -> Node:
+    children = [Child(node=node_of(value_type, wanted.under(key)), text=key) for key in wanted.wanted_keys()]
+    return Node(kind, children, node_of(value_type, NOWHERE), is_odd=bool(wanted.arrived))

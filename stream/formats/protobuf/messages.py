@@ -35,8 +35,8 @@ class ProtobufMessages(BinarySchema):
         except (DecodeError, UnicodeDecodeError):
             raise BadValue("not_protobuf", f"not Protobuf of the type {self._descriptor.full_name}") from None
 
-    def _make_plan(self, place: Wanted) -> WalkPlan:
-        return with_shortcuts(make_plan(self._descriptor, place, _describe))
+    def _make_plan(self, wanted: Wanted) -> WalkPlan:
+        return with_shortcuts(make_plan(self._descriptor, wanted, _describe))
 
     def _walk(self, plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
         return walk.walk_messages(plan, sheet, starts, ends, width, self.limits.nesting, records.MOST_ZEROS)
@@ -106,44 +106,44 @@ class _Item(NamedTuple):
     field: FieldDescriptor
 
 
-def _describe(what: Descriptor | FieldDescriptor | _Item, place: Wanted, node_of: NodeOf) -> Node:
+def _describe(what: Descriptor | FieldDescriptor | _Item, wanted: Wanted, node_of: NodeOf) -> Node:
     if isinstance(what, Descriptor):
-        return _message_node(what, place, node_of)
+        return _message_node(what, wanted, node_of)
     if isinstance(what, _Item) or not what.is_repeated:
-        return _value_node(what.field if isinstance(what, _Item) else what, place, node_of)
+        return _value_node(what.field if isinstance(what, _Item) else what, wanted, node_of)
     if not records.is_map(what):
-        return list_node(walk.REPEATED, _Item(what), place, node_of)
-    node = map_node(walk.MAP, _Item(what), place, node_of)
+        return list_node(walk.REPEATED, _Item(what), wanted, node_of)
+    node = map_node(walk.MAP, _Item(what), wanted, node_of)
     has_text_keys = what.message_type.fields_by_number[1].type == FieldDescriptor.TYPE_STRING
     return node._replace(is_odd=node.is_odd or bool(node.children and not has_text_keys))
 
 
-def _value_node(field: FieldDescriptor, place: Wanted, node_of: NodeOf) -> Node:
+def _value_node(field: FieldDescriptor, wanted: Wanted, node_of: NodeOf) -> Node:
     if field.type == FieldDescriptor.TYPE_GROUP:
         return Node(walk.GROUP)
     if field.message_type:
-        return _message_node(field.message_type, place, node_of)
+        return _message_node(field.message_type, wanted, node_of)
     if not (enum := field.enum_type):
         return Node(_KINDS[field.type], is_value=True)
-    numbers = sorted({value.number for value in enum.values if place.arrived})
+    numbers = sorted({value.number for value in enum.values if wanted.arrived})
     symbols = [Child(number, text=enum.values_by_number[number].name) for number in numbers]
     return Node(walk.NULL if enum.full_name == records.NULL_VALUE else walk.ENUM, symbols, is_value=True)
 
 
-def _message_node(message: Descriptor, place: Wanted, node_of: NodeOf) -> Node:
+def _message_node(message: Descriptor, wanted: Wanted, node_of: NodeOf) -> Node:
     is_entry, is_wrapper = message.GetOptions().map_entry, records.is_wrapper(message)
-    is_odd = bool(place.arrived) and not (is_entry or is_wrapper)
+    is_odd = bool(wanted.arrived) and not (is_entry or is_wrapper)
     if records.is_spelled(message):
-        if place.arrived and message.full_name == records.TIMESTAMP:
+        if wanted.arrived and message.full_name == records.TIMESTAMP:
             return Node(walk.TIMESTAMP, is_value=True)
-        is_odd, place = is_odd or place.is_event, NOWHERE
+        is_odd, wanted = is_odd or wanted.is_event, NOWHERE
 
     fields = sorted(records.named_fields(message).items(), key=lambda named: named[0].number)
     oneofs = [field.containing_oneof for field, _ in fields]
     children = []
     for field, name in fields:
         is_value_of_entry = is_entry and field.number == 2
-        inner = place if is_wrapper or is_value_of_entry else NOWHERE if is_entry else place.under(name)
+        inner = wanted if is_wrapper or is_value_of_entry else NOWHERE if is_entry else wanted.under(name)
         rival = oneofs.index(field.containing_oneof) if field.containing_oneof else None
         # An entry with no value, and a wrapper with no field, still stand for something.
         is_implicit = is_value_of_entry or records.is_implicit(field) or (is_wrapper and field.number == 1)
@@ -153,5 +153,5 @@ def _message_node(message: Descriptor, place: Wanted, node_of: NodeOf) -> Node:
         children,
         size=sum(records.is_implicit(field) for field, _ in fields),
         scale=any(child.is_implicit for child in children),
-        is_odd=is_odd or (is_wrapper and place.is_event),
+        is_odd=is_odd or (is_wrapper and wanted.is_event),
     )

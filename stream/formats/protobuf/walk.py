@@ -98,9 +98,8 @@ def _walk(
     depth = packed_end = field = wire = int64(0)
     while True:
         if at >= packed_end:
-            at = _take_shortcuts(
-                plan.shortcuts, nodes[uint64(holder), OTHERS], sheet, marks, start, at, end, first_cell
-            )
+            first = nodes[uint64(holder), OTHERS]
+            at = _take_shortcuts(plan.shortcuts, first, sheet, marks, start, at, end, first_cell)
         if at == end:
             if nodes[uint64(holder), SCALE] and not _write_zeros(plan, sheet, marks, holder, start, first_cell):
                 return False
@@ -211,9 +210,9 @@ def _read_wire(data: np.ndarray, at: int, end: int, wire: int) -> tuple[int, int
     if wire == _DELIMITED:
         size, start = read_varint(data, at, end)
         return start, start + size if at < start <= at + 4 and size <= end - start else -1
-    return (
-        read_fixed(data, at, end, 8 if wire == _EIGHT_BYTES else 4) if wire in (_EIGHT_BYTES, _FOUR_BYTES) else (0, -1)
-    )
+    if wire != _EIGHT_BYTES and wire != _FOUR_BYTES:
+        return 0, -1
+    return read_fixed(data, at, end, 8 if wire == _EIGHT_BYTES else 4)
 
 
 @inlined_part
