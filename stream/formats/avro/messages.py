@@ -88,7 +88,10 @@ class AvroMessages(BinarySchema):
         return BadValue("not_avro", f"not Avro of its schema: {_FAULTS[outcome]}")
 
     def _parse_checked(self, payload: bytes) -> Any:
-        record: Any = fastavro.schemaless_reader(io.BytesIO(payload), self._holder)
+        try:
+            record: Any = fastavro.schemaless_reader(io.BytesIO(payload), self._holder)
+        except (TypeError, ValueError, LookupError, EOFError) as error:  # as for a type that is named "request"
+            raise BadValue("bad_schema", f"fastavro cannot read its schema: {error!r}"[:200]) from None
         return record["value"]
 
     def _walk(self, plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:

@@ -56,6 +56,8 @@ def _prepared(schema: Any) -> Any:
         prepared["fields"] = [{"name": f["name"], "type": _prepared(f["type"])} for f in schema["fields"]]
         if len({field["name"] for field in prepared["fields"] if field["name"].encode()}) < len(prepared["fields"]):
             raise ValueError(f"the fields of {schema['name']} need different names")
+    if "name" in prepared and kind in ("record", "error", "enum", "fixed") and prepared["name"] in _PRIMITIVES:
+        raise ValueError(f"{prepared['name']} is the name of a primitive type")
     if kind == "fixed" and not (type(schema["size"]) is int and 0 <= schema["size"] < 1 << 31):
         raise ValueError(f"the size of {schema['name']} is not a number of bytes")
     if meaning := _meaning(schema):
@@ -76,15 +78,15 @@ def _meaning(schema: dict[str, Any]) -> str | None:
 
 
 def _timestamp(digits: int, zone: str) -> Callable[[int], str]:
-    return lambda count: spelling.time_text(*divmod(count * 10 ** (9 - digits), 10**9), zone)
+    return lambda count: spelling.time_text(count // 10**digits, count % 10**digits * 10 ** (9 - digits), zone)
 
 
 def _time_of_day(digits: int) -> Callable[[int], str]:
     return lambda count: _timestamp(digits, "")(count).removeprefix("1970-01-01T")
 
 
-_TYPES = {"null", "boolean", "int", "long", "float", "double", "bytes", "string"}
-_TYPES |= {"record", "error", "enum", "array", "map", "fixed"}
+_PRIMITIVES = {"null", "boolean", "int", "long", "float", "double", "bytes", "string"}
+_TYPES = _PRIMITIVES | {"record", "error", "enum", "array", "map", "fixed"}
 _SPELLERS: dict[str, Callable[[Any], Any]] = {
     "float": spelling.shortest_float32,
     "bytes": spelling.bytes_text,
@@ -96,7 +98,7 @@ _SPELLERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _spell(value: Any, schema: dict[str, Any], _reader_schema: object) -> Any:
+def _spell(value: Any, schema: Any, _reader_schema: object) -> Any:
     meaning = schema["meaning"]
     return spelling.decimal_text(value, schema["scale"]) if meaning == "decimal" else _SPELLERS[meaning](value)
 

@@ -41,7 +41,7 @@ class Wanted(NamedTuple):
                 for step, rest in next_keys(want.rest) if mark == "." else [next_index(want.rest)]:
                     yield step, want._replace(rest=rest, is_member=want.is_member or step == EACH)
 
-    def wanted_keys(self) -> list[str]:
+    def object_keys(self) -> list[str]:
         return sorted({key for key, _ in self._steps(".")})
 
     def under(self, key: str) -> "Wanted":
@@ -49,7 +49,7 @@ class Wanted(NamedTuple):
         # Two ways to one value show when its cell is written twice, but two ways to one list would be mixed.
         return Wanted(wants, is_odd=("." in key or "[" in key) and any(want.takes == LISTS for want in wants))
 
-    def wanted_indexes(self) -> list[int]:
+    def list_indexes(self) -> list[int]:
         return sorted({index for index, _ in self._steps("[")} - {EACH})
 
     def item(self, index: int = EACH) -> "Wanted":
@@ -105,7 +105,7 @@ NodeOf = Callable[[Hashable, Wanted], int]
 
 
 def make_plan(root: Hashable, wanted: Wanted, describe: Callable[[Any, Wanted, NodeOf], Node]) -> WalkPlan:
-    """There is a node for each type and what is wanted of it. Where nothing is wanted, a recursive type meets itself."""
+    """A node stands for a type and what is wanted of it. Where that is nothing, a recursive type meets itself."""
     pairs = [(root, wanted)]
     numbers = {pairs[0]: 0}
 
@@ -138,10 +138,10 @@ def make_plan(root: Hashable, wanted: Wanted, describe: Callable[[Any, Wanted, N
 
 
 def list_node(kind: int, item_type: Hashable, wanted: Wanted, node_of: NodeOf) -> Node:
-    children = [Child(index, node_of(item_type, wanted.item(index))) for index in wanted.wanted_indexes()]
+    children = [Child(index, node_of(item_type, wanted.item(index))) for index in wanted.list_indexes()]
     return Node(kind, children, node_of(item_type, wanted.item()), is_odd=wanted.refuses_a_list)
 
 
 def map_node(kind: int, value_type: Hashable, wanted: Wanted, node_of: NodeOf) -> Node:
-    children = [Child(node=node_of(value_type, wanted.under(key)), text=key) for key in wanted.wanted_keys()]
+    children = [Child(node=node_of(value_type, wanted.under(key)), text=key) for key in wanted.object_keys()]
     return Node(kind, children, node_of(value_type, NOWHERE), is_odd=bool(wanted.arrived))

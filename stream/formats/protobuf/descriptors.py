@@ -19,10 +19,10 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorP
 from google.protobuf.message import DecodeError
 from google.type import date_pb2
 
+from model.errors import Failure
 from stream.formats.schema import BadSchema, Schema
 
 _ROOT = "schema.proto"
-_COMPILE_SECONDS = 120
 _FIXED_FILES = ("google/protobuf/descriptor.proto", "google/protobuf/struct.proto")
 
 # Registries have these built in, so a schema imports them with no reference.
@@ -131,15 +131,22 @@ def _compile(
         folders = [folder or sources, sources, resources.files(grpc_tools) / "_proto"]
         options = [f"-I{each}" for each in folders] + [f"-Igoogle={Path(date_pb2.__file__).parents[1]}"]
         options += [f"--descriptor_set_in={inputs}", f"--descriptor_set_out={result}", "--include_imports"]
-        command = [sys.executable, "-P", "-m", "grpc_tools.protoc", *options, *names]
-        try:
-            run = subprocess.run(command, capture_output=True, cwd=folders[0], timeout=_COMPILE_SECONDS)  # type: ignore[call-overload]
-        except subprocess.TimeoutExpired:
-            raise BadSchema(f"protoc took over {_COMPILE_SECONDS} seconds") from None
-        if run.returncode:
-            lines = run.stderr.decode(errors="replace").replace(f"{sources}/", "").splitlines()
-            raise BadSchema(next((line for line in lines if "warning" not in line.lower()), "protoc failed")[:300])
+        if complaint := _run_protoc([*options, *names], folder or sources):
+            raise BadSchema(complaint.replace(f"{sources}/", "")[:300])
         return {file.name: file for file in FileDescriptorSet.FromString(result.read_bytes()).file}
+
+
+def _run_protoc(arguments: Sequence[str], folder: Path) -> str | None:
+    """Its first complaint about the schema. Any other end must not be taken for one, or messages would be rejected."""
+    command = [sys.executable, "-P", "-m", "grpc_tools.protoc", *arguments]
+    # In a session of its own, it is spared the Ctrl-C that is meant for the learner.
+    run = subprocess.run(command, capture_output=True, cwd=folder, start_new_session=True)
+    lines = [line for line in run.stderr.decode(errors="replace").splitlines() if "warning" not in line.lower()]
+    if not run.returncode:
+        return None
+    if run.returncode != 1 or not lines or lines[0].startswith("Traceback"):
+        raise Failure(f"protoc ended with status {run.returncode} while compiling a schema. {''.join(lines[-1:])}")
+    return lines[0]
 
 
 def _link(files: dict[str, FileDescriptorProto], root: str, numbers: bool) -> FileDescriptor:

@@ -90,7 +90,7 @@ class PlainMessage:
         present = message.ListFields()
         if is_wrapper(descriptor):
             held = present or [(f, getattr(message, f.name)) for f in descriptor.fields if not f.has_presence]
-            return self._field(*held[0], depth) if held else None
+            return self._field(held[0][0], held[0][1], depth) if held else None
         record = dict(_zeros(descriptor))
         self._zeros_left -= len(record)
         if self._zeros_left < 0:

@@ -261,8 +261,9 @@ def test_schema_file_is_read_as_an_editor_saved_it_and_with_defaults_that_fastav
         ('{"type": "record", "name": "E"}', "fields"),
         ('{"type": "object", "properties": {}}', "JSON Schema"),
         ("[" * 100_000, "recursion"),
+        (json.dumps(record("string", x="string")), "primitive"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_schema_file_is_one_line_at_the_start(tmp_path, text, clue):
     if text:

@@ -2,6 +2,7 @@ import base64
 import json
 import pickle
 import random
+import subprocess
 import sys
 import time
 
@@ -10,7 +11,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from model.encoding.encoder import Encoder
 from model.encoding.settings import FeatureSettings, LimitSettings
-from model.errors import ConfigError
+from model.errors import ConfigError, Failure
 from stream.formats.opening import plain_events
 from stream.formats.registry import RegistryDown
 from stream.formats.settings import FormatSettings
@@ -149,6 +150,13 @@ def test_schema_that_cannot_be_used_rejects_its_messages_and_no_others(registry,
     assert reasons(encoded) == [*["bad_schema"] * 4, "unknown_schema"]
     assert 'version 1 of "gone"' in encoded.rejections[-1].detail
     assert (len(encoded.batch), list(tmp_path.iterdir())) == (1, [])
+
+
+def test_compiler_that_is_killed_is_not_taken_for_a_bad_schema(registry, framed, monkeypatch):
+    message = registry.register('syntax = "proto3"; message Event { int32 click = 1; }', "PROTOBUF") + b"\0"
+    monkeypatch.setattr(subprocess, "run", lambda command, **_: subprocess.CompletedProcess(command, -9, b"", b""))
+    with pytest.raises(Failure, match="protoc ended with status -9"):
+        encode(framed, [message], FEATURES)
 
 
 def test_unknown_id_is_rejected_until_the_registry_knows_it(registry, framed, monkeypatch):
