@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from model.encoding import keys, paths, spans, text
+from model.encoding import keys, paths, spans
+from model.encoding.cells import SMALL, count_members, read_bags, read_cells, read_plain_cells
 from model.encoding.columns import Column, TextColumn
 from model.encoding.examples import keep_examples
 from model.encoding.json import syntax, tokens
@@ -23,7 +24,7 @@ _SALT = np.uint64(secrets.randbits(64) | 1)  # no caller can choose members that
 
 class Cells(NamedTuple):
     keys: np.ndarray  # uint64 [rows, columns]
-    numbers: np.ndarray  # float64 [rows, columns], NaN where missing
+    numbers: np.ndarray  # float64 [rows, columns], NaN where missing; not set in categories and bucketed columns
     bag_sizes: np.ndarray  # int32 [rows, multi-valued columns]
     bag_keys: np.ndarray  # uint64, row by row and then column by column
     carried: np.ndarray  # object [rows, carried columns]
@@ -49,6 +50,7 @@ class ColumnReader:
         edge_runs, bag_runs = _runs([column.edges for column in columns]), _runs(missing_bags)
         rules, ranges = zip(*map(_rule, columns, edge_runs, bag_runs), strict=True)
         self._rules, self._ranges = np.array(rules, np.uint64).view(np.int64), np.array(ranges, np.float64)
+        self._small_keys = np.array([_small_keys(column) for column in columns])
         self._to_json = msgspec.json.Encoder(
             enc_hook=lambda value: {} if isinstance(value, BareNumber) else str(value),
             decimal_format="number" if self._spelling > 1 else "string",
@@ -98,7 +100,7 @@ class ColumnReader:
         found.forms[:], found.bounds[:, 0], found.bounds[:, 1] = spans.TEXT, offsets[:-1].ravel(), offsets[1:].ravel()
         return self.read_spans(found, lambda cell: None)
 
-    def json_values(self, json: bytes, events: np.ndarray, found: Spans) -> Callable[[int], object]:
+    def json_values(self, json: bytes | bytearray, events: np.ndarray, found: Spans) -> Callable[[int], object]:
         """For spans that `routes` found in `json`, whose events have these bounds. It may settle a cell as NOWHERE."""
         width, forms, bounds = len(self.columns), found.forms, found.bounds
 
@@ -119,7 +121,11 @@ class ColumnReader:
         """`value_at` gives the value of a cell that is neither text nor a float, where the kernels can't read it."""
         shape = (len(found.forms) // len(self.columns), len(self.columns))
         cell_keys, numbers, odd = np.empty(shape, np.uint64), np.empty(shape), np.zeros(len(found.forms), np.bool_)
-        text.read_cells(*found[:3], self._rules, self._ranges, self._edges, self._spelling, cell_keys, numbers, odd)
+        left = np.empty(len(odd), np.int64)
+        written = cell_keys.ravel(), numbers.ravel()
+        left = left[: read_plain_cells(*found[:3], self._rules, self._small_keys, *written, left)]
+        rules = (self._rules, self._ranges, self._edges, self._spelling)
+        read_cells(*found[:3], left, *rules, *written, odd)
         bag_sizes, bag_keys = self._read_bags(found, odd, shape[0])
         cells = Cells(cell_keys, numbers, bag_sizes, bag_keys, self._carried_text(found, odd), _NO_EXAMPLES, {})
         if len(odd_cells := odd.nonzero()[0]):
@@ -134,10 +140,10 @@ class ColumnReader:
         if not len(self.bags):
             return sizes, np.empty(0, np.uint64)
         cells = np.add.outer(np.arange(0, len(odd), len(self.columns)), self.bags).ravel()
-        total, largest = text.count_members(*found, cells, self._largest_missing_bag)
+        total, largest = count_members(*found, cells, self._largest_missing_bag)
         seen, bag_keys = np.full(2 << largest.bit_length(), -1), np.empty(total, np.uint64)
         rules = (self._rules, self._missing_bags, self._spelling)
-        used = text.read_bags(*found, cells, *rules, seen, _SALT, sizes.ravel(), bag_keys)
+        used = read_bags(*found, cells, *rules, seen, _SALT, sizes.ravel(), bag_keys)
         odd[cells] = sizes.ravel() == 0
         return sizes, bag_keys[:used]
 
@@ -187,6 +193,18 @@ _NO_EXAMPLES = np.empty(0, object)
 
 def _runs(pieces: Sequence[Sized]) -> Iterator[tuple[int, int]]:
     return pairwise(accumulate(map(len, pieces), initial=0))
+
+
+@lru_cache(maxsize=1024)
+def _small_buckets(edges: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    return np.unique([keys.bucket_of(number, edges) for number in range(SMALL)], return_inverse=True)
+
+
+def _small_keys(column: Column) -> np.ndarray:
+    if column.kind != spans.BUCKETED:
+        return np.zeros(SMALL, np.uint64)
+    buckets, places = _small_buckets(column.edges)
+    return np.array([keys.bucket_key(bucket, column.seed) for bucket in buckets.tolist()], np.uint64)[places]
 
 
 def _rule(column: Column, edges: tuple[int, int], bag: tuple[int, int]) -> tuple[list[int], list[float | None]]:

@@ -17,8 +17,8 @@ from model.encoding.settings import LimitSettings
 from model.encoding.values import BadValue
 from stream.formats.interface import Decoded
 
-_RUN = 1024  # events scanned at a time, so that their cells stay in the processor's cache
-_PLAIN_RUN = 256  # and events decoded into objects at a time
+_RUN = 4096  # events scanned at a time, which bounds the memory of their cells
+_PLAIN_RUN = 256  # events decoded at a time, so that their objects stay in the processor's cache
 _FRAME_BYTES = 5  # a schema registry's: a zero, and the schema's ID
 
 
@@ -88,8 +88,9 @@ class JsonFormat(PlainJsonFormat):
     def decode(self, messages: Sequence[bytes | None], reader: ColumnReader) -> Iterator[Decoded]:
         scanned = np.zeros(len(messages), np.bool_)
         for first in range(0, len(messages), _RUN):
-            json, sizes, valid = self._join_valid(messages[first : first + _RUN])
-            data = tokens.buffer_of(json)
+            joined, sizes, valid = self._join_valid(messages[first : first + _RUN])
+            # The scan rewrites escaped text where it lies, and Python may have to read an event afterwards.
+            data, json = np.frombuffer(joined, np.uint8), joined.copy() if tokens.BACKSLASH in joined else joined
             events, origins, items = self._find_events(json, data, sizes)
             origins = first + valid[origins]
             scanned[origins] = True
@@ -101,18 +102,22 @@ class JsonFormat(PlainJsonFormat):
                 moved = [rejection._replace(origin=int(others[rejection.origin])) for rejection in rejections]
                 yield Decoded(cells, others[origins], items, moved)
 
-    def _join_valid(self, messages: Sequence[Any]) -> tuple[bytes, np.ndarray, np.ndarray]:
+    def _join_valid(self, messages: Sequence[Any]) -> tuple[bytearray, np.ndarray, np.ndarray]:
         """The valid messages end to end, their sizes, and their places among all."""
         with suppress(TypeError, ValueError, RecursionError):
             sizes = np.fromiter(map(len, messages), np.int64, len(messages))
             if sizes.max() <= self.limits.event_bytes:
                 deque(map(syntax.check_syntax, messages), 0)
-                json = b"".join([*messages, tokens.PADDING])
-                if json.isascii() or json.decode():
+                json = bytearray().join([*messages, tokens.PADDING])
+                if np.frombuffer(json, np.uint8).max() < 128 or json.decode():
                     return json, sizes, np.arange(len(messages))
         valid = [place for place, message in enumerate(messages) if self._is_valid(message)]
         kept = [messages[place] for place in valid]
-        return b"".join([*kept, tokens.PADDING]), np.fromiter(map(len, kept), np.int64), np.array(valid, np.int64)
+        return (
+            bytearray().join([*kept, tokens.PADDING]),
+            np.fromiter(map(len, kept), np.int64),
+            np.array(valid, np.int64),
+        )
 
     def _is_valid(self, message: bytes | None) -> bool:
         if message and len(message) <= self.limits.event_bytes:
@@ -123,7 +128,7 @@ class JsonFormat(PlainJsonFormat):
             return True
         return False
 
-    def _find_events(self, json: bytes, data: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _find_events(self, json: bytearray, data: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, ...]:
         """Each event's bounds, message and item. A message that isn't wholly events within the limits gives none."""
         ends = sizes.cumsum()
         events = np.column_stack([ends - sizes, ends])
@@ -143,7 +148,7 @@ class JsonFormat(PlainJsonFormat):
         items = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
         return np.concatenate(pieces), np.arange(len(pieces)).repeat(counts), items
 
-    def _scan(self, reader: ColumnReader, json: bytes, data: np.ndarray, events: np.ndarray) -> Cells:
+    def _scan(self, reader: ColumnReader, json: bytearray, data: np.ndarray, events: np.ndarray) -> Cells:
         found, depths, _, _ = reader.routes.scan(data, events[:, 0].copy(), events[-1, 1] - events[0, 0])
         too_deep = np.flatnonzero(depths > self.limits.nesting)
         found.forms.reshape(len(events), -1)[too_deep] = spans.NOWHERE

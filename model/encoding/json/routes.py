@@ -8,8 +8,8 @@ import numpy as np
 
 from model.encoding import paths
 from model.encoding.json import scanning
-from model.encoding.json.scanning import FOUND, MEMBER, NO_STOP, REFUSED, SINGLE, WHOLE_BAG
-from model.encoding.spans import Spans
+from model.encoding.json.scanning import FOUND, MEMBER, NO_OUTPUT, NO_STOP, REFUSED, SINGLE, WHOLE_BAG
+from model.encoding.spans import OTHER, Spans
 from model.encoding.xxh64 import P1, P2
 
 _MOST_STRANGERS = 256
@@ -54,21 +54,27 @@ class Routes:
         claim_numbers: dict[tuple[int, int], int] = {}
         for stop, seekers in enumerate(self._waiting):
             by_key, by_index, each = _onward(seekers)
-            place, ended = self.places[stop], [(seeker.column, seeker.role) for seeker in seekers if not seeker.rest]
+            place = self.places[stop]
             self.keys.append({key: [seeker.column for seeker in onward] for key, onward in by_key.items()})
             for key, onward in by_key.items():
                 first = len(claims)
                 claims += [claim_numbers.setdefault((stop, seeker.column), len(claim_numbers)) for seeker in onward]
-                edges.append((_key_mark(stop, key), self._stop_of(onward, f"{place}.{key}"), first, len(claims)))
+                only = onward[0].column if [seeker[1:] for seeker in onward] == [("", SINGLE)] else -1
+                to_stop = self._stop_of(onward, f"{place}.{key}")
+                edges.append((_key_mark(stop, key), to_stop, first, len(claims), only, claims[first]))
             for index, onward in by_index.items():
-                edges.append((_index_mark(stop, index), self._stop_of(onward + each, f"{place}[{index}]"), 0, 0))
+                to_stop = self._stop_of(onward + each, f"{place}[{index}]")
+                edges.append((_index_mark(stop, index), to_stop, 0, 0, -1, 0))
             each_stop = self._stop_of(each, f"{place}[*]") if each else NO_STOP
-            stops.append((len(outputs), len(outputs) + len(ended), each_stop, max(by_index, default=-1) + 1))
-            outputs += ended
+            first_output = NO_OUTPUT
+            for column, _, role in (seeker for seeker in seekers if not seeker.rest):
+                outputs.append((column, role, first_output))
+                first_output = len(outputs) - 1
+            stops.append((first_output, each_stop))
         self._claim_count = len(claim_numbers)
         self._tables = (
             np.array(stops, np.int64),
-            np.array(outputs, np.int64).reshape(-1, 2),
+            np.array(outputs, np.int64).reshape(-1, 3),
             _hash_table(edges),
             np.array(claims, np.int64),
         )
@@ -83,14 +89,16 @@ class Routes:
     def scan(self, data: np.ndarray, starts: np.ndarray, size: int, *, with_strangers: bool = False) -> Scanned:
         """The events at `starts` must be valid JSON, and hold `size` bytes or fewer in all."""
         spans = Spans.empty(data, len(starts) * self._width, min(size // 2, _MOST_MEMBERS) * self._has_bags)
-        shapes = np.empty((len(starts), 2), np.int64)
+        shapes = np.empty((len(starts), 3), np.int64)
         table = np.full((2 * _MOST_STRANGERS * with_strangers, 5), NO_STOP)
-        claimed, stack = np.full(self._claim_count, -1), np.empty((self._levels, 3), np.int64)
+        claimed, stack = np.full(self._claim_count + 1, -1), np.empty((self._levels, 3), np.int64)
         scanning.scan(data, starts, *self._tables, claimed, stack, *spans[1:], shapes, table)
+        if shapes[:, scanning.IS_DOUBTFUL].any():
+            spans.forms.reshape(len(starts), -1)[shapes[:, scanning.IS_DOUBTFUL] == 1] = OTHER
         strangers = []
         if with_strangers:
-            text, found = data.data, table[table[:, scanning.STOP] != NO_STOP].tolist()
-            strangers = [Stranger(stop, bytes(text[start:end]), nested == 1) for stop, start, end, nested, _ in found]
+            text, found = data.data, table[table[:, scanning.TO_STOP] != NO_STOP].tolist()
+            strangers = [Stranger(stop, bytes(text[start:end]), nested == 1) for _, stop, start, end, nested in found]
         return Scanned(spans, shapes[:, scanning.DEPTH], shapes[:, scanning.KEYS], strangers)
 
 
@@ -130,12 +138,13 @@ def _index_mark(stop: int, index: int) -> int:
     return _mixed((stop << 32) * int(P2) & _WORD, index)
 
 
-def _hash_table(edges: list[tuple[int, int, int, int]]) -> np.ndarray:
-    table = np.zeros((8 << len(edges).bit_length(), 4), np.int64)
-    table[:, scanning.TO_STOP] = NO_STOP
+def _hash_table(edges: list[tuple[int, int, int, int, int, int]]) -> np.ndarray:
+    """Sparse, since only an edge in its own slot is found the quickest way."""
+    table = np.zeros((max(4096, 4 << len(edges).bit_length()), scanning.EDGE_SIZE), np.int64)
+    table[:, [scanning.TO_STOP, scanning.ONLY_COLUMN]] = NO_STOP
     for mark, *edge in edges:
         slot = mark % len(table)
         while table[slot, scanning.TO_STOP] != NO_STOP:
             slot = (slot + 1) % len(table)
-        table[slot] = (np.uint64(mark).view(np.int64), *edge)
+        table[slot, : 1 + len(edge)] = (np.uint64(mark).view(np.int64), *edge)
     return table

@@ -15,13 +15,13 @@ check_syntax = msgspec.json.Decoder(msgspec.Raw).decode  # builds nothing, and d
 _decode = msgspec.json.Decoder().decode
 
 
-def check_loosely(text: bytes) -> None:
+def check_loosely(text: bytes | bytearray) -> None:
     """Raises what msgspec does. An empty list is valid in just the places where a bare word is, in quotes too."""
     check_syntax(text.replace(b"-Infinity", b"[       ]").replace(b"Infinity", b"[      ]").replace(b"NaN", b"[ ]"))
     text.decode()
 
 
-def decode(text: bytes) -> Any:
+def decode(text: bytes | bytearray) -> Any:
     """A number too large for Python becomes infinity, so that it spoils only the field that holds it."""
     try:
         return _decode(text)
@@ -30,7 +30,7 @@ def decode(text: bytes) -> Any:
     return json.loads(text.decode(), parse_constant=BareNumber, parse_int=_integer)
 
 
-def decode_number(token: bytes) -> Any:
+def decode_number(token: bytes | bytearray) -> Any:
     try:
         return _decode(token)
     except msgspec.DecodeError:

@@ -1,20 +1,20 @@
-"""Steps over the tokens of JSON that is known to be valid. The buffer has PADDING after it, for reading by words."""
+"""Steps over the tokens of JSON that is known to be valid, by address. The buffer must end with PADDING."""
 
 import numpy as np
 from numba import uint64
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from model.encoding import spans
-from model.encoding.text import MINUS, NINE, POINT, SPACE, ZERO, byte_at
-from model.encoding.xxh64 import little_endian
+from model.encoding.memory import LANES, byte_at, finder_of, set_byte, word_at
+from model.encoding.text import COLON, LOWER, MINUS, NINE, POINT, SPACE, ZERO
 from model.kernels.compiling import kernel, part
+from model.kernels.simd import address_of
 
-PADDING = b" " * 8
-QUOTE, BACKSLASH, COMMA, COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT = b'"\\,:[]{}'
+PADDING = b" " * (LANES + 1)
+QUOTE, BACKSLASH, COMMA, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT = b'"\\,[]{}'
 _B, _F, _N, _R, _T, _U, _CAPITAL_I, _CAPITAL_N = b"bfnrtuIN"
-_LOWER = 0x20  # this bit also turns a square bracket into a curly one
-_ONES, _TOP_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
-_QUOTES, _BACKSLASHES = _ONES * np.uint64(QUOTE), _ONES * np.uint64(BACKSLASH)
+_TINY = np.uint64(int.from_bytes(b"0.0000", "little") << 16)  # Python writes an exponent only below 0.0001
+
+to_quote_or_escape, _to_quote_or_bracket = finder_of(b'"\\'), finder_of(b'"[]{}')
 
 
 def buffer_of(padded: bytes) -> np.ndarray:
@@ -23,134 +23,115 @@ def buffer_of(padded: bytes) -> np.ndarray:
 
 
 @part
-def opens(byte: int) -> bool:
-    return byte | _LOWER == OPEN_OBJECT
-
-
-@part
-def closes(byte: int) -> bool:
-    return byte | _LOWER == CLOSE_OBJECT
-
-
-@part
-def next_token(data: np.ndarray, at: int) -> int:
+def next_token(at: int) -> int:
     while True:
-        byte = byte_at(data, at)
+        byte = byte_at(at)
         if byte > SPACE and byte != COMMA and byte != COLON:
             return at
         at += 1
 
 
 @part
-def closing_quote(data: np.ndarray, at: int) -> tuple[int, bool]:
+def closing_quote(at: int) -> tuple[int, bool]:
     """Where the text that starts at `at` ends, and whether it holds an escape."""
     is_escaped = False
     while True:
-        word = little_endian(data, at, 8)
-        quotes, backslashes = word ^ _QUOTES, word ^ _BACKSLASHES
-        zeros = ((quotes - _ONES) & ~quotes | (backslashes - _ONES) & ~backslashes) & _TOP_BITS
-        if not zeros:
-            at += 8
-            continue
-        at += np.int64(trailing_zeros(zeros)) >> 3
-        if byte_at(data, at) == QUOTE:
+        count = to_quote_or_escape(at)
+        at += count
+        if byte_at(at) == QUOTE:
             return at, is_escaped
-        at, is_escaped = at + 2, True
+        if count < LANES:
+            at, is_escaped = at + 2, True
 
 
 @part
-def _hexadecimal(data: np.ndarray, start: int) -> int:
-    code = 0
-    for at in range(start, start + 4):
-        byte = byte_at(data, at)
-        code = code << 4 | (byte & 15) + (9 if byte > NINE else 0)
+def _hexadecimal(at: int) -> int:
+    code, end = 0, at + 4
+    while at < end:
+        code, at = code << 4 | (byte_at(at) & 15) + 9 * (byte_at(at) > NINE), at + 1
     return code
 
 
 @part
-def unescape(data: np.ndarray, at: int, end: int) -> int:
+def unescape(at: int, end: int) -> int:
     """Rewrites a text as plain UTF-8, which is never longer, and returns its new end."""
     written = at
     while at < end:
-        code, more = byte_at(data, at), 0
-        at += 1
+        code, more = byte_at(at), 0
         if code == BACKSLASH:
-            code = byte_at(data, at)
-            at += 1
+            code, at = byte_at(at + 1), at + 1
             if code == _U:
-                code, at = _hexadecimal(data, at), at + 4
-                if 0xD800 <= code < 0xDC00:
-                    code, at = 0x10000 + (code - 0xD800 << 10) + _hexadecimal(data, at + 2) - 0xDC00, at + 6
+                code, at = _hexadecimal(at + 1), at + 4
+                if code >> 10 == 0xD800 >> 10:
+                    code, at = 0x10000 + (code - 0xD800 << 10) + _hexadecimal(at + 3) - 0xDC00, at + 6
                 more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
-            else:
-                code = 8 if code == _B else 9 if code == _T else 10 if code == _N else 12 if code == _F else code
-                code = 13 if code == _R else code
-        data[uint64(written)] = (0xFF80 >> more | code >> 6 * more) & 0xFF if more else code
-        for follower in range(1, more + 1):
-            data[uint64(written + follower)] = 0x80 | code >> 6 * (more - follower) & 0x3F
-        written += more + 1
+            elif code >= _B:
+                code = 8 * (code == _B) + 9 * (code == _T) + 10 * (code == _N) + 12 * (code == _F) + 13 * (code == _R)
+        set_byte(written, 0xFF80 >> more | code >> 6 * more if more else code)
+        while more:
+            more, written = more - 1, written + 1
+            set_byte(written, 0x80 | code >> 6 * more & 0x3F)
+        at, written = at + 1, written + 1
     return written
 
 
 @part
-def bare_token(data: np.ndarray, start: int) -> tuple[int, int, int]:
+def bare_token(start: int) -> tuple[int, int, int]:
     """The form of a number or a word, the end of its spelling as a category, and its own end."""
     at, points, letters = start, 0, 0
     while True:
-        byte = byte_at(data, at)
-        if byte <= SPACE or byte == COMMA or closes(byte):
+        byte = byte_at(at)
+        if byte <= SPACE or byte == COMMA or byte | LOWER == CLOSE_OBJECT:
             break
         at, points, letters = at + 1, points + (byte == POINT), letters + (byte > NINE)
-    first = byte_at(data, start)
+    first = byte_at(start)
+    if first == _N:
+        return spans.TEXT, start, at
+    digits, end = start + (first == MINUS), at
     if letters:
-        if first == _N:
-            return spans.TEXT, start, at
-        return spans.TOKEN if first in (_T, _F) else spans.ODD_TOKEN, at, at
-    digits = start + (first == MINUS)
-    if not points:
-        is_odd = at - start > 1000 or (first == MINUS and byte_at(data, digits) == ZERO)
-        return spans.ODD_TOKEN if is_odd else spans.TOKEN, at, at
-    # Up to 15 digits come back from a float as they were written, and Python has an exponent only below 0.0001.
-    if at - digits > 16 or little_endian(data, digits, 6) == uint64(0x303030302E30):
-        return spans.ODD_TOKEN, at, at
-    end = at
-    while byte_at(data, end - 1) == ZERO:
-        end -= 1
-    return spans.TOKEN, end - (byte_at(data, end - 1) == POINT), at
+        is_odd = (first != _T) & (first != _F)
+    elif not points:
+        is_odd = (at - start > 1000) | ((first == MINUS) & (byte_at(digits) == ZERO))
+    else:  # up to 15 digits come back from a float as they were written
+        is_odd = (at - digits > 16) | (word_at(digits) << uint64(16) == _TINY)
+        while byte_at(end - 1) == ZERO:
+            end -= 1
+        end -= byte_at(end - 1) == POINT
+    return (spans.ODD_TOKEN, at, at) if is_odd else (spans.TOKEN, end, at)
 
 
 @part
-def skip_container(data: np.ndarray, at: int) -> tuple[int, int]:
+def skip_container(at: int) -> tuple[int, int]:
     """The end of the list or object that starts at `at`, and how many levels it has."""
     depth = deepest = 0
     while True:
-        byte = byte_at(data, at)
-        at += 1
+        at += _to_quote_or_bracket(at) + 1
+        byte = byte_at(at - 1)
         if byte == QUOTE:
-            at = closing_quote(data, at)[0] + 1
-        elif opens(byte):
+            at = closing_quote(at)[0] + 1
+        elif byte | LOWER == OPEN_OBJECT:
             depth += 1
-            deepest = max(deepest, depth)
-        elif closes(byte):
+            deepest += depth > deepest
+        elif byte | LOWER == CLOSE_OBJECT:
             depth -= 1
             if not depth:
                 return at, deepest
 
 
 @kernel
-def find_containers(data: np.ndarray, at: int, opening: int, found: np.ndarray) -> tuple[int, int]:
-    """Writes the bounds of the members of the list at `at`, as far as `found` has room.
+def find_containers(data: np.ndarray, start: int, opening: int, found: np.ndarray) -> tuple[int, int]:
+    """Writes the bounds of the members of the list at `start`, as far as `found` has room.
 
     Returns their count, or -1 if one doesn't start with `opening`, and the levels of the deepest.
     """
-    count = deepest = 0
-    at = next_token(data, at + 1)
-    while byte_at(data, at) == opening:
-        end, depth = skip_container(data, at)
+    base, count, deepest = address_of(data), 0, 0
+    at = next_token(base + start + 1)
+    while byte_at(at) == opening:
+        end, depth = skip_container(at)
         if count < len(found):
-            found[count, 0], found[count, 1] = at, end
-        at, count, deepest = next_token(data, end), count + 1, max(deepest, depth)
-    return count if byte_at(data, at) == CLOSE_LIST else -1, deepest
+            found[count, 0], found[count, 1] = at - base, end - base
+        at, count, deepest = next_token(end), count + 1, max(deepest, depth)
+    return count if byte_at(at) == CLOSE_LIST else -1, deepest
 
 
 @kernel

@@ -7,7 +7,7 @@ import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model.encoding import keys
+from model.encoding import keys, spans
 from model.encoding.columns import TextColumn
 from model.encoding.encoder import Encoder
 from model.encoding.json.tokens import nesting_depth
@@ -171,7 +171,7 @@ def assert_match_the_plain_twin(cells, rows):
                 assert cells.carried[row, 0] == extra
             elif place < len(FEATURES.fields):
                 assert cells.keys[row, place] == plain_key
-            if number is not None:
+            if number is not None and column.kind != spans.BUCKETED:
                 assert cells.numbers[row, place] == number
 
 

@@ -17,7 +17,6 @@ LIMITS = LimitSettings(nesting=7)
 ENCODERS = [Encoder(twins.nested_features(spelling), LIMITS, carried=("id", "m")[:spelling]) for spelling in (1, 2)]
 SIMPLE = Encoder(FeatureSettings(label="click", categorical=["site"], numeric=["price"], multi_valued=["tags"]))
 encoders = st.sampled_from(ENCODERS)
-messages = st.one_of(twins.events, twins.events.map(" {}\n".format), twins.lists(twins.mostly(twins.events)))
 
 
 def assert_equal_to_the_twin(encoder, messages):
@@ -28,15 +27,16 @@ def assert_equal_to_the_twin(encoder, messages):
     return fast
 
 
-@settings(max_examples=150)
-@given(encoders, st.lists(messages.map(str.encode), max_size=4))
-def test_the_scan_equals_its_twin(encoder, messages):
-    assert_equal_to_the_twin(encoder, messages)
+@settings(max_examples=30)
+@given(encoders, twins.writers)
+def test_the_scan_equals_its_twin(encoder, writer):
+    assert len(assert_equal_to_the_twin(encoder, [writer.message().encode() for _ in range(100)]).batch) > 20
 
 
-@settings(max_examples=150)
-@given(encoders, st.lists(twins.events.map(str.encode), min_size=1, max_size=3))
-def test_the_scan_and_its_twin_read_each_value_as_plain_python_does(encoder, messages):
+@settings(max_examples=30)
+@given(encoders, twins.writers)
+def test_the_scan_and_its_twin_read_each_value_as_plain_python_does(encoder, writer):
+    messages = [writer.event().encode() for _ in range(100)]
     records = list(map(syntax.decode, messages))
     for kind in (JsonFormat, PlainJsonFormat):
         (decoded,) = kind(LimitSettings(nesting=200)).decode(messages, encoder.reader)
@@ -62,8 +62,8 @@ def test_mutated_messages_are_learned_or_rejected_as_the_twin_has_it():
 def test_ordinary_events_are_read_without_building_their_objects(monkeypatch):
     event = {"y": True, "a": "ü/\n", "n": 1.25, "m": "a|b", "l": [{"c": 7.0, "m": ["x", 2]}], "x": [{}], "t": 1.7e9}
     monkeypatch.setattr(syntax, "decode", pytest.fail)
-    messages = [json.dumps(each).encode() for each in (event, [event] * 1500, event | {"z": float("nan")})]
-    assert len(encode_json(ENCODERS[1], messages).batch) == 1502
+    messages = [json.dumps(each).encode() for each in (event, [event] * 4500, event | {"z": float("nan")})]
+    assert len(encode_json(ENCODERS[1], messages).batch) == 4502
 
 
 def test_a_value_may_feed_more_lists_than_the_scan_has_room_for():
