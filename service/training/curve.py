@@ -20,6 +20,7 @@ class Curve:
 
     def __init__(self) -> None:
         self.events = 0
+        self.clicks = 0  # whatever their weights
         self._length = 1
         self._sums = np.zeros((3, _MOST_STRETCHES))  # weight, clicks and loss
 
@@ -35,6 +36,7 @@ class Curve:
         for sums, values in zip(self._sums, (weights, weights * labels, weights * losses), strict=True):
             sums += np.bincount(stretches, values, _MOST_STRETCHES)
         self.events += len(labels)
+        self.clicks += int(np.count_nonzero(labels > 0))
 
     def points(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each point to draw: the events so far, the logloss since the last point, and that of a constant."""

@@ -1,34 +1,80 @@
 """One self-contained page about a run of `train`."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from model.validation.metrics import Quality
 from service.training import plots
-from service.training.tables import LOGGED, quality_rows
+from service.training.curve import Curve
+from service.training.tables import LOGGED, OURS, measured, quality_columns
 from service.training.trial import Trial
 
 _MOST_BARS = 20
+_ENOUGH_CLICKS = 100  # chance alone moves a rate of this many by a tenth
+_SCOPES = {"all": "All events", "latest": "The latest events", "holdout": "The holdout, which was not learned"}
 
 
 def render_report(trial: Trial, title: str, summary: str) -> str:
     card, quality, holdout_from = trial.card, trial.card.quality(), trial.plan.holdout_from
-    assert card.latest_events is not None
-    curves = {"onnstream": card.curve} | ({LOGGED: card.logged_curve} if quality.logged_lifetime.events else {})
-    importance = trial.learner.importance(card.latest_events)
+    curves = {OURS: card.curve} | ({LOGGED: card.logged_curve} if quality.logged_lifetime.events else {})
+    tables = (
+        f"<section><h2>{_SCOPES[scope]}</h2>{_table(quality_columns(scores))}</section>"
+        for scope, scores in measured(quality, is_holdout=holdout_from is not None).items()
+        if scores
+    )
+    calibration = plots.calibration_panel(quality.calibration_curve)
     return Template((files(__package__) / "report.html").read_text(encoding="utf-8")).substitute(
         title=escape(title),
         summary=escape(summary),
-        metrics=_table(quality_rows(quality, is_holdout=holdout_from is not None)),
-        curves=_svg(plots.learning_curves(curves, holdout_from)),
+        notices="".join(f"<li>{escape(notice)}</li>" for notice in _notices(trial, quality)),
+        metrics="".join(tables),
+        loss=_svg(plots.loss_panel(curves, holdout_from)),
+        saving=_svg(plots.saving_panel(curves, holdout_from)),
         recent_events=f"{quality.recent.events:,.0f}",
-        calibration=_svg(plots.calibration(quality.calibration_curve)),
-        fields=_bars(importance.fields),
-        pairs=_bars({" \N{MULTIPLICATION SIGN} ".join(pair): value for pair, value in importance.pairs.items()}),
+        calibration=_svg(calibration) if calibration else "<p>They hold too few clicks to draw this.</p>",
+        importance=_importance(trial),
+    )
+
+
+def _notices(trial: Trial, quality: Quality) -> Iterator[str]:
+    if shortage := _shortage(trial.card.measured):
+        yield f"There are {shortage}. The figures below are mostly chance, so use more rows."
+    whole, latest = quality.lifetime, quality.recent
+    if whole.events and (whole.logloss or 0) > (whole.constant_logloss or 0):
+        scores = f"its logloss is {whole.logloss:.5f}, and a constant gets {whole.constant_logloss:.5f}"
+        recovered = (latest.logloss or 0) < (latest.constant_logloss or 0) and not shortage
+        yield f"The model is worse than a constant: {scores}.{' It is better on the latest events.' * recovered}"
+    for warning in trial.warnings:
+        yield f"Warning {warning.kind}, after {warning.events:,} events: {warning.message}"
+    if trial.skipped:
+        yield f"The breaker kept {trial.skipped:,} events from the model, since their click rate changed abruptly."
+
+
+def _shortage(curve: Curve) -> str | None:
+    for name, count in (("clicks", curve.clicks), ("non-clicks", curve.events - curve.clicks)):
+        if count < _ENOUGH_CLICKS:
+            found = f"{count:,} in {curve.events:,} rows"
+            return f"too few {name} to judge a model: {found}, where {_ENOUGH_CLICKS} are needed"
+    return None
+
+
+def _importance(trial: Trial) -> str:
+    if _shortage(trial.card.curve):
+        return "<p>The fields are not ranked: with so little to learn from, their order would be chance.</p>"
+    assert trial.card.latest_events is not None
+    importance = trial.learner.importance(trial.card.latest_events)
+    pairs = {" \N{MULTIPLICATION SIGN} ".join(pair): value for pair, value in importance.pairs.items()}
+    return (
+        "<p>Each bar shows how far the score moves, in log odds, when a field takes its value from another of the "
+        "latest events. For a pair, it shows the part of the move that neither field explains alone.</p>"
+        f'<div class="columns"><section><h3>Fields</h3>{_bars(importance.fields)}</section>'
+        f"<section><h3>Pairs of fields</h3>{_bars(pairs)}</section></div>"
     )
 
 
@@ -42,7 +88,7 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 def _bars(values: Mapping[str, float]) -> str:
     ranked = sorted(values.items(), key=lambda item: -item[1])
     if not ranked or ranked[0][1] <= 0:
-        return "<p>This model has none that matter.</p>"
+        return "<p>None of them moves this model's scores.</p>"
     rows = (
         f'<tr><td>{escape(name)}</td><td><div style="width:{max(0, value) / ranked[0][1]:.1%}"></div></td>'
         f"<td>{value:.4f}</td></tr>"
@@ -53,5 +99,7 @@ def _bars(values: Mapping[str, float]) -> str:
 
 def _svg(figure: Figure) -> str:
     text = io.StringIO()
-    figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    with rc_context({"svg.fonttype": "none"}):  # labels stay text, which the page can colour
+        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(text, format="svg", transparent=True, metadata=metadata)
     return text.getvalue()[text.getvalue().index("<svg") :]

@@ -1,12 +1,12 @@
 """Results as rows of text, for the terminal and the report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from model.validation.metrics import Metrics, Quality
 from service.training.scorecard import headline
 
 METRIC_HEADINGS = ("logloss", "AUC", "Pearson's R", "RMSE", "calibration")
-LOGGED = "logged_ctr"
+OURS, LOGGED = "onnstream", "logged_ctr"
 
 
 def metric_cells(metrics: Metrics) -> list[str]:
@@ -15,20 +15,36 @@ def metric_cells(metrics: Metrics) -> list[str]:
     return ["-" if value is None else f"{value:.{places}f}" for value, places in zip(values, decimals, strict=True)]
 
 
-def quality_rows(quality: Quality, *, is_holdout: bool) -> list[list[str]]:
-    """A row of headings, then our model and any logged score: over all that was measured, and over its end."""
-    scope = "holdout" if is_holdout else "all"
-    rows = [(f"onnstream, {scope}", quality.lifetime), (f"{LOGGED}, {scope}", quality.logged_lifetime)]
+def measured(quality: Quality, *, is_holdout: bool) -> dict[str, dict[str, Metrics]]:
+    """By scope, which is all that was measured and then its end: our model, and any logged score."""
+    scopes = {"holdout" if is_holdout else "all": (quality.lifetime, quality.logged_lifetime)}
     if not is_holdout and quality.recent.events < quality.lifetime.events:
-        rows += [("onnstream, latest", quality.recent), (f"{LOGGED}, latest", quality.logged_recent)]
+        scopes["latest"] = (quality.recent, quality.logged_recent)
+    return {
+        scope: {name: metrics for name, metrics in zip((OURS, LOGGED), pair, strict=True) if metrics.events}
+        for scope, pair in scopes.items()
+    }
+
+
+def quality_rows(quality: Quality, *, is_holdout: bool) -> list[list[str]]:
+    """A row of headings, and then one for each scope and score."""
     return [
         ["", "events", *METRIC_HEADINGS, "logloss of a constant"],
         *(
-            [name, f"{metrics.events:,.0f}", *metric_cells(metrics), f"{metrics.constant_logloss:.5f}"]
-            for name, metrics in rows
-            if metrics.events
+            [f"{name}, {scope}", f"{metrics.events:,.0f}", *metric_cells(metrics), f"{metrics.constant_logloss:.5f}"]
+            for scope, scores in measured(quality, is_holdout=is_holdout).items()
+            for name, metrics in scores.items()
         ),
     ]
+
+
+def quality_columns(scores: Mapping[str, Metrics]) -> list[tuple[str, ...]]:
+    """One scope turned on its side, so that it fits a phone: a row for each metric."""
+    columns = [("", "events", "logloss", "logloss of a constant", *METRIC_HEADINGS[1:])]
+    for name, metrics in scores.items():
+        logloss, *others = metric_cells(metrics)
+        columns.append((name, f"{metrics.events:,.0f}", logloss, f"{metrics.constant_logloss:.5f}", *others))
+    return list(zip(*columns, strict=True))
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
