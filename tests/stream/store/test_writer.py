@@ -9,6 +9,7 @@ from model.errors import Failure
 from stream.store import storage
 from stream.store.errors import SecondLearner, Unreachable
 from stream.store.loading import load_scorer
+from stream.store.manifest import FORMAT
 from stream.store.orders import Pin
 from stream.store.store import Store
 from tests.stream.store.history import History
@@ -144,8 +145,8 @@ def test_a_damaged_snapshot_and_all_that_builds_on_it_are_passed_over(
 def test_a_newer_format_is_named_and_never_pruned(tmp_path):
     history = History(tmp_path).write("full")
     path = next(tmp_path.glob("manifests/*"))
-    path.write_text(json.dumps({"format": 2, "whatever": "it holds"}))
-    with pytest.raises(Failure, match="has format 2, and this release reads format 1"):
+    path.write_text(json.dumps({"format": FORMAT + 1, "whatever": "it holds"}))
+    with pytest.raises(Failure, match=f"has format {FORMAT + 1}, and this release reads format {FORMAT}"):
         load_scorer(history.store, 1)
     history.write(*["full"] * 12)
     assert path.exists()
