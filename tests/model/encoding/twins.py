@@ -37,7 +37,7 @@ RARE = ["NaN", "-Infinity", "[" * 5 + "]" * 5, '{"x":' * 6 + "0" + "}" * 6]
 
 
 class JsonWriter:
-    """Writes events for `nested_features` by hand, since no library repeats keys or spells one thing in several ways."""
+    """Writes events for `nested_features` by hand, since no library repeats keys or varies a spelling."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -61,7 +61,8 @@ class JsonWriter:
     def time(self):
         """Some are just outside the calendar."""
         choose = self.random.choice
-        day = f"{choose([1969, 2000, 2024, 2025, 2100])}-{choose([0, 1, 2, 2, 11, 12, 13]):02}-{choose([1, 28, 29, 31]):02}"
+        year = choose([1969, 2000, 2024, 2025, 2100])
+        day = f"{year}-{choose([0, 1, 2, 2, 11, 12, 13]):02}-{choose([1, 28, 29, 31]):02}"
         hour = f"{choose([0, 9, 23, 24]):02}:{choose([0, 31, 59]):02}:{choose([0, 7, 59, 60]):02}"
         ending = choose(["", ".", ".5", ".123456789"]) + choose(["", "Z", "+01:00", "-09:30", "+24:00", "+0100", "x"])
         return choose([self.number(), self.quoted(day + choose("T ") + hour + ending)])
