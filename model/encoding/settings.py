@@ -30,7 +30,7 @@ class FeatureSettings(Settings):
     timezone: Name = Field("UTC", description="The zone of `hour()` and `weekday()`, such as Europe/Berlin.")
     time_formats: dict[str, Name] = Field({}, description="By name, how a time is written, as `%Y%m%d%H`.")
     spelling: int = Field(
-        1,
+        values.SPELLING,
         ge=1,
         le=values.SPELLING,
         description="Which rules tell categories apart. Left out, a stored model keeps its own.",

@@ -64,9 +64,7 @@ def _flow(status: Status) -> Iterator[Metric]:
     yield _families.gauge(
         "blocked_partitions", "Partitions that wait behind an open transaction.", source.blocked_partitions
     )
-    yield _families.gauge(
-        "blocked_seconds", "The longest that one of them has stood still.", getattr(source, "blocked_seconds", None)
-    )
+    yield _families.gauge("blocked_seconds", "The longest that one of them has stood still.", source.blocked_seconds)
     yield _families.gauge("lag_messages", "Messages on the topic that are not read yet.", source.lag_messages)
     yield _families.gauge("lag_seconds", "How far behind the end of the topic the learner reads.", source.lag_seconds)
     yield _families.gauge("events_per_second", "Events over the last few seconds.", status.events_per_second)

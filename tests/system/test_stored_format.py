@@ -6,13 +6,16 @@ from pathlib import Path
 
 import pytest
 
+from model.settings import ModelSettings
+from model.snapshot.stored_settings import settings_to_learn_with
 from stream.publishing.publisher import Publisher
+from stream.publishing.resuming import definition_to_resume
 from stream.store.loading import load_scorer
 from stream.store.manifest import FORMAT
 from stream.store.settings import StoreSettings
 from stream.store.store import Store
 from tests.fixtures import make_store
-from tests.fixtures.make_store import encode, fixture_loop, records
+from tests.fixtures.make_store import FEATURES, encode, fixture_loop, records
 from tests.support.servers import serving
 from tests.support.streams import run_loop
 
@@ -32,7 +35,7 @@ def test_each_kind_of_snapshot_gives_its_expected_predictions(folder, expected):
     kinds = set()
     for version, ctr in expected["ctr"].items():
         scorer, manifest = load_scorer(Store(str(folder)), int(version))
-        assert scorer.score(encode(expected["events"])).ctr == pytest.approx(ctr, abs=1e-5)
+        assert scorer.score(encode(expected["events"], scorer.features)).ctr == pytest.approx(ctr, abs=1e-5)
         kinds.add(manifest.kind)
     assert kinds == {"checkpoint", "full", "delta"}
 
@@ -46,10 +49,11 @@ def test_it_is_served_with_its_expected_predictions_and_its_status(folder, expec
 
 
 def test_learning_resumes_from_it(folder, expected):
-    trainer = fixture_loop().trainer
+    features, model = settings_to_learn_with(definition_to_resume(Store(str(folder))), FEATURES, ModelSettings())
+    trainer = fixture_loop(features, model).trainer
     assert Publisher(StoreSettings(url=str(folder)), trainer).position.values["offset"] == trainer.events == 300
-    assert trainer.learner.score(encode(expected["events"])) == pytest.approx(expected["ctr"]["1"], abs=1e-5)
+    assert trainer.learner.score(encode(expected["events"], features)) == pytest.approx(expected["ctr"]["1"], abs=1e-5)
 
-    status = run_loop(fixture_loop(), encode(records(3000, seed=0)), folder).status()
+    status = run_loop(fixture_loop(features, model), encode(records(3000, seed=0), features), folder).status()
     assert status.quality.lifetime.events == Store(str(folder)).catalog().served().events == 3000
     assert status.quality.recent.calibration == pytest.approx(1, abs=0.3)
