@@ -94,7 +94,8 @@ class Scorer:
         def lacks_row(keys: np.ndarray) -> np.ndarray:
             return (self._rows.find(keys) <= REMOVED) & ~np.isin(keys, self._missing_keys)
 
-        unknown, sizes = lacks_row(batch.keys.ravel()).reshape(batch.keys.shape), batch.bag_sizes
+        unknown: np.ndarray = lacks_row(batch.keys.ravel()).reshape(batch.keys.shape)
+        sizes = batch.bag_sizes
         bags = unknown[:, unknown.shape[1] - sizes.shape[1] :]
         bag_of_key = np.arange(sizes.size).repeat(sizes.ravel())
         bags[:] = np.bincount(bag_of_key[lacks_row(batch.bag_keys)], minlength=sizes.size).reshape(sizes.shape)

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from model.encoding import spans, text, values
 from model.encoding.keys import NEGATIVE_BUCKETS, SCALED_BUCKET, ZERO_BUCKET
@@ -61,7 +61,7 @@ def read_plain_cells(
                     keys[cell], is_left = hash_integer(int(2 * math.log(whole)), word_at(rule + 8 * SEED)), False
             left[count], count = cell, count + uint64(is_left)
             rule, place = rule + 8 * RULE_SIZE, place + 16
-    return np.int64(count)
+    return int64(count)
 
 
 @kernel

@@ -90,7 +90,8 @@ def text_of_key(features: FeatureSettings, examples: Iterable[bytes | None], fie
 
 def _texts(column: Column, examples: Iterable[bytes | None], field_index: int) -> Iterator[str]:
     """Every text that a key of this column may have been made from."""
-    spelling, seen = column.spelling, set()
+    spelling = column.spelling
+    seen: set[object] = set()
     yield from values.category_list(column.default, spelling)
     yield values.category_text(column.default, spelling) if column.kind == spans.CATEGORY else ""
     yield from map(str, range(24) if paths.function_of(column.name) else ())

@@ -52,7 +52,7 @@ class FeatureSettings(Settings):
         """TOML makes nested tables of a dotted key that has no quotes."""
         if not isinstance(given, dict):
             return given
-        joined = {}
+        joined: dict[str, Any] = {}
         for name, value in given.items():
             inner = cls._join_dotted_keys(value)
             joined |= (

@@ -6,7 +6,7 @@ These are the compiled twins of the functions in values.py, for the usual cases 
 import math
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from model.encoding.memory import byte_at, half_word_at, word_at
 from model.kernels.compiling import part
@@ -105,7 +105,7 @@ def short_integer(start: int, end: int) -> int:
         return -1
     digits = digits * uint64(10) + (digits >> uint64(8)) & uint64(0x00FF00FF00FF00FF)
     digits = digits * uint64(100) + (digits >> uint64(16)) & uint64(0x0000FFFF0000FFFF)
-    return np.int64(digits * uint64(10_000) + (digits >> uint64(32)) & uint64(0xFFFFFFFF))
+    return int64(digits * uint64(10_000) + (digits >> uint64(32)) & uint64(0xFFFFFFFF))
 
 
 @part

@@ -57,7 +57,7 @@ class FieldCounts:
             return [name for name, _, _ in strangers]
         if not (suspects := [(name, alike) for name, alike, _ in strangers if alike]):
             return []
-        is_given = scanned.spans.forms.reshape(len(scanned.depths), -1).any(axis=0)
+        is_given = np.count_nonzero(scanned.spans.forms.reshape(len(scanned.depths), -1), axis=0)
         return [name for name, alike in suspects if not is_given[alike].all()]
 
 

@@ -40,7 +40,7 @@ def quality_rows(quality: Quality, *, is_holdout: bool) -> list[list[str]]:
 
 def quality_columns(scores: Mapping[str, Metrics]) -> list[tuple[str, ...]]:
     """One scope turned on its side, so that it fits a phone: a row for each metric."""
-    columns = [("", "events", "logloss", "logloss of a constant", *METRIC_HEADINGS[1:])]
+    columns: list[tuple[str, ...]] = [("", "events", "logloss", "logloss of a constant", *METRIC_HEADINGS[1:])]
     for name, metrics in scores.items():
         logloss, *others = metric_cells(metrics)
         columns.append((name, f"{metrics.events:,.0f}", logloss, f"{metrics.constant_logloss:.5f}", *others))

@@ -98,7 +98,7 @@ class JsonFormat(PlainJsonFormat):
                 yield Decoded(self._scan(reader, json, data, events[run]), origins[run], items[run], [])
         others = np.flatnonzero(~scanned)
         if len(others) or not len(messages):
-            for cells, origins, items, rejections in super().decode([messages[at] for at in others], reader):
+            for cells, origins, items, rejections in super().decode([messages[at] for at in others.tolist()], reader):
                 moved = [rejection._replace(origin=int(others[rejection.origin])) for rejection in rejections]
                 yield Decoded(cells, others[origins], items, moved)
 

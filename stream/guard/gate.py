@@ -55,8 +55,9 @@ class Gate:
         clicks = np.count_nonzero(labels)
         self._events += len(batch)
         self._non_clicks += int(len(batch) - clicks)
-        for place, amount in enumerate((len(batch), clicks, weights.sum(), weights.dot(labels), weights.dot(ctr))):
-            spell[place] += float(amount)
+        amounts = len(batch), int(clicks), float(weights.sum()), float(weights.dot(labels)), float(weights.dot(ctr))
+        for place, amount in enumerate(amounts):
+            spell[place] += amount
         length = self._level.spell_events
         if min(spell[1], spell[0] - spell[1]) >= _SPELL_CLICKS or (length and spell[0] >= length):
             self._end_spell()

@@ -50,7 +50,8 @@ class Routes:
         self._waiting: list[list[_Seeker]] = []
         self._stop_of([_Seeker(at, rest, WHOLE_BAG if is_bag[at] else SINGLE) for at, rest in enumerate(rests)], "")
 
-        stops, outputs, edges, claims = [], [], [], []
+        stops, outputs, edges = [], [], []
+        claims: list[int] = []
         claim_numbers: dict[tuple[int, int], int] = {}
         for stop, seekers in enumerate(self._waiting):
             by_key, by_index, each = _onward(seekers)
@@ -146,5 +147,5 @@ def _hash_table(edges: list[tuple[int, int, int, int, int, int]]) -> np.ndarray:
         slot = mark % len(table)
         while table[slot, scanning.TO_STOP] != NO_STOP:
             slot = (slot + 1) % len(table)
-        table[slot, : 1 + len(edge)] = (np.uint64(mark).view(np.int64), *edge)
+        table[slot, : 1 + len(edge)] = np.array([np.uint64(mark).view(np.int64), *edge])
     return table

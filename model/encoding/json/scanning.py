@@ -1,7 +1,7 @@
 """One pass over valid JSON events that finds each column's value, by the tables that routes.py makes."""
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from model.encoding import spans
 from model.encoding.json import tokens
@@ -36,7 +36,7 @@ def _key_mark(start: int, end: int, stop: int) -> int:
     mark = uint64(stop << 32 | end - start + 1) * P2
     while end - start >= 8:
         mark, start = _mixed(mark, word_at(start)), start + 8
-    return np.int64(_mixed(mark, word_at(start) & uint64((1 << 8 * (end - start)) - 1)))
+    return int64(_mixed(mark, word_at(start) & uint64((1 << 8 * (end - start)) - 1)))
 
 
 @part
@@ -128,11 +128,8 @@ def scan(
     used, stranger_count = np.int64(0), 0
     for row in range(len(starts)):
         at, stop, level, deepest, top_keys, is_doubtful = base + starts[row], 0, 0, 0, 0, False
-        parent, parent_start, index = (
-            np.int64(NO_STOP),
-            np.int64(0),
-            0,
-        )  # of the container around `at`; an object's index is -1
+        # Of the container around `at`. An object's index is -1.
+        parent, parent_start, index = int64(NO_STOP), int64(0), 0
         while True:
             byte, start = byte_at(at), at
             if byte == tokens.QUOTE:

@@ -3,8 +3,9 @@
 import numpy as np
 from numba import int64, uint64
 
-from model.encoding.xxh64 import little_endian
+from model.encoding.memory import word_at
 from model.kernels.compiling import inlined_part, part
+from model.kernels.simd import address_of
 from stream.formats.binary.plan import END_CHILD, FIRST_CHILD, NODE, NUMBER, OTHERS, TEXT_END, TEXT_START
 
 PADDING = 8
@@ -38,7 +39,7 @@ def unzigzag(value: int) -> int:
 def read_fixed(data: np.ndarray, at: int, end: int, size: int) -> tuple[int, int]:
     if size > end - at:
         return 0, -1
-    word = int64(little_endian(data, at, 8))  # the data's padding allows that
+    word = int64(word_at(address_of(data) + at))  # the data's padding allows that
     return word if size == 8 else word & (1 << 8 * size) - 1, at + size
 
 
@@ -46,10 +47,10 @@ def read_fixed(data: np.ndarray, at: int, end: int, size: int) -> tuple[int, int
 def is_utf8(data: np.ndarray, start: int, end: int) -> bool:
     """Reads by words, so the data needs PADDING after it."""
     while end - start > 8:
-        if little_endian(data, start, 8) & _TOP_BITS:
+        if word_at(address_of(data) + start) & _TOP_BITS:
             return _is_utf8_beyond_ascii(data, start, end)
         start += 8
-    last = little_endian(data, start, 8) & _TOP_BITS >> uint64(64 - 8 * (end - start) & 63)
+    last = word_at(address_of(data) + start) & _TOP_BITS >> uint64(64 - 8 * (end - start) & 63)
     return not last or _is_utf8_beyond_ascii(data, start, end)
 
 
