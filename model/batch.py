@@ -59,11 +59,20 @@ class Batch:
 _COLUMNS = tuple(column.name for column in fields(Batch))
 
 
+class SharedBags(NamedTuple):
+    """The lists of some requests' contexts, each held only once."""
+
+    keys: np.ndarray  # as a batch's bag_keys
+    sizes: np.ndarray  # int32 [contexts, multi-valued fields]
+    context_of: np.ndarray  # for each row
+
+
 class Candidates(NamedTuple):
-    """A request's rows. A row whose bag has a size of 0 takes that field's shared bag, which is held only once."""
+    """The rows of one or more requests. A row whose bag has a size of 0 takes that of its context."""
 
     batch: Batch
-    shared_bags: Sequence[np.ndarray] = ()  # the keys, for each multi-valued field
+    shared: SharedBags | None = None
+    cuts: Sequence[int] = ()  # the rows at which it pays to start a new pass, since another context begins
 
 
 class ScoresToCome(Protocol):

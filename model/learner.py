@@ -1,21 +1,27 @@
 """A model that learns: `score(batch)` and `learn(batch)`, and its state for the store."""
 
 import logging
+from typing import NamedTuple
 
 import numba
 import numpy as np
 import torch
 
 from model.batch import Batch
+from model.conversions.learner import ConversionLearner
 from model.encoding.settings import FeatureSettings
 from model.errors import ConfigError
 from model.kernels.threads import default_threads, use_threads
 from model.network.layout import Layout
-from model.settings import ModelSettings, StepSettings, TableSettings
+from model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
 from model.snapshot.carry_over import carry_over
-from model.snapshot.definition import define
+from model.snapshot.definition import define, read_definition
+from model.snapshot.recent import RecentEvents
+from model.snapshot.sharing import share_of
+from model.snapshot.stored_settings import require_same
 from model.state import Arrays, ExportKind, ModelSnapshot
 from model.step import devices, schedule
+from model.step.backends.interface import Backend
 from model.step.dense import Dense
 from model.step.passes import AutogradPass, DirectPass
 from model.step.runners import GraphRunner, Scores, WaitingRunner
@@ -30,16 +36,28 @@ log = logging.getLogger(__name__)
 SCORING_EVENTS = 4096
 
 
+class RankStats(NamedTuple):
+    ids: int
+    capacity: int
+    waiting_seconds: float  # for the other ranks, and for what they send
+
+
 class Learner:
     def __init__(
-        self, features: FeatureSettings, model: ModelSettings, table: TableSettings, step: StepSettings
+        self,
+        features: FeatureSettings,
+        model: ModelSettings,
+        table: TableSettings,
+        step: StepSettings,
+        conversions: ConversionModelSettings | None = None,
     ) -> None:
         self.features, self.settings = features, model
+        self.conversions = conversions and ConversionLearner(conversions, len(features.fields), model.seed)
         self.events = 0
         self._steps = 0
         self._table_settings, self._batch_size = table, step.batch_size
         self._layout = layout = Layout(features.fields, model)
-        self._definition = define(features, layout)
+        self._definition = define(features, layout, conversions)
 
         device = devices.choose_device(step)
         use_threads(step.threads or default_threads())
@@ -47,23 +65,30 @@ class Learner:
         bfloat16 = devices.has_native_bfloat16(device) if step.precision == "auto" else step.precision == "bfloat16"
         backend = devices.choose_backend(layout, step, device)
         self._table, self._dense = IdTable(layout, table, device), Dense(layout, device)
-        self._magnitudes = np.zeros((len(layout.fields), 2))
+        self._magnitudes, self._recent = np.zeros((len(layout.fields), 2)), RecentEvents()
         is_direct = step.kernels == "fused" and layout.is_fusable and not layout.trains_otherwise
         self._passes = (DirectPass if is_direct else AutogradPass)(
             layout, backend, self._dense, torch.bfloat16 if bfloat16 else torch.float32
         )
-        self._step = Step(backend, self._table.rows, self._dense, self._passes, model.bias_drift)
+        self._step = self._new_step(backend)
+        self._grown_batch = step.max_batch_size or schedule.grown_batch_size(model, is_wide=self._is_wide(device))
         self._waiting = WaitingRunner(device, self._step.learn)
         self._runner: WaitingRunner | GraphRunner = self._waiting
         if is_direct and device.type == "cuda":
-            self._runner = GraphRunner(device, self._step.learn, step.batch_size or schedule.grown_batch_size(model))
+            self._runner = GraphRunner(device, self._step.learn, step.batch_size or self._grown_batch)
         self.steps_in_flight = self._runner.steps_in_flight
         self.device_name = devices.name_of(device)
         precision = "bfloat16" if bfloat16 else "float32"
         log.info("learning on %s in %s, with %d CPU thread(s)", self.device_name, precision, self._threads)
 
+    def _is_wide(self, device: torch.device) -> bool:
+        return device.type == "cuda"
+
+    def _new_step(self, backend: Backend) -> Step:
+        return Step(backend, self._table.rows, self._dense, self._passes, self.settings.bias_drift)
+
     def next_batch_size(self) -> int:
-        return self._batch_size or schedule.batch_size(self.settings, self.events)
+        return self._batch_size or schedule.batch_size(self.settings, self.events, self._grown_batch)
 
     def score(self, batch: Batch) -> np.ndarray:
         """Changes nothing."""
@@ -78,6 +103,7 @@ class Learner:
         self.events += len(batch)
         self._steps += 1
         note_magnitudes(batch, self._magnitudes)
+        self._recent.add(batch, self._steps)
         if isinstance(self._passes, AutogradPass):
             self._passes.random.manual_seed(self.settings.seed + self._steps)
 
@@ -117,15 +143,21 @@ class Learner:
     @property
     def size_bytes(self) -> int:
         """Of the weights that a server needs."""
-        return 4 * (len(self._dense.weights) + (len(self._table) + len(self._layout.fields)) * self._layout.width)
+        rows = self.table_stats().ids * self._layout.width * np.dtype(self._table_settings.served_rows).itemsize
+        return rows + 4 * (len(self._dense.weights) + len(self._layout.fields) * self._layout.width)
 
     def table_stats(self) -> TableStats:
         return self._table.stats()
 
+    def rank_stats(self) -> list[RankStats]:
+        """As of the last `table_stats`, where there are several ranks."""
+        return []
+
     def is_finite(self) -> bool:
         """Of the dense weights, and of the rows that changed since the last export."""
         dense = self._served_state().values()
-        return all(tensor.isfinite().all() for tensor in dense) and self._table.is_finite()
+        tables = (self._table, self.conversions) if self.conversions else (self._table,)
+        return all(tensor.isfinite().all() for tensor in dense) and all(table.is_finite() for table in tables)
 
     def export(self, kind: ExportKind) -> ModelSnapshot:
         """A copy. A delta holds the rows that changed since the last export of any kind."""
@@ -136,11 +168,27 @@ class Learner:
         if kind == "checkpoint":
             counts = {"counts": np.array([self.events, self._steps])}
             parts["learner"] = counts | _to_arrays(self._learning_state()) | self._table.export_learner_state()
+            parts["learner"] |= self._recent.state()
+        parts["dense"]["average_rows"] = self._average_rows()
+        for part, arrays in (self.conversions.export(kind) if self.conversions else {}).items():
+            parts[part] |= arrays
         return ModelSnapshot(self._definition, parts)
+
+    def _average_rows(self) -> np.ndarray:
+        """Each field's embedding, averaged over a sample of recent events: the baseline of an explanation."""
+        sample = self._recent.batch()
+        return self._table.average_rows(terms_of(sample, self._magnitudes) if sample else None)
 
     def restore(self, checkpoint: ModelSnapshot) -> None:
         """Goes on from a checkpoint, with fields added or retired as the configuration now has them."""
-        parts = carry_over(checkpoint, self.features, self._layout)
+        self._take_up(self._fitted(share_of(checkpoint, 0, 1)))
+
+    def _fitted(self, share: ModelSnapshot) -> ModelSnapshot:
+        """Changes nothing, and refuses what cannot be taken up."""
+        parts = carry_over(share, self.features, self._layout)
+        if self.conversions and (stored := share.definition.get("conversions")):
+            window = self.conversions.settings.window_seconds
+            require_same("[conversions] window_seconds", stored["window_seconds"], window)
         ids = len(parts["rows"]["keys"])
         if ids > self._table.capacity:
             needed = ((ids + len(self._layout.fields)) * self._layout.bytes_per_id >> 20) + 1
@@ -148,10 +196,18 @@ class Learner:
                 f"[table] memory_mb = {self._table_settings.memory_mb} cannot hold the checkpoint's {ids:,} IDs: "
                 f"give it {needed} or more"
             )
+        return ModelSnapshot(share.definition, parts)
+
+    def _take_up(self, checkpoint: ModelSnapshot) -> None:
+        parts = checkpoint.parts
         self._table.restore(parts["rows"], parts["learner"])
         _load(self._served_state(), parts["dense"])
         _load(self._learning_state(), parts["learner"])
         self.events, self._steps = parts["learner"]["counts"].tolist()
+        if read_definition(checkpoint.definition)[0].fields == self.features.fields:
+            self._recent.restore(parts["learner"])
+        if self.conversions and "conversions" in checkpoint.definition:
+            self.conversions.restore(parts)
 
 
 def _to_arrays(tensors: dict[str, torch.Tensor]) -> Arrays:

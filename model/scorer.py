@@ -1,29 +1,33 @@
 """Scores batches from a snapshot, on a CPU."""
 
 import copy
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from model.batch import Batch
+from model.batch import Batch, SharedBags
+from model.conversions.served import ServedConversions
 from model.encoding.encoder import missing_keys
 from model.errors import Failure
 from model.kernels import simd
 from model.network.network import MAX_LOGIT, stored_network
 from model.serving import kernels
-from model.serving.layers import ServedLayers
-from model.serving.rows import REMOVED, ServedRows
+from model.serving.explaining import Shares, shares_of
+from model.serving.layers import Precision, served_layers
+from model.serving.rows import REMOVED, ServedRows, addresses_of
 from model.snapshot.definition import read_definition
-from model.state import Arrays, ModelSnapshot
+from model.state import Arrays, ModelSnapshot, part_of_rank
 from model.table.terms import Terms, terms_of
 
 PIECE_EVENTS = 1024  # bounds the memory of a large request
 
 
 class Scored(NamedTuple):
-    ctr: np.ndarray
+    ctr: np.ndarray | None  # None where every event is a click
+    cvr: np.ndarray | None  # None without conversions
     unknown: np.ndarray  # for each field, its values that have no row
     missing: np.ndarray
 
@@ -38,14 +42,20 @@ class _Embedded(NamedTuple):
 class Scorer:
     """One version of a model. It never changes, and neither copies nor writes the snapshot's rows."""
 
-    def __init__(self, snapshot: ModelSnapshot, precision: Literal["float32", "bfloat16"] = "float32") -> None:
+    def __init__(self, snapshot: ModelSnapshot, precision: Precision = "float32") -> None:
         self.features, self._layout = read_definition(snapshot.definition)
         self.settings = self._layout.settings
-        self._dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+        self._precision, self._width = precision, self._layout.width
         self._missing_keys = missing_keys(self.features.fields)
         self._vector = simd.vector_of(self._layout.vector_size)
-        self._load_dense(snapshot.parts["dense"])
-        self._rows = ServedRows.of(self._checked(snapshot.parts["rows"]))
+        self._rows = ServedRows.none()
+        self._lay_over(snapshot)
+        self._conversions = ServedConversions.of(snapshot) if "conversions" in snapshot.definition else None
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The scores that it gives."""
+        return ("ctr",) * (self.features.label is not None) + ("cvr",) * (self._conversions is not None)
 
     @property
     def ids(self) -> int:
@@ -53,16 +63,21 @@ class Scorer:
 
     def with_delta(self, delta: ModelSnapshot) -> "Scorer":
         newer = copy.copy(self)
-        newer._load_dense(delta.parts["dense"])
-        newer._rows = self._rows.with_delta(self._checked(delta.parts["rows"]))
+        newer._lay_over(delta)
+        newer._conversions = self._conversions and self._conversions.with_delta(delta)
         return newer
 
-    def _load_dense(self, dense: Arrays) -> None:
-        layout = self._layout
+    def _lay_over(self, snapshot: ModelSnapshot) -> None:
+        layout, dense = self._layout, snapshot.parts["dense"]
+        rows, *others = (self._checked(snapshot.parts[part_of_rank("rows", rank)]) for rank in range(snapshot.ranks))
+        self._rows = self._rows.with_delta(rows, *others)
+        self._average = np.array(dense.get("average_rows", rows["shared"]), np.float32)  # format 1 has none
+        if self._average.shape != rows["shared"].shape:
+            raise Failure("the snapshot's average rows do not fit its model")
         self._magnitudes = np.array(dense["magnitudes"])
         if layout.is_fusable:
             self._level, self._product_share = dense["level"][0], dense["product_share"][0]
-            self._layers = ServedLayers(layout, dense, self._dtype)
+            self._layers = served_layers(layout, dense, self._precision)
         else:
             self._network = stored_network(layout, dense)
 
@@ -76,40 +91,70 @@ class Scorer:
             raise Failure("the snapshot's rows do not fit its model")
         return rows
 
-    def score(self, batch: Batch, shared_bags: Sequence[np.ndarray] = ()) -> Scored:
-        """`shared_bags` are those of a request's Candidates. Each is looked up and pooled once."""
-        fields = len(self._layout.fields)
-        if not len(batch):
-            return Scored(np.empty(0, np.float32), *np.zeros((2, fields), np.int64))
-        shared = self._pool_shared(shared_bags) if len(shared_bags) else None
-        if len(batch) <= PIECE_EVENTS:
-            return self._score(batch, shared)
-        starts = range(0, len(batch), PIECE_EVENTS)
-        ctr, unknown, missing = zip(*(self._score(batch[at : at + PIECE_EVENTS], shared) for at in starts), strict=True)
-        return Scored(np.concatenate(ctr), np.sum(unknown, axis=0), np.sum(missing, axis=0))
+    def score(self, batch: Batch, shared: SharedBags | None = None, cuts: Sequence[int] = ()) -> Scored:
+        """It takes the parts of Candidates. Each shared bag is looked up and pooled once."""
+        cvr = self._conversions.score(batch, shared) if self._conversions else None
+        unknown, missing = np.zeros((2, len(self._layout.fields)), np.int64)
+        if self.features.label is None:
+            return Scored(None, cvr, unknown, missing)
+        logits = np.empty(len(batch), np.float32)
+        for rows, embedded in self._embedded_pieces(batch, shared, cuts):
+            logits[rows] = self._logits(embedded.cells)
+            unknown, missing = unknown + embedded.unknown, missing + embedded.missing
+        return Scored(kernels.probabilities(logits, MAX_LOGIT), cvr, unknown, missing)
 
-    def unknown_cells(self, batch: Batch, shared_bags: Sequence[np.ndarray] = ()) -> np.ndarray:
+    def warm_up(self) -> None:
+        """Has the kernels loaded that only rows which differ need."""
+        if self.features.label is not None:
+            self._logits(np.stack([self._rows.shared, addresses_of(self._average)], axis=1))
+
+    def shares(self, batch: Batch, shared: SharedBags | None = None) -> Shares:
+        """Each field's share of each click score's logit."""
+        average = addresses_of(self._average)
+        pieces = [shares_of(each.cells, average, self._logits) for _, each in self._embedded_pieces(batch, shared)]
+        return Shares(pieces[0].baseline, np.concatenate([piece.fields for piece in pieces]))
+
+    def missing_cells(self, batch: Batch, shared: SharedBags | None = None) -> np.ndarray:
+        """bool [events, fields]"""
+        return _cells_with(lambda keys: np.isin(keys, self._missing_keys), batch, shared)
+
+    def unknown_cells(self, batch: Batch, shared: SharedBags | None = None) -> np.ndarray:
         """bool [events, fields]: where a value, or a member of a list, has no row. A missing value is not unknown."""
-
-        def lacks_row(keys: np.ndarray) -> np.ndarray:
-            return (self._rows.find(keys) <= REMOVED) & ~np.isin(keys, self._missing_keys)
-
-        unknown: np.ndarray = lacks_row(batch.keys.ravel()).reshape(batch.keys.shape)
-        sizes = batch.bag_sizes
-        bags = unknown[:, unknown.shape[1] - sizes.shape[1] :]
-        bag_of_key = np.arange(sizes.size).repeat(sizes.ravel())
-        bags[:] = np.bincount(bag_of_key[lacks_row(batch.bag_keys)], minlength=sizes.size).reshape(sizes.shape)
-        for bag, keys in enumerate(shared_bags):
-            bags[sizes[:, bag] == 0, bag] = lacks_row(keys).any()
-        return unknown
-
-    def _pool_shared(self, bags: Sequence[np.ndarray]) -> _Embedded:
-        sizes = np.array([len(bag) for bag in bags], np.int32)
-        starts = np.zeros(len(self._layout.fields) + 1, np.int64)
-        starts[-len(bags) :] = sizes.cumsum()
-        return self._embed(
-            Terms(1, 0, np.concatenate(bags), starts, (1 / sizes).astype(np.float32).repeat(sizes), sizes)
+        if self.features.label is None:
+            return np.zeros(batch.keys.shape, np.bool_)
+        return _cells_with(
+            lambda keys: (self._rows.find(keys) <= REMOVED) & ~np.isin(keys, self._missing_keys), batch, shared
         )
+
+    def _embedded_pieces(
+        self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int] = ()
+    ) -> Iterator[tuple[slice, _Embedded]]:
+        contexts = self._pool_shared(shared) if shared else None
+        for start, end in pairwise(sorted({*range(0, len(batch), PIECE_EVENTS), *cuts, len(batch)})):
+            rows = slice(start, end)
+            piece = batch if end - start == len(batch) else batch[rows]
+            own = self._embed(terms_of(piece, self._magnitudes))
+            if shared and contexts:
+                bags, is_shared = slice(-len(contexts.cells), None), piece.bag_sizes.T == 0
+                context_of = shared.context_of[rows]
+                np.copyto(own.cells[bags], contexts.cells[:, context_of], where=is_shared)
+                own.unknown[bags] += (contexts.unknown[:, context_of] * is_shared).sum(axis=1)
+                own.missing[bags] += (contexts.missing[:, context_of] * is_shared).sum(axis=1)
+            yield rows, own
+
+    def _pool_shared(self, shared: SharedBags) -> _Embedded:
+        """Each of its arrays is [multi-valued fields, contexts]."""
+        contexts, bags = shared.sizes.shape
+        sizes, fields = shared.sizes.ravel(), np.tile(np.arange(-bags, 0), contexts)
+        addresses = self._rows.find(shared.keys)
+        starts = np.r_[0, sizes.cumsum()]
+        unknown, missing = kernels.settle_unknown(
+            addresses, shared.keys, starts, self._rows.shared[fields], self._missing_keys[fields]
+        )
+        cells, pooled = np.empty(len(sizes), np.uint64), np.empty((len(sizes), self._layout.width), np.float32)
+        kernels.pool(addresses, (1 / sizes).astype(np.float32).repeat(sizes), sizes, pooled, cells)
+        by_bag = [each.reshape(contexts, bags).T for each in (cells, unknown, missing)]
+        return _Embedded(by_bag[0], pooled, *by_bag[1:])
 
     def _embed(self, terms: Terms) -> _Embedded:
         addresses = self._rows.find(terms.keys)
@@ -124,32 +169,32 @@ class Scorer:
         kernels.pool(addresses[plain:], terms.weights, terms.counts.ravel(), pooled, cells[plain:])
         return _Embedded(cells.reshape(-1, terms.events), pooled, *counts)
 
-    def _score(self, batch: Batch, shared: _Embedded | None) -> Scored:
-        with np.errstate(divide="ignore"):  # an empty bag has no terms to take its weight
-            own = self._embed(terms_of(batch, self._magnitudes))
-        if shared:
-            bags, is_shared = slice(-len(shared.cells), None), batch.bag_sizes.T == 0
-            np.copyto(own.cells[bags], shared.cells, where=is_shared)
-            takers = is_shared.sum(axis=1)
-            own.unknown[bags] += takers * shared.unknown[bags]
-            own.missing[bags] += takers * shared.missing[bags]
-        logits = self._fused_logits(own.cells) if self._layout.is_fusable else self._plain_logits(own.cells)
-        return Scored(1 / (1 + np.exp(-logits.clip(-MAX_LOGIT, MAX_LOGIT))), own.unknown, own.missing)
-
-    def _fused_logits(self, cells: np.ndarray) -> np.ndarray:
+    def _logits(self, cells: np.ndarray) -> np.ndarray:
         """The fields that all rows share have their pairs, and their share of the first layer, worked out once."""
-        context, places, others, shortcut = kernels.extract_apart(
-            self._vector, cells, self._layout.width, self._product_share
-        )
-        x = self._layers.first(torch.from_numpy(context))
-        if len(places):
-            x = self._layers.add_to_first(x, torch.from_numpy(places), torch.from_numpy(others))
-        return self._level + (shortcut + self._layers.rest(x))
+        if not self._layout.is_fusable:
+            return self._plain_logits(cells)
+        *inputs, shortcut = kernels.extract_apart(self._vector, cells, self._width, self._product_share, self._level)
+        return shortcut + self._layers.logits(*inputs)
 
     def _plain_logits(self, cells: np.ndarray) -> np.ndarray:
         layout = self._layout
         rows = np.empty((cells.size, layout.width), np.float32)
         kernels.gather(cells.T.ravel(), rows)
         features = self._network.operations(torch.from_numpy(rows).view(cells.shape[1], -1, layout.width))
-        with torch.autocast("cpu", torch.bfloat16, enabled=self._dtype == torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=self._precision == "bfloat16"):
             return self._network(features).numpy()
+
+
+def _cells_with(test: Callable[[np.ndarray], np.ndarray], batch: Batch, shared: SharedBags | None) -> np.ndarray:
+    """bool [events, fields]: where the key, or any in a list, passes the test."""
+
+    def in_bags(keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        bag_of_key = np.arange(sizes.size).repeat(sizes.ravel())
+        return np.bincount(bag_of_key[test(keys)], minlength=sizes.size).reshape(sizes.shape) > 0
+
+    cells: np.ndarray = test(batch.keys.ravel()).reshape(batch.keys.shape)
+    bags = in_bags(batch.bag_keys, batch.bag_sizes)
+    if shared:
+        bags = np.where(batch.bag_sizes == 0, in_bags(shared.keys, shared.sizes)[shared.context_of], bags)
+    cells[:, cells.shape[1] - bags.shape[1] :] = bags
+    return cells

@@ -16,10 +16,20 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+_ONLINE = {
+    "embedding_dim": 10,
+    "hidden": (400, 400, 400),
+    "bias_drift": 0.003,
+    "learning_rate": 3e-4,
+    "embedding_rate": 0.03,
+    "linear_rate": 1.0,
+    "adaptation": 0.0,
+}
 _PRESETS: dict[str, dict[str, Any]] = {
-    "online": {},
-    "small": {"embedding_dim": 4, "hidden": (128, 64)},
-    "paper": {
+    "online": _ONLINE,
+    "small": _ONLINE | {"embedding_dim": 4, "hidden": (128, 64)},
+    "paper": _ONLINE
+    | {
         "norm": "batch",
         "optimizer": "adam",
         "learning_rate": 1e-3,
@@ -32,19 +42,21 @@ Dim = Annotated[int, Field(ge=1, le=256)]
 
 
 class ModelSettings(Settings):
-    """The defaults are those of `online`; another preset replaces those that the user has not set."""
+    """The defaults are those of `stream`; another preset replaces those that the user has not set."""
 
-    preset: Literal["online", "paper", "small"] = Field("online", description="Sets the keys that you leave out.")
+    preset: Literal["stream", "online", "paper", "small"] = Field(
+        "stream", description="Sets the keys that you leave out."
+    )
     architecture: Architecture = Field("onn", description="Which model to learn.")
     operations: tuple[Operation, ...] = Field(("inner",), description="What onn and pnn do with each pair of fields.")
-    embedding_dim: Dim = Field(10, description="The size of an embedding.")
+    embedding_dim: Dim = Field(4, description="The size of an embedding.")
     field_dims: dict[str, Dim] = Field(
         {}, description="Sizes by field, for onn, ffm and dnn. A pair takes the smaller."
     )
     pair_dims: tuple[tuple[Name, Name, Dim], ...] = Field(
         (), description='Sizes by pair, for onn and ffm, as [["user", "ad", 16]].'
     )
-    hidden: tuple[PositiveInt, ...] = Field((400, 400, 400), min_length=1, description="The hidden layers' sizes.")
+    hidden: tuple[PositiveInt, ...] = Field((64, 32), min_length=1, description="The hidden layers' sizes.")
     norm: Literal["none", "batch"] = Field("none", description="How the layers' inputs are normalised.")
     dropout: float = Field(0.0, ge=0, lt=1, description="The share of hidden units dropped in training.")
     linear_term: bool = Field(True, description="Adds a weight for each ID to the logit.")
@@ -54,6 +66,12 @@ class ModelSettings(Settings):
     learning_rate: PositiveFloat = Field(3e-4, description="Adam's rate.")
     embedding_rate: PositiveFloat = Field(0.03, description="Adagrad's rate for the embeddings.")
     linear_rate: PositiveFloat = Field(1.0, description="Adagrad's rate for the linear term, shared among the fields.")
+    adaptation: float = Field(
+        0.2,
+        ge=0,
+        le=2,
+        description="How fast an ID's own Adagrad rates follow the drift in its errors. 0 is not at all.",
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the first weights, dropout and sampling.")
 
     @model_validator(mode="wrap")
@@ -81,7 +99,16 @@ class ModelSettings(Settings):
 
 class TableSettings(Settings):
     memory_mb: PositiveInt = Field(2048, description="MiB for the embeddings and their optimizer state.")
-    admit_after: int = Field(2, ge=1, le=255, description="The sighting at which an ID gets a row of its own.")
+    served_rows: Literal["float16", "float32"] = Field(
+        "float16", description="How snapshots hold the rows for servers. The learner always works in float32."
+    )
+    admit_after: int | None = Field(
+        None,
+        ge=1,
+        le=255,
+        description="The sighting at which an ID gets a row of its own. Unset: the second, but with the preset `stream` "
+        "the first until the table has filled.",
+    )
 
 
 class StepSettings(Settings):
@@ -89,10 +116,21 @@ class StepSettings(Settings):
 
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto takes a GPU where there is one.")
     batch_size: int | None = Field(
-        None, ge=1, le=1 << 16, description="Events in a step. Unset, it grows with the model's age to 256."
+        None, ge=1, le=1 << 16, description="Events in a step. Unset, it grows with the model's age."
+    )
+    max_batch_size: int | None = Field(
+        None,
+        ge=1,
+        le=1 << 16,
+        description="How far it grows. Unset: 256, but with the preset `stream` on a GPU or on several ranks 8,192.",
     )
     precision: Literal["auto", "float32", "bfloat16"] = Field(
         "auto", description="Of the hidden layers. auto takes bfloat16 where the hardware has it."
     )
     kernels: Literal["fused", "reference"] = Field("fused", description="reference is plain torch, for checking.")
     threads: PositiveInt | None = Field(None, description="Unset, it follows the container's CPU limit, up to 8.")
+
+
+class ConversionModelSettings(Settings):
+    window_seconds: float = Field(604_800, gt=0, le=1e8, description="How long after a click a conversion counts.")
+    table_mb: PositiveInt = Field(256, description="MiB for the conversion model's own rows, at 116 bytes an ID.")

@@ -1,6 +1,6 @@
 """What the parts of a learner hand to the store, and get back from it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 from urllib.parse import quote, unquote
@@ -23,11 +23,26 @@ class State:
 class ModelSnapshot:
     """A model as it is stored: its definition goes in the manifest, and each part in a safetensors file.
 
-    The parts are `dense` and `rows`, which a server needs, and in a checkpoint `learner` too.
+    The parts are `dense` and `rows`, which a server needs, and in a checkpoint `learner` too. Each rank but the first
+    adds its own, as `rows-1` and `learner-1`.
     """
 
     definition: dict[str, Any]
-    parts: dict[str, Arrays]
+    parts: Mapping[str, Arrays]
+    # Has the other ranks start to put their parts on a shelf. Its result waits for them, and gives what the shelf did.
+    write_elsewhere: Callable[["Shelf"], Callable[[], dict[str, Any]]] | None = None
+
+    @property
+    def ranks(self) -> int:
+        return sum(name.partition("-")[0] == "rows" for name in self.parts)
+
+
+# Stores one part. It can be pickled, so that another process may be given it.
+Shelf = Callable[[str, Arrays], Any]
+
+
+def part_of_rank(part: str, rank: int) -> str:
+    return f"{part}-{rank}" if rank else part
 
 
 class Stateful(Protocol):

@@ -8,11 +8,12 @@ from typing import Annotated, NoReturn
 import typer
 
 from model.errors import ConfigError, Failure
-from service.commands import snapshots
+from service.commands import models, snapshots
 from service.commands.accept import accept
 from service.commands.check import check
 from service.commands.compare import compare
 from service.commands.demo import demo
+from service.commands.explain import explain
 from service.commands.init import init
 from service.commands.learn import learn
 from service.commands.predict import predict
@@ -49,10 +50,13 @@ app.command()(check)
 app.command()(train)
 app.command()(serve)
 app.command()(predict)
+app.command()(explain)
 app.command()(compare)
 app.command()(learn)
 app.command()(produce)
 app.add_typer(snapshots.app, name="snapshots")
+app.add_typer(models.app, name="models")
+app.command()(models.promote)
 app.command(cls=RewindCommand)(rewind)
 app.command()(accept)
 app.command()(simulate)

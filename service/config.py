@@ -13,15 +13,19 @@ from model.settings import ModelSettings, Settings, StepSettings, TableSettings
 from service.config_keys import explain, parse_text, suggestion, with_choices_respelt
 from service.http.settings import ServeSettings
 from stream.files.settings import FileSettings
-from stream.kafka.settings import JoinSettings, KafkaSettings
+from stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
 from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
-from stream.store.settings import StoreSettings
+from stream.store.settings import MAIN, StoreSettings, url_of_model
 
 DEFAULT_CONFIG = Path("onnstream.toml")
 _PREFIX = "ONNSTREAM_"
 
 
 class LearnSettings(StepSettings):
+    devices: int = Field(
+        1, ge=1, le=1024, description="Ranks that share the model on this machine: a GPU each, or a process."
+    )
+    rank_timeout_seconds: float = Field(30, ge=3, description="A rank that gives no sign for this long ends them all.")
     metrics_host: str = Field("127.0.0.1", description="The address on which `learn` exports its metrics.")
     metrics_port: int = Field(8001, ge=0, le=65535, description="The port of those metrics; 0 takes any free one.")
 
@@ -35,6 +39,7 @@ class Config(Settings):
     learn: LearnSettings = Field(default_factory=LearnSettings)
     kafka: KafkaSettings = Field(default_factory=KafkaSettings)
     join: JoinSettings | None = None
+    conversions: ConversionSettings | None = None
     sampling: SamplingSettings = Field(default_factory=SamplingSettings)
     guard: GuardSettings = Field(default_factory=GuardSettings)
     monitor: MonitorSettings = Field(default_factory=MonitorSettings)
@@ -42,6 +47,7 @@ class Config(Settings):
     serve: ServeSettings = Field(default_factory=ServeSettings)
 
     _path: Path = PrivateAttr(DEFAULT_CONFIG)
+    _named: tuple[str, str] | None = PrivateAttr(None)  # the whole store's URL, and this model's name in it
 
     @property
     def path(self) -> Path:
@@ -55,9 +61,54 @@ class Config(Settings):
             raise ConfigError(f"{self.path} {lack}. Write one with `onnstream init SAMPLE`, or give --config FILE")
         return self.declared_features
 
+    @property
+    def name(self) -> str:
+        return self._named[1] if self._named else MAIN
+
+    def named(self, name: str) -> Self:
+        """For one of the store's models. It gets a consumer group of its own, and a free port unless one is set."""
+        if name == MAIN:
+            return self
+        port = self.learn.metrics_port if "metrics_port" in self.learn.model_fields_set else 0
+        config = self.model_copy(
+            update={
+                "store": self.store.model_copy(update={"url": url_of_model(self.store.url, name)}),
+                "kafka": self.kafka.model_copy(update={"group_id": f"{self.kafka.group_id}-{name}"}),
+                "learn": self.learn.model_copy(update={"metrics_port": port}),
+            }
+        )
+        config._named = self.store.url, name
+        return config
+
+    def existing(self, name: str | None) -> Self:
+        """For a model that the store must have. With no name, the one in service."""
+        from stream.store.roster import Roster
+
+        if name == MAIN:
+            return self
+        roster = Roster(self.store.url)
+        roster.require(name := name or roster.read().serving)
+        return self.named(name)
+
+    def enrol(self) -> None:
+        """Lists a named model in its store."""
+        from stream.store.roster import Roster
+
+        if self._named:
+            Roster(self._named[0]).add(self._named[1])
+
+    def conversion_column(self) -> str | None:
+        """For reading files."""
+        if self.conversions and not (self.conversions.column and self.features.time):
+            raise ConfigError(
+                f"{self.path}: to read conversions from files, name the time of each row's conversion as "
+                "[conversions] column, and the row's own as [features] time"
+            )
+        return self.conversions.column if self.conversions else None
+
     def for_resuming(self) -> Self:
         """With the stored model's own settings wherever this configuration is silent."""
-        from model.snapshot.stored_settings import settings_to_learn_with  # these load torch
+        from model.snapshot.stored_settings import conversions_to_learn_with, settings_to_learn_with
         from stream.publishing.resuming import definition_to_resume
         from stream.store.store import Store
 
@@ -65,7 +116,19 @@ class Config(Settings):
         if (definition := definition_to_resume(Store(self.store.url))) is None:
             return self
         features, model = settings_to_learn_with(definition, features, self.model)
-        return self.model_copy(update={"declared_features": features, "model": model})
+        conversions = self.conversions and conversions_to_learn_with(definition, self.conversions)
+        return self.model_copy(update={"declared_features": features, "model": model, "conversions": conversions})
+
+    @model_validator(mode="after")
+    def _check_label(self) -> Self:
+        features, conversions = self.declared_features, self.conversions
+        if features and features.label is None and (self.join or not conversions):
+            raise ValueError("[features] label is missing. Name the outcome to predict")
+        if features and conversions and conversions.column in features.fields:
+            raise ValueError(
+                f'[conversions] column = "{conversions.column}" is also a field, and gives the outcome away'
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_field_count(self) -> Self:

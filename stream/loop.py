@@ -12,7 +12,7 @@ from model.batch import Batch
 from model.validation.metrics import Sums
 from stream.publishing.publisher import Publishing
 from stream.source import JoinStats, Source
-from stream.status import JoinTotals, Stage, Status, TableStatus, Totals
+from stream.status import ConversionTotals, JoinTotals, RankStatus, Stage, Status, TableStatus, Totals
 from stream.trainer import Trainer
 
 _STATUS_SECONDS = 0.5
@@ -36,6 +36,7 @@ class Loop:
             stage("learn")
             scores = trainer.score(batch)  # fused with the update wherever the guard has no doubt
             trainer.learn(guard.admit(batch, scores))
+            trainer.follow_conversions(batch, source)
             stage("validate")
             trainer.validate(batch, scores)
             stage("snapshot")
@@ -93,12 +94,13 @@ class Loop:
             admitted_ids=table.admitted,
             evicted_ids=table.evicted,
             join=msgspec.convert(stats.join or JoinStats(), JoinTotals, from_attributes=True),
+            conversions=trainer.conversions.totals() if trainer.conversions else ConversionTotals(),
         )
         return Status(
             time=time.time(),
             device=learner.device_name,
             events=trainer.events,
-            events_per_second=self._rate(quality.lifetime.events),
+            events_per_second=self._rate(quality.lifetime.events or trainer.events),
             totals=totals,
             fields=learner.features.fields,
             quality=quality,
@@ -110,6 +112,8 @@ class Loop:
             warnings=trainer.guard.warnings(),
             suspicions=trainer.guard.suspicions(),
             holds=("breaker",) if breaker.open else (),
+            conversions=trainer.conversions.status() if trainer.conversions else None,
+            ranks=tuple(RankStatus(*stats) for stats in learner.rank_stats()),
         )
 
     def _rate(self, events: float) -> float:

@@ -1,7 +1,10 @@
 """What the learning loop asks of Kafka, files and the simulator alike."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from model.batch import Batch
 from model.state import State
@@ -32,12 +35,27 @@ class SourceStats:
     join: JoinStats | None = None
 
 
+class ConversionNews(NamedTuple):
+    """What a source knows of conversions, along with one batch."""
+
+    ids: np.ndarray | None  # from Kafka: each event's ID, as text
+    keys: np.ndarray  # of the clicks that converted: `id_keys` of their IDs or, from files, their places in the batch
+    times: np.ndarray  # of those conversions. From files, they may lie in the stream's future
+
+
+def id_keys(ids: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids.tolist())), np.uint64, len(ids))
+
+
 class Source(Protocol):
     def read(self, count: int) -> Batch | None:
         """The next `count` good events, or None at the end.
 
         Fewer, or none, come only at the end or after a short wait on a quiet stream: never while a backlog exists.
         """
+
+    def conversion_news(self) -> ConversionNews:
+        """Asked once after each read, where there are conversions."""
 
     def position(self) -> State:
         """Where a new source goes on so that its first event is the one after the last that was read.

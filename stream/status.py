@@ -16,6 +16,36 @@ Hold = Literal["pin", "gate", "breaker", "catch_up", "warning"]
 Phase = Literal["learning", "stopped", "trained"]
 Stage = Literal["read", "learn", "validate", "snapshot"]
 
+# `early` is dated before its click, and is learned like `matched`. `late` came after the window.
+ConversionOutcome = Literal["matched", "early", "repeated", "late", "unmatched", "sampled_out"]
+
+
+class ConversionTotals(Struct, frozen=True):
+    outcomes: dict[str, int] = {}
+    matured: Sums = (
+        Sums()
+    )  # of the clicks whose window has closed, by their score at the click. `clicks` are conversions
+    expected_so_far: float = 0.0  # conversions in all the spans that have closed
+    observed_so_far: float = 0.0
+
+
+class ConversionStatus(Struct, frozen=True):
+    window_seconds: float
+    waiting_clicks: int
+    waiting_bytes: int
+    waiting_conversions: int  # that have not found their click yet
+    sampled_share: float
+    is_silent: bool
+    recent: Sums  # as `matured`
+    calibration_so_far: float | None  # lately
+    rates_by_delay: list[tuple[float, float]]  # seconds, and the share of clicks that convert by then, where known
+
+    @property
+    def shares_by_delay(self) -> list[tuple[float, float]]:
+        """Of the conversions within the window. Unknown until a whole one has closed."""
+        delay, whole = self.rates_by_delay[-1] if self.rates_by_delay else (0, 0)
+        return [(each, rate / whole) for each, rate in self.rates_by_delay if whole and delay == self.window_seconds]
+
 
 class JoinTotals(Struct, frozen=True):
     matched_clicks: int = 0
@@ -43,6 +73,7 @@ class Totals(Struct, frozen=True):
     admitted_ids: int = 0
     evicted_ids: int = 0
     join: JoinTotals = JoinTotals()
+    conversions: ConversionTotals = ConversionTotals()
 
     def combine(self, other: "Totals", operation: Callable[[Any, Any], Any]) -> "Totals":
         """Applies the operation to each pair of counters."""
@@ -60,6 +91,12 @@ class TableStatus(Struct, frozen=True):
     capacity: int = 0
     admitted: int = 0
     evicted: int = 0
+
+
+class RankStatus(Struct, frozen=True):
+    ids: int
+    capacity: int
+    waiting_seconds: float
 
 
 class DataWarning(Struct, frozen=True):
@@ -124,6 +161,8 @@ class Status(Struct, frozen=True):
     gate_objection: str | None = None  # why the newest snapshot was held back
     holds: tuple[Hold, ...] = ()  # whatever keeps the served model still
     snapshots: SnapshotStatus = SnapshotStatus()
+    conversions: ConversionStatus | None = None
+    ranks: tuple[RankStatus, ...] = ()  # where there are several
 
 
 def spell_time(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,10 +10,13 @@ import numpy as np
 from model.batch import Batch, ScoresToCome
 from model.learner import Learner
 from model.state import State, Stateful, gather, scatter
+from model.validation.ledger import Ledger
 from model.validation.progressive import Validation
+from stream.conversions.tracker import ConversionTracker
 from stream.guard.guard import Guard
 from stream.sampling import Sampler
 from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
+from stream.source import Source
 
 OnScored = Callable[[Batch, np.ndarray], None]
 
@@ -30,6 +34,13 @@ class _PutOffScores:
         return self.from_update.ctr if self.from_update else self._learner.score(self.batch)
 
 
+@dataclass(frozen=True)
+class _NoScores:
+    """Where every event is a click."""
+
+    ctr: np.ndarray
+
+
 class Trainer:
     def __init__(
         self,
@@ -38,9 +49,12 @@ class Trainer:
         guard: GuardSettings,
         monitor: MonitorSettings,
         on_scored: OnScored | None = None,
+        conversions: ConversionTracker | None = None,
     ) -> None:
         """`on_scored` gets each batch in order, with the scores from before it was learned."""
-        self.learner = learner
+        self.learner, self.conversions = learner, conversions
+        self.ledger = Ledger()
+        self._has_clicks = learner.features.label is not None
         self.sampler = Sampler(sampling)
         self.validation = Validation(monitor.recent_events, monitor.fields)
         self.guard = Guard(learner.features, guard, monitor.recent_events, learner.score)
@@ -59,6 +73,8 @@ class Trainer:
 
     def score(self, batch: Batch) -> ScoresToCome:
         """The scores of the model as it is now, whenever they are looked at."""
+        if not self._has_clicks:
+            return _NoScores(np.full(len(batch), np.nan, np.float32))
         self._put_off = _PutOffScores(self.learner, batch)
         return self._put_off
 
@@ -71,6 +87,14 @@ class Trainer:
                 return
             self._update(events[:size])
             events = events[size:]
+
+    def follow_conversions(self, batch: Batch, source: Source) -> None:
+        if not (self.conversions and self.guard.is_watching):  # a replay has nothing new for them
+            return
+        if batch.keys.ndim > 1:
+            self.conversions.follow(batch, source.conversion_news(), self.guard.trusted(batch))
+        else:  # the stream has ended
+            self.conversions.take_turn()
 
     def validate(self, batch: Batch, scores: ScoresToCome) -> None:
         self._stop_putting_off()
@@ -85,7 +109,9 @@ class Trainer:
             self.guard.gate.record(batch, scores.ctr)
         while len(self._for_validation) > steps_left:
             batch, scores = self._for_validation.popleft()
-            self.validation.record(batch, scores.ctr)
+            if self._has_clicks:
+                self.validation.record(batch, scores.ctr)
+                self.ledger.record(batch, scores.ctr)
             if self._on_scored:
                 self._on_scored(batch, scores.ctr)
 
@@ -103,7 +129,8 @@ class Trainer:
     def restore(self, state: State) -> None:
         saved = scatter(state)
         for name, part in self._parts().items():
-            part.restore(saved[name])
+            if name in saved:  # format 1 has no ledger, and conversions may have been added since
+                part.restore(saved[name])
         own = saved["progress"].values
         self.events, self.guard.events_in_bad_spans = own["events"], own["events_in_bad_spans"]
         self.guard.bad_spans = [(start, end) for start, end in own["bad_spans"]]
@@ -111,11 +138,12 @@ class Trainer:
         self.guard.restore(saved, fields_changed=self.fields_changed)
 
     def _parts(self) -> dict[str, Stateful]:
-        return {"validation": self.validation, "sampler": self.sampler}
+        parts: dict[str, Stateful] = {"validation": self.validation, "sampler": self.sampler, "ledger": self.ledger}
+        return parts | ({"conversions": self.conversions} if self.conversions else {})
 
     def _update(self, batch: Batch) -> None:
         self.events += len(batch)
-        if not len(sample := self.sampler.sample(batch)):
+        if not self._has_clicks or not len(sample := self.sampler.sample(batch)):
             return
         if self._put_off and self._put_off.batch is sample:
             scores = self._put_off.from_update = self.learner.learn(sample)

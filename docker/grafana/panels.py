@@ -42,6 +42,7 @@ def board(name: str, title: str, rows: dict[str, list[Panel]]) -> dashboard.Dash
         .link(others.keep_time(True).include_vars(True))
         .with_variable(dashboard.DatasourceVariable("datasource").type("prometheus"))
         .with_variable(models.refresh(VariableRefresh.ON_TIME_RANGE_CHANGED))
+        .with_variable(dashboard.TextBoxVariable("name").label("learner's --name (empty for main)").default_value(""))
     )
     ids = itertools.count(1)
     for heading, panels in rows.items():
@@ -101,4 +102,8 @@ def _targets(queries: dict[str, str]) -> list[prometheus.Dataquery]:
 
 
 def _for_the_chosen_model(query: str) -> str:
-    return re.sub(r"(onnstream_\w+)(\{)?", lambda name: name[1] + '{model="$model"' + ("," if name[2] else "}"), query)
+    def selector(match: re.Match[str]) -> str:
+        learner = ',name="$name"' * match[1].startswith("onnstream_learner_")
+        return f'{match[1]}{{model="$model"{learner}{"," if match[2] else "}"}'
+
+    return re.sub(r"(onnstream_\w+)(\{)?", selector, query)

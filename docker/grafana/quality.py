@@ -130,6 +130,51 @@ _LOGGED = [
     ),
 ]
 
+_CONVERSIONS = [
+    graph(
+        "Predicted / observed conversions",
+        "none",
+        "Both should stay near 1. The first reacts within minutes; the second judges scores that are a window old.",
+        {"so far": reported("conversion_calibration_so_far"), "closed windows": reported("conversion_calibration")},
+    ),
+    graph(
+        "Logloss of cvr",
+        "none",
+        "Of the clicks whose window has closed, by their score at the click. It is absent until one has.",
+        {"model": reported("conversion_logloss"), "constant": reported("conversion_constant_logloss")},
+    ),
+    graph(
+        "Conversions by delay",
+        "percentunit",
+        "The share that comes within each delay. If much comes in the last half, the window may be too short.",
+        {"{{seconds}} s": reported("conversion_share_by_delay", by="seconds")},
+    ),
+    graph(
+        "Conversions by outcome",
+        "ops",
+        "Most should be matched. Many unmatched ones suggest another ID, and none at all a feed that has stopped.",
+        {"{{outcome}}": reported_rate("conversion_messages_total", by="outcome")},
+    ),
+]
+
+_SHADOWS = [
+    graph(
+        "Logloss less that of the model in service",
+        "none",
+        "On the traffic that both have scored. A model is better once the high end of its interval is under 0.",
+        {
+            f"{{{{name}}}}{legend}": highest(f"shadow_logloss_difference{end}", by="name")
+            for legend, end in (("", ""), (", low", "_low"), (", high", "_high"))
+        },
+    ),
+    graph(
+        "Predicted / observed by model",
+        "none",
+        "Each should stay near 1. A promotion moves the bids by the ratio of the two lines.",
+        {"{{name}}": highest("shadow_calibration", by="name")},
+    ),
+]
+
 QUALITY = board(
     "quality",
     "onnstream 1: model quality",
@@ -140,5 +185,7 @@ QUALITY = board(
         "Calibration": _CALIBRATION,
         "By field (needs [monitor] fields)": _SLICES,
         "Scores that were bid on (needs [features] logged_ctr)": _LOGGED,
+        "Conversions (needs [conversions])": _CONVERSIONS,
+        "Models in the shadow (needs `learn --name`)": _SHADOWS,
     },
 )

@@ -1,4 +1,5 @@
 # Every server repeats the one learner's onnstream_progressive_ figures, so they are averaged and never added up.
+# The label `name` tells a named model's learner from that of `main`, which has none.
 # Put your own copy's address in front of each runbook_url.
 groups:
   - name: onnstream-model
@@ -125,7 +126,7 @@ groups:
           runbook_url: docs/runbook.md#learner-silent
 
       - alert: OnnstreamBrokerUnreachable
-        expr: max by (model) (onnstream_learner_broker_up) == 0
+        expr: max by (model, name) (onnstream_learner_broker_up) == 0
         for: 2m
         labels:
           severity: critical
@@ -134,7 +135,7 @@ groups:
           runbook_url: docs/runbook.md#broker-unreachable
 
       - alert: OnnstreamRegistryUnreachable
-        expr: max by (model) (onnstream_learner_registry_up) == 0
+        expr: max by (model, name) (onnstream_learner_registry_up) == 0
         for: 2m
         labels:
           severity: critical
@@ -144,7 +145,7 @@ groups:
 
       - alert: OnnstreamBlockedPartition
         # Not the count of partitions, since a healthy transactional producer nearly always has a transaction open.
-        expr: max by (model) (onnstream_learner_blocked_seconds) > 300
+        expr: max by (model, name) (onnstream_learner_blocked_seconds) > 300
         labels:
           severity: critical
         annotations:
@@ -152,7 +153,7 @@ groups:
           runbook_url: docs/runbook.md#blocked-partition
 
       - alert: OnnstreamGrowingLag
-        expr: max by (model) (onnstream_learner_lag_seconds > 60 and deriv(onnstream_learner_lag_seconds[10m]) > 0)
+        expr: max by (model, name) (onnstream_learner_lag_seconds > 60 and deriv(onnstream_learner_lag_seconds[10m]) > 0)
         for: 10m
         labels:
           severity: warning
@@ -172,13 +173,22 @@ groups:
           runbook_url: docs/runbook.md#rejected-events
 
       - alert: OnnstreamSilentClickTopic
-        expr: max by (model) (onnstream_learner_join_clicks_silent) == 1
+        expr: max by (model, name) (onnstream_learner_join_clicks_silent) == 1
         for: 2m
         labels:
           severity: critical
         annotations:
           summary: Impressions arrive, but no clicks do.
           runbook_url: docs/runbook.md#silent-click-topic
+
+      - alert: OnnstreamSilentConversions
+        expr: max by (model) (onnstream_progressive_conversion_silent) == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Clicks arrive, but no conversions do.
+          runbook_url: docs/runbook.md#silent-conversions
 
       - alert: OnnstreamLateClicks
         expr: |
@@ -194,7 +204,7 @@ groups:
           runbook_url: docs/runbook.md#late-clicks
 
       - alert: OnnstreamSnapshotFailures
-        expr: sum by (model) (increase(onnstream_learner_snapshot_failures_total[10m])) > 2
+        expr: sum by (model, name) (increase(onnstream_learner_snapshot_failures_total[10m])) > 2
         labels:
           severity: warning
         annotations:

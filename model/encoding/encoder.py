@@ -34,7 +34,10 @@ def missing_keys(fields: Sequence[str]) -> np.ndarray:
 
 
 class Encoder:
-    """`scoring` reads the fields alone. `carried` names values that come back as text, such as an impression's ID."""
+    """`scoring` reads the fields alone. `carried` names values that come back as text, such as an impression's ID.
+
+    `converted_at` names a time that is carried after those, as a number.
+    """
 
     def __init__(
         self,
@@ -46,8 +49,10 @@ class Encoder:
         carried: tuple[str, ...] = (),
         time: str | None = None,
         with_fields: bool = True,
+        converted_at: str | None = None,
     ) -> None:
         self.limits = limits
+        self._absent_label = float(features is not None and features.label is None)  # every event is a click
         columns = field_columns(features) if features and with_fields else []
         self.fields = tuple(column.name for column in columns)
         if len(self.fields) > limits.fields:
@@ -57,6 +62,8 @@ class Encoder:
         roles = _role_columns(features, labelled) if features and with_fields and not scoring else {}
         if time := features.time if features and not scoring else time:
             roles["time"] = column_of(features, time, spans.TIME, 0, values.MAX_TIME)
+        if converted_at:
+            roles["converted_at"] = column_of(features, converted_at, spans.TIME, 0, values.MAX_TIME)
         self._roles = {role: len(columns) + place for place, role in enumerate(roles)}
         columns += roles.values()
         self._first_carried = len(columns)
@@ -77,8 +84,11 @@ class Encoder:
         self._scaled = [place for place, column in enumerate(columns) if column.kind == spans.SCALED]
 
     @staticmethod
-    def for_clicks(features: FeatureSettings, limits: LimitSettings, join_id: str) -> "Encoder":
-        """Reads a click's time and ID alone, by the rules that its impression's are read by."""
+    def for_clicks(
+        features: FeatureSettings, limits: LimitSettings, join_id: str, time: str | None = None
+    ) -> "Encoder":
+        """Reads the time and the ID alone of a click or a conversion, by the same rules as its impression's."""
+        features = features.model_copy(update={"time": time}) if time else features
         return Encoder(features, limits, carried=(join_id,), with_fields=False)
 
     def empty(self) -> Batch:
@@ -114,6 +124,9 @@ class Encoder:
             column = cells.numbers[:, self._roles[role]]
             return np.where(np.isnan(column), default, column).astype(dtype)
 
+        carried = cells.carried
+        if "converted_at" in self._roles:
+            carried = np.column_stack([carried, numbers("converted_at", np.nan, np.float64).astype(object)])
         plain = len(self.fields) - cells.bag_sizes.shape[1]
         field_keys = np.ascontiguousarray(cells.keys[:, : len(self.fields)])
         field_keys[:, plain:] = 0
@@ -122,11 +135,11 @@ class Encoder:
             scales=cells.numbers[:, self._scaled].astype(np.float32, order="C"),
             bag_sizes=cells.bag_sizes,
             bag_keys=cells.bag_keys,
-            labels=numbers("label", 0.0),
+            labels=numbers("label", self._absent_label),
             weights=numbers("weight", 1.0),
             times=numbers("time", clock, np.float64),
             logged_ctr=numbers("logged_ctr", np.nan),
-            carried=cells.carried,
+            carried=carried,
             examples=cells.examples,
         )
 

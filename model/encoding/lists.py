@@ -14,7 +14,7 @@ _WITH_COMMAS = re.compile(rf"(?:{_ITEM},)*+{_ITEM}", re.DOTALL)
 _WITH_SPACES = re.compile(rf"\s*+(?:(?:{_QUOTED}|{_NUMBER})(?:\s++|\Z))*+", re.DOTALL)
 _ITEMS, _SPACED_ITEMS = re.compile(rf"{_ITEM}(?:,|\Z)", re.DOTALL), re.compile(f"{_QUOTED}|{_NUMBER}", re.DOTALL)
 _IS_QUOTED = re.compile(_QUOTED, re.DOTALL).fullmatch
-_ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U000(?!0)[0-9a-f]{5}|.)", re.DOTALL)
+_ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U(?:000[1-9a-f]|0010)[0-9a-f]{4}|.)", re.DOTALL)
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
 _NULLS = frozenset(("null", "NULL", "None", "nan"))
 

@@ -4,7 +4,7 @@ import secrets
 import sys
 from collections.abc import Callable, Iterator, Sequence, Sized
 from functools import cached_property, lru_cache
-from itertools import accumulate, count, pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -42,7 +42,7 @@ class ColumnReader:
         self._spelling = columns[0].spelling
         kinds = np.array([column.kind for column in columns])
         self.bags, self._carried = np.flatnonzero(kinds == spans.BAG), np.flatnonzero(kinds == spans.CARRIED).tolist()
-        self._example_kinds, self._turns = kinds[:example_fields], count()
+        self._example_kinds, self._turns = kinds[:example_fields], -1
         self._edges = np.array([edge for column in columns for edge in column.edges], np.float64)
         missing_bags = [column.read(None)[2] if column.kind == spans.BAG else () for column in columns]
         self._missing_bags = np.array([key for bag in missing_bags for key in bag], np.uint64)
@@ -51,10 +51,6 @@ class ColumnReader:
         rules, ranges = zip(*map(_rule, columns, edge_runs, bag_runs), strict=True)
         self._rules, self._ranges = np.array(rules, np.uint64).view(np.int64), np.array(ranges, np.float64)
         self._small_keys = np.array([_small_keys(column) for column in columns])
-        self._to_json = msgspec.json.Encoder(
-            enc_hook=lambda value: {} if isinstance(value, BareNumber) else str(value),
-            decimal_format="number" if self._spelling > 1 else "string",
-        ).encode
 
     @cached_property
     def routes(self) -> Routes:
@@ -80,7 +76,7 @@ class ColumnReader:
 
     def read_values(self, rows: list[list[Any]]) -> Cells:
         # Writing the values out as JSON is the quickest way to get all their text into one buffer.
-        json, width = self._to_json(rows), len(self.columns)
+        json, width = _JSON_WRITERS[self._spelling > 1](rows), len(self.columns)
         data, found = tokens.buffer_of(json + tokens.PADDING), np.empty((len(rows), 2), np.int64)
         tokens.find_containers(data, 0, tokens.OPEN_LIST, found)
         scanned = self._routes_by_place.scan(data, found[:, 0].copy(), len(json)).spans
@@ -133,7 +129,8 @@ class ColumnReader:
         if not len(self._example_kinds):
             return cells
         good = np.delete(np.arange(shape[0]), list(cells.faults)) if cells.faults else np.arange(shape[0])
-        return cells._replace(examples=keep_examples(found, shape, good, self._example_kinds, next(self._turns)))
+        self._turns += 1
+        return cells._replace(examples=keep_examples(found, shape, good, self._example_kinds, self._turns))
 
     def _read_bags(self, found: Spans, odd: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
         sizes = np.empty((rows, len(self.bags)), np.int32)
@@ -188,6 +185,12 @@ class ColumnReader:
         return cells._replace(bag_keys=bag_keys)
 
 
+_JSON_WRITERS = [
+    msgspec.json.Encoder(
+        enc_hook=lambda value: {} if isinstance(value, BareNumber) else str(value), decimal_format=form
+    ).encode
+    for form in ("string", "number")
+]
 _NO_EXAMPLES = np.empty(0, object)
 
 

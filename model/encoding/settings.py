@@ -17,7 +17,11 @@ Scalar = bool | int | float | str
 
 
 class FeatureSettings(Settings):
-    label: Name = Field(description="The outcome to predict: 1/0, 1/-1, true/false, yes/no or a count of clicks.")
+    label: Name | None = Field(
+        None,
+        description="The outcome to predict: 1/0, 1/-1, true/false, yes/no or a count of clicks. "
+        "Required, unless `[conversions]` is set and every event is a click.",
+    )
     categorical: tuple[Name, ...] = Field((), description="IDs and codes. Any name may be a path, as `imp[0].id`.")
     numeric: tuple[Name, ...] = Field((), description="Amounts, bucketed as floor(2 ln x).")
     scaled: tuple[Name, ...] = Field((), description="Numbers: one embedding times the value.")

@@ -142,3 +142,34 @@ def add_scaled(typing: Any, vector: Any, target: Any, scale: Any, source: Any) -
             builder.store(total, to, align=FLOAT_BYTES)
 
     return types.void(vector, types.int64, types.float32, types.int64), generate
+
+
+def _widener(lanes: int) -> Any:
+    def widen(typing: Any, target: Any, source: Any) -> Any:
+        """From finite float16s. By their bits, since not every processor has an instruction for it."""
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            halves, words, floats = (ir.VectorType(kind, lanes) for kind in (ir.IntType(16), _INT, _FLOAT))
+            bits = builder.sext(builder.load(builder.inttoptr(arguments[1], halves.as_pointer()), align=2), words)
+            size = builder.and_(bits, words(0x7FFF))
+            normal = builder.add(builder.shl(size, words(13)), words(127 - 15 << 23))
+            tiny = builder.bitcast(builder.fmul(builder.sitofp(size, floats), floats(2.0**-24)), words)
+            size = builder.select(builder.icmp_signed("<", size, words(1 << 10)), tiny, normal)
+            signed = builder.or_(size, builder.and_(bits, words(-(1 << 31))))
+            builder.store(signed, builder.inttoptr(arguments[0], words.as_pointer()), align=FLOAT_BYTES)
+
+        return types.void(types.int64, types.int64), generate
+
+    return intrinsic(widen)
+
+
+_widen_one, _widen_eight = _widener(1), _widener(8)
+
+
+@part
+def widen(target: int, source: int, count: int) -> None:
+    """Writes so many float16s as float32s."""
+    for at in range(0, count - 7, 8):
+        _widen_eight(target + at * FLOAT_BYTES, source + at * 2)
+    for at in range(count - count % 8, count):
+        _widen_one(target + at * FLOAT_BYTES, source + at * 2)

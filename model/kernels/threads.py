@@ -1,4 +1,4 @@
-"""How many threads this process should run."""
+"""How much of the machine this process has, and how many threads it should run."""
 
 import logging
 import math
@@ -18,6 +18,13 @@ def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
             if quota not in ("max", "-1"):
                 return max(1, min(cores, math.floor(int(quota) / int(period))))
     return cores
+
+
+def available_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """In bytes, within the container's limit."""
+    files = (cgroup / name for name in ("memory.max", "memory/memory.limit_in_bytes"))
+    limits = (file.read_text().strip() for file in files if file.exists())
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *map(int, filter(str.isdigit, limits))])
 
 
 def default_threads() -> int:

@@ -137,7 +137,12 @@ class Layout:
 
     @property
     def optimizer_width(self) -> int:
-        return 2 * self.width if self.settings.optimizer == "adam" else self.vectors + self.has_linear
+        return 2 * self.width if self.settings.optimizer == "adam" else self.vectors + self.has_linear + self.adapts
+
+    @property
+    def adapts(self) -> bool:
+        """Whether a row's optimizer state ends with the trace of its linear weight's recent moves."""
+        return self.settings.optimizer == "adagrad" and self.has_linear and self.settings.adaptation > 0
 
     @property
     def bytes_per_id(self) -> int:

@@ -5,7 +5,16 @@ import numpy as np
 from model.kernels import simd
 from model.kernels.compiling import kernel, part, summing_part
 from model.kernels.simd import FLOAT_BYTES, address_of
-from model.serving.rows import REMOVED
+from model.serving.rows import IS_HALF, REMOVED
+
+
+@part
+def _as_floats(address: int, scratch: np.ndarray) -> int:
+    """Where a row lies as float32: in its own place, or else in the scratch row."""
+    if not address & IS_HALF:
+        return address
+    simd.widen(address_of(scratch), address - IS_HALF, len(scratch))
+    return address_of(scratch)
 
 
 @kernel
@@ -26,8 +35,9 @@ def settle_unknown(
 @kernel
 def gather(addresses: np.ndarray, rows: np.ndarray) -> None:
     for row, address in enumerate(addresses):
+        source = _as_floats(np.int64(address), rows[row])
         for at in range(rows.shape[1]):
-            rows[row, at] = simd.load(np.int64(address) + at * FLOAT_BYTES)
+            rows[row, at] = simd.load(source + at * FLOAT_BYTES)
 
 
 @kernel
@@ -38,6 +48,7 @@ def pool(addresses: np.ndarray, weights: np.ndarray, counts: np.ndarray, pooled:
     events share has one address, and is taken for context.
     """
     first = used = 0
+    scratch = np.empty(pooled.shape[1], np.float32)
     for cell, count in enumerate(counts):
         is_repeat = cell > 0 and count == counts[cell - 1]
         for term in range(first, first + count if is_repeat else 0):
@@ -51,7 +62,7 @@ def pool(addresses: np.ndarray, weights: np.ndarray, counts: np.ndarray, pooled:
             for at in range(len(total)):
                 total[at] = 0
             for term in range(first, first + count):
-                address, weight = np.int64(addresses[term]), weights[term]
+                address, weight = _as_floats(np.int64(addresses[term]), scratch), weights[term]
                 simd.prefetch_floats(np.int64(addresses[min(term + 1, len(addresses) - 1)]), min(len(total), 64))
                 for at in range(len(total)):
                     total[at] += weight * simd.load(address + at * FLOAT_BYTES)
@@ -103,7 +114,7 @@ def _pick_inputs(
 
 @kernel
 def extract_apart(
-    vector: np.ndarray, cells: np.ndarray, width: int, product_share: float
+    vector: np.ndarray, cells: np.ndarray, width: int, product_share: float, level: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Takes the addresses of the rows, [fields, events]. The context is the fields with one row in all events.
 
@@ -113,29 +124,40 @@ def extract_apart(
     fields, events = cells.shape
     dim, pair_count = simd.size_of(vector), fields * (fields - 1) // 2
     is_context = np.ones(fields, np.bool_)
-    rows = np.empty((events, fields), np.int64)
+    rows, scratch = np.empty(fields, np.int64), np.empty((fields, width), np.float32)
     for field in range(fields):
+        simd.prefetch_floats(np.int64(cells[field, 0]), width // 2)
         for event in range(events):
-            rows[event, field] = cells[field, event]
             is_context[field] &= cells[field, event] == cells[field, 0]
+    for field in range(fields):
+        rows[field] = _as_floats(np.int64(cells[field, 0]), scratch[field])
 
     copied, pairs = np.empty(fields, np.uint32), np.empty((pair_count, 2), np.uint32)
     places, context = np.empty(fields * dim + pair_count, np.int64), np.zeros(fields * dim + pair_count, np.float32)
     copies, products = _pick_inputs(is_context, np.bool_(True), dim, copied, pairs, places)
     found = np.empty(copies * dim + products, np.float32)
-    extract_event(vector, rows[0], copied[:copies], pairs[:products], found)
+    extract_event(vector, rows, copied[:copies], pairs[:products], found)
     for at in range(len(found)):
         context[places[at]] = found[at]
-    shortcut = np.full(events, product_share * _total(found[copies * dim :]), np.float32)
+    shortcut = np.full(events, level + product_share * _total(found[copies * dim :]), np.float32)
 
     copies, products = _pick_inputs(is_context, np.bool_(False), dim, copied, pairs, places)
     others = np.empty((events, copies * dim + products), np.float32)
     for event in range(events):
         for field in copied[:copies]:  # the next event's rows arrive while this one is worked out
-            simd.prefetch_floats(rows[min(event + 1, events - 1), field], width)
-        extract_event(vector, rows[event], copied[:copies], pairs[:products], others[event])
+            ahead = np.int64(cells[field, min(event + 1, events - 1)])
+            simd.prefetch_floats(ahead, width >> (ahead & IS_HALF))
+            rows[field] = _as_floats(np.int64(cells[field, event]), scratch[field])
+        extract_event(vector, rows, copied[:copies], pairs[:products], others[event])
         shortcut[event] += product_share * _total(others[event, copies * dim :])
         if width > fields * dim:
             for field in range(fields):
-                shortcut[event] += simd.load(rows[event, field] + (width - 1) * FLOAT_BYTES)
+                shortcut[event] += simd.load(rows[field] + (width - 1) * FLOAT_BYTES)
     return context.reshape(1, -1), places[: others.shape[1]], others, shortcut
+
+
+@kernel
+def probabilities(logits: np.ndarray, bound: float) -> np.ndarray:
+    for at in range(len(logits)):
+        logits[at] = 1 / (1 + np.exp(-min(max(logits[at], -bound), bound)))
+    return logits

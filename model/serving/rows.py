@@ -8,12 +8,14 @@ from model.state import Arrays
 from model.table import ids
 
 REMOVED = 1  # no row has this address
+IS_HALF = 1  # added to the address of a row of float16, which is even
 
 
 def addresses_of(rows: np.ndarray) -> np.ndarray:
-    if rows.dtype != np.float32 or not rows.flags.c_contiguous:
-        raise ValueError("rows must be contiguous float32")
-    return rows.ctypes.data + np.arange(len(rows), dtype=np.uint64) * np.uint64(4 * rows.shape[1])
+    if rows.dtype not in (np.float16, np.float32) or not (rows.flags.c_contiguous and rows.flags.aligned):
+        raise ValueError("rows must be contiguous float16 or float32")
+    first = rows.ctypes.data + IS_HALF * (rows.dtype == np.float16)
+    return first + np.arange(len(rows), dtype=np.uint64) * np.uint64(rows.itemsize * rows.shape[1])
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,20 @@ class ServedRows:
     _held: tuple[np.ndarray, ...]  # keeps the memory behind those addresses alive
 
     @staticmethod
-    def of(base: Arrays) -> "ServedRows":
-        return ServedRows(np.empty(0, np.uint64), 0, (), ()).with_delta(base)
+    def none() -> "ServedRows":
+        return ServedRows(np.empty(0, np.uint64), 0, (), ())
 
-    def with_delta(self, delta: Arrays) -> "ServedRows":
-        removed, keys = np.setdiff1d(delta["removed"], delta["keys"]), np.array(delta["keys"])
+    def with_delta(self, *files: Arrays) -> "ServedRows":
+        """A snapshot has a file of rows from each rank that wrote it."""
+        keys, removed = (np.concatenate([file[name] for file in files]) for name in ("keys", "removed"))
+        removed, weights = np.setdiff1d(removed, keys), [file["weights"] for file in files]
         count = (
             self.count + np.count_nonzero(self.find(keys) <= REMOVED) - np.count_nonzero(self.find(removed) > REMOVED)
         )
-        entries = [(removed, np.full(len(removed), REMOVED, np.uint64)), (keys, addresses_of(delta["weights"]))]
+        entries = [
+            (removed, np.full(len(removed), REMOVED, np.uint64)),
+            (keys, np.concatenate([*map(addresses_of, weights)])),
+        ]
         # Maps of like size are merged. A key is then copied a logarithmic number of times, and there are as few maps.
         maps = list(self._maps)
         while maps and len(maps[0]) <= 8 * sum(len(keys) for keys, _ in entries) + 1:
@@ -43,8 +50,8 @@ class ServedRows:
         newest = ids.empty_map(sum(len(keys) for keys, _ in entries))
         for keys, addresses in entries:
             ids.put(newest, keys, addresses)
-        held = (delta["shared"], delta["weights"], *self._held[1:])
-        return ServedRows(addresses_of(delta["shared"]), int(count), (newest, *maps), held)
+        held = (files[0]["shared"], *weights, *self._held[1:])
+        return ServedRows(addresses_of(files[0]["shared"]), int(count), (newest, *maps), held)
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """Each key's address; at most REMOVED where it has none."""

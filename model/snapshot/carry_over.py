@@ -20,9 +20,10 @@ from model.table.rows import EMBEDDING_STD
 def carry_over(checkpoint: ModelSnapshot, features: FeatureSettings, layout: Layout) -> dict[str, Arrays]:
     old_features, old = read_definition(checkpoint.definition)
     require_fit(old_features, old, features, layout)
-    if old.fields == layout.fields:
-        return checkpoint.parts
     parts = {name: dict(arrays) for name, arrays in checkpoint.parts.items()}
+    parts["rows"]["weights"] = parts["learner"].pop("exact_weights", parts["rows"]["weights"])
+    if (old.fields, old.adapts) == (layout.fields, layout.adapts):
+        return parts
     _carry_rows(parts["rows"], parts["learner"], old, layout)
     _carry_dense(parts["dense"], parts["learner"], old, layout)
     return parts
@@ -48,7 +49,7 @@ def _row_names(layout: Layout, field: str, per_name: int = 1) -> list[Hashable]:
 def _state_names(layout: Layout, field: str) -> list[Hashable]:
     if layout.settings.optimizer == "adam":
         return [(moment, name) for moment in range(2) for name in _row_names(layout, field)]
-    return _row_names(layout, field, layout.vector_size)
+    return [*_row_names(layout, field, layout.vector_size), *["trace"] * layout.adapts]
 
 
 def _carry_rows(rows: Arrays, learner: Arrays, old: Layout, new: Layout) -> None:

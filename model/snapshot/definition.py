@@ -8,27 +8,39 @@ from model.encoding.keys import HASH
 from model.encoding.settings import FeatureSettings
 from model.errors import Failure
 from model.network.layout import Layout
-from model.settings import ModelSettings, Settings
+from model.settings import ConversionModelSettings, ModelSettings, Settings
 
 Section = TypeVar("Section", bound=Settings)
 
 # No score depends on these. A definition lists them, so that an earlier release can pass over those it doesn't know.
 _FOR_LEARNING_ONLY = {
-    "features": ["label", "weight", "logged_ctr"],
-    "model": ["preset", "dropout", "bias_drift", "optimizer", "learning_rate", "embedding_rate", "linear_rate", "seed"],
+    "features": ["weight", "logged_ctr"],
+    "model": [
+        "preset",
+        "dropout",
+        "bias_drift",
+        "optimizer",
+        "learning_rate",
+        "embedding_rate",
+        "linear_rate",
+        "adaptation",
+        "seed",
+    ],
 }
 # What a definition means by lacking a key, where that is not today's default. For [model], its preset says so.
 _BEFORE_THE_KEY = {"features": {"spelling": 1}}
 
 
-def define(features: FeatureSettings, layout: Layout) -> dict[str, Any]:
+def define(
+    features: FeatureSettings, layout: Layout, conversions: ConversionModelSettings | None = None
+) -> dict[str, Any]:
     return {
         "hash": HASH,
         "features": features.model_dump(mode="json"),
         "model": layout.settings.model_dump(mode="json"),
         "for_learning_only": _FOR_LEARNING_ONLY,
         "layout": layout.describe(),
-    }
+    } | ({"conversions": {"window_seconds": conversions.window_seconds}} if conversions else {})
 
 
 def read_definition(definition: dict[str, Any]) -> tuple[FeatureSettings, Layout]:

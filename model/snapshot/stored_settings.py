@@ -36,6 +36,10 @@ def settings_to_learn_with(
     return features, model
 
 
+def conversions_to_learn_with(definition: dict[str, Any], configured: Section) -> Section:
+    return _kept_where_silent(configured, definition.get("conversions", {}))
+
+
 def _kept_where_silent(configured: Section, stored: dict[str, Any]) -> Section:
     return configured.model_copy(update={key: stored[key] for key in stored.keys() - configured.model_fields_set})
 
@@ -60,6 +64,8 @@ def require_same(what: str, old: object, new: object) -> None:
 def require_fit(old_features: FeatureSettings, old: Layout, features: FeatureSettings, new: Layout) -> None:
     for key in _SHAPING_KEYS:
         require_same(f"[model] {key}", getattr(old.settings, key), getattr(new.settings, key))
+    if (old_features.label is None) != (features.label is None):
+        require_same("[features] label", old_features.label, features.label)
     kept = [field for field in new.fields if field in old.fields]
     if not kept:
         require_same("the list of fields under [features]", old.fields, new.fields)

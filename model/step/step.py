@@ -1,5 +1,7 @@
 """One step on the device: score a planned batch, then learn from it. The fused path never waits for the device."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
@@ -24,20 +26,19 @@ class Step:
         self.level_precision = torch.full((1,), FIRST_LEVEL_PRECISION, device=dense.weights.device)
 
     def score(self, plan: Plan[Tensor]) -> Tensor:
-        return self._passes.score(self._backend.gather(self._rows, plan), plan)
+        return self._passes.score(self._gather(plan), plan)
 
     def learn(self, plan: Plan[Tensor]) -> Tensor:
         """Returns the scores from before the update."""
         dense = self._dense
         statistics = [buffer.clone() for buffer in self._statistics]
-        ctr, logits, backward = self._passes.forward(self._backend.gather(self._rows, plan), plan)
+        ctr, logits, backward = self._passes.forward(self._gather(plan), plan)
         # The bias takes up a change in the click rate first, so that thousands of other weights need not.
         level_step, precision = self._follow_click_rate(logits, plan)
         slopes = plan.weights * ((logits + level_step).sigmoid_() - plan.labels)  # of equation 7, summed over the batch
         group_gradients = backward(slopes)
 
-        is_finite = dense.gradient.dot(dense.gradient) + slopes.dot(slopes) < MAX_SQUARED_GRADIENT
-        self._backend.update_rows(self._rows, plan, group_gradients, is_finite)
+        is_finite = self._update_rows(plan, group_gradients, slopes.dot(slopes))
         if dense.parameters:
             self._backend.update_dense(dense.weights, dense.gradient, dense.moments, plan.rates, is_finite)
         dense.network.level.add_(level_step.where(is_finite, 0.0))
@@ -47,14 +48,30 @@ class Step:
         self.skipped += ~is_finite
         return ctr
 
+    def _gather(self, plan: Plan[Tensor]) -> Tensor:
+        return self._backend.gather(self._rows, plan)
+
+    def _update_rows(self, plan: Plan[Tensor], group_gradients: Tensor, squared_slopes: Tensor) -> Tensor:
+        """Returns whether the step is finite."""
+        is_finite = self._dense.gradient.dot(self._dense.gradient) + squared_slopes < MAX_SQUARED_GRADIENT
+        self._backend.update_rows(self._rows, plan, group_gradients, is_finite)
+        return is_finite
+
+    def _over_the_batch(self, *sums: Tensor) -> Iterable[Tensor]:
+        """From sums over the plan's events, which on several ranks are only a slice of it."""
+        return sums
+
     def _follow_click_rate(self, logits: Tensor, plan: Plan[Tensor]) -> tuple[Tensor, Tensor]:
         """A Kalman filter on the bias: it finds the base rate in the first batches, and then keeps up with its drift.
 
         Returns the bias's step and its new precision. The step is taken on the rate, not its logit, so that it never
         overshoots.
         """
-        ctr, total = probabilities(logits), plan.weights.sum()
-        expected, observed = plan.weights.dot(ctr) / total, plan.weights.dot(plan.labels) / total
+        weights = plan.weights
+        total, scores, clicks = self._over_the_batch(
+            weights.sum(), weights.dot(probabilities(logits)), weights.dot(plan.labels)
+        )
+        expected, observed = scores / total, clicks / total
         information = total * expected * (1 - expected)
         precision = 1 / (1 / self.level_precision + self._drift**2 * information)
         rate = expected.lerp(observed, information / (information + precision))

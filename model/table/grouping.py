@@ -3,7 +3,7 @@
 import numpy as np
 from numba import prange
 
-from model.kernels.compiling import part, threaded_kernel
+from model.kernels.compiling import kernel, part, threaded_kernel
 from model.table.plan import GROUPS, ROWS, Plan
 from model.table.terms import Terms
 
@@ -95,6 +95,25 @@ def _group_field(plan: Plan, terms: Terms, scratch: np.ndarray, firsts: np.ndarr
 def _group(plan: Plan, terms: Terms, scratch: np.ndarray, firsts: np.ndarray) -> None:
     for field in prange(len(firsts) - 1):
         _group_field(plan, terms, scratch, firsts, np.int64(field))
+
+
+@kernel
+def plan_uses(plan: Plan, rows: np.ndarray, fields: np.ndarray, sightings: np.ndarray) -> int:
+    """Writes the part of a plan that an update reads, with a group for each of these rows. Counts distinct ones."""
+    scratch, slots = np.empty((6, len(rows)), np.int32), np.empty(SLOTS_PER_TERM * len(rows), np.int32)
+    groups = np.flatnonzero(sightings)
+    count, _ = _number_rows(rows[groups], scratch, slots, 0, len(groups))
+    plan.counts[ROWS], plan.use_starts[0] = count, 0
+    for number in range(count):
+        plan.row[number], plan.row_sightings[number] = scratch[DISTINCT, number], 0
+        scratch[NEXT_PLACE, number] = plan.use_starts[number]
+        plan.use_starts[number + 1] = plan.use_starts[number] + scratch[SIGHTINGS, number]
+    for at, group in enumerate(groups):
+        number = scratch[NUMBER, at]
+        use, scratch[NEXT_PLACE, number] = scratch[NEXT_PLACE, number], scratch[NEXT_PLACE, number] + 1
+        plan.use_group[use], plan.use_weight[use], plan.row_field[number] = group, 1.0, fields[group]
+        plan.row_sightings[number] += sightings[group]
+    return count
 
 
 class PlanWriter:

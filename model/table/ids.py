@@ -5,7 +5,7 @@ from numba import prange, uint64
 
 from model.kernels import simd
 from model.kernels.compiling import kernel, part, threaded_kernel
-from model.table.plan import Plan
+from model.table.plan import ROWS, Plan
 
 # A map is uint64 [slots, 2]: a key and its value. The slots are a power of two, and the value 0 marks an empty one.
 # Keys are hashes already, so their low bits pick the slot.
@@ -128,18 +128,25 @@ def visit(
 
 
 @kernel
-def start_rows(plan: Plan, is_new: np.ndarray, row_keys: np.ndarray, row_fields: np.ndarray, noise_kinds: int) -> None:
-    """Picks each new row's noise by its key, and points its terms at the shared row, as it holds nothing yet."""
+def pick_noise(plan: Plan, is_new: np.ndarray, row_keys: np.ndarray, row_fields: np.ndarray, noise_kinds: int) -> None:
+    """For each new row, by its key."""
     for at in range(len(is_new)):
         row, field = plan.row[at], plan.row_field[at]
         plan.row_noise[at] = 0
         if is_new[at] and row != field:
             row_fields[row] = field
             plan.row_noise[at] = 1 + np.int64(row_keys[row] >> uint64(32)) % (noise_kinds - 1)
+
+
+@kernel
+def read_shared_rows(plan: Plan) -> None:
+    """Points the terms of each new row at the shared one, as it holds nothing yet."""
+    for at in range(plan.counts[ROWS]):
+        if plan.row_noise[at]:
             for use in range(plan.use_starts[at], plan.use_starts[at + 1]):
                 for term in range(plan.term_starts[plan.use_group[use]], plan.term_starts[plan.use_group[use] + 1]):
-                    if plan.term_row[term] == row:
-                        plan.term_row[term] = field
+                    if plan.term_row[term] == plan.row[at]:
+                        plan.term_row[term] = plan.row_field[at]
 
 
 def empty_map(keys: int) -> np.ndarray:

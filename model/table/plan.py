@@ -16,8 +16,9 @@ Array = TypeVar("Array", np.ndarray, torch.Tensor)
 MAX_SQUARED_GRADIENT = 1e30  # a larger gradient, or a NaN, is not applied: sums of such squares would overflow
 
 GROUPS, ROWS = range(2)  # places in Plan.counts
-# Places in Plan.rates. The last four are Adam's, with its bias correction folded into the rate.
+# Places in Plan.rates. The second four are Adam's, with its bias correction folded into the rate.
 EMBEDDING_RATE, EMBEDDING_DAMPING, LINEAR_RATE, LINEAR_DAMPING, DENSE_RATE, BETA1, BETA2, EPSILON = range(8)
+ADAPTATION, TRACE_FADING, MOST_UP, MOST_DOWN = range(8, 12)
 
 
 class Plan(NamedTuple, Generic[Array]):
@@ -54,7 +55,7 @@ class PlanSize(NamedTuple):
 
     def _shapes(self) -> list[tuple[int, ...]]:
         shapes = dict.fromkeys(Plan._fields, (self.terms + 1,))
-        shapes |= {"counts": (2,), "rates": (8,), "labels": (self.events,), "weights": (self.events,)}
+        shapes |= {"counts": (2,), "rates": (12,), "labels": (self.events,), "weights": (self.events,)}
         return [(self.fields, self.events) if name == "group_of" else shape for name, shape in shapes.items()]
 
     def _starts(self) -> list[int]:

@@ -10,7 +10,9 @@ from model.network.layout import Layout
 
 EMBEDDING_STD = 0.01
 NOISE_KINDS = 256
-COPY_BYTES = 1 << 24  # rows move between the table and a snapshot in pieces of this size
+COPY_BYTES = 1 << 24  # rows move between a GPU and a snapshot in pieces of this size
+_CACHED_BYTES = 1 << 19  # and on a CPU in these
+_LARGEST_HALF = 65504.0
 
 
 class Rows(NamedTuple):
@@ -44,15 +46,24 @@ def are_finite(table: Tensor, rows: np.ndarray) -> bool:
     return bool(torch.nn.functional.embedding_bag(picked, table, starts, mode="sum").isfinite().all())  # copies no row
 
 
+def weighted_sums(table: Tensor, rows: np.ndarray, starts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """One sum for each run of the rows."""
+    picked, offsets = (torch.from_numpy(each).to(table.device, torch.int64) for each in (rows, starts))
+    scales = torch.from_numpy(weights).to(table)
+    return (
+        torch.nn.functional.embedding_bag(picked, table, offsets, mode="sum", per_sample_weights=scales).cpu().numpy()
+    )
+
+
 def _piece_rows(table: Tensor) -> int:
-    return max(1, COPY_BYTES // (4 * table.shape[1]))
+    return max(1, (COPY_BYTES if table.is_cuda else _CACHED_BYTES) // (4 * table.shape[1]))
 
 
-def read_rows(table: Tensor, rows: np.ndarray) -> np.ndarray:
+def read_rows(table: Tensor, rows: np.ndarray, dtype: str = "float32") -> np.ndarray:
     """Only these rows leave the device."""
-    copy = np.empty((len(rows), table.shape[1]), np.float32)
+    copy = np.empty((len(rows), table.shape[1]), dtype)
     picked, target = torch.from_numpy(rows).to(table.device), torch.from_numpy(copy)
-    if table.is_cuda:
+    if table.is_cuda or target.dtype != table.dtype:
         copy_in_pieces(table, picked, target)
     else:
         torch.index_select(table, 0, picked, out=target)
@@ -62,9 +73,12 @@ def read_rows(table: Tensor, rows: np.ndarray) -> np.ndarray:
 def copy_in_pieces(table: Tensor, rows: Tensor, target: Tensor) -> None:
     """Through one small buffer, since torch rounds pinned memory up to a power of two and never gives it back."""
     step = _piece_rows(table)
-    buffer = torch.empty(step, table.shape[1], pin_memory=table.is_cuda)
+    buffer = torch.empty(step, table.shape[1], dtype=target.dtype, pin_memory=True) if table.is_cuda else None
     for piece, place in zip(rows.split(step), target.split(step), strict=True):
-        place.copy_(buffer[: len(piece)].copy_(table.index_select(0, piece)))
+        picked = table.index_select(0, piece)
+        if target.dtype == torch.float16:
+            picked.clamp_(-_LARGEST_HALF, _LARGEST_HALF)
+        place.copy_(picked if buffer is None else buffer[: len(piece)].copy_(picked))
 
 
 def write_rows(table: Tensor, rows: np.ndarray) -> None:

@@ -14,9 +14,9 @@ from model.settings import TableSettings
 from model.state import Arrays
 from model.table import ids
 from model.table.directory import Directory
-from model.table.grouping import PlanWriter
+from model.table.grouping import PlanWriter, plan_uses
 from model.table.plan import ROWS, Plan
-from model.table.rows import NOISE_KINDS, are_finite, first_rows, read_rows, write_rows
+from model.table.rows import NOISE_KINDS, are_finite, first_rows, read_rows, weighted_sums, write_rows
 from model.table.terms import Terms
 
 # Adagrad forgets, so that its steps stop shrinking: over this many events or sightings, whichever takes longer.
@@ -35,7 +35,7 @@ class IdTable:
     """Keys are looked up on the host, and the rows live on the device. No result depends on which row an ID has."""
 
     def __init__(self, layout: Layout, settings: TableSettings, device: torch.device) -> None:
-        self._settings = settings
+        self._settings, self._admits_at_once = settings, layout.settings.preset == "stream"
         shared = len(layout.fields)
         self.capacity = (settings.memory_mb << 20) // layout.bytes_per_id - shared
         if self.capacity < MIN_IDS:
@@ -51,6 +51,12 @@ class IdTable:
         self._removed: list[np.ndarray] = []
         self._exported_at = 0
 
+    @property
+    def admit_after(self) -> int:
+        """Once a new row costs another ID its own, one that never comes again must not get any."""
+        has_room = self._admits_at_once and self._directory.admitted < self.capacity - self.capacity // 16
+        return self._settings.admit_after or (1 if has_room else 2)
+
     def __len__(self) -> int:
         return len(self._directory)
 
@@ -64,10 +70,35 @@ class IdTable:
     def plan_learning(self, terms: Terms, plan: Plan[np.ndarray], events_after: int) -> None:
         """Admits the IDs that are due. This step still reads their shared row, so its scores are a server's."""
         directory = self._directory
-        self._plans.write(plan, terms, directory.find_or_admit(terms, self._settings.admit_after, events_after))
+        self._plans.write(plan, terms, self.find_or_admit(terms, events_after))
         distinct = plan.row[: plan.counts[ROWS]]
         is_new = ids.visit(distinct, plan.row_sightings, directory.last_seen, events_after, HORIZONS, plan.row_memory)
-        ids.start_rows(plan, is_new, directory.keys, directory.fields, NOISE_KINDS)
+        ids.pick_noise(plan, is_new, directory.keys, directory.fields, NOISE_KINDS)
+        ids.read_shared_rows(plan)
+        self._make_room()
+
+    def find(self, terms: Terms) -> np.ndarray:
+        return self._directory.find(terms)
+
+    def find_or_admit(self, terms: Terms, events_after: int) -> np.ndarray:
+        return self._directory.find_or_admit(terms, self.admit_after, events_after)
+
+    def is_new(self, rows: np.ndarray) -> np.ndarray:
+        """Which were admitted in this step, and so hold nothing yet."""
+        return self._directory.last_seen[rows] == 0
+
+    def plan_updating(
+        self, rows: np.ndarray, fields: np.ndarray, sightings: np.ndarray, plan: Plan[np.ndarray], events_after: int
+    ) -> None:
+        """For gradients that come ready, one for each of these rows, which may repeat or have no sighting."""
+        directory, count = self._directory, plan_uses(plan, rows, fields, sightings)
+        distinct = plan.row[:count]
+        is_new = ids.visit(distinct, plan.row_sightings, directory.last_seen, events_after, HORIZONS, plan.row_memory)
+        ids.pick_noise(plan, is_new, directory.keys, directory.fields, NOISE_KINDS)
+        self._make_room()
+
+    def _make_room(self) -> None:
+        directory = self._directory
         if len(evicted := directory.make_room()):
             if len(exported := evicted[self._is_exported[evicted]]):
                 self._removed.append(directory.keys[exported])
@@ -76,6 +107,13 @@ class IdTable:
     def is_finite(self) -> bool:
         """Of the rows that changed since the last export."""
         return are_finite(self.rows.weights, np.r_[self._shared_rows, self._directory.seen_after(self._exported_at)])
+
+    def average_rows(self, terms: Terms | None, counted: np.ndarray | bool = True) -> np.ndarray:
+        """Each field's embedding averaged over these events, or else its shared row. A mask may leave terms out."""
+        if terms is None:
+            return read_rows(self.rows.weights, self._shared_rows)
+        weights = np.r_[np.ones(len(terms.keys) - len(terms.weights), np.float32), terms.weights] / terms.events
+        return weighted_sums(self.rows.weights, self._directory.find(terms), terms.field_starts[:-1], weights * counted)
 
     def export_rows(self, events: int, *, changed_only: bool) -> Arrays:
         directory = self._directory
@@ -86,14 +124,17 @@ class IdTable:
             "shared": read_rows(self.rows.weights, self._shared_rows),
             "keys": directory.keys[rows],
             "fields": directory.fields[rows],
-            "weights": read_rows(self.rows.weights, rows),
+            "weights": read_rows(self.rows.weights, rows, self._settings.served_rows),
             "removed": removed,
         }
 
     def export_learner_state(self) -> Arrays:
         """For the shared rows, and then for the others in the order of a full export."""
         rows = np.r_[self._shared_rows, self._directory.in_order_of_key()]
-        return {"optimizer": read_rows(self.rows.optimizer, rows)} | self._directory.state(rows)
+        state = {"optimizer": read_rows(self.rows.optimizer, rows)} | self._directory.state(rows)
+        if self._settings.served_rows != "float32":
+            state["exact_weights"] = read_rows(self.rows.weights, rows[len(self._shared_rows) :])
+        return state
 
     def restore(self, rows: Arrays, state: Arrays) -> None:
         write_rows(self.rows.weights, rows["shared"])

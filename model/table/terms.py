@@ -51,6 +51,6 @@ def terms_of(batch: Batch, magnitudes: np.ndarray) -> Terms:
         bag_of_key = np.tile(np.arange(bags, dtype=np.int16), events).repeat(batch.bag_sizes.ravel())
         keys = np.concatenate([keys, batch.bag_keys[np.argsort(bag_of_key, kind="stable")]])
         sizes = counts[-bags:].ravel()
-        weights = np.concatenate([weights, (1 / sizes).repeat(sizes)], dtype=np.float32)
+        weights = np.concatenate([weights, (1 / np.maximum(sizes, 1)).repeat(sizes)], dtype=np.float32)
         field_starts[-bags:] = field_starts[-bags - 1] + counts[-bags:].sum(axis=1).cumsum()
     return Terms(events, scaled.start, keys, field_starts, weights, counts)

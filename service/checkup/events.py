@@ -38,7 +38,11 @@ class _Tried(NamedTuple):
 
 def try_impressions(config: Config) -> str:
     features, labelled = config.features, config.join is None
-    carried = (*config.monitor.fields, *([config.join.id] if config.join else ()))
+    ids = (
+        config.join.id if config.join else None,
+        config.conversions.id_beside(config.join) if config.conversions else None,
+    )
+    carried = (*config.monitor.fields, *filter(None, ids))
     encoder = Encoder(features, config.limits, labelled=labelled, carried=carried)
     selection = Selection.for_learning(features, carried, labelled=labelled)
     return _judge(_read_topic(config, config.kafka.topic, config.kafka, encoder), selection, config)
@@ -47,13 +51,22 @@ def try_impressions(config: Config) -> str:
 def try_clicks(config: Config) -> str:
     assert config.join
     join, encoder = config.join, Encoder.for_clicks(config.features, config.limits, config.join.id)
-    tried = _read_topic(config, join.clicks_topic, join.clicks_format(config.kafka), encoder)
+    tried = _read_topic(config, join.clicks_topic, join.format_beside(config.kafka), encoder)
     return _judge(tried, Selection([join.id]), config)
 
 
+def try_conversions(config: Config) -> str:
+    assert config.conversions
+    conversions, name = config.conversions, config.conversions.id_beside(config.join)
+    encoder = Encoder.for_clicks(config.features, config.limits, name, conversions.time)
+    tried = _read_topic(config, conversions.topic, conversions.format_beside(config.kafka), encoder)
+    return _judge(tried, Selection([name, *filter(None, [conversions.time])]), config)
+
+
 def try_file(config: Config, path: Path) -> str:
-    encoder = Encoder(config.features, config.limits, carried=config.monitor.fields)
-    selection = Selection.for_learning(config.features, config.monitor.fields)
+    converted_at = config.conversion_column()
+    encoder = Encoder(config.features, config.limits, carried=config.monitor.fields, converted_at=converted_at)
+    selection = Selection.for_learning(config.features, config.monitor.fields, converted_at=converted_at)
     records: list[Record] = []
     labels: list[float] = []
     rejected: list[tuple[str, str]] = []
@@ -85,7 +98,9 @@ def _read_topic(config: Config, topic: str, messages_in: FormatSettings, encoder
 
 def _judge(tried: _Tried, selection: Selection, config: Config) -> str:
     which, where, records, labels, rejected = tried
-    absent = absent_names(records, selection.names) if records else []
+    # A sample may well hold no conversion. A table that lacks their column has been refused by now.
+    names = [name for name in selection.names if name != (config.conversions and config.conversions.column)]
+    absent = absent_names(records, names) if records else []
     present = list(flatten(records)) if absent else []
     guesses = {
         name: nearest(argument_of(name) or name, [p for p in present if p not in selection.sources]) for name in absent

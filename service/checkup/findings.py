@@ -56,6 +56,7 @@ def _try_kafka(config: Config) -> Iterator[Finding]:
     topics = [
         (kafka.topic, events.try_impressions),
         *([(config.join.clicks_topic, events.try_clicks)] if config.join else ()),
+        *([(config.conversions.topic, events.try_conversions)] if config.conversions else ()),
     ]
     for topic, try_events in topics:
         if not (yield from _try("topic", partial(probe.find_topic, kafka, topic))):

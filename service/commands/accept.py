@@ -1,10 +1,11 @@
 """`onnstream accept`"""
 
-from service.commands.options import ConfigOption
+from service.commands.options import ConfigOption, NameOption
 from service.config import DEFAULT_CONFIG, load_config
+from stream.store.settings import MAIN
 
 
-def accept(config_path: ConfigOption = DEFAULT_CONFIG) -> None:
+def accept(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) -> None:
     """Take the changes in doubt as real: close the breaker, open the gate and clear the warnings.
 
     Example: onnstream accept
@@ -12,7 +13,7 @@ def accept(config_path: ConfigOption = DEFAULT_CONFIG) -> None:
     from stream.store import steering
     from stream.store.store import Store
 
-    status = steering.accept(Store(load_config(config_path).store.url))
+    status = steering.accept(Store(load_config(config_path).existing(name).store.url))
     if status.breaker.open:
         print("Accepted: the change that opened the breaker.")
     if status.suspicions.gate_shut_at is not None:

@@ -38,6 +38,14 @@ def compare(
     learning_rates: Annotated[
         str | None, typer.Option(metavar="A,B", help="Run each model at each of these learning rates.")
     ] = None,
+    varied: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--vary",
+            metavar="KEY=A,B",
+            help="Try each of these values of any key, as table.admit_after=1,2. Repeat it to try every combination.",
+        ),
+    ] = None,
     last: Annotated[
         float | None,
         typer.Option(metavar="FRACTION", callback=check_fraction, help="Measure only this last share of the rows."),
@@ -60,7 +68,7 @@ def compare(
     from service.training.variants import parse_variants
 
     config = load_config(config_path)
-    variants = parse_variants(config.model, specs or [], learning_rates)
+    variants = parse_variants(config, specs or [], learning_rates, varied or [])
     if last and holdout:
         raise ConfigError("--last and --holdout both say which rows to measure. Give one of them")
     if curves.suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -73,6 +81,13 @@ def compare(
 
         comparison = Comparison(plan, variants, stopping)
     print(json.dumps(comparison.as_json()) if as_json else aligned(comparison.rows()))
+    if varied and not as_json:
+        lines = comparison.lines_to_paste()
+        print(
+            f"\nFor the best of these, put this in {config_path}:\n\n{lines}"
+            if lines
+            else f"\n{config_path} has the best of these already."
+        )
     figure = learning_curves({entry.name: entry.curve for entry in comparison.entries}, plan.holdout_from)
     figure.savefig(curves, dpi=130)
     log.info("the curves are in %s", curves)

@@ -23,6 +23,10 @@ def init(
     clicks_topic: Annotated[
         str | None, typer.Option(metavar="NAME", help="For impressions with no label: the topic of their clicks.")
     ] = None,
+    conversions_topic: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The topic of conversions, each of which names its click's event."),
+    ] = None,
     schema_registry: Annotated[str | None, typer.Option(metavar="URL", help="The topic's schema registry.")] = None,
     schema_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="With no registry, the messages' Avro or Protobuf schema.")
@@ -35,9 +39,10 @@ def init(
 
     Example: onnstream init clicks.csv --label click
     """
+    from service.drafting.conversions import ConversionDraft, conversion_column
     from service.drafting.draft import ConfigDraft
     from service.drafting.join import draft_join
-    from service.drafting.label import Label, choose_label
+    from service.drafting.label import Label, choose_label, has_flags
     from service.drafting.sample import sample_file, sample_topic
 
     if config_path.exists():
@@ -55,12 +60,26 @@ def init(
     if not sample.columns:
         raise Failure(f"{sample.origin} holds no events to look at. Give a sample with a few thousand")
 
+    conversions = None
+    if conversions_topic:
+        named = draft_join(
+            sample,
+            sample_topic(config.kafka, conversions_topic, config.kafka, config.limits),
+            conversions_topic,
+            "conversions",
+        )
+        conversions = ConversionDraft(
+            {"topic": (conversions_topic, "each names its click's event"), "id": (named.id, named.reason)}
+        )
     if clicks_topic and config.join:
-        clicks = sample_topic(config.kafka, clicks_topic, config.join.clicks_format(config.kafka), config.limits)
+        clicks = sample_topic(config.kafka, clicks_topic, config.join.format_beside(config.kafka), config.limits)
         joined = Label(label or "click", [None] * len(sample), "not read: the join supplies it")
-        draft = ConfigDraft(sample, joined, draft_join(sample, clicks, clicks_topic), config)
+        draft = ConfigDraft(sample, joined, draft_join(sample, clicks, clicks_topic), config, conversions)
+    elif not label and (conversions or conversion_column(sample, config.files.dates)) and not has_flags(sample):
+        none = Label("", [None] * len(sample), "No label: every event is taken for a click.")
+        draft = ConfigDraft(sample, none, None, config, conversions)
     else:
-        draft = ConfigDraft(*choose_label(sample, label), None, config)
+        draft = ConfigDraft(*choose_label(sample, label), None, config, conversions)
     with config_path.open("x", encoding="utf-8") as file:
         file.write(draft.toml())
     print(f"Wrote {config_path}. {draft.summary()}", *draft.omissions(), draft.memory(), sep="\n")

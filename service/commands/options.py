@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from model.errors import ConfigError
+from stream.store.settings import MODEL_NAME
 
 ConfigOption = Annotated[Path, typer.Option("--config", metavar="FILE", help="The configuration file.")]
 FilesArgument = Annotated[
@@ -17,6 +18,23 @@ FilesArgument = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the table.")]
 EpochsOption = Annotated[int, typer.Option(metavar="N", min=1, help="Learn the rows this many times.")]
+
+
+def check_name(name: str | None) -> str | None:
+    if name is not None and not MODEL_NAME.fullmatch(name):
+        raise typer.BadParameter(
+            "a name is up to 64 small letters, digits, dots, dashes and underscores, such as wide-2"
+        )
+    return name
+
+
+NameOption = Annotated[
+    str, typer.Option("--name", metavar="NAME", callback=check_name, help="Which of the store's models.")
+]
+ServedNameOption = Annotated[
+    str | None,
+    typer.Option("--name", metavar="NAME", callback=check_name, help="A model other than the one in service."),
+]
 
 
 def check_fraction(value: float | None) -> float | None:

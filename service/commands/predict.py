@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from model.errors import Failure
-from service.commands.options import ConfigOption
+from service.commands.options import ConfigOption, ServedNameOption
 from service.config import DEFAULT_CONFIG, load_config
 
 
@@ -16,32 +16,37 @@ def predict(
         int | None, typer.Option(metavar="N", help="The snapshot to use, in place of the one that is served.")
     ] = None,
     config_path: ConfigOption = DEFAULT_CONFIG,
+    name: ServedNameOption = None,
 ) -> None:
     """Scores a file's rows with the snapshot that `serve` would use.
 
-    Prints a CSV with the column ctr, one line a row. A bad row gets an empty cell and a message, and the exit status
-    is then 1.
+    Prints a CSV with the column ctr, and cvr where the model has it, one line a row. A bad row gets an empty cell and
+    a message, and the exit status is then 1.
 
     Example: onnstream predict tomorrow.csv > ctr.csv
     """
     from service.progress import Progress
     from service.stopping import stop_on_signals
     from stream.files.opening import require_files
-    from stream.files.scoring import score_file
+    from stream.files.scoring import score_file, scores_of
     from stream.store.loading import load_scorer
     from stream.store.store import Store
 
-    config = load_config(config_path)
+    config = load_config(config_path).existing(name)
     require_files([path])
     scorer, _ = load_scorer(Store(config.store.url), version)
-    header, rows, bad_rows = "ctr\n", 0, 0  # the header waits until the file has proved readable
+    header, rows, bad_rows = (
+        ",".join(scorer.outputs) + "\n",
+        0,
+        0,
+    )  # the header waits until the file has proved readable
     with stop_on_signals() as stopping, Progress("predict") as progress:
-        for scores in score_file(path, config.files, config.limits, scorer, stopping):
+        for scores in score_file(path, config.files, config.limits, scorer, stopping, scores_of):
             # A blank line would be no row at all to most readers of CSV.
-            cells = ['""\n' if ctr is None else f"{ctr!r}\n" for ctr in scores.ctr]
+            cells = [",".join(map(repr, row) if row else ['""'] * len(scorer.outputs)) + "\n" for row in scores.rows]
             print(header + "".join(cells), end="", flush=True)
             header = ""
-            rows, bad_rows = rows + len(cells), bad_rows + scores.ctr.count(None)
+            rows, bad_rows = rows + len(cells), bad_rows + scores.rows.count(None)
             progress.show(rows, fraction=scores.fraction_read)
         if stopping.is_set():
             raise Failure(f"stopped after {rows:,} rows, so the output is incomplete")

@@ -7,8 +7,9 @@ import typer
 from typer.core import TyperCommand
 
 from model.errors import ConfigError
-from service.commands.options import ConfigOption
+from service.commands.options import ConfigOption, NameOption
 from service.config import DEFAULT_CONFIG, load_config
+from stream.store.settings import MAIN
 
 
 class RewindCommand(TyperCommand):
@@ -26,6 +27,7 @@ class RewindCommand(TyperCommand):
 def rewind(
     version: Annotated[int | None, typer.Argument(metavar="N", help="The checkpoint to go on from.")] = None,
     config_path: ConfigOption = DEFAULT_CONFIG,
+    name: NameOption = MAIN,
     to: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="In place of N: the newest checkpoint from before this event time."),
@@ -48,7 +50,7 @@ def rewind(
         raise ConfigError("say where to go back to with either a checkpoint's number or --to TIME")
     times = skip or []
     spans = list(map(_parse_span, times[::2], times[1::2]))
-    store = Store(load_config(config_path).store.url)
+    store = Store(load_config(config_path).existing(name).store.url)
     if version is None:
         version = steering.checkpoint_before(store, _parse_time("--to", to or "")).version
     steering.rewind(store, version, spans)

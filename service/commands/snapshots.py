@@ -8,8 +8,9 @@ import rich.console
 import rich.table
 import typer
 
-from service.commands.options import ConfigOption
+from service.commands.options import ConfigOption, NameOption
 from service.config import DEFAULT_CONFIG, load_config
+from stream.store.settings import MAIN
 
 if TYPE_CHECKING:
     from stream.store.catalog import Catalog
@@ -27,6 +28,7 @@ app = typer.Typer(
 @app.command("list")
 def list_snapshots(
     config_path: ConfigOption = DEFAULT_CONFIG,
+    name: NameOption = MAIN,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
     """List the snapshots, oldest first.
@@ -35,7 +37,7 @@ def list_snapshots(
     """
     from stream.store.store import Store
 
-    store = Store(load_config(config_path).store.url)
+    store = Store(load_config(config_path).existing(name).store.url)
     catalog = store.catalog()
     if as_json:
         print(json.dumps([_describe(manifest, catalog) for manifest in catalog.manifests.values()], indent=2))
@@ -46,7 +48,11 @@ def list_snapshots(
 
 
 @app.command()
-def pin(version: Annotated[int, typer.Argument(metavar="N")], config_path: ConfigOption = DEFAULT_CONFIG) -> None:
+def pin(
+    version: Annotated[int, typer.Argument(metavar="N")],
+    config_path: ConfigOption = DEFAULT_CONFIG,
+    name: NameOption = MAIN,
+) -> None:
     """Serve snapshot N until `unpin`. The learner goes on.
 
     Example: onnstream snapshots pin 42
@@ -54,12 +60,12 @@ def pin(version: Annotated[int, typer.Argument(metavar="N")], config_path: Confi
     from stream.store import steering
     from stream.store.store import Store
 
-    steering.pin(Store(load_config(config_path).store.url), version)
+    steering.pin(Store(load_config(config_path).existing(name).store.url), version)
     print(f"Pinned snapshot {version}. Servers take it within seconds.")
 
 
 @app.command()
-def unpin(config_path: ConfigOption = DEFAULT_CONFIG) -> None:
+def unpin(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) -> None:
     """Serve the latest published snapshot again.
 
     Example: onnstream snapshots unpin
@@ -67,7 +73,7 @@ def unpin(config_path: ConfigOption = DEFAULT_CONFIG) -> None:
     from stream.store.orders import Pin
     from stream.store.store import Store
 
-    Store(load_config(config_path).store.url).remove_order(Pin)
+    Store(load_config(config_path).existing(name).store.url).remove_order(Pin)
     print("Nothing is pinned. Servers follow the latest published snapshot.")
 
 

@@ -4,7 +4,7 @@ import json
 import logging
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,10 +14,16 @@ from service.commands.options import (
     FilesArgument,
     HoldoutOption,
     JsonOption,
+    NameOption,
     check_output,
 )
 from service.config import DEFAULT_CONFIG, load_config
 from service.stopping import stop_on_signals
+from service.training.launching import ranks_for
+from stream.store.settings import MAIN
+
+if TYPE_CHECKING:
+    from service.training.trial import Trial
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +32,8 @@ def train(
     paths: FilesArgument,
     as_json: JsonOption = False,
     predictions: Annotated[
-        Path | None, typer.Option(metavar="OUT", help="Write label,ctr for each row, scored before it was learned.")
+        Path | None,
+        typer.Option(metavar="OUT", help="Write label,ctr for each row, and any cvr, scored before it was learned."),
     ] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a page of curves, and of the fields that matter.")
@@ -36,6 +43,7 @@ def train(
     holdout: HoldoutOption = None,
     epochs: EpochsOption = 1,
     config_path: ConfigOption = DEFAULT_CONFIG,
+    name: NameOption = MAIN,
 ) -> None:
     """Learns from files, with no broker.
 
@@ -45,27 +53,35 @@ def train(
     """
     from service.training.plan import planned
 
-    config = load_config(config_path)
+    config = load_config(config_path).named(name)
     if resume:
         config = config.for_resuming()
     for output in (predictions, report):
         check_output(output, [*paths, config_path])
-    with stop_on_signals() as stopping, planned(config, paths, epochs, holdout, stopping) as plan, ExitStack() as stack:
-        from service.training import outcome
-        from service.training.trial import Trial
+    with ExitStack() as whole:
+        with stop_on_signals() as stopping, ExitStack() as stack:
+            team = whole.enter_context(ranks_for(config.learn))
+            plan = stack.enter_context(planned(config, paths, epochs, holdout, stopping))
+            from service.training.trial import Trial
 
-        scores = stack.enter_context(predictions.open("w", newline="")) if predictions else None
-        # Going back to the first row would look to the breaker like a sudden change in the traffic.
-        trial = Trial(plan, config.model, breaker=epochs == 1, predictions=scores)
-        if save or resume:
-            trial.use_store(resume=resume, save=save)
-        trial.run("train", stopping)
-        if stopping.is_set():
-            log.warning("stopped after %d events; the results cover those", trial.card.curve.events)
+            scores = stack.enter_context(predictions.open("w", newline="")) if predictions else None
+            # Going back to the first row would look to the breaker like a sudden change in the traffic.
+            trial = Trial(plan, breaker=epochs == 1, predictions=scores, team=team)
+            if save or resume:
+                trial.use_store(resume=resume, save=save)
+            trial.run("train", stopping)
+            if stopping.is_set():
+                log.warning("stopped after %d events; the results cover those", trial.events)
+        _show(trial, paths, as_json, save, report)
+
+
+def _show(trial: "Trial", paths: list[Path], as_json: bool, save: bool, report: Path | None) -> None:
+    from service.training import outcome
+
     print(json.dumps(outcome.as_json(trial)) if as_json else outcome.as_text(trial))
     if save:
         outcome.log_where_to_go_on(trial)
-    if report and trial.card.curve.events:
+    if report and trial.events:
         from service.training.report import render_report
 
         title = ", ".join(path.name for path in paths)

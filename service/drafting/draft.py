@@ -9,6 +9,7 @@ from model.errors import Failure
 from model.network.layout import bytes_per_id
 from service.config import Config
 from service.drafting import times
+from service.drafting.conversions import ConversionDraft, conversion_column, draft_column
 from service.drafting.join import JoinDraft
 from service.drafting.kinds import Verdict, judge
 from service.drafting.label import Label
@@ -22,11 +23,23 @@ _KAFKA_KEYS = ("bootstrap_servers", "topic", "schema_registry", "schema_file", "
 class ConfigDraft:
     """`config` holds the defaults, and whatever the options and the environment set."""
 
-    def __init__(self, sample: Sample, label: Label, join: JoinDraft | None, config: Config) -> None:
+    def __init__(
+        self,
+        sample: Sample,
+        label: Label,
+        join: JoinDraft | None,
+        config: Config,
+        conversions: ConversionDraft | None = None,
+    ) -> None:
+        """A label with no name means that every event is a click."""
         self._sample, self._label, self._join, self._config = sample, label, join, config
-        names = [name for name in sample.columns if name not in (label.name, join and join.id)]
+        ids = join and join.id, conversions and conversions.keys["id"][0]
+        names = [name for name in sample.columns if name not in (label.name, *ids)]
         timed = {name: time for name in names if (time := times.time_column(name, sample, config.files.dates))}
         self._time = times.event_time(list(timed.values()))
+        if not conversions and (column := conversion_column(sample, config.files.dates)):
+            conversions = draft_column(sample, column, label, has_time=bool(self._time))
+        self._conversions = conversions
         verdicts = [
             timed[name].verdict()
             if name in timed
@@ -57,14 +70,15 @@ class ConfigDraft:
         return list(filter(None, doubts))
 
     def summary(self) -> str:
-        return (
-            f"The label is {_quote(self._label.name)} ({self._label.reason}). "
-            f"{len(self._sample):,} events gave {len(self._fields)} fields."
-        )
+        label = f"The label is {_quote(self._label.name)} ({self._label.reason})."
+        lines = [label if self._label.name else "There is no label, so only conversions are learned."]
+        if self._conversions and not self._conversions.advice:
+            lines.append("Check the window under [conversions].")
+        return " ".join([*lines, f"{len(self._sample):,} events gave {len(self._fields)} fields."])
 
     def memory(self) -> str:
         kinds = {kind: [verdict.name for verdict in self._fields if verdict.kind == kind] for kind in _FIELD_KINDS}
-        each = bytes_per_id(FeatureSettings.model_validate({"label": self._label.name, **kinds}), self._config.model)
+        each = bytes_per_id(FeatureSettings.model_validate(kinds), self._config.model)
         ids, memory_mb = sum(verdict.ids for verdict in self._fields), self._config.table.memory_mb
         return (
             f"An ID takes {each:,} bytes of memory, so the sample's {ids:,} need up to {ids * each / 2**20:,.1f} MB. "
@@ -75,11 +89,14 @@ class ConfigDraft:
         lines = [f"# Drafted by `onnstream init` from {_quote(self._sample.origin)}. Check each guess.", ""]
         lines += [*self._features_section(), *self._files_section()]
         lines += ["[table]", *_comment(self.memory()), f"memory_mb = {self._config.table.memory_mb}"]
-        return "\n".join([*lines, *self._kafka_sections()]) + "\n"
+        return "\n".join([*lines, *self._kafka_sections(), *self._conversions_section()]) + "\n"
 
     def _features_section(self) -> list[str]:
         label = _quote(self._label.name)
-        lines = ["[features]", f"label = {label}  # {self._label.reason}"]
+        lines = [
+            "[features]",
+            f"label = {label}  # {self._label.reason}" if self._label.name else f"# {self._label.reason}",
+        ]
         if self._label.needs_default:
             lines.append(f"defaults = {{ {label} = 0 }}  # the sample leaves the label out where there was no click")
         for kind in _FIELD_KINDS:
@@ -88,7 +105,7 @@ class ConfigDraft:
         if self._logged:
             lines.append(f"logged_ctr = {_quote(self._logged.name)}  # {self._logged.reason}")
         if time := self._time:
-            if times.can_order_events(time, self._sample.is_topic or bool(self._join)):
+            if times.can_order_events(time, self._sample.is_topic or bool(self._join)) or self._learns_from_a_column:
                 lines.append(f"time = {_quote(time.name)}  # when the event happened, in place of Kafka's timestamp")
             if time.form:
                 lines.append(f"time_formats = {{ {_quote(time.name)} = {_quote(time.form)} }}  # a date, not seconds")
@@ -97,6 +114,20 @@ class ConfigDraft:
             lines += ["", "[features.edges]  # the sample's quantiles, where logarithmic buckets would be too few"]
             lines += [f"{_quote(verdict.name)} = {_quote(verdict.edges)}" for verdict in narrow]
         return [*lines, ""]
+
+    @property
+    def _learns_from_a_column(self) -> bool:
+        return bool(self._conversions and "column" in self._conversions.keys and not self._conversions.advice)
+
+    def _conversions_section(self) -> list[str]:
+        if not (draft := self._conversions):
+            return []
+        lines = [
+            "[conversions]",
+            *(f"{key} = {_quote(value)}  # {reason}" for key, (value, reason) in draft.keys.items()),
+        ]
+        lines.append("window_seconds = 604800  # a week: how long after its click a conversion counts")
+        return ["", *(f"# {line}" for line in (draft.advice, *lines))] if draft.advice else ["", *lines]
 
     def _files_section(self) -> list[str]:
         given = self._config.files.model_dump(exclude_defaults=True, exclude={"columns"})

@@ -19,8 +19,9 @@ class JoinDraft:
     reason: str
 
 
-def draft_join(impressions: Sample, clicks: Sample, clicks_topic: str) -> JoinDraft:
+def draft_join(impressions: Sample, clicks: Sample, clicks_topic: str, section: str = "join") -> JoinDraft:
     """The ID differs in each impression. The two samples may not overlap in time, and then its name decides."""
+    noun = "click" if section == "join" else "conversion"
     ids = {name: values for name, cells in impressions.columns.items() if (values := _if_distinct(cells))}
     ids = {name: values for name, values in ids.items() if not time_column(name, impressions, None)}
     clicked = {name: _values(cells) for name, cells in clicks.columns.items()}
@@ -32,19 +33,19 @@ def draft_join(impressions: Sample, clicks: Sample, clicks_topic: str) -> JoinDr
     if pair := max((pair for pair, count in matches.items() if count), key=merit, default=None):
         if pair[0] == pair[1]:
             return JoinDraft(
-                clicks_topic, pair[0], f"{matches[pair]:,} of the sample's clicks name an impression by it"
+                clicks_topic, pair[0], f"{matches[pair]:,} of the sample's {noun}s name an impression by it"
             )
         if words_of(pair[1]) & _ID_WORDS:
             raise ConfigError(
                 f'the ID is "{pair[0]}" in {impressions.origin} and "{pair[1]}" in {clicks.origin}, '
-                "and [join] id is one name for both. Have one of them send the other's name too"
+                f"and [{section}] id is one name for both. Have one of them send the other's name too"
             )
     for name in sorted(ids, key=lambda name: not words_of(name) <= _ID_WORDS):
         if words_of(name) & _ID_WORDS and (name in clicked or not clicked):
-            return JoinDraft(clicks_topic, name, "a guess from its name: no click in the sample names an impression")
+            return JoinDraft(clicks_topic, name, f"a guess from its name: no {noun} in the sample names an impression")
     raise ConfigError(
         f"no name is in both {impressions.origin} and {clicks.origin}, and differs in each impression. "
-        "[join] needs such an ID: have both send one"
+        f"[{section}] needs such an ID: have both send one"
     )
 
 

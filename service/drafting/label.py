@@ -96,6 +96,13 @@ def choose_label(sample: Sample, asked: str | None) -> tuple[Sample, Label]:
     return sample.renamed(column.name, asked or column.name), column.as_label(asked or column.name, doubt)
 
 
+def has_flags(sample: Sample) -> bool:
+    """Whether any column could be taken for a label."""
+    return any(
+        _stem(name) in _CLICK_NAMES or _Column.of(name, cells[:2000]).is_flag for name, cells in sample.columns.items()
+    )
+
+
 def _guess(sample: Sample) -> tuple[_Column, str | None]:
     flags = [name for name, cells in sample.columns.items() if _Column.of(name, cells[:2000]).is_flag]
     for usual in _OUTCOME_NAMES:

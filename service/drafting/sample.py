@@ -141,7 +141,11 @@ def _with_plain_numbers(sample: Sample, separator: str, settings: FileSettings) 
     if not raw:
         return sample
     table, file_keys = pa.table({name: pa.array(cells, pa.string()) for name, cells in raw.items()}), {}
-    decimals = Decimals(sample.origin, separator, settings.decimal, raw)
+    # In a semicolon file the reader has turned 4,5 into 4.5 already, which must not outvote 25.000,5.
+    is_european = separator == ";" and any(
+        cell and "." in cell and "," in cell[cell.rindex(".") :] for cells in raw.values() for cell in cells
+    )
+    decimals = Decimals(sample.origin, separator, settings.decimal or ("," if is_european else None), raw)
     plain = decimals.rewrite(table).to_pydict()
     unclear = next((cell for cells in plain.values() for cell in cells if cell and "," in cell), None)
     if unclear and decimals.mark is None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
@@ -16,22 +16,37 @@ from model.encoding.settings import LimitSettings
 from service.http.admission import Admission
 from service.http.auth import Tokens
 from service.http.cache import Cache
+from service.http.explaining import Allowance, Explanations, explain_request
+from service.http.field_counts import write_counts
 from service.http.metrics import REQUESTS, SECONDS, server_registry
 from service.http.model_info import ModelInfo
-from service.http.query import query_schema, read_body
+from service.http.query import batch_schema, query_schema, read_body
 from service.http.reference.routes import add_reference
 from service.http.refusal import Refusal, documented
 from service.http.reloader import Reloader
 from service.http.served import Served
 from service.http.settings import ServeSettings
+from service.http.shortcut import Shortcut
 from service.http.status_page.routes import page_routes
 
+Work = Callable[[Served, bytes], bytes]
 _NO_MODEL = "no model is loaded yet; the server takes up the first snapshot that is published in its store"
 
 
 class Prediction(BaseModel):
-    ctr: list[float] = Field(description="The probability of a click for each candidate, in order.")
+    ctr: list[float] = Field(
+        default_factory=list,
+        description="The probability of a click for each candidate, in order. Absent if every event is a click.",
+    )
+    cvr: list[float] = Field(
+        default_factory=list, description="With conversions: the probability that a click converts within the window."
+    )
     version: int = Field(description="The snapshot that gave all of them.")
+    name: str = Field(default_factory=str, description="Its model, where the store has several.")
+
+
+class Predictions(BaseModel):
+    responses: list[Prediction] = Field(description="One for each request, in order.")
 
 
 class Health(BaseModel):
@@ -43,28 +58,23 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
     tokens, admission = Tokens(settings.tokens), Admission(settings.queue_ms)
     registry = server_registry(cache, reloader.model_info)
     guarded = {"security": tokens.security}
-    request_body = {"required": True, "content": {"application/json": {"schema": query_schema(limits)}}}
+    allowance, refusals = Allowance(), documented(400, 401, 413, 422, 429, 503)
 
-    async def admit(request: Request, work: Callable[[Served, bytes], bytes]) -> bytes:
+    def taking(schema: dict[str, Any]) -> dict[str, Any]:
+        return guarded | {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+    async def admit(request: Request, work: Work, queue: Admission | Allowance = admission) -> bytes:
         """Does the work on the request's body, in its turn, with the model in service."""
         tokens.check(request)
         body = await read_body(request, limits)
         if not (served := reloader.served):
             raise Refusal(503, _NO_MODEL)
-        return await admission.run(partial(work, served), body)
+        return await queue.run(partial(work, served), body)
 
-    # It takes the raw request and returns bytes: FastAPI's validation would cost more than the scoring.
-    @app.post(
-        "/predict",
-        response_model=Prediction,
-        responses=documented(400, 401, 413, 422, 429, 503),
-        openapi_extra=guarded | {"requestBody": request_body},
-    )
-    async def predict(request: Request) -> Response:
-        """Scores each candidate in its context."""
+    async def counted(request: Request, work: Work) -> Response:
         started, status = time.perf_counter(), 500
         try:
-            answer, status = await admit(request, Served.answer), 200
+            answer, status = await admit(request, work), 200
         except Refusal as refusal:
             status = refusal.status_code
             raise
@@ -73,13 +83,34 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
         SECONDS.observe(time.perf_counter() - started)
         return Response(answer, media_type="application/json")
 
-    @app.get("/model", responses=documented(401, 503), openapi_extra=guarded)
-    async def model(request: Request) -> ModelInfo:
+    # These take the raw request and return bytes: FastAPI's validation would cost more than the scoring.
+    @app.post("/predict", response_model=Prediction, responses=refusals, openapi_extra=taking(query_schema(limits)))
+    async def predict(request: Request) -> Response:
+        """Scores each candidate in its context."""
+        return await counted(request, Served.answer)
+
+    @app.post(
+        "/predict/batch", response_model=Predictions, responses=refusals, openapi_extra=taking(batch_schema(limits))
+    )
+    async def predict_batch(request: Request) -> Response:
+        """Answers several requests at once, all from one version. One bad request has them all refused."""
+        return await counted(request, Served.answer_batch)
+
+    app.add_middleware(Shortcut, routes={"/predict": predict, "/predict/batch": predict_batch})
+
+    @app.post("/explain", response_model=Explanations, responses=refusals, openapi_extra=taking(query_schema(limits)))
+    async def explain(request: Request) -> Response:
+        """Says how much each field adds to the click score of each candidate, for a few candidates."""
+        return Response(await admit(request, explain_request, allowance), media_type="application/json")
+
+    @app.get("/model", response_model=ModelInfo, responses=documented(401, 503), openapi_extra=guarded)
+    async def model(request: Request) -> Response:
         """The model in service."""
         tokens.check(request)
         if not (info := reloader.model_info()):
             raise Refusal(503, _NO_MODEL)
-        return info
+        absent = {key for key, value in info if value is None}
+        return Response(info.model_dump_json(exclude=absent), media_type="application/json")
 
     @app.get("/healthz")
     async def healthz() -> Health:
@@ -96,6 +127,7 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
     @app.get("/metrics", response_class=PlainTextResponse)
     def metrics() -> Response:
         """Prometheus metrics, added up over all workers."""
+        write_counts()
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     app.include_router(page_routes(cache, reloader, tokens, admit))

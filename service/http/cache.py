@@ -16,7 +16,9 @@ import msgspec
 
 from model.state import ModelSnapshot
 from stream.status import Status
-from stream.store.manifest import SERVED_PARTS, Manifest
+from stream.store.manifest import Manifest
+from stream.store.settings import MAIN
+from stream.store.standings import ModelStanding
 from stream.store.store import Store
 from stream.store.tensors import map_arrays
 
@@ -30,6 +32,7 @@ class Offer(msgspec.Struct, frozen=True):
     pinned: int | None = None
     store_up: bool | None = None  # None until the first look has ended
     damaged: int = 0  # better snapshots that were passed over
+    name: str | None = None  # of the chain's model, where the store has several
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Cache:
         if (folder / "manifest").exists():
             return
         folder.mkdir(parents=True, exist_ok=True)
-        for part in SERVED_PARTS:
+        for part in manifest.served_parts:
             store.copy_part(manifest, part, folder / part)
         _replace(folder / "manifest", msgspec.structs.replace(manifest, state=None))
 
@@ -58,7 +61,9 @@ class Cache:
     def open(self, name: str) -> tuple[Manifest, ModelSnapshot]:
         folder = self._snapshots / name
         manifest = msgspec.json.decode((folder / "manifest").read_bytes(), type=Manifest)
-        return manifest, ModelSnapshot(manifest.definition, {part: map_arrays(folder / part) for part in SERVED_PARTS})
+        return manifest, ModelSnapshot(
+            manifest.definition, {part: map_arrays(folder / part) for part in manifest.served_parts}
+        )
 
     def write_offer(self, offer: Offer) -> None:
         _replace(self.root / "offer", offer)
@@ -68,13 +73,23 @@ class Cache:
             return msgspec.json.decode((self.root / "offer").read_bytes(), type=Offer)
         return Offer()
 
-    def write_status(self, status: Status) -> None:
-        _replace(self.root / "status", status)
+    def write_status(self, name: str, status: Status | None) -> None:
+        _replace(self.root / "status", (name, status))
 
-    def read_status(self) -> Status | None:
+    def read_status(self) -> tuple[str, Status | None]:
+        """With the name of the model that it is of."""
         with suppress(FileNotFoundError):
-            return msgspec.json.decode((self.root / "status").read_bytes(), type=Status)
-        return None
+            return msgspec.json.decode((self.root / "status").read_bytes(), type=tuple[str, Status | None])
+        return MAIN, None
+
+    def write_standings(self, standings: list[ModelStanding]) -> None:
+        _replace(self.root / "standings", standings)
+
+    def read_standings(self) -> list[ModelStanding]:
+        """Empty where the store has one model."""
+        with suppress(FileNotFoundError):
+            return msgspec.json.decode((self.root / "standings").read_bytes(), type=list[ModelStanding])
+        return []
 
     def remove(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
@@ -111,7 +126,7 @@ def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _replace(path: Path, note: msgspec.Struct) -> None:
+def _replace(path: Path, note: object) -> None:
     draft = path.with_suffix(".draft")
     draft.write_bytes(msgspec.json.encode(note))
     draft.replace(path)

@@ -1,7 +1,10 @@
 """Counts what requests lack and what the model doesn't know, since a renamed field otherwise fails in silence."""
 
+import threading
+from collections import deque
 from difflib import get_close_matches
 from functools import lru_cache
+from itertools import groupby
 
 import numpy as np
 from prometheus_client import Counter
@@ -25,10 +28,24 @@ _UNKNOWN_FIELDS = _by_field("unknown_fields", "Requests that hold this name, whi
 _unknown_names = {_OTHER: _UNKNOWN_FIELDS.labels(_OTHER)}
 
 
+# Writing a counter for each field would cost a small request as much as its score, so another thread does it in bulk.
+_unwritten: deque[tuple["FieldCounts", np.ndarray, np.ndarray]] = deque()
+_writing = threading.Lock()
+
+
+def write_counts() -> None:
+    with _writing:
+        requests = [_unwritten.popleft() for _ in range(len(_unwritten))]
+        for owner, owned in groupby(requests, key=lambda request: request[0]):
+            totals = np.sum([counts for _, *counts in owned], axis=0).ravel().tolist()
+            for counter, count in zip(owner.counters, totals, strict=True):
+                if count:
+                    counter.inc(count)
+
+
 class FieldCounts:
     def __init__(self, features: FeatureSettings) -> None:
-        self._missing = [_MISSING_VALUES.labels(name) for name in features.fields]
-        self._unknown = [_UNKNOWN_VALUES.labels(name) for name in features.fields]
+        self.counters = [kind.labels(name) for kind in (_MISSING_VALUES, _UNKNOWN_VALUES) for name in features.fields]
         # A caller may well send whole events, and their label or time is no mistake.
         roles = (features.label, features.time, features.weight, features.logged_ctr)
         names = [f".{name}" for name in (*features.fields, *filter(None, roles))]
@@ -36,10 +53,7 @@ class FieldCounts:
         self._reads_lists = any(isinstance(step, int) for name in features.fields for step in paths.steps(name))
 
     def record(self, scanned: Scanned, routes: Routes, missing: np.ndarray, unknown: np.ndarray) -> None:
-        for counters, counts in ((self._missing, missing), (self._unknown, unknown)):
-            for counter, count in zip(counters, counts.tolist(), strict=True):
-                if count:
-                    counter.inc(count)
+        _unwritten.append((self, missing, unknown))
         if scanned.strangers:
             for label in {_label(name[1:]) for name in self._unknown_names(scanned, routes)}:
                 _unknown_names[label].inc()

@@ -1,5 +1,6 @@
 """The server's /metrics. Each worker keeps its counts in the cache's files, and any of them adds all up."""
 
+import time
 from collections.abc import Callable, Iterator
 from typing import Literal, get_args
 
@@ -12,8 +13,11 @@ from service.http.cache import Cache
 from service.http.model_info import ModelInfo
 from service.metrics.families import Families
 from service.metrics.status import StatusCollector
+from stream.store.standings import ModelStanding
 
-_REQUESTS = Counter("onnstream_predict_requests", "Requests to /predict, by status code.", ["code"], registry=None)
+_REQUESTS = Counter(
+    "onnstream_predict_requests", "Requests to /predict and /predict/batch, by status code.", ["code"], registry=None
+)
 REQUESTS = {code: _REQUESTS.labels(code) for code in (200, 400, 401, 413, 422, 429, 500, 503)}
 SECONDS = Histogram(
     "onnstream_predict_seconds",
@@ -44,6 +48,45 @@ class _ModelCollector(Collector):
             yield model.gauge("age_seconds", "Time since the snapshot in service was written.", info.age_seconds)
             yield model.gauge("ids", "IDs that have a row of their own in the model in service.", info.ids)
             yield model.gauge("pinned", "1 while a pin holds the model still.", info.pinned)
+        if standings := self._cache.read_standings():
+            yield from _shadows(standings)
+
+
+def _shadows(standings: list[ModelStanding]) -> Iterator[Metric]:
+    shadow, now = Families("onnstream_shadow"), time.time()
+    results = {each.name: each.against_serving for each in standings if each.against_serving}
+    for name, meaning, values in (
+        ("serving", "1 for the model in service.", {each.name: each.serving for each in standings}),
+        ("events", "Events that each model has learned.", {each.name: each.events for each in standings}),
+        (
+            "held",
+            "1 while something keeps its published model still.",
+            {each.name: bool(each.holds) for each in standings},
+        ),
+        (
+            "age_seconds",
+            "Time since its learner reported.",
+            {each.name: each.reported and now - each.reported for each in standings},
+        ),
+        ("calibration", "Predicted over observed clicks.", {each.name: each.calibration for each in standings}),
+        ("shared_events", "Events on which it is compared.", {name: each.events for name, each in results.items()}),
+        (
+            "logloss_difference",
+            "Its logloss less that of the model in service.",
+            {name: each.logloss_difference for name, each in results.items()},
+        ),
+        (
+            "logloss_difference_low",
+            "The low end of the 95 % interval. Above 0, it is worse.",
+            {name: each.interval[0] for name, each in results.items()},
+        ),
+        (
+            "logloss_difference_high",
+            "The high end. Under 0, it is better.",
+            {name: each.interval[1] for name, each in results.items()},
+        ),
+    ):
+        yield shadow.gauge(name, meaning, values, ("name",))
 
 
 def server_registry(cache: Cache, get_model_info: Callable[[], ModelInfo | None]) -> CollectorRegistry:

@@ -3,6 +3,8 @@
 import logging
 import threading
 import time
+from functools import lru_cache
+from itertools import count
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,7 +15,9 @@ from stream.status import Status
 from stream.store.catalog import Catalog
 from stream.store.errors import Damaged, Unreachable
 from stream.store.manifest import Manifest
-from stream.store.store import Store
+from stream.store.roster import Models, Roster
+from stream.store.settings import MAIN
+from stream.store.standings import standings
 from stream.store.watch import Watch
 
 logger = logging.getLogger(__name__)
@@ -21,6 +25,7 @@ logger = logging.getLogger(__name__)
 # A damaged file may be put right, so it is read again: after this long, and for at most this share of the time.
 _RETRY_SECONDS, _RETRY_SHARE = 2.0, 0.05
 _PATIENCE_SECONDS = 5.0  # a client for S3 goes on trying for minutes before it fails
+_LOOKS_BETWEEN_ROSTERS, _STANDINGS_SECONDS = 2, 5.0
 
 
 class _Damage(NamedTuple):
@@ -29,8 +34,13 @@ class _Damage(NamedTuple):
 
 
 class SnapshotMirror:
+    """Follows the model in service. After a promotion the old one is offered until the new one has been fetched."""
+
     def __init__(self, watch: Watch, cache: Cache) -> None:
         self._watch, self._store, self._cache = watch, watch.store, cache
+        self._roster, self._looks = Roster(watch.store.url), count()
+        self.models = Models()
+        self.offered_name = MAIN
         self._offer = Offer()
         self._offered: Manifest | None = None
         self._damage: dict[str, _Damage] = {}  # by folder
@@ -53,10 +63,25 @@ class SnapshotMirror:
         overdue = threading.Timer(_PATIENCE_SECONDS, self._report_store_down)
         overdue.start()
         try:
+            if next(self._looks) % _LOOKS_BETWEEN_ROSTERS == 0:
+                self._follow_roster()
             return self._watch.catalog()
         finally:
             overdue.cancel()
             overdue.join()
+
+    def _follow_roster(self) -> None:
+        models = self._roster.read()
+        # A store that has gone reads as one with `main` alone.
+        if (
+            models.serving != self.models.serving
+            and (store := self._roster.store_of(models.serving)).catalog().versions
+        ):
+            self._store, self._offered = store, None
+            self._watch.turn_to(store)
+        elif models.serving != self.models.serving:
+            return
+        self.models = models
 
     def _report_store_down(self) -> None:
         self._publish(replace(self._offer, store_up=False))
@@ -72,7 +97,10 @@ class SnapshotMirror:
             except Damaged as damage:
                 causes.append(str(damage))
         unreadable = sum(version > (offered.version if offered else 0) for version in catalog.unreadable)
-        self._publish(Offer(chain, catalog.pinned, store_up=True, damaged=len(causes) + unreadable))
+        if offered:
+            self.offered_name = self.models.serving
+        name = self.offered_name if self.models.others else None
+        self._publish(Offer(chain, catalog.pinned, store_up=True, damaged=len(causes) + unreadable, name=name))
         self._offered = offered
         self._cache.keep_only(set(chain))
 
@@ -122,13 +150,28 @@ class SnapshotMirror:
 class StatusMirror:
     """Workers read one copy of the learner's status, so its counters never run backwards between two of them."""
 
-    def __init__(self, store: Store, cache: Cache, watch: Watch) -> None:
-        self._store, self._cache, self._watch = store, cache, watch
-        self._status: Status | None = None
+    def __init__(self, url: str, cache: Cache, watch: Watch, snapshots: SnapshotMirror) -> None:
+        self._store_of, self._cache, self._watch, self._snapshots = (
+            lru_cache(Roster(url).store_of),
+            cache,
+            watch,
+            snapshots,
+        )
+        self._status: tuple[str, Status | None] = MAIN, None
+        self._compared: tuple[Models, float] = Models(), 0.0  # and when
 
     def refresh(self) -> None:
-        status = self._store.read_status()
-        if status and status != self._status:
-            self._cache.write_status(status)
-            self._status = status
-            self._watch.expect(status.snapshots.version)
+        name = self._snapshots.offered_name
+        status = self._store_of(name).read_status()
+        if (status or name != self._status[0]) and (name, status) != self._status:
+            self._cache.write_status(name, status)
+            self._status = name, status
+            self._watch.expect(status.snapshots.version if status else None)
+
+    def compare_models(self) -> None:
+        """Apart from `refresh`, so that no trouble with a shadow's files delays the status of the model in service."""
+        models, (before, when) = self._snapshots.models, self._compared
+        if models != before or (models.others and time.monotonic() - when > _STANDINGS_SECONDS):
+            stores = {name: self._store_of(name) for name in models.names}
+            self._cache.write_standings(standings(stores, models.serving) if models.others else [])
+            self._compared = models, time.monotonic()

@@ -15,3 +15,7 @@ class ModelInfo(BaseModel):
     pinned: bool = Field(description="Whether `snapshots pin` holds the servers at this version.")
     features: FeatureSettings
     model: ModelSettings
+    name: str | None = Field(None, description="The model's name, where the store has several.")
+    conversion_window_seconds: float | None = Field(
+        None, description="Where the model gives `cvr`: how long after a click a conversion counts."
+    )

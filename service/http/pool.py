@@ -36,7 +36,8 @@ class Pool:
                 processes = [self._kept_running(process, slot) for slot, process in enumerate(processes)]
         finally:
             stopping.set()
-            self._worker.listener.close()  # or new callers would queue on it, with no one to answer
+            for listener in self._worker.listeners:
+                listener.close()  # or new callers would queue on it, with no one to answer
             _drain(processes)
 
     def _set_environment(self) -> None:

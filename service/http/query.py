@@ -1,4 +1,4 @@
-"""The body of POST /predict: its schema, and how it is read within the limits."""
+"""The body of POST /predict and of /predict/batch: its schema, and how it is read within the limits."""
 
 import re
 from typing import Any, NamedTuple, NoReturn
@@ -12,21 +12,23 @@ from starlette.requests import ClientDisconnect
 from model.encoding.json import syntax, tokens
 from model.encoding.json.routes import Scanned
 from model.encoding.reader import ColumnReader
-from model.encoding.request import place_of
+from model.encoding.request import Requests
 from model.encoding.settings import LimitSettings
 from service.http.refusal import Refusal
 
 _SHAPE = 'A request is {"features": {...}, "candidates": [{...}, ...]}'
+_BATCH_SHAPE = 'A batch is {"requests": [{"features": {...}, "candidates": [...]}, ...]}'
+_BATCH_LEVELS = 2  # around each request
 _BARE_WORD = re.compile(rb"-?Infinity|NaN")
 
 
 class Query(NamedTuple):
-    """A body that is valid and within the limits. Its first event is `features`, and the others are the candidates."""
+    """A body that is valid and within the limits. Each request's `features` is an event, and so is each candidate."""
 
     json: bytes
     events: np.ndarray  # int64 [events, 2]: their bounds in json
     scanned: Scanned
-    has_candidates: bool
+    requests: Requests
 
 
 class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
@@ -45,7 +47,17 @@ class _TypedEnvelope(msgspec.Struct, forbid_unknown_fields=True):
     candidates: list[_AnyObject] = []
 
 
+class _BatchEnvelope(msgspec.Struct, forbid_unknown_fields=True):
+    requests: Raw
+
+
+class _TypedBatch(msgspec.Struct, forbid_unknown_fields=True):
+    requests: list[_TypedEnvelope]
+
+
 _open_envelope = msgspec.json.Decoder(_Envelope).decode
+_open_envelopes = msgspec.json.Decoder(list[_Envelope]).decode
+_open_batch_envelope = msgspec.json.Decoder(_BatchEnvelope).decode
 
 
 def query_schema(limits: LimitSettings) -> dict[str, Any]:
@@ -66,6 +78,18 @@ def query_schema(limits: LimitSettings) -> dict[str, Any]:
     }
 
 
+def batch_schema(limits: LimitSettings) -> dict[str, Any]:
+    request = query_schema(limits)
+    requests = {"type": "array", "items": request, "description": "The limits count over all of them together."}
+    return {
+        "type": "object",
+        "additionalProperties": False,
+        "required": ["requests"],
+        "properties": {"requests": requests},
+        "examples": [{"requests": [*request["examples"], {"features": {"site_id": "b07", "ad": 1}}]}],
+    }
+
+
 async def read_body(request: Request, limits: LimitSettings) -> bytes:
     """Stops at the limit, and reads nothing of a body that declares a size past it."""
     _check_body_size(int(request.headers.get("content-length", 0)), limits)
@@ -80,32 +104,46 @@ async def read_body(request: Request, limits: LimitSettings) -> bytes:
     return b"".join(pieces)
 
 
-def parse_query(body: bytes, reader: ColumnReader, limits: LimitSettings) -> Query:
-    if tokens.nesting_depth(body) > limits.nesting:
+def parse_query(body: bytes, reader: ColumnReader, limits: LimitSettings, *, is_batch: bool = False) -> Query:
+    if tokens.nesting_depth(body) > limits.nesting + _BATCH_LEVELS * is_batch:
         raise Refusal(422, f"the body is nested too deep: [limits] nesting allows {limits.nesting} levels")
     try:
-        envelope = _open_envelope(body)
+        envelopes = _open_batch(body, limits) if is_batch else [_open_envelope(body)]
         body.decode()
     except ValueError:
-        _refuse(body, limits)
-    context_end = len(envelope.features)
-    json = b"".join([envelope.features, envelope.candidates or b"[]", tokens.PADDING])
-    if json[0] != tokens.OPEN_OBJECT or json[context_end] != tokens.OPEN_LIST:
-        _refuse(body, limits)
-
+        _refuse(body, limits, is_batch)
+    pieces = [piece for envelope in envelopes for piece in (envelope.features, envelope.candidates)]
+    json = b"".join([*pieces, tokens.PADDING])
     data = tokens.buffer_of(json)
-    events = np.empty((1 + min(limits.candidates, len(envelope.candidates) // 3), 2), np.int64)
-    events[0] = 0, context_end
-    count, _ = tokens.find_containers(data, context_end, tokens.OPEN_OBJECT, events[1:])
-    if count < 0:
-        _refuse(body, limits)
-    if count > limits.candidates:
-        raise Refusal(422, f"candidates: there are {count}, and [limits] candidates allows {limits.candidates}")
-    events = events[: 1 + count]
+    events = np.empty((len(envelopes) + min(limits.candidates, len(json) // 3), 2), np.int64)
+    starts, has_candidates, at, rows = [0], [bool(len(piece)) for piece in pieces[1::2]], 0, 0
+    for context, candidates in zip(pieces[::2], pieces[1::2], strict=True):
+        context_end, count = at + len(context), 0
+        events[starts[-1]] = at, context_end
+        if len(candidates) and json[context_end] == tokens.OPEN_LIST:
+            count, _ = tokens.find_containers(data, context_end, tokens.OPEN_OBJECT, events[starts[-1] + 1 :])
+        if count < 0 or json[at] != tokens.OPEN_OBJECT or (len(candidates) and json[context_end] != tokens.OPEN_LIST):
+            _refuse(body, limits, is_batch)
+        if (rows := rows + max(count, 1)) > limits.candidates:
+            found = f"{rows} or more in the batch" if is_batch else rows
+            raise Refusal(422, f"candidates: there are {found}, and [limits] candidates allows {limits.candidates}")
+        starts.append(starts[-1] + 1 + count)
+        at = context_end + len(candidates)
+    events, requests = events[: starts[-1]], Requests(starts, has_candidates, is_batch)
     scanned = reader.routes.scan(data, events[:, 0].copy(), len(json), with_strangers=True)
     if len(json) > min(limits.event_bytes, 5 * limits.fields):  # a key and its value take five bytes or more
-        _check_events(json, events, scanned.top_keys, limits)
-    return Query(json, events, scanned, has_candidates=bool(len(envelope.candidates)))
+        _check_events(Query(json, events, scanned, requests), limits)
+    return Query(json, events, scanned, requests)
+
+
+def _open_batch(body: bytes, limits: LimitSettings) -> list[_Envelope]:
+    """The requests are counted before any gets an object of its own."""
+    requests = _open_batch_envelope(body).requests
+    data, none = tokens.buffer_of(b"".join([requests, tokens.PADDING])), np.empty((0, 2), np.int64)
+    count = tokens.find_containers(data, 0, tokens.OPEN_OBJECT, none)[0] if data[0] == tokens.OPEN_LIST else 0
+    if count > limits.candidates:
+        raise Refusal(422, f"requests: there are {count}, and [limits] candidates allows {limits.candidates}")
+    return _open_envelopes(requests)
 
 
 def _check_body_size(size: int, limits: LimitSettings) -> None:
@@ -113,8 +151,9 @@ def _check_body_size(size: int, limits: LimitSettings) -> None:
         raise Refusal(413, f"the body is too large: [limits] request_bytes allows {limits.request_bytes} bytes")
 
 
-def _check_events(json: bytes, events: np.ndarray, top_keys: np.ndarray, limits: LimitSettings) -> None:
+def _check_events(query: Query, limits: LimitSettings) -> None:
     """Repeated keys, spaces and escapes don't count, so an event that seems to be past a limit is decoded."""
+    json, events, top_keys, place_of = query.json, query.events, query.scanned.top_keys, query.requests.place_of
     for index in ((top_keys > limits.fields) | (events[:, 1] - events[:, 0] > limits.event_bytes)).nonzero()[0]:
         event = syntax.decode(json[events[index, 0] : events[index, 1]])
         if len(event) > limits.fields:
@@ -123,14 +162,14 @@ def _check_events(json: bytes, events: np.ndarray, top_keys: np.ndarray, limits:
             raise Refusal(413, f"{place_of(index)}: {size} bytes, and [limits] event_bytes allows {limits.event_bytes}")
 
 
-def _refuse(body: bytes, limits: LimitSettings) -> NoReturn:
+def _refuse(body: bytes, limits: LimitSettings, is_batch: bool) -> NoReturn:
     """Says why a body is not a request."""
     if bare_word := find_bare_word(body, limits):
         raise Refusal(422, bare_word)
     try:
-        msgspec.json.decode(body, type=_TypedEnvelope)
+        msgspec.json.decode(body, type=_TypedBatch if is_batch else _TypedEnvelope)
     except msgspec.ValidationError as error:
-        raise Refusal(422, f"{str(error).replace('`$.', '`')}. {_SHAPE}") from None
+        raise Refusal(422, f"{str(error).replace('`$.', '`')}. {_BATCH_SHAPE if is_batch else _SHAPE}") from None
     except msgspec.DecodeError as error:
         raise Refusal(400, f"the body is not JSON: {error}") from None
     except UnicodeDecodeError:
@@ -140,7 +179,7 @@ def _refuse(body: bytes, limits: LimitSettings) -> NoReturn:
 
 def find_bare_word(body: bytes, limits: LimitSettings) -> str | None:
     """msgspec refuses NaN and Infinity without naming their key."""
-    trail = np.empty((limits.nesting, 3), np.int64)
+    trail = np.empty((limits.nesting + _BATCH_LEVELS, 3), np.int64)
     at, depth = tokens.find_bare_word(body, trail)
     if at < 0 or not (word := _BARE_WORD.match(body, at - (body[at - 1 : at] == b"-"))):
         return None

@@ -6,18 +6,22 @@ import mmap
 import time
 from collections.abc import MutableSequence
 from contextlib import suppress
-from typing import Literal
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from model.encoding.encoder import Encoder
 from model.encoding.settings import LimitSettings
-from model.state import Arrays
+from model.kernels.threads import available_memory
 from service.http.cache import Cache
 from service.http.field_counts import FieldCounts
 from service.http.metrics import RELOADS
 from service.http.model_info import ModelInfo
 from service.http.served import Served
+
+if TYPE_CHECKING:
+    from model.serving.layers import Precision
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +35,7 @@ class Reloader:
         self,
         cache: Cache,
         limits: LimitSettings,
-        precision: Literal["float32", "bfloat16"],
+        precision: "Precision",
         loaded: MutableSequence[bool],
         slot: int,
     ) -> None:
@@ -57,13 +61,18 @@ class Reloader:
             pinned=self._cache.read_offer().pinned is not None,
             features=served.scorer.features,
             model=served.scorer.settings,
+            name=served.name,
+            conversion_window_seconds=served.manifest.definition.get("conversions", {}).get("window_seconds"),
         )
 
     def refresh(self) -> None:
         # Here and not at the top, so that /healthz answers while torch loads.
         from model.scorer import Scorer
 
-        chain, before = self._cache.read_offer().chain, self._served
+        offer, before = self._cache.read_offer(), self._served
+        chain = offer.chain
+        if before and before.chain == chain and before.name != offer.name:
+            self._served = replace(before, name=offer.name)
         if not chain or (before and before.chain == chain):
             return
         start = before if before and chain[: len(before.chain)] == before.chain else None
@@ -71,7 +80,7 @@ class Reloader:
         with suppress(FileNotFoundError):  # a newer offer has taken this one's place
             for name in chain[len(start.chain) if start else 0 :]:
                 manifest, snapshot = self._cache.open(name)
-                _touch_pages(snapshot.parts["rows"])
+                _touch_pages([array for part in snapshot.parts.values() for array in part.values()])
                 scorer = scorer.with_delta(snapshot) if scorer else Scorer(snapshot, self._precision)
             assert scorer
             if before and before.scorer.features == scorer.features:
@@ -79,7 +88,7 @@ class Reloader:
             else:
                 encoder = Encoder(scorer.features, self._limits, scoring=True)
                 field_counts = FieldCounts(scorer.features)
-            self._put_in_service(Served(manifest, chain, scorer, encoder, field_counts))
+            self._put_in_service(Served(manifest, chain, scorer, encoder, field_counts, offer.name))
 
     def _put_in_service(self, served: Served) -> None:
         served.warm_up()
@@ -91,12 +100,18 @@ class Reloader:
         self._loaded[self._slot] = True
         RELOADS.inc()
         is_routine = before and before.encoder is served.encoder and before.manifest.version < manifest.version
+        is_routine = is_routine and before and before.name == served.name
         if self._slot == 0 and (not is_routine or time.monotonic() - self._logged_at > _LOG_SECONDS):
             self._logged_at = time.monotonic()
-            logger.info("Serving snapshot %d, which has learned %s events", manifest.version, f"{manifest.events:,}")
+            version = f'{manifest.version} of "{served.name}"' if served.name else manifest.version
+            logger.info("Serving snapshot %s, which has learned %s events", version, f"{manifest.events:,}")
 
 
-def _touch_pages(arrays: Arrays) -> None:
-    """Takes the page faults of a new map now, in place of the first requests. NumPy lets go of the GIL for it."""
-    for array in arrays.values():
+def _touch_pages(arrays: list[np.ndarray]) -> None:
+    """Takes the page faults of a new map now, in place of the first requests. NumPy lets go of the GIL for it.
+
+    A table that would not stay in memory is left on the disk, or reading it would push out the rows that are in use.
+    """
+    fits = 2 * sum(array.nbytes for array in arrays) < available_memory()
+    for array in arrays if fits else ():
         array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].max(initial=0)

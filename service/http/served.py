@@ -2,14 +2,14 @@
 
 import time
 from dataclasses import dataclass
-from itertools import compress
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import accumulate, compress, pairwise
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from model.batch import Candidates
 from model.encoding.encoder import Encoder
-from model.encoding.request import read_request
+from model.encoding.request import read_requests
 from model.encoding.settings import LimitSettings
 from model.encoding.values import BadValue
 from service.http.field_counts import FieldCounts
@@ -19,12 +19,7 @@ from service.http.refusal import Refusal
 from stream.store.manifest import Manifest
 
 if TYPE_CHECKING:
-    from model.scorer import Scorer
-
-
-class Examined(NamedTuple):
-    ctr: list[float]
-    unknown: list[list[str]]  # for each row, the fields with a value that has no embedding of its own
+    from model.scorer import Scored, Scorer
 
 
 @dataclass(frozen=True)
@@ -36,21 +31,37 @@ class Served:
     scorer: "Scorer"
     encoder: Encoder
     field_counts: FieldCounts
+    name: str | None = None  # where the store has several models
 
     def answer(self, body: bytes) -> bytes:
-        query = parse_query(body, self.encoder.reader, self.encoder.limits)
-        scored = self.scorer.score(*self._encode(query))
-        self.field_counts.record(query.scanned, self.encoder.reader.routes, scored.missing, scored.unknown)
-        CANDIDATES.inc(len(scored.ctr))
-        return msgspec.json.encode({"ctr": scored.ctr.tolist(), "version": self.manifest.version})
+        scores = self._score_and_count(parse_query(body, self.encoder.reader, self.encoder.limits))
+        return msgspec.json.encode(scores | self.origin)
 
-    def examine(self, body: bytes) -> Examined:
-        """For a person who tries values out, so it counts nothing in the metrics."""
-        candidates = self._encode(parse_query(body, self.encoder.reader, self.encoder.limits))
-        rows = self.scorer.unknown_cells(*candidates).tolist()
-        return Examined(
-            self.scorer.score(*candidates).ctr.tolist(), [[*compress(self.encoder.fields, r)] for r in rows]
-        )
+    def answer_batch(self, body: bytes) -> bytes:
+        query = parse_query(body, self.encoder.reader, self.encoder.limits, is_batch=True)
+        scores, origin = self._score_and_count(query) if len(query.events) else {}, self.origin
+        responses = [
+            {output: values[start:end] for output, values in scores.items()} | origin
+            for start, end in pairwise(accumulate(query.requests.rows(), initial=0))
+        ]
+        return msgspec.json.encode({"responses": responses})
+
+    def examine(self, body: bytes) -> bytes:
+        """For a person who tries values out, so it counts nothing in the metrics.
+
+        It adds, for each row, the fields with a value that has no embedding of its own.
+        """
+        candidates = self.read(body)
+        rows = self.scorer.unknown_cells(candidates.batch, candidates.shared).tolist()
+        unknown = {"unknown": [[*compress(self.encoder.fields, row)] for row in rows]}
+        return msgspec.json.encode(_lists_of(self.scorer.score(*candidates)) | unknown | self.origin)
+
+    def read(self, body: bytes) -> Candidates:
+        return self._encode(parse_query(body, self.encoder.reader, self.encoder.limits))
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        return {"version": self.manifest.version} | ({"name": self.name} if self.name else {})
 
     def warm_up(self) -> None:
         """Has the kernels compiled or loaded before a caller has to wait for that."""
@@ -58,10 +69,22 @@ class Served:
         for request in ({}, {"candidates": [{}, {self.encoder.fields[0]: 1}]}):
             query = parse_query(msgspec.json.encode(request), self.encoder.reader, LimitSettings())
             self.scorer.score(*self._encode(query))
+        self.scorer.warm_up()
+
+    def _score_and_count(self, query: Query) -> dict[str, list[float]]:
+        candidates = self._encode(query)
+        scored = self.scorer.score(*candidates)
+        self.field_counts.record(query.scanned, self.encoder.reader.routes, scored.missing, scored.unknown)
+        CANDIDATES.inc(len(candidates.batch))
+        return _lists_of(scored)
 
     def _encode(self, query: Query) -> Candidates:
-        json, events, scanned, has_candidates = query
+        json, events, scanned, requests = query
         try:
-            return read_request(self.encoder, json, events, scanned.spans, time.time(), has_candidates=has_candidates)
+            return read_requests(self.encoder, json, events, scanned.spans, time.time(), requests)
         except BadValue as bad:
             raise Refusal(422, bad.detail) from None
+
+
+def _lists_of(scored: "Scored") -> dict[str, list[float]]:
+    return {name: scores.tolist() for name, scores in (("ctr", scored.ctr), ("cvr", scored.cvr)) if scores is not None}

@@ -1,6 +1,7 @@
 """The [serve] section."""
 
 import re
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
@@ -11,11 +12,12 @@ from model.settings import Settings
 class ServeSettings(Settings):
     host: str = Field("127.0.0.1", min_length=1, description="The address to listen on. Beyond loopback, set `tokens`.")
     port: int = Field(8000, ge=1, le=65535, description="The port to listen on.")
+    socket: Path | None = Field(None, description="A Unix socket to listen on too, for callers on this machine.")
     workers: PositiveInt = Field(1, description="Processes that answer requests. They share one copy of the table.")
     threads: PositiveInt = Field(
         1, description="Threads that a worker uses for one request, at most its share of the available processors."
     )
-    precision: Literal["float32", "bfloat16"] = Field(
+    precision: Literal["float32", "bfloat16", "int8"] = Field(
         "float32", description="Of the dense layers. With bfloat16 a score moves a little with the rows beside it."
     )
     queue_ms: PositiveFloat = Field(

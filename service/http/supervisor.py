@@ -1,9 +1,14 @@
 """The main process of `serve`: it owns the port and the cache, follows the store, and keeps the workers running."""
 
+import errno
 import ipaddress
 import logging
+import os
 import socket
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from model.encoding.settings import LimitSettings
 from model.errors import Failure
@@ -24,12 +29,14 @@ def run_server(settings: ServeSettings, limits: LimitSettings, store_url: str, s
         watch = Watch(Store(store_url))
         seconds = settings.poll_seconds or watch.default_seconds
         # Each has a thread and a Store of its own, so that the loss stays live during a long download.
-        snapshots, status = SnapshotMirror(watch, cache), StatusMirror(Store(store_url), cache, watch)
-        with _listen(settings) as listener:
+        snapshots = SnapshotMirror(watch, cache)
+        status = StatusMirror(store_url, cache, watch, snapshots)
+        with _listen(settings) as listener, _listen_locally(settings.socket) as local:
             poll("follow the store", snapshots.refresh, seconds, stopping, watch.stale)
             poll("read the learner's status", status.refresh, seconds, stopping)
+            poll("compare the store's models", status.compare_models, seconds, stopping)
             logger.info("Following the store %s. /predict answers 503 until it has a published snapshot", store_url)
-            Pool(Worker(settings, limits, cache, listener)).run(stopping)
+            Pool(Worker(settings, limits, cache, [listener, *local])).run(stopping)
 
 
 def _listen(settings: ServeSettings) -> socket.socket:
@@ -46,3 +53,35 @@ def _listen(settings: ServeSettings) -> socket.socket:
         logger.warning("Listening beyond loopback with no token: anyone can use the model. Set [serve] tokens")
     logger.info("Listening on http://%s", place)
     return listener
+
+
+@contextmanager
+def _listen_locally(path: Path | None) -> Iterator[list[socket.socket]]:
+    if path is None:
+        yield []
+        return
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            if _is_abandoned(path):
+                path.unlink()
+            listener.bind(str(path))
+        except OSError as error:
+            raise Failure(
+                f"cannot listen on {path}: {error.strerror or error}. Choose another [serve] socket"
+            ) from error
+        listener.listen()
+        own = path.stat()
+        logger.info("Listening on the socket %s", path)
+        try:
+            yield [listener]
+        finally:
+            with suppress(OSError):
+                if os.path.samestat(own, path.stat()):  # a successor may have taken the path while this one drained
+                    path.unlink()
+
+
+def _is_abandoned(path: Path) -> bool:
+    """As a killed server leaves its socket."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return path.is_socket() and probe.connect_ex(str(path)) == errno.ECONNREFUSED

@@ -34,11 +34,12 @@ class Worker:
     settings: ServeSettings
     limits: LimitSettings
     cache: Cache
-    listener: socket.socket
+    listeners: list[socket.socket]
 
     def run(self, loaded: MutableSequence[bool], slot: int) -> None:
         gc.freeze()  # a collection writes to each object, which would copy the pages shared with other workers
 
+        from service.http.field_counts import write_counts
         from service.http.reloader import Reloader
 
         log_to_stderr()
@@ -48,9 +49,10 @@ class Worker:
         server = self.http_server(reloader)
         replaces_another = all(loaded)
         poll("load the snapshot", reloader.refresh, _OFFER_SECONDS, threading.Event())
+        poll("count the fields' values", write_counts, _OFFER_SECONDS, threading.Event())
         while replaces_another and not reloader.served:  # the server has said that it is ready
             time.sleep(_OFFER_SECONDS)
-        server.run([self.listener])
+        server.run(self.listeners)
 
     def http_server(self, reloader: "Reloader") -> "uvicorn.Server":
         import uvicorn

@@ -1,11 +1,13 @@
 """Builds metric families under one prefix. A value of None is undefined, and leaves its series out."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
+
+from stream.store.settings import MAIN
 
 # One value, or one for each label value or tuple of them.
 Values = float | None | Mapping[str, float | None] | Mapping[tuple[str, str], float | None]
@@ -26,6 +28,14 @@ class Families:
         counts = {math.inf: max(counts.values(), default=0)} | counts
         buckets = [(floatToGoString(bound), count) for bound, count in sorted(counts.items())]
         return HistogramMetricFamily(f"{self.prefix}_{name}", meaning, buckets=buckets, sum_value=total)
+
+
+def of_model(name: str, families: Iterable[Metric]) -> Iterator[Metric]:
+    """A named model's series get the label `name`. Those of `main` have none."""
+    for family in families:
+        if name != MAIN:
+            family.samples = [sample._replace(labels=sample.labels | {"name": name}) for sample in family.samples]
+        yield family
 
 
 def _fill(family: GaugeMetricFamily | CounterMetricFamily, values: Values) -> Metric:

@@ -11,9 +11,10 @@ from prometheus_client.registry import Collector
 
 from model.errors import Failure
 from model.state import ExportKind
-from service.metrics.families import Families
+from service.metrics.families import Families, of_model
 from service.metrics.status import StatusCollector
-from stream.status import SnapshotStatus, Stage, Status
+from stream.status import RankStatus, SnapshotStatus, Stage, Status
+from stream.store.settings import MAIN
 
 log = logging.getLogger(__name__)
 
@@ -22,10 +23,10 @@ _families = Families(_PREFIX)
 
 
 @contextmanager
-def serve_learner_metrics(host: str, port: int, get_status: Callable[[], Status]) -> Iterator[None]:
+def serve_learner_metrics(host: str, port: int, get_status: Callable[[], Status], name: str = MAIN) -> Iterator[None]:
     registry = CollectorRegistry()
-    registry.register(StatusCollector(get_status, _PREFIX))
-    registry.register(PipelineCollector(get_status))
+    registry.register(StatusCollector(lambda: (name, get_status()), _PREFIX))
+    registry.register(PipelineCollector(get_status, name))
     ProcessCollector(namespace=_PREFIX, registry=registry)
     try:
         server, _ = start_http_server(port, host, registry)
@@ -42,15 +43,19 @@ def serve_learner_metrics(host: str, port: int, get_status: Callable[[], Status]
 
 
 class PipelineCollector(Collector):
-    def __init__(self, get_status: Callable[[], Status]) -> None:
-        self._get_status = get_status
+    def __init__(self, get_status: Callable[[], Status], name: str = MAIN) -> None:
+        self._get_status, self._name = get_status, name
 
     def collect(self) -> Iterator[Metric]:
-        status = self._get_status()
+        return of_model(self._name, self._families(self._get_status()))
+
+    def _families(self, status: Status) -> Iterator[Metric]:
         yield from _flow(status)
         yield _families.gauge("table_ids", "IDs that have a row of their own.", status.table.ids)
         yield _families.gauge("table_capacity_ids", "IDs that fit in [table] memory_mb.", status.table.capacity)
         yield from _snapshots(status.snapshots)
+        if status.ranks:
+            yield from _ranks(status.ranks)
         if join := status.source.join:
             yield _families.gauge("join_waiting_clicks", "Clicks whose impression is not read.", join.waiting_clicks)
             yield _families.gauge("join_clicks_silent", "1 while the click topic is silent.", join.clicks_silent)
@@ -83,3 +88,19 @@ def _snapshots(snapshots: SnapshotStatus) -> Iterator[Metric]:
     yield _families.counter("snapshot_bytes", "Bytes written to the store.", snapshots.written_bytes)
     yield _families.counter("snapshots_held_back", "Snapshots that the gate did not publish.", snapshots.held_back)
     yield _families.counter("snapshot_failures", "Snapshots that could not be written.", snapshots.failures)
+
+
+def _ranks(ranks: tuple[RankStatus, ...]) -> Iterator[Metric]:
+    for family, name, meaning, key in (
+        (_families.gauge, "table_ids", "IDs whose row this rank holds.", "ids"),
+        (_families.gauge, "table_capacity_ids", "IDs that fit in its [table] memory_mb.", "capacity"),
+        (
+            _families.counter,
+            "waiting_seconds",
+            "Time in which it waited, within a step, for the others.",
+            "waiting_seconds",
+        ),
+    ):
+        yield family(
+            f"rank_{name}", meaning, {str(rank): getattr(each, key) for rank, each in enumerate(ranks)}, ("rank",)
+        )

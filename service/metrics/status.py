@@ -10,20 +10,24 @@ from prometheus_client.registry import Collector
 
 from model.encoding.values import REASONS
 from model.validation.metrics import CalibrationBin, Metrics, Slice, Sums
-from service.metrics.families import Families
+from service.metrics.conversions import conversion_metrics
+from service.metrics.families import Families, of_model
 from stream.settings import WarningKind
 from stream.status import Hold, JoinTotals, Status, Totals
 
 
 class StatusCollector(Collector):
-    def __init__(self, get_status: Callable[[], Status | None], prefix: str) -> None:
+    def __init__(self, get_status: Callable[[], tuple[str, Status | None]], prefix: str) -> None:
+        """`get_status` also gives the model's name."""
         self._get_status = get_status
         self._prefix = prefix
 
     def collect(self) -> Iterator[Metric]:
         # Zeros before the first status would make a long-lived counter seem to leap when it comes.
-        if (status := self._get_status()) is None:
-            return
+        name, status = self._get_status()
+        return of_model(name, self._families(status) if status else ())
+
+    def _families(self, status: Status) -> Iterator[Metric]:
         own, logged = Families(self._prefix), Families(f"{self._prefix}_logged")
         yield own.gauge("age_seconds", "Time since the learner took these figures.", max(0, time.time() - status.time))
         holds = {hold: hold in status.holds for hold in get_args(Hold)}
@@ -39,6 +43,10 @@ class StatusCollector(Collector):
         yield from _totals(own, status.totals)
         if status.source.join:
             yield from _join(own, status.totals.join)
+        if status.conversions:
+            yield from conversion_metrics(
+                Families(f"{self._prefix}_conversion"), status.conversions, status.totals.conversions
+            )
 
 
 def _warnings(families: Families, status: Status) -> Metric:

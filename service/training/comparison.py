@@ -4,13 +4,14 @@ import logging
 import math
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from model.errors import Failure
 from model.settings import ModelSettings
 from model.validation.metrics import Metrics
 from service.training.curve import Curve, Interval
+from service.training.outcome import conversions_as_json
 from service.training.plan import RunPlan
 from service.training.scorecard import headline
 from service.training.tables import LOGGED, METRIC_HEADINGS, metric_cells
@@ -29,6 +30,7 @@ class Entry:
     settings: ModelSettings | None = None  # this and the rest are unknown for the logged score
     events_per_second: float | None = None
     size_bytes: int | None = None
+    conversions: dict[str, Any] | None = None
 
     @property
     def logloss(self) -> float:
@@ -40,6 +42,8 @@ class Comparison:
 
     def __init__(self, plan: RunPlan, variants: Sequence[Variant], stopping: threading.Event) -> None:
         self._entries: dict[str, Entry] = {}
+        self._base, self._variants = plan.config, {variant.name: variant for variant in variants}
+        self._tries_guards = any(variant.config.guard != plan.config.guard for variant in variants)
         for number, variant in enumerate(variants, 1):
             self._run(plan, variant, f"{variant.name} ({number} of {len(variants)})", stopping)
             if stopping.is_set():
@@ -52,15 +56,24 @@ class Comparison:
         self.best = self.entries[0]
 
     def _run(self, plan: RunPlan, variant: Variant, title: str, stopping: threading.Event) -> None:
-        trial = Trial(plan, variant.settings, breaker=False)  # or each model would skip rows of its own
+        # With the breaker, each model would skip rows of its own.
+        trial = Trial(replace(plan, config=variant.config), breaker=self._tries_guards)
         trial.run(title, stopping)
         if stopping.is_set():
             return
         card, quality, self.rejected = trial.card, trial.card.quality(), trial.rejected
+        if not quality.lifetime.events:
+            raise Failure(
+                "no click's window closes within these rows. Give more, or a shorter [conversions] window_seconds"
+            )
         log.info("%s: logloss %.5f", title, quality.lifetime.logloss)
-        costs = (trial.events_per_second, trial.learner.size_bytes)
+        costs = (
+            trial.events_per_second,
+            trial.learner.size_bytes,
+            conversions_as_json(trial) if trial.conversions else None,
+        )
         self._entries[variant.name] = Entry(
-            variant.name, quality.lifetime, card.curve, card.measured, variant.settings, *costs
+            variant.name, quality.lifetime, card.curve, card.measured, variant.config.model, *costs
         )
         if quality.logged_lifetime.events:
             self._entries[LOGGED] = Entry(LOGGED, quality.logged_lifetime, card.logged_curve, card.logged_measured)
@@ -77,13 +90,26 @@ class Comparison:
             return "too few events"
         return f"{interval.low:+.5f} to {interval.high:+.5f}, {'worse' if interval.low > 0 else 'a tie'}"
 
+    def lines_to_paste(self) -> str:
+        best = next(entry for entry in self.entries if entry.name in self._variants)
+        return self._variants[best.name].lines_to_paste(self._base)
+
     def rows(self) -> list[list[str]]:
+        has_both = bool(self._base.conversions and self._base.features.label)
         return [
-            ["model", *METRIC_HEADINGS, "events/s", "MB", "logloss over the best (95 %)"],
+            [
+                "model",
+                *METRIC_HEADINGS,
+                *["logloss of cvr"] * has_both,
+                "events/s",
+                "MB",
+                "logloss over the best (95 %)",
+            ],
             *(
                 [
                     entry.name,
                     *metric_cells(entry.metrics),
+                    *["-" if (loss := (entry.conversions or {}).get("logloss")) is None else f"{loss:.5f}"] * has_both,
                     "-" if entry.events_per_second is None else f"{entry.events_per_second:,.0f}",
                     "-" if entry.size_bytes is None else f"{entry.size_bytes / 2**20:,.2f}",
                     self._verdict(entry),
@@ -97,6 +123,7 @@ class Comparison:
             "events": self.best.curve.events,
             "rejected": self.rejected,
             "best": self.best.name,
+            "lines_to_paste": self.lines_to_paste(),
             "models": [self._entry_as_json(entry) for entry in self.entries],
         }
 
@@ -111,4 +138,4 @@ class Comparison:
             "logloss_over_best": self._interval(entry),
             "settings": entry.settings and entry.settings.model_dump(mode="json"),
             "curve": {"events": events.tolist(), "logloss": [None if math.isnan(x) else x for x in logloss.tolist()]},
-        }
+        } | ({"conversions": entry.conversions} if entry.conversions else {})

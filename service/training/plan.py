@@ -28,7 +28,13 @@ class RunPlan:
     def open(self, *, quiet: bool) -> FileSource:
         config = self.config
         return FileSource(
-            self.paths, config.files, config.features, config.limits, carried=config.monitor.fields, quiet=quiet
+            self.paths,
+            config.files,
+            config.features,
+            config.limits,
+            carried=config.monitor.fields,
+            converted_at=config.conversion_column(),
+            quiet=quiet,
         )
 
     def require_events(self, events: int, rejected: int) -> None:
@@ -61,7 +67,7 @@ def counted(
     stopping: threading.Event,
 ) -> Iterator[RunPlan]:
     """A plan that can be run many times. It measures the holdout, or the `last` share of events, or else all."""
-    with _naming_the_key(config), _rereadable(paths) as files:
+    with _naming_the_key(config), rereadable(paths) as files:
         events = _count(RunPlan(config, files), stopping)
         start = events - round(events * (holdout or last or 1))
         if start == events or (holdout and not start):
@@ -82,7 +88,7 @@ def _count(plan: RunPlan, stopping: threading.Event) -> int:
 
 
 @contextmanager
-def _rereadable(paths: Sequence[Path]) -> Iterator[list[Path]]:
+def rereadable(paths: Sequence[Path]) -> Iterator[list[Path]]:
     """Copies what can be read only once, such as standard input, to temporary files."""
     require_files(paths)
     with tempfile.TemporaryDirectory(prefix="onnstream-") as folder:
@@ -103,4 +109,6 @@ def _naming_the_key(config: Config) -> Iterator[None]:
     except MissingColumn as missing:
         places = [f"[features] {key} = " for key, value in config.features if value == missing.name]
         places += [f"[features] {key}: " for key, v in config.features if isinstance(v, tuple) and missing.name in v]
+        if config.conversions and config.conversions.column == missing.name:
+            places.append("[conversions] column = ")
         raise ConfigError(f"{config.path}: {places[0] if places else '[monitor] fields: '}{missing}") from None

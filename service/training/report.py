@@ -9,10 +9,17 @@ from string import Template
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from model.validation.metrics import Quality
 from service.training import plots
 from service.training.curve import Curve
-from service.training.tables import LOGGED, OURS, measured, quality_columns
+from service.training.tables import (
+    LOGGED,
+    OURS,
+    SILENT_CONVERSIONS,
+    conversion_lines,
+    delay_rows,
+    measured,
+    quality_columns,
+)
 from service.training.trial import Trial
 
 _MOST_BARS = 20
@@ -21,6 +28,33 @@ _SCOPES = {"all": "All events", "latest": "The latest events", "holdout": "The h
 
 
 def render_report(trial: Trial, title: str, summary: str) -> str:
+    return _template("report.html").substitute(
+        title=escape(title),
+        summary=escape(summary),
+        notices="".join(f"<li>{escape(notice)}</li>" for notice in _notices(trial)),
+        clicks=_clicks(trial) if trial.has_clicks else "",
+        conversions=_conversions(trial),
+    )
+
+
+def _template(name: str) -> Template:
+    return Template((files(__package__) / name).read_text(encoding="utf-8"))
+
+
+def _conversions(trial: Trial) -> str:
+    if not trial.conversions:
+        return ""
+    status, card = trial.conversions.status(), trial.conversion_card
+    quality, lines = card.quality(), conversion_lines(status, trial.conversions.totals())
+    sections = {"By delay": _table(delay_rows(status))}
+    if quality.lifetime.events:
+        sections["Clicks whose window has closed"] = _table(quality_columns({"cvr": quality.lifetime}))
+        sections["Their logloss, by the score at the click"] = _svg(plots.loss_panel({"cvr": card.curve}, None))
+    columns = "".join(f"<section><h3>{heading}</h3>{body}</section>" for heading, body in sections.items())
+    return f'<h2>Conversions</h2><p>{escape(" ".join(lines))}</p><div class="columns" id="conversions">{columns}</div>'
+
+
+def _clicks(trial: Trial) -> str:
     card, quality, holdout_from = trial.card, trial.card.quality(), trial.plan.holdout_from
     curves = {OURS: card.curve} | ({LOGGED: card.logged_curve} if quality.logged_lifetime.events else {})
     tables = (
@@ -29,10 +63,7 @@ def render_report(trial: Trial, title: str, summary: str) -> str:
         if scores
     )
     calibration = plots.calibration_panel(quality.calibration_curve)
-    return Template((files(__package__) / "report.html").read_text(encoding="utf-8")).substitute(
-        title=escape(title),
-        summary=escape(summary),
-        notices="".join(f"<li>{escape(notice)}</li>" for notice in _notices(trial, quality)),
+    return _template("report_clicks.html").substitute(
         metrics="".join(tables),
         loss=_svg(plots.loss_panel(curves, holdout_from)),
         saving=_svg(plots.saving_panel(curves, holdout_from)),
@@ -42,8 +73,11 @@ def render_report(trial: Trial, title: str, summary: str) -> str:
     )
 
 
-def _notices(trial: Trial, quality: Quality) -> Iterator[str]:
-    if shortage := _shortage(trial.card.measured):
+def _notices(trial: Trial) -> Iterator[str]:
+    quality = trial.card.quality()
+    if trial.conversions and trial.conversions.status().is_silent:
+        yield SILENT_CONVERSIONS
+    if shortage := trial.has_clicks and _shortage(trial.card.measured):
         yield f"There are {shortage}. The figures below are mostly chance, so use more rows."
     whole, latest = quality.lifetime, quality.recent
     if whole.events and (whole.logloss or 0) > (whole.constant_logloss or 0):

@@ -1,6 +1,6 @@
 """What a run over files measures of each event's first score."""
 
-from typing import TextIO
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,18 +15,14 @@ _EVENTS_AT_ONCE = 4096
 class Scorecard:
     """The curves follow every event. The metrics and the `measured` curves cover those from `measured_from` on."""
 
-    def __init__(self, measured_from: int, recent_events: int, predictions: TextIO | None = None) -> None:
+    def __init__(self, measured_from: int, recent_events: int) -> None:
         self.curve, self.logged_curve = Curve(), Curve()
         self.measured, self.logged_measured = Curve(), Curve()
-        self.latest_time: float | None = None
         self.latest_events: Batch | None = None
         self._measured_from = measured_from
         self._validation = Validation(recent_events)
-        self._predictions = predictions
         self._waiting: list[tuple[Batch, np.ndarray]] = []
         self._waiting_events = 0
-        if predictions:
-            predictions.write("label,ctr\n")
 
     def record(self, batch: Batch, ctr: np.ndarray) -> None:
         self._waiting.append((batch, ctr))
@@ -34,19 +30,21 @@ class Scorecard:
         if self._waiting_events >= _EVENTS_AT_ONCE:
             self.flush()
 
+    def record_outcomes(self, scores: np.ndarray, outcomes: np.ndarray, weights: np.ndarray) -> None:
+        """Of events whose fields are gone."""
+        blank = Batch(*[np.full(len(scores), np.nan, np.float32)] * 9)
+        self.record(
+            replace(blank, bag_keys=blank.keys[:0], labels=outcomes.astype(np.float32), weights=weights), scores
+        )
+
     def flush(self) -> None:
         if not self._waiting:
             return
         batches, scores = zip(*self._waiting, strict=True)
         batch, ctr = Batch.concat(batches), np.concatenate(scores)
         self._waiting, self._waiting_events = [], 0
-        if self._predictions:
-            pairs = zip(batch.labels.astype(int).tolist(), ctr.tolist(), strict=True)
-            self._predictions.writelines(f"{label},{score!r}\n" for label, score in pairs)
         earlier = [self.latest_events] if self.latest_events and len(batch) < _EVENTS_AT_ONCE else []
         self.latest_events = Batch.concat([*earlier, batch])[-_EVENTS_AT_ONCE:]
-        if not np.isnan(batch.times).all():
-            self.latest_time = max(self.latest_time or 0.0, float(np.nanmax(batch.times)))
         unmeasured = max(0, self._measured_from - self.curve.events)
         _extend(self.curve, self.logged_curve, batch, ctr)
         if unmeasured < len(batch):

@@ -4,9 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from model.validation.metrics import Metrics, Quality
 from service.training.scorecard import headline
+from stream.status import ConversionStatus, ConversionTotals
 
 METRIC_HEADINGS = ("logloss", "AUC", "Pearson's R", "RMSE", "calibration")
 OURS, LOGGED = "onnstream", "logged_ctr"
+SILENT_CONVERSIONS = (
+    "The latest clicks have no conversions at all, so they were not learned as ones that never convert."
+)
 
 
 def metric_cells(metrics: Metrics) -> list[str]:
@@ -55,3 +59,35 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
         "| " + " | ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) + " |"
         for row in (rows[0], rule, *rows[1:])
     )
+
+
+def conversion_lines(status: ConversionStatus, totals: ConversionTotals) -> list[str]:
+    counts = ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in totals.outcomes.items() if count)
+    lines = [f"Conversions within {spell_duration(status.window_seconds)}: {counts or 'none'}."]
+    if status.calibration_so_far is not None:
+        lines.append(
+            f"Lately the model expected {status.calibration_so_far:.2f} times as many as had come by their time."
+        )
+    if status.sampled_share < 1:
+        lines.append(
+            f"Only {status.sampled_share:.1%} of the clicks were kept, to stay within [conversions] memory_mb."
+        )
+    lines.append(f"{status.waiting_clicks:,} clicks may still convert, so the figures of cvr leave them out.")
+    return lines
+
+
+def delay_rows(status: ConversionStatus) -> list[list[str]]:
+    shares = dict(status.shares_by_delay)
+    return [
+        ["within", "clicks that convert", "share of the conversions"],
+        *(
+            [spell_duration(delay), f"{rate:.3%}", f"{shares[delay]:.0%}" if shares else "not known yet"]
+            for delay, rate in status.rates_by_delay
+        ),
+    ]
+
+
+def spell_duration(seconds: float) -> str:
+    units = ((86400, "days"), (3600, "hours"), (60, "minutes"))
+    size, unit = next(((size, unit) for size, unit in units if seconds >= 2 * size), (1, "seconds"))
+    return f"{seconds / size:.3g} {unit}"

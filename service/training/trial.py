@@ -2,27 +2,29 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from typing import TextIO
 
 import numpy as np
 
 from model.batch import Batch
 from model.errors import ConfigError
-from model.learner import Learner
-from model.settings import ModelSettings
+from model.ranks.team import Team
 from model.state import State
 from service.progress import Progress
+from service.training.assembly import trainer_for
 from service.training.plan import RunPlan
+from service.training.predictions import PredictionsFile
 from service.training.scorecard import Scorecard
 from stream.files.source import FileSource
 from stream.loop import Loop
 from stream.publishing.publisher import NoPublisher, Publisher, Publishing
 from stream.sampling import Sampler
-from stream.source import SourceStats
+from stream.source import ConversionNews, SourceStats
 from stream.status import DataWarning
 from stream.store.store import Store
-from stream.trainer import Trainer
 
 _HOLDOUT_BATCH = 2048
 
@@ -31,17 +33,33 @@ class Trial:
     """Each event reaches the scorecard once, with its first score: later epochs have seen its label."""
 
     def __init__(
-        self, plan: RunPlan, model: ModelSettings, *, breaker: bool, predictions: TextIO | None = None
+        self, plan: RunPlan, *, breaker: bool, predictions: TextIO | None = None, team: Team | None = None
     ) -> None:
-        config = plan.config
+        config, recent_events = plan.config, plan.config.monitor.recent_events
         guard = config.guard.model_copy(update={"breaker": breaker and config.guard.breaker})
-        self.plan = plan
-        self.learner = Learner(config.features, model, config.table, config.learn)
-        self.card = Scorecard(plan.measured_from, config.monitor.recent_events, predictions)
-        self._recorder = _Recorder(self.card)
-        self.loop = Loop(Trainer(self.learner, config.sampling, guard, config.monitor, self._recorder.record))
+        self.plan, self.has_clicks = plan, config.features.label is not None
+        if not self.has_clicks and (plan.holdout_from is not None or plan.epochs > 1):
+            raise ConfigError("conversions are learned by replaying time once, so --holdout and --epochs need a label")
+        self.card = Scorecard(plan.measured_from, recent_events)  # of `cvr`, where that is the only score
+        self.conversion_card = Scorecard(0, recent_events) if self.has_clicks else self.card
+        self._recorder = _Recorder(self.card if self.has_clicks else None)
+        self.loop = Loop(trainer_for(config.model_copy(update={"guard": guard}), self._recorder.record, team))
+        self.learner, self.conversions = self.loop.trainer.learner, self.loop.trainer.conversions
+        self._predictions = self._recorder.predictions = (
+            PredictionsFile(predictions, self.learner) if predictions else None
+        )
+        if self.conversions:
+            self.conversions.on_matured = self.conversion_card.record_outcomes
         self.rejected = self._skipped_before = 0
         self._publisher: Publishing = NoPublisher()
+
+    @property
+    def events(self) -> int:
+        return self._recorder.events
+
+    @property
+    def latest_time(self) -> float | None:
+        return self._recorder.latest_time
 
     @property
     def events_per_second(self) -> float | None:
@@ -69,6 +87,7 @@ class Trial:
         self._skipped_before = self.skipped
         if save:
             self._publisher = publisher
+            self.plan.config.enrol()
 
     def run(self, title: str, stopping: threading.Event) -> None:
         plan = self.plan
@@ -78,26 +97,36 @@ class Trial:
             is_last = epoch == plan.epochs - 1
             stage = f"{title}, epoch {epoch + 1}" if plan.epochs > 1 else title
             with closing(plan.open(quiet=plan.is_counted)) as source, Progress(stage) as progress:
-                stretch = _Stretch(source, plan, self.loop, progress, self._publisher.position)
+                reading = partial(self._read, source) if epoch == 0 else source.read
+                stretch = _Stretch(source, reading, plan, self.loop, progress, self._publisher.position)
                 self.loop.run(stretch, stopping, self._publisher if is_last else NoPublisher())
                 if is_last and plan.holdout_from is not None:
                     self._score_holdout(source, stopping, progress)
                 self.rejected = max(self.rejected, source.rejected)
         self.card.flush()
+        self.conversion_card.flush()
+
+    def _read(self, source: FileSource, count: int) -> Batch | None:
+        batch = source.read(count)
+        if batch and self._predictions and self.conversions:
+            self._predictions.note_conversions(batch, source.conversion_news())
+        return batch
 
     def _score_holdout(self, source: FileSource, stopping: threading.Event, progress: Progress) -> None:
         sampler = Sampler(self.plan.config.sampling)
-        while not stopping.is_set() and (batch := source.read(_HOLDOUT_BATCH)) is not None:
+        while not stopping.is_set() and (batch := self._read(source, _HOLDOUT_BATCH)) is not None:
             if len(batch):
-                self.card.record(sampler.weigh(batch), self.learner.score(batch))
-            progress.show(self.card.curve.events, fraction=source.stats().fraction_read)
+                self._recorder.note(sampler.weigh(batch), self.learner.score(batch))
+            progress.show(self.events, fraction=source.stats().fraction_read)
 
 
 class _Recorder:
     """Apart from the trial, since a loop that held its trial would keep a finished model's table in memory."""
 
-    def __init__(self, card: Scorecard) -> None:
-        self.is_first_epoch = True
+    def __init__(self, card: Scorecard | None) -> None:
+        self.is_first_epoch, self.events = True, 0
+        self.latest_time: float | None = None
+        self.predictions: PredictionsFile | None = None
         self._card = card
         self._started = time.perf_counter()
         self._first_batch = self._last_batch = (self._started, 0)  # when it was scored, and the events so far
@@ -115,17 +144,32 @@ class _Recorder:
         if not self._first_batch[1]:
             self._first_batch = self._last_batch
         if self.is_first_epoch:
+            self.note(batch, ctr)
+
+    def note(self, batch: Batch, ctr: np.ndarray) -> None:
+        self.events += len(batch)
+        if (latest := float(np.fmax.reduce(batch.times))) >= (self.latest_time or 0):
+            self.latest_time = latest
+        if self._card:
             self._card.record(batch, ctr)
+        if self.predictions:
+            self.predictions.write(batch, ctr)
 
 
 class _Stretch:
     """The source as the loop sees it: it ends at the holdout, and shows progress as it is read."""
 
     def __init__(
-        self, source: FileSource, plan: RunPlan, loop: Loop, progress: Progress, resumed_at: State | None
+        self,
+        source: FileSource,
+        read: Callable[[int], Batch | None],
+        plan: RunPlan,
+        loop: Loop,
+        progress: Progress,
+        resumed_at: State | None,
     ) -> None:
         self._source, self._plan, self._loop, self._progress = source, plan, loop, progress
-        self._resumed_at = resumed_at
+        self._read, self._resumed_at = read, resumed_at
         self._events = 0
 
     def read(self, count: int) -> Batch | None:
@@ -134,11 +178,14 @@ class _Stretch:
             return None
         if self._progress.due():
             self._progress.show(self._events, self._loop.status().quality.recent.logloss, self.stats().fraction_read)
-        batch = self._source.read(count if end is None else min(count, end - self._events))
+        batch = self._read(count if end is None else min(count, end - self._events))
         if batch is None:  # before the loop can save a model that has learned nothing
             self._plan.require_events(self._events, self._source.rejected)
         self._events += len(batch or ())
         return batch
+
+    def conversion_news(self) -> ConversionNews:
+        return self._source.conversion_news()
 
     def position(self) -> State:
         """A checkpoint's place on the topic is kept, or the learner would read the topic all over again."""

@@ -2,13 +2,14 @@
 
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from model.batch import Batch
 from model.encoding.encoder import Encoded, Encoder
 from model.encoding.settings import LimitSettings
 from model.scorer import Scorer
@@ -22,14 +23,28 @@ from stream.rejections import Rejections
 _ROWS_AT_ONCE = 2048
 
 
-class FileScores(NamedTuple):
-    ctr: list[float | None]  # None for a bad row
+Row = TypeVar("Row")
+
+
+class FileRows(NamedTuple, Generic[Row]):
+    rows: list[Row | None]  # None for a bad row
     fraction_read: float | None
 
 
+def scores_of(scorer: Scorer, batch: Batch) -> list[tuple[float, ...]]:
+    """For each row, one for each of the scorer's outputs."""
+    scored = scorer.score(batch)
+    return list(zip(*(getattr(scored, output).tolist() for output in scorer.outputs), strict=True))
+
+
 def score_file(
-    path: Path, settings: FileSettings, limits: LimitSettings, scorer: Scorer, stopping: threading.Event
-) -> Iterator[FileScores]:
+    path: Path,
+    settings: FileSettings,
+    limits: LimitSettings,
+    scorer: Scorer,
+    stopping: threading.Event,
+    work: Callable[[Scorer, Batch], list[Row]],
+) -> Iterator[FileRows[Row]]:
     encoder = Encoder(scorer.features, limits, scoring=True)
     blocks = read_blocks([path], settings, limits, Selection.for_scoring(scorer.features))
     rejections = Rejections()
@@ -43,17 +58,19 @@ def score_file(
             block, encoded = item
             for fault in block.faults_with(encoded):
                 rejections.add(fault.reason, block.place_of(fault), fault.detail)
-            ctr: list[float | None] = []
+            rows: list[Row | None] = []
             for start in range(0, len(encoded.batch), _ROWS_AT_ONCE):
-                ctr += scorer.score(encoded.batch[start : start + _ROWS_AT_ONCE]).ctr.tolist()
-            yield FileScores(_with_gaps(ctr, block, encoded), block.fraction_read)
+                rows += work(scorer, encoded.batch[start : start + _ROWS_AT_ONCE])
+                if stopping.is_set():
+                    return
+            yield FileRows(_with_gaps(rows, block, encoded), block.fraction_read)
 
 
-def _with_gaps(ctr: list[float | None], block: Block, encoded: Encoded) -> list[float | None]:
+def _with_gaps(rows: list[Row | None], block: Block, encoded: Encoded) -> list[Row | None]:
     """Several JSON objects may share a line, so the order is by line, then by message, then within that."""
     gaps = [(fault.line, 0, 0) for fault in block.faults]
     gaps += [(block.lines[bad.origin], bad.origin, bad.item) for bad in encoded.rejections]
     if not gaps:
-        return ctr
+        return rows
     scored = np.column_stack([block.lines[encoded.origins], encoded.origins, encoded.items])
-    return [ctr[row] if row < len(ctr) else None for row in np.lexsort(np.concatenate([scored, gaps]).T[::-1])]
+    return [rows[row] if row < len(rows) else None for row in np.lexsort(np.concatenate([scored, gaps]).T[::-1])]

@@ -34,14 +34,21 @@ class Selection:
         return cls._of(features, features.fields)
 
     @classmethod
-    def for_learning(cls, features: FeatureSettings, others: Sequence[str] = (), *, labelled: bool = True) -> Self:
+    def for_learning(
+        cls,
+        features: FeatureSettings,
+        others: Sequence[str] = (),
+        *,
+        labelled: bool = True,
+        converted_at: str | None = None,
+    ) -> Self:
         label = features.label if labelled else None
-        extras = filter(None, (label, features.weight, features.logged_ctr, features.time))
-        return replace(cls._of(features, (*features.fields, *extras, *others)), label=label)
+        extras = filter(None, (label, features.weight, features.logged_ctr, features.time, converted_at))
+        return replace(cls._of(features, (*features.fields, *extras, *others), converted_at), label=label)
 
     @classmethod
-    def _of(cls, features: FeatureSettings, names: Sequence[str]) -> Self:
-        times = set(filter(None, (features.time, *map(argument_of, names))))
+    def _of(cls, features: FeatureSettings, names: Sequence[str], converted_at: str | None = None) -> Self:
+        times = set(filter(None, (features.time, converted_at, *map(argument_of, names))))
         numbers = (*features.numeric, *features.scaled, features.label, features.weight, features.logged_ctr, *times)
         return cls(
             names=tuple(dict.fromkeys(names)),

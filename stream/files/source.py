@@ -3,8 +3,11 @@
 import queue
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from model.batch import Batch
 from model.encoding.encoder import Encoder
@@ -17,7 +20,7 @@ from stream.files.reading import BLOCK_CHARACTERS, read_blocks
 from stream.files.selection import Selection
 from stream.files.settings import FileSettings
 from stream.rejections import Rejections
-from stream.source import SourceStats
+from stream.source import ConversionNews, SourceStats
 
 _MOST_WORKERS = 6
 
@@ -39,9 +42,11 @@ class FileSource:
         limits: LimitSettings,
         *,
         carried: tuple[str, ...] = (),
+        converted_at: str | None = None,
         quiet: bool = False,
     ) -> None:
-        self._encoder = Encoder(features, limits, carried=carried)
+        self._encoder = Encoder(features, limits, carried=carried, converted_at=converted_at)
+        self._converted_at = np.empty(0) if converted_at else None  # of the last batch
         self._log = None if quiet else Rejections()
         self._rejected: Counter[str] = Counter()
         self._waiting = self._encoder.empty()
@@ -49,7 +54,7 @@ class FileSource:
         self._block_events = 0
         self._ended = False
         workers = min(_MOST_WORKERS, max(1, available_cpus() // 2))
-        selection = Selection.for_learning(features, carried)
+        selection = Selection.for_learning(features, carried, converted_at=converted_at)
         blocks = read_blocks(paths, settings, limits, selection, workers * BLOCK_CHARACTERS, quiet=quiet)
         self._ahead = ReadAhead(blocks, self._encode, workers)
 
@@ -62,13 +67,18 @@ class FileSource:
             try:
                 encoded = self._ahead.next()
             except queue.Empty:
-                return self._waiting[:0]  # a short batch here would make the model depend on timing
+                return self._hand_on(self._waiting[:0])  # a short batch here would make the model depend on timing
             if encoded is None:
                 self._ended = True
             else:
                 self._take(encoded)
         batch, self._waiting = self._waiting[:count], self._waiting[count:]
-        return batch if len(batch) else None
+        return self._hand_on(batch) if len(batch) else None
+
+    def conversion_news(self) -> ConversionNews:
+        assert self._converted_at is not None
+        rows = np.flatnonzero(~np.isnan(self._converted_at))
+        return ConversionNews(None, rows, self._converted_at[rows])
 
     def position(self) -> State:
         return State({"kind": "files"})
@@ -84,6 +94,12 @@ class FileSource:
 
     def close(self) -> None:
         self._ahead.close()
+
+    def _hand_on(self, batch: Batch) -> Batch:
+        if self._converted_at is None:
+            return batch
+        self._converted_at = batch.carried[:, -1].astype(np.float64)
+        return replace(batch, carried=batch.carried[:, :-1])
 
     def _encode(self, block: Block) -> _Encoded:
         encoded = block.encode(self._encoder)

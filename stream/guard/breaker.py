@@ -73,6 +73,10 @@ class Breaker:
     def trips(self) -> int:
         return self._memory.trips
 
+    @property
+    def is_open(self) -> bool:
+        return self._memory.opened_at is not None
+
     def passes(self, batch: Batch) -> bool:
         """Whether the batch may be learned at once. If not, score it and hand it to `judge`."""
         memory = self._memory

@@ -18,7 +18,8 @@ from stream.status import DataWarning, Suspicions
 class Guard:
     def __init__(self, features: FeatureSettings, settings: GuardSettings, recent_events: int, score: Score) -> None:
         """`score` is the live model's."""
-        self.breaker = Breaker(settings)
+        self._has_clicks = features.label is not None  # or else every event is one, and there is no rate to watch
+        self.breaker = Breaker(settings if self._has_clicks else settings.model_copy(update={"breaker": False}))
         self.gate = Gate(settings, recent_events)
         self.watch = TrafficWatch(features, settings, score)
         self.is_watching = True
@@ -43,6 +44,11 @@ class Guard:
             return good
         return self.breaker.judge(good, scores.ctr if is_good is None else scores.ctr[is_good]) or good[:0]
 
+    def trusted(self, batch: Batch) -> np.ndarray:
+        """A mask of the events whose clicks may teach the conversion model."""
+        is_good = self._outside_bad_spans(batch)
+        return np.full(len(batch), not self.breaker.is_open) & (True if is_good is None else is_good)
+
     def note_quiet(self) -> None:
         """Says that the source has nothing more to read just now."""
         self.breaker.note_quiet()
@@ -59,7 +65,11 @@ class Guard:
 
     def objection(self, *, changes_are_finite: bool, rejected: Mapping[str, int]) -> str | None:
         """The gate's. `rejected` counts the source's bad events by reason."""
-        objection = self.gate.objection(changes_are_finite, rejected.get("no_label", 0) + rejected.get("bad_label", 0))
+        if self._has_clicks or not (changes_are_finite and self._events_read):
+            unlabelled = rejected.get("no_label", 0) + rejected.get("bad_label", 0)
+            objection = self.gate.objection(changes_are_finite, unlabelled)
+        else:
+            objection = None
         if not objection and self.watch.lacks_every_field():
             return "no field has a value in the events. Compare the names under [features] with theirs, letter case too"
         return objection

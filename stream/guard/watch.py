@@ -102,6 +102,8 @@ class TrafficWatch:
         self._clock.add(known, events_read)
         self._now = now = Moment(events_read, self._clock.latest())
         self._fields.add(batch, before, now, self._rates.stretch_events)
+        if self._features.label is None:
+            return
         if self._rates.is_young:
             self._look_for_sorted_labels(batch.labels, before, now)
         self._rates.add(batch, before, now)

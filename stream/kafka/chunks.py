@@ -48,6 +48,7 @@ class ChunkEncoder:
     encoder: Encoder
     message_format: Format
     join_id: str | None = None  # the last of the encoder's carried names, which no event may lack
+    id_section: str = "join"
     not_before: float = -math.inf  # earlier events are left out
 
     def encode(self, messages: Messages) -> Chunk:
@@ -59,7 +60,7 @@ class ChunkEncoder:
         if self.join_id:
             nameless = kept & (events.carried[:, -1] == "")
             kept &= ~nameless
-            detail = f'"{self.join_id}" is missing, and [join] id needs it'
+            detail = f'"{self.join_id}" is missing, and [{self.id_section}] id needs it'
             lacking = zip(origins[nameless].tolist(), items[nameless].tolist(), strict=True)
             rejections = sorted([*rejections, *(Rejection(*where, "bad_value", detail) for where in lacking)])
 

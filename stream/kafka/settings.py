@@ -1,4 +1,4 @@
-"""Typed settings of the Kafka connection and of the join."""
+"""Typed settings of the Kafka connection, of the join and of conversions."""
 
 import re
 from datetime import UTC, date, datetime
@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, TypeAdapter, ValidationError, field_validator, model_validator
 
-from model.settings import Name
+from model.settings import ConversionModelSettings, Name
 from stream.formats.settings import FormatSettings, SchemaFileSettings
 
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?")
@@ -104,7 +104,15 @@ class KafkaSettings(FormatSettings):
         return self
 
 
-class JoinSettings(SchemaFileSettings):
+class _SecondTopicSettings(SchemaFileSettings):
+    def format_beside(self, kafka: FormatSettings) -> FormatSettings:
+        """Its messages are written as the events are, unless they have a schema file of their own."""
+        if self.schema_file:
+            return FormatSettings(schema_file=self.schema_file, schema_message=self.schema_message)
+        return kafka
+
+
+class JoinSettings(_SecondTopicSettings):
     clicks_topic: TopicName = Field("clicks", description="The topic of clicks.")
     id: Name = Field("impression_id", description="The field that names the impression, in both topics.")
     window_seconds: float = Field(600, gt=0, description="How long after an impression a click still counts.")
@@ -112,8 +120,22 @@ class JoinSettings(SchemaFileSettings):
         600, gt=0, description="How long the join waits for a silent click topic before it goes on by the wall clock."
     )
 
-    def clicks_format(self, kafka: FormatSettings) -> FormatSettings:
-        """The clicks are written as the impressions are, unless they have a schema file of their own."""
-        if self.schema_file:
-            return FormatSettings(schema_file=self.schema_file, schema_message=self.schema_message)
-        return kafka
+
+class ConversionSettings(_SecondTopicSettings, ConversionModelSettings):
+    topic: TopicName = Field(
+        "conversions", description="The topic of conversions. Each names its click's event by `id`."
+    )
+    id: Name | None = Field(
+        None, description="The field that names the event, in both topics. Unset: that of `[join]`, or `impression_id`."
+    )
+    time: Name | None = Field(
+        None, description="The time in a conversion's message. Unset: as in `[features]`, or else the Kafka timestamp."
+    )
+    column: Name | None = Field(None, description="In files: the time of the row's conversion, or empty.")
+    memory_mb: int = Field(4096, ge=1, description="MiB for the clicks that wait. Past this, they are sampled.")
+    silence_seconds: float = Field(
+        3600, gt=0, description="The shortest spell of event time with no conversion that can count as an outage."
+    )
+
+    def id_beside(self, join: JoinSettings | None) -> str:
+        return self.id or (join or JoinSettings()).id

@@ -4,6 +4,7 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Collection
 
 from kafka import TopicPartition
 
@@ -16,13 +17,14 @@ from stream.formats.opening import open_format
 from stream.kafka.chunks import ChunkEncoder
 from stream.kafka.commits import Committer
 from stream.kafka.connection import BrokerDown
+from stream.kafka.conversions import ConversionFeed
 from stream.kafka.feed import Feed
 from stream.kafka.join.join import Join
 from stream.kafka.ordering.merge import Run, next_run
 from stream.kafka.rejects import Rejects
-from stream.kafka.settings import JoinSettings, KafkaSettings
+from stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
 from stream.kafka.topics import Topic
-from stream.source import Source, SourceStats
+from stream.source import ConversionNews, Source, SourceStats
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ def open_source(
     features: FeatureSettings,
     limits: LimitSettings,
     *,
+    conversions: ConversionSettings | None = None,
     carried: tuple[str, ...] = (),
     position: State | None,
     stop_at_end: bool,
@@ -47,21 +50,28 @@ def open_source(
     """Connects at the first read. A position in files, left by a warm start, counts as none."""
     if position is None or position.values["kind"] != "kafka":
         position = State({"kind": "kafka", "topics": {}, "rejected": {}, "join": None})
-    message_format = open_format(kafka, limits)
-    if join is None:
-        encoders = {kafka.topic: ChunkEncoder(Encoder(features, limits, carried=carried), message_format)}
-    elif join.clicks_topic in (kafka.topic, kafka.dead_letter_topic):
-        raise ConfigError("[join] clicks_topic must differ from [kafka] topic and dead_letter_topic")
-    else:
-        impressions = Encoder(features, limits, labelled=False, carried=(*carried, join.id))
+    ids = (*([conversions.id_beside(join)] if conversions else ()), *([join.id] if join else ()))
+    events = Encoder(features, limits, labelled=not join, carried=(*carried, *ids))
+    encoders = {kafka.topic: ChunkEncoder(events, open_format(kafka, limits), join.id if join else None)}
+    if join:
+        _require_own_topic("[join] clicks_topic", join.clicks_topic, kafka, encoders)
         clicks = Encoder.for_clicks(features, limits, join.id)
-        encoders = {
-            kafka.topic: ChunkEncoder(impressions, message_format, join.id),
-            join.clicks_topic: ChunkEncoder(clicks, open_format(join.clicks_format(kafka), limits), join.id),
-        }
+        encoders[join.clicks_topic] = ChunkEncoder(clicks, open_format(join.format_beside(kafka), limits), join.id)
+    if conversions:
+        _require_own_topic("[conversions] topic", conversions.topic, kafka, encoders)
+        named = Encoder.for_clicks(features, limits, ids[0], conversions.time)
+        message_format = open_format(conversions.format_beside(kafka), limits)
+        encoders[conversions.topic] = ChunkEncoder(named, message_format, ids[0], "conversions")
     topics = [Topic(name, encoder, kafka, position.values["topics"].get(name)) for name, encoder in encoders.items()]
     empty = Encoder(features, limits, carried=carried).empty()
-    return _KafkaSource(kafka, join, topics, empty, position, stop_at_end, stopping)
+    feed = ConversionFeed(position.arrays) if conversions else None
+    return _KafkaSource(kafka, join, feed, topics, empty, position, stop_at_end, stopping)
+
+
+def _require_own_topic(key: str, topic: str, kafka: KafkaSettings, taken: Collection[str]) -> None:
+    if topic in (*taken, kafka.dead_letter_topic):
+        others = " and from [join] clicks_topic" * (len(taken) > 1)
+        raise ConfigError(f"{key} must differ from [kafka] topic and dead_letter_topic{others}")
 
 
 class _KafkaSource:
@@ -69,7 +79,8 @@ class _KafkaSource:
         self,
         kafka: KafkaSettings,
         join: JoinSettings | None,
-        topics: list[Topic],  # events, or impressions and clicks
+        conversions: ConversionFeed | None,
+        topics: list[Topic],  # events, or impressions and clicks; and then any conversions
         empty: Batch,
         start: State,
         stop_at_end: bool,
@@ -80,6 +91,7 @@ class _KafkaSource:
         self._saved_topics = start.values["topics"]  # kept for topics no longer read too, in case they are again
         saved_join = State(start.values["join"], start.arrays) if start.values["join"] else None
         self._join = Join(join, saved_join) if join else None
+        self._conversions, self._has_taken = conversions, False
         self._feed = Feed(kafka, topics, stop_at_end)
         self._rejects = Rejects(kafka, start.values["rejected"])
         self._committer = Committer(kafka)
@@ -87,7 +99,7 @@ class _KafkaSource:
         self._last_time: float | None = None
 
     def read(self, count: int) -> Batch | None:
-        started = time.monotonic()
+        started, self._has_taken = time.monotonic(), False
         while not self._stopping.is_set():
             if time.monotonic() - self._feed.surveyed_at >= _SURVEY_SECONDS and not self._survey():
                 self._stopping.wait(_STALL_SECONDS)
@@ -104,6 +116,10 @@ class _KafkaSource:
                 break
         return self._empty
 
+    def conversion_news(self) -> ConversionNews:
+        assert self._conversions
+        return self._conversions.news(is_due=self._has_taken)
+
     def position(self) -> State:
         while self._rejects.unsent and not self._send_letters():
             if self._stopping.wait(_STALL_SECONDS):
@@ -114,7 +130,7 @@ class _KafkaSource:
         join = self._join.state() if self._join else State()
         topics = self._saved_topics | {topic.name: topic.state() for topic in self._topics if topic.queues}
         values = {"kind": "kafka", "topics": topics, "rejected": self._rejects.counts, "join": join.values or None}
-        return State(values, join.arrays)
+        return State(values, join.arrays | (self._conversions.state() if self._conversions else {}))
 
     def checkpointed(self, position: State) -> None:
         offsets = {
@@ -149,16 +165,18 @@ class _KafkaSource:
         now = math.inf if self._stop_at_end else time.time()
         # What a transaction hides can be left for the next start like any later event, unless clicks would expire.
         run = next_run(self._topics[0].queues, count, now, pass_blocked=self._stop_at_end and not self._join)
-        return self._join.closed(run, self._topics[1].queues, now) if self._join else run
+        run = self._join.closed(run, self._topics[1].queues, now) if self._join else run
+        return self._conversions.gather(run, self._topics[-1].queues, now) if self._conversions else run
 
     def _take(self, run: Run, count: int) -> Batch | None:
-        events = self._empty
+        events, self._has_taken = self._empty, True
         if len(run):
             events = self._join.label(run) if self._join else run.take()
+            events = self._conversions.without_ids(events) if self._conversions else events
             self._last_time = float(run.times[-1])
         self._feed.fill(count, block=False)
         self._pass_rejected()
-        ended = self._stop_at_end and not len(events)
+        ended = self._stop_at_end and not len(events) and not (self._conversions and self._conversions.has_news)
         self._rejects.weigh(len(events), last=ended)
         return None if ended else events
 

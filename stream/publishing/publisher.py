@@ -97,10 +97,11 @@ class Publisher:
 
     def send_if_due(self, status: Status) -> None:
         if self.status_due():
-            self._reporter.send(status)
+            self._reporter.send(status, self._trainer.ledger.page())
 
     def close(self, status: Status) -> None:
-        self._reporter.close(replace(status, phase="stopped" if self._periodic else "trained", events_per_second=0.0))
+        last = replace(status, phase="stopped" if self._periodic else "trained", events_per_second=0.0)
+        self._reporter.close(last, self._trainer.ledger.page())
         self._thread.shutdown()
 
     def _resume(self) -> State | None:

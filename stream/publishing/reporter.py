@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import msgspec
 
 from model.state import State
+from model.validation.ledger import LedgerPage
 from stream.status import Status, Totals
 from stream.store.errors import Unreachable
 from stream.store.orders import Accept
@@ -23,6 +24,7 @@ class Reporter:
         self._writing: Future[None] | None = None
         self._due_at = 0.0
         self._failing = False
+        self._written_ledger: LedgerPage | None = None
         previous = store.read_status()
         self._reported = previous.totals if previous else Totals()
         self._undone = Totals()  # by rewinds, and still counted
@@ -43,14 +45,14 @@ class Reporter:
     def hurry(self) -> None:
         self._due_at = 0.0
 
-    def send(self, status: Status) -> None:
+    def send(self, status: Status, ledger: LedgerPage) -> None:
         if self._writing:
             self._writing.result()
         self._due_at = time.monotonic() + self._every_seconds
-        self._writing = self._thread.submit(self._exchange, status)
+        self._writing = self._thread.submit(self._exchange, status, ledger)
 
-    def close(self, status: Status) -> None:
-        self.send(status)
+    def close(self, status: Status, ledger: LedgerPage) -> None:
+        self.send(status, ledger)
         self._thread.shutdown()
 
     def state(self) -> State:
@@ -59,10 +61,13 @@ class Reporter:
     def restore(self, state: State) -> None:
         self._undone = msgspec.convert(state.values, Totals, str_keys=True)
 
-    def _exchange(self, status: Status) -> None:
+    def _exchange(self, status: Status, ledger: LedgerPage) -> None:
         try:
             self._store.write_status(status)
             self._read_orders()
+            if ledger != self._written_ledger:
+                self._store.write_ledger(ledger)
+                self._written_ledger = ledger
         except Unreachable as error:
             if not self._failing:
                 logger.warning("The status is not written until the store is back: %s", error)

@@ -10,6 +10,7 @@ from stream.store.catalog import Catalog
 from stream.store.errors import Damaged, NewerFormat, Unreachable
 from stream.store.manifest import STREAM_PART, Manifest
 from stream.store.orders import Rewind
+from stream.store.parts import StoredParts
 from stream.store.store import Store
 
 logger = logging.getLogger(__name__)
@@ -52,8 +53,8 @@ def resume(store: Store, catalog: Catalog, rewind: Rewind | None, learner: Learn
 
 
 def _load(store: Store, manifest: Manifest, learner: Learner) -> Resumed:
-    parts = {part: store.read_part(manifest, part) for part in manifest.files}
-    stream = State(manifest.state or {}, parts.pop(STREAM_PART))
+    parts = StoredParts(store.url, manifest)
+    stream = State(manifest.state or {}, parts[STREAM_PART])
     learner.restore(ModelSnapshot(manifest.definition, parts))
     logger.info("Resuming from checkpoint %d, which has learned %s events", manifest.version, f"{manifest.events:,}")
     return manifest, stream

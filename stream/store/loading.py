@@ -7,7 +7,7 @@ from model.scorer import Scorer
 from model.state import ModelSnapshot
 from stream.store.catalog import Catalog
 from stream.store.errors import Damaged
-from stream.store.manifest import SERVED_PARTS, Manifest
+from stream.store.manifest import Manifest
 from stream.store.store import Store
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def load_scorer(store: Store, version: int | None = None) -> tuple[Scorer, Manif
 
 def _load(store: Store, catalog: Catalog, manifest: Manifest) -> tuple[Scorer, Manifest]:
     snapshots = (
-        ModelSnapshot(link.definition, {part: store.read_part(link, part) for part in SERVED_PARTS})
+        ModelSnapshot(link.definition, {part: store.map_part(link, part) for part in link.served_parts})
         for link in catalog.chain(manifest)
     )
     scorer = Scorer(next(snapshots))

@@ -11,7 +11,6 @@ from model.state import ExportKind
 from stream.store.errors import Damaged, NewerFormat
 
 FORMAT = 2
-SERVED_PARTS = ("dense", "rows")
 STREAM_PART = "stream"  # the arrays of the stream's state; every other part is the model's
 HeldBy = Literal["gate", "breaker", "catch_up", "warning"]
 
@@ -52,6 +51,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
     @property
     def published(self) -> bool:
         return self.held_by is None
+
+    @property
+    def served_parts(self) -> list[str]:
+        return [part for part in self.files if part.partition("-")[0] in ("dense", "rows")]
 
     @property
     def undone(self) -> list[list[int]]:

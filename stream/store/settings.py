@@ -1,5 +1,6 @@
 """Typed settings of the store."""
 
+import re
 from pathlib import Path
 from typing import Self
 
@@ -8,6 +9,12 @@ from pydantic import Field, field_validator
 from model.settings import Settings
 
 S3_SCHEME = "s3://"
+MAIN = "main"
+MODEL_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,63}")  # it is part of paths and labels, also where case is ignored
+
+
+def url_of_model(url: str, name: str) -> str:
+    return url if name == MAIN else f"{url.rstrip('/')}/models/{name}"
 
 
 class StoreSettings(Settings):

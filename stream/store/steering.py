@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from model.errors import Failure
 from stream.status import Status
-from stream.store.manifest import SERVED_PARTS, Manifest
+from stream.store.manifest import Manifest
 from stream.store.orders import Accept, Pin, Rewind
 from stream.store.store import Store
 
@@ -16,7 +16,7 @@ def pin(store: Store, version: int) -> None:
     catalog = store.catalog()
     manifest = catalog.manifest(version)
     for link in catalog.chain(manifest):
-        store.verify(link, SERVED_PARTS)
+        store.verify(link, link.served_parts)
     if manifest.held_because:
         logger.warning("Snapshot %d was held back: %s", version, manifest.held_because)
     store.write_order(Pin(version))

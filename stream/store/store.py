@@ -3,29 +3,32 @@
 import logging
 import re
 import secrets
+import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-import numpy as np
 import xxhash
 
 from model.state import Arrays
+from model.validation.ledger import LedgerPage
 from stream.status import Status
 from stream.store.catalog import Catalog
 from stream.store.errors import Damaged, Undeletable
 from stream.store.manifest import Manifest, StoredFile
-from stream.store.orders import Order, Pin
+from stream.store.orders import Accept, Order, Pin, Rewind
+from stream.store.settings import S3_SCHEME
 from stream.store.storage import open_storage
-from stream.store.tensors import encode_arrays, view_arrays
+from stream.store.tensors import encode_arrays, map_arrays
 
 logger = logging.getLogger(__name__)
 
 SomeOrder = TypeVar("SomeOrder", bound=Order)
 Note = TypeVar("Note", bound=msgspec.Struct)
 
-_STATUS = "status.json"
+_STATUS, _LEDGER = "status.json", "ledger.json"
 _MANIFEST_NAME = re.compile(r"(\d{12})\.json")
 _FOLDER_NAME = re.compile(r"(\d{12})-[0-9a-f]{16}")
 
@@ -68,12 +71,15 @@ class Store:
             self._last_pin = pin
         return self._last_pin.version if self._last_pin else None
 
-    def read_part(self, manifest: Manifest, part: str) -> Arrays:
-        file, filled = np.empty(manifest.files[part].bytes, np.uint8), 0
-        for piece in self._verified_pieces(manifest, part):
-            file[filled : filled + len(piece)] = np.frombuffer(piece, np.uint8)
-            filled += len(piece)
-        return view_arrays(file)
+    def map_part(self, manifest: Manifest, part: str) -> Arrays:
+        """It takes memory only where it is read. A file from S3 lies under TMPDIR for as long as its arrays live."""
+        if not self.url.startswith(S3_SCHEME):
+            self.verify(manifest, [part])
+            with suppress(FileNotFoundError):  # pruned just now, as the copy will say
+                return map_arrays(Path(self.url, _part_name(manifest.folder, part)), "c")
+        with tempfile.TemporaryDirectory(prefix="onnstream-") as folder:
+            self.copy_part(manifest, part, Path(folder, part))
+            return map_arrays(Path(folder, part), "c")
 
     def copy_part(self, manifest: Manifest, part: str, path: Path) -> None:
         try:
@@ -119,6 +125,21 @@ class Store:
     def write_status(self, status: Status) -> None:
         self._storage.write(_STATUS, [msgspec.json.encode(status)])
 
+    def read_ledger(self) -> LedgerPage | None:
+        return self._read_note(_LEDGER, LedgerPage)
+
+    def write_ledger(self, page: LedgerPage) -> None:
+        self._storage.write(_LEDGER, [msgspec.json.encode(page)])
+
+    def remove_everything(self) -> None:
+        """Of this model, and none of those that lie under it."""
+        for folder in ("manifests", "data"):
+            if self._storage.names(folder):
+                self._storage.remove_folder(folder)
+        for name in (Pin.file, Rewind.file, Accept.file, _LEDGER, _STATUS):
+            if self._storage.stamp(name) is not None:
+                self._storage.remove(name)
+
     def read_order(self, kind: type[SomeOrder]) -> SomeOrder | None:
         return self._read_note(kind.file, kind)
 
@@ -133,6 +154,7 @@ class Store:
         """The half-written files that a kill has left outside the data folders."""
         self._storage.remove_drafts("manifests/*.json")
         self._storage.remove_drafts(_STATUS)
+        self._storage.remove_drafts(_LEDGER)
 
     def check_writable(self, *, must_delete: bool = True) -> None:
         """Unless `must_delete`, a store that refuses deletes gets only a warning."""

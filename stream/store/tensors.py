@@ -7,6 +7,7 @@ stream to S3 while the learner goes on, and be shared between the workers of a s
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -50,6 +51,9 @@ def view_arrays(file: np.ndarray) -> Arrays:
     }
 
 
-def map_arrays(path: Path) -> Arrays:
-    """Read-only arrays that all processes share. The file may be deleted, but not changed, while they live."""
-    return view_arrays(np.asarray(np.memmap(path, np.uint8, mode="r")))
+def map_arrays(path: Path, mode: Literal["r", "c"] = "r") -> Arrays:
+    """Arrays that all processes share: read-only, or with "c" copied where they are written.
+
+    The file may be deleted, but not changed, while they live.
+    """
+    return view_arrays(np.asarray(np.memmap(path, np.uint8, mode=mode)))

@@ -43,6 +43,10 @@ class Watch:
         self._catalog = known
         return known
 
+    def turn_to(self, store: Store) -> None:
+        """Follows another model of the same store."""
+        self.store, self._catalog, self._versions, self._newest = store, None, [], 0
+
     def expect(self, version: int | None) -> None:
         """Takes the newest version in the learner's status. After a gap in the versions, only that shows it."""
         if version not in (None, self._expected, *self._versions):

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from model.state import ExportKind, ModelSnapshot, State
 from stream.store.errors import SecondLearner, Unreachable
 from stream.store.manifest import STREAM_PART, HeldBy, Manifest, Traffic
+from stream.store.parts import FolderShelf
 from stream.store.pruning import prune
 from stream.store.store import Store
 
@@ -69,9 +70,14 @@ class Writer:
 
     def _write_data(self, draft: Draft, version: int, parent: int | None) -> Manifest:
         folder = self._store.new_folder(version)
-        parts = draft.model.parts | ({STREAM_PART: draft.stream.arrays} if draft.stream else {})
+        parts = {**draft.model.parts} | ({STREAM_PART: draft.stream.arrays} if draft.stream else {})
+        elsewhere = draft.model.write_elsewhere
+        wait_for_other_ranks = elsewhere(FolderShelf(self._store.url, folder)) if elsewhere else dict
         try:
-            files = {part: self._store.write_part(folder, part, arrays) for part, arrays in parts.items()}
+            try:
+                files = {part: self._store.write_part(folder, part, arrays) for part, arrays in parts.items()}
+            finally:
+                theirs = wait_for_other_ranks()
         except Unreachable:
             with suppress(Unreachable):
                 self._store.remove_folder(folder)  # the disk may be full
@@ -86,7 +92,7 @@ class Writer:
             held_because=draft.held_because,
             traffic=draft.traffic,
             folder=folder,
-            files=files,
+            files=files | theirs,
             state=draft.stream.values if draft.stream else None,
             definition=draft.model.definition,
         )

@@ -42,7 +42,7 @@ def tiny_learner(features=PLAIN, table=None, step=None, **model):
     return Learner(
         features,
         ModelSettings(**{"preset": "small", "hidden": (8, 6)} | model),
-        TableSettings(**{"memory_mb": 8} | (table or {})),
+        TableSettings(**{"memory_mb": 8, "served_rows": "float32"} | (table or {})),
         StepSettings(**{"device": "cpu", "precision": "float32"} | (step or {})),
     )
 

@@ -204,5 +204,6 @@ def framed_bids(bids, kind, registry_url, topic):
         else:
             from confluent_kafka.schema_registry.json_schema import JSONSerializer
 
-            serialize, values = JSONSerializer('{"title": "Bid", "type": "object"}', client), bids
+            schema = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Bid", "type": "object"}
+            serialize, values = JSONSerializer(json.dumps(schema), client), bids
         return [serialize(value, context) for value in values]

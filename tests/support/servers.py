@@ -64,7 +64,9 @@ class Author:
 
     def _start(self, features):
         step = StepSettings(device="cpu", precision="float32")
-        self.learner = Learner(features, ModelSettings(preset="small"), TableSettings(memory_mb=8), step)
+        self.learner = Learner(
+            features, ModelSettings(preset="small"), TableSettings(memory_mb=8, served_rows="float32"), step
+        )
 
 
 class Server(httpx.Client):
@@ -119,8 +121,11 @@ def serving_here(url, limits=None, **serve):
     with tempfile.TemporaryDirectory() as root, socket.create_server(("127.0.0.1", 0)) as listener:
         cache = Cache(Path(root))
         cache.metrics_folder.mkdir()
-        mirror, reloader = SnapshotMirror(Watch(Store(str(url))), cache), Reloader(cache, limits, "float32", [False], 0)
-        worker = Worker(ServeSettings(**serve), limits, cache, listener).http_server(reloader)
+        mirror, reloader = (
+            SnapshotMirror(Watch(Store(str(url))), cache),
+            Reloader(cache, limits, serve.get("precision", "float32"), [False], 0),
+        )
+        worker = Worker(ServeSettings(**serve), limits, cache, [listener]).http_server(reloader)
         thread = threading.Thread(target=worker.run, args=([listener],))
         with Server(listener.getsockname()[1], None) as server:
             server.follow = lambda: (mirror.refresh(), reloader.refresh())

@@ -38,6 +38,14 @@ class CpuBackend:
     def as_rows(self, groups: Tensor) -> Tensor:
         return groups.transpose(0, 1).flatten(1)[:, : self._layout.width]
 
+    def as_groups(self, rows: Tensor) -> Tensor:
+        layout = self._layout
+        shape = layout.vectors + layout.has_linear, len(rows), layout.vector_size
+        return rows.as_strided(shape, (layout.vector_size, layout.width, 1))
+
+    def sum_by_row(self, gradients: Tensor, plan: Plan[Tensor], sums: Tensor) -> None:
+        cpu_updates.sum_by_row(self._vector, gradients.contiguous().numpy(), as_numpy(plan), sums.numpy())
+
     def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
         sources = self._vector, groups.numpy(), plan.group_of.numpy().view(np.uint32), self._pairs
         inputs = self._buffer("inputs", self._layout.input_size, len(plan.labels))
@@ -62,7 +70,8 @@ class CpuBackend:
             table[: len(self._layout.fields)].copy(),  # new rows start from these while other threads update them
             rows.noise.numpy(),
             as_numpy(plan),
-            gradients.contiguous().numpy(),
+            (gradients if gradients.stride(2) == 1 else gradients.contiguous()).numpy(),
+            self._layout.settings.optimizer == "adam",
             bool(is_finite),
         )
 

@@ -49,7 +49,13 @@ def _adagrad(
     rates: np.ndarray,
     steps: np.ndarray,
 ) -> None:
-    size = simd.size_of(vector)
+    size, has_linear = simd.size_of(vector), len(row) > vectors * simd.size_of(vector)
+    adapts = len(sums) > vectors + 1
+    if adapts:
+        lag = min(
+            max(rates[places.ADAPTATION] * gradient[-1] * sums[-1], -rates[places.MOST_DOWN]), rates[places.MOST_UP]
+        )
+        memory *= np.exp(-lag)
     target, source, step = address_of(row), address_of(gradient), size * FLOAT_BYTES
     for at in range(vectors):
         steps[at] = simd.dot(vector, source + at * step, source + at * step)
@@ -59,9 +65,12 @@ def _adagrad(
         steps[at] = -rate / (np.sqrt(sums[at]) + damping)
     for at in range(vectors):
         simd.add_scaled(vector, target + at * step, steps[at], source + at * step)
-    if len(sums) > vectors:
-        sums[-1] = memory * sums[-1] + gradient[-1] * gradient[-1]
-        row[-1] -= rates[places.LINEAR_RATE] * gradient[-1] / (np.sqrt(sums[-1]) + rates[places.LINEAR_DAMPING])
+    if has_linear:
+        sums[vectors] = memory * sums[vectors] + gradient[-1] * gradient[-1]
+        move = rates[places.LINEAR_RATE] * gradient[-1] / (np.sqrt(sums[vectors]) + rates[places.LINEAR_DAMPING])
+        row[-1] -= move
+        if adapts:
+            sums[-1] = sums[-1] / (ONE + rates[places.TRACE_FADING] * move * gradient[-1]) + move
 
 
 @summing_part
@@ -82,6 +91,12 @@ def _row_gradient(vector: np.ndarray, planes: np.ndarray, plan: Plan, at: int, g
         gradient[-1] = linear
 
 
+@threaded_kernel
+def sum_by_row(vector: np.ndarray, gradients: np.ndarray, plan: Plan, sums: np.ndarray) -> None:
+    for at in prange(plan.counts[places.ROWS]):
+        _row_gradient(vector, gradients, plan, np.int64(at), sums[plan.row[at]])
+
+
 @part
 def _update_stripe(
     vector: np.ndarray,
@@ -92,6 +107,7 @@ def _update_stripe(
     noise: np.ndarray,
     plan: Plan,
     gradients: np.ndarray,
+    is_adam: bool,
     is_finite: bool,
     stripe: int,
     gradient: np.ndarray,
@@ -110,7 +126,7 @@ def _update_stripe(
         _row_gradient(vector, gradients, plan, at, gradient)
         if not (is_finite and _sum_of_squares(gradient) < places.MAX_SQUARED_GRADIENT):
             continue
-        if len(state) == 2 * width:
+        if is_adam:
             _adam(row, gradient, state[:width], state[width:], plan.rates)
         else:
             _adagrad(vector, vectors, row, gradient, state, plan.row_memory[at], plan.rates, steps)
@@ -126,9 +142,9 @@ def update_rows(
     noise: np.ndarray,
     plan: Plan,
     gradients: np.ndarray,
+    is_adam: bool,
     is_finite: bool,
 ) -> None:
-    """Adam where the optimizer's state is two numbers for each weight, and otherwise Adagrad."""
     for stripe in prange(STRIPES):
         gradient, steps = np.empty(table.shape[1], np.float32), np.empty(vectors, np.float32)
         _update_stripe(
@@ -140,6 +156,7 @@ def update_rows(
             noise,
             plan,
             gradients,
+            is_adam,
             is_finite,
             np.int64(stripe),
             gradient,

@@ -5,7 +5,7 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from model.network.layout import Layout
-from model.step.backends import cuda_embeddings, cuda_updates
+from model.step.backends import cuda_embeddings, cuda_updates, reference
 from model.step.backends.interface import Extracted, pair_tables
 from model.table.plan import GROUPS, ROWS, Plan
 from model.table.rows import Rows
@@ -16,6 +16,8 @@ WARPS = 4
 
 
 class CudaBackend:
+    sum_by_row = staticmethod(reference.sum_by_row)  # it waits for the device, as only a step on several ranks may
+
     def __init__(self, layout: Layout, device: torch.device) -> None:
         self._layout = layout
         self._pairs, self._input_of = (
@@ -45,6 +47,9 @@ class CudaBackend:
 
     def as_rows(self, groups: Tensor) -> Tensor:
         return groups
+
+    def as_groups(self, rows: Tensor) -> Tensor:
+        return rows
 
     def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
         layout, events = self._layout, len(plan.labels)

@@ -21,6 +21,12 @@ class Backend(Protocol):
     def as_rows(self, groups: Tensor) -> Tensor:
         """[at least the plan's groups, width]"""
 
+    def as_groups(self, rows: Tensor) -> Tensor:
+        """The other way round. The rows' memory must go on for one more."""
+
+    def sum_by_row(self, gradients: Tensor, plan: Plan[Tensor], sums: Tensor) -> None:
+        """Writes each of the plan's rows' gradient, from the groups', to that row of `sums`."""
+
     def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
         """Equations 1 to 3, for a layout that is fusable."""
 

@@ -27,7 +27,14 @@ def _adam(gradient: Tensor, mean: Tensor, square: Tensor, rates: Tensor) -> tupl
     return rates[places.DENSE_RATE] * mean / (square.sqrt() + rates[places.EPSILON]), mean, square
 
 
+def sum_by_row(gradients: Tensor, plan: Plan[Tensor], sums: Tensor) -> None:
+    count = int(plan.counts[places.ROWS])
+    sums[plan.row[:count]] = _weighted_sums(gradients, plan.use_starts[: count + 1], plan.use_group, plan.use_weight)
+
+
 class ReferenceBackend:
+    sum_by_row = staticmethod(sum_by_row)
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
 
@@ -41,6 +48,9 @@ class ReferenceBackend:
 
     def as_rows(self, groups: Tensor) -> Tensor:
         return groups
+
+    def as_groups(self, rows: Tensor) -> Tensor:
+        return rows
 
     def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
         groups = groups.detach().requires_grad_()

@@ -34,13 +34,15 @@ def page_routes(cache: Cache, reloader: Reloader, tokens: Tokens, admit: Admit) 
     # Not async, so that it runs in a thread and no prediction waits for it.
     @routes.get("/status/summary")
     def summary(request: Request) -> Response:
-        situation = Situation(time.time(), cache.read_offer(), reloader.model_info(), cache.read_status())
+        situation = Situation(
+            time.time(), cache.read_offer(), reloader.model_info(), cache.read_status()[1], cache.read_standings()
+        )
         body = msgspec.json.encode(summarise(situation, trusted=_is_trusted(tokens, request)))
         return Response(body, media_type="application/json", headers=_HEADERS)
 
     @routes.post("/status/predict")
     async def predict(request: Request) -> Response:
-        return Response(await admit(request, _examine), media_type="application/json", headers=_HEADERS)
+        return Response(await admit(request, Served.examine), media_type="application/json", headers=_HEADERS)
 
     @routes.get("/status/{name}")
     async def static_file(name: str) -> Response:
@@ -57,8 +59,3 @@ def _is_trusted(tokens: Tokens, request: Request) -> bool:
     except Refusal:
         return False
     return True
-
-
-def _examine(served: Served, body: bytes) -> bytes:
-    examined = served.examine(body)
-    return msgspec.json.encode({"ctr": examined.ctr, "unknown": examined.unknown, "version": served.manifest.version})

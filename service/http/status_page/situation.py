@@ -1,11 +1,13 @@
 """What a server knows at one moment, of itself and of the learner."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from service.http.cache import Offer
 from service.http.model_info import ModelInfo
 from stream.status import Status
+from stream.store.standings import ModelStanding
 
 # `silent` has missed its reports. `cut_off` is the same while this server cannot read the store, and so cannot tell.
 LearnerState = Literal["absent", "trained", "stopped", "silent", "cut_off", "idle", "learning"]
@@ -19,6 +21,7 @@ class Situation:
     offer: Offer
     model: ModelInfo | None
     status: Status | None
+    standings: Sequence[ModelStanding] = ()  # where the store has several models
 
     @property
     def store_lost(self) -> bool:

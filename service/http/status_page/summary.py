@@ -6,11 +6,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from model.encoding.settings import FeatureSettings
+from model.validation.ledger import HeadToHead
 from service.http.model_info import ModelInfo
 from service.http.status_page.charts import LossPoint, calibration_curve, loss_curve
 from service.http.status_page.situation import LearnerState, Situation
 from service.http.status_page.verdict import Notice, Tone, notices_of, verdict_on
-from stream.status import Status
+from stream.status import ConversionStatus, Status
 
 _TRUE_CTR = "true_ctr"  # the simulator's name for its own probabilities; importing it would load Arrow into a server
 
@@ -28,6 +29,31 @@ class ModelSummary(Struct):
     pinned: bool
     logged_is_floor: bool
     fields: list[FormField] | None
+    name: str | None  # where the store has several
+    gives_ctr: bool
+
+
+class ConversionSummary(Struct):
+    window_seconds: float
+    waiting_clicks: int
+    calibration_so_far: float | None
+    logloss: float | None  # these are of the clicks whose window has closed
+    constant_logloss: float | None
+    calibration: float | None
+    rates_by_delay: list[tuple[float, float]]
+    shares_by_delay: list[tuple[float, float]]
+
+
+class Rival(Struct):
+    """One of the store's models, against the one in service."""
+
+    name: str
+    verdict: str
+    events: int
+    is_running: bool
+    is_held: bool
+    calibration: float | None
+    result: HeadToHead | None
 
 
 class LearnerSummary(Struct):
@@ -47,6 +73,7 @@ class LearnerSummary(Struct):
     observed_ctr: float | None
     history: list[LossPoint]
     calibration_curve: list[tuple[float | None, float | None]]  # predicted, observed
+    conversions: ConversionSummary | None
 
 
 class Summary(Struct):
@@ -59,6 +86,7 @@ class Summary(Struct):
     store_lost: bool
     model: ModelSummary | None
     learner: LearnerSummary | None
+    models: list[Rival]
 
 
 def summarise(situation: Situation, *, trusted: bool) -> Summary:
@@ -75,6 +103,18 @@ def summarise(situation: Situation, *, trusted: bool) -> Summary:
         store_lost=situation.store_lost,
         model=_model_summary(situation, situation.model, trusted) if situation.model else None,
         learner=_learner_summary(situation, situation.status) if situation.status else None,
+        models=[
+            Rival(
+                each.name,
+                each.verdict,
+                each.events,
+                each.is_running,
+                bool(each.holds),
+                each.calibration,
+                each.against_serving,
+            )
+            for each in situation.standings
+        ],
     )
 
 
@@ -86,6 +126,8 @@ def _model_summary(situation: Situation, model: ModelInfo, trusted: bool) -> Mod
         pinned=model.version == situation.offer.pinned,
         logged_is_floor=model.features.logged_ctr == _TRUE_CTR,
         fields=_form_fields(model.features) if trusted else None,
+        name=model.name,
+        gives_ctr=model.features.label is not None,
     )
 
 
@@ -105,7 +147,7 @@ def _learner_summary(situation: Situation, status: Status) -> LearnerSummary:
     return LearnerSummary(
         state=situation.learner,
         age_seconds=situation.status_age,
-        events=round(quality.lifetime.events),
+        events=round(quality.lifetime.events) or status.events,
         events_per_second=status.events_per_second if situation.learner_runs else 0.0,
         lag_messages=status.source.lag_messages if situation.learner_runs else None,
         recent_events=round(recent.events),
@@ -119,4 +161,13 @@ def _learner_summary(situation: Situation, status: Status) -> LearnerSummary:
         observed_ctr=recent.observed_ctr,
         history=loss_curve(quality),
         calibration_curve=calibration_curve(quality),
+        conversions=_conversion_summary(status.conversions) if status.conversions else None,
+    )
+
+
+def _conversion_summary(status: ConversionStatus) -> ConversionSummary:
+    matured = status.recent.logloss, status.recent.constant_logloss, status.recent.calibration
+    by_delay = status.rates_by_delay, status.shares_by_delay
+    return ConversionSummary(
+        status.window_seconds, status.waiting_clicks, status.calibration_so_far, *matured, *by_delay
     )

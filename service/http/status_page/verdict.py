@@ -101,6 +101,14 @@ def _of_the_guard(status: Status) -> Iterator[Notice]:
     """These describe the model, so they outlast the learner that raised them."""
     for warning in status.warnings:
         yield Notice(warning.kind, "bad", f"Warning `{warning.kind}`: {_WARNINGS[warning.kind]}", warning.message)
+    if status.conversions and status.conversions.is_silent:
+        text = (
+            "Clicks arrive, but no conversions do. The conversion model waits for them, and learns nothing meanwhile."
+        )
+        yield Notice("conversions_silent", "bad", text)
+    if status.conversions and status.conversions.sampled_share < 1:
+        text = "Waiting clicks have filled `[conversions] memory_mb`, so conversions are learned from a random sample."
+        yield Notice("conversions_sampled", "caution", text)
     if "warning" in status.holds:
         text = "A warning holds the served model until it clears. If the change is real, run `onnstream accept`."
         yield Notice("warning_hold", "bad", text)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from model.batch import Batch
 from model.state import State
@@ -15,7 +14,7 @@ from stream.kafka.ordering.clock import LEAP_SECONDS
 from stream.kafka.ordering.merge import Run, next_run
 from stream.kafka.ordering.queues import PartitionQueue
 from stream.kafka.settings import JoinSettings
-from stream.source import JoinStats
+from stream.source import JoinStats, id_keys
 
 log = logging.getLogger(__name__)
 
@@ -96,5 +95,4 @@ class Join:
 
 
 def _keys(events: Batch) -> np.ndarray:
-    ids = map(str.encode, events.carried[:, -1].tolist())
-    return np.fromiter(map(xxh3_64_intdigest, ids), np.uint64, len(events))
+    return id_keys(events.carried[:, -1])

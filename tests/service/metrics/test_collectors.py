@@ -65,7 +65,7 @@ def test_bins_of_the_calibration_curve_sort_as_text_and_hold_every_event():
 
 
 def test_awkward_values_stay_text_and_overlong_ones_make_no_label():
-    values = ['say "hi"\\\n', "<script>", "é", "long" * 500]
+    values = ['say\n"hi"\\', "<script>", "é", "long" * 500]
     status = status_after([{"click": 1, "site": value} for value in values] * 50, np.full(200, 0.5))
     assert {value for _, value in series(status, "slice_logloss")} == set(values[:3])
     check_exposition(exposition(status))

@@ -3,12 +3,12 @@
 import { drawChart } from "./chart.js";
 import { element, setText } from "./dom.js";
 
-const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
+export const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
 const rate = new Intl.NumberFormat("en", { maximumFractionDigits: 0, maximumSignificantDigits: 2, roundingPriority: "morePrecision" }).format;
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
 const decimal = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 }).format;
-const loss = new Intl.NumberFormat("en", { minimumSignificantDigits: 4, maximumSignificantDigits: 4 }).format;
-const percent = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 3 }).format;
+export const loss = new Intl.NumberFormat("en", { minimumSignificantDigits: 4, maximumSignificantDigits: 4 }).format;
+export const percent = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 3 }).format;
 
 const NOT_RUNNING = {
   trained: "read from files",
@@ -80,7 +80,8 @@ export function showFigures({ model, learner, store_lost }, elapsed, lost) {
   element("version-card").classList.toggle("old", lost);
 
   const age = model && `${duration(model.age_seconds + elapsed)} old${model.pinned ? ", pinned" : ""}`;
-  showCard("version", model?.version, age ?? "none yet");
+  showCard("version", model?.version, age ? [model.name, age].filter(Boolean).join(", ") : "none yet");
+  for (const id of ["loss-card", "calibration-card"]) element(id).hidden = model?.gives_ctr === false;
   showCards(learner, cutOff, elapsed);
   showCharts(learner, model?.logged_is_floor);
   setText(element("span"), learner?.recent_events ? span(learner) : "");

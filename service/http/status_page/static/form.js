@@ -6,6 +6,7 @@ import { call } from "./server.js";
 const HINTS = { category: "", number: "number", list: "a|b" };
 const LONG_NAME = 13; // letters; a longer one gets a box of double width
 const chance = new Intl.NumberFormat("en", { style: "percent", minimumSignificantDigits: 3, maximumSignificantDigits: 3 }).format;
+const signed = new Intl.NumberFormat("en", { signDisplay: "exceptZero", minimumFractionDigits: 2, maximumFractionDigits: 2 }).format;
 
 let fields = [];
 let candidates = []; // each has its box, its heading's parts, and its inputs by field name
@@ -24,6 +25,7 @@ function forgetAnswer() {
     score.textContent = "";
     for (const input of inputs.values()) mark(input, false);
   }
+  for (const share of document.querySelectorAll(".share")) share.textContent = "";
 }
 
 function mark(input, isUnknown) {
@@ -43,7 +45,8 @@ function newCandidate(source) {
     const input = create("input", { value, placeholder: placeholder(field), autocapitalize: "off", spellcheck: false });
     candidate.inputs.set(field.name, input);
     const className = field.name.length > LONG_NAME ? "field long" : "field";
-    return create("div", { className }, create("label", {}, field.name, input), create("span", { className: "mark" }));
+    const marks = create("div", {}, create("span", { className: "mark" }), create("span", { className: "share" }));
+    return create("div", { className }, create("label", {}, field.name, input), marks);
   });
   const remove = create("button", { type: "button", className: "plain" }, "Remove");
   remove.addEventListener("click", () => showCandidates(candidates.filter((each) => each !== candidate)));
@@ -64,13 +67,33 @@ function valuesOf({ inputs }) {
   return Object.fromEntries(typed.map(([name, text, kind]) => [name, kind === "list" ? text.split("|") : text]));
 }
 
-function showScores({ ctr, unknown, version }) {
+const origin = ({ version, name }) => `version ${version}${name ? ` of ${name}` : ""}`;
+
+function showScores({ ctr, cvr, unknown, ...answer }) {
+  const [first, what] = ctr ? [ctr, "a click"] : [cvr, "a conversion"];
+  const converting = (row) => (ctr && cvr ? `, and ${chance(cvr[row])} that it converts` : "");
   candidates.forEach(({ score, inputs }, row) => {
-    score.textContent = chance(ctr[row]);
+    score.textContent = chance(first[row]) + converting(row);
     for (const name of unknown[row]) if (inputs.has(name)) mark(inputs.get(name), true);
   });
   element("unknown-note").hidden = !unknown.flat().length;
-  say(`${ctr.length > 1 ? "Each candidate's" : chance(ctr[0])} chance of a click, from version ${version}`);
+  const words = first.length > 1 ? `Each candidate's chance of ${what}` : `${chance(first[0])} chance of ${what}${converting(0)}`;
+  say(`${words}, from ${origin(answer)}`);
+}
+
+function showShares({ explanations, ...answer }) {
+  const column = (key) => explanations.map((each) => each[key]);
+  showScores({ ctr: column("ctr"), unknown: column("unknown"), ...answer });
+  candidates.forEach(({ inputs }, row) => {
+    for (const [name, input] of inputs) {
+      const share = explanations[row].shares[name] ?? 0;
+      const [field, tone] = [input.closest(".field"), Math.abs(share) < 0.005 ? "" : share > 0 ? "good" : "bad"];
+      Object.assign(field.querySelector(".share"), { textContent: signed(share), className: `share ${tone}` });
+      if (explanations[row].missing.includes(name)) field.querySelector(".mark").textContent = "missing";
+    }
+  });
+  const average = chance(1 / (1 + Math.exp(-explanations[0].baseline)));
+  say(`${element("answer").textContent}. Under each field is what it adds to the log odds of an average event (${average}).`);
 }
 
 // The server counts candidates from 0, and the form from 1.
@@ -78,13 +101,13 @@ function refusal(detail) {
   return detail.replace(/^candidates\[(\d+)\](?:\.|: )/, (_, row) => (candidates.length > 1 ? `Candidate ${+row + 1}, ` : ""));
 }
 
-async function predict(event) {
+async function ask(event, path, show) {
   event.preventDefault();
   forgetAnswer();
   const asked = edition;
-  const answer = await call("status/predict", { candidates: candidates.map(valuesOf) });
+  const answer = await call(path, { candidates: candidates.map(valuesOf) });
   if (asked !== edition) return;
-  if (answer?.status === 200) showScores(answer.json);
+  if (answer?.status === 200) show(answer.json);
   else if (typeof answer?.json?.detail === "string") say(refusal(answer.json.detail), "bad");
   else say("The server did not answer. Try again.", "bad");
 }
@@ -101,7 +124,8 @@ export function showForm({ model, trusted }, lost) {
   }
 
   element("form").hidden = !model?.fields;
-  element("predict").disabled = lost;
+  element("predict").disabled = element("explain").disabled = lost;
+  element("explain").hidden = !model?.gives_ctr;
   let note = "An empty box is left out of the request.";
   if (lost) note = "The form works again once the server answers.";
   else if (!model) note = "The model's fields will appear here once there is a model.";
@@ -109,6 +133,7 @@ export function showForm({ model, trusted }, lost) {
   setText(element("form-note"), note);
 }
 
-element("form").addEventListener("submit", predict);
+element("form").addEventListener("submit", (event) => ask(event, "status/predict", showScores));
+element("explain").addEventListener("click", (event) => ask(event, "explain", showShares));
 element("form").addEventListener("input", forgetAnswer);
 element("add").addEventListener("click", () => showCandidates([...candidates, newCandidate(candidates.at(-1))]));

@@ -5,6 +5,7 @@ import { duration, showFigures } from "./figures.js";
 import { showForm } from "./form.js";
 import { showNotices } from "./notices.js";
 import { call, hasToken, setToken } from "./server.js";
+import { showTables } from "./tables.js";
 
 const TICK_MILLISECONDS = 1000;
 
@@ -32,6 +33,7 @@ function show() {
   }
   element("withheld").hidden = lost || !summary.withheld;
   showFigures(summary, elapsed, lost);
+  showTables(summary);
   showForm(summary, lost);
 }
 

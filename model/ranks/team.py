@@ -1,0 +1,145 @@
+"""The ranks as one of them sees them: its collectives, and a watch that ends it when another has died or hangs."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from itertools import count
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+_FOR_EVER = timedelta(days=365)  # a quiet topic leaves ranks waiting for any time, so the watch does the timing
+_BEAT_SECONDS = 0.5
+_VERDICT_SECONDS = 2.5  # after a broken connection, in which a living rank is sure to beat
+_STUCK_TIMEOUTS = 10  # a living rank may be compiling kernels or copying its table, so it is given longer
+
+
+class Team:
+    """Every rank makes the same calls in the same order. Only the `saving` ones may come from a second thread."""
+
+    def __init__(self, store: dist.Store, rank: int, size: int, device: torch.device, timeout_seconds: float) -> None:
+        self.rank, self.size, self.device = rank, size, device
+        self.waiting_seconds = 0.0
+        self.before_exit: Callable[[], None] = lambda: None
+        self._beats, self._timeout = dist.PrefixStore("beats", store), timeout_seconds
+        self._calls = 0
+        self._waiting_since: float | None = None
+        self._closed = threading.Event()
+        dist.init_process_group(
+            "gloo", store=dist.PrefixStore("team", store), rank=rank, world_size=size, timeout=_FOR_EVER
+        )
+        self._saving: Any = dist.new_group(backend="gloo", timeout=_FOR_EVER)
+        self._numbers: Any = dist.new_group(backend="nccl", timeout=_FOR_EVER) if device.type == "cuda" else None
+        self._beat(0)
+        dist.barrier()
+        self._heard = {other: (b"0 0", time.monotonic()) for other in range(size) if other != rank}
+        self._watch = threading.Thread(target=self._keep_watch, name="ranks", daemon=True)
+        self._listener = threading.Thread(target=self._listen, name="beats", daemon=True)
+        self._watch.start()
+        self._listener.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._watch.join()
+        self._listener.join()
+        with suppress(RuntimeError):  # none leaves while another may still ask its store for a beat
+            dist.barrier()
+        dist.destroy_process_group()
+
+    def tell(self, message: Any = None, *, saving: bool = False) -> Any:
+        """Rank 0's message, on every rank."""
+        box = [message]
+        with self._together(is_counted=not saving):
+            dist.broadcast_object_list(box, 0, self._saving if saving else None)
+        return box[0]
+
+    def collect(self, message: Any, *, saving: bool = False) -> list[Any]:
+        """Each rank's, on every rank."""
+        messages = [None] * self.size
+        with self._together(is_counted=not saving):
+            dist.all_gather_object(messages, message, self._saving if saving else None)
+        return messages
+
+    def announce(self, numbers: np.ndarray) -> np.ndarray:
+        """Writes rank 0's over the others', whenever it is ready."""
+        with self._together(is_counted=False):
+            dist.broadcast(torch.from_numpy(numbers), 0)
+        return numbers
+
+    def swap_arrays(self, sent: np.ndarray, sizes: list[int], expected: list[int]) -> np.ndarray:
+        """On the host. Each rank gets its run of the first axis, and this returns the runs from each rank."""
+        received = np.empty((sum(expected), *sent.shape[1:]), sent.dtype)
+        with self._together():
+            dist.all_to_all_single(torch.from_numpy(received), torch.from_numpy(sent), expected, sizes)
+        return received
+
+    def start_swap(self, sent: Tensor, sizes: list[int], received: Tensor, expected: list[int]) -> Callable[[], None]:
+        """The same on the device. Returns what waits for it."""
+        return self._started(
+            lambda: dist.all_to_all_single(received, sent, expected, sizes, self._numbers, async_op=True)
+        )
+
+    def start_adding_up(self, numbers: Tensor) -> Callable[[], None]:
+        return self._started(lambda: dist.all_reduce(numbers, group=self._numbers, async_op=True))
+
+    def _started(self, start: Callable[[], Any]) -> Callable[[], None]:
+        with self._together():
+            work = start()
+
+        def wait() -> None:
+            with self._together():
+                work.wait()
+
+        return wait
+
+    @contextmanager
+    def _together(self, *, is_counted: bool = True) -> Iterator[None]:
+        started = time.monotonic()
+        if is_counted:
+            self._calls, self._waiting_since = self._calls + 1, started
+        try:
+            yield
+        except RuntimeError as error:  # a connection has broken, and the watch is about to name the rank
+            self._timeout = min(self._timeout, _VERDICT_SECONDS)
+            time.sleep(2 * _VERDICT_SECONDS)
+            self._end(f"rank {self.rank} has lost its connection to the others ({str(error).splitlines()[0]})")
+        if is_counted:
+            self._waiting_since, self.waiting_seconds = None, self.waiting_seconds + time.monotonic() - started
+
+    def _beat(self, number: int) -> None:
+        self._beats.set(str(self.rank), f"{number} {self._calls}")
+
+    def _keep_watch(self) -> None:
+        stuck_seconds = _STUCK_TIMEOUTS * self._timeout
+        while not self._closed.wait(_BEAT_SECONDS):
+            now, waiting_since = time.monotonic(), self._waiting_since
+            if silent := [other for other, (_, when) in self._heard.items() if now - when > self._timeout]:
+                # Rank 0's machine keeps the beats, so with it they all fall silent.
+                self._end(f"rank {silent[0]} has died or hangs: it has given no sign for {self._timeout:g} s")
+            if waiting_since and now - waiting_since > stuck_seconds:
+                slowest = min(self._heard, key=lambda other: int(self._heard[other][0].split()[-1]))
+                self._end(f"rank {slowest} hangs: it has kept the others waiting for {stuck_seconds:g} s")
+
+    def _listen(self) -> None:
+        """In a thread of its own, since the store's calls hang with its host."""
+        for number in count(1):
+            with suppress(RuntimeError):
+                self._beat(number)
+                for other, beat in zip(self._heard, self._beats.multi_get([*map(str, self._heard)]), strict=True):
+                    if beat != self._heard[other][0]:
+                        self._heard[other] = beat, time.monotonic()
+            if self._closed.wait(_BEAT_SECONDS):
+                return
+
+    def _end(self, cause: str) -> NoReturn:
+        """A collective can't be called off, so nothing less than the process ends it."""
+        print(f"error: {cause}. Rank {self.rank} stops; start them all again to resume", file=sys.stderr, flush=True)
+        self.before_exit()
+        os._exit(1)

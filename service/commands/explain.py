@@ -1,0 +1,120 @@
+"""`onnstream explain`"""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from model.errors import ConfigError, Failure
+from service.commands.options import ConfigOption, ServedNameOption
+from service.config import DEFAULT_CONFIG, load_config
+from service.stopping import stop_on_signals
+
+if TYPE_CHECKING:
+    from service.explanations import ExplainedChange, Explanation
+
+_SHOWN_FIELDS = 12
+
+
+def explain(
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="Rows to explain; - is standard input.")],
+    versions: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Explain how each score changed from snapshot A to snapshot B.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list, with null for a bad row.")] = False,
+    name: ServedNameOption = None,
+    config_path: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Says how much each field adds to a row's score, or to its change between two snapshots.
+
+    Example: onnstream explain rows.csv --versions 41,57
+    """
+    numbers: list[int | None] = _parse_versions(versions) if versions else [None]
+    config = load_config(config_path).existing(name)
+    from service.explanations import NO_CLICK_SCORE, change_between, explanations
+    from service.training.plan import rereadable
+    from stream.files.scoring import score_file
+    from stream.store.loading import load_scorer
+    from stream.store.store import Store
+
+    scorers = [load_scorer(Store(config.store.url), number)[0] for number in numbers]
+    if any("ctr" not in scorer.outputs for scorer in scorers):
+        raise Failure(NO_CLICK_SCORE)
+    with stop_on_signals() as stopping, rereadable([path]) as (file,):
+        first, *second = (
+            chain.from_iterable(
+                map(attrgetter("rows"), score_file(file, config.files, config.limits, scorer, stopping, explanations))
+            )
+            for scorer in scorers
+        )
+        rows = (
+            (old and new and change_between(old, new) for old, new in zip(first, *second, strict=False))
+            if second
+            else first
+        )
+        bad_rows = sum(row is None for row in (_print_json(rows) if as_json else _print_text(rows)))
+        if stopping.is_set():
+            raise Failure("stopped, so the output is incomplete")
+    if bad_rows:
+        raise Failure(f"{bad_rows:,} row(s) could not be read, and have no explanation")
+
+
+def _parse_versions(text: str) -> list[int | None]:
+    numbers = [part.strip() for part in text.split(",")]
+    if len(numbers) != 2 or not all(number.isdecimal() for number in numbers):
+        raise ConfigError(f'--versions "{text}": give two snapshots\' numbers, as 41,57')
+    return [int(number) for number in numbers]
+
+
+Rows = Iterable["Explanation | ExplainedChange | None"]
+
+
+def _print_json(rows: Rows) -> Iterator[object]:
+    opening = "["
+    for row in rows:
+        print(f"{opening}\n{row.model_dump_json() if row else 'null'}", end="")
+        opening = ","
+        yield row
+    print("[]" if opening == "[" else "\n]")
+
+
+def _print_text(rows: Rows) -> Iterator[object]:
+    squares, count = Counter[str](), 0
+    for number, row in enumerate(rows, 1):
+        print(f"Row {number}: {_describe(row) if row else 'could not be read'}\n")
+        squares.update({field: share**2 for field, share in row.shares.items()} if row else {})
+        count += row is not None
+        yield row
+    if count > 1:
+        print(f"Over all {count:,} rows, the fields' typical shares (root mean square):")
+        for field, total in squares.most_common(_SHOWN_FIELDS):
+            print(f"  {math.sqrt(total / count):7.3f}  {_spelt(field)}")
+
+
+def _describe(row: "Explanation | ExplainedChange") -> str:
+    from service.explanations import Explanation
+
+    if isinstance(row, Explanation):
+        now, lines = row, [f"{row.ctr:.3%}, a logit of {row.logit:.3f}"]
+        rest = f"  {row.baseline:+7.3f}  (the baseline: every field average)"
+    else:
+        now = row.after
+        lines = [f"from {row.before.ctr:.3%} to {now.ctr:.3%}, a change in the logit of {row.logit_change:+.3f}"]
+        rest = f"  {row.baseline_change:+7.3f}  (the baseline, which moves every score)"
+    shares = list(row.shares.items())
+    for field, share in shares[:_SHOWN_FIELDS]:
+        mark = "  (missing)" if field in now.missing else "  (unknown value)" if field in now.unknown else ""
+        lines.append(f"  {share:+7.3f}  {_spelt(field)}{mark}")
+    if others := shares[_SHOWN_FIELDS:]:
+        lines.append(f"  {sum(share for _, share in others):+7.3f}  ({len(others)} other fields)")
+    return "\n".join([*lines, rest])
+
+
+def _spelt(field: str) -> str:
+    return field if field.isprintable() else json.dumps(field)

@@ -1,0 +1,134 @@
+"""`onnstream models` and `onnstream promote`: the models of a store, and which is in service."""
+
+import json
+import logging
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from model.errors import Failure
+from service.commands.options import ConfigOption, check_name
+from service.config import DEFAULT_CONFIG, load_config
+
+if TYPE_CHECKING:
+    from stream.store.standings import ModelStanding
+
+log = logging.getLogger(__name__)
+
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", callback=check_name)]
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="See how the store's models compare, or remove one.\n\nExample: onnstream models list",
+)
+
+
+@app.command("list")
+def list_models(
+    config_path: ConfigOption = DEFAULT_CONFIG,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+) -> None:
+    """Compare each model with the one in service, on the latest traffic that both have scored.
+
+    Example: onnstream models list --json
+    """
+    from service.training.tables import aligned
+    from stream.store.roster import Roster
+    from stream.store.standings import standings
+
+    roster = Roster(load_config(config_path).store.url)
+    models = roster.read()
+    found = standings({name: roster.store_of(name) for name in models.names}, models.serving)
+    if as_json:
+        print(json.dumps([_describe(each) for each in found], indent=2))
+        return
+    headings = ["model", "events", "learner", "calibration", "events in common", "logloss difference (95 %)", "verdict"]
+    print(aligned([headings, *map(_cells, found)]))
+
+
+@app.command()
+def remove(name: NameArgument, config_path: ConfigOption = DEFAULT_CONFIG) -> None:
+    """Delete a model and all its snapshots. It must not be in service, and its learner must have stopped.
+
+    Example: onnstream models remove wide
+    """
+    from stream.store.roster import Roster
+    from stream.store.standings import is_running
+
+    roster = Roster(load_config(config_path).store.url)
+    status = roster.require(name).read_status()
+    if roster.read().serving == name:
+        raise Failure(f'"{name}" is in service. Promote another model first')
+    if status and is_running(status):
+        raise Failure(f'the learner of "{name}" is running, or was a moment ago. Stop it first')
+    roster.remove(name)
+    print(f'Removed the model "{name}".')
+
+
+def promote(
+    name: NameArgument,
+    force: Annotated[bool, typer.Option("--force", help="Even if the model is held or far behind.")] = False,
+    config_path: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Put a model in service. Running servers load it and then switch, with no restart.
+
+    Example: onnstream promote wide
+    """
+    from model.encoding.encoder import Encoder
+    from model.snapshot.definition import read_definition
+    from stream.store.loading import load_scorer
+    from stream.store.roster import Roster
+    from stream.store.standings import doubts_about
+
+    config = load_config(config_path)
+    roster = Roster(config.store.url)
+    store, before = roster.require(name), roster.read().serving
+    if before == name:
+        print(f'"{name}" is in service already.')
+        return
+    # Scoring with it shows that servers can, and leaves its kernels compiled for those on this machine.
+    scorer, manifest = load_scorer(store)
+    scorer.score(Encoder(scorer.features, config.limits, scoring=True).encode_records([{}]).batch)
+    in_service = roster.store_of(before)
+    if doubts := "; and ".join(doubts_about(store, in_service)):
+        if not force:
+            raise Failure(f'"{name}" was not promoted: {doubts}. To promote it all the same, add --force')
+        log.warning('Promoting "%s", though %s', name, doubts)
+    roster.put_in_service(name)
+    print(f'"{name}" is in service, from its snapshot {manifest.version}. Servers switch within seconds.')
+    served = in_service.catalog().served()
+    known = read_definition(served.definition)[0].fields if served else scorer.features.fields
+    if needed := [json.dumps(field) for field in scorer.features.fields if field not in known]:
+        print(f'It needs fields that "{before}" does not, so bidders must send them: {", ".join(needed)}.')
+    print(f"To go back, run `onnstream promote {before}`.")
+
+
+def _describe(standing: "ModelStanding") -> dict[str, object]:
+    result = standing.against_serving
+    return {
+        "name": standing.name,
+        "serving": standing.serving,
+        "events": standing.events,
+        "logloss_difference": result and result.logloss_difference,
+        "interval": result and result.interval,
+        "verdict": standing.verdict,
+        "shared_events": result and result.events,
+        "calibration": standing.calibration,
+        "serving_calibration": result and result.other_calibration,
+        "running": standing.is_running,
+        "holds": standing.holds,
+    }
+
+
+def _cells(standing: "ModelStanding") -> list[str]:
+    result, state = standing.against_serving, "running" if standing.is_running else "not running"
+    return [
+        standing.name,
+        f"{standing.events:,}",
+        ", ".join([state, *(f"held by {hold.replace('_', '-')}" for hold in standing.holds)]),
+        "-" if standing.calibration is None else f"{standing.calibration:.3f}",
+        f"{result.events:,}" if result else "-",
+        "{:+.5f} ({:+.5f} to {:+.5f})".format(result.logloss_difference, *result.interval) if result else "-",
+        standing.verdict,
+    ]

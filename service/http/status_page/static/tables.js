@@ -1,0 +1,53 @@
+// The store's models side by side, and conversions by delay.
+
+import { create, element, setText } from "./dom.js";
+import { duration, loss, percent, whole } from "./figures.js";
+
+const signed = new Intl.NumberFormat("en", { signDisplay: "always", minimumFractionDigits: 5, maximumFractionDigits: 5 }).format;
+const TONES = { better: "good", worse: "bad" };
+
+// A cell is its text, or its text and its class. An unchanged table is left alone, so that a selection stays.
+function showTable(target, headings, rows) {
+  const content = JSON.stringify([headings, rows]);
+  if (target.dataset.content === content) return;
+  target.dataset.content = content;
+  const line = (tag, cells) => create("tr", {}, ...cells.map((cell) => [cell].flat()).map(([text, className = ""]) => create(tag, { className }, text)));
+  target.replaceChildren(create("table", {}, line("th", headings), ...rows.map((row) => line("td", row))));
+}
+
+function showModels(models) {
+  element("models-card").hidden = !models.length;
+  const rows = models.map(({ name, verdict, events, is_running, is_held, calibration, result }) => [
+    name,
+    [verdict, TONES[verdict]],
+    result ? `${signed(result.logloss_difference)} (${result.interval.map((end) => signed(end)).join(" to ")})` : "–",
+    calibration?.toFixed(2) ?? "–",
+    whole(events),
+    (is_running ? "running" : "not running") + (is_held ? ", held" : ""),
+  ]);
+  showTable(element("models"), ["model", "verdict", "logloss difference (95 %)", "predicted / observed", "events", "learner"], rows);
+}
+
+function describe({ window_seconds, waiting_clicks, calibration_so_far: soFar, logloss, constant_logloss, calibration }) {
+  const sentences = [`${whole(waiting_clicks)} clicks are still within their window of ${duration(window_seconds)}.`];
+  if (soFar !== null) sentences.push(`Expected over observed conversions so far: ${soFar.toFixed(2)}.`);
+  if (logloss === null) sentences.push("No window has closed yet, so there is no logloss.");
+  else sentences.push(`Where the window has closed, logloss is ${loss(logloss)} and a constant gets ${loss(constant_logloss)}; predicted over observed is ${calibration?.toFixed(2) ?? "unknown"}.`);
+  return sentences.join(" ");
+}
+
+function showConversions(conversions) {
+  element("conversions-card").hidden = !conversions;
+  if (!conversions) return;
+  setText(element("conversions-note"), describe(conversions));
+  const { rates_by_delay: rates, shares_by_delay: shares } = conversions;
+  const rows = [["clicks that convert", ...rates.map(([, rate]) => percent(rate))]];
+  if (shares.length) rows.push(["share of conversions", ...shares.map(([, share]) => `${Math.round(100 * share)}%`)]);
+  element("delays").hidden = !rates.length;
+  showTable(element("delays"), ["within", ...rates.map(([delay]) => duration(delay))], rows);
+}
+
+export function showTables({ models, learner }) {
+  showModels(models ?? []);
+  showConversions(learner?.conversions);
+}

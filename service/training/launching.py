@@ -1,0 +1,140 @@
+"""Starts or joins the ranks of one model: those of `torchrun`, or `[learn] devices` of them on this machine."""
+
+import logging
+import os
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.process import BaseProcess
+from typing import TYPE_CHECKING
+
+import typer
+
+from model.errors import ConfigError, Failure
+from model.kernels.threads import available_cpus, default_threads
+from service.config import LearnSettings
+from service.logs import log_to_stderr
+
+if TYPE_CHECKING:
+    import torch.distributed as dist
+
+    from model.ranks.team import Team
+
+_STARTED = "started"
+
+
+@contextmanager
+def ranks_for(settings: LearnSettings) -> Iterator["Team | None"]:
+    """None for one rank. Only rank 0 runs the block: the others follow it, and then end their process."""
+    launched = int(os.environ["WORLD_SIZE"]) if {"WORLD_SIZE", "LOCAL_RANK"} <= os.environ.keys() else None
+    if launched and settings.devices not in (1, launched):
+        raise ConfigError(
+            f"[learn] devices = {settings.devices}, but torchrun has started {launched} ranks. Leave the key out"
+        )
+    if (launched or settings.devices) == 1:
+        yield None
+        return
+    from model.ranks.learner import dismiss
+
+    with _launched(settings) if launched else _started_here(settings) as team:
+        if team.rank:
+            _follow(team)
+            raise typer.Exit
+        try:
+            yield team
+        except Failure:
+            dismiss(team)
+            team.close()
+            raise
+        dismiss(team)
+        team.close()
+
+
+@contextmanager
+def _launched(settings: LearnSettings) -> Iterator["Team"]:
+    import torch.distributed as dist
+
+    store, rank, size = next(dist.rendezvous("env://"))
+    # The launcher's store outlives a restart, and would hand out the addresses of ranks that are gone.
+    store = dist.PrefixStore(f"attempt {os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
+    yield _join(store, rank, size, int(os.environ["LOCAL_RANK"]), int(os.environ.get("LOCAL_WORLD_SIZE", 1)), settings)
+
+
+@contextmanager
+def _started_here(settings: LearnSettings) -> Iterator["Team"]:
+    """This process is rank 0, so that its input, its output and its exit status are the command's."""
+    import torch.distributed as dist
+    import torch.multiprocessing
+
+    _require_devices(settings, settings.devices)
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])  # loopback: ranks trust all who connect
+    os.environ["PYTHONSAFEPATH"] = "1"
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    store = dist.TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+    others = torch.multiprocessing.start_processes(_run_follower, (port, settings), settings.devices - 1, join=False)
+
+    def end_others() -> None:
+        for process in others.processes:
+            process.kill()
+
+    try:
+        _wait_for_start(store, others.processes)
+        team = _join(store, 0, settings.devices, 0, settings.devices, settings)
+        team.before_exit = end_others
+        yield team
+    finally:
+        end_others()
+
+
+def _wait_for_start(store: "dist.Store", processes: list[BaseProcess]) -> None:
+    while store.add(_STARTED, 0) < len(processes):
+        for rank, process in enumerate(processes, 1):
+            if not process.is_alive():
+                raise Failure(f"rank {rank} ended as it started, with status {process.exitcode}")
+        time.sleep(0.05)
+
+
+def _run_follower(index: int, port: int, settings: LearnSettings) -> None:
+    import torch.distributed as dist
+
+    log_to_stderr()
+    store = dist.TCPStore("127.0.0.1", port)
+    store.add(_STARTED, 1)
+    _follow(_join(store, index + 1, settings.devices, index + 1, settings.devices, settings))
+
+
+def _follow(team: "Team") -> None:
+    from model.ranks.learner import follow
+
+    for number in (signal.SIGINT, signal.SIGTERM):  # rank 0 needs them all for its last checkpoint
+        signal.signal(number, signal.SIG_IGN)
+    logging.getLogger("model").setLevel(logging.WARNING)
+    follow(team)
+    team.close()
+
+
+def _join(
+    store: "dist.Store", rank: int, size: int, local_rank: int, local_size: int, settings: LearnSettings
+) -> "Team":
+    import torch
+
+    from model.ranks.team import Team
+    from model.step.devices import choose_device
+
+    _require_devices(settings, local_size)
+    if (device := choose_device(settings)).type == "cuda":
+        torch.cuda.set_device(local_rank)
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(default_threads(), available_cpus() // local_size))))
+    return Team(store, rank, size, device, settings.rank_timeout_seconds)
+
+
+def _require_devices(settings: LearnSettings, ranks: int) -> None:
+    import torch
+
+    if settings.device != "cpu" and 0 < (cards := torch.cuda.device_count()) < ranks:
+        raise ConfigError(
+            f'{ranks} ranks need a GPU each, and this machine has {cards}. Run fewer, or set [learn] device = "cpu"'
+        )

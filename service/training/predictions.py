@@ -1,0 +1,35 @@
+"""The file of `train --predictions`: a line for each row, with its scores from before it was learned."""
+
+from collections import deque
+from typing import TextIO
+
+import numpy as np
+
+from model.batch import Batch
+from model.conversions.slots import slots_of
+from model.learner import Learner
+from stream.source import ConversionNews
+
+
+class PredictionsFile:
+    def __init__(self, file: TextIO, learner: Learner) -> None:
+        self._file, self._conversions = file, learner.conversions
+        self._has_clicks = learner.features.label is not None
+        self._waiting: deque[list[list[float]]] = deque()  # a GPU's click scores come a step later
+        columns = ("label", "ctr") * self._has_clicks + ("cvr", "converted") * bool(self._conversions)
+        file.write(",".join(columns) + "\n")
+
+    def note_conversions(self, batch: Batch, news: ConversionNews) -> None:
+        """As the batch is read. Only this file is told how its rows turned out in the end."""
+        assert self._conversions
+        converted = np.zeros(len(batch), int)
+        converted[news.keys] = news.times - batch.times[news.keys] <= self._conversions.settings.window_seconds
+        self._waiting.append(
+            [self._conversions.score(slots_of(batch)).tolist(), (converted * (batch.labels > 0)).tolist()]
+        )
+
+    def write(self, batch: Batch, ctr: np.ndarray) -> None:
+        columns = [batch.labels.astype(int).tolist(), ctr.tolist()] * self._has_clicks
+        columns += self._waiting.popleft() if self._conversions else []
+        line = ",".join(["%r"] * len(columns)) + "\n"
+        self._file.writelines(line % row for row in zip(*columns, strict=True))

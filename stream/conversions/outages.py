@@ -1,0 +1,116 @@
+"""Tells an outage of the conversion feed from a quiet spell, by how many clicks came in the meantime."""
+
+import logging
+import statistics
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from model.state import State
+from stream.status import spell_time
+
+log = logging.getLogger(__name__)
+
+_LONG, _TOO_LONG = 10, 30  # conversions that the clicks of a silence should have brought
+_RHYTHM = 2.5  # a feed that stamps whole days is silent between them, so an outage is this many of its usual silences
+_RATE_CONVERSIONS = 1000  # the rate is that of about so many
+_CLICKS_FOR_A_FIRST = 10_000
+
+
+class _Heard(Struct):
+    until: float | None = None  # the latest conversion's time
+    started: float | None = None  # the first click's
+    clicks_since: float = 0.0
+    clicks: float = 0.0  # these two fade, and leave out the silences that were outages
+    conversions: float = 0.0
+    long_silences: list[float] = msgspec.field(default_factory=lambda: [0.0] * 3)
+    outages: list[tuple[float, float]] = []
+    is_silent: bool = False
+
+
+class Outages:
+    def __init__(self, silence_seconds: float, window_seconds: float) -> None:
+        self._least, self._window = silence_seconds, window_seconds
+        self._heard = _Heard()
+
+    @property
+    def heard_until(self) -> float | None:
+        """No span may close after this: an outcome is known only as far as the feed has come."""
+        return self._heard.until
+
+    @property
+    def is_silent(self) -> bool:
+        return self._heard.is_silent
+
+    def note(self, click_times: np.ndarray, conversion_times: np.ndarray, now: float) -> None:
+        """Of all that came since the last call."""
+        heard = self._heard
+        if heard.started is None and len(click_times):
+            heard.started = float(click_times.min())
+        new = np.unique(conversion_times[conversion_times > (heard.until or -np.inf)])
+        counts = np.bincount(np.searchsorted(new, click_times), minlength=len(new) + 1).astype(float)
+        overtaken = np.count_nonzero(click_times <= (heard.until or -np.inf))  # by the feed, so in no silence
+        counts[0], heard.clicks = counts[0] - overtaken, heard.clicks + int(overtaken)
+        counts[0] += heard.clicks_since
+        if len(new):
+            starts = np.r_[heard.until or min(heard.started or new[0], new[0]), new[:-1]]
+            for at in np.flatnonzero(self._expected(counts[:-1]) >= _LONG).tolist():
+                if self._is_outage(new[at] - starts[at], counts[at]):
+                    self._note_outage(float(starts[at]), float(new[at]))
+                    counts[at] = 0
+                heard.long_silences = [*heard.long_silences[1:], float(new[at] - starts[at])]
+            heard.until = float(new[-1])
+        conversions = int(np.count_nonzero(conversion_times >= (heard.started or np.inf)))
+        fading = 1 / (1 + conversions / _RATE_CONVERSIONS)
+        heard.clicks = fading * (heard.clicks + float(counts[:-1].sum()))
+        heard.conversions, heard.clicks_since = fading * (heard.conversions + conversions), float(counts[-1])
+        self._note_silence(now)
+
+    def overlaps(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        lost = np.zeros(len(starts), np.bool_)
+        for start, end in self._heard.outages:
+            lost |= (starts < end) & (ends > start)
+        return lost
+
+    def start_anew(self) -> None:
+        self._heard = _Heard()
+
+    def forget_before(self, time: float) -> None:
+        self._heard.outages = [outage for outage in self._heard.outages if outage[1] >= time - self._window]
+
+    def state(self) -> State:
+        return State(msgspec.to_builtins(self._heard))
+
+    def restore(self, state: State) -> None:
+        self._heard = msgspec.convert(state.values, _Heard)
+
+    def _expected(self, clicks: np.ndarray | float) -> np.ndarray | float:
+        heard = self._heard
+        return clicks * (
+            heard.conversions / max(heard.clicks, 1) if heard.conversions else _TOO_LONG / _CLICKS_FOR_A_FIRST
+        )
+
+    def _is_outage(self, seconds: float, clicks: float) -> bool:
+        usual = statistics.median(self._heard.long_silences)
+        least = max(min(self._least, self._window), _RHYTHM * usual)
+        return bool(self._expected(clicks) >= _TOO_LONG and seconds > least)
+
+    def _note_outage(self, start: float, end: float) -> None:
+        self._heard.outages.append((start, end))
+        log.warning(
+            "No conversion is dated from %s to %s, though clicks were. Nothing is learned from that spell",
+            *map(spell_time, (start, end)),
+        )
+
+    def _note_silence(self, now: float) -> None:
+        heard = self._heard
+        since = heard.until or heard.started or now
+        is_silent = self._is_outage(now - since, heard.clicks_since)
+        if is_silent and not heard.is_silent:
+            log.warning(
+                "conversions_silent: %s clicks and no conversion since %s. The conversion model waits for the feed",
+                f"{heard.clicks_since:,.0f}",
+                spell_time(since),
+            )
+        heard.is_silent = is_silent

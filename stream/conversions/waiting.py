@@ -1,0 +1,197 @@
+"""The clicks that wait out their window, in bounded memory.
+
+They lie in blocks that only grow. A checkpoint therefore takes a view of their keys, and copies a few bytes a click.
+"""
+
+import logging
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from model.conversions.learner import SPANS
+from model.conversions.slots import Slots
+from model.kernels.compiling import kernel
+from model.state import Arrays, State, gather, scatter
+
+log = logging.getLogger(__name__)
+
+NOT_CONVERTED = 255
+_FIXED = {"ids": np.uint64, "times": np.float64, "weights": np.float32, "cvr": np.float32}
+_CHANGING = {"closed": np.uint8, "converted_in": np.uint8}
+BYTES_BESIDE_KEYS = 28  # those, and a place in the block's order of IDs
+_BLOCK_CLICKS, _FEWEST_BLOCKS = 1 << 15, 16
+_REMEMBERED_CLICKS = 1 << 20  # after their window, so that a late conversion is told from a stray one
+_ROOMY = 0.35  # under this share of the bound, the sample doubles again
+
+
+class Block:
+    """Its arrays may be longer than `count`."""
+
+    keys: np.ndarray  # [clicks, slots], and [clicks, 0] once every window has closed
+    ids: np.ndarray
+    times: np.ndarray
+    weights: np.ndarray
+    cvr: np.ndarray  # the score at the time of the click
+    closed: np.ndarray  # how many of its spans have closed
+    converted_in: np.ndarray  # a span, SPANS for after the window, or NOT_CONVERTED
+
+    def __init__(self, arrays: Arrays, count: int, plain: int, share: float) -> None:
+        vars(self).update(arrays)
+        self.count, self.plain, self.share = count, plain, share  # `share` of the clicks were kept
+        self.next_due = -math.inf  # no span closes before
+        self._order = np.empty(0, np.uint16)
+
+    @staticmethod
+    def with_room(room: int, like: Slots, share: float) -> "Block":
+        arrays = {name: np.zeros(room, dtype) for name, dtype in (_FIXED | _CHANGING).items()}
+        arrays["converted_in"][:] = NOT_CONVERTED
+        return Block(arrays | {"keys": np.zeros((room, like.keys.shape[1]), np.uint64)}, 0, like.plain, share)
+
+    @property
+    def is_finished(self) -> bool:
+        return not self.keys.shape[1]
+
+    @property
+    def bytes(self) -> int:
+        return self.count * (BYTES_BESIDE_KEYS + 8 * self.keys.shape[1])
+
+    def arrays(self) -> Arrays:
+        return {name: getattr(self, name)[: self.count] for name in ("keys", *_FIXED, *_CHANGING)}
+
+    def find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of these it holds, and where."""
+        own = self.ids[: self.count]
+        if len(self._order) < self.count:  # a stable sort makes use of the run that is in order already
+            order = np.r_[self._order, np.arange(len(self._order), self.count, dtype=np.uint16)]
+            self._order = order[np.argsort(own[order], kind="stable")]
+        places = self._order[_first_not_below(own, self._order, ids)]
+        found = np.flatnonzero(own[places] == ids)
+        return found, places[found]
+
+    def thinned(self, share: float) -> "Block":
+        kept = np.flatnonzero(is_sampled(self.ids[: self.count], share))
+        return Block({name: array[kept] for name, array in self.arrays().items()}, len(kept), self.plain, share)
+
+
+def is_sampled(ids: np.ndarray, share: float) -> np.ndarray:
+    """IDs are hashes, which know nothing of an outcome."""
+    return (ids >> np.uint64(40)) < share * 2**24
+
+
+@kernel
+def _first_not_below(ids: np.ndarray, order: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Places in `order`, or its last. NumPy's own search would first copy the order into wider integers."""
+    found = np.empty(len(wanted), np.int64)
+    for at in range(len(wanted)):
+        low, high = 0, len(order) - 1
+        while low < high:
+            middle = (low + high) >> 1
+            low, high = (middle + 1, high) if ids[order[middle]] < wanted[at] else (low, middle)
+        found[at] = low
+    return found
+
+
+class WaitingClicks:
+    def __init__(self, memory_mb: int) -> None:
+        self.blocks: list[Block] = []  # oldest first
+        self.share = 1.0  # of new clicks that are kept
+        self._bound = memory_mb << 20
+        self._room = 0  # in the last block
+
+    @property
+    def bytes(self) -> int:
+        return sum(block.bytes for block in self.blocks)
+
+    @property
+    def lowest_share(self) -> float:
+        return min((block.share for block in self.blocks), default=1.0)
+
+    def count(self) -> int:
+        """Of those whose window is open."""
+        return sum(int((each.closed[: each.count] < SPANS).sum()) for each in self.blocks if not each.is_finished)
+
+    def add(self, slots: Slots, **columns: np.ndarray) -> None:
+        columns["keys"] = slots.keys
+        while len(columns["ids"]):
+            if not self._room or (self.blocks[-1].keys.shape[1], self.blocks[-1].plain) != _shape_of(slots):
+                self._start_block(slots)
+            block, kept = self.blocks[-1], np.flatnonzero(is_sampled(columns["ids"], self.share))
+            fitting, others = kept[: self._room], kept[self._room :]
+            for name, column in columns.items():
+                getattr(block, name)[block.count : block.count + len(fitting)] = column[fitting]
+            block.count, block.next_due, self._room = block.count + len(fitting), -math.inf, self._room - len(fitting)
+            columns = {name: column[others] for name, column in columns.items()}
+
+    def clear(self) -> None:
+        self.blocks, self._room = [], 0
+
+    def due(self, time: float) -> Iterator[Block]:
+        """The blocks in which a span may have closed by then."""
+        return (block for block in self.blocks if block.next_due <= time and block.count and not block.is_finished)
+
+    def finish(self, block: Block) -> None:
+        """Says that all its windows have closed."""
+        block.keys = np.empty((block.count, 0), np.uint64)
+        if block is self.blocks[-1]:
+            self._room = 0
+        self._forget(_REMEMBERED_CLICKS)
+
+    def state(self) -> State:
+        def of_block(block: Block) -> State:
+            arrays = {name: array.copy() if name in _CHANGING else array for name, array in block.arrays().items()}
+            return State({"plain": block.plain, "share": block.share}, arrays)
+
+        blocks = {str(number): of_block(block) for number, block in enumerate(self.blocks)}
+        return gather({"own": State({"share": self.share, "room": self._room})} | blocks)
+
+    def restore(self, state: State) -> None:
+        """It keeps no view of the checkpoint's file, or all of that would stay in memory until the last block went."""
+        saved = scatter(state)
+        own = saved.pop("own").values
+        self.share, self._room, self.blocks = own["share"], own["room"], []
+        for number, block in enumerate(saved.values(), 1):
+            count, room = len(block.arrays["ids"]), self._room * (number == len(saved))
+            arrays = {name: _with_room(array, room, name) for name, array in block.arrays.items()}
+            self.blocks.append(Block(arrays, count, **block.values))
+
+    def _start_block(self, like: Slots) -> None:
+        each = BYTES_BESIDE_KEYS + 8 * like.keys.shape[1]
+        room = max(1, min(_BLOCK_CLICKS, self._bound // (_FEWEST_BLOCKS * each)))
+        self.blocks = [block for block in self.blocks if block.count]
+        if self.bytes + room * each > self._bound:
+            self._forget(0)
+        if self.share < 1 and self.bytes < _ROOMY * self._bound:
+            self.share *= 2
+            log.info("There is room again for %.3g %% of the clicks to wait for their conversions", 100 * self.share)
+        while self.bytes + room * each > self._bound:
+            self._halve()
+        self.blocks.append(Block.with_room(room, like, self.share))
+        self._room = room
+
+    def _halve(self) -> None:
+        self.share = max(block.share for block in self.blocks) / 2
+        for number, block in enumerate(self.blocks):  # one at a time, so that memory never holds them all twice
+            if block.share > self.share:
+                self.blocks[number] = block.thinned(self.share)
+        self.blocks = [block for block in self.blocks if block.count]
+        log.warning(
+            "The clicks that wait for conversions have filled [conversions] memory_mb, so a random %.3g %% of them "
+            "is kept. That biases no score. Give it more to learn from them all",
+            100 * self.share,
+        )
+
+    def _forget(self, remembered: int) -> None:
+        for block in reversed([block for block in self.blocks if block.is_finished]):
+            if remembered <= 0:
+                self.blocks.remove(block)
+            remembered -= block.count
+
+
+def _shape_of(slots: Slots) -> tuple[int, int]:
+    return slots.keys.shape[1], slots.plain
+
+
+def _with_room(array: np.ndarray, room: int, name: str) -> np.ndarray:
+    spare = np.full((room, *array.shape[1:]), NOT_CONVERTED * (name == "converted_in"), array.dtype)
+    return np.concatenate([array, spare])
