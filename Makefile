@@ -14,7 +14,7 @@ demo: .venv/demo.installed
 	@$(BIN)/onnstream demo --port $(PORT)
 
 test: .venv/dev.installed
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -7,13 +7,14 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
-from itertools import count, cycle
+from itertools import count, cycle, repeat
 
 from benchmarks.measuring import Work, hardware, print_table, rate_of, rates_of
 from benchmarks.streams import as_event, records_of
 from model.batch import Batch
 from model.encoding.encoder import Encoder
 from tests.model.events import encode_json
+from tests.support import bids
 from tests.support.logs import LOGS
 
 FEATURES = LOGS["criteo"].features
@@ -55,6 +56,15 @@ def main() -> None:
         "bytes to IDs, one core": Work(partial(encode_json, Encoder(FEATURES)), cycle(message_batches()), BATCH),
     }
     rates = rates_of(works, options.seconds)
+    bid_messages = [
+        json.dumps(bid, separators=(",", ":")).encode() for bid in bids.draw_bids(BATCH, seconds_apart=0.001)
+    ]
+    bid_works = (
+        Work(parse, repeat(bid_messages), BATCH),
+        Work(partial(encode_json, Encoder(bids.FEATURES)), repeat(bid_messages), BATCH),
+    )
+    parsing, reading = rates_of(dict(zip("ab", bid_works, strict=True)), options.seconds).values()
+    size = sum(map(len, bid_messages)) / BATCH / 1000
     pools = {workers: ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) for workers in options.workers}
     for pool in pools.values():
         pool.submit(int).result()  # forks them now, before there are threads or a CUDA context
@@ -62,12 +72,16 @@ def main() -> None:
         from benchmarks.step import learning, new_learner
 
         with pool:
-            rate = rate_of(learning(new_learner("online", BATCH), from_workers(pool, workers)), options.seconds)
+            rate = rate_of(learning(new_learner("stream", BATCH), from_workers(pool, workers)), options.seconds)
         rates[f"bytes to learned, {workers} workers"] = rate
     print(hardware(), end="\n\n")
     print_table(
         ["", "events a second (range)", "over `json.loads`"],
-        ([name, rate, f"{rate.median / rates[PARSING].median:.2f}"] for name, rate in rates.items()),
+        [
+            *([name, rate, f"{rate.median / rates[PARSING].median:.2f}"] for name, rate in rates.items()),
+            [f"bid requests of {size:.1f} kB: {PARSING}", parsing, "1.00"],
+            ["the same from bytes to IDs, one core", reading, f"{reading.median / parsing.median:.2f}"],
+        ],
     )
 
 

@@ -1,16 +1,13 @@
-"""`train` from a CSV file against the bare learning step, on Criteo's rows."""
+"""`train` from a CSV file with the default preset and with `online`, on Criteo's rows."""
 
-import argparse
 import gzip
 import tempfile
 import threading
 import time
 from contextlib import closing
-from itertools import cycle, islice
 from pathlib import Path
 
-from benchmarks.measuring import hardware, print_table
-from benchmarks.step import step_rate
+from benchmarks.measuring import Rate, hardware, print_table
 from model.batch import Batch
 from service.config import build_config
 from service.training.plan import RunPlan
@@ -28,31 +25,34 @@ def read_all(plan: RunPlan) -> tuple[Batch, float]:
     return events, len(events) / seconds
 
 
-def train_rate(plan: RunPlan) -> float | None:
-    trial = Trial(plan, plan.config.model, breaker=True)
+def train_rate(plan: RunPlan) -> float:
+    trial = Trial(plan, breaker=True)
     trial.run("train", threading.Event())
-    return trial.events_per_second
+    return trial.events_per_second or 0.0
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=160_000)
-    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[2500, 256])
-    arguments = parser.parse_args()
-    log, rows = LOGS["criteo"], []
+    log = LOGS["criteo"]
     with tempfile.TemporaryDirectory() as folder, gzip.open(log.path, "rt") as lines:
         path = Path(folder, "criteo.csv")
         with path.open("w") as file:
             print(*log.columns, sep=",", file=file)
-            file.writelines(line.replace("\t", ",") for line in islice(cycle(lines), arguments.events))
-        for size in arguments.batch_sizes:
-            plan = RunPlan(build_config({"features": log.features, "learn": {"batch_size": size}}, path), [path])
-            read_all(plan)  # loads the encoder's kernels
-            events, reading = read_all(plan)
-            step, train = step_rate(plan.config, events, seconds=1.5), train_rate(plan) or 0.0
-            rows.append([f"{size:,}", *(f"{rate:,.0f}" for rate in (reading, step, train)), f"{train / step:.2f}"])
+            file.writelines(line.replace("\t", ",") for line in lines)
+        plans = {
+            f"`train`, `{preset}`": RunPlan(
+                build_config({"features": log.features, "model": {"preset": preset}}, path), [path]
+            )
+            for preset in ("online", "stream")
+        }
+        read_all(plan := next(iter(plans.values())))  # loads the encoder's kernels
+        turns = [[*map(train_rate, plans.values()), read_all(plan)[1]] for _ in range(3)]
+    rates = dict(zip([*plans, "reading alone"], map(Rate, map(list, zip(*turns, strict=True))), strict=True))
+    online = next(iter(rates.values())).median
     print(hardware(), end="\n\n")
-    print_table(["batch", "reading alone, events a second", "bare step", "`train`", "of the bare step"], rows)
+    print_table(
+        ["", "events a second (range)", "over `online`"],
+        ([name, rate, f"{rate.median / online:.2f}"] for name, rate in rates.items()),
+    )
 
 
 if __name__ == "__main__":

@@ -23,9 +23,9 @@ _WARM_UP_EVENTS = 5000  # connecting and loading the kernels happen once, so the
 class Learned(NamedTuple):
     events: int
     rate: float  # events a second, up to the last step
-    rate_to_snapshot: float  # up to the end of the last checkpoint
+    rate_by_processor: float  # the same for each second of this process's threads
     peak_bytes: int  # resident
-    join_bytes: int  # of that checkpoint
+    join_bytes: int  # of the last checkpoint
 
 
 def open_topic(config: Config, position: State | None = None) -> Source:
@@ -42,12 +42,12 @@ def open_topic(config: Config, position: State | None = None) -> Source:
 
 def learn_topic(config: Config) -> Learned:
     process, events, peak = psutil.Process(), 0, 0
-    first = last = (0.0, 0)
+    first = last = (0.0, 0, 0.0)
 
     def note(batch: Batch, _: object) -> None:
         nonlocal events, first, last, peak
         events += len(batch)
-        last = (time.perf_counter(), events)
+        last = (time.perf_counter(), events, time.process_time())
         if first[1] < _WARM_UP_EVENTS:
             first = last
         if events % 20_000 < len(batch):
@@ -58,7 +58,6 @@ def learn_topic(config: Config) -> Learned:
     publisher = Publisher(config.store, loop.trainer)
     with closing(open_topic(config, publisher.position)) as source:
         loop.run(source, threading.Event(), publisher)
-        saved_at = time.perf_counter()
         join_bytes = sum(array.nbytes for array in source.position().arrays.values())
     timed = events - first[1]
-    return Learned(events, timed / (last[0] - first[0]), timed / (saved_at - first[0]), peak, join_bytes)
+    return Learned(events, timed / (last[0] - first[0]), timed / (last[2] - first[2]), peak, join_bytes)

@@ -1,4 +1,4 @@
-"""Measures `serve` over HTTP: the paper's size, 26 context and 13 candidate fields, one worker on one thread.
+"""Measures `serve` over HTTP: 26 context and 13 candidate fields, one worker on one thread.
 
 Run all of it with `python -m benchmarks.serving`, or name parts, as in `python -m benchmarks.serving latency overload`.
 """
@@ -6,12 +6,13 @@ Run all of it with `python -m benchmarks.serving`, or name parts, as in `python 
 import argparse
 import asyncio
 import json
+import re
 import tempfile
 import threading
 import time
 from contextlib import closing, contextmanager
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,8 @@ from service.http.mirror import SnapshotMirror
 from service.http.reloader import Reloader
 from stream.kafka.embedded import embedded_broker
 from stream.status import Status
+from stream.store.roster import Roster
+from stream.store.settings import url_of_model
 from stream.store.store import Store
 from stream.store.watch import Watch
 from tests.support.processes import run, running, wait_for, write_config
@@ -37,7 +40,7 @@ from tests.support.s3 import new_store, seaweed
 from tests.support.s3_meter import dollars_a_month, metered
 from tests.support.servers import serving
 
-EVERY_SECONDS = 2
+EVERY_SECONDS = 1
 
 
 def milliseconds(seconds, percentile=50):
@@ -48,9 +51,9 @@ def ratio_row(name, ours, baseline_name, baseline, target="", unit="ms"):
     return name, f"{ours:.2f} {unit}", f"{baseline_name}, {baseline:.2f} {unit}", f"{ours / baseline:.2f}", target
 
 
-def dense_layers(preset, rows):
-    """A function that times the model's dense layers alone, in plain float32 torch."""
-    model, fields = ModelSettings(preset=preset), len(rig.FEATURES.fields)
+def dense_layers(rows):
+    """A function that times the paper's dense layers alone, in plain float32 torch."""
+    model, fields = ModelSettings(preset="paper"), len(rig.FEATURES.fields)
     sizes = [fields * model.embedding_dim + fields * (fields - 1) // 2, *model.hidden]
     hidden = [layer for shape in pairwise(sizes) for layer in (torch.nn.Linear(*shape), torch.nn.ReLU())]
     network, inputs = torch.nn.Sequential(*hidden, torch.nn.Linear(sizes[-1], 1)), torch.randn(rows, sizes[0])
@@ -86,40 +89,112 @@ class Parts:
         self._table_mb = max(8, round(1024 * size))
 
     def latency(self):
-        for name, snapshots, preset, precision, counts in (
-            ("", self._online, "online", "float32", (500, 100, 1)),
-            (", bfloat16", self._online, "online", "bfloat16", (500,)),
-            (", `small`", self._small, "small", "float32", (500,)),
+        for name, snapshots, precision, counts in (
+            ("", self._default, "float32", (500, 100)),
+            (", `int8`", self._default, "int8", (500,)),
+            (", `online`", self._online, "float32", (500,)),
+            (", `online` in `int8`", self._online, "int8", (500,)),
         ):
             with self._serving(snapshots.store, precision=precision) as server, rig.caller(server.port) as call:
                 for count in counts:
                     is_main = not name and count == 500
-                    seconds = (20 if is_main else 4) * self._size
-                    ours, dense = in_turns(self._request(call, count), dense_layers(preset, count), seconds)
-                    case = f"{count} candidate{'s' * (count > 1)}{name}"
-                    median, limit = milliseconds(ours), milliseconds(dense)
-                    yield ratio_row(f"{case}: median", median, "dense layers", limit, "1.25" * is_main)
-                    yield ratio_row(f"{case}: p99", milliseconds(ours, 99), "its median", median, "1.5" * is_main)
-                    if is_main:  # shows how much of that tail is the machine's
-                        yield ratio_row("The dense layers' own p99", milliseconds(dense, 99), "their median", limit)
+                    seconds = (10 if is_main else 2) * self._size
+                    ours, dense = in_turns(self._request(call, count), dense_layers(count), seconds)
+                    case, median = f"{count} candidates{name}", milliseconds(ours)
+                    yield ratio_row(f"{case}: median", median, "dense layers", milliseconds(dense), "0.4" * is_main)
+                    if is_main:
+                        yield ratio_row(f"{case}: p99", milliseconds(ours, 99), "its median", median, "2")
 
     def overhead(self):
         with (
-            self._serving(self._online.store) as server,
+            self._serving(self._default.store) as server,
             rig.empty_server() as port,
             rig.caller(server.port) as call,
+            rig.caller(server.port, "/predict/batch") as call_batch,
             rig.caller(port) as call_empty,
         ):
             ours, empty = in_turns(self._request(call, 1), self._request(call_empty, 1), 4 * self._size)
-        yield ratio_row("1 candidate: median", milliseconds(ours), "an empty FastAPI route", milliseconds(empty), "4")
+            yield ratio_row(
+                "1 candidate: median", milliseconds(ours), "an empty FastAPI route", milliseconds(empty), "2"
+            )
+            bodies = rig.request_bodies(1)
+            batch = b'{"requests": [%s]}' % b",".join(islice(bodies, 100))
+            together, alone = in_turns(lambda: call_batch(batch), self._request(call, 1), 3 * self._size)
+        yield ratio_row(
+            "100 such requests in a batch", milliseconds(together), "one by one", 100 * milliseconds(alone), "0.2"
+        )
+
+    def vowpal(self):
+        """Its daemon with all pairs of fields, which is sent each candidate as a whole line."""
+        lines = rig.vowpal_lines(500)
+        with self._serving(self._default.store) as server, rig.caller(server.port) as call, rig.vowpal_daemon() as ask:
+            ours, theirs = in_turns(self._request(call, 500), lambda: ask(next(lines)), 3 * self._size)
+        yield ratio_row(
+            "500 candidates: median", milliseconds(ours), "Vowpal Wabbit's daemon, `-q ::`", milliseconds(theirs)
+        )
+
+    def conversions(self):
+        converting = rig.Snapshots(self._folder / "converting", "stream", self._events, with_conversions=True)
+        with (
+            self._serving(self._default.store) as plain,
+            self._serving(converting.store) as server,
+            rig.caller(plain.port) as call_plain,
+            rig.caller(server.port) as call,
+        ):
+            for count in (500, 1):
+                ours, without = in_turns(self._request(call, count), self._request(call_plain, count), 3 * self._size)
+                name = f"{count} candidate{'s' * (count > 1)} with `cvr`: median"
+                yield ratio_row(name, milliseconds(ours), "without", milliseconds(without), "1.15")
+
+    def lists(self):
+        """On 39 fields and one list."""
+        features = rig.FEATURES.model_copy(update={"multi_valued": ("list",)})
+        snapshots = rig.Snapshots(self._folder / "lists", "stream", self._events, features)
+        with self._serving(snapshots.store) as server, rig.caller(server.port) as call:
+            candidates = rig.random_rows(rig.CANDIDATE[:1], 5000)
+            long, short = (
+                json.dumps({"features": {"list": [*range(n)]}, "candidates": candidates}).encode() for n in (1000, 1)
+            )
+            times = map(milliseconds, in_turns(lambda: call(long), lambda: call(short), 0))
+            yield ratio_row("5,000 candidates that share 1,000 values", next(times), "one value", next(times), "1.5")
+            (worker,) = server.workers()
+            before = worker.memory_info().rss
+            seconds, name = max((call(body), name) for name, body in rig.costly_requests())
+            peak = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{worker.pid}/status").read_text())[1]) * 1024
+        yield (
+            f"The costliest request that was found: {name}",
+            f"{seconds:.2f} s, {(peak - before) / 1e6:.0f} MB",
+            "",
+            "",
+            "2 s, 500 MB",
+        )
+
+    def promotions(self):
+        url = str(self._folder / "promoted")
+        for name in ("main", "other"):
+            rig.Snapshots(url_of_model(url, name), "stream", self._events)
+        (roster := Roster(url)).add("other")
+        quiet, busy, delays = [], [], []
+        with self._serving(Store(url)) as server, rig.caller(server.port) as call:
+            request = self._request(call, 500)
+            for name in ("other", "main") * 2:
+                quiet += repeat(request, 2)
+                roster.put_in_service(name)
+                started = time.monotonic()
+                while server.predict()["name"] != name:
+                    busy += repeat(request, 0.2)
+                delays.append(time.monotonic() - started)
+                busy += repeat(request, 2 - delays[-1])
+        name = f"500 candidates in the 2 s after each of 4 promotions, which took up to {max(delays):.1f} s: p99"
+        yield ratio_row(name, milliseconds(busy, 99), "with none", milliseconds(quiet, 99), "1.5")
 
     def reloads(self):
         def publish_each_second(done):
             while not done.wait(1):
-                self._online.publish()
+                self._default.publish()
 
         quiet, busy = [], []
-        with self._serving(self._online.store) as server, rig.caller(server.port) as call:
+        with self._serving(self._default.store) as server, rig.caller(server.port) as call:
             request = self._request(call, 500)
             for _ in range(2):
                 quiet += repeat(request, 8 * self._size)
@@ -136,21 +211,21 @@ class Parts:
 
     def memory(self):
         """The server's own mirror and reloader, driven from here: a server looks at its store too seldom for this."""
-        count, body, resident = max(10, round(1000 * self._size)), next(rig.request_bodies(10)), []
+        count, body, resident = max(10, round(300 * self._size)), next(rig.request_bodies(10)), []
         with private_cache() as cache:
-            mirror = SnapshotMirror(Watch(Store(self._small.store.url)), cache)
+            mirror = SnapshotMirror(Watch(Store(self._default.store.url)), cache)
             reloader = Reloader(cache, LimitSettings(), "float32", [False], 0)
             for _ in range(count):
-                version = self._small.publish().version
+                version = self._default.publish().version
                 mirror.refresh()
                 reloader.refresh()
                 assert json.loads(reloader.served.answer(body))["version"] == version
                 resident.append(psutil.Process().memory_info().rss / 1e6)
-        name = f"Peak memory in the last tenth of {count:,} reloads of `small`"
+        name = f"Peak memory in the last tenth of {count:,} reloads"
         yield ratio_row(name, max(resident[-count // 10 :]), "in the first", max(resident[: count // 10]), "flat", "MB")
 
     def overload(self):
-        with self._serving(self._online.store) as server, rig.caller(server.port) as call:
+        with self._serving(self._default.store) as server, rig.caller(server.port) as call:
             request = self._request(call, 500)
             quiet = repeat(request, 1 + 2 * self._size)
             rate, seconds = 3 / np.median(quiet), 2 + 8 * self._size
@@ -190,14 +265,14 @@ class Parts:
                     time.sleep(pause)
                     delays.append(seconds_until_served())
         name = f"From the topic to a changed prediction, {self._table_mb:,} MiB table: slowest of {len(delays)}"
-        yield name, f"{max(delays):.1f} s", f"`every_seconds`, {EVERY_SECONDS} s", "", "5 s"
+        yield name, f"{max(delays):.1f} s", f"`every_seconds`, {EVERY_SECONDS} s", "", "1.5 s"
 
     def s3(self):
         """An idle server's requests, counted on their way to SeaweedFS. Needs `weed` on the path."""
         (folder := self._folder / "s3").mkdir()
-        seconds, delays = 250 * self._size, []
+        seconds, delays = 120 * self._size, []
         with seaweed(folder) as endpoint, metered(endpoint) as meter, pytest.MonkeyPatch.context() as environment:
-            snapshots = rig.Snapshots(new_store(endpoint, environment), "small", max(100, round(1000 * self._size)))
+            snapshots = rig.Snapshots(new_store(endpoint, environment), "stream", max(100, round(1000 * self._size)))
             snapshots.store.write_status(Status(time.time()))
             environment.setenv("AWS_ENDPOINT_URL", meter.endpoint)
             with self._serving(snapshots.store) as server:
@@ -212,16 +287,20 @@ class Parts:
         counts = ", ".join(f"{count} {kind}" for kind, count in sorted(idle.items()))
         name = f"An idle server's S3 requests at AWS's prices: {counts} in {seconds:.0f} s"
         yield name, f"${dollars_a_month(idle, seconds):.2f} a month", "", "", "$5"
-        name = f"From a manifest on S3 to a served snapshot of `small`: slowest of {len(delays)}"
+        name = f"From a manifest on S3 to a served snapshot: slowest of {len(delays)}"
         yield name, f"{max(delays):.1f} s", "", "", "2 s"
+
+    @property
+    def _events(self):
+        return max(100, round(4000 * self._size))
+
+    @cached_property
+    def _default(self):
+        return rig.Snapshots(self._folder / "default", "stream", self._events)
 
     @cached_property
     def _online(self):
-        return rig.Snapshots(self._folder / "online", "online", max(100, round(4000 * self._size)))
-
-    @cached_property
-    def _small(self):
-        return rig.Snapshots(self._folder / "small", "small", max(100, round(1000 * self._size)))
+        return rig.Snapshots(self._folder / "online", "online", self._events)
 
     @cached_property
     def _large_store(self):

@@ -4,21 +4,29 @@ import asyncio
 import http.client
 import json
 import multiprocessing
+import os
+import signal
 import socket
+import subprocess
+import sys
 import time
 from contextlib import closing, contextmanager
-from itertools import cycle
+from itertools import cycle, islice
 
 import numpy as np
 import uvicorn
 from fastapi import FastAPI
 
+from benchmarks.vowpal import NAMESPACES
+from model.conversions.learner import Lessons
+from model.conversions.slots import slots_of
 from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings
+from model.encoding.settings import FeatureSettings, LimitSettings
 from model.learner import Learner
-from model.settings import ModelSettings, StepSettings, TableSettings
+from model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
 from stream.store.store import Store
 from stream.store.writer import Draft, Writer
+from tests.support.processes import free_port, wait_for
 
 CONTEXT = tuple(f"context{n}" for n in range(26))
 CANDIDATE = tuple(f"candidate{n}" for n in range(13))
@@ -47,12 +55,63 @@ def request_bodies(candidates):
     return cycle([json.dumps(query).encode() for query in queries])
 
 
+def costly_requests():
+    """Each is as large as the default limits allow, for a model with the field `list`."""
+    limits = LimitSettings()
+
+    def body(candidate, count):
+        return b'{"candidates":[%s]}' % b",".join([json.dumps(candidate, separators=(",", ":")).encode()] * count)
+
+    each = limits.request_bytes // limits.candidates
+    yield "10,000 candidates with lists of 95 numbers", body({"list": [*range(100, 195)]}, limits.candidates)
+    yield "lists of 130,000 numbers", body({"list": [*range(130_000)]}, 4)
+    yield "10,000 candidates with lists of 100 fractions", body({"list": [0.5] * (each // 4 - 4)}, limits.candidates)
+    yield "lists of 250,000 fractions", body({"list": [0.5] * 250_000}, 4)
+    yield "lists written as text", body({"list": str([f"{n}" for n in range(90_000)])}, 4)
+    yield "10,000 candidates with 23 fractions each", body(dict.fromkeys(CONTEXT[:23], 0.5), limits.candidates)
+
+
+def vowpal_lines(candidates):
+    def line(row):
+        return " ".join(f"|{space} {value}x" for space, value in zip(NAMESPACES, row.values(), strict=False)) + "\n"
+
+    queries = map(json.loads, islice(request_bodies(candidates), 20))
+    return cycle(
+        ["".join(line(query["features"] | each) for each in query["candidates"]).encode() for query in queries]
+    )
+
+
+@contextmanager
+def vowpal_daemon():
+    """A function that times some lines. Its package has no program, so its driver is run from Python."""
+    port = free_port()
+    arguments = f"--quiet -t -b 24 -q :: --daemon --foreground --num_children 1 --port {port}"
+    with subprocess.Popen([sys.executable, "-m", "vowpalwabbit", *arguments.split()], start_new_session=True) as daemon:
+        try:
+            with socket.socket() as connection:
+                wait_for(lambda: not connection.connect_ex(("127.0.0.1", port)), 30)
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+                def ask(lines):
+                    awaited, started = lines.count(b"\n"), time.perf_counter()
+                    connection.sendall(lines)
+                    while awaited:
+                        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+                        awaited -= connection.recv(1 << 16).count(b"\n")
+                    return time.perf_counter() - started
+
+                yield ask
+        finally:
+            os.killpg(daemon.pid, signal.SIGKILL)
+
+
 class Snapshots:
     """A store, and snapshots exported ahead of time: a replica doesn't share its machine with a learner."""
 
-    def __init__(self, url, preset, events):
+    def __init__(self, url, preset, events, features=FEATURES, with_conversions=False):
         model, table = ModelSettings(preset=preset), TableSettings(memory_mb=256, admit_after=1)
-        self._learner = Learner(FEATURES, model, table, StepSettings(device="cpu", threads=1))
+        conversions = ConversionModelSettings() if with_conversions else None
+        self._learner = Learner(features, model, table, StepSettings(device="cpu", threads=1), conversions)
         self._full, self._delta = self._draft("full", events), self._draft("delta", events // 20)
         self.store = Store(str(url))
         self._writer = Writer(self.store, keep_days=1)
@@ -63,18 +122,25 @@ class Snapshots:
         return self._writer.write(self._delta if self._writer.takes_delta else self._full)
 
     def _draft(self, kind, events):
-        self._learner.learn(Encoder(FEATURES).encode_records(labelled(random_rows(FEATURES.fields, events))).batch)
+        learner = self._learner
+        learner.learn(
+            batch := Encoder(learner.features)
+            .encode_records(labelled(random_rows(learner.features.fields, events)))
+            .batch
+        )
+        if learner.conversions:
+            learner.conversions.learn(Lessons(slots_of(batch), np.zeros(events, int), batch.labels > 0, batch.weights))
         return Draft(kind, self._learner.export(kind), None, self._learner.events)
 
 
 @contextmanager
-def caller(port):
+def caller(port, path="/predict"):
     """A function that times one request on a kept connection. Any status but 200 is an error."""
     with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
 
         def call(body):
             started = time.perf_counter()
-            connection.request("POST", "/predict", body)
+            connection.request("POST", path, body)
             response = connection.getresponse()
             answer = response.read()
             seconds = time.perf_counter() - started

@@ -14,7 +14,7 @@ from model.learner import Learner
 from model.settings import ModelSettings, StepSettings, TableSettings
 from stream.simulator import Simulator, logloss_floor
 
-BLOCK = 10_240
+BLOCK = 16_384  # whole batches of any size
 
 
 def blocks(simulator: Simulator, events: int) -> Iterator[tuple[Batch, np.ndarray]]:
@@ -38,26 +38,38 @@ def excess_loss(truth: np.ndarray, ctr: np.ndarray | float) -> float:
     return float(-(truth * np.log(ctr) + (1 - truth) * np.log1p(-ctr)).mean()) - logloss_floor(truth)
 
 
-def new_learner(model: ModelSettings, memory_mb: int = 2048) -> Learner:
-    return Learner(Simulator.features, model, TableSettings(memory_mb=memory_mb), StepSettings())
+def new_learner(model: ModelSettings, memory_mb: int = 2048, max_batch_size: int | None = None) -> Learner:
+    step = StepSettings(max_batch_size=max_batch_size)
+    return Learner(Simulator.features, model, TableSettings(memory_mb=memory_mb), step)
+
+
+def last_fifth_excess(learner: Learner, events: int) -> tuple[float, float]:
+    """The model's, and a constant's."""
+    scored = [(truth, learn(learner, block)) for block, truth in blocks(Simulator(), events)]
+    truth, ctr = (np.concatenate(column)[-events // 5 :] for column in zip(*scored, strict=True))
+    return excess_loss(truth, ctr), excess_loss(truth, truth.mean())
 
 
 def gap(scale: float) -> None:
     events, rows = int(2_000_000 * scale), []
     for name, model in {
         "`linear`": ModelSettings(architecture="linear"),
-        "`ffm`": ModelSettings(architecture="ffm"),
         "ONN, `small`": ModelSettings(preset="small"),
-        "ONN, `online`": ModelSettings(),
+        "ONN, `stream`": ModelSettings(),
     }.items():
-        learner = new_learner(model)
-        scored = [(truth, learn(learner, block)) for block, truth in blocks(Simulator(), events)]
-        truth, ctr = (np.concatenate(column)[-events // 5 :] for column in zip(*scored, strict=True))
-        excess = excess_loss(truth, ctr)
-        rows.append([name, f"{excess:.4f}", f"{1 - excess / excess_loss(truth, truth.mean()):.1%}"])
+        excess, of_a_constant = last_fifth_excess(new_learner(model), events)
+        rows.append([name, f"{excess:.4f}", f"{1 - excess / of_a_constant:.1%}"])
     print_table(
         [f"last fifth of {events:,} events", "logloss above the floor", "share of a constant's gap closed"], rows
     )
+
+
+def wide(scale: float) -> None:
+    events, rows = int(5_000_000 * scale), []
+    for name, most in (("a CPU's", 256), ("a GPU's", 8192)):
+        excess, _ = last_fifth_excess(learner := new_learner(ModelSettings(), max_batch_size=most), events)
+        rows.append([name, f"{learner.next_batch_size():,}", f"{excess:.4f}"])
+    print_table([f"schedule, over {events:,} events", "last batch", "logloss above the floor, last fifth"], rows)
 
 
 def memory(scale: float) -> None:
@@ -77,8 +89,8 @@ def memory(scale: float) -> None:
 def recovery(scale: float) -> None:
     """A shift draws every effect anew. The model has recovered when it again closes 80 % of a constant's gap."""
     rows = []
-    for age in (int(1_000_000 * scale), int(20_000_000 * scale)):
-        learner, simulator = new_learner(ModelSettings(preset="small")), Simulator(drift_period=None)
+    for age in (int(age * scale) for age in (300_000, 2_000_000, 20_000_000)):
+        learner, simulator = new_learner(ModelSettings()), Simulator(drift_period=None)
         for block, _ in blocks(simulator, age):
             learn(learner, block)
         simulator.shift()
@@ -91,7 +103,7 @@ def recovery(scale: float) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (gap, memory, recovery)}
+    parts = {part.__name__: part for part in (gap, wide, memory, recovery)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the counts of events")

@@ -64,10 +64,10 @@ def measure(log: Batch, options: argparse.Namespace, seconds: float, store: Stor
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=35, help="the length of each of the four runs")
-    parser.add_argument("--every-seconds", type=float, default=10)
-    parser.add_argument("--preset", default="online")
-    parser.add_argument("--batch-size", type=int, default=2500)
+    parser.add_argument("--seconds", type=float, default=15, help="the length of each of the four runs")
+    parser.add_argument("--every-seconds", type=float, default=1)
+    parser.add_argument("--preset", default="stream")
+    parser.add_argument("--batch-size", type=int, default=256)
     options = parser.parse_args()
     log = batch_of("criteo")
     measure(log, options, 1, None)  # loads the kernels

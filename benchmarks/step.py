@@ -6,14 +6,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from itertools import pairwise, repeat
+from itertools import count, cycle, islice, pairwise, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from benchmarks.measuring import Rate, Work, hardware, print_table, rate_of, rates_of
+from benchmarks.measuring import Rate, Work, hardware, print_table, rates_of
 from benchmarks.streams import batch_of, endless, is_frequent
 from benchmarks.vowpal import progressive_run
 from model.batch import Batch
@@ -22,10 +21,10 @@ from model.learner import Learner
 from model.network.layout import Layout
 from model.settings import ModelSettings, StepSettings, TableSettings
 from model.step.devices import choose_device, has_native_bfloat16
+from model.table.plan import PlanSize, as_numpy
+from model.table.table import IdTable
+from model.table.terms import terms_of
 from tests.support.logs import LOGS
-
-if TYPE_CHECKING:  # a machine with a GPU may have none of the service's packages
-    from service.config import Config
 
 FEATURES = LOGS["criteo"].features
 PEERS = {"deepctr": "DeepCTR-Torch ONN", "fuxictr": "ONN on FuxiCTR's layers"}
@@ -45,20 +44,24 @@ def learning(learner: Learner, batches: Iterator[Batch]) -> Work:
     return Work(step, batches, learner.next_batch_size())
 
 
-def step_rate(config: "Config", events: Batch, seconds: float) -> float:
-    """Of the bare step, in batches of the configured size."""
-    learner = Learner(config.features, config.model, config.table, config.learn)
-    return rate_of(learning(learner, endless(events, learner.next_batch_size())), seconds).median
-
-
 def new_learner(preset: str, batch_size: int, kernels: str = "fused", precision: str = "auto") -> Learner:
     step = StepSettings(batch_size=batch_size, kernels=kernels, precision=precision)
     return Learner(FEATURES, ModelSettings(preset=preset), TableSettings(), step)
 
 
+def planning(log: Batch, size: int) -> Work:
+    """All that the host does for a GPU's step: looking IDs up, admitting them, and writing the plan."""
+    fields, events = len(FEATURES.fields), count(size, size)
+    table = IdTable(Layout(FEATURES.fields, ModelSettings()), TableSettings(), torch.device("cpu"))
+    shape, magnitudes = PlanSize(size, fields, size * fields), np.zeros((fields, 2))
+    plan = as_numpy(shape.plan_over(torch.zeros(shape.words, dtype=torch.int32)))
+    batches = cycle(list(islice(endless(log, size), 100)))  # made beforehand, as that takes as long
+    return Work(lambda batch: table.plan_learning(terms_of(batch, magnitudes), plan, next(events)), batches, size)
+
+
 def dense_limit(device: torch.device, bfloat16: bool) -> Work:
     """Forward, backward and fused Adam for the layers alone, with no norm. On a GPU it is replayed as a graph."""
-    settings = ModelSettings()
+    settings = ModelSettings(preset="paper")
     sizes = [Layout(FEATURES.fields, settings).input_size, *settings.hidden]
     hidden = [part for pair in pairwise(sizes) for part in (torch.nn.Linear(*pair), torch.nn.ReLU(inplace=True))]
     layers = torch.nn.Sequential(*hidden, torch.nn.Linear(sizes[-1], 1)).to(device)
@@ -104,11 +107,12 @@ def main() -> None:
     def ours(preset: str, size: int, **step: str) -> Work:
         return learning(new_learner(preset, size, **step), endless(log, size))
 
-    runs = [("online", BATCH), ("online", 256), ("paper", BATCH), ("small", 256)]
-    runs += [("online", 8192)] if device.type == "cuda" else []
+    runs = [("stream", 256), ("stream", BATCH), ("online", BATCH), ("online", 256), ("paper", BATCH), ("small", 256)]
+    runs += [("stream", 8192), ("online", 8192)] if device.type == "cuda" else []
     works = {f"`{preset}`, batches of {size:,}": ours(preset, size) for preset, size in runs}
     for preset in ("online", "paper"):
         works[f"`{preset}` on the plain torch reference"] = ours(preset, BATCH, kernels="reference")
+    works["planning alone, batches of 8,192"] = planning(log, 8192)
     works[LIMIT] = dense_limit(device, bfloat16)
     if bfloat16:
         works["`online` in float32"] = ours("online", BATCH, precision="float32")
@@ -123,7 +127,7 @@ def main() -> None:
     rates |= peers
     if "vw" in options.peers:
         rates["Vowpal Wabbit `-q ::`, from its text file"] = Rate(
-            [len(log) / progressive_run(log, "-q ::")[1] for _ in range(3)]
+            [30_000 / progressive_run(log[:30_000], "-q ::")[1] for _ in range(3)]
         )
 
     fastest_peer = max((rate.median for rate in peers.values()), default=float("nan"))

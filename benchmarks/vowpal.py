@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,21 +12,26 @@ from model.batch import Batch
 NAMESPACES = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"  # -q pairs them by first letter
 
 
-def progressive_run(batch: Batch, arguments: str) -> tuple[np.ndarray, float]:
+def progressive_run(
+    batch: Batch, arguments: str, clock: Callable[[], float] = time.perf_counter, block: int = 1
+) -> tuple[np.ndarray, float]:
     """Each event's score from before it was learned, and the seconds that its native driver took over the file."""
     from vowpalwabbit import Workspace
 
     with tempfile.TemporaryDirectory() as folder:
         data, scores = Path(folder, "events.vw"), Path(folder, "scores")
         with data.open("w") as file:
-            for label, keys in zip(batch.labels, (batch.keys >> np.uint64(24)).tolist(), strict=True):
-                print(
-                    1 if label else -1,
-                    *(f"|{space} x{key:x}" for space, key in zip(NAMESPACES, keys, strict=False)),
-                    file=file,
-                )
+            for start in range(0, len(batch), block):
+                keys = (batch.keys[start : start + block] >> np.uint64(24)).tolist()
+                lines = [
+                    " ".join(f"|{space} x{key:x}" for space, key in zip(NAMESPACES, row, strict=False)) for row in keys
+                ]
+                file.writelines(f"{line}\n" for line in lines * (block > 1))  # with no label, a line is only scored
+                labels = batch.labels[start : start + block]
+                file.writelines(f"{1 if label else -1} {line}\n" for label, line in zip(labels, lines, strict=True))
         fixed = ["--quiet", "-b", "24", "--loss_function", "logistic", "--link", "logistic"]
-        started = time.perf_counter()
+        started = clock()
         Workspace(arg_list=[*fixed, *arguments.split(), "-d", str(data), "-p", str(scores)]).finish()
-        seconds = time.perf_counter() - started
-        return np.loadtxt(scores), seconds
+        seconds = clock() - started
+        blocks = [np.arange(2 * start, start + min(start + block, len(batch))) for start in range(0, len(batch), block)]
+        return np.loadtxt(scores)[np.concatenate(blocks) if block > 1 else ...], seconds

@@ -21,8 +21,10 @@ from model.snapshot.sharing import share_of
 from model.snapshot.stored_settings import require_same
 from model.state import Arrays, ExportKind, ModelSnapshot
 from model.step import devices, schedule
+from model.step.backends.cpu import CpuBackend
 from model.step.backends.interface import Backend
 from model.step.dense import Dense
+from model.step.narrow import NarrowStep, is_narrow
 from model.step.passes import AutogradPass, DirectPass
 from model.step.runners import GraphRunner, Scores, WaitingRunner
 from model.step.step import Step
@@ -62,7 +64,8 @@ class Learner:
         device = devices.choose_device(step)
         use_threads(step.threads or default_threads())
         self._threads = numba.get_num_threads()
-        bfloat16 = devices.has_native_bfloat16(device) if step.precision == "auto" else step.precision == "bfloat16"
+        gains_by_bfloat16 = devices.has_native_bfloat16(device) and not (device.type == "cpu" and is_narrow(layout))
+        bfloat16 = self._in_bfloat16 = gains_by_bfloat16 if step.precision == "auto" else step.precision == "bfloat16"
         backend = devices.choose_backend(layout, step, device)
         self._table, self._dense = IdTable(layout, table, device), Dense(layout, device)
         self._magnitudes, self._recent = np.zeros((len(layout.fields), 2)), RecentEvents()
@@ -85,7 +88,10 @@ class Learner:
         return device.type == "cuda"
 
     def _new_step(self, backend: Backend) -> Step:
-        return Step(backend, self._table.rows, self._dense, self._passes, self.settings.bias_drift)
+        is_direct_on_cpu = isinstance(backend, CpuBackend) and isinstance(self._passes, DirectPass)
+        if is_direct_on_cpu and is_narrow(self._layout) and not self._in_bfloat16:
+            return NarrowStep(backend, self._table.rows, self._dense, self._passes, self._layout)
+        return Step(backend, self._table.rows, self._dense, self._passes, self._layout)
 
     def next_batch_size(self) -> int:
         return self._batch_size or schedule.batch_size(self.settings, self.events, self._grown_batch)
@@ -131,10 +137,14 @@ class Learner:
         return self._dense.network.state_dict() | {"magnitudes": torch.from_numpy(self._magnitudes)}
 
     def _learning_state(self) -> dict[str, torch.Tensor]:
-        return self._dense.optimizer_state() | {
-            "level_precision": self._step.level_precision,
-            "skipped": self._step.skipped,
-        }
+        return (
+            self._dense.optimizer_state()
+            | {
+                "level_precision": self._step.level_precision,
+                "skipped": self._step.skipped,
+            }
+            | ({"upsets": self._step.upsets.state} if self._step.upsets else {})
+        )
 
     @property
     def skipped_steps(self) -> int:
@@ -202,7 +212,7 @@ class Learner:
         parts = checkpoint.parts
         self._table.restore(parts["rows"], parts["learner"])
         _load(self._served_state(), parts["dense"])
-        _load(self._learning_state(), parts["learner"])
+        _load(self._learning_state(), {"upsets": np.zeros(2, np.float32)} | parts["learner"])
         self.events, self._steps = parts["learner"]["counts"].tolist()
         if read_definition(checkpoint.definition)[0].fields == self.features.fields:
             self._recent.restore(parts["learner"])

@@ -24,6 +24,11 @@ _ONLINE = {
     "embedding_rate": 0.03,
     "linear_rate": 1.0,
     "adaptation": 0.0,
+    "embedding_damping": 0.01,
+    "linear_damping": 0.5,
+    "fields_power": 0.0,
+    "product_share": 0.5,
+    "inherit_embeddings": True,
 }
 _PRESETS: dict[str, dict[str, Any]] = {
     "online": _ONLINE,
@@ -61,16 +66,29 @@ class ModelSettings(Settings):
     dropout: float = Field(0.0, ge=0, lt=1, description="The share of hidden units dropped in training.")
     linear_term: bool = Field(True, description="Adds a weight for each ID to the logit.")
     product_term: bool = Field(True, description="For onn and pnn: adds the sum of the products to the logit.")
+    product_share: float = Field(
+        0.25, gt=0, le=1, description="The weight of that sum in a new model, at most 200 over the number of pairs."
+    )
     bias_drift: float = Field(0.003, ge=0, le=1, description="How far the bias moves for each unexpected click.")
     optimizer: Literal["adagrad", "adam"] = Field("adagrad", description="The embeddings' optimizer. Layers use Adam.")
-    learning_rate: PositiveFloat = Field(3e-4, description="Adam's rate.")
-    embedding_rate: PositiveFloat = Field(0.03, description="Adagrad's rate for the embeddings.")
-    linear_rate: PositiveFloat = Field(1.0, description="Adagrad's rate for the linear term, shared among the fields.")
-    adaptation: float = Field(
-        0.2,
+    learning_rate: PositiveFloat = Field(2.5e-3, description="Adam's rate.")
+    embedding_rate: PositiveFloat = Field(0.065, description="Adagrad's rate for the embeddings, with 20 fields.")
+    fields_power: float = Field(
+        1.4,
         ge=0,
         le=2,
-        description="How fast an ID's own Adagrad rates follow the drift in its errors. 0 is not at all.",
+        description="That rate and its damping are multiplied by (20 / fields, at most 2) to this power.",
+    )
+    linear_rate: PositiveFloat = Field(0.5, description="Adagrad's rate for the linear term, shared among the fields.")
+    embedding_damping: PositiveFloat = Field(
+        0.04, description="Added to the root of Adagrad's sum, so that a faint first gradient takes no full step."
+    )
+    linear_damping: PositiveFloat = Field(0.2, description="The same for the linear term.")
+    adaptation: float = Field(
+        0.4, ge=0, le=2, description="How fast each ID's Adagrad rates follow a drift in its errors. 0 is not at all."
+    )
+    inherit_embeddings: bool = Field(
+        False, description="Whether a new row starts with the shared row's embeddings, or with its linear weight alone."
     )
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds the first weights, dropout and sampling.")
 
@@ -102,13 +120,7 @@ class TableSettings(Settings):
     served_rows: Literal["float16", "float32"] = Field(
         "float16", description="How snapshots hold the rows for servers. The learner always works in float32."
     )
-    admit_after: int | None = Field(
-        None,
-        ge=1,
-        le=255,
-        description="The sighting at which an ID gets a row of its own. Unset: the second, but with the preset `stream` "
-        "the first until the table has filled.",
-    )
+    admit_after: int = Field(2, ge=1, le=255, description="The sighting at which an ID gets a row of its own.")
 
 
 class StepSettings(Settings):
@@ -125,7 +137,7 @@ class StepSettings(Settings):
         description="How far it grows. Unset: 256, but with the preset `stream` on a GPU or on several ranks 8,192.",
     )
     precision: Literal["auto", "float32", "bfloat16"] = Field(
-        "auto", description="Of the hidden layers. auto takes bfloat16 where the hardware has it."
+        "auto", description="Of the hidden layers. auto takes bfloat16 where the hardware has it and it pays."
     )
     kernels: Literal["fused", "reference"] = Field("fused", description="reference is plain torch, for checking.")
     threads: PositiveInt | None = Field(None, description="Unset, it follows the container's CPU limit, up to 8.")

@@ -147,8 +147,32 @@ _JOIN = [
     ),
 ]
 
+_RANKS = [
+    graph(
+        "Tables by rank",
+        "percentunit",
+        "How full each rank's table is. Keys are hashes, so the lines should lie together.",
+        {
+            "rank {{rank}}": f"{highest('learner_rank_table_ids', by='rank')} "
+            f"/ {highest('learner_rank_table_capacity_ids', by='rank')}"
+        },
+    ),
+    graph(
+        "Time spent waiting, by rank",
+        "percentunit",
+        "Within steps. If one waits far less than the others, they wait for it. If all wait, the network is the limit.",
+        {"rank {{rank}}": rate("learner_rank_waiting_seconds_total", by="rank")},
+    ),
+]
+
 PIPELINE = board(
     "pipeline",
     "onnstream 2: pipeline",
-    {"At a glance": _AT_A_GLANCE, "Flow": _FLOW, "Table and snapshots": _MODEL, "Join (needs [join])": _JOIN},
+    {
+        "At a glance": _AT_A_GLANCE,
+        "Flow": _FLOW,
+        "Table and snapshots": _MODEL,
+        "Join (needs [join])": _JOIN,
+        "Ranks (needs several devices)": _RANKS,
+    },
 )

@@ -17,7 +17,7 @@ from model.table.terms import Terms
 
 SPANS = 10  # each ends twice as late as the one before
 _FIRST_CVR, _FACTOR_STD, _NOISE_KINDS = 0.05, 0.02, 256
-_LINEAR_RATE, _SPEED_RATE, _FACTOR_RATE, _COMMON_RATE = 0.3, 0.6, 0.03, 0.1  # the first three for one field
+_LINEAR_RATE, _SPEED_RATE, _FACTOR_RATE, _COMMON_RATE = 0.6, 1.2, 0.03, 0.1  # the first three for one field
 _DAMPING, _FACTOR_DAMPING = 0.5, 0.1
 _MEMORY_LESSONS = 1e6  # over which a row's Adagrad forgets
 

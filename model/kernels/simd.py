@@ -146,11 +146,16 @@ def add_scaled(typing: Any, vector: Any, target: Any, scale: Any, source: Any) -
 
 def _widener(lanes: int) -> Any:
     def widen(typing: Any, target: Any, source: Any) -> Any:
-        """From finite float16s. By their bits, since not every processor has an instruction for it."""
+        """From finite float16s. By their bits, but for whole vectors on a processor with an instruction for it."""
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             halves, words, floats = (ir.VectorType(kind, lanes) for kind in (ir.IntType(16), _INT, _FLOAT))
-            bits = builder.sext(builder.load(builder.inttoptr(arguments[1], halves.as_pointer()), align=2), words)
+            bits = builder.load(builder.inttoptr(arguments[1], halves.as_pointer()), align=2)
+            if lanes > 1 and "+f16c" in context.codegen().magic_tuple()[2]:
+                wide = builder.fpext(builder.bitcast(bits, ir.VectorType(ir.HalfType(), lanes)), floats)
+                builder.store(wide, builder.inttoptr(arguments[0], floats.as_pointer()), align=FLOAT_BYTES)
+                return
+            bits = builder.sext(bits, words)
             size = builder.and_(bits, words(0x7FFF))
             normal = builder.add(builder.shl(size, words(13)), words(127 - 15 << 23))
             tiny = builder.bitcast(builder.fmul(builder.sitofp(size, floats), floats(2.0**-24)), words)

@@ -14,8 +14,7 @@ from model.network.operations import Features, Operations
 from model.state import Arrays
 
 MAX_LOGIT = 15.0  # keeps a float32 probability inside (0, 1)
-# Each product adds this share of itself to the logit. With many pairs it is less, or their steps together overshoot.
-PRODUCT_SHARE, ALL_PRODUCTS_SHARE = 0.5, 200.0
+ALL_PRODUCTS_SHARE = 200.0  # with many pairs each adds less of itself to the logit, or their steps together overshoot
 BATCH_NORM_MOMENTUM = 0.1
 
 
@@ -55,7 +54,7 @@ class Network(nn.Module):
         self.layers = nn.ModuleList(Layer(inputs, units, settings.norm) for inputs, units in pairwise(sizes))
         if sizes:
             nn.init.zeros_(self.get_parameter(f"layers.{len(settings.hidden)}.weight"))
-        share = min(PRODUCT_SHARE, ALL_PRODUCTS_SHARE / max(1, len(layout.pairs)))
+        share = min(settings.product_share, ALL_PRODUCTS_SHARE / max(1, len(layout.pairs)))
         self.register_buffer("level", torch.zeros(1))
         self.register_buffer("product_share", torch.tensor([share * settings.product_term]))
         self._products, self._dropout = layout.products, settings.dropout

@@ -9,6 +9,7 @@ from numba import uint64
 from torch import Tensor
 
 from model.kernels.compiling import kernel
+from model.network.layout import Layout
 from model.ranks.team import Team
 from model.snapshot.sharing import OWNER_BITS
 from model.step.backends.interface import Backend
@@ -41,9 +42,9 @@ class SharedStep(Step):
         table: IdTable,
         dense: Dense,
         passes: AutogradPass | DirectPass,
-        drift: float,
+        layout: Layout,
     ) -> None:
-        super().__init__(backend, table.rows, dense, passes, drift)
+        super().__init__(backend, table.rows, dense, passes, layout)
         self._team, self._table, self._plans = team, table, PlanWriter()
         self._runners = [WaitingRunner(team.device, self.learn) for _ in range(2)]
         self._buffers: dict[str, Tensor] = {}
@@ -118,6 +119,9 @@ class SharedStep(Step):
     def _over_the_batch(self, *sums: Tensor) -> Iterable[Tensor]:
         self._team.start_adding_up(stacked := torch.stack(sums))()
         return stacked.unbind()
+
+    def _forget(self, plan: Plan[Tensor], memory: Tensor) -> None:
+        super()._forget(self._update, memory)
 
     def _update_rows(self, plan: Plan[Tensor], group_gradients: Tensor, squared_slopes: Tensor) -> Tensor:
         team, fields, dense = self._team, len(plan.group_of), self._dense.gradient

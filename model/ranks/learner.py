@@ -122,7 +122,7 @@ class RankLearner(Learner):
         return True
 
     def _new_step(self, backend: Backend) -> SharedStep:
-        return SharedStep(self._team, backend, self._table, self._dense, self._passes, self.settings.bias_drift)
+        return SharedStep(self._team, backend, self._table, self._dense, self._passes, self._layout)
 
     def learn(self, batch: Batch) -> Scores:
         if not len(batch):
@@ -238,7 +238,7 @@ class RankLearner(Learner):
         team = self._team
         self._with_the_others("restore", checkpoint)
         share = _agreed(team, lambda: self._fitted(share_of(checkpoint, team.rank, team.size)))
-        names = [*self._learning_state(), "counts"]
+        names = {*self._learning_state(), "counts"} & share.parts["learner"].keys()
         shared, state = team.tell(
             team.rank or (share.parts["rows"]["shared"], {name: share.parts["learner"][name] for name in names})
         )

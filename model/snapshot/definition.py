@@ -16,15 +16,9 @@ Section = TypeVar("Section", bound=Settings)
 _FOR_LEARNING_ONLY = {
     "features": ["weight", "logged_ctr"],
     "model": [
-        "preset",
-        "dropout",
-        "bias_drift",
-        "optimizer",
-        "learning_rate",
-        "embedding_rate",
-        "linear_rate",
-        "adaptation",
-        "seed",
+        *("preset", "dropout", "bias_drift", "optimizer", "learning_rate", "embedding_rate", "fields_power"),
+        *("linear_rate", "embedding_damping", "linear_damping", "adaptation", "inherit_embeddings", "seed"),
+        "product_share",  # the snapshot's weights hold the one in force
     ],
 }
 # What a definition means by lacking a key, where that is not today's default. For [model], its preset says so.

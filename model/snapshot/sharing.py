@@ -1,6 +1,6 @@
 """Which rank owns which keys, and one rank's share of a checkpoint that any number of ranks wrote.
 
-Each owns one range of keys, and a checkpoint's rows are in order of key. So a share is a slice of a few files.
+Each owns one range of keys, so a share comes from a few files, and from one where the number of ranks is the same.
 """
 
 import numpy as np
@@ -36,12 +36,12 @@ def share_of(checkpoint: ModelSnapshot, rank: int, ranks: int) -> ModelSnapshot:
     shared, evicted = len(files[0][0]["shared"]), 0
     pieces: list[Arrays] = [{name: files[0][1][name][:shared] for name in _OF_EACH_ROW}]
     for writer, (rows, learner) in enumerate(files, first):
-        start, end = (_keys_below(rows["keys"], top) for top in (low, high))
+        own = np.flatnonzero(owners_of_keys(rows["keys"], ranks) == rank)
         exact = rows | {"weights": learner.get("exact_weights", rows["weights"])}
         is_own = owners_of(learner["sightings"] >> (32 - OWNER_BITS), ranks) == rank
         pieces.append(
-            {name: exact[name][start:end] for name in _OF_EACH_ID}
-            | {name: learner[name][shared + start : shared + end] for name in _OF_EACH_ROW}
+            {name: exact[name][own] for name in _OF_EACH_ID}
+            | {name: learner[name][shared + own] for name in _OF_EACH_ROW}
             | {name: learner[name][is_own] for name in ("sighting_places", "sightings")}
         )
         if _first_top(writer, writers) >= low:  # so that just one rank takes this count over
@@ -51,10 +51,6 @@ def share_of(checkpoint: ModelSnapshot, rank: int, ranks: int) -> ModelSnapshot:
     learner = files[0][1] | joined | {"admitted": np.array([len(rows["keys"]) + evicted])}
     learner.pop("exact_weights", None)
     return ModelSnapshot(checkpoint.definition, {"dense": parts["dense"], "rows": rows, "learner": learner})
-
-
-def _keys_below(keys: np.ndarray, top: int) -> int:
-    return len(keys) if top >> OWNER_BITS else int(np.searchsorted(keys, np.uint64(top << 64 - OWNER_BITS)))
 
 
 def _joined(pieces: list[np.ndarray]) -> np.ndarray:

@@ -7,12 +7,10 @@ from model.settings import ModelSettings
 
 PAPER_BATCH = 2500
 GROWN_BATCH, GROWN_WIDE_BATCH = 256, 8192
-# The first size, and how many batches of a size the model must have seen before it takes that size.
-GROWTH, STREAM_GROWTH, WIDE_AGE = (64, 400), (32, 800), 480
-# Added to the root of Adagrad's sum, so that a faint first gradient takes no full step.
-EMBEDDING_DAMPING, LINEAR_DAMPING = 0.01, 0.5
+_YOUNG_EVENTS = 51_200
+_AGE_IN_BATCHES = 400  # after those, a batch doubles once the model has seen this many of the doubled size
+_USUAL_FIELDS, _FEW_FIELDS = 20, 10
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
-FADING, UP, DOWN, EPOW, WIDE_POWER = 2.0, 1.0, 0.0, 0.0, 0.5
 
 
 def grown_batch_size(settings: ModelSettings, *, is_wide: bool) -> int:
@@ -26,9 +24,8 @@ def batch_size(settings: ModelSettings, events: int, grown: int) -> int:
     """A young model learns most from frequent steps, so its batches start small, and double as it ages."""
     if settings.preset == "paper":
         return grown
-    first, age = STREAM_GROWTH if settings.preset == "stream" else GROWTH
-    due = events // age if events < age * 2 * GROWN_BATCH else events // WIDE_AGE
-    return min(grown, max(first, 1 << due.bit_length() >> 1))
+    first = 32 if settings.preset == "stream" else 64
+    return min(grown, first if events < _YOUNG_EVENTS else 1 << (events // _AGE_IN_BATCHES).bit_length() >> 1)
 
 
 def rates(layout: Layout, step: int, batch_events: int) -> tuple[float, ...]:
@@ -37,9 +34,16 @@ def rates(layout: Layout, step: int, batch_events: int) -> tuple[float, ...]:
     adam_rate = settings.learning_rate * math.sqrt(1 - BETA2**step) / (1 - BETA1**step)
     # Adam's step doesn't shrink with its batch, so the few events of a quiet second would otherwise shake the layers.
     adam_rate *= math.sqrt(min(1.0, batch_events / GROWN_BATCH))
-    embedding_rate = settings.embedding_rate
-    if settings.preset == "stream":
-        adam_rate *= max(1.0, batch_events / GROWN_BATCH) ** WIDE_POWER
-        embedding_rate *= (20 / fields) ** EPOW
-    adagrad = embedding_rate, EMBEDDING_DAMPING, settings.linear_rate / fields, LINEAR_DAMPING
-    return *adagrad, adam_rate, BETA1, BETA2, EPSILON, settings.adaptation, FADING, UP, DOWN
+    # The steps of all the pairs add up. The damping keeps pace, so that a rare ID's first steps stay as they are.
+    scale = (_USUAL_FIELDS / max(fields, _FEW_FIELDS)) ** settings.fields_power
+    embeddings = scale * settings.embedding_rate, scale * settings.embedding_damping
+    return (
+        *embeddings,
+        settings.linear_rate / fields,
+        settings.linear_damping,
+        adam_rate,
+        BETA1,
+        BETA2,
+        EPSILON,
+        settings.adaptation,
+    )

@@ -4,11 +4,14 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
+from model.network.layout import Layout
 from model.network.network import probabilities
 from model.step.backends.interface import Backend
 from model.step.dense import Dense
 from model.step.passes import AutogradPass, DirectPass
+from model.step.upsets import Upsets
 from model.table.plan import MAX_SQUARED_GRADIENT, Plan
 from model.table.rows import Rows
 
@@ -18,9 +21,10 @@ RATE_BOUND = 1e-6
 
 class Step:
     def __init__(
-        self, backend: Backend, rows: Rows, dense: Dense, passes: AutogradPass | DirectPass, drift: float
+        self, backend: Backend, rows: Rows, dense: Dense, passes: AutogradPass | DirectPass, layout: Layout
     ) -> None:
-        self._backend, self._rows, self._dense, self._passes, self._drift = backend, rows, dense, passes, drift
+        self._backend, self._rows, self._dense, self._passes = backend, rows, dense, passes
+        self._drift, self.upsets = layout.settings.bias_drift, Upsets(dense.weights.device) if layout.adapts else None
         self._statistics = [buffer for name, buffer in dense.network.named_buffers() if "running" in name]
         self.skipped = torch.zeros(1, dtype=torch.int64, device=dense.weights.device)
         self.level_precision = torch.full((1,), FIRST_LEVEL_PRECISION, device=dense.weights.device)
@@ -34,8 +38,16 @@ class Step:
         statistics = [buffer.clone() for buffer in self._statistics]
         ctr, logits, backward = self._passes.forward(self._gather(plan), plan)
         # The bias takes up a change in the click rate first, so that thousands of other weights need not.
-        level_step, precision = self._follow_click_rate(logits, plan)
-        slopes = plan.weights * ((logits + level_step).sigmoid_() - plan.labels)  # of equation 7, summed over the batch
+        weights, labels = plan.weights, plan.labels
+        total, scores, clicks = self._over_the_batch(
+            weights.sum(), weights.dot(probabilities(logits)), weights.dot(labels)
+        )
+        level_step, level, precision = self._follow_click_rate(total, scores / total, clicks / total)
+        logits = logits + level_step
+        if self.upsets:
+            (loss,) = self._over_the_batch(binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum"))
+            self._forget(plan, self.upsets.memory_after(total * softplus(level) - clicks * level - loss))
+        slopes = weights * (logits.sigmoid_() - labels)  # of equation 7, summed over the batch
         group_gradients = backward(slopes)
 
         is_finite = self._update_rows(plan, group_gradients, slopes.dot(slopes))
@@ -51,6 +63,9 @@ class Step:
     def _gather(self, plan: Plan[Tensor]) -> Tensor:
         return self._backend.gather(self._rows, plan)
 
+    def _forget(self, plan: Plan[Tensor], memory: Tensor) -> None:
+        plan.row_memory.data.mul_(memory)  # autograd would take it for a change to the whole plan
+
     def _update_rows(self, plan: Plan[Tensor], group_gradients: Tensor, squared_slopes: Tensor) -> Tensor:
         """Returns whether the step is finite."""
         is_finite = self._dense.gradient.dot(self._dense.gradient) + squared_slopes < MAX_SQUARED_GRADIENT
@@ -61,18 +76,14 @@ class Step:
         """From sums over the plan's events, which on several ranks are only a slice of it."""
         return sums
 
-    def _follow_click_rate(self, logits: Tensor, plan: Plan[Tensor]) -> tuple[Tensor, Tensor]:
+    def _follow_click_rate(self, total: Tensor, expected: Tensor, observed: Tensor) -> tuple[Tensor, ...]:
         """A Kalman filter on the bias: it finds the base rate in the first batches, and then keeps up with its drift.
 
-        Returns the bias's step and its new precision. The step is taken on the rate, not its logit, so that it never
-        overshoots.
+        Returns the bias's step, the rate's new logit and the new precision. The step is taken on the rate, and not on
+        its logit, so that it never overshoots.
         """
-        weights = plan.weights
-        total, scores, clicks = self._over_the_batch(
-            weights.sum(), weights.dot(probabilities(logits)), weights.dot(plan.labels)
-        )
-        expected, observed = scores / total, clicks / total
         information = total * expected * (1 - expected)
         precision = 1 / (1 / self.level_precision + self._drift**2 * information)
         rate = expected.lerp(observed, information / (information + precision))
-        return rate.logit(RATE_BOUND) - expected.logit(RATE_BOUND), precision + total * rate * (1 - rate)
+        level = rate.logit(RATE_BOUND)
+        return level - expected.logit(RATE_BOUND), level, precision + total * rate * (1 - rate)

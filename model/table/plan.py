@@ -18,7 +18,11 @@ MAX_SQUARED_GRADIENT = 1e30  # a larger gradient, or a NaN, is not applied: sums
 GROUPS, ROWS = range(2)  # places in Plan.counts
 # Places in Plan.rates. The second four are Adam's, with its bias correction folded into the rate.
 EMBEDDING_RATE, EMBEDDING_DAMPING, LINEAR_RATE, LINEAR_DAMPING, DENSE_RATE, BETA1, BETA2, EPSILON = range(8)
-ADAPTATION, TRACE_FADING, MOST_UP, MOST_DOWN = range(8, 12)
+ADAPTATION = 8
+# A row that adapts keeps a trace of its linear weight's recent moves. Where a gradient asks for more of the same, the
+# row lags behind its ID, and its sums shrink; where it asks to go back, they grow. This is Sutton's IDBD, in nats.
+MOST_ADAPTATION = 1.0  # in one step, in the logarithm of the sums
+TRACE_FADING = 2.0  # the embeddings take up about as much of an error as the linear weight does
 
 
 class Plan(NamedTuple, Generic[Array]):
@@ -55,7 +59,7 @@ class PlanSize(NamedTuple):
 
     def _shapes(self) -> list[tuple[int, ...]]:
         shapes = dict.fromkeys(Plan._fields, (self.terms + 1,))
-        shapes |= {"counts": (2,), "rates": (12,), "labels": (self.events,), "weights": (self.events,)}
+        shapes |= {"counts": (2,), "rates": (9,), "labels": (self.events,), "weights": (self.events,)}
         return [(self.fields, self.events) if name == "group_of" else shape for name, shape in shapes.items()]
 
     def _starts(self) -> list[int]:

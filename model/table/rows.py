@@ -20,7 +20,12 @@ class Rows(NamedTuple):
 
     weights: Tensor  # [capacity, width]
     optimizer: Tensor  # [capacity, optimizer width]
-    noise: Tensor  # [kinds, width]: a new row starts as its field's shared row plus one of these
+    inherited: Tensor  # [fields, width]: 1 for each number that a new row takes from its field's shared row, or else 0
+    noise: Tensor  # [kinds, width]: to which it adds one of these
+
+    def starts(self) -> Tensor:
+        """A copy, since the shared rows are updated while new ones are started."""
+        return self.weights[: len(self.inherited)] * self.inherited
 
 
 def first_rows(layout: Layout, count: int, device: torch.device) -> Rows:
@@ -31,7 +36,9 @@ def first_rows(layout: Layout, count: int, device: torch.device) -> Rows:
     noise[:, :embeddings] = torch.from_numpy(random.normal(0, EMBEDDING_STD, (NOISE_KINDS, embeddings)))
     weights = _zeros(count, layout.width, device)
     weights[:shared, :embeddings] = torch.from_numpy(random.normal(0, EMBEDDING_STD, (shared, embeddings)))
-    return Rows(weights, _zeros(count, layout.optimizer_width, device), noise.to(device))
+    inherited = torch.ones(shared, layout.width, device=device)
+    inherited[:, :embeddings] = layout.settings.inherit_embeddings
+    return Rows(weights, _zeros(count, layout.optimizer_width, device), inherited, noise.to(device))
 
 
 def _zeros(rows: int, width: int, device: torch.device) -> Tensor:

@@ -35,7 +35,7 @@ class IdTable:
     """Keys are looked up on the host, and the rows live on the device. No result depends on which row an ID has."""
 
     def __init__(self, layout: Layout, settings: TableSettings, device: torch.device) -> None:
-        self._settings, self._admits_at_once = settings, layout.settings.preset == "stream"
+        self._settings, self.admit_after = settings, settings.admit_after
         shared = len(layout.fields)
         self.capacity = (settings.memory_mb << 20) // layout.bytes_per_id - shared
         if self.capacity < MIN_IDS:
@@ -50,12 +50,6 @@ class IdTable:
         self._is_exported = np.zeros(shared + self.capacity, np.bool_)
         self._removed: list[np.ndarray] = []
         self._exported_at = 0
-
-    @property
-    def admit_after(self) -> int:
-        """Once a new row costs another ID its own, one that never comes again must not get any."""
-        has_room = self._admits_at_once and self._directory.admitted < self.capacity - self.capacity // 16
-        return self._settings.admit_after or (1 if has_room else 2)
 
     def __len__(self) -> int:
         return len(self._directory)

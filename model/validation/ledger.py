@@ -1,7 +1,7 @@
 """A model's loss by event time, so that two models can be compared on the traffic that both have scored.
 
 Learners don't know of each other, and either may lag by any amount. So each keeps its latest sums on many scales,
-from a millisecond to a day, and a comparison takes the scale on which the two overlap best.
+from a millisecond to days, and a comparison takes the scale on which the two overlap best.
 """
 
 import math
@@ -12,7 +12,7 @@ from msgspec import Struct
 from model.batch import Batch
 from model.state import State
 
-_SCALES, _BITS_PER_SCALE, _SLOTS = 14, 2, 96
+_SCALES, _BITS_PER_SCALE, _SLOTS = 15, 2, 96
 # A slot's row. Sums are whole numbers of _UNIT, so that the order in which they are added up changes nothing.
 _SLOT, _TOUCHED, _EVENTS, _WEIGHT, _CLICKS, _PREDICTED, _LOSS = range(7)
 _UNIT = 2.0**-16

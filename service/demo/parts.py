@@ -20,9 +20,6 @@ categorical = {categorical}
 numeric = {numeric}
 logged_ctr = "{true_ctr}"
 
-[model]
-preset = "small"
-
 [table]
 memory_mb = 16
 

@@ -189,7 +189,9 @@ class ConversionTracker:
         counts = np.maximum(np.minimum(after, block.converted_in[moved].astype(np.int64) + 1) - before, 0)
         clicks, spans = moved.repeat(counts), runs(before, counts)
         is_lost = self._outages.overlaps(times[clicks] + self._bounds[spans], times[clicks] + self._bounds[spans + 1])
-        clicks, spans = clicks[~is_lost], spans[~is_lost]
+        # Mixed, or a feed that comes in bursts would have the model end on the first spans of the newest clicks.
+        kept = np.random.default_rng(len(clicks)).permutation(np.flatnonzero(~is_lost))
+        clicks, spans = clicks[kept], spans[kept]
         for start in range(0, len(clicks), _LESSONS_AT_ONCE):
             self._teach(block, clicks[start : start + _LESSONS_AT_ONCE], spans[start : start + _LESSONS_AT_ONCE])
 

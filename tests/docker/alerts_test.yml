@@ -195,6 +195,24 @@ tests:
       - <<: *firing
         exp_samples: [{labels: '{alertname="OnnstreamSilentClickTopic", model="ill"}', value: 1}]
 
+  - name: a shadow's learner raises an alert of its own, and none for the model in service
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_learner_broker_up{model="ill", name="wide"}', values: 1x30 0x10}
+      - {series: 'onnstream_learner_broker_up{model="ill"}', values: 1x41}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamBrokerUnreachable", model="ill", name="wide"}', value: 1}]
+
+  - name: silent conversions raise an alert until they come again
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_conversion_silent{model="ill"}', values: 0x30 1x10}
+      - {series: 'onnstream_progressive_conversion_silent{model="well"}', values: 1x30 0x10}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamSilentConversions", model="ill"}', value: 1}]
+
   - name: late clicks raise an alert above one in twenty
     interval: 1m
     input_series:

@@ -58,7 +58,7 @@ def test_ones_own_configuration_reaches_learner_and_server_but_never_the_simulat
     assert {name for name, service in services.items() if own in mounts(service).values()} == {"learner", "server"}
 
 
-@pytest.mark.parametrize(("variant", "gpus"), [("base", None), ("gpu", 1)])
+@pytest.mark.parametrize(("variant", "gpus"), [("base", None), ("gpu", 1), ("ranks", 8)])
 def test_kubernetes_manifests_fit_their_schemas_and_name_only_the_example_secrets(variant, gpus):
     resources = kustomized(variant)
     for resource in resources + example_secrets():

@@ -34,8 +34,9 @@ def test_replayed_graphs_learn_as_a_cpu_does_with_batches_of_any_size(features):
         np.testing.assert_allclose(scores.ctr, on_cpu.learn(batch).ctr, atol=1e-3)
 
 
-def test_a_step_never_waits_for_the_device():
-    learner, batch = tiny_learner(step=CUDA), batch_of(PLAIN, 640)
+@pytest.mark.parametrize("preset", ["stream", "small"])
+def test_a_step_never_waits_for_the_device(preset):
+    learner, batch = tiny_learner(step=CUDA, preset=preset), batch_of(PLAIN, 640)
     learn_all(learner, batch)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -47,7 +48,13 @@ def test_a_step_never_waits_for_the_device():
 
 @pytest.mark.parametrize(
     "model",
-    [{}, {"preset": "paper"}, {"architecture": "deepfm"}, {"operations": ("inner", "outer"), "dropout": 0.1}],
+    [
+        {},
+        {"preset": "stream"},
+        {"preset": "paper"},
+        {"architecture": "deepfm"},
+        {"operations": ("inner", "outer"), "dropout": 0.1},
+    ],
     ids=str,
 )
 def test_a_snapshot_from_a_gpu_serves_on_a_cpu(model):

@@ -12,7 +12,15 @@ from model.errors import ConfigError
 from model.scorer import Scorer
 from tests.model.events import MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
 
-MODELS = [{}, {"preset": "paper"}, {"dropout": 0.3}, {"architecture": "deepfm"}, {"architecture": "linear"}]
+MODELS = [
+    {},
+    {"preset": "stream"},
+    {"preset": "stream", "architecture": "linear"},
+    {"preset": "paper"},
+    {"dropout": 0.3},
+    {"architecture": "deepfm"},
+    {"architecture": "linear"},
+]
 each_model = pytest.mark.parametrize("model", MODELS, ids=str)
 
 
@@ -170,3 +178,35 @@ def test_cuda_with_no_gpu_is_a_clear_error():
     with pytest.raises(ConfigError, match="finds no GPU"):
         tiny_learner(step={"device": "cuda"})
     assert tiny_learner(step={"device": "auto"}).device_name == "cpu"
+
+
+def test_an_upset_makes_both_paths_forget_alike():
+    """The labels are turned over once the model has gained enough over a constant."""
+    fused, plain = (tiny_learner(step={"kernels": kernels}, preset="stream") for kernels in ("fused", "reference"))
+    batch = batch_of(PLAIN, 15_000)
+    learn_all(fused, batch, 250)
+    calm = fused.export("checkpoint")
+    plain.restore(calm)
+    upset = replace(batch, labels=1 - batch.labels)[:2000]
+    np.testing.assert_allclose(learn_all(fused, upset, 250), learn_all(plain, upset, 250), atol=2e-3)
+    before, after = (each.parts["learner"] for each in (calm, fused.export("checkpoint")))
+    assert before["upsets"][1] == 500 > after["upsets"][1]
+    np.testing.assert_allclose(after["upsets"], plain.export("checkpoint").parts["learner"]["upsets"], atol=1)
+
+
+def test_a_stream_with_no_signal_upsets_nothing():
+    learner, batch = tiny_learner(preset="stream"), batch_of(PLAIN, 20_000)
+    learn_all(learner, replace(batch, labels=np.random.default_rng(0).permutation(batch.labels)), 250)
+    assert learner.export("checkpoint").parts["learner"]["upsets"][1] == 0
+
+
+def test_batches_grow_by_counts_and_settings_alone():
+    def sizes(**options):
+        learner, found = tiny_learner(**options), []
+        for learner.events in (0, 51_200, 102_400, 500_000, 3_300_000, 10**9):
+            found.append(learner.next_batch_size())
+        return found
+
+    assert sizes(preset="stream") == [32, 128, 256, 256, 256, 256]
+    assert sizes(preset="stream", step={"max_batch_size": 8192}) == [32, 128, 256, 1024, 8192, 8192]
+    assert sizes(preset="online") == [64, 128, 256, 256, 256, 256]

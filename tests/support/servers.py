@@ -93,7 +93,7 @@ class Server(httpx.Client):
         children = psutil.Process(self.process.pid).children(recursive=True)
         return [child for child in children if any(c.laddr.port == self.port for c in child.net_connections())]
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         for family in text_string_to_metric_families(self.get("/metrics").text):
             for sample in family.samples:
                 if sample.name == f"onnstream_{name}" and sample.labels == labels:

@@ -32,7 +32,7 @@ def labelled_topic(broker):
     topic = broker.new_topic(partitions=3)
     events = [record | {"ts": START + index // 10} for index, record in enumerate(records)]  # with ties
     broker.send(topic, [b"not JSON" if index % 1000 == 999 else event for index, event in enumerate(events)])
-    return {"kafka": {"bootstrap_servers": broker.address, "topic": topic}}, EVENTS - EVENTS // 1000
+    return {"kafka": {"bootstrap_servers": broker.address, "topic": topic}}, EVENTS - EVENTS // 1000, 0
 
 
 def joined_topics(broker):
@@ -50,7 +50,19 @@ def joined_topics(broker):
         "kafka": {"bootstrap_servers": broker.address, "topic": topic},
         "join": {"clicks_topic": clicks_topic, "window_seconds": 60},
     }
-    return sections, EVENTS - 1000  # at least: the last windows stay open
+    return sections, EVENTS - 1000, 0  # at least: the last windows stay open
+
+
+def converting_topics(broker):
+    """The join, and a third of the clicks convert: some before their click, some twice, and some too late."""
+    sections, least_events, _ = joined_topics(broker)
+    delays = random.Random(1)
+    clicked = [index for index, record in enumerate(Simulator().draw(EVENTS)[0]) if record["click"]]
+    ids = [*clicked[::3], *clicked[::30], *range(-50, 0)]
+    conversions = [{"impression_id": id, "ts": START + id // 10 + delays.randrange(-10, 350)} for id in ids]
+    broker.send(topic := broker.new_topic(partitions=2), sorted(conversions, key=lambda conversion: conversion["ts"]))
+    sections["conversions"] = {"topic": topic, "window_seconds": 300}
+    return sections, least_events, len(ids)
 
 
 class Site:
@@ -88,22 +100,27 @@ class Site:
         process.join()
         assert process.exitcode == 0
         checkpoint, status = self.store.catalog().checkpoints()[0], self.store.read_status()
-        rows = self.store.read_part(checkpoint, "rows")
+        rows = self.store.map_part(checkpoint, "rows")
         by_key = rows["keys"].argsort()  # which row an ID has means nothing
         model = (
             checkpoint.files["dense"],
+            checkpoint.files["rows"],
             rows["shared"].tobytes(),
             rows["keys"][by_key].tobytes(),
             rows["weights"][by_key].tobytes(),
         )
-        return checkpoint.events, checkpoint.published, model, status.quality, status.totals
+        return checkpoint.events, checkpoint.published, model, status.quality, status.totals, status.conversions
 
 
-@pytest.mark.parametrize("fill", [labelled_topic, joined_topics])
+@pytest.mark.parametrize("fill", [labelled_topic, joined_topics, converting_topics])
 def test_a_learner_killed_at_random_moments_ends_as_an_uninterrupted_one(tmp_path, kafka_broker, fill):
-    sections, least_events = fill(kafka_broker)
+    sections, least_events, conversions = fill(kafka_broker)
     uninterrupted = Site(tmp_path / "calm", sections, every_seconds=100).finish()
     assert least_events <= uninterrupted[0] <= EVENTS
+    if conversions:
+        outcomes, waiting = uninterrupted[-2].conversions.outcomes, uninterrupted[-1].waiting_conversions
+        assert sum(outcomes.values()) + waiting == conversions
+        assert {outcome for outcome, count in outcomes.items() if not count} == {"sampled_out"}
 
     site = Site(tmp_path / "killed", sections, every_seconds=0.01)
     for events in sorted(random.Random(0).sample(range(EVENTS * 3 // 4), KILLS)):

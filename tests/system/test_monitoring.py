@@ -1,6 +1,7 @@
 """A real Prometheus scrapes a learner and a server that use every feature with a metric of its own."""
 
 import itertools
+import os
 import re
 import time
 from types import SimpleNamespace
@@ -11,15 +12,16 @@ import pytest
 from stream.simulator import TRUE_CTR, Simulator
 from tests.support.monitoring import alert_rules, check_exposition, metric_names, panel_queries, prometheus
 from tests.support.processes import free_port, running, wait_for
+from tests.support.registries import StandInRegistry
 from tests.support.servers import serving
 from tests.support.shipping import ROOT, program
 
 
 class Site:
-    """Shows ads, some of which are clicked a second later, and asks the server about them."""
+    """Shows ads, some of which are clicked a second later and then convert, and asks the server about them."""
 
     def __init__(self, broker):
-        self.impressions, self.clicks = broker.new_topic(), broker.new_topic()
+        self.impressions, self.clicks, self.conversions = (broker.new_topic() for _ in range(3))
         self._broker, self._simulator, self._ids = broker, Simulator(), itertools.count()
         self._now = time.time() - 86_400
 
@@ -32,6 +34,7 @@ class Site:
         clicked = [event["impression_id"] for event in shown if event.pop("click")]
         self._broker.send(self.impressions, [shown, b"not JSON"])
         self._broker.send(self.clicks, [[{"impression_id": each, "ts": self._now + 1} for each in clicked]])
+        self._broker.send(self.conversions, [[{"impression_id": each, "ts": self._now + 9} for each in clicked[::4]]])
         server.post("/predict", json={"features": shown[0]})
         time.sleep(0.5)
 
@@ -40,19 +43,27 @@ class Site:
 def watched(tmp_path_factory, kafka_broker):
     program("prometheus")
     folder, site, learner_port = tmp_path_factory.mktemp("monitoring"), Site(kafka_broker), free_port()
+    registry = StandInRegistry()
     sections = {
         "features": Simulator.features.model_dump(exclude_defaults=True) | {"time": "ts", "logged_ctr": TRUE_CTR},
         "model": {"preset": "small"},
         "table": {"memory_mb": 16},
         "learn": {"metrics_port": learner_port},
-        "kafka": {"bootstrap_servers": kafka_broker.address, "topic": site.impressions},
+        "kafka": {
+            "bootstrap_servers": kafka_broker.address,
+            "topic": site.impressions,
+            "schema_registry": registry.url,
+        },
+        "conversions": {"topic": site.conversions, "window_seconds": 20},
         "join": {"clicks_topic": site.clicks, "window_seconds": 10},
         "monitor": {"fields": ["device"]},
         "store": {"every_seconds": 0.5, "checkpoint_seconds": 2},
     }
     with (
+        registry,
         serving(folder, **sections) as server,
-        running(folder, "learn") as learner,
+        running(folder, "learn", env=os.environ | {"ONNSTREAM_LEARN__DEVICES": "2"}) as learner,
+        running(folder, "learn", "--name", "shadow", env=os.environ | {"ONNSTREAM_LEARN__METRICS_PORT": "0"}),
         prometheus(folder, {"learner:8001": learner_port, "server:8000": server.port}) as watcher,
     ):
 
@@ -60,7 +71,8 @@ def watched(tmp_path_factory, kafka_broker):
             assert learner.poll() is None, learner.log.read_text()
             site.visit(server)
             counters = ("onnstream_progressive_join_delay_seconds_count", "onnstream_predict_seconds_count")
-            return all(watcher.values(f"rate({counter}[5m]) > 0") for counter in counters)
+            gauges = ("onnstream_shadow_logloss_difference", "onnstream_progressive_conversion_share_by_delay")
+            return all(map(watcher.values, (*gauges, *(f"rate({counter}[5m]) > 0" for counter in counters))))
 
         wait_for(traffic_shows_in_rates, seconds=300)
         expositions = [

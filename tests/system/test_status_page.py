@@ -413,3 +413,20 @@ def test_another_model_with_the_same_version_brings_its_own_fields(site, page):
     [ctr] = site.server.predict(features=request)["ctr"]
     expect(page.locator("#answer")).to_have_text(f"{percent(ctr)} chance of a click, from version 1")
     expect(page.locator("#unknown-note")).to_be_hidden()
+
+
+def test_explain_puts_each_fields_share_under_it_until_an_input_changes(page, site):
+    site.start_over()
+    open_form(page, site)
+    page.get_by_label("<script>").fill("0")
+    page.get_by_label("device").fill("toaster")
+    page.click("#explain")
+    expect(page.locator("#answer")).to_contain_text("what it adds to the log odds")
+    expect(page.locator(".mark")).to_have_text(["", "missing", "missing", "unknown", "missing", "missing"])
+    (explained,) = site.server.post("/explain", json={"features": {"<script>": 0, "device": "toaster"}}).json()[
+        "explanations"
+    ]
+    shown = [float(text) for text in page.locator(".share").all_inner_texts()]
+    assert shown == pytest.approx([explained["shares"][field] for field in FIELDS], abs=0.0051)
+    page.get_by_label("device").fill("phone")
+    expect(page.locator(".share")).to_have_text([""] * len(FIELDS))

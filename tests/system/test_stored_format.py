@@ -50,6 +50,7 @@ def test_it_is_served_with_its_expected_predictions_and_its_status(folder, expec
 
 def test_learning_resumes_from_it(folder, expected):
     features, model = settings_to_learn_with(definition_to_resume(Store(str(folder))), FEATURES, ModelSettings())
+    assert model.preset == ("small" if features.spelling == 1 else "stream")  # with no [model], it stays what it was
     trainer = fixture_loop(features, model).trainer
     assert Publisher(StoreSettings(url=str(folder)), trainer).position.values["offset"] == trainer.events == 300
     assert trainer.learner.score(encode(expected["events"], features)) == pytest.approx(expected["ctr"]["1"], abs=1e-5)

@@ -21,7 +21,14 @@ class CpuBackend:
         self._layout = layout
         self._vector = simd.vector_of(layout.vector_size)
         self._pairs, _ = pair_tables(len(layout.fields), layout.vector_size)
+        self._plan: Plan[Tensor] | None = None
         self._buffers: dict[str, np.ndarray] = {}
+
+    def arrays_of(self, plan: Plan[Tensor]) -> Plan[np.ndarray]:
+        """A runner uses one plan for step after step."""
+        if plan is not self._plan:
+            self._plan, self._arrays = plan, as_numpy(plan)
+        return self._arrays
 
     def _buffer(self, name: str, *shape: int) -> np.ndarray:
         size = prod(shape)
@@ -30,7 +37,7 @@ class CpuBackend:
         return self._buffers[name][:size].reshape(shape)
 
     def gather(self, rows: Rows, plan: Plan[Tensor]) -> Tensor:
-        layout, arrays = self._layout, as_numpy(plan)
+        layout, arrays = self._layout, self.arrays_of(plan)
         planes = self._buffer("groups", layout.vectors + layout.has_linear, arrays.counts[GROUPS], layout.vector_size)
         cpu_embeddings.gather(self._vector, rows.weights.numpy(), arrays, planes)
         return torch.from_numpy(planes)
@@ -44,12 +51,12 @@ class CpuBackend:
         return rows.as_strided(shape, (layout.vector_size, layout.width, 1))
 
     def sum_by_row(self, gradients: Tensor, plan: Plan[Tensor], sums: Tensor) -> None:
-        cpu_updates.sum_by_row(self._vector, gradients.contiguous().numpy(), as_numpy(plan), sums.numpy())
+        cpu_updates.sum_by_row(self._vector, gradients.contiguous().numpy(), self.arrays_of(plan), sums.numpy())
 
     def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
-        sources = self._vector, groups.numpy(), plan.group_of.numpy().view(np.uint32), self._pairs
-        inputs = self._buffer("inputs", self._layout.input_size, len(plan.labels))
-        linear = np.zeros(len(plan.labels), np.float32)
+        sources = self._vector, groups.numpy(), self.arrays_of(plan).group_of.view(np.uint32), self._pairs
+        events = sources[2].shape[1]
+        inputs, linear = self._buffer("inputs", self._layout.input_size, events), np.zeros(events, np.float32)
         cpu_embeddings.extract(*sources, inputs, linear)
 
         def group_gradients(input_gradient: Tensor, linear_gradient: Tensor) -> Tensor:
@@ -61,15 +68,14 @@ class CpuBackend:
         return Extracted(torch.from_numpy(inputs).T, torch.from_numpy(linear), group_gradients)
 
     def update_rows(self, rows: Rows, plan: Plan[Tensor], gradients: Tensor, is_finite: Tensor) -> None:
-        table = rows.weights.numpy()
         cpu_updates.update_rows(
             self._vector,
             self._layout.vectors,
-            table,
+            rows.weights.numpy(),
             rows.optimizer.numpy(),
-            table[: len(self._layout.fields)].copy(),  # new rows start from these while other threads update them
+            rows.starts().numpy(),
             rows.noise.numpy(),
-            as_numpy(plan),
+            self.arrays_of(plan),
             (gradients if gradients.stride(2) == 1 else gradients.contiguous()).numpy(),
             self._layout.settings.optimizer == "adam",
             bool(is_finite),

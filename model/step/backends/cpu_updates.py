@@ -11,7 +11,7 @@ from model.table import plan as places
 from model.table.plan import Plan
 
 STRIPES = 64  # pieces of work for the threads
-ONE = np.float32(1)
+ONE, MOST_ADAPTATION, TRACE_FADING = map(np.float32, (1, places.MOST_ADAPTATION, places.TRACE_FADING))
 NEGLIGIBLE = np.float32(1e-30)  # moments that decayed further would turn subnormal, which many processors find slow
 
 
@@ -52,10 +52,8 @@ def _adagrad(
     size, has_linear = simd.size_of(vector), len(row) > vectors * simd.size_of(vector)
     adapts = len(sums) > vectors + 1
     if adapts:
-        lag = min(
-            max(rates[places.ADAPTATION] * gradient[-1] * sums[-1], -rates[places.MOST_DOWN]), rates[places.MOST_UP]
-        )
-        memory *= np.exp(-lag)
+        lag = rates[places.ADAPTATION] * gradient[-1] * sums[-1]
+        memory *= np.exp(-min(max(lag, -MOST_ADAPTATION), MOST_ADAPTATION))
     target, source, step = address_of(row), address_of(gradient), size * FLOAT_BYTES
     for at in range(vectors):
         steps[at] = simd.dot(vector, source + at * step, source + at * step)
@@ -70,7 +68,7 @@ def _adagrad(
         move = rates[places.LINEAR_RATE] * gradient[-1] / (np.sqrt(sums[vectors]) + rates[places.LINEAR_DAMPING])
         row[-1] -= move
         if adapts:
-            sums[-1] = sums[-1] / (ONE + rates[places.TRACE_FADING] * move * gradient[-1]) + move
+            sums[-1] = sums[-1] / (ONE + TRACE_FADING * move * gradient[-1]) + move
 
 
 @summing_part

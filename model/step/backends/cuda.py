@@ -95,7 +95,7 @@ class CudaBackend:
         cuda_updates.update_rows[self._grid(plan)[:1]](
             rows.weights,
             rows.optimizer,
-            rows.weights[: len(layout.fields)].clone(),  # new rows start from these while other programs update them
+            rows.starts(),
             rows.noise,
             gradients,
             plan.counts[ROWS],
@@ -112,6 +112,8 @@ class CudaBackend:
             EMBEDDINGS=layout.vectors,
             WIDTH=layout.width,
             STATE=layout.optimizer_width,
+            IS_ADAM=layout.settings.optimizer == "adam",
+            ADAPTS=layout.adapts,
             VECTORS=min(TILE // self._lanes, next_power_of_2(vectors)),
             LANES=self._lanes,
             num_warps=WARPS,

@@ -9,6 +9,8 @@ EMBEDDING_RATE, EMBEDDING_DAMPING = tl.constexpr(plan.EMBEDDING_RATE), tl.conste
 LINEAR_RATE, LINEAR_DAMPING = tl.constexpr(plan.LINEAR_RATE), tl.constexpr(plan.LINEAR_DAMPING)
 DENSE_RATE, EPSILON = tl.constexpr(plan.DENSE_RATE), tl.constexpr(plan.EPSILON)
 BETA1, BETA2 = tl.constexpr(plan.BETA1), tl.constexpr(plan.BETA2)
+ADAPTATION, MOST_ADAPTATION = tl.constexpr(plan.ADAPTATION), tl.constexpr(plan.MOST_ADAPTATION)
+TRACE_FADING = tl.constexpr(plan.TRACE_FADING)
 MAX_SQUARED_GRADIENT = tl.constexpr(plan.MAX_SQUARED_GRADIENT)
 
 
@@ -97,13 +99,12 @@ def update_rows(
     EMBEDDINGS: tl.constexpr,
     WIDTH: tl.constexpr,
     STATE: tl.constexpr,
+    IS_ADAM: tl.constexpr,
+    ADAPTS: tl.constexpr,
     VECTORS: tl.constexpr,
     LANES: tl.constexpr,
 ) -> None:
-    """Adam where the optimizer's STATE is two numbers for each weight, and otherwise Adagrad.
-
-    A linear weight after the row's EMBEDDINGS is treated as one more vector, of size one.
-    """
+    """A linear weight after the row's EMBEDDINGS is treated as one more vector, of size one."""
     lane = tl.arange(0, LANES)[None, :]
     index, end = tl.program_id(0), tl.load(count)
     while index < end:
@@ -115,6 +116,14 @@ def update_rows(
                     gradients, use_group, use_weight, use_starts + index, later, (lane < DIM) & (later < WIDTH), WIDTH
                 )
                 later_squares += tl.sum(piece * piece)
+        row, pick = tl.load(rows + index).to(tl.int64), tl.load(row_noise + index)
+        state, memory, trace = optimizer + row * STATE, tl.load(row_memory + index), 0.0
+        if ADAPTS:
+            last = tl.full((1,), WIDTH - 1, tl.int32)
+            slope = tl.sum(_row_gradient(gradients, use_group, use_weight, use_starts + index, last, last >= 0, WIDTH))
+            trace = tl.load(state + STATE - 1, mask=pick == 0, other=0.0)
+            lag = tl.load(rates + ADAPTATION) * slope * trace
+            memory *= tl.exp(-tl.minimum(tl.maximum(lag, -MOST_ADAPTATION), MOST_ADAPTATION))
         applies = tl.load(is_finite)
         for first in range(0, (WIDTH + DIM - 1) // DIM, VECTORS):
             vector = first + tl.arange(0, VECTORS)
@@ -124,25 +133,29 @@ def update_rows(
             squares = tl.sum(gradient * gradient, axis=1)
             applies &= (first > 0) | (tl.sum(squares) + later_squares < MAX_SQUARED_GRADIENT)
 
-            row, pick = tl.load(rows + index).to(tl.int64), tl.load(row_noise + index)
-            state, is_old = optimizer + row * STATE, tl.zeros((VECTORS,), tl.int32) == pick
+            is_old = tl.zeros((VECTORS,), tl.int32) == pick
             old, new = inside & is_old[:, None], inside & ~is_old[:, None]
             start = tl.load(shared + tl.load(row_field + index) * WIDTH + at, mask=new, other=0.0)
             start += tl.load(noise + pick * WIDTH + at, mask=new, other=0.0)
             start += tl.load(table + row * WIDTH + at, mask=old, other=0.0)
-            if STATE == 2 * WIDTH:
+            if IS_ADAM:
                 old_mean = tl.load(state + at, mask=old, other=0.0)
                 old_square = tl.load(state + WIDTH + at, mask=old, other=0.0)
                 step, mean, square = _adam(gradient, old_mean, old_square, rates)
                 tl.store(state + at, tl.where(applies, mean, old_mean), mask=inside)
                 tl.store(state + WIDTH + at, tl.where(applies, square, old_square), mask=inside)
             else:
-                old_sums = tl.load(state + vector, mask=(vector < STATE) & is_old, other=0.0)
-                sums = tl.load(row_memory + index) * old_sums + tl.where(is_embedding, squares / DIM, squares)
+                has_sum = vector * DIM < WIDTH
+                old_sums = tl.load(state + vector, mask=has_sum & is_old, other=0.0)
+                sums = memory * old_sums + tl.where(is_embedding, squares / DIM, squares)
                 rate = tl.where(is_embedding, tl.load(rates + EMBEDDING_RATE), tl.load(rates + LINEAR_RATE))
                 damping = tl.where(is_embedding, tl.load(rates + EMBEDDING_DAMPING), tl.load(rates + LINEAR_DAMPING))
                 step = (rate / (tl.sqrt(sums) + damping))[:, None] * gradient
                 tl.debug_barrier()  # several threads may read one sum, and all must do so before it is written
-                tl.store(state + vector, tl.where(applies, sums, old_sums), mask=vector < STATE)
+                tl.store(state + vector, tl.where(applies, sums, old_sums), mask=has_sum)
+                if ADAPTS:
+                    move, gain = tl.sum(step, axis=1), tl.sum(step * gradient, axis=1)
+                    traced = tl.where(applies, trace / (1 + TRACE_FADING * gain) + move, trace)
+                    tl.store(state + vector + 1, traced, mask=vector == EMBEDDINGS)
             tl.store(table + row * WIDTH + at, tl.where(applies, start - step, start), mask=inside)
         index += tl.num_programs(0)

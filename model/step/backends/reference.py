@@ -67,7 +67,7 @@ class ReferenceBackend:
         count = int(plan.counts[places.ROWS])
         index, pick, field = plan.row[:count], plan.row_noise[:count], plan.row_field[:count]
         is_new = pick > 0
-        rows.weights[index[is_new]] = rows.weights[field[is_new]] + rows.noise[pick[is_new]]
+        rows.weights[index[is_new]] = rows.starts()[field[is_new]] + rows.noise[pick[is_new]]
         rows.optimizer[index[is_new]] = 0
 
         gradient = _weighted_sums(gradients, plan.use_starts[: count + 1], plan.use_group, plan.use_weight)
@@ -78,20 +78,26 @@ class ReferenceBackend:
             step, mean, square = _adam(gradient, mean, square, plan.rates)
             rows.optimizer[index] = torch.cat([mean, square], dim=1)
         else:
-            step, rows.optimizer[index] = self._adagrad(gradient, memory[:, None] * rows.optimizer[index], plan.rates)
+            step, rows.optimizer[index] = self._adagrad(gradient, rows.optimizer[index], memory, plan.rates)
         rows.weights[index] -= step
 
-    def _adagrad(self, gradient: Tensor, sums: Tensor, rates: Tensor) -> tuple[Tensor, Tensor]:
-        """The step, and the new sums of squares: one for each embedding, and one for the linear weight."""
+    def _adagrad(self, gradient: Tensor, state: Tensor, memory: Tensor, rates: Tensor) -> tuple[Tensor, Tensor]:
+        """The step, and the new state: a sum of squares for each embedding and for the linear weight, and any trace."""
         vectors, dim = self._layout.vectors, self._layout.vector_size
+        sums, trace = state.tensor_split([vectors + self._layout.has_linear], dim=1)
+        if self._layout.adapts:
+            lag = rates[places.ADAPTATION] * gradient[:, -1] * trace[:, 0]
+            memory = memory * (-lag.clamp(-places.MOST_ADAPTATION, places.MOST_ADAPTATION)).exp()
         embeddings, linear = gradient[:, : vectors * dim].unflatten(1, (vectors, dim)), gradient[:, vectors * dim :]
-        sums = sums + torch.cat([embeddings.square().mean(2), linear.square()], dim=1)
+        sums = memory[:, None] * sums + torch.cat([embeddings.square().mean(2), linear.square()], dim=1)
         roots = sums.sqrt()
         embeddings = (
             rates[places.EMBEDDING_RATE] * embeddings / (roots[:, :vectors, None] + rates[places.EMBEDDING_DAMPING])
         )
         linear = rates[places.LINEAR_RATE] * linear / (roots[:, vectors:] + rates[places.LINEAR_DAMPING])
-        return torch.cat([embeddings.flatten(1), linear], dim=1), sums
+        if self._layout.adapts:
+            trace = trace / (1 + places.TRACE_FADING * linear * gradient[:, -1:]) + linear
+        return torch.cat([embeddings.flatten(1), linear], dim=1), torch.cat([sums, trace], dim=1)
 
     def update_dense(
         self, weights: Tensor, gradient: Tensor, moments: Tensor, rates: Tensor, is_finite: Tensor

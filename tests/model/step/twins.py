@@ -18,15 +18,16 @@ from model.table.terms import terms_of
 from tests.model.events import MIXED, PLAIN, batch_of
 
 CASES = {
-    "online": (PLAIN, ModelSettings()),
+    "stream": (MIXED, ModelSettings()),
+    "online": (PLAIN, ModelSettings(preset="online")),
     "paper": (PLAIN, ModelSettings(preset="paper")),
     "weighted": (MIXED, ModelSettings(preset="small")),
     "one_field": (FeatureSettings(label="y", categorical=["a"]), ModelSettings(embedding_dim=1)),
     "long_rows": (PLAIN, ModelSettings(embedding_dim=130)),  # which a Triton program takes in two pieces
 }
 # More fields than a Triton program takes at once. Only `a` to `c` have values; the others use their missing one.
-WIDE = (FeatureSettings(label="y", categorical=["a", "b", "c", *map(str, range(67))]), ModelSettings())
-RATES = [0.02, 0.01, 0.05, 0.5, 0.001, 0.9, 0.999, 1e-3]
+WIDE = (FeatureSettings(label="y", categorical=["a", "b", "c", *map(str, range(67))]), ModelSettings(embedding_dim=10))
+RATES = [0.02, 0.01, 0.05, 0.5, 0.001, 0.9, 0.999, 1e-3, 0.4]
 
 
 def planned_steps(features, settings, device, sizes):

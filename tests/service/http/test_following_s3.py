@@ -27,7 +27,8 @@ class Rig:
         self.bucket.stamp("any"), self.store.pinned()  # they connect now, past the meter
         monkeypatch.setenv("AWS_ENDPOINT_URL", meter.endpoint)
         self.watch = Watch(Store(url))
-        self._mirrors = StatusMirror(Store(url), cache, self.watch), SnapshotMirror(self.watch, cache)
+        snapshots = SnapshotMirror(self.watch, cache)
+        self._mirrors = StatusMirror(url, cache, self.watch, snapshots), snapshots
 
     def write(self, *versions):
         for version in versions:

@@ -30,7 +30,7 @@ def status_after(records, ctr):
 
 def exposition(status):
     registry = CollectorRegistry()
-    registry.register(StatusCollector(lambda: status, "onnstream_progressive"))
+    registry.register(StatusCollector(lambda: ("main", status), "onnstream_progressive"))
     return generate_latest(registry).decode()
 
 
@@ -115,7 +115,7 @@ def test_a_warning_is_1_for_its_kind_and_field_and_its_name_stays_text():
     totals = Totals(missing_values={field: 7}, warnings={"segment_shift": 1})
     status = Status(0, fields=(field, "ad"), warnings=(warning,), totals=totals)
     registry = CollectorRegistry()
-    registry.register(StatusCollector(lambda: status, "onnstream_learner"))
+    registry.register(StatusCollector(lambda: ("main", status), "onnstream_learner"))
     families = {each.name: each for each in text_string_to_metric_families(generate_latest(registry).decode())}
     standing = {tuple(each.labels.values()): each.value for each in families["onnstream_learner_warning"].samples}
     assert [labels for labels, value in standing.items() if value] == [(field, "segment_shift")]

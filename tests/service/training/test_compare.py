@@ -1,6 +1,7 @@
 import gc
 import re
 import shlex
+import tomllib
 import weakref
 from itertools import pairwise
 from pathlib import Path
@@ -16,6 +17,7 @@ from service.training.curve import Curve
 from service.training.plots import learning_curves
 from service.training.variants import ARCHITECTURES, parse_variants
 from tests.support.commands import call, call_json, simulated_site
+from tests.support.processes import write_config
 
 PAGE = Path(__file__).parents[3] / "docs" / "compare.md"
 
@@ -127,3 +129,40 @@ def test_a_finished_model_is_freed_without_waiting_for_a_collection(tmp_path, mo
     finally:
         gc.enable()
     assert alive[1:] == [0, 0, 0]
+
+
+def test_vary_tries_every_combination_and_ends_with_lines_that_give_the_best(tmp_path):
+    simulated_site(tmp_path, events=6000)
+    varied = (
+        "--vary",
+        "table.admit_after=1,200",
+        "--vary",
+        "hidden=[8,4],16",
+        "--vary",
+        'features.categorical=["site","ad"]',
+    )
+    result = call_json(tmp_path, "compare", "clicks.csv", *varied)
+    assert len({each["logloss"] for each in result["models"]}) == 4
+    assert "admit_after=1 " in result["best"]
+    assert call(tmp_path, "compare", "clicks.csv", *varied).stdout.endswith(result["lines_to_paste"] + "\n")
+
+    pasted, sections = tomllib.loads(result["lines_to_paste"]), tomllib.loads((tmp_path / "onnstream.toml").read_text())
+    write_config(tmp_path, **{name: keys | pasted.get(name, {}) for name, keys in sections.items()})
+    assert call_json(tmp_path, "train", "clicks.csv")["logloss"] == pytest.approx(result["models"][0]["logloss"])
+
+
+@pytest.mark.parametrize(
+    ("varied", "words"),
+    [
+        ("table.admit_afer=1,2", 'Did you mean "table.admit_after"'),
+        ("table.admit_after=0,1", "admit_after"),
+        ("table.admit_after", "give the values"),
+        ("serve.port=1,2", "no say in what a model learns"),
+        ("fields=1", "is not one key"),
+        ("model.seed=" + ",".join(map(str, range(201))), "Vary fewer"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_a_bad_vary_is_refused_with_the_cause(tmp_path, varied, words):
+    simulated_site(tmp_path, events=10)
+    assert words in call(tmp_path, "compare", "clicks.csv", "--vary", varied, status=2).stderr

@@ -1,0 +1,113 @@
+"""Clicks on campaigns whose conversion rates and delays are known, and the conversion model over them in memory."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from model.batch import Batch
+from model.conversions.slots import slots_of
+from model.encoding.encoder import Encoder
+from model.encoding.settings import FeatureSettings
+from service.config import Config
+from service.training.assembly import trainer_for
+from stream.loop import Loop
+from stream.publishing.publisher import NoPublisher
+from stream.source import ConversionNews
+from tests.support.streams import MemorySource
+
+HOUR, DAY, START = 3600, 86_400, 1_700_006_400
+WEEK = 7 * DAY
+FEATURES = FeatureSettings(categorical=("campaign", "site", "device"), time="ts")
+
+
+class Campaign(NamedTuple):
+    name: str
+    rate: float  # of clicks that convert in the end
+    mean_delay: float
+    first_day: float = 0
+    last_day: float = np.inf
+
+    def rate_within(self, window):
+        return self.rate * -np.expm1(-window / self.mean_delay)
+
+
+class Clicks(NamedTuple):
+    records: list[dict]
+    converted_at: np.ndarray  # NaN for never
+
+    def batch(self, features=FEATURES):
+        return Encoder(features).encode_records(self.records).batch
+
+
+def clicks_on(campaigns, days, clicks_a_day, seed=0, site_effect=0.0):
+    """Each campaign gets so many for each day that it runs. A site moves the odds by up to `site_effect`, in logs."""
+    random, columns = np.random.default_rng(seed), []
+    for number, campaign in enumerate(campaigns):
+        first, last = max(campaign.first_day, 0), min(campaign.last_day, days)
+        times = START + DAY * random.uniform(first, last, round(clicks_a_day * (last - first)))
+        sites = random.integers(30, size=len(times))
+        odds = campaign.rate / (1 - campaign.rate) * np.exp(site_effect * np.cos(sites))
+        converts = random.random(len(times)) < odds / (1 + odds)
+        converted_at = np.where(converts, times + random.exponential(campaign.mean_delay, len(times)), np.nan)
+        columns.append([times, np.full(len(times), number), sites, random.integers(3, size=len(times)), converted_at])
+    table = np.hstack(columns)
+    times, numbers, sites, devices, converted_at = table[:, np.argsort(table[0])]
+    rows = zip(times.tolist(), numbers.astype(int).tolist(), sites.tolist(), devices.tolist(), strict=True)
+    records = [
+        {"ts": ts, "campaign": campaigns[at].name, "site": site, "device": device} for ts, at, site, device in rows
+    ]
+    return Clicks(records, converted_at)
+
+
+def daily_campaigns(days, seed):
+    """Three start each day, and run for five."""
+    random = np.random.default_rng(seed)
+    return [
+        Campaign(
+            f"{day}-{n}", 1 / (1 + np.exp(-random.normal(-2.2, 0.8))), HOUR * 2 * 24 ** random.random(), day, day + 5
+        )
+        for day in range(-4, days)
+        for n in range(3)
+    ]
+
+
+class ReplayedSource(MemorySource):
+    """Like a file with a column of conversion times. It notes each event's `cvr` as it is read."""
+
+    def __init__(self, events: Batch, converted_at, learner, position=None, stop_at=None):
+        super().__init__(events, position, stop_at)
+        self.cvr, self._converted_at, self._learner = [], converted_at, learner
+
+    def read(self, count):
+        self._last = self._converted_at[self.offset : self.offset + count]
+        if batch := super().read(count):
+            self.cvr.append(self._learner.conversions.score(slots_of(batch)))
+        return batch
+
+    def conversion_news(self):
+        rows = np.flatnonzero(~np.isnan(self._last))
+        return ConversionNews(None, rows, self._last[rows])
+
+
+def conversion_loop(features=FEATURES, seed=0, **conversions):
+    sections = {"model": {"seed": seed}, "table": {"memory_mb": 64}, "learn": {"device": "cpu"}}
+    return Loop(trainer_for(Config(features=features, conversions={"table_mb": 16} | conversions, **sections)))
+
+
+def replay(loop, events, converted_at, publisher=None, stop_at=None):
+    """Each event's `cvr` at its own time."""
+    publisher = publisher or NoPublisher()
+    source = ReplayedSource(events, converted_at, loop.trainer.learner, publisher.position, stop_at)
+    loop.run(source, source.stopping, publisher)
+    return np.concatenate(source.cvr)
+
+
+def mean_cvr(loop, campaign):
+    """Of the model as it is now, over the sites and devices."""
+    records = [{"campaign": campaign.name, "site": site, "device": site % 3} for site in range(30)]
+    return float(loop.trainer.learner.conversions.score(slots_of(Clicks(records, None).batch())).mean())
+
+
+def labelled(events, converted_at, window):
+    return replace(events, labels=(converted_at - events.times <= window).astype(np.float32))
