@@ -1,7 +1,17 @@
-"""Two ranks of one thread against one, on Criteo's IDs in batches of 2,500, and the bytes that cross."""
+"""Several ranks: two of one thread against one, on Criteo's IDs in batches of 2,500; the bytes that cross; memory."""
+
+import argparse
+import json
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
+import psutil
 
+from benchmarks import serving_rig as rig
 from benchmarks.measuring import hardware, print_table, rates_of
 from benchmarks.step import BATCH, FEATURES, learning
 from benchmarks.streams import batch_of, endless
@@ -12,9 +22,11 @@ from model.ranks.learner import start_learner
 from model.settings import ModelSettings, TableSettings
 from service.config import LearnSettings
 from service.training.launching import ranks_for
+from stream.store.store import Store
+from tests.support.processes import ONNSTREAM, write_config
 
 
-def main() -> None:
+def speed() -> None:
     log, rows, step = batch_of("criteo"), [], LearnSettings(device="cpu", threads=1, batch_size=BATCH, devices=2)
     with ranks_for(step) as team:
         for preset in ("stream", "online"):
@@ -27,6 +39,9 @@ def main() -> None:
     print(hardware(), end="\n\n")
     print_table(["preset", "one rank, events a second", "two ranks", "ratio"], rows)
 
+
+def traffic() -> None:
+    log = batch_of("criteo")
     layout, rows = Layout(FEATURES.fields, ModelSettings()), []
     replicated = 4 * (sum(each.numel() for each in Network(layout).parameters()) + len(layout.fields) * layout.width)
     for events in (128, 1024, 8192):
@@ -42,6 +57,45 @@ def main() -> None:
         ],
         rows,
     )
+
+
+def memory() -> None:
+    """`train` fills every table with new IDs and saves. A second run resumes, and saves again."""
+    rows, fields = [], rig.FEATURES.fields
+    for ranks in (1, 2, 3):
+        with tempfile.TemporaryDirectory() as name:
+            folder, events = (
+                Path(name),
+                rig.labelled(rig.rows_of(fields, np.arange(9000 * ranks)[:, None].repeat(len(fields), 1))),
+            )
+            (folder / "log.jsonl").write_text("\n".join(map(json.dumps, events)))
+            (folder / "more.jsonl").write_text("\n".join(map(json.dumps, events[:500])))
+            table, learn = {"memory_mb": 256, "admit_after": 1}, {"device": "cpu", "devices": ranks, "batch_size": 500}
+            write_config(folder, features=rig.FEATURES.model_dump(exclude_defaults=True), table=table, learn=learn)
+            peaks = [_peak_megabytes(folder, file) for file in ("log.jsonl", "more.jsonl")]
+            rows.append([ranks, f"{Store(str(folder / 'snapshots')).read_status().table.ids:,}", *peaks])
+    print_table(["ranks, at `memory_mb = 256`", "IDs held", "the largest rank's peak MB, saving", "and resuming"], rows)
+
+
+def _peak_megabytes(folder: Path, file: str) -> str:
+    with subprocess.Popen(
+        [ONNSTREAM, "train", file, "--save", "--resume"], cwd=folder, stdout=subprocess.DEVNULL
+    ) as leader:
+        peak = 0
+        while leader.poll() is None:
+            with suppress(psutil.Error):
+                whole = psutil.Process(leader.pid)
+                peak = max(peak, *(each.memory_info().rss for each in (whole, *whole.children())))
+            time.sleep(0.01)
+    assert leader.returncode == 0
+    return f"{peak / 1e6:,.0f}"
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (speed, traffic, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parts[parser.parse_args().part]()
 
 
 if __name__ == "__main__":

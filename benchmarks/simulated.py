@@ -89,7 +89,7 @@ def memory(scale: float) -> None:
 def recovery(scale: float) -> None:
     """A shift draws every effect anew. The model has recovered when it again closes 80 % of a constant's gap."""
     rows = []
-    for age in (int(age * scale) for age in (300_000, 2_000_000, 20_000_000)):
+    for age in (int(age * scale) for age in (300_000, 2_000_000, 10_000_000)):
         learner, simulator = new_learner(ModelSettings()), Simulator(drift_period=None)
         for block, _ in blocks(simulator, age):
             learn(learner, block)

@@ -67,7 +67,8 @@ def _shelve_for_ever(team: Team, get_learner: Callable[[], "RankLearner | None"]
 
 
 def dismiss(team: Team) -> None:
-    team.tell(None, saving=True)
+    with team.saving_turn:
+        team.tell(None, saving=True)
     _order(team, _STOP)
 
 
@@ -222,10 +223,12 @@ class RankLearner(Learner):
         self.exported = {part_of_rank(part, self._team.rank): arrays for part, arrays in parts.items()}
 
     def _write_elsewhere(self, shelf: Shelf) -> Callable[[], dict[str, Any]]:
+        self._team.saving_turn.acquire()
         self._team.tell(shelf, saving=True)
 
         def wait() -> dict[str, Any]:
             results = self._team.collect({}, saving=True)
+            self._team.saving_turn.release()
             for rank, result in enumerate(results):
                 if isinstance(result, Failure):
                     raise type(result)(f"on rank {rank}: {result}")

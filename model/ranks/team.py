@@ -31,7 +31,7 @@ class Team:
         self._beats, self._timeout = dist.PrefixStore("beats", store), timeout_seconds
         self._calls = 0
         self._waiting_since: float | None = None
-        self._closed = threading.Event()
+        self._closed, self.saving_turn = threading.Event(), threading.Lock()
         dist.init_process_group(
             "gloo", store=dist.PrefixStore("team", store), rank=rank, world_size=size, timeout=_FOR_EVER
         )
