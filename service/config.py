@@ -123,7 +123,7 @@ class Config(Settings):
     def _check_label(self) -> Self:
         features, conversions = self.declared_features, self.conversions
         if features and features.label is None and (self.join or not conversions):
-            raise ValueError("[features] label is missing. Name the outcome to predict")
+            raise ValueError("[features] label is required. Add it")
         if features and conversions and conversions.column in features.fields:
             raise ValueError(
                 f'[conversions] column = "{conversions.column}" is also a field, and gives the outcome away'

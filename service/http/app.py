@@ -16,7 +16,7 @@ from model.encoding.settings import LimitSettings
 from service.http.admission import Admission
 from service.http.auth import Tokens
 from service.http.cache import Cache
-from service.http.explaining import Allowance, Explanations, explain_request
+from service.http.explaining import MOST_CANDIDATES, Allowance, Explanations, explain_request
 from service.http.field_counts import write_counts
 from service.http.metrics import REQUESTS, SECONDS, server_registry
 from service.http.model_info import ModelInfo
@@ -98,7 +98,9 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
 
     app.add_middleware(Shortcut, routes={"/predict": predict, "/predict/batch": predict_batch})
 
-    @app.post("/explain", response_model=Explanations, responses=refusals, openapi_extra=taking(query_schema(limits)))
+    few = query_schema(limits.model_copy(update={"candidates": min(limits.candidates, MOST_CANDIDATES)}))
+
+    @app.post("/explain", response_model=Explanations, responses=refusals, openapi_extra=taking(few))
     async def explain(request: Request) -> Response:
         """Says how much each field adds to the click score of each candidate, for a few candidates."""
         return Response(await admit(request, explain_request, allowance), media_type="application/json")

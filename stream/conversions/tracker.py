@@ -17,7 +17,7 @@ from model.conversions.slots import Slots, slots_of
 from model.state import State, Stateful, gather, scatter
 from stream.conversions.measures import Measures
 from stream.conversions.outages import Outages
-from stream.conversions.waiting import NOT_CONVERTED, Block, WaitingClicks, is_sampled
+from stream.conversions.waiting import NOT_CONVERTED, ClickBlock, WaitingClicks, is_sampled
 from stream.source import ConversionNews, id_keys
 from stream.status import ConversionOutcome, ConversionStatus, ConversionTotals
 
@@ -157,7 +157,7 @@ class ConversionTracker:
         self._outcomes.update(unmatched=int(sampled), sampled_out=int(np.count_nonzero(~stays) - sampled))
         self._unmatched = keys[stays], times[stays]
 
-    def _match_in(self, block: Block, keys: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _match_in(self, block: ClickBlock, keys: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns those that are not its own."""
         found, places = block.find(keys)
         if not len(found):
@@ -178,7 +178,7 @@ class ConversionTracker:
         self._outcomes.update(counts)
         return np.delete(keys, found), np.delete(times, found)
 
-    def _close_spans(self, block: Block, until: float) -> None:
+    def _close_spans(self, block: ClickBlock, until: float) -> None:
         times, closed = block.times[: block.count], block.closed[: block.count]
         moved = np.flatnonzero(times + self._bounds[1:][closed] <= until)
         before = closed[moved].astype(np.int64)
@@ -205,7 +205,7 @@ class ConversionTracker:
         if block.next_due == math.inf:
             self._waiting.finish(block)
 
-    def _teach(self, block: Block, clicks: np.ndarray, spans: np.ndarray) -> None:
+    def _teach(self, block: ClickBlock, clicks: np.ndarray, spans: np.ndarray) -> None:
         converted, weights = block.converted_in[clicks] == spans, block.weights[clicks]
         chances = self.learner.learn(Lessons(Slots(block.keys[clicks], block.plain), spans, converted, weights))
         self._measures.note_spans(spans, converted, chances, weights / block.share)

@@ -25,7 +25,7 @@ _REMEMBERED_CLICKS = 1 << 20  # after their window, so that a late conversion is
 _ROOMY = 0.35  # under this share of the bound, the sample doubles again
 
 
-class Block:
+class ClickBlock:
     """Its arrays may be longer than `count`."""
 
     keys: np.ndarray  # [clicks, slots], and [clicks, 0] once every window has closed
@@ -43,10 +43,10 @@ class Block:
         self._order = np.empty(0, np.uint16)
 
     @staticmethod
-    def with_room(room: int, like: Slots, share: float) -> "Block":
+    def with_room(room: int, like: Slots, share: float) -> "ClickBlock":
         arrays = {name: np.zeros(room, dtype) for name, dtype in (_FIXED | _CHANGING).items()}
         arrays["converted_in"][:] = NOT_CONVERTED
-        return Block(arrays | {"keys": np.zeros((room, like.keys.shape[1]), np.uint64)}, 0, like.plain, share)
+        return ClickBlock(arrays | {"keys": np.zeros((room, like.keys.shape[1]), np.uint64)}, 0, like.plain, share)
 
     @property
     def is_finished(self) -> bool:
@@ -69,9 +69,9 @@ class Block:
         found = np.flatnonzero(own[places] == ids)
         return found, places[found]
 
-    def thinned(self, share: float) -> "Block":
+    def thinned(self, share: float) -> "ClickBlock":
         kept = np.flatnonzero(is_sampled(self.ids[: self.count], share))
-        return Block({name: array[kept] for name, array in self.arrays().items()}, len(kept), self.plain, share)
+        return ClickBlock({name: array[kept] for name, array in self.arrays().items()}, len(kept), self.plain, share)
 
 
 def is_sampled(ids: np.ndarray, share: float) -> np.ndarray:
@@ -94,7 +94,7 @@ def _first_not_below(ids: np.ndarray, order: np.ndarray, wanted: np.ndarray) -> 
 
 class WaitingClicks:
     def __init__(self, memory_mb: int) -> None:
-        self.blocks: list[Block] = []  # oldest first
+        self.blocks: list[ClickBlock] = []  # oldest first
         self.share = 1.0  # of new clicks that are kept
         self._bound = memory_mb << 20
         self._room = 0  # in the last block
@@ -126,11 +126,11 @@ class WaitingClicks:
     def clear(self) -> None:
         self.blocks, self._room = [], 0
 
-    def due(self, time: float) -> Iterator[Block]:
+    def due(self, time: float) -> Iterator[ClickBlock]:
         """The blocks in which a span may have closed by then."""
         return (block for block in self.blocks if block.next_due <= time and block.count and not block.is_finished)
 
-    def finish(self, block: Block) -> None:
+    def finish(self, block: ClickBlock) -> None:
         """Says that all its windows have closed."""
         block.keys = np.empty((block.count, 0), np.uint64)
         if block is self.blocks[-1]:
@@ -138,7 +138,7 @@ class WaitingClicks:
         self._forget(_REMEMBERED_CLICKS)
 
     def state(self) -> State:
-        def of_block(block: Block) -> State:
+        def of_block(block: ClickBlock) -> State:
             arrays = {name: array.copy() if name in _CHANGING else array for name, array in block.arrays().items()}
             return State({"plain": block.plain, "share": block.share}, arrays)
 
@@ -153,7 +153,7 @@ class WaitingClicks:
         for number, block in enumerate(saved.values(), 1):
             count, room = len(block.arrays["ids"]), self._room * (number == len(saved))
             arrays = {name: _with_room(array, room, name) for name, array in block.arrays.items()}
-            self.blocks.append(Block(arrays, count, **block.values))
+            self.blocks.append(ClickBlock(arrays, count, **block.values))
 
     def _start_block(self, like: Slots) -> None:
         each = BYTES_BESIDE_KEYS + 8 * like.keys.shape[1]
@@ -166,7 +166,7 @@ class WaitingClicks:
             log.info("There is room again for %.3g %% of the clicks to wait for their conversions", 100 * self.share)
         while self.bytes + room * each > self._bound:
             self._halve()
-        self.blocks.append(Block.with_room(room, like, self.share))
+        self.blocks.append(ClickBlock.with_room(room, like, self.share))
         self._room = room
 
     def _halve(self) -> None:

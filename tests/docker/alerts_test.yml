@@ -14,7 +14,7 @@ tests:
       - {series: 'onnstream_model_pinned{model="pinned"}', values: 1x40}
     promql_expr_test:
       - &firing
-        expr: count by (alertname, model) (ALERTS{alertstate="firing"})
+        expr: count by (alertname, model, name) (ALERTS{alertstate="firing"})
         eval_time: 40m
         exp_samples: [{labels: '{alertname="OnnstreamStaleModel", model="ill"}', value: 1}]
 

@@ -70,7 +70,7 @@ def test_only_the_default_file_may_be_absent(load):
         ('[features]\ncategorical = ["a"]', "[features] label is required"),
         ('[features]\nlabel = "click"', "[features]: name at least one field"),
         (FEATURES + 'numeric = "price"', "[features] numeric should be a list"),
-        ('[model]\npreset = "huge"', "[model] preset = \"huge\" should be 'online'"),
+        ('[model]\npreset = "huge"', "[model] preset = \"huge\" should be 'stream'"),
         ("[model]\nhidden = [4, 0]", "[model] hidden = 0 should be greater than 0"),
         (FEATURES + 'numeric = ["a"]\n[limits]\nfields = 1', "[features] names 2 fields"),
         ('[files]\nencoding = "ansi-1"', '[files] encoding: "ansi-1" is not a known encoding'),

@@ -70,9 +70,20 @@ def real(name):
 
 
 def new_loop(
-    features=Simulator.features, *, model=SMALL, step=None, sampling=None, guard=None, monitor=None, hook=None
+    features=Simulator.features,
+    *,
+    model=SMALL,
+    step=None,
+    sampling=None,
+    guard=None,
+    monitor=None,
+    hook=None,
+    served_rows="float32",
 ):
-    learner = Learner(features, model, TableSettings(memory_mb=128), step or StepSettings(device="cpu"))
+    """By default its snapshots score exactly as it does."""
+    learner = Learner(
+        features, model, TableSettings(memory_mb=128, served_rows=served_rows), step or StepSettings(device="cpu")
+    )
     settings = sampling or SamplingSettings(), guard or GuardSettings(), monitor or MonitorSettings()
     return Loop(Trainer(learner, *settings, hook))
 

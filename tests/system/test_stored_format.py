@@ -53,7 +53,8 @@ def test_learning_resumes_from_it(folder, expected):
     assert model.preset == ("small" if features.spelling == 1 else "stream")  # with no [model], it stays what it was
     trainer = fixture_loop(features, model).trainer
     assert Publisher(StoreSettings(url=str(folder)), trainer).position.values["offset"] == trainer.events == 300
-    assert trainer.learner.score(encode(expected["events"], features)) == pytest.approx(expected["ctr"]["1"], abs=1e-5)
+    served = pytest.approx(expected["ctr"]["1"], abs=1e-5 if features.spelling == 1 else 5e-5)  # later, from 16 bits
+    assert trainer.learner.score(encode(expected["events"], features)) == served
 
     status = run_loop(fixture_loop(features, model), encode(records(3000, seed=0), features), folder).status()
     assert status.quality.lifetime.events == Store(str(folder)).catalog().served().events == 3000

@@ -195,15 +195,13 @@ def test_object_whose_keys_are_ids_is_left_out_and_hides_nothing_after_it(tmp_pa
 
 
 @pytest.mark.parametrize("name", ["criteo", "avazu", "talkingdata", "bank"])
-def test_drafted_features_learn_a_real_log_as_well_as_the_known_ones(tmp_path, monkeypatch, name):
+def test_drafted_features_learn_a_real_log_as_well_as_the_known_ones(tmp_path, name):
     def last_fifth_logloss():
         call(tmp_path, "train", log.path, "--predictions", "out.csv")
         scores = np.loadtxt(tmp_path / "out.csv", delimiter=",", skiprows=1)
         return log_loss(*scores[-len(scores) // 5 :].T)
 
     log = LOGS[name]
-    monkeypatch.setenv("ONNSTREAM_MODEL__PRESET", "small")
-    monkeypatch.setenv("ONNSTREAM_LEARN__BATCH_SIZE", "512")
     drafted = init(tmp_path, log.path)[0].features
     time = {"avazu": "hour", "talkingdata": "click_time"}.get(name)
     from_time = {f"hour({time})", f"weekday({time})"} if time else set()

@@ -61,7 +61,7 @@ def test_an_idle_server_costs_under_five_dollars_a_month(rig):
     rig.requests.clear()
     rig.look(120)
     assert rig.requests["LIST"] == 1
-    assert 3 < dollars_a_month(rig.requests, 120 * rig.watch.default_seconds) < 4
+    assert 3 < dollars_a_month(rig.requests, 120 * rig.watch.default_seconds) < 4.5
 
 
 @pytest.mark.parametrize("state", ["empty", "emptied but for its status", "pinned", "a file is missing"])

@@ -13,6 +13,7 @@ from scipy import stats
 from model.errors import ConfigError
 from model.learner import Learner
 from model.settings import ModelSettings
+from service.config import Config
 from service.training.curve import Curve
 from service.training.plots import learning_curves
 from service.training.variants import ARCHITECTURES, parse_variants
@@ -56,14 +57,15 @@ def test_scores_that_some_events_lack_are_not_paired():
 
 def test_specs_multiply_out_over_the_configured_model():
     base = ModelSettings(preset="small", seed=7)
-    variants = parse_variants(base, ["pnn,onn dropout=0.3 hidden=8,4", "paper operations=inner,outer"], "0.01,0.1")
-    pnn, _, onn, _, _, paper = (variant.settings for variant in variants)
+    config = Config(model=base)
+    variants = parse_variants(config, ["pnn,onn dropout=0.3 hidden=8,4", "paper operations=inner,outer"], "0.01,0.1")
+    pnn, _, onn, _, _, paper = (variant.config.model for variant in variants)
     assert variants[1].name == "pnn dropout=0.3 hidden=8,4 at 0.1"
     assert (pnn.architecture, pnn.dropout, pnn.hidden, pnn.embedding_dim) == ("pnn", 0.3, (8, 4), 4)
     assert (onn.architecture, onn.learning_rate) == ("onn", 0.01)
     assert onn.linear_rate / base.linear_rate == pytest.approx(0.01 / base.learning_rate)
     assert (paper.embedding_dim, paper.norm, paper.seed, paper.operations) == (10, "batch", 7, ("inner", "outer"))
-    assert tuple(variant.name for variant in parse_variants(base, [], None)) == ARCHITECTURES
+    assert tuple(variant.name for variant in parse_variants(config, [], None)) == ARCHITECTURES
 
 
 @pytest.mark.parametrize(
@@ -71,7 +73,7 @@ def test_specs_multiply_out_over_the_configured_model():
 )
 def test_wrong_spec_is_explained(spec, message):
     with pytest.raises(ConfigError, match=message):
-        parse_variants(ModelSettings(), [spec], None)
+        parse_variants(Config(), [spec], None)
 
 
 def test_models_are_ranked_beside_the_logged_score_on_the_same_rows(tmp_path):
@@ -91,7 +93,7 @@ def test_models_are_ranked_beside_the_logged_score_on_the_same_rows(tmp_path):
 @pytest.mark.parametrize("options", re.findall(r"^\|.*?`(--model.+?)`", PAGE.read_text(), re.M))
 def test_models_on_the_manual_page_are_valid(options):
     specs = [spec for option, spec in pairwise(shlex.split(options)) if option == "--model"]
-    assert len(parse_variants(ModelSettings(), specs, None)) > 1
+    assert len(parse_variants(Config(), specs, None)) > 1
 
 
 def test_table_calls_a_model_and_its_copy_a_tie(tmp_path):
