@@ -84,9 +84,9 @@ def vowpal_lines(candidates):
 @contextmanager
 def vowpal_daemon():
     """A function that times some lines. Its package has no program, so its driver is run from Python."""
-    port = free_port()
+    port, driver = free_port(), "import sys, vowpalwabbit; vowpalwabbit.Workspace(arg_list=sys.argv[1:]).run_parser()"
     arguments = f"--quiet -t -b 24 -q :: --daemon --foreground --num_children 1 --port {port}"
-    with subprocess.Popen([sys.executable, "-m", "vowpalwabbit", *arguments.split()], start_new_session=True) as daemon:
+    with subprocess.Popen([sys.executable, "-c", driver, *arguments.split()], start_new_session=True) as daemon:
         try:
             with socket.socket() as connection:
                 wait_for(lambda: not connection.connect_ex(("127.0.0.1", port)), 30)
@@ -97,7 +97,9 @@ def vowpal_daemon():
                     connection.sendall(lines)
                     while awaited:
                         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-                        awaited -= connection.recv(1 << 16).count(b"\n")
+                        answer = connection.recv(1 << 16)
+                        assert answer
+                        awaited -= answer.count(b"\n")
                     return time.perf_counter() - started
 
                 yield ask

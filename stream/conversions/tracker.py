@@ -23,7 +23,8 @@ from stream.status import ConversionOutcome, ConversionStatus, ConversionTotals
 
 log = logging.getLogger(__name__)
 
-_TURN_CLICKS = 256  # a turn has a fixed cost, so it waits for so many, or for half of the first span to pass
+# A turn has a fixed cost, so it waits for one of these: so many new clicks, and so many first spans of event time.
+_TURNS = ((256, 0), (32, 0.5), (0, 4))
 _EARLY_SECONDS = 3600.0  # how long after its own time a conversion waits for its click
 _MOST_UNMATCHED = 1 << 18
 _LESSONS_AT_ONCE = 4096
@@ -58,11 +59,9 @@ class ConversionTracker:
         if len(batch):
             self._take_clicks(batch, news, is_trusted)
             self._rows_read += len(batch) * (news.ids is None)
-        if (
-            self._new_clicks >= _TURN_CLICKS
-            or self._clock - self._last_turn >= self._bounds[1] / 2
-            or (len(keys) and not len(batch))
-        ):
+        passed = (self._clock - self._last_turn) / self._bounds[1]
+        is_due = any(self._new_clicks >= clicks and passed >= spans for clicks, spans in _TURNS)
+        if is_due or (len(keys) and not len(batch)):  # or the events have paused, and conversions go on
             self.take_turn()
 
     def take_turn(self) -> None:

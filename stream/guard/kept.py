@@ -25,6 +25,8 @@ class KeptEvents:
 
     def __init__(self, features: FeatureSettings) -> None:
         self._features = features
+        first = len(features.categorical)
+        self._of_numbers = range(first, first + len(features.numeric) + len(features.scaled))
         self._stretches: list[Batch] = []
         self._in_hand: list[Batch] = []
         self._spellings: dict[Value, str] = {}
@@ -42,10 +44,11 @@ class KeptEvents:
         """Some of the `latest` events carry their text. A common value that none has is looked for the next time."""
         self._stretches, self._in_hand = [*self._stretches[1 - KEPT :], Batch.concat(self._in_hand)], []
         self._spellings = {value: self._spellings[value] for value in common if value in self._spellings}
-        if len(self._spellings) < len(common):
+        if unspelt := [value for value in common if value not in self._spellings and value[0] not in self._of_numbers]:
             latest = latest[latest.examples.astype(bool)]
-            for value in (value for value in common if value not in self._spellings):
-                text = text_of_key(self._features, latest.examples[has_value(latest, *value)][:4], *value)
+            for value in unspelt:
+                examples = latest.examples[has_value(latest, *value)][:4]
+                text = text_of_key(self._features, examples, *value) if len(examples) else None
                 if text is not None:
                     self._spellings[value] = text[:_MAX_SPELLING]
 
@@ -53,7 +56,10 @@ class KeptEvents:
         return Batch.concat(self._stretches[stretches])
 
     def spelling(self, field: int, key: int) -> str | None:
-        return self._spellings.get((field, key))
+        """A bucket, an hour, a default and the missing value need no example."""
+        if (field, key) in self._spellings:
+            return self._spellings[field, key]
+        return text_of_key(self._features, (), field, key)
 
     def keep_latest(self, stretches: int) -> None:
         self._stretches = self._stretches[len(self._stretches) - stretches :]
