@@ -11,7 +11,7 @@ from model.batch import Batch
 from model.learner import Learner
 from model.state import State
 from service.config import Config
-from stream.kafka.source import open_source
+from stream.kafka.opening import open_source
 from stream.loop import Loop
 from stream.publishing.publisher import Publisher
 from stream.source import Source

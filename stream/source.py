@@ -1,5 +1,6 @@
 """What the learning loop asks of Kafka, files and the simulator alike."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -43,6 +44,13 @@ class ConversionNews(NamedTuple):
     times: np.ndarray  # of those conversions. From files, they may lie in the stream's future
 
 
+class Cause(NamedTuple):
+    """Why an event was rejected."""
+
+    reason: str
+    field: str = ""  # the configured name whose value is at fault, where one is
+
+
 def id_keys(ids: np.ndarray) -> np.ndarray:
     return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids.tolist())), np.uint64, len(ids))
 
@@ -56,6 +64,12 @@ class Source(Protocol):
 
     def conversion_news(self) -> ConversionNews:
         """Asked once after each read, where there are conversions."""
+
+    def rejected_news(self) -> Counter[Cause]:
+        """The events that were rejected since the last call. Asked once after each read.
+
+        They are those that `position` has passed, so each comes with the same batch however often the learner restarts.
+        """
 
     def position(self) -> State:
         """Where a new source goes on so that its first event is the one after the last that was read.

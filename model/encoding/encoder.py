@@ -20,6 +20,7 @@ class Rejection(NamedTuple):
     item: int
     reason: str
     detail: str
+    field: str = ""  # the configured name whose value is at fault, where one is
 
 
 class Encoded(NamedTuple):

@@ -39,7 +39,7 @@ def follow_topic(
 ) -> None:
     from service.metrics.learner import serve_learner_metrics
     from service.training.assembly import trainer_for
-    from stream.kafka.source import open_source
+    from stream.kafka.opening import open_source
     from stream.loop import Loop
     from stream.publishing.publisher import Publisher
 

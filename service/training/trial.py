@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -22,7 +23,7 @@ from stream.files.source import FileSource
 from stream.loop import Loop
 from stream.publishing.publisher import NoPublisher, Publisher, Publishing
 from stream.sampling import Sampler
-from stream.source import ConversionNews, SourceStats
+from stream.source import Cause, ConversionNews, SourceStats
 from stream.status import DataWarning
 from stream.store.store import Store
 
@@ -186,6 +187,9 @@ class _Stretch:
 
     def conversion_news(self) -> ConversionNews:
         return self._source.conversion_news()
+
+    def rejected_news(self) -> Counter[Cause]:
+        return self._source.rejected_news()
 
     def position(self) -> State:
         """A checkpoint's place on the topic is kept, or the learner would read the topic all over again."""

@@ -23,6 +23,7 @@ class Fault(NamedTuple):
     line: int
     reason: str
     detail: str
+    field: str = ""
 
 
 def too_long(longest: int) -> str:
@@ -56,7 +57,7 @@ class Block:
 
     def faults_with(self, encoded: Encoded) -> list[Fault]:
         """Every bad row in the order of the file, whether the reader or the encoder found it."""
-        rejected = (Fault(int(self.lines[bad.origin]), bad.reason, bad.detail) for bad in encoded.rejections)
+        rejected = (Fault(int(self.lines[bad.origin]), bad.reason, bad.detail, bad.field) for bad in encoded.rejections)
         return sorted([*self.faults, *rejected])
 
     def place_of(self, fault: Fault) -> str:

@@ -20,7 +20,7 @@ from stream.files.reading import BLOCK_CHARACTERS, read_blocks
 from stream.files.selection import Selection
 from stream.files.settings import FileSettings
 from stream.rejections import Rejections
-from stream.source import ConversionNews, SourceStats
+from stream.source import Cause, ConversionNews, SourceStats
 
 _MOST_WORKERS = 6
 
@@ -49,6 +49,7 @@ class FileSource:
         self._converted_at = np.empty(0) if converted_at else None  # of the last batch
         self._log = None if quiet else Rejections()
         self._rejected: Counter[str] = Counter()
+        self._news: Counter[Cause] = Counter()
         self._waiting = self._encoder.empty()
         self._fractions: tuple[float | None, float | None] = (None, None)  # before and after the newest block
         self._block_events = 0
@@ -79,6 +80,10 @@ class FileSource:
         assert self._converted_at is not None
         rows = np.flatnonzero(~np.isnan(self._converted_at))
         return ConversionNews(None, rows, self._converted_at[rows])
+
+    def rejected_news(self) -> Counter[Cause]:
+        news, self._news = self._news, Counter()
+        return news
 
     def position(self) -> State:
         return State({"kind": "files"})
@@ -111,5 +116,6 @@ class FileSource:
         self._fractions, self._block_events = (self._fractions[1], encoded.fraction_read), len(encoded.batch)
         for place, fault in encoded.faults:
             self._rejected[fault.reason] += 1
+            self._news[Cause(fault.reason, fault.field)] += 1
             if self._log:
                 self._log.add(fault.reason, place, fault.detail)

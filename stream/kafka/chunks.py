@@ -72,7 +72,7 @@ class ChunkEncoder:
                 messages.values[origin],
                 is_first=index == 0 or rejections[index - 1].origin != origin,
             )
-            for index, (origin, item, reason, detail) in enumerate(rejections)
+            for index, (origin, item, reason, detail, _) in enumerate(rejections)
         ]
         places = np.column_stack([messages.offsets[origins], items])
         if not kept.all():

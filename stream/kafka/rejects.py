@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Mapping
 
 from kafka import TopicPartition
@@ -11,6 +12,7 @@ from stream.kafka.chunks import Rejected
 from stream.kafka.dead_letters import DeadLetters
 from stream.kafka.settings import KafkaSettings
 from stream.rejections import Rejections
+from stream.source import Cause
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,7 @@ class Rejects:
     def __init__(self, kafka: KafkaSettings, earlier: Mapping[str, int]) -> None:
         self._rejections = Rejections(earlier)
         self._letters = None if kafka.dead_letter_topic is None else DeadLetters(kafka, kafka.dead_letter_topic)
+        self._news: Counter[Cause] = Counter()
         self._good = self._bad = 0
         self._example = ""
         self._alarmed_at = -math.inf
@@ -38,10 +41,15 @@ class Rejects:
     def add(self, origin: TopicPartition, rejected: Rejected) -> None:
         where = f"{origin.topic}, partition {origin.partition}, offset {rejected.place.offset}"
         self._rejections.add(rejected.reason, where, rejected.detail)
+        self._news[Cause(rejected.reason)] += 1
         self._bad += 1
         self._example = f"{where} ({rejected.detail}): {(rejected.message or b'')[:_SHOWN_BYTES]!r}"
         if self._letters is not None:
             self._letters.add(origin, rejected)
+
+    def take_news(self) -> Counter[Cause]:
+        news, self._news = self._news, Counter()
+        return news
 
     def weigh(self, good: int, *, last: bool = False) -> None:
         """Sets the rejected events against the good ones, and raises the alarm where they are the most."""

@@ -4,17 +4,13 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Collection
+from collections import Counter
 
 from kafka import TopicPartition
 
 from model.batch import Batch
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.errors import ConfigError, Failure
+from model.errors import Failure
 from model.state import State
-from stream.formats.opening import open_format
-from stream.kafka.chunks import ChunkEncoder
 from stream.kafka.commits import Committer
 from stream.kafka.connection import BrokerDown
 from stream.kafka.conversions import ConversionFeed
@@ -22,9 +18,9 @@ from stream.kafka.feed import Feed
 from stream.kafka.join.join import Join
 from stream.kafka.ordering.merge import Run, next_run
 from stream.kafka.rejects import Rejects
-from stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
+from stream.kafka.settings import JoinSettings, KafkaSettings
 from stream.kafka.topics import Topic
-from stream.source import ConversionNews, Source, SourceStats
+from stream.source import Cause, ConversionNews, SourceStats
 
 log = logging.getLogger(__name__)
 
@@ -35,46 +31,7 @@ _STALL_SECONDS = 1.0  # after this a read gives nothing, so that the loop can re
 _MOST_UNSENT_LETTERS = 1000
 
 
-def open_source(
-    kafka: KafkaSettings,
-    join: JoinSettings | None,
-    features: FeatureSettings,
-    limits: LimitSettings,
-    *,
-    conversions: ConversionSettings | None = None,
-    carried: tuple[str, ...] = (),
-    position: State | None,
-    stop_at_end: bool,
-    stopping: threading.Event,
-) -> Source:
-    """Connects at the first read. A position in files, left by a warm start, counts as none."""
-    if position is None or position.values["kind"] != "kafka":
-        position = State({"kind": "kafka", "topics": {}, "rejected": {}, "join": None})
-    ids = (*([conversions.id_beside(join)] if conversions else ()), *([join.id] if join else ()))
-    events = Encoder(features, limits, labelled=not join, carried=(*carried, *ids))
-    encoders = {kafka.topic: ChunkEncoder(events, open_format(kafka, limits), join.id if join else None)}
-    if join:
-        _require_own_topic("[join] clicks_topic", join.clicks_topic, kafka, encoders)
-        clicks = Encoder.for_clicks(features, limits, join.id)
-        encoders[join.clicks_topic] = ChunkEncoder(clicks, open_format(join.format_beside(kafka), limits), join.id)
-    if conversions:
-        _require_own_topic("[conversions] topic", conversions.topic, kafka, encoders)
-        named = Encoder.for_clicks(features, limits, ids[0], conversions.time)
-        message_format = open_format(conversions.format_beside(kafka), limits)
-        encoders[conversions.topic] = ChunkEncoder(named, message_format, ids[0], "conversions")
-    topics = [Topic(name, encoder, kafka, position.values["topics"].get(name)) for name, encoder in encoders.items()]
-    empty = Encoder(features, limits, carried=carried).empty()
-    feed = ConversionFeed(position.arrays) if conversions else None
-    return _KafkaSource(kafka, join, feed, topics, empty, position, stop_at_end, stopping)
-
-
-def _require_own_topic(key: str, topic: str, kafka: KafkaSettings, taken: Collection[str]) -> None:
-    if topic in (*taken, kafka.dead_letter_topic):
-        others = " and from [join] clicks_topic" * (len(taken) > 1)
-        raise ConfigError(f"{key} must differ from [kafka] topic and dead_letter_topic{others}")
-
-
-class _KafkaSource:
+class KafkaSource:
     def __init__(
         self,
         kafka: KafkaSettings,
@@ -119,6 +76,9 @@ class _KafkaSource:
     def conversion_news(self) -> ConversionNews:
         assert self._conversions
         return self._conversions.news(is_due=self._has_taken)
+
+    def rejected_news(self) -> Counter[Cause]:
+        return self._rejects.take_news()
 
     def position(self) -> State:
         while self._rejects.unsent and not self._send_letters():

@@ -1,6 +1,7 @@
 """Streams held in memory, and the learning loop over them."""
 
 import threading
+from collections import Counter
 from concurrent.futures import wait
 from contextlib import closing
 from functools import cache
@@ -40,6 +41,9 @@ class MemorySource:
         if self.stop_at is not None and self.offset >= self.stop_at:
             self.stopping.set()
         return batch if len(batch) else None
+
+    def rejected_news(self):
+        return Counter()
 
     def position(self):
         return State({"kind": "memory", "offset": self.offset})

@@ -8,8 +8,8 @@ from contextlib import closing
 from model.batch import Batch
 from model.encoding.settings import FeatureSettings, LimitSettings
 from model.state import State
+from stream.kafka.opening import open_source
 from stream.kafka.settings import KafkaSettings
-from stream.kafka.source import open_source
 
 FEATURES = FeatureSettings(label="click", categorical=["site"], time="ts")
 EPOCH = 1_700_000_000
