@@ -56,7 +56,7 @@ class Learner:
         self.features, self.settings = features, model
         self.conversions = conversions and ConversionLearner(conversions, len(features.fields), model.seed)
         self.events = 0
-        self._steps = 0
+        self._steps, self._clicks = 0, schedule.ClickShare()
         self._table_settings, self._batch_size = table, step.batch_size
         self._layout = layout = Layout(features.fields, model)
         self._definition = define(features, layout, conversions)
@@ -108,6 +108,7 @@ class Learner:
         terms, size = self._prepare(batch)
         self.events += len(batch)
         self._steps += 1
+        self._clicks.add(len(batch), np.count_nonzero(batch.labels))
         note_magnitudes(batch, self._magnitudes)
         self._recent.add(batch, self._steps)
         if isinstance(self._passes, AutogradPass):
@@ -115,7 +116,7 @@ class Learner:
 
         def write(plan: Plan[np.ndarray]) -> None:
             plan.labels[: len(batch)], plan.weights[: len(batch)] = batch.labels, batch.weights
-            plan.rates[:] = schedule.rates(self._layout, self._steps, len(batch))
+            plan.rates[:] = schedule.rates(self._layout, self._steps, len(batch), self._clicks.share)
             self._table.plan_learning(terms, plan, self.events)
 
         return self._runner.run(size, write)
@@ -142,6 +143,7 @@ class Learner:
             | {
                 "level_precision": self._step.level_precision,
                 "skipped": self._step.skipped,
+                "click_share": torch.from_numpy(self._clicks.counts),
             }
             | ({"upsets": self._step.upsets.state} if self._step.upsets else {})
         )
@@ -212,7 +214,8 @@ class Learner:
         parts = checkpoint.parts
         self._table.restore(parts["rows"], parts["learner"])
         _load(self._served_state(), parts["dense"])
-        _load(self._learning_state(), {"upsets": np.zeros(2, np.float32)} | parts["learner"])
+        lacking_before = {"upsets": np.zeros(2, np.float32), "click_share": self._clicks.counts}
+        _load(self._learning_state(), lacking_before | parts["learner"])
         self.events, self._steps = parts["learner"]["counts"].tolist()
         if read_definition(checkpoint.definition)[0].fields == self.features.fields:
             self._recent.restore(parts["learner"])

@@ -35,7 +35,7 @@ class Loop:
         for batch in self._batches(source, stopping):
             stage("learn")
             scores = trainer.score(batch)  # fused with the update wherever the guard has no doubt
-            trainer.learn(guard.admit(batch, scores))
+            trainer.learn(guard.admit(batch, scores, source.rejected_news()))
             trainer.follow_conversions(batch, source)
             stage("validate")
             trainer.validate(batch, scores)

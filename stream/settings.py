@@ -7,7 +7,7 @@ from pydantic import Field
 
 from model.settings import Name, Settings
 
-WarningKind = Literal["rate_shift", "segment_shift", "field_missing", "field_unknown", "time_reversed"]
+WarningKind = Literal["rate_shift", "segment_shift", "field_missing", "field_unknown", "time_reversed", "rejected"]
 
 
 class SamplingSettings(Settings):
@@ -41,7 +41,8 @@ class GuardSettings(Settings):
         description="The gate holds a snapshot back when recent predicted and observed clicks differ by this ratio.",
     )
     hold_on: tuple[WarningKind, ...] = Field(
-        (), description="The kinds of warning that also hold the served model, until they clear or `accept` is run."
+        ("rate_shift", "field_missing", "rejected"),
+        description="The kinds of warning that hold the served model, until the data recovers or `accept` is run.",
     )
     max_time_reversal_seconds: float = Field(
         600.0, gt=0, description="How far event time may run backwards before `time_reversed` is raised."
@@ -52,9 +53,21 @@ class MonitorSettings(Settings):
     recent_events: int = Field(
         20_000, ge=100, le=1_000_000, description="How many of the latest events the recent metrics and the gate cover."
     )
+    recent_clicks: int | None = Field(
+        None,
+        ge=0,
+        le=1_000_000,
+        description="They reach further back until they hold so many clicks. Unset: 500, or 0 if `recent_events` is set.",
+    )
     fields: tuple[Name, ...] = Field(
         (), max_length=8, description="Names in the events whose ten commonest values get metrics of their own."
     )
+
+    @property
+    def least_clicks(self) -> int:
+        if self.recent_clicks is not None:
+            return self.recent_clicks
+        return 0 if "recent_events" in self.model_fields_set else 500
 
 
 class SimulatedFault(StrEnum):

@@ -14,6 +14,8 @@ from stream.source import SourceStats
 Hold = Literal["pin", "gate", "breaker", "catch_up", "warning"]
 # `stopped` is the last word of a `learn` that ended in good order, and `trained` that of `train --save`.
 Phase = Literal["learning", "stopped", "trained"]
+# What needs some traffic before it can judge: leaps in the click rate, smaller shifts, the fields, and the gate.
+Check = Literal["leaps", "shifts", "fields", "gate"]
 Stage = Literal["read", "learn", "validate", "snapshot"]
 
 # `early` is dated before its click, and is learned like `matched`. `late` came after the window.
@@ -114,8 +116,8 @@ class Suspicions(Struct, frozen=True):
     """The changes that the guard doubts, each named by a count of events, so that no later one is mistaken for it."""
 
     opened_at: int | None = None  # the breaker's trip
-    gate_shut_at: int | None = None
     warnings: tuple[int, ...] = ()
+    shedding_since: int | None = None  # the hold that goes on after its data has recovered
 
 
 class BreakerStatus(Struct, frozen=True):
@@ -158,6 +160,7 @@ class Status(Struct, frozen=True):
     breaker: BreakerStatus = BreakerStatus()
     warnings: tuple[DataWarning, ...] = ()  # those that stand
     suspicions: Suspicions = Suspicions()  # what `accept` would accept
+    waiting_checks: tuple[Check, ...] = ()  # that cannot judge yet
     gate_objection: str | None = None  # why the newest snapshot was held back
     holds: tuple[Hold, ...] = ()  # whatever keeps the served model still
     snapshots: SnapshotStatus = SnapshotStatus()

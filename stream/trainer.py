@@ -56,7 +56,7 @@ class Trainer:
         self.ledger = Ledger()
         self._has_clicks = learner.features.label is not None
         self.sampler = Sampler(sampling)
-        self.validation = Validation(monitor.recent_events, monitor.fields)
+        self.validation = Validation(monitor.recent_events, monitor.fields, monitor.least_clicks)
         self.guard = Guard(learner.features, guard, monitor.recent_events, learner.score)
         self.events = 0  # learned in all; a non-click that sampling dropped counts, as another carries its weight
         self.fields_changed = False  # since the checkpoint that was restored
@@ -106,7 +106,7 @@ class Trainer:
         """Waits for the scores of steps that are still on the device, and records them."""
         while len(self._for_gate) > steps_left:
             batch, scores = self._for_gate.popleft()
-            self.guard.gate.record(batch, scores.ctr)
+            self.guard.record(batch, scores.ctr)
         while len(self._for_validation) > steps_left:
             batch, scores = self._for_validation.popleft()
             if self._has_clicks:

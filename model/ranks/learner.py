@@ -35,7 +35,7 @@ _STOP, _START, _CALL, _SCORE, _LEARN = range(5)
 
 def follow(team: Team) -> None:
     """The life of every rank but the first."""
-    order, learner = np.zeros(2 + team.size, np.int64), None
+    order, learner = np.zeros(3 + team.size, np.int64), None
     shelving = threading.Thread(target=_shelve_for_ever, args=(team, lambda: learner), name="snapshots", daemon=True)
     shelving.start()
     while team.announce(order)[0] != _STOP:
@@ -91,7 +91,7 @@ def start_learner(
 
 
 def _order(team: Team, *numbers: int) -> np.ndarray:
-    order = np.zeros(2 + team.size, np.int64)
+    order = np.zeros(3 + team.size, np.int64)
     order[: len(numbers)] = numbers
     return team.announce(order)
 
@@ -138,7 +138,8 @@ class RankLearner(Learner):
 
     def _share_out(self, action: int, batch: Batch) -> np.ndarray:
         slices = [batch[start:end] for start, end in pairwise(self._bounds(len(batch)))]
-        order = _order(self._team, action, len(batch), *(len(each.bag_keys) for each in slices))
+        clicks = np.count_nonzero(batch.labels) if action == _LEARN else 0
+        order = _order(self._team, action, len(batch), clicks, *(len(each.bag_keys) for each in slices))
         return self.take_slice(order, slices)
 
     def _bounds(self, events: int) -> list[int]:
@@ -146,18 +147,19 @@ class RankLearner(Learner):
 
     def take_slice(self, order: np.ndarray, slices: list[Batch] | None) -> np.ndarray:
         """Returns, on rank 0, the whole batch's scores."""
-        team, (action, events, *bag_keys) = self._team, order.tolist()
+        team, (action, events, clicks, *bag_keys) = self._team, order.tolist()
         counts = np.diff(self._bounds(events)).tolist()
         own = self._receive(slices, counts[team.rank], bag_keys[team.rank])
         terms, _ = self._prepare(own if len(own) else self._blank(1, len(self.features.multi_valued)))
         if action == _LEARN:
             self.events, self._steps = self.events + events, self._steps + 1
+            self._clicks.add(events, clicks)
             if isinstance(self._passes, AutogradPass):
                 self._passes.random.manual_seed(self.settings.seed + self._steps * team.size + team.rank)
 
         def write(plan: Plan[np.ndarray]) -> None:
             plan.labels[:], plan.weights[:] = (own.labels, own.weights) if len(own) else (0, 0)
-            plan.rates[:] = schedule.rates(self._layout, max(self._steps, 1), events)
+            plan.rates[:] = schedule.rates(self._layout, max(self._steps, 1), events, self._clicks.share)
 
         plan = self._step.plan(terms, not len(own), self.events if action == _LEARN else None, write)
         ctr = (self._step.learn if action == _LEARN else self._step.score)(plan)[: len(own)].cpu().numpy()

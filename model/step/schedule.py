@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from model.network.layout import Layout
 from model.settings import ModelSettings
 
@@ -11,6 +13,22 @@ _YOUNG_EVENTS = 51_200
 _AGE_IN_BATCHES = 400  # after those, a batch doubles once the model has seen this many of the doubled size
 _USUAL_FIELDS, _FEW_FIELDS = 20, 10
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+_DENSE_CLICKS, _REMEMBERED_CLICKS = 0.05, 1000
+
+
+class ClickShare:
+    """Of the events learned of late. They are not weighted, since it measures how much evidence a batch holds."""
+
+    def __init__(self) -> None:
+        self.counts = np.array([40.0, 10.0])  # events and clicks; a model takes them for dense until it knows better
+
+    @property
+    def share(self) -> float:
+        return float(self.counts[1] / self.counts[0])
+
+    def add(self, events: int, clicks: int) -> None:
+        self.counts += events, clicks
+        self.counts *= min(1.0, _REMEMBERED_CLICKS / self.counts[1])
 
 
 def grown_batch_size(settings: ModelSettings, *, is_wide: bool) -> int:
@@ -28,12 +46,14 @@ def batch_size(settings: ModelSettings, events: int, grown: int) -> int:
     return min(grown, first if events < _YOUNG_EVENTS else 1 << (events // _AGE_IN_BATCHES).bit_length() >> 1)
 
 
-def rates(layout: Layout, step: int, batch_events: int) -> tuple[float, ...]:
+def rates(layout: Layout, step: int, batch_events: int, click_share: float) -> tuple[float, ...]:
     """In the order of Plan.rates."""
     settings, fields = layout.settings, len(layout.fields)
     adam_rate = settings.learning_rate * math.sqrt(1 - BETA2**step) / (1 - BETA1**step)
     # Adam's step doesn't shrink with its batch, so the few events of a quiet second would otherwise shake the layers.
     adam_rate *= math.sqrt(min(1.0, batch_events / GROWN_BATCH))
+    if settings.preset == "stream":  # so would each click, where most batches have none
+        adam_rate *= math.sqrt(min(1.0, click_share / _DENSE_CLICKS))
     # The steps of all the pairs add up. The damping keeps pace, so that a rare ID's first steps stay as they are.
     scale = (_USUAL_FIELDS / max(fields, _FEW_FIELDS)) ** settings.fields_power
     embeddings = scale * settings.embedding_rate, scale * settings.embedding_damping

@@ -16,11 +16,11 @@ _FIRST_STRIDE = 500  # events between two points of a young model's curve
 
 
 class Validation:
-    def __init__(self, recent_events: int, fields: Sequence[str] = ()) -> None:
+    def __init__(self, recent_events: int, fields: Sequence[str] = (), recent_clicks: int = 0) -> None:
         """`fields` names the columns of each batch's `carried`."""
         self._lifetime, self._logged_lifetime = Tally(), Tally()
-        self._recent, self._logged_recent = Window(recent_events), Window(recent_events)
-        self._slices = [Slices(field, recent_events) for field in fields]
+        self._recent, self._logged_recent = (Window(recent_events, recent_clicks) for _ in range(2))
+        self._slices = [Slices(field) for field in fields]
         self._curve = _Curve()
 
     def record(self, batch: Batch, ctr: np.ndarray) -> None:
@@ -33,7 +33,7 @@ class Validation:
         self._logged_lifetime.add(logged)
         self._logged_recent.add(logged)
         for column, slices in enumerate(self._slices):
-            slices.add(batch.carried[:, column].tolist(), scored)
+            slices.add(batch.carried[:, column].tolist(), scored, self._recent.events)
         self._curve.extend(self._lifetime.sums, self._logged_lifetime.sums)
 
     def quality(self) -> Quality:

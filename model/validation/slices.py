@@ -15,17 +15,16 @@ _MAX_LENGTH = 200  # values become metric labels
 
 
 class Slices:
-    def __init__(self, field: str, recent_events: int) -> None:
+    def __init__(self, field: str) -> None:
         self.field = field
-        self._recent_events = recent_events
         self._rows: dict[str, int] = {}
         self._sums = np.zeros((_TRACKED, SUMS))
 
-    def add(self, values: list[str], scored: Outcomes) -> None:
+    def add(self, values: list[str], scored: Outcomes, recent_events: int) -> None:
         if newcomers := set(values).difference(self._rows):
             self._admit(Counter(value for value in values if value in newcomers and len(value) <= _MAX_LENGTH))
         rows = np.array([self._rows.get(value, _TRACKED) for value in values], np.int64)
-        self._sums *= math.exp(-len(values) / self._recent_events)
+        self._sums *= math.exp(-len(values) / recent_events)
         self._sums += sums_by_group(scored, rows, _TRACKED + 1)[:_TRACKED]
 
     def commonest(self) -> list[Slice]:

@@ -16,6 +16,8 @@ SUMS = len(Sums.__struct_fields__)
 _DROPPED_BITS = 13
 _MIN_ODDS, _MAX_ODDS = 2.0**-30, 2.0**20
 _FIRST_BIN, _LAST_BIN = (int(np.float32(odds).view(np.uint32)) >> _DROPPED_BITS for odds in (_MIN_ODDS, _MAX_ODDS))
+_COARSE_BITS = 4  # a coarse bin spans up to 1.6 % in odds
+COARSE_BINS = (_LAST_BIN - _FIRST_BIN >> _COARSE_BITS) + 1
 _MIN_LIKELIHOOD = 1e-15  # keeps the loss of a certain and wrong score finite
 
 
@@ -35,7 +37,12 @@ class Tally:
         self.histogram = np.zeros((_LAST_BIN - _FIRST_BIN + 1, 2))  # weight by score and label
 
     def add(self, scored: Outcomes) -> None:
-        _tally(*scored, self.sums, self.histogram)
+        _tally(*scored, self.sums, self.histogram, 0)
+
+    def add_summed(self, sums: np.ndarray, coarse_histogram: np.ndarray) -> None:
+        self.sums += sums
+        middles = (np.arange(COARSE_BINS) << _COARSE_BITS) + (1 << _COARSE_BITS - 1)
+        self.histogram[middles.clip(max=len(self.histogram) - 1)] += coarse_histogram
 
     def metrics(self) -> Metrics:
         auc = _auc(self.histogram) if self.sums.any() else None
@@ -49,6 +56,10 @@ class Tally:
         self.sums[:] = state.arrays["sums"]
         self.histogram.fill(0)
         self.histogram[state.arrays["bins"]] = state.arrays["weights"]
+
+
+def add_to_coarse_histogram(scored: Outcomes, histogram: np.ndarray) -> None:
+    _tally(*scored, np.zeros(SUMS), histogram, _COARSE_BITS)
 
 
 def sums_by_group(scored: Outcomes, groups: np.ndarray, count: int) -> np.ndarray:
@@ -77,7 +88,9 @@ def _add(sums: np.ndarray, ctr: float, label: float, weight: float) -> None:
 
 
 @kernel
-def _tally(ctrs: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np.ndarray, histogram: np.ndarray) -> None:
+def _tally(
+    ctrs: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np.ndarray, histogram: np.ndarray, coarseness: int
+) -> None:
     for event in range(len(ctrs)):
         ctr = np.float64(ctrs[event])
         if np.isnan(ctr):
@@ -85,7 +98,7 @@ def _tally(ctrs: np.ndarray, labels: np.ndarray, weights: np.ndarray, sums: np.n
         _add(sums, ctr, np.float64(labels[event]), np.float64(weights[event]))
         odds = np.float32(min(max(ctr / max(1.0 - ctr, _MIN_LIKELIHOOD), _MIN_ODDS), _MAX_ODDS))
         score_bin = (odds.view(np.uint32) >> _DROPPED_BITS) - _FIRST_BIN
-        histogram[score_bin, 1 if labels[event] else 0] += weights[event]
+        histogram[score_bin >> coarseness, 1 if labels[event] else 0] += weights[event]
 
 
 @kernel

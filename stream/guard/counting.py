@@ -7,15 +7,16 @@ from numba import uint64
 
 from model.batch import Batch, runs
 from model.kernels.compiling import kernel
+from stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, WEIGHT
 
 COMMON_VALUES, _WAYS = 256, 4
-EVENTS, CLICKS, WEIGHT, CLICK_WEIGHT = range(4)  # what is counted of some events
 
 SEEN_VALUES = 4096
 _PRINT, _BORN, _LIVES = range(3)
 _MOST_LIVES = 7
-# What is counted of a field. RETURNS are values that follow a missing one. The last three cover a sample of values.
-CELLS, MISSING, RETURNS, SAMPLED, KNOWN, CHANGES = range(6)
+# What is counted of a field. RETURNS are values that follow a missing one. The next four cover a sample of values.
+# The last two count stretches: those whose values were interleaved, and those in which many were new.
+CELLS, MISSING, RETURNS, SAMPLED, KNOWN, CHANGES, BIRTHS, MIXED, TURNOVERS = range(FIELD_COUNTS := 9)
 
 
 def blocks_of(batch: Batch) -> Iterator[tuple[slice, np.ndarray, slice | np.ndarray]]:
@@ -101,3 +102,4 @@ def count_known(
                 seen[field, place, _LIVES] -= 1
             else:
                 seen[field, place, _PRINT], seen[field, place, _BORN] = mark, stretch
+                counts[field, BIRTHS] += 1

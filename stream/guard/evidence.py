@@ -6,54 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from model.kernels.compiling import kernel
+from stream.guard.odds import logit
 
 _TINY = 1e-9
 _RANGE_CLICKS = 200_000  # over which the known range forgets
 _RANGE_MARGIN = math.log(3.5)
-
-
-def odds_of(rate: float) -> float:
-    return max(rate, _TINY) / max(1 - rate, _TINY)
-
-
-@dataclass
-class UsualRate:
-    """The clicks among the events learned of late. Counts are not weighted, since they measure evidence."""
-
-    clicks: float = 0.0
-    others: float = 0.0
-    click_weights: float = 0.0
-    other_weights: float = 0.0
-
-    @property
-    def rate(self) -> float:
-        return self.clicks / (self.clicks + self.others)
-
-    @property
-    def click_weight(self) -> float:
-        """Divides a weighted count to give the number of real observations behind it."""
-        return max(self.click_weights / self.clicks, _TINY)
-
-    @property
-    def weighted_rate(self) -> float:
-        return self.click_weights / max(self.click_weights + self.other_weights, _TINY)
-
-    def is_known(self, enough: int) -> bool:
-        return min(self.clicks, self.others) >= enough
-
-    def add(self, labels: np.ndarray, weights: np.ndarray, enough: int) -> None:
-        """Older events fade, so that the rarer label counts at most twice `enough`."""
-        clicked = weights[labels > 0]
-        self.clicks += len(clicked)
-        self.others += len(labels) - len(clicked)
-        click_weights = float(clicked.sum())
-        self.click_weights += click_weights
-        self.other_weights += float(weights.sum()) - click_weights
-        if (excess := min(self.clicks, self.others) / (2 * enough)) > 1:
-            self.clicks /= excess
-            self.others /= excess
-            self.click_weights /= excess
-            self.other_weights /= excess
 
 
 @dataclass
@@ -68,14 +25,14 @@ class KnownRange:
 
     def add(self, rate: float, clicks: float) -> None:
         """Both ends creep toward the present rate, by the clicks that have come since the last call."""
-        level, share = math.log(odds_of(rate)), min(1.0, clicks / _RANGE_CLICKS)
+        level, share = logit(rate), min(1.0, clicks / _RANGE_CLICKS)
         self.low = level if self.low is None else min(level, self.low + share * (level - self.low))
         self.high = level if self.high is None else max(level, self.high + share * (level - self.high))
 
     def excludes(self, rate: float) -> bool:
         if self.low is None or self.high is None:
             return True
-        return not self.low - _RANGE_MARGIN < math.log(odds_of(rate)) < self.high + _RANGE_MARGIN
+        return not self.low - _RANGE_MARGIN < logit(rate) < self.high + _RANGE_MARGIN
 
 
 @dataclass
@@ -128,6 +85,16 @@ def shift_evidence(evidence: float, labels: np.ndarray, rate: float, ratio: floa
         if evidence <= 0:
             evidence, onset = 0.0, event + 1
     return evidence, onset
+
+
+def evidence_against(other_ratio: float, evidence: float, events: int, rate: float, ratio: float) -> float:
+    """In nats: that so many events, which have that `shift_evidence`, lie even beyond `other_ratio` times the odds."""
+    clicks = min(max((evidence + events * math.log1p(rate * (ratio - 1))) / math.log(ratio), 0.0), events)
+    other = rate * other_ratio / (1 + rate * (other_ratio - 1))
+    if (clicks > other * events) != (ratio > 1):
+        return 0.0
+    pairs = (clicks, other * events), (events - clicks, (1 - other) * events)
+    return sum(count * math.log(count / max(expected, _TINY)) for count, expected in pairs if count > 0)
 
 
 @kernel

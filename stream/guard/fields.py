@@ -9,7 +9,22 @@ import numpy as np
 from model.batch import Batch
 from model.encoding.encoder import missing_keys
 from model.state import Arrays, State
-from stream.guard.counting import CELLS, CHANGES, KNOWN, MISSING, RETURNS, SAMPLED, SEEN_VALUES, blocks_of, count_known
+from stream.guard.counting import (
+    BIRTHS,
+    CELLS,
+    CHANGES,
+    FIELD_COUNTS,
+    KNOWN,
+    MISSING,
+    MIXED,
+    RETURNS,
+    SAMPLED,
+    SEEN_VALUES,
+    TURNOVERS,
+    blocks_of,
+    count_known,
+)
+from stream.guard.mix import FieldRoles
 from stream.guard.stretches import CALM_LOOKS, FIRST_LOOK, RECENT, REFERENCE, Swings, onset, pushed
 from stream.guard.warnings import Moment, Warnings
 from stream.settings import WarningKind
@@ -22,6 +37,9 @@ _LEAST_FALL = np.log(3)
 _OVER_SWINGS = 1.5
 _ENOUGH_VALUES = 50  # that the recent stretches should have had
 _ENOUGH_RUNS = 8  # in each stretch of the reference
+_INTERLEAVED = 0.01  # of a field's values differ from the one before
+# New ads win much of the traffic, but they come a few at a time. A new spelling brings all the values at once.
+_TURNOVER, _FEWEST_BIRTHS, _FEWEST_BIRTHS_WITH_TURNOVER = 0.05, 2, 24
 _KINDS: tuple[WarningKind, WarningKind] = ("field_missing", "field_unknown")
 
 
@@ -31,12 +49,21 @@ class FieldWatch:
         self._missing_keys = missing_keys(fields)
         self._stride = min(max(1, len(fields) // _SAMPLED_FIELDS), 8)
         self._seen = np.zeros((len(fields), SEEN_VALUES, 3), np.int32)
-        self._counts = np.zeros((len(fields), 6), np.int64)  # of the stretch in hand
+        self._counts = np.zeros((len(fields), FIELD_COUNTS), np.int64)  # of the stretch in hand
         self._lifetime = self._counts.copy()  # of all before it
         self._history = self._counts[None][:0]
         self._bounds: list[Moment] = []
         self._stretch = 0
         self._swings = Swings(2 * len(fields))
+
+    @property
+    def is_young(self) -> bool:
+        return len(self._history) < FIRST_LOOK
+
+    def roles(self) -> FieldRoles:
+        broken = [each.warning.field for kind in _KINDS for each in self._warnings.of(kind) if not each.calm]
+        is_clock = (self._lifetime[:, MIXED] == 0) & (self._lifetime[:, SAMPLED] > 0)
+        return FieldRoles(is_clock, np.array([field in broken for field in self._fields]))
 
     def missing_values(self, unseen: Sequence[Batch]) -> np.ndarray:
         """`unseen` are events that `add` has yet to get."""
@@ -58,12 +85,13 @@ class FieldWatch:
             rules = self._missing_keys[fields], self._stretch, known_by[fields], is_frozen[fields]
             count_known(keys, self._stride, *rules, self._seen[fields], self._counts[fields])
         if now.events - self._bounds[-1].events + len(batch) / 2 >= min(stretch_events, _LONGEST):
+            self._note_habits()
             self._history, self._lifetime = pushed(self._history, self._counts), self._lifetime + self._counts
             self._bounds = [*self._bounds[-len(self._history) :], now]
             self._counts, self._stretch = np.zeros_like(self._counts), self._stretch + 1
             self.look_for_empty_fields(now, _EVENTS_FOR_A_FIRST_VALUE)
             self._look_for_recoveries(now)
-            if len(self._history) >= FIRST_LOOK:
+            if not self.is_young:
                 self._look_for_falls(now)
 
     def look_for_empty_fields(self, now: Moment, least_events: int) -> None:
@@ -96,6 +124,9 @@ class FieldWatch:
         """Fields may have been added or retired since."""
         self._stretch, self._bounds = state.values["stretch"], msgspec.convert(state.values["bounds"], list[Moment])
         old, arrays = list(state.values["fields"]), state.arrays
+        for name in ("counts", "lifetime", "history"):  # format 2 lacks the last counts
+            lacking = [(0, 0)] * (arrays[name].ndim - 1) + [(0, FIELD_COUNTS - arrays[name].shape[-1])]
+            arrays = arrays | {name: np.pad(arrays[name], lacking)}
         self._history = np.zeros((len(arrays["history"]), *self._counts.shape), np.int64)
         for place, field in enumerate(self._fields):
             if field in old:
@@ -111,12 +142,25 @@ class FieldWatch:
             counts[fields, MISSING] += (keys[:, : fields.stop - fields.start] == self._missing_keys[fields]).sum(0)
         return counts
 
+    def _note_habits(self) -> None:
+        """Turnover is counted as a stretch joins the reference, by when a fault in it would have had its warning."""
+        counts = self._counts
+        counts[:, MIXED] = counts[:, CHANGES] > _ENOUGH_RUNS + _INTERLEAVED * counts[:, SAMPLED]
+        if self._stretch >= _NEW_STRETCHES + (age := -REFERENCE.stop) and len(self._history) >= age:
+            earlier = self._history[-age]
+            counts[:, TURNOVERS] = earlier[:, KNOWN] < (1 - _TURNOVER) * earlier[:, SAMPLED]
+            warned = [self._fields.index(each.warning.field) for each in self._warnings.of("field_unknown")]
+            counts[warned, TURNOVERS] = 0
+
     def _look_for_recoveries(self, now: Moment) -> None:
         for kind, name in enumerate(_KINDS):
             for standing in self._warnings.of(name):
                 found, size = _fractions(self._history[-1, self._fields.index(standing.warning.field)])
                 recovered = bool(found[kind] > size[kind] * standing.before / 2)
-                self._warnings.note(standing, now, recovered=recovered, calm_looks=CALM_LOOKS if standing.before else 1)
+                calm_looks = CALM_LOOKS if standing.before else 1
+                if recovered:  # a relapse may have begun in this very stretch
+                    standing.began = self._bounds[-2].events
+                self._warnings.note(standing, now, recovered=recovered, calm_looks=calm_looks)
 
     def _look_for_falls(self, now: Moment) -> None:
         found, sizes = _fractions(self._history)  # [kind, stretch, field]
@@ -126,6 +170,8 @@ class FieldWatch:
         fewest = self._history[REFERENCE].min(0)
         lowest[0] *= (lowest[0] > 0.5) | (fewest[:, RETURNS] >= 2 * _ENOUGH_RUNS)
         lowest[1] *= lowest[1] * fewest[:, CHANGES] >= _ENOUGH_RUNS
+        births = self._history[REFERENCE.stop - 1 :, :, BIRTHS].sum(0)
+        lowest[1] *= births >= np.where(self._lifetime[:, TURNOVERS], _FEWEST_BIRTHS_WITH_TURNOVER, _FEWEST_BIRTHS)
         expected = lowest * sizes
         falls = np.log((expected + 1) / (found + 1)) * (expected >= _ENOUGH_VALUES)
         bounds = np.maximum(_LEAST_FALL, _OVER_SWINGS * self._swings.largest).reshape(falls.shape)

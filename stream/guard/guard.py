@@ -1,48 +1,73 @@
 """The guard as the loop sees it: it says which events may be learned, and which snapshots may be served."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from model.batch import Batch, ScoresToCome
 from model.encoding.settings import FeatureSettings
-from model.state import State
+from model.state import State, Stateful
 from stream.guard.breaker import Breaker
 from stream.guard.gate import Gate
-from stream.guard.rates import Score
+from stream.guard.hold import Hold
+from stream.guard.leaps import LeapWatch
+from stream.guard.mix import Score
+from stream.guard.upgrade import upgraded
+from stream.guard.warnings import Moment, Standing
 from stream.guard.watch import TrafficWatch
 from stream.settings import GuardSettings
-from stream.status import DataWarning, Suspicions
+from stream.source import Cause
+from stream.status import Check, DataWarning, Suspicions
 
 
 class Guard:
     def __init__(self, features: FeatureSettings, settings: GuardSettings, recent_events: int, score: Score) -> None:
         """`score` is the live model's."""
         self._has_clicks = features.label is not None  # or else every event is one, and there is no rate to watch
-        self.breaker = Breaker(settings if self._has_clicks else settings.model_copy(update={"breaker": False}))
-        self.gate = Gate(settings, recent_events)
+        self._settings = settings
         self.watch = TrafficWatch(features, settings, score)
+        self._leaps = LeapWatch(self.watch.shifts, self.watch.mix)
+        self.breaker = Breaker(settings, self._leaps, self.watch.shifts)
+        self.gate = Gate(settings, recent_events)
+        self.hold = Hold()
         self.is_watching = True
         self.bad_spans: list[tuple[float, float]] = []  # events from the first time until the second are not learned
         self.events_in_bad_spans = 0
-        self._hold_on = settings.hold_on
 
     @property
     def skipped_events(self) -> int:
         return self.events_in_bad_spans + self.breaker.skipped_events
 
-    def admit(self, batch: Batch, scores: ScoresToCome) -> Batch:
+    @property
+    def events_read(self) -> int:
+        return self.events_in_bad_spans + self.breaker.events
+
+    def admit(self, batch: Batch, scores: ScoresToCome, rejected: Mapping[Cause, int]) -> Batch:
         """The events, of this batch and earlier ones, to learn now. It looks at the scores only when in doubt."""
         is_good = self._outside_bad_spans(batch)
         good = batch if is_good is None else batch[is_good]
         self.events_in_bad_spans += len(batch) - len(good)
+        now = self.events_read + len(good)
+        if self.is_watching and is_good is None:  # what is rejected in a bad span is part of its fault
+            self.watch.add_rejected(len(good), rejected, now)
+        if self.is_watching and len(good):
+            self.watch.add(good, now)
         if not len(good):
-            return self.breaker.release_if_quiet() or good
-        if self.is_watching:
-            self.watch.add(good, self._events_read + len(good))
-        if self.breaker.passes(good):
-            return good
-        return self.breaker.judge(good, scores.ctr if is_good is None else scores.ctr[is_good]) or good[:0]
+            admitted = self.breaker.release_if_quiet()
+        elif self.is_watching and self._has_clicks:
+            admitted = self.breaker.admit(
+                good, lambda: scores.ctr[is_good] if is_good is not None else scores.ctr, Moment(now, self.watch.time)
+            )
+        else:
+            admitted = self.breaker.let_through(good)
+        self._follow_warnings()
+        return admitted or good[:0]
+
+    def record(self, batch: Batch, ctr: np.ndarray) -> None:
+        """Events that were learned, with their scores from before."""
+        self.gate.record(batch, ctr)
+        self.hold.record(batch, ctr)
 
     def trusted(self, batch: Batch) -> np.ndarray:
         """A mask of the events whose clicks may teach the conversion model."""
@@ -52,20 +77,28 @@ class Guard:
     def note_quiet(self) -> None:
         """Says that the source has nothing more to read just now."""
         self.breaker.note_quiet()
+        self.watch.look_at_rejected(self.events_read)
 
     def note_end(self) -> None:
         self.breaker.note_end()
-        self.watch.finish(self._events_read)
+        self.watch.finish(self.events_read)
 
     def warnings(self) -> tuple[DataWarning, ...]:
         return tuple(standing.warning for standing in self.watch.warnings.standing)
 
-    def holding_warning(self) -> DataWarning | None:
-        return next((warning for warning in self.warnings() if warning.kind in self._hold_on), None)
+    def holding_warnings(self) -> list[DataWarning]:
+        return [standing.warning for standing in self._holding()]
+
+    def waiting_checks(self) -> tuple[Check, ...]:
+        """Those that cannot judge yet."""
+        is_young: dict[Check, bool] = {"fields": self.watch.fields.is_young}
+        if self._has_clicks:
+            is_young |= {"leaps": self._leaps.is_young, "shifts": self.watch.rates.is_young, "gate": self.gate.is_young}
+        return tuple(check for check, waits in is_young.items() if waits)
 
     def objection(self, *, changes_are_finite: bool, rejected: Mapping[str, int]) -> str | None:
         """The gate's. `rejected` counts the source's bad events by reason."""
-        if self._has_clicks or not (changes_are_finite and self._events_read):
+        if self._has_clicks or not (changes_are_finite and self.events_read):
             unlabelled = rejected.get("no_label", 0) + rejected.get("bad_label", 0)
             objection = self.gate.objection(changes_are_finite, unlabelled)
         else:
@@ -76,32 +109,77 @@ class Guard:
 
     def suspicions(self) -> Suspicions:
         raised_at = tuple(warning.events for warning in self.warnings())
-        return Suspicions(self.breaker.status().opened_at, self.gate.shut_at, raised_at)
+        return Suspicions(
+            self.breaker.status().opened_at, raised_at, self.hold.since if self.hold.is_shedding else None
+        )
+
+    def accepts_the_trip(self, accepted: Suspicions) -> bool:
+        """A shift may be accepted just before it trips the breaker."""
+        shifts = [each.warning.events for each in self.watch.warnings.of("rate_shift") if not each.calm]
+        opened_at = self.breaker.status().opened_at
+        return opened_at is not None and (
+            accepted.opened_at == opened_at or not set(shifts).isdisjoint(accepted.warnings)
+        )
 
     def accept(self, accepted: Suspicions) -> bool:
         """Takes those of the changes that are still in doubt as real, and says whether there were any."""
-        reopened = self.breaker.accept(accepted.opened_at)
-        if reopened or (accepted.gate_shut_at is not None and accepted.gate_shut_at == self.gate.shut_at):
-            self.gate.accept()  # or it would shut against the change that the breaker now lets through
-            reopened = True
-        return self.watch.accept(accepted.warnings) or reopened
+        raised_at, is_trip = set(accepted.warnings), self.accepts_the_trip(accepted)
+        if is_trip:
+            raised_at |= {each.warning.events for each in self.watch.warnings.of("rate_shift")}
+        shifted = any(
+            each.warning.events in raised_at and not each.calm for each in self.watch.warnings.of("rate_shift")
+        )
+        if is_trip or shifted:
+            self.breaker.accept()
+            self._leaps.start_anew()
+            self.gate.accept()
+            self.watch.rates.start_anew()
+        ends_shedding = self.hold.is_shedding and accepted.shedding_since == self.hold.since
+        if any_accepted := self.watch.accept(raised_at) or is_trip or ends_shedding:
+            self.hold.accept(self._holding())
+        return any_accepted
 
     def states(self) -> dict[str, State]:
-        return {"breaker": self.breaker.state(), "gate": self.gate.state(), "watch": self.watch.state()}
+        return {name: part.state() for name, part in self._parts().items()} | {"watch": self.watch.state()}
 
     def restore(self, saved: Mapping[str, State], *, fields_changed: bool) -> None:
-        self.breaker.restore(saved["breaker"])
-        self.gate.restore(saved["gate"])
+        saved = upgraded(saved)
+        for name, part in self._parts().items():
+            part.restore(saved[name])
         if "watch" in saved:  # format 1 has none
             self.watch.restore(saved["watch"], fields_changed=fields_changed)
         else:
-            self.watch.start_at(self._events_read)
+            self.watch.start_at(self.events_read)
         if fields_changed:
             self.breaker.drop_waiting()
+            self._leaps.drop_events()
+        if not self._settings.hold_on and self._settings.breaker:
+            self.hold.accept(())
+        self._follow_warnings()
 
-    @property
-    def _events_read(self) -> int:
-        return self.events_in_bad_spans + self.breaker.events
+    def _parts(self) -> dict[str, Stateful]:
+        return {"breaker": self.breaker, "leaps": self._leaps, "gate": self.gate, "hold": self.hold}
+
+    def _holding(self) -> list[Standing]:
+        """A field that never had a value has moved no price."""
+        kinds = set(self._settings.hold_on) | ({"rate_shift"} if self._is_outage_learned() else set())
+        return [
+            each
+            for each in self.watch.warnings.standing
+            if each.warning.kind in kinds and not each.calm and (each.before or each.warning.kind != "field_missing")
+        ]
+
+    def _is_outage_learned(self) -> bool:
+        """Whether the click rate has shifted beyond the bounds of a breaker that is switched off."""
+        settings = self._settings
+        return not (
+            settings.breaker or -math.log(settings.max_fall) < self.watch.shifts.size < math.log(settings.max_rise)
+        )
+
+    def _follow_warnings(self) -> None:
+        if self.watch.warnings.standing or self.hold.since is not None:
+            learned = self.events_read - self.skipped_events - self.breaker.status().waiting_events
+            self.hold.follow(self._holding(), learned, self.skipped_events)
 
     def _outside_bad_spans(self, batch: Batch) -> np.ndarray | None:
         """A mask, or None where all events are."""

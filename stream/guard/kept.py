@@ -5,78 +5,97 @@ from dataclasses import fields, replace
 
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.examples import text_of_key
-from model.encoding.settings import FeatureSettings
+from model.batch import Batch, runs
 from model.state import Arrays, State
-from stream.guard.stretches import KEPT
+from stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, WEIGHT
 
-_FEWEST, _MOST = 160, 1024  # events kept of a stretch
-_STRETCH_BYTES = 2 << 20
-_MAX_SPELLING = 200
+_STRETCH_BYTES, _STRETCH_EVENTS = 2 << 20, 2048
 _GOLDEN = 0.6180339887498949  # its multiples fall evenly, whatever period the traffic has
 _NUMBERS = [column.name for column in fields(Batch) if column.name not in ("carried", "examples")]
 
-Value = tuple[int, int]  # a field's place, and a key
-
 
 class KeptEvents:
-    """A sample of each of the latest stretches, and how their common values are spelt."""
+    """A sample of each of the latest stretches of the stream, and of the one in hand.
 
-    def __init__(self, features: FeatureSettings) -> None:
-        self._features = features
-        first = len(features.categorical)
-        self._of_numbers = range(first, first + len(features.numeric) + len(features.scaled))
+    Each label is sampled by itself, or rare clicks would be missing from it.
+    """
+
+    def __init__(self) -> None:
         self._stretches: list[Batch] = []
         self._in_hand: list[Batch] = []
-        self._spellings: dict[Value, str] = {}
+        self._in_hand_events = self._in_hand_bytes = 0
+        self._offered: list[tuple[Batch, int, float, float]] = []  # sampled together, since each time has a fixed cost
+        self._offered_events = self._offered_keys = 0
 
-    def add(self, batch: Batch, events_with_these: int, stretch_events: int) -> None:
-        share = min(max(stretch_events / 12, _FEWEST), _MOST) / stretch_events
-        picked = np.flatnonzero(np.arange(events_with_these - len(batch), events_with_these) * _GOLDEN % 1 < share)
-        ends = 8 * np.cumsum(batch.keys.shape[1] + batch.bag_sizes[picked].sum(axis=1))
-        room = _STRETCH_BYTES - sum(piece.keys.nbytes + piece.bag_keys.nbytes for piece in self._in_hand)
-        picked = picked[ends <= room][: 2 * _MOST - sum(map(len, self._in_hand))]
-        if len(picked) or not self._in_hand:
-            self._in_hand.append(numbers_of(batch[picked]))
+    def add(self, batch: Batch, events_with_these: int, click_share: float, other_share: float) -> None:
+        self._offered.append((batch, events_with_these - len(batch), click_share, other_share))
+        self._offered_events += len(batch)
+        self._offered_keys += len(batch.bag_keys)
+        if self._offered_events >= _STRETCH_EVENTS or 8 * self._offered_keys >= _STRETCH_BYTES:
+            self._sample()
 
-    def end_stretch(self, latest: Batch, common: Sequence[Value]) -> None:
-        """Some of the `latest` events carry their text. A common value that none has is looked for the next time."""
-        self._stretches, self._in_hand = [*self._stretches[1 - KEPT :], Batch.concat(self._in_hand)], []
-        self._spellings = {value: self._spellings[value] for value in common if value in self._spellings}
-        if unspelt := [value for value in common if value not in self._spellings and value[0] not in self._of_numbers]:
-            latest = latest[latest.examples.astype(bool)]
-            for value in unspelt:
-                examples = latest.examples[has_value(latest, *value)][:4]
-                text = text_of_key(self._features, examples, *value) if len(examples) else None
-                if text is not None:
-                    self._spellings[value] = text[:_MAX_SPELLING]
+    def end_stretch(self) -> None:
+        """After at least one `add`."""
+        self._sample()
+        self._stretches.append(Batch.concat(self._in_hand))
+        self.drop_in_hand()
 
-    def events(self, stretches: slice) -> Batch:
-        return Batch.concat(self._stretches[stretches])
+    def keep(self, stretches: slice) -> None:
+        self._stretches = self._stretches[stretches]
 
-    def spelling(self, field: int, key: int) -> str | None:
-        """A bucket, an hour, a default and the missing value need no example."""
-        if (field, key) in self._spellings:
-            return self._spellings[field, key]
-        return text_of_key(self._features, (), field, key)
+    def drop_in_hand(self) -> None:
+        self._in_hand, self._in_hand_events, self._in_hand_bytes = [], 0, 0
+        self._offered, self._offered_events, self._offered_keys = [], 0, 0
 
-    def keep_latest(self, stretches: int) -> None:
-        self._stretches = self._stretches[len(self._stretches) - stretches :]
+    def events(self, stretches: slice, totals: Sequence[np.ndarray] | np.ndarray) -> Batch:
+        """Weighted to stand for all. `totals` has each stretch's counts, and may end with those in hand."""
+        self._sample()
+        kept = [*self._stretches, *([Batch.concat(self._in_hand)] if self._in_hand else [])]
+        return Batch.concat([_weighted(*pair) for pair in list(zip(kept, totals, strict=False))[stretches]])
 
     def state(self) -> State:
-        values = {
-            "sizes": [len(stretch) for stretch in self._stretches],
-            "spellings": [[*value, text] for value, text in self._spellings.items()],
-        }
-        return State(values, arrays_of([*self._stretches, *self._in_hand]))
+        self._sample()
+        values = {"sizes": [len(stretch) for stretch in self._stretches], "has_more": bool(self._in_hand)}
+        return State(values | {"offered_bytes": self._in_hand_bytes}, arrays_of([*self._stretches, *self._in_hand]))
 
     def restore(self, state: State) -> None:
-        self._spellings = {(field, key): text for field, key, text in state.values["spellings"]}
+        self._stretches = []
+        self.drop_in_hand()
         for events in batches_from(state.arrays):
             ends = np.cumsum([0, *state.values["sizes"]]).tolist()
             *self._stretches, rest = (events[start:end] for start, end in zip(ends, [*ends[1:], None], strict=True))
-            self._in_hand = [rest]
+            if state.values.get("has_more", True):
+                self._in_hand, self._in_hand_events = [rest], len(rest)
+                self._in_hand_bytes = state.values.get("offered_bytes", 0)
+
+    def _sample(self) -> None:
+        """What is kept doesn't depend on when this is called."""
+        if not self._offered:
+            return
+        batches, firsts, *shares = zip(*self._offered, strict=True)
+        self._offered, self._offered_events, self._offered_keys = [], 0, 0
+        (events,), sizes = batches_from(arrays_of(batches), copy=False), np.array([len(batch) for batch in batches])
+        draws = runs(np.array(firsts), sizes) * _GOLDEN % 1
+        picked = np.flatnonzero(draws < np.where(events.labels, *np.repeat(shares, sizes, axis=1)))
+        ends = self._in_hand_bytes + 8 * np.cumsum(events.keys.shape[1] + events.bag_sizes[picked].sum(axis=1))
+        picked = picked[ends <= _STRETCH_BYTES][: _STRETCH_EVENTS - self._in_hand_events]
+        self._in_hand_events += len(picked)
+        self._in_hand_bytes = int(ends.max(initial=self._in_hand_bytes))
+        if len(picked) or not self._in_hand:
+            self._in_hand.append(events[picked])
+
+
+def shares_to_keep(counts: np.ndarray, stretch_events: float, clicks: int, others: int) -> tuple[float, float]:
+    """The shares of each label that leave about so many of a stretch, where the traffic is like that of `counts`."""
+    rate = float(counts[CLICKS] + 0.5) / float(counts[EVENTS] + 1)
+    return clicks / (rate * stretch_events), others / ((1 - rate) * stretch_events)
+
+
+def _weighted(sample: Batch, counts: np.ndarray) -> Batch:
+    is_click, weights = sample.labels > 0, sample.weights.astype(np.float64)
+    for mask, whole in ((is_click, counts[CLICK_WEIGHT]), (~is_click, counts[WEIGHT] - counts[CLICK_WEIGHT])):
+        weights[mask] *= max(whole, 1e-30) / max(weights[mask].sum(), 1e-30)
+    return replace(sample, weights=weights.astype(np.float32))
 
 
 def has_value(batch: Batch, field: int, key: int) -> np.ndarray:
@@ -100,9 +119,9 @@ def arrays_of(batches: Sequence[Batch]) -> Arrays:
     return {name: np.concatenate([getattr(batch, name) for batch in batches]) for name in _NUMBERS} if batches else {}
 
 
-def batches_from(arrays: Arrays) -> list[Batch]:
+def batches_from(arrays: Arrays, *, copy: bool = True) -> list[Batch]:
     """One batch, or none where `arrays_of` got none."""
     if "keys" not in arrays:
         return []
-    count, columns = len(arrays["keys"]), {name: arrays[name].copy() for name in _NUMBERS}
-    return [Batch(carried=np.empty((count, 0), object), examples=np.full(count, None), **columns)]
+    count, columns = len(arrays["keys"]), {name: np.array(arrays[name], copy=copy or None) for name in _NUMBERS}
+    return [Batch(carried=np.empty((count, 0), object), examples=np.empty(count, object), **columns)]

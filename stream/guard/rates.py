@@ -1,12 +1,10 @@
 """Warns when the same traffic suddenly clicks much more or less: all of it, or one large value of a field.
 
-Counts raise a doubt when the odds of a click have moved further than the stream's own swings. A few events that were
-kept from before and after are then scored with the live model. Whatever it has absorbed, it gives both the same, so the
-difference of their scores is what the mix of the traffic explains. The rest of the move is the shift.
+It finds smaller shifts than `leaps.py`, from far more clicks. Counts raise a doubt when the odds of a click have moved
+further than the stream's own swings. What the mix of the traffic doesn't explain of that move is the shift.
 """
 
 import json
-from collections.abc import Callable
 
 import msgspec
 import numpy as np
@@ -14,27 +12,31 @@ import numpy as np
 from model.batch import Batch
 from model.encoding.settings import FeatureSettings
 from model.state import State
-from stream.guard.counting import CLICK_WEIGHT, CLICKS, COMMON_VALUES, EVENTS, WEIGHT, blocks_of, count_common
-from stream.guard.kept import KeptEvents, has_value
+from stream.guard.counting import COMMON_VALUES, blocks_of, count_common
+from stream.guard.kept import KeptEvents, has_value, shares_to_keep
+from stream.guard.mix import Mix
+from stream.guard.odds import CLICKS, EVENTS, counts_of, log_odds, rarer, rate_of
+from stream.guard.shifts import LEAST_SHIFT, Shifts
+from stream.guard.spellings import Spellings
 from stream.guard.stretches import CALM_LOOKS, FIRST_LOOK, KEPT, RECENT, REFERENCE, Swings, onset, pushed
 from stream.guard.warnings import Moment, Standing, Warnings
 
-STRETCH_CLICKS = 500
+# A young model's stretches are short, so that it is watched soon. They grow to a share of all that it has read since it started anew.
+_FIRST_CLICKS, _STRETCH_CLICKS, _SHARE_OF_LIFE = 80, 300, 1 / 12
+_KEPT_CLICKS, _KEPT_OTHERS = 150, 400  # of a stretch
 _LONGEST = 1_000_000  # events in a stretch
-# The least moves that raise a warning, in log odds. Losing half the clicks moves them by 0.69 or more.
-_LEAST_SHIFT, _LEAST_SEGMENT_SHIFT = 0.56, 1.1
+_LEAST_SEGMENT_SHIFT = 1.1  # in log odds
 _OVER_SWINGS = 1.3
 _OVER_RESTLESSNESS = 6.0  # where the whole stream's rate is restless, that of its parts is far more so
 _STANDARD_ERRORS = 6.0
 _LARGE_SHARE = 0.03  # of the events
 
-Score = Callable[[Batch], np.ndarray]
-
 
 class RateWatch:
-    def __init__(self, features: FeatureSettings, warnings: Warnings, score: Score) -> None:
-        self._fields, self._warnings, self._score = features.fields, warnings, score
-        self._kept = KeptEvents(features)
+    def __init__(self, features: FeatureSettings, warnings: Warnings, shifts: Shifts, mix: Mix) -> None:
+        self._fields, self._warnings, self._shifts, self._mix = features.fields, warnings, shifts, mix
+        self._kept, self._spellings = KeptEvents(), Spellings(features)
+        self._lifetime_clicks = 0.0
         self._swings = Swings(1 + len(self._fields))  # of all the traffic, and of each field's large values
         shape = len(self._fields), COMMON_VALUES
         self._held, self._votes = np.zeros(shape, np.uint64), np.zeros(shape, np.int32)
@@ -47,24 +49,31 @@ class RateWatch:
 
     @property
     def stretch_events(self) -> int:
-        """So many bring 500 clicks, or as many non-clicks where those are the rarer."""
-        total = self._totals.sum(0) + self._total * (not len(self._totals))
-        return int(min(STRETCH_CLICKS * (total[EVENTS] + 2) / (_rarer(total) + 1), _LONGEST))
+        """So many bring a stretch's clicks."""
+        total = self._usual()
+        return int(min(self._stretch_clicks * (total[EVENTS] + 2) / (rarer(total) + 1), _LONGEST))
+
+    @property
+    def _stretch_clicks(self) -> float:
+        return min(max(_SHARE_OF_LIFE * self._lifetime_clicks, _FIRST_CLICKS), _STRETCH_CLICKS)
 
     @property
     def is_young(self) -> bool:
         return len(self._totals) < FIRST_LOOK
 
     def add(self, batch: Batch, before: Moment, now: Moment) -> None:
+        # Neither the time before the first click nor a fault that has ended is a reference.
+        if not self._usual()[CLICKS] or self._shifts.ended_since(self._bounds[0].events):
+            self.start_anew()
         self._bounds = self._bounds or [before]
         labels, weights = batch.labels, batch.weights
         for fields, keys, events in blocks_of(batch):
             tables = self._held[fields], self._votes[fields], self._ages[fields], self._counts[fields]
             count_common(keys, labels[events], weights[events], *tables)
-        self._total += len(batch), labels.sum(), weights.sum(), weights.dot(labels)
+        self._total += counts_of(batch)
         length = self.stretch_events
-        self._kept.add(batch, int(self._total[EVENTS]), length)
-        if self._total[EVENTS] + len(batch) / 2 >= length or _rarer(self._total) >= 2 * STRETCH_CLICKS:
+        self._kept.add(batch, now.events, *shares_to_keep(self._usual(), length, _KEPT_CLICKS, _KEPT_OTHERS))
+        if self._total[EVENTS] + len(batch) / 2 >= length or rarer(self._total) >= 2 * self._stretch_clicks:
             self._end_stretch(batch, now)
             self._look_for_recoveries(now)
             if not self.is_young:
@@ -72,17 +81,21 @@ class RateWatch:
 
     def start_anew(self) -> None:
         """Forgets the traffic so far, so that an accepted change raises no second warning."""
-        self._totals, self._history, self._bounds = self._totals[-1:], self._history[-1:], self._bounds[-2:]
-        self._kept.keep_latest(len(self._totals))
+        self._totals, self._history, self._bounds, self._kept = self._totals[:0], [], [], KeptEvents()
+        self._lifetime_clicks = 0.0
+        self._total, self._counts = np.zeros_like(self._total), np.zeros_like(self._counts)
 
     def state(self) -> State:
         arrays = {name: getattr(self, f"_{name}").copy() for name in _SAVED}
         arrays |= {"swings": self._swings.moves.copy(), "history": np.array(self._history, np.float32)}
         kept = self._kept.state()
-        return State(
-            kept.values | {"bounds": msgspec.to_builtins(self._bounds), "restlessness": self._restlessness},
-            arrays | kept.arrays,
-        )
+        values = {
+            "bounds": msgspec.to_builtins(self._bounds),
+            "restlessness": self._restlessness,
+            "lifetime_clicks": self._lifetime_clicks,
+            "spellings": [[*value, text] for value, text in self._spellings.known.items()],
+        }
+        return State(kept.values | values, arrays | kept.arrays)
 
     def restore(self, state: State) -> None:
         for name in _SAVED:
@@ -90,7 +103,12 @@ class RateWatch:
         self._swings.moves, self._history = state.arrays["swings"].copy(), list(state.arrays["history"].copy())
         self._bounds = msgspec.convert(state.values["bounds"], list[Moment])
         self._restlessness = state.values["restlessness"]
+        self._lifetime_clicks = state.values.get("lifetime_clicks", rarer(self._totals.sum(0)))  # format 2 has none
+        self._spellings.known = {(field, key): text for field, key, text in state.values["spellings"]}
         self._kept.restore(state)
+
+    def _usual(self) -> np.ndarray:
+        return self._totals.sum(0) if len(self._totals) else self._total
 
     def _end_stretch(self, latest: Batch, now: Moment) -> None:
         self._totals, self._history = pushed(self._totals, self._total), [*self._history[1 - KEPT :], self._counts]
@@ -98,7 +116,10 @@ class RateWatch:
         self._ages += 1
         self._votes //= 2
         fields, places = self._large_values()
-        self._kept.end_stretch(latest, list(zip(fields.tolist(), self._held[fields, places].tolist(), strict=True)))
+        self._spellings.look_for(list(zip(fields.tolist(), self._held[fields, places].tolist(), strict=True)), latest)
+        self._kept.end_stretch()
+        self._kept.keep(slice(-KEPT, None))
+        self._lifetime_clicks += rarer(self._total)
         self._total, self._counts = np.zeros_like(self._total), np.zeros_like(self._counts)
 
     def _large_values(self) -> tuple[np.ndarray, ...]:
@@ -107,13 +128,10 @@ class RateWatch:
         return np.nonzero(is_large & (self._ages >= len(self._totals)))
 
     def _look_for_recoveries(self, now: Moment) -> None:
-        for standing in self._warnings.of("rate_shift"):
-            shift = _log_odds(self._totals[-2:].sum(0)) - standing.before
-            self._warnings.note(standing, now, recovered=bool(abs(shift) < 0.6 * _LEAST_SHIFT), calm_looks=CALM_LOOKS)
         total = self._totals[RECENT].sum(0)
         for standing in self._warnings.of("segment_shift"):
             own = self._recent_counts_of(standing)
-            shift = _log_odds(own) - _log_odds(total - own) - standing.before
+            shift = log_odds(own) - log_odds(total - own) - standing.before
             has_ended = own[EVENTS] < _LARGE_SHARE / 6 * total[EVENTS]
             recovered = bool(has_ended or abs(shift) < 0.6 * _LEAST_SEGMENT_SHIFT)
             self._warnings.note(standing, now, recovered=recovered, calm_looks=CALM_LOOKS)
@@ -124,30 +142,23 @@ class RateWatch:
         return np.sum([counts[field, is_held].sum(0) for counts in self._history[RECENT]], axis=0)
 
     def _look_for_shifts(self, now: Moment) -> None:
-        spread, usual = float(np.ptp(_log_odds(self._totals[REFERENCE]))), self._restlessness
+        spread, usual = float(np.ptp(log_odds(self._totals[REFERENCE]))), self._restlessness
         self._restlessness = usual + (min(spread, 1.5) - usual) / 64 if usual else min(spread, 1.5)
         moves, (shift, error) = np.zeros(1 + len(self._fields)), _shift(self._totals)
         moves[0], is_explained = abs(shift), self._look_at_segments(now, moves[1:])
-        bound = max(_LEAST_SHIFT, _OVER_SWINGS * self._swings.largest[0], _STANDARD_ERRORS * error)
-        is_doubted = abs(shift) > bound and not is_explained and self._is_news(bound)
-        if is_doubted and np.sign(shift) * (shift - self._mix(None)) > 0.8 * bound:
-            what, began = self._describe("The same traffic clicks", self._totals)
-            before = float(_log_odds(self._totals[REFERENCE].sum(0)))
-            self._warnings.add("rate_shift", what, began, now, before, renew=True)
+        bound = max(LEAST_SHIFT, _OVER_SWINGS * self._swings.largest[0], _STANDARD_ERRORS * error)
+        is_told = self._shifts.found_since(self._bounds[0].events)  # then the reference is from both sides of it
+        if abs(shift) > bound and not (is_explained or is_told):
+            left = abs(shift) - max(self._mix.excuses(*self._samples(), np.sign(shift)))
+            DEBUG.append((now.events, round(float(shift), 2), round(left, 2), round(bound, 2)))
+            if left > 0.8 * bound:
+                before, after = self._totals[REFERENCE].sum(0), self._totals[RECENT].sum(0)
+                began = onset(self._bounds, rate_of(self._totals), float(rate_of(before)), float(rate_of(after)))
+                is_told = self._shifts.report(before, after, float(shift), began, now)
         self._swings.add(moves)
-        standing = self._warnings.of("rate_shift") + self._warnings.of("segment_shift")
-        if any(each.calm or each.raised.events > self._bounds[0].events for each in standing):
+        segments = self._warnings.of("segment_shift")
+        if is_told or any(each.calm or each.raised.events > self._bounds[0].events for each in segments):
             self._swings.forget_latest(slice(None))  # a fault and its end are no habit of the stream
-
-    def _is_news(self, bound: float) -> bool:
-        """Whether the shift is neither the one that a warning stands for, nor the way back from it."""
-        recent, reference = (_log_odds(self._totals[part].sum(0)) for part in (RECENT, REFERENCE))
-        return all(
-            (each.calm or each.raised.events <= self._bounds[0].events)
-            and abs(recent - each.before) > abs(reference - each.before)
-            and abs(recent - each.before) > bound
-            for each in self._warnings.of("rate_shift")
-        )
 
     def _look_at_segments(self, now: Moment, moves: np.ndarray) -> bool:
         """Writes each field's largest move. Says whether one value's shift is all that happened."""
@@ -169,32 +180,32 @@ class RateWatch:
         for value in sorted(np.flatnonzero(doubted), key=lambda value: -evidence[value])[:3]:
             field, key = int(fields[value]), int(self._held[fields[value], places[value]])
             if not self._is_told(field, key):
-                mix = self._mix((field, key))
+                mix = self._mix.foreseen(*(each[has_value(each, field, key)] for each in self._samples()))
                 if np.sign(shift[value]) * (shift[value] - mix) > 0.8 * bounds[value]:
                     self._warn_of_segment(field, key, own[:, value], now)
         return any(not each.calm for each in self._warnings.of("segment_shift")) and bool(
-            (abs(rest_shift[doubted]) < _LEAST_SHIFT / 2).any()
+            (abs(rest_shift[doubted]) < LEAST_SHIFT / 2).any()
         )
 
     def _is_told(self, field: int, key: int) -> bool:
         """Whether a warning stands for this value, or for one that has many of the same events."""
-        events = self._kept.events(RECENT)
-        own = has_value(events, field, key)
+        events = self._kept.events(RECENT, self._totals)
+        own = has_value(events, field, key) * events.weights
         for standing in self._warnings.of("segment_shift"):
             told = has_value(events, self._fields.index(standing.warning.field), standing.key)
             is_same = (standing.warning.field, standing.key) == (self._fields[field], key)
             counts, total = self._recent_counts_of(standing), self._totals[RECENT].sum(0)
-            has_relapsed = abs(_log_odds(counts) - _log_odds(total - counts) - standing.before) > _LEAST_SEGMENT_SHIFT
+            has_relapsed = abs(log_odds(counts) - log_odds(total - counts) - standing.before) > _LEAST_SEGMENT_SHIFT
             if is_same and standing.calm and has_relapsed:
                 return False
-            if is_same or (own & told).sum() > 0.4 * own.sum():
+            if is_same or own[told].sum() > 0.4 * own.sum():
                 return True
         return False
 
     def _warn_of_segment(self, field: int, key: int, own: np.ndarray, now: Moment) -> None:
-        name, value = self._fields[field], self._kept.spelling(field, key)
+        name, value = self._fields[field], self._spellings.of(field, key)
         before = own[REFERENCE].sum(0)
-        apart = _log_odds(before) - _log_odds(self._totals[REFERENCE].sum(0) - before)
+        apart = log_odds(before) - log_odds(self._totals[REFERENCE].sum(0) - before)
         share = own[:, EVENTS].sum() / self._totals[:, EVENTS].sum()
         told = "one value" if value is None else json.dumps(value, ensure_ascii=False) if value else "no value"
         what, began = self._describe(
@@ -203,39 +214,17 @@ class RateWatch:
         self._warnings.add("segment_shift", what, began, now, float(apart), field=name, value=value, key=key)
 
     def _describe(self, subject: str, counts: np.ndarray) -> tuple[str, Moment]:
-        before, after = (float(_rate(counts[part].sum(0))) for part in (REFERENCE, RECENT))
+        before, after = (float(rate_of(counts[part].sum(0))) for part in (REFERENCE, RECENT))
         way = "more" if after > before else "less"
         what = f"{subject} much {way}: {100 * after:.3g}%, against {100 * before:.3g}% before"
-        return what, onset(self._bounds, _rate(counts), before, after)
+        return what, onset(self._bounds, rate_of(counts), before, after)
 
-    def _mix(self, value: tuple[int, int] | None) -> float:
-        """How far the log odds should have moved, going by the live model's scores of the events before and after."""
-        means = []
-        for part in (REFERENCE, RECENT):
-            events = self._kept.events(part)
-            events = events[has_value(events, *value)] if value and len(events) else events
-            if len(events) < 8:
-                return 0.0
-            means.append(np.average(self._score(events), weights=events.weights.astype(np.float64)))
-        return float(np.log(means[1] / (1 - means[1])) - np.log(means[0] / (1 - means[0])))
+    def _samples(self) -> tuple[Batch, Batch]:
+        return self._kept.events(REFERENCE, self._totals), self._kept.events(RECENT, self._totals)
 
 
+DEBUG = []
 _SAVED = ("held", "votes", "ages", "total", "counts", "totals")
-
-
-def _rarer(counts: np.ndarray) -> float:
-    return float(min(counts[CLICKS], counts[EVENTS] - counts[CLICKS]))
-
-
-def _rate(counts: np.ndarray) -> np.ndarray:
-    return counts[..., CLICK_WEIGHT] / np.maximum(counts[..., WEIGHT], 1e-30)
-
-
-def _log_odds(counts: np.ndarray) -> np.ndarray:
-    """Half an event is added to each label, so that none is infinite."""
-    half = 0.5 * np.maximum(counts[..., WEIGHT], 1e-30) / np.maximum(counts[..., EVENTS], 1)
-    others = np.maximum(counts[..., WEIGHT] - counts[..., CLICK_WEIGHT], 0)
-    return np.log((np.maximum(counts[..., CLICK_WEIGHT], 0) + half) / (others + half))
 
 
 def _shift(history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -243,7 +232,7 @@ def _shift(history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     before, after = history[REFERENCE].sum(0), history[RECENT].sum(0)
     rate = (before[..., CLICKS] + after[..., CLICKS] + 0.5) / (before[..., EVENTS] + after[..., EVENTS] + 1)
     variance = (1 / (before[..., EVENTS] + 1) + 1 / (after[..., EVENTS] + 1)) / (rate * (1 - rate))
-    return _log_odds(after) - _log_odds(before), np.sqrt(variance)
+    return log_odds(after) - log_odds(before), np.sqrt(variance)
 
 
 def _evidence(own: np.ndarray, rest_shift: np.ndarray) -> np.ndarray:

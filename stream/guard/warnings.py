@@ -36,6 +36,7 @@ class Standing(Struct):
     before: float  # what the watch measured before the change
     key: int = 0  # of the value
     calm: int = 0  # looks in a row that found the traffic as it was before
+    began: int | None = None  # the events read before the change, at least; format 2 has none
 
 
 class Warnings:
@@ -64,9 +65,11 @@ class Warnings:
         same = [each for each in self.of(kind) if (each.warning.field, each.key) == (field, key)]
         if (same and not same[0].calm and not renew) or (not same and len(self.of(kind)) >= _MOST_STANDING):
             return
-        before = same[0].before if same else before
+        before = same[0].before if same and not renew else before
         warning = DataWarning(kind, field, value, now.events, began.time, f"{what}. It began at about {began}")
-        self.standing = [*(each for each in self.standing if each not in same), Standing(warning, now, before, key)]
+        goes_on = same and not same[0].calm
+        standing = Standing(warning, now, before, key, began=same[0].began if goes_on else began.events)
+        self.standing = [*(each for each in self.standing if each not in same), standing]
         self.raised = [*self.raised, warning][:_MOST_REMEMBERED]
         self.counts[kind] += 1
         logger.warning("%s: %s", kind, warning.message)
@@ -87,7 +90,10 @@ class Warnings:
         return accepted
 
     def keep_fields(self, fields: Collection[str]) -> None:
-        self.standing = [each for each in self.standing if each.warning.field in (None, *fields)]
+        """A rejection may name the label or the time, which are no fields."""
+        self.standing = [
+            each for each in self.standing if each.warning.field in (None, *fields) or each.warning.kind == "rejected"
+        ]
 
     def state(self) -> State:
         return State({"standing": msgspec.to_builtins(self.standing), "counts": dict(self.counts)})

@@ -1,6 +1,6 @@
 """Watches the traffic for faults that the model would absorb in silence, and raises the warnings."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +11,14 @@ from model.state import State, Stateful, gather, scatter
 from stream.guard.clock import EventClock
 from stream.guard.fields import FieldWatch
 from stream.guard.kept import arrays_of, batches_from
-from stream.guard.rates import RateWatch, Score
+from stream.guard.mix import Mix, Score
+from stream.guard.odds import counts_of
+from stream.guard.rates import RateWatch
+from stream.guard.rejected import RejectedWatch
+from stream.guard.shifts import Shifts
 from stream.guard.warnings import Moment, Warnings
 from stream.settings import GuardSettings
+from stream.source import Cause
 
 # Events are looked at in pieces of at least one of these sizes, since each look has a fixed cost.
 _PIECE_EVENTS, _PIECE_BAG_KEYS = 1000, 1 << 18
@@ -25,12 +30,19 @@ class TrafficWatch:
         self.warnings = Warnings()
         self._features = features
         self._clock = EventClock(self.warnings, settings.max_time_reversal_seconds)
-        self._fields = FieldWatch(features.fields, self.warnings)
-        self._rates = RateWatch(features, self.warnings, score)
+        self.fields = FieldWatch(features.fields, self.warnings)
+        self.shifts, self.mix = Shifts(self.warnings), Mix(features.fields, score, self.fields.roles)
+        self.rates = RateWatch(features, self.warnings, self.shifts, self.mix)
+        self._rejected = RejectedWatch(self.warnings)
         self._unseen: list[Batch] = []
         self._unseen_events = self._unseen_keys = 0
         self._now = Moment()
         self._labels = [0, 0, 0, 0]  # of a young model: events, clicks, changes of label, and the last label
+
+    @property
+    def time(self) -> float | None:
+        """The event time at the last look."""
+        return self._now.time
 
     def add(self, batch: Batch, events_read: int) -> None:
         """Before the batch is learned. `events_read` counts it too."""
@@ -39,26 +51,39 @@ class TrafficWatch:
         self._unseen_keys += len(batch.bag_keys)
         if self._unseen_events >= _PIECE_EVENTS or self._unseen_keys >= _PIECE_BAG_KEYS:
             self._look(events_read)
+        if self.warnings.standing:
+            self.shifts.add(counts_of(batch), Moment(events_read, self.time))
+
+    def add_rejected(self, good: int, rejected: Mapping[Cause, int], events_read: int) -> None:
+        """Without good events, how many come at once depends on timing. So only a flood of them is judged then."""
+        self._rejected.add(good, rejected)
+        if self._rejected.is_due if good else self._rejected.is_flooded:
+            self.look_at_rejected(events_read)
+
+    def look_at_rejected(self, events_read: int) -> None:
+        self._rejected.look(Moment(events_read, self.time))
 
     def finish(self, events_read: int) -> None:
         """At the end of the stream, a short one is judged on what it had."""
         if self._unseen:
             self._look(events_read)
         self._clock.finish(events_read)
-        self._fields.look_for_empty_fields(self._now, least_events=1)
+        self.fields.look_for_empty_fields(self._now, least_events=1)
+        self.look_at_rejected(events_read)
 
     def start_at(self, events_read: int) -> None:
         self._now = Moment(events_read)
+        self._rejected.start_at(self._now)
 
     def event_time(self) -> float | None:
         return self._clock.latest(np.concatenate([np.empty(0), *(batch.times for batch in self._unseen)]))
 
     def missing_values(self) -> dict[str, int]:
-        counts = self._fields.missing_values(self._unseen)
+        counts = self.fields.missing_values(self._unseen)
         return dict(zip(self._features.fields, counts.tolist(), strict=True))
 
     def lacks_every_field(self) -> bool:
-        return self._fields.lacks_every_field(self._unseen)
+        return self.fields.lacks_every_field(self._unseen)
 
     def accept(self, raised_at: Collection[int]) -> bool:
         accepted = self.warnings.accept(raised_at)
@@ -66,10 +91,14 @@ class TrafficWatch:
             kind, field = standing.warning.kind, standing.warning.field
             if kind == "time_reversed":
                 self._clock.start_anew()
-            elif kind in ("rate_shift", "segment_shift"):
-                self._rates.start_anew()
+            elif kind == "rate_shift":
+                self.shifts.forget()
+            elif kind == "segment_shift":
+                self.rates.start_anew()
+            elif kind == "rejected":
+                self._rejected.accept()
             elif field:
-                self._fields.accept(kind, field)
+                self.fields.accept(kind, field)
         return bool(accepted)
 
     def state(self) -> State:
@@ -79,8 +108,9 @@ class TrafficWatch:
     def restore(self, state: State, *, fields_changed: bool) -> None:
         """Events that were encoded for other fields are let go, and the rates are watched afresh."""
         saved = scatter(state)
+        self.start_at(saved["own"].values["now"][0])
         for name, part in self._parts().items():
-            if not (fields_changed and part is self._rates):
+            if name in saved and not (fields_changed and part is self.rates):  # format 2 lacks some
                 part.restore(saved[name])
         self._now, self._labels = Moment(*saved["own"].values["now"]), list(saved["own"].values["labels"])
         self._unseen = [] if fields_changed else batches_from(saved["own"].arrays)
@@ -89,7 +119,14 @@ class TrafficWatch:
         self.warnings.keep_fields(self._features.fields)
 
     def _parts(self) -> dict[str, Stateful]:
-        return {"warnings": self.warnings, "clock": self._clock, "fields": self._fields, "rates": self._rates}
+        return {
+            "warnings": self.warnings,
+            "clock": self._clock,
+            "fields": self.fields,
+            "rates": self.rates,
+            "shifts": self.shifts,
+            "rejected": self._rejected,
+        }
 
     def _look(self, events_read: int) -> None:
         first = self._unseen[0]
@@ -101,12 +138,12 @@ class TrafficWatch:
         before = self._now if self._now.time or not len(known) else Moment(self._now.events, float(known[0]))
         self._clock.add(known, events_read)
         self._now = now = Moment(events_read, self._clock.latest())
-        self._fields.add(batch, before, now, self._rates.stretch_events)
+        self.fields.add(batch, before, now, self.rates.stretch_events)
         if self._features.label is None:
             return
-        if self._rates.is_young:
+        if self.rates.is_young:
             self._look_for_sorted_labels(batch.labels, before, now)
-        self._rates.add(batch, before, now)
+        self.rates.add(batch, before, now)
 
     def _look_for_sorted_labels(self, labels: np.ndarray, before: Moment, now: Moment) -> None:
         """Such a log never has a steady rate to shift from, so the runs test of Wald and Wolfowitz is used."""

@@ -85,3 +85,25 @@ LOGS = {
         time="time",
     ),
 }
+# These two have too few clicks to tell models apart, so only the guard is tried on them.
+GUARD_LOGS = LOGS | {
+    "ipinyou": Log(
+        "ipinyou.csv.gz",
+        ",",
+        _categorical(
+            "label",
+            "weekday hour useragent IP region city adexchange domain slotid slotwidth slotheight slotvisibility "
+            "slotformat creative advertiser slotprice",
+        ),
+    ),
+    "obd": Log(
+        "obd.csv.gz",
+        ",",
+        _categorical(
+            "label",
+            "campaign item_id position user_feature_0 user_feature_1 user_feature_2 user_feature_3 item_feature_1 "
+            "item_feature_2 item_feature_3",
+        ),
+        time="time",
+    ),
+}

@@ -1,0 +1,85 @@
+"""Warns when a large share of the events is rejected. What is left of them may be nothing like the whole."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+
+from model.state import State
+from stream.guard.warnings import Moment, Warnings
+from stream.source import Cause
+
+_BLOCK = 1000  # events, good and bad. Two blocks are judged together
+_LARGE_SHARE, _RECOVERED_SHARE = 0.25, 0.1
+_FEWEST = 100  # rejected events; fewer make no warning, however short the stream
+_OVER_ACCEPTED = 2.0
+_GOOD = Cause("")
+
+
+class RejectedWatch:
+    def __init__(self, warnings: Warnings) -> None:
+        self._warnings = warnings
+        self._last: Counter[Cause] = Counter()
+        self._in_hand: Counter[Cause] = Counter()
+        self._bounds = [Moment()] * 3  # where the block before the last began, and the last, and the one in hand
+        self._accepted: dict[Cause, float] = {}  # rejected events for each good one
+
+    def add(self, good: int, rejected: Mapping[Cause, int]) -> None:
+        self._in_hand[_GOOD] += good
+        self._in_hand.update(rejected)
+
+    @property
+    def is_due(self) -> bool:
+        return self._in_hand.total() >= _BLOCK
+
+    @property
+    def is_flooded(self) -> bool:
+        return self._in_hand.total() - self._in_hand[_GOOD] >= 10 * _BLOCK
+
+    def look(self, now: Moment) -> None:
+        """When it is due, and when the stream is quiet or ends."""
+        counts = self._last + self._in_hand
+        excess, good = self._excess(counts), counts[_GOOD]
+        share = excess.total() / max(excess.total() + good, 1)
+        if share >= _LARGE_SHARE and excess.total() >= _FEWEST:
+            self._warn(max(sorted(excess), key=excess.__getitem__), 1 - good / counts.total(), now)
+        if self.is_due:
+            for standing in self._warnings.of("rejected"):
+                if recovered := share < _RECOVERED_SHARE:
+                    standing.began = self._bounds[1].events
+                if recovered or not standing.calm:  # a relapse is a new warning
+                    self._warnings.note(standing, now, recovered=recovered, calm_looks=2)
+            self._last, self._in_hand, self._bounds = self._in_hand, Counter(), [*self._bounds[1:], now]
+
+    def accept(self) -> None:
+        """The present share of each cause becomes its usual one."""
+        for counts in (self._last, self._in_hand + self._last):
+            for cause, count in counts.items():
+                self._accepted[cause] = max(self._accepted.get(cause, 0.0), count / (counts[_GOOD] + 1))
+
+    def start_at(self, now: Moment) -> None:
+        self._bounds = [now] * 3
+
+    def state(self) -> State:
+        tables = {"last": self._last, "in_hand": self._in_hand, "accepted": self._accepted}
+        values = {name: [[*cause, table[cause]] for cause in sorted(table)] for name, table in tables.items()}
+        return State(values | {"bounds": [[each.events, each.time] for each in self._bounds]})
+
+    def restore(self, state: State) -> None:
+        last, in_hand, self._accepted = (
+            {Cause(reason, field): number for reason, field, number in state.values[name]}
+            for name in ("last", "in_hand", "accepted")
+        )
+        self._last, self._in_hand = Counter(last), Counter(in_hand)
+        self._bounds = [Moment(*each) for each in state.values["bounds"]]
+
+    def _excess(self, counts: Counter[Cause]) -> Counter[Cause]:
+        usual = {cause: round(_OVER_ACCEPTED * odds * (counts[_GOOD] + 1)) for cause, odds in self._accepted.items()}
+        return counts - Counter(usual | {_GOOD: counts[_GOOD]})
+
+    def _warn(self, cause: Cause, share: float, now: Moment) -> None:
+        of_field = f" in {json.dumps(cause.field)}" if cause.field else ""
+        what = (
+            f"{share:.0%} of the latest events were rejected, most often as {cause.reason}{of_field}. "
+            "The log gives examples"
+        )
+        self._warnings.add("rejected", what, self._bounds[0], now, share, field=cause.field or None)
