@@ -27,7 +27,13 @@ class Loop:
         self._progress: deque[tuple[float, float]] = deque(maxlen=_RATE_STATUSES)  # when, and events scored by then
 
     def run(self, source: Source, stopping: threading.Event, publisher: Publishing) -> None:
-        """Until the source ends or `stopping` is set."""
+        """Until the source ends or `stopping` is set. However it ends, the publisher's lease is given back."""
+        try:
+            self._run(source, stopping, publisher)
+        finally:
+            publisher.release()
+
+    def _run(self, source: Source, stopping: threading.Event, publisher: Publishing) -> None:
         publisher.start(source, self._take_status(source))
         self._report(source, publisher)
         trainer, guard, stage = self.trainer, self.trainer.guard, self._stopwatch.start

@@ -54,15 +54,8 @@ def remove(name: NameArgument, config_path: ConfigOption = DEFAULT_CONFIG) -> No
     Example: onnstream models remove wide
     """
     from stream.store.roster import Roster
-    from stream.store.standings import is_running
 
-    roster = Roster(load_config(config_path).store.url)
-    status = roster.require(name).read_status()
-    if roster.read().serving == name:
-        raise Failure(f'"{name}" is in service. Promote another model first')
-    if status and is_running(status):
-        raise Failure(f'the learner of "{name}" is running, or was a moment ago. Stop it first')
-    roster.remove(name)
+    Roster(load_config(config_path).store.url).remove(name)
     print(f'Removed the model "{name}".')
 
 
@@ -77,26 +70,35 @@ def promote(
     """
     from model.encoding.encoder import Encoder
     from model.snapshot.definition import read_definition
+    from stream.store.errors import DamagedOrder
     from stream.store.loading import load_scorer
     from stream.store.roster import Roster
     from stream.store.standings import doubts_about
 
     config = load_config(config_path)
     roster = Roster(config.store.url)
-    store, before = roster.require(name), roster.read().serving
+    store = roster.require(name)
+    try:
+        before = roster.read().serving
+    except DamagedOrder:
+        before = None
     if before == name:
+        if roster.damage():
+            roster.put_in_service(name)
         print(f'"{name}" is in service already.')
         return
     # Scoring with it shows that servers can, and leaves its kernels compiled for those on this machine.
     scorer, manifest = load_scorer(store)
     scorer.score(Encoder(scorer.features, config.limits, scoring=True).encode_records([{}]).batch)
-    in_service = roster.store_of(before)
+    in_service = roster.store_of(before or name)
     if doubts := "; and ".join(doubts_about(store, in_service)):
         if not force:
             raise Failure(f'"{name}" was not promoted: {doubts}. To promote it all the same, add --force')
         log.warning('Promoting "%s", though %s', name, doubts)
     roster.put_in_service(name)
     print(f'"{name}" is in service, from its snapshot {manifest.version}. Servers switch within seconds.')
+    if before is None:
+        return
     served = in_service.catalog().served()
     known = read_definition(served.definition)[0].fields if served else scorer.features.fields
     if needed := [json.dumps(field) for field in scorer.features.fields if field not in known]:

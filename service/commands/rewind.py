@@ -55,7 +55,7 @@ def rewind(
         version = steering.checkpoint_before(store, _parse_time("--to", to or "")).version
     steering.rewind(store, version, spans)
     print(f"The learner's next start continues from checkpoint {version}. Restart it now.")
-    if (pinned := store.pinned()) is not None:
+    if (pinned := store.read_pin()[0]) is not None:
         print(f"Servers stay pinned to snapshot {pinned} until `onnstream snapshots unpin`.")
 
 

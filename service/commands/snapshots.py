@@ -39,6 +39,8 @@ def list_snapshots(
 
     store = Store(load_config(config_path).existing(name).store.url)
     catalog = store.catalog()
+    for damage in store.order_damage(catalog).values():
+        logger.warning("%s", damage)
     if as_json:
         print(json.dumps([_describe(manifest, catalog) for manifest in catalog.manifests.values()], indent=2))
     elif catalog.manifests:

@@ -30,7 +30,7 @@ from service.http.shortcut import Shortcut
 from service.http.status_page.routes import page_routes
 
 Work = Callable[[Served, bytes], bytes]
-_NO_MODEL = "no model is loaded yet; the server takes up the first snapshot that is published in its store"
+_NO_MODEL = "no model is loaded yet; the server's status page and its log say what it is waiting for"
 
 
 class Prediction(BaseModel):

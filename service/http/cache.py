@@ -32,6 +32,7 @@ class Offer(msgspec.Struct, frozen=True):
     pinned: int | None = None
     store_up: bool | None = None  # None until the first look has ended
     damaged: int = 0  # better snapshots that were passed over
+    damaged_orders: tuple[str, ...] = ()  # why it is not known what to serve
     name: str | None = None  # of the chain's model, where the store has several
 
 

@@ -42,6 +42,7 @@ class _ModelCollector(Collector):
         info, offer = self._get_model_info(), self._cache.read_offer()
         yield store.gauge("up", "1 if the last look at the store worked.", bool(offer.store_up))
         yield store.gauge("damaged_snapshots", "Damaged snapshots that would otherwise be served.", offer.damaged)
+        yield store.gauge("damaged_orders", "Damaged orders that leave open what to serve.", len(offer.damaged_orders))
         yield model.gauge("loaded", "1 once a model is in service.", info is not None)
         if info:
             yield model.gauge("version", "The snapshot in service.", info.version)

@@ -13,9 +13,9 @@ from model.errors import Failure
 from service.http.cache import Cache, Offer
 from stream.status import Status
 from stream.store.catalog import Catalog
-from stream.store.errors import Damaged, Unreachable
+from stream.store.errors import Damaged, DamagedOrder, Unreachable
 from stream.store.manifest import Manifest
-from stream.store.roster import Models, Roster
+from stream.store.roster import ONLY_MAIN, Models, Roster
 from stream.store.settings import MAIN
 from stream.store.standings import standings
 from stream.store.watch import Watch
@@ -39,7 +39,9 @@ class SnapshotMirror:
     def __init__(self, watch: Watch, cache: Cache) -> None:
         self._watch, self._store, self._cache = watch, watch.store, cache
         self._roster, self._looks = Roster(watch.store.url), count()
-        self.models = Models()
+        self.models = ONLY_MAIN
+        self._knows_model = False  # whether the roster has ever said which is in service
+        self._roster_damage: str | None = None
         self.offered_name = MAIN
         self._offer = Offer()
         self._offered: Manifest | None = None
@@ -63,7 +65,7 @@ class SnapshotMirror:
         overdue = threading.Timer(_PATIENCE_SECONDS, self._report_store_down)
         overdue.start()
         try:
-            if next(self._looks) % _LOOKS_BETWEEN_ROSTERS == 0:
+            if next(self._looks) % _LOOKS_BETWEEN_ROSTERS == 0 or not self._knows_model:
                 self._follow_roster()
             return self._watch.catalog()
         finally:
@@ -71,24 +73,25 @@ class SnapshotMirror:
             overdue.join()
 
     def _follow_roster(self) -> None:
-        models = self._roster.read()
-        # A store that has gone reads as one with `main` alone.
-        if (
-            models.serving != self.models.serving
-            and (store := self._roster.store_of(models.serving)).catalog().versions
-        ):
+        try:
+            models, self._roster_damage = self._roster.read(), None
+        except DamagedOrder as damage:
+            self._roster_damage = str(damage)
+            return
+        if models.serving != self.models.serving:
+            store = self._roster.store_of(models.serving)
+            if self._offer.chain and not store.catalog().versions:  # a store that has gone reads as `main` alone
+                return
             self._store, self._offered = store, None
             self._watch.turn_to(store)
-        elif models.serving != self.models.serving:
-            return
-        self.models = models
+        self.models, self._knows_model = models, True
 
     def _report_store_down(self) -> None:
         self._publish(replace(self._offer, store_up=False))
 
     def _choose(self, catalog: Catalog) -> None:
         chain, offered, causes = self._offer.chain, self._offered, []
-        for manifest in catalog.candidates():
+        for manifest in catalog.candidates() if self._knows_model else ():
             if not self._improves(manifest, catalog.pinned):
                 break
             try:
@@ -100,7 +103,11 @@ class SnapshotMirror:
         if offered:
             self.offered_name = self.models.serving
         name = self.offered_name if self.models.others else None
-        self._publish(Offer(chain, catalog.pinned, store_up=True, damaged=len(causes) + unreadable, name=name))
+        pinned = self._offer.pinned if catalog.pin_damage else catalog.pinned
+        orders = self._note_damaged_orders(catalog)
+        self._publish(
+            Offer(chain, pinned, store_up=True, damaged=len(causes) + unreadable, damaged_orders=orders, name=name)
+        )
         self._offered = offered
         self._cache.keep_only(set(chain))
 
@@ -110,6 +117,15 @@ class SnapshotMirror:
         for cause in sorted(set(causes) - self._reported):
             logger.warning("%s: %s", outcome, cause)
         self._reported = set(causes)
+
+    def _note_damaged_orders(self, catalog: Catalog) -> tuple[str, ...]:
+        causes = tuple(cause for cause in (self._roster_damage, catalog.pin_damage) if cause)
+        for cause in causes:
+            if cause not in self._offer.damaged_orders:
+                logger.error(
+                    "%s: %s", "Keeping the model in service" if self._offer.chain else "Serving nothing", cause
+                )
+        return causes
 
     def _improves(self, manifest: Manifest, pinned: int | None) -> bool:
         """What is in service was verified, so losing its files from the store is no reason to go back."""
@@ -158,7 +174,7 @@ class StatusMirror:
             snapshots,
         )
         self._status: tuple[str, Status | None] = MAIN, None
-        self._compared: tuple[Models, float] = Models(), 0.0  # and when
+        self._compared: tuple[Models, float] = ONLY_MAIN, 0.0  # and when
 
     def refresh(self) -> None:
         name = self._snapshots.offered_name

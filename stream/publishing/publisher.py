@@ -2,9 +2,12 @@
 
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from typing import Self
 
 from msgspec.structs import replace
 
+from model.errors import ConfigError
 from model.state import ExportKind, State, Stateful, gather, scatter
 from stream.publishing.holds import Holds
 from stream.publishing.reporter import Reporter
@@ -12,7 +15,9 @@ from stream.publishing.resuming import resume
 from stream.publishing.schedule import Schedule
 from stream.source import Source
 from stream.status import Hold, SnapshotStatus, Status, Suspicions
+from stream.store.catalog import Catalog
 from stream.store.errors import Unreachable
+from stream.store.lease import take_lease
 from stream.store.manifest import Manifest, Traffic
 from stream.store.orders import Accept, Rewind
 from stream.store.settings import StoreSettings
@@ -26,20 +31,39 @@ logger = logging.getLogger(__name__)
 class Publisher:
     """The learning thread only copies what is to be saved. Another writes it, one snapshot at a time."""
 
-    def __init__(self, settings: StoreSettings, trainer: Trainer, *, periodic: bool = True) -> None:
-        """Restores the trainer from the store. Unless `periodic`, only the last checkpoint is written."""
+    def __init__(
+        self, settings: StoreSettings, trainer: Trainer, *, periodic: bool = True, may_resume: bool = True
+    ) -> None:
+        """Takes the model's lease, and restores the trainer. Unless `periodic`, only the last checkpoint is written.
+
+        `Loop.run` gives the lease back. Use `with` wherever something can fail before that.
+        """
         self._settings, self._trainer, self._periodic = settings, trainer, periodic
         self._store = Store(settings.url)
-        self._rewind = self._store.read_order(Rewind)
-        self._store.check_writable(must_delete=self._rewind is not None)  # or every start would rewind again
-        self._writer = Writer(self._store, settings.keep_days)
-        self._reporter = Reporter(self._store, settings.every_seconds)
-        self._holds = Holds(trainer)
-        self._parts: dict[str, Stateful] = {"trainer": trainer, "holds": self._holds, "undone": self._reporter}
-        self._thread = ThreadPoolExecutor(1, "snapshots")
-        self._writing: Future[Manifest] | None = None
-        self._writing_position: State | None = None  # where the snapshot being written is a checkpoint
-        self.position = self._resume()  # where the source is to go on
+        with ExitStack() as held:
+            self._lease = held.enter_context(take_lease(settings.url))
+            catalog = self._store.catalog()
+            if not may_resume and catalog.checkpoints():
+                raise ConfigError(
+                    f"{settings.url} already holds a checkpoint. Go on from it with --resume, or change [store] url"
+                )
+            self._rewind = self._store.read_rewind(catalog)
+            self._store.check_writable(must_delete=self._rewind is not None)  # or every start would rewind again
+            self._writer = Writer(self._store, settings.keep_days, self._lease)
+            self._reporter = held.enter_context(closing(Reporter(self._store, settings.every_seconds, self._lease)))
+            self._holds = Holds(trainer)
+            self._parts: dict[str, Stateful] = {"trainer": trainer, "holds": self._holds, "undone": self._reporter}
+            self._thread = held.enter_context(ThreadPoolExecutor(1, "snapshots"))
+            self._writing: Future[Manifest] | None = None
+            self._writing_position: State | None = None  # where the snapshot being written is a checkpoint
+            self.position = self._resume(catalog)  # where the source is to go on
+            self._held = held.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
 
     def start(self, source: Source, status: Status) -> None:
         self._source = source
@@ -58,6 +82,8 @@ class Publisher:
                 self._schedule.again(checkpoint=True)  # also on a quiet topic, and so that no crash undoes it
 
     def save_if_due(self) -> None:
+        if self._lease.lost:
+            self._lease.confirm()  # which says why this learner stops
         if self._writing and self._writing.done():
             self._collect_or_retry(self._writing)
         if self._writing or not self._periodic:
@@ -81,7 +107,7 @@ class Publisher:
         """Adds the store's side to the loop's status."""
         self._progress = status.totals
         causes: dict[Hold, object] = {
-            "pin": self._reporter.pinned,
+            "pin": self._reporter.is_pinned,
             "gate": self._holds.objection,
             "catch_up": self._holds.catching_up,
             "warning": self._trainer.guard.holding_warning(),
@@ -101,11 +127,14 @@ class Publisher:
 
     def close(self, status: Status) -> None:
         last = replace(status, phase="stopped" if self._periodic else "trained", events_per_second=0.0)
-        self._reporter.close(last, self._trainer.ledger.page())
-        self._thread.shutdown()
+        self._reporter.send(last, self._trainer.ledger.page())
+        self.release()
 
-    def _resume(self) -> State | None:
-        catalog = self._store.catalog()
+    def release(self) -> None:
+        """Waits for the writes under way, and then gives the lease back. It may be called again."""
+        self._held.close()
+
+    def _resume(self, catalog: Catalog) -> State | None:
         checkpoint, saved = resume(self._store, catalog, self._rewind, self._trainer.learner) or (None, State())
         parts = scatter(saved)
         self._undone = checkpoint.undone if checkpoint else []
@@ -207,6 +236,8 @@ class NoPublisher:
     def send_if_due(self, status: Status) -> None: ...
 
     def close(self, status: Status) -> None: ...
+
+    def release(self) -> None: ...
 
 
 Publishing = Publisher | NoPublisher

@@ -10,16 +10,17 @@ import msgspec
 from model.state import State
 from model.validation.ledger import LedgerPage
 from stream.status import Status, Totals
-from stream.store.errors import Unreachable
-from stream.store.orders import Accept
+from stream.store.errors import DamagedOrder, Unreachable
+from stream.store.lease import Lease
+from stream.store.orders import Accept, Rewind
 from stream.store.store import Store
 
 logger = logging.getLogger(__name__)
 
 
 class Reporter:
-    def __init__(self, store: Store, every_seconds: float) -> None:
-        self._store, self._every_seconds = store, every_seconds
+    def __init__(self, store: Store, every_seconds: float, lease: Lease) -> None:
+        self._store, self._every_seconds, self._lease = store, every_seconds, lease
         self._thread = ThreadPoolExecutor(1, "status")  # its own, so that a long checkpoint doesn't age the status
         self._writing: Future[None] | None = None
         self._due_at = 0.0
@@ -28,6 +29,7 @@ class Reporter:
         previous = store.read_status()
         self._reported = previous.totals if previous else Totals()
         self._undone = Totals()  # by rewinds, and still counted
+        self._damage: set[str] = set()  # to orders, as it has been logged
         self._read_orders()
 
     def monotonic(self, totals: Totals) -> Totals:
@@ -51,8 +53,8 @@ class Reporter:
         self._due_at = time.monotonic() + self._every_seconds
         self._writing = self._thread.submit(self._exchange, status, ledger)
 
-    def close(self, status: Status, ledger: LedgerPage) -> None:
-        self.send(status, ledger)
+    def close(self) -> None:
+        """Waits for the status that is being written."""
         self._thread.shutdown()
 
     def state(self) -> State:
@@ -62,6 +64,8 @@ class Reporter:
         self._undone = msgspec.convert(state.values, Totals, str_keys=True)
 
     def _exchange(self, status: Status, ledger: LedgerPage) -> None:
+        if self._lease.lost:
+            return
         try:
             self._store.write_status(status)
             self._read_orders()
@@ -76,4 +80,18 @@ class Reporter:
             self._failing = False
 
     def _read_orders(self) -> None:
-        self.pinned, self.accepted = self._store.pinned(), self._store.read_order(Accept)
+        self.pinned, unreadable_pin = self._store.read_pin()
+        self.is_pinned = self.pinned is not None or unreadable_pin is not None
+        damage = {unreadable_pin} if unreadable_pin else set()
+        try:
+            self.accepted = self._store.read_order(Accept)
+        except DamagedOrder as error:
+            self.accepted = None
+            damage.add(str(error))
+        try:
+            self._store.read_order(Rewind)  # said now, since the next start would be refused
+        except DamagedOrder as error:
+            damage.add(str(error))
+        for cause in sorted(damage - self._damage):
+            logger.warning("%s", cause)
+        self._damage = damage

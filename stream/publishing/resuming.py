@@ -5,13 +5,14 @@ from typing import Any
 
 from model.errors import Failure
 from model.learner import Learner
-from model.state import ModelSnapshot, State
+from model.state import ModelSnapshot, State, scatter
 from stream.store.catalog import Catalog
 from stream.store.errors import Damaged, NewerFormat, Unreachable
 from stream.store.manifest import STREAM_PART, Manifest
 from stream.store.orders import Rewind
 from stream.store.parts import StoredParts
 from stream.store.store import Store
+from stream.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -21,12 +22,23 @@ Resumed = tuple[Manifest, State]  # a checkpoint, and the stream's state in it
 def definition_to_resume(store: Store) -> dict[str, Any] | None:
     """What the checkpoint that a learner would start from says of its model. None for a new model."""
     try:
-        catalog, rewind = store.catalog(), store.read_order(Rewind)
+        catalog = store.catalog()
+        rewind = store.read_rewind(catalog)
     except Unreachable:
         store.check_writable(must_delete=False)  # a learner's first need is to write, so say that if it fails too
         raise
     manifest = catalog.manifests.get(rewind.version) if rewind else next(iter(catalog.checkpoints()), None)
     return manifest.definition if manifest else None
+
+
+def restore_trainer(store: Store, trainer: Trainer) -> State | None:
+    """For a run that saves nothing: it only reads, so it needs no lease. Gives the checkpoint's place in its source."""
+    catalog = store.catalog()
+    if not (resumed := resume(store, catalog, store.read_rewind(catalog), trainer.learner)):
+        return None
+    parts = scatter(resumed[1])
+    trainer.restore(parts["trainer"])
+    return parts.get("source")
 
 
 def resume(store: Store, catalog: Catalog, rewind: Rewind | None, learner: Learner) -> Resumed | None:

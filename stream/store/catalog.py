@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from model.errors import Failure
 from stream.store.errors import Damaged
 from stream.store.manifest import Manifest
+from stream.store.orders import Pin
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,14 @@ class Catalog:
     manifests: dict[int, Manifest]  # by version, oldest first
     unreadable: dict[int, Damaged]
     pinned: int | None
+    unreadable_pin: str | None = None  # what is wrong with its file
+
+    @property
+    def pin_damage(self) -> str | None:
+        """Why it is not known what the pin asks for."""
+        if self.pinned is None or self.pinned in self.manifests or self.pinned in self.unreadable:
+            return self.unreadable_pin
+        return Pin.naming_nothing(self.pinned)
 
     @property
     def versions(self) -> list[int]:
@@ -34,6 +43,8 @@ class Catalog:
 
     def candidates(self) -> list[Manifest]:
         """What to serve, best first. Nothing newer than a pin stands in for it: that is what it was set against."""
+        if self.pin_damage:
+            return []
         if self.pinned is None:
             return self.published()
         older = [manifest for manifest in self.published() if manifest.version < self.pinned]

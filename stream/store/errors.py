@@ -11,6 +11,10 @@ class NewerFormat(Damaged):
     """A later release wrote it."""
 
 
+class DamagedOrder(Failure):
+    """An operator's order is there, but what it asks is not known. Nothing may go on as if there were none."""
+
+
 class Unreachable(Failure):
     """The store did not answer, or refused. The same call may work later."""
 

@@ -6,7 +6,7 @@ from model.errors import Failure
 from model.scorer import Scorer
 from model.state import ModelSnapshot
 from stream.store.catalog import Catalog
-from stream.store.errors import Damaged
+from stream.store.errors import Damaged, DamagedOrder
 from stream.store.manifest import Manifest
 from stream.store.store import Store
 
@@ -18,6 +18,8 @@ def load_scorer(store: Store, version: int | None = None) -> tuple[Scorer, Manif
     catalog = store.catalog()
     if version is not None:
         return _load(store, catalog, catalog.manifest(version))
+    if catalog.pin_damage:
+        raise DamagedOrder(catalog.pin_damage)
     for manifest in catalog.candidates():
         try:
             return _load(store, catalog, manifest)

@@ -7,23 +7,34 @@ from msgspec import Struct
 
 class Order(Struct, frozen=True):
     file: ClassVar[str]
+    remedy: ClassVar[str]  # for a damaged one
+
+    @classmethod
+    def naming_nothing(cls, version: int) -> str:
+        return f"{cls.file} names snapshot {version}, which the store does not have. {cls.remedy}"
 
 
 class Pin(Order, frozen=True):
     """Serve this version, whatever is published later."""
 
     file = "pin.json"
+    remedy = "Run `onnstream snapshots pin N` again, or `onnstream snapshots unpin`"
     version: int
 
 
-class Rewind(Order, frozen=True):
+class Rewind(Order, frozen=True, forbid_unknown_fields=True):
     """Start from this checkpoint. The learner removes the order once it has."""
 
     file = "rewind.json"
+    remedy = "Run `onnstream rewind` again, or delete the file to withdraw the order"
     version: int
     # Learn no event from the first time of a span until the second. Format 1 has at most one span, as `skip`.
     skip: tuple[float, float] | None = None
     more_skips: tuple[tuple[float, float], ...] = ()
+
+    def __post_init__(self) -> None:
+        if (self.more_skips and not self.skip) or any(first >= last for first, last in self.spans):
+            raise ValueError("a span to skip is missing, or ends before it starts")
 
     @property
     def spans(self) -> list[tuple[float, float]]:
@@ -34,6 +45,7 @@ class Accept(Order, frozen=True):
     """These changes are real. It names them as `Suspicions` does, so that it can't excuse a later one."""
 
     file = "accept.json"
+    remedy = "It accepts nothing. Run `onnstream accept` again, or delete the file"
     opened_at: int | None
     gate_shut_at: int | None = None
     warnings: tuple[int, ...] = ()

@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from stream.store.catalog import Catalog
-from stream.store.errors import Damaged, NewerFormat
+from stream.store.errors import Damaged, DamagedOrder, NewerFormat
 from stream.store.manifest import Manifest
-from stream.store.orders import Rewind
+from stream.store.orders import Order, Pin, Rewind
 from stream.store.store import Store
 
 _NEWEST_SNAPSHOTS = 10
@@ -13,18 +13,38 @@ _NEWEST_CHECKPOINTS = 4
 _HOUR = 3600
 
 
-def prune(store: Store, keep_days: int) -> None:
-    catalog, rewind = store.catalog(), store.read_order(Rewind)
-    kept = versions_to_keep(catalog, keep_days) | ({rewind.version} if rewind else set())
-    # Newest first, and manifests before data: wherever this is cut short, each snapshot that is left is whole.
-    for version in sorted(set(catalog.versions) - kept, reverse=True):
-        store.remove_manifest(version)
-    newest = max(catalog.versions, default=0)
-    for folder, version in store.folders().items():
-        manifest = catalog.manifests.get(version)
-        lost_a_race = manifest is not None and manifest.folder != folder
-        if version <= newest and (version not in kept or lost_a_race):
-            store.remove_folder(folder)
+class Pruner:
+    def __init__(self, store: Store, keep_days: int) -> None:
+        self._store, self._keep_days = store, keep_days
+        self._newest_at_damage: dict[tuple[type[Order], object], int] = {}  # by order, and its file's stamp
+
+    def prune(self) -> None:
+        store, catalog = self._store, self._store.catalog()
+        kept = versions_to_keep(catalog, self._keep_days) | self._ordered(catalog)
+        # Newest first, and manifests before data: wherever this is cut short, each snapshot that is left is whole.
+        for version in sorted(set(catalog.versions) - kept, reverse=True):
+            store.remove_manifest(version)
+        newest = max(catalog.versions, default=0)
+        for folder, version in store.folders().items():
+            manifest = catalog.manifests.get(version)
+            lost_a_race = manifest is not None and manifest.folder != folder
+            if version <= newest and (version not in kept or lost_a_race):
+                store.remove_folder(folder)
+
+    def _ordered(self, catalog: Catalog) -> set[int]:
+        """The checkpoint of a rewind, and all that a damaged order may have named."""
+        kept = self._older_than_damage(Pin, catalog) if catalog.pin_damage else set()
+        try:
+            rewind = self._store.read_rewind(catalog)
+        except DamagedOrder:
+            return kept | self._older_than_damage(Rewind, catalog)
+        return kept | {rewind.version} if rewind else kept
+
+    def _older_than_damage(self, kind: type[Order], catalog: Catalog) -> set[int]:
+        """No order names a snapshot that came after it. Those are pruned as ever, or the disk would fill."""
+        file = kind, self._store.order_stamp(kind)
+        newest = self._newest_at_damage.setdefault(file, max(catalog.versions, default=0))
+        return {version for version in catalog.versions if version <= newest}
 
 
 def versions_to_keep(catalog: Catalog, keep_days: int) -> set[int]:

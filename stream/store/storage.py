@@ -124,6 +124,18 @@ class Folder(Storage):
             for draft in Path(self._root).glob(drafts):
                 draft.unlink(missing_ok=True)
 
+    def open_lock(self, name: str) -> int:
+        """The descriptor of a file to lock, which is made if it is absent."""
+        path = Path(self._path(name))
+        with self._trying("write to"):
+            _make_folder(path.parent)
+            try:
+                return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)  # NFS locks only a file that is open for writing
+            except PermissionError:
+                if not path.exists():
+                    raise
+                return os.open(path, os.O_RDONLY)  # another user has left it
+
     def _list(self, path: str) -> dict[str, object]:
         stamps: dict[str, object] = {}
         with suppress(FileNotFoundError):
@@ -182,6 +194,19 @@ class Bucket(Storage):
         filesystem = s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True, max_concurrency=1)
         super().__init__(url, filesystem, url.removeprefix(S3_SCHEME))
         self._failures = (OSError, botocore.exceptions.BotoCoreError, aiohttp.ClientError)
+
+    def swap(self, name: str, data: bytes, stamp: object | None) -> object | None:
+        """Writes only over the file with that stamp, or with None where there is no file. Gives the new stamp if so."""
+        bucket, _, key = self._path(name).partition("/")
+        condition = {"IfNoneMatch": "*"} if stamp is None else {"IfMatch": f'"{stamp}"'}
+        with self._trying("write to"):
+            try:
+                return _etag(self._filesystem.call_s3("put_object", Bucket=bucket, Key=key, Body=data, **condition))
+            except OSError as error:
+                answer = getattr(error.__cause__, "response", None) or {}
+                if answer.get("Error", {}).get("Code") not in ("PreconditionFailed", "NoSuchKey"):
+                    raise
+        return None
 
     def _list(self, path: str) -> dict[str, object]:
         # By key and not by folder, since some servers go on listing a folder whose files are gone.

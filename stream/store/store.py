@@ -16,7 +16,7 @@ from model.state import Arrays
 from model.validation.ledger import LedgerPage
 from stream.status import Status
 from stream.store.catalog import Catalog
-from stream.store.errors import Damaged, Undeletable
+from stream.store.errors import Damaged, DamagedOrder, Undeletable
 from stream.store.manifest import Manifest, StoredFile
 from stream.store.orders import Accept, Order, Pin, Rewind
 from stream.store.settings import S3_SCHEME
@@ -41,10 +41,9 @@ class Store:
         self._storage = open_storage(url)
         self._seen: dict[int, tuple[object, Manifest | Damaged]] = {}  # by version, with the file's stamp
         self._damaged_notes: set[str] = set()
-        self._last_pin: Pin | None = None
 
     def catalog(self) -> Catalog:
-        pinned = self.pinned()  # first, so that the listing holds what it names
+        pinned, unreadable_pin = self.read_pin()  # first, so that the listing holds what it names
         seen = {}
         for name, stamp in sorted(self._storage.names("manifests").items()):
             if match := _MANIFEST_NAME.fullmatch(name):
@@ -57,6 +56,7 @@ class Store:
             manifests={version: entry for version, (_, entry) in seen.items() if isinstance(entry, Manifest)},
             unreadable={version: entry for version, (_, entry) in seen.items() if isinstance(entry, Damaged)},
             pinned=pinned,
+            unreadable_pin=unreadable_pin,
         )
 
     def manifest_changed(self, version: int) -> bool:
@@ -64,12 +64,13 @@ class Store:
         stamp, _ = self._seen.get(version, (None, None))
         return self._storage.stamp(_manifest_name(version)) != stamp
 
-    def pinned(self) -> int | None:
-        """A pin whose file gets damaged stays as it was last read."""
-        pin = self.read_order(Pin)
-        if Pin.file not in self._damaged_notes:
-            self._last_pin = pin
-        return self._last_pin.version if self._last_pin else None
+    def read_pin(self) -> tuple[int | None, str | None]:
+        """The pinned version, or else what is wrong with the pin's file. Neither where there is no pin."""
+        try:
+            pin = self.read_order(Pin)
+        except DamagedOrder as damage:
+            return None, str(damage)
+        return pin.version if pin else None, None
 
     def map_part(self, manifest: Manifest, part: str) -> Arrays:
         """It takes memory only where it is read. A file from S3 lies under TMPDIR for as long as its arrays live."""
@@ -141,7 +142,38 @@ class Store:
                 self._storage.remove(name)
 
     def read_order(self, kind: type[SomeOrder]) -> SomeOrder | None:
-        return self._read_note(kind.file, kind)
+        """None only where there is none. Raises DamagedOrder."""
+        try:
+            return msgspec.json.decode(self._storage.read(kind.file), type=kind)
+        except FileNotFoundError:
+            return None
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            cause = " ".join(str(error).split())  # it may quote a key with a line break
+            raise DamagedOrder(f"{kind.file} in {self.url} is damaged: {cause}. {kind.remedy}") from error
+
+    def order_stamp(self, kind: type[Order]) -> object | None:
+        """It changes when the order's file does."""
+        return self._storage.stamp(kind.file)
+
+    def read_rewind(self, catalog: Catalog) -> Rewind | None:
+        """Raises DamagedOrder also for one whose snapshot is not there."""
+        rewind = self.read_order(Rewind)
+        if rewind and rewind.version not in catalog.versions:
+            raise DamagedOrder(Rewind.naming_nothing(rewind.version))
+        return rewind
+
+    def order_damage(self, catalog: Catalog) -> dict[type[Order], str]:
+        """What is wrong with each order that is damaged."""
+        found: dict[type[Order], str] = {Pin: catalog.pin_damage} if catalog.pin_damage else {}
+        try:
+            self.read_rewind(catalog)
+        except DamagedOrder as damage:
+            found[Rewind] = str(damage)
+        try:
+            self.read_order(Accept)
+        except DamagedOrder as damage:
+            found[Accept] = str(damage)
+        return found
 
     def write_order(self, order: Order) -> None:
         self._storage.write(order.file, [msgspec.json.encode(order)])

@@ -58,6 +58,8 @@ class Watch:
 
     def _has_changed(self, known: Catalog) -> bool:
         store = self.store
-        if store.manifest_changed(max(self._versions, default=0) + 1) or store.pinned() != known.pinned:
+        if store.manifest_changed(max(self._versions, default=0) + 1):
+            return True
+        if store.read_pin() != (known.pinned, known.unreadable_pin):
             return True
         return bool(self._newest) and self._looks % _LOOKS_BETWEEN_CHECKS == 0 and store.manifest_changed(self._newest)

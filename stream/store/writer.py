@@ -1,7 +1,7 @@
 """Commits snapshots to the store, in an order that a kill at any step leaves whole.
 
 1. Each data file goes to a folder that no manifest names yet, and is made durable.
-2. The manifest is created, unless its name is taken. Now the snapshot exists.
+2. The lease is confirmed, and the manifest is created unless its name is taken. Now the snapshot exists.
 3. Snapshots that nothing needs are pruned, along with folders that never got a manifest.
 4. After a checkpoint, the publisher tells the source, which commits its offsets for lag tools.
 """
@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 
 from model.state import ExportKind, ModelSnapshot, State
 from stream.store.errors import SecondLearner, Unreachable
+from stream.store.lease import Lease
 from stream.store.manifest import STREAM_PART, HeldBy, Manifest, Traffic
 from stream.store.parts import FolderShelf
-from stream.store.pruning import prune
+from stream.store.pruning import Pruner
 from stream.store.store import Store
 
 logger = logging.getLogger(__name__)
@@ -38,8 +39,8 @@ class Draft:
 class Writer:
     """One call at a time, from any thread."""
 
-    def __init__(self, store: Store, keep_days: int) -> None:
-        self._store, self._keep_days = store, keep_days
+    def __init__(self, store: Store, keep_days: int, lease: Lease | None = None) -> None:
+        self._store, self._pruner, self._lease = store, Pruner(store, keep_days), lease
         # A folder outlives a manifest that was lost, and keeps its version from being used again.
         self._next_version = max([*store.catalog().versions, *store.folders().values()], default=0) + 1
         self._chain: list[Manifest] = []
@@ -63,7 +64,7 @@ class Writer:
         self._commit(manifest)
         self._chain = [*chain, manifest]
         try:
-            prune(self._store, self._keep_days)
+            self._pruner.prune()
         except Unreachable as error:
             logger.warning("Old snapshots stay until the next write: %s", error)
         return manifest
@@ -98,6 +99,8 @@ class Writer:
         )
 
     def _commit(self, manifest: Manifest) -> None:
+        if self._lease:
+            self._lease.confirm()
         # A learner that is far ahead has pruned this version already, so a free name alone proves nothing.
         if all(version < manifest.version for version in self._store.catalog().versions):
             with suppress(FileExistsError):

@@ -76,6 +76,9 @@ def _of_the_server(situation: Situation) -> Iterator[Notice]:
     if offer.damaged:
         text = "This server has passed over damaged snapshots in the store. Its log names them."
         yield Notice("damaged", "bad", text)
+    for cause in offer.damaged_orders:
+        outcome = "keeps the model that it has" if model else "serves nothing"
+        yield Notice("damaged_order", "bad", f"This server {outcome}, since {cause}.")
     if offer.pinned is not None:
         text = f"Version {offer.pinned} is pinned"
         if model and model.version != offer.pinned:

@@ -24,7 +24,7 @@ class Rig:
 
     def __init__(self, url, cache, meter, monkeypatch):
         self.bucket, self.store, self.cache, self.requests = open_storage(url), Store(url), cache, meter.requests
-        self.bucket.stamp("any"), self.store.pinned()  # they connect now, past the meter
+        self.bucket.stamp("any"), self.store.read_pin()  # they connect now, past the meter
         monkeypatch.setenv("AWS_ENDPOINT_URL", meter.endpoint)
         self.watch = Watch(Store(url))
         snapshots = SnapshotMirror(self.watch, cache)

@@ -90,9 +90,10 @@ def test_a_store_that_fails_for_a_while_costs_no_event(tmp_path, store, monkeypa
     np.testing.assert_allclose(scores, loop.trainer.learner.score(EVENTS[:50]), atol=1e-5)
 
 
-def test_a_learner_stops_when_another_has_taken_its_store(tmp_path):
+def test_a_learner_stops_when_another_has_got_past_its_lock(tmp_path):
     def second_learner(batch, _):
         if np.array_equal(batch.keys, EVENTS[300:400].keys):
+            (tmp_path / "writer.lock").unlink()
             learn(tmp_path, stop_at=200)
 
     with pytest.raises(SecondLearner):

@@ -3,7 +3,7 @@
 import pytest
 
 from stream.store.errors import SecondLearner
-from stream.store.orders import Rewind
+from stream.store.orders import Pin, Rewind
 from stream.store.store import Store
 from tests.stream.store.history import History
 from tests.support.commands import call, simulated_site
@@ -24,11 +24,11 @@ def test_unpin_fails_while_the_pin_stays_in_force(url, tmp_path, monkeypatch):
     call(tmp_path, "snapshots", "pin", 1)
     refused = call(tmp_path, "snapshots", "unpin", status=1)
     assert "cannot delete pin.json" in refused.stderr and "s3:DeleteObject" in refused.stderr
-    assert (refused.stdout, store.pinned()) == ("", 1)
+    assert (refused.stdout, store.catalog().pinned) == ("", 1)
 
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
     call(tmp_path, "snapshots", "unpin")
-    assert store.pinned() is None
+    assert store.read_order(Pin) is None
 
 
 def test_check_fails_the_store(url, tmp_path):

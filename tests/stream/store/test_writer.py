@@ -153,14 +153,6 @@ def test_a_newer_format_is_named_and_never_pruned(tmp_path):
     assert 1 in history.store.folders().values()
 
 
-def test_a_pin_that_gets_damaged_holds_for_a_running_reader(tmp_path):
-    store = History(tmp_path).write("full", "full").store
-    store.write_order(Pin(1))
-    assert store.catalog().served().version == 1
-    cut(tmp_path / "pin.json")
-    assert store.catalog().served().version == 1
-
-
 def test_a_file_of_several_parts_reaches_s3_and_comes_back(s3_url):
     bucket, piece = storage.open_storage(s3_url), os.urandom(4 << 20)
     bucket.write("large", [memoryview(piece)] * 15)
