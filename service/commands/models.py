@@ -61,7 +61,7 @@ def remove(name: NameArgument, config_path: ConfigOption = DEFAULT_CONFIG) -> No
 
 def promote(
     name: NameArgument,
-    force: Annotated[bool, typer.Option("--force", help="Even if the model is held or far behind.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Even if the model is in doubt or far behind.")] = False,
     config_path: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Put a model in service. Running servers load it and then switch, with no restart.

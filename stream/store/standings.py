@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from model.validation.ledger import HeadToHead, LedgerPage, compare
 from stream.status import Hold, Phase, Status
+from stream.store.manifest import Manifest
 from stream.store.store import Store
 
 _FAR_BEHIND_SECONDS = 300
@@ -60,14 +61,27 @@ def is_running(status: Status) -> bool:
 def doubts_about(store: Store, in_service: Store) -> list[str]:
     """Why a model should not be promoted unless someone insists."""
     doubts, status, catalog = [], store.read_status(), store.catalog()
-    newest = catalog.manifests[max(catalog.manifests)]
-    if holds := [hold for hold in (*(status.holds if status else ()), newest.held_by) if hold and hold != "pin"]:
-        doubts.append(
-            f"it is held by {holds[0].replace('_', '-')}" + (f" ({newest.held_because})" * bool(newest.held_because))
-        )
-    ours, theirs = (each and each.traffic.event_time for each in (catalog.served(), in_service.catalog().served()))
+    served, newest = catalog.served(), catalog.manifests[max(catalog.manifests)]
+    holds = {*(status.holds if status else ()), newest.held_by}
+    # These two keep bad data from a sound snapshot. The gate may well object to that same data.
+    is_shielded = bool(holds & {"breaker", "warning"})
+    if served and served.held_by in ("gate", "warning"):
+        doubts.append(f"its pinned snapshot {served.version} was held by {served.held_by}{_because(served)}")
+    elif "gate" in holds and not is_shielded:
+        doubts.append(f"it is held by gate{_because(newest)}")
+
+    by_learner = is_shielded and catalog.pinned is None  # its served snapshot stands still on purpose
+    ours, theirs = (
+        each and each.traffic.event_time for each in (newest if by_learner else served, in_service.catalog().served())
+    )
     lag = status.source.lag_seconds if status and is_running(status) else None
     behind = theirs - ours if ours and theirs else lag or 0
+    if by_learner and lag is not None:
+        behind = min(behind, lag)  # a learner that learns nothing writes only its rare checkpoints
     if behind > _FAR_BEHIND_SECONDS:
         doubts.append(f"it is {behind / 60:,.0f} minutes of event time behind the model in service")
     return doubts
+
+
+def _because(manifest: Manifest) -> str:
+    return f" ({manifest.held_because})" if manifest.held_because else ""
