@@ -13,6 +13,7 @@ x-onnstream: &onnstream
     ONNSTREAM_LEARN__METRICS_PORT: "8001"
     ONNSTREAM_SERVE__HOST: 0.0.0.0
     ONNSTREAM_SERVE__PORT: "8000"
+    ONNSTREAM_SERVE__TOKENS: ${ONNSTREAM_SERVE__TOKENS:-}
   volumes:
     - ${CONFIG_FILE:-./docker/onnstream.toml}:/etc/onnstream/onnstream.toml:ro
     - store:/data
@@ -70,7 +71,7 @@ services:
       - 127.0.0.1:8001:8001
     healthcheck:
       <<: *health-timing
-      test: [CMD, python, -c, "import urllib.request as http; http.urlopen('http://127.0.0.1:8001/metrics')"]
+      test: [CMD, python, -c, "import urllib.request as http; http.urlopen('http://127.0.0.1:8001/healthz')"]
     stop_grace_period: 2m # it writes a checkpoint as it stops
     depends_on:
       - traffic
@@ -91,6 +92,7 @@ services:
       - 127.0.0.1:9090:9090
     volumes:
       - ./docker/prometheus:/etc/prometheus:ro
+      - ${TOKEN_FILE:-/dev/null}:/run/secrets/onnstream-token:ro
       - prometheus:/prometheus
     healthcheck:
       <<: *health-timing

@@ -20,4 +20,4 @@ kind: Secret
 metadata:
   name: onnstream-tokens
 stringData:
-  ONNSTREAM_SERVE__TOKENS: '[""]' # a server refuses to start with an empty token
+  ONNSTREAM_SERVE__TOKENS: '[""]' # nothing starts with an empty token. List Prometheus's too

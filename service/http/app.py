@@ -14,20 +14,21 @@ from pydantic import BaseModel, Field
 
 from model.encoding.settings import LimitSettings
 from service.http.admission import Admission
-from service.http.auth import Tokens
+from service.http.auth import TokenCheck, require_token
 from service.http.cache import Cache
 from service.http.explaining import MOST_CANDIDATES, Allowance, Explanations, explain_request
 from service.http.field_counts import write_counts
 from service.http.metrics import REQUESTS, SECONDS, server_registry
 from service.http.model_info import ModelInfo
 from service.http.query import batch_schema, query_schema, read_body
-from service.http.reference.routes import add_reference
+from service.http.reference.routes import REFERENCE_SHELL, add_reference
 from service.http.refusal import Refusal, documented
 from service.http.reloader import Reloader
 from service.http.served import Served
 from service.http.settings import ServeSettings
 from service.http.shortcut import Shortcut
-from service.http.status_page.routes import page_routes
+from service.http.status_page.routes import PAGE_SHELL, page_routes
+from service.tokens import Tokens
 
 Work = Callable[[Served, bytes], bytes]
 _NO_MODEL = "no model is loaded yet; the server's status page and its log say what it is waiting for"
@@ -65,7 +66,6 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
 
     async def admit(request: Request, work: Work, queue: Admission | Allowance = admission) -> bytes:
         """Does the work on the request's body, in its turn, with the model in service."""
-        tokens.check(request)
         body = await read_body(request, limits)
         if not (served := reloader.served):
             raise Refusal(503, _NO_MODEL)
@@ -74,6 +74,7 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
     async def counted(request: Request, work: Work) -> Response:
         started, status = time.perf_counter(), 500
         try:
+            require_token(tokens, request)
             answer, status = await admit(request, work), 200
         except Refusal as refusal:
             status = refusal.status_code
@@ -96,6 +97,8 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
         """Answers several requests at once, all from one version. One bad request has them all refused."""
         return await counted(request, Served.answer_batch)
 
+    # The later one is the outer. So the shortcut's routes check the token themselves, and count their refusals.
+    app.add_middleware(TokenCheck, tokens=tokens, open_paths={"/healthz", "/readyz", *PAGE_SHELL, *REFERENCE_SHELL})
     app.add_middleware(Shortcut, routes={"/predict": predict, "/predict/batch": predict_batch})
 
     few = query_schema(limits.model_copy(update={"candidates": min(limits.candidates, MOST_CANDIDATES)}))
@@ -106,9 +109,8 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
         return Response(await admit(request, explain_request, allowance), media_type="application/json")
 
     @app.get("/model", response_model=ModelInfo, responses=documented(401, 503), openapi_extra=guarded)
-    async def model(request: Request) -> Response:
+    async def model() -> Response:
         """The model in service."""
-        tokens.check(request)
         if not (info := reloader.model_info()):
             raise Refusal(503, _NO_MODEL)
         absent = {key for key, value in info if value is None}
@@ -126,12 +128,16 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
             raise Refusal(503, _NO_MODEL)
         return Health(status="ok")
 
-    @app.get("/metrics", response_class=PlainTextResponse)
+    # Given a model, FastAPI would call this route's refusal plain text too.
+    as_json = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}}
+    refused: dict[int | str, dict[str, Any]] = {401: {"description": documented(401)[401]["description"], **as_json}}
+
+    @app.get("/metrics", response_class=PlainTextResponse, responses=refused, openapi_extra=guarded)
     def metrics() -> Response:
         """Prometheus metrics, added up over all workers."""
         write_counts()
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    app.include_router(page_routes(cache, reloader, tokens, admit))
-    add_reference(app, reloader, tokens)
+    app.include_router(page_routes(cache, reloader, admit))
+    add_reference(app, reloader)
     return app

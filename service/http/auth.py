@@ -1,37 +1,30 @@
-"""Bearer tokens."""
+"""Asks for a token on every path that is not listed as open, so that a new route is guarded from the start."""
 
-import hashlib
-import hmac
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from fastapi import Request
-from pydantic import SecretStr
+from fastapi.exception_handlers import http_exception_handler
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service.http.refusal import Refusal
+from service.tokens import NO_TOKEN, Tokens
 
 
-class Tokens:
-    def __init__(self, tokens: Sequence[SecretStr]) -> None:
-        self._digests = [_digest(token.get_secret_value()) for token in tokens]
-
-    @property
-    def security(self) -> list[dict[str, list[str]]]:
-        """What a guarded route asks for, in OpenAPI's terms."""
-        return [{"bearer": []}] if self._digests else []
-
-    def check(self, request: Request) -> None:
-        if not self.allow(request):
-            raise Refusal(401, "send one of the server's tokens as `Authorization: Bearer TOKEN`")
-
-    def allow(self, request: Request) -> bool:
-        if not self._digests:
-            return True
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        given = _digest(token.strip())
-        # Digests have one length and all are compared, so the time taken says nothing of any token.
-        matches = sum(hmac.compare_digest(given, digest) for digest in self._digests)
-        return scheme.lower() == "bearer" and matches > 0
+def require_token(tokens: Tokens, request: Request) -> None:
+    if not tokens.allow(request.headers.get("authorization", "")):
+        raise Refusal(401, NO_TOKEN)
 
 
-def _digest(token: str) -> bytes:
-    return hashlib.sha256(token.encode()).digest()
+class TokenCheck:
+    def __init__(self, app: ASGIApp, tokens: Tokens, open_paths: Collection[str]) -> None:
+        self._app, self._tokens, self._open_paths = app, tokens, open_paths
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer = self._app
+        if scope["type"] == "http" and scope["path"] not in self._open_paths:
+            request = Request(scope, receive)
+            try:
+                require_token(self._tokens, request)
+            except Refusal as refusal:
+                answer = await http_exception_handler(request, refusal)
+        await answer(scope, receive, send)

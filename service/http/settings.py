@@ -38,7 +38,8 @@ class ServeSettings(Settings):
         None, description="The pause between looks at the store. By default 0.25 for a folder, and 1 for S3."
     )
     tokens: tuple[SecretStr, ...] = Field(
-        (), description="Bearer tokens, any of which opens /predict and /model. With none, both are open to all."
+        (),
+        description="Bearer tokens, any of which opens the server and the learner's metrics. With none, all is open.",
     )
 
     @field_validator("tokens")

@@ -1,18 +1,26 @@
 """The learner's /metrics: its status, and the workings of the pipeline, which the servers leave out."""
 
+import json
 import logging
-from collections.abc import Callable, Iterator
+import socket
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import get_args
+from wsgiref.simple_server import WSGIRequestHandler
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client import CollectorRegistry, ProcessCollector, make_wsgi_app
 from prometheus_client.core import Metric
+from prometheus_client.exposition import ThreadingWSGIServer
 from prometheus_client.registry import Collector
+from pydantic import SecretStr
 
 from model.errors import Failure
 from model.state import ExportKind
 from service.metrics.families import Families, of_model
 from service.metrics.status import StatusCollector
+from service.tokens import NO_TOKEN, Tokens
 from stream.status import RankStatus, SnapshotStatus, Stage, Status
 from stream.store.settings import MAIN
 
@@ -23,23 +31,55 @@ _families = Families(_PREFIX)
 
 
 @contextmanager
-def serve_learner_metrics(host: str, port: int, get_status: Callable[[], Status], name: str = MAIN) -> Iterator[None]:
+def serve_learner_metrics(
+    host: str, port: int, get_status: Callable[[], Status], name: str = MAIN, *, tokens: Sequence[SecretStr]
+) -> Iterator[None]:
     registry = CollectorRegistry()
     registry.register(StatusCollector(lambda: (name, get_status()), _PREFIX))
     registry.register(PipelineCollector(get_status, name))
     ProcessCollector(namespace=_PREFIX, registry=registry)
     try:
-        server, _ = start_http_server(port, host, registry)
+        server = _Server(host, port, _guarded(make_wsgi_app(registry), Tokens(tokens)))
     except OSError as error:
         raise Failure(
             f"cannot export metrics on {host}:{port}: {error.strerror}. Change [learn] metrics_port or metrics_host"
         ) from None
+    threading.Thread(target=server.serve_forever, name="metrics", daemon=True).start()
     log.info("metrics at http://%s:%d/metrics", host, server.server_port)
     try:
         yield
     finally:
         server.shutdown()
         server.server_close()
+
+
+def _guarded(metrics: WSGIApplication, tokens: Tokens) -> WSGIApplication:
+    """Only /healthz is open, for probes."""
+
+    def answer(request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+        if request["PATH_INFO"] == "/healthz":
+            start("200 OK", [("Content-Type", "application/json")])
+            return [b'{"status":"ok"}']
+        if tokens.allow(request.get("HTTP_AUTHORIZATION", "")):
+            return metrics(request, start)
+        start("401 Unauthorized", [("Content-Type", "application/json"), ("WWW-Authenticate", "Bearer")])
+        return [json.dumps({"detail": NO_TOKEN}).encode()]
+
+    return answer
+
+
+class _QuietHandler(WSGIRequestHandler):
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+class _Server(ThreadingWSGIServer):
+    """prometheus_client's own starter listens before a check could be put in front of its application."""
+
+    def __init__(self, host: str, port: int, application: WSGIApplication) -> None:
+        self.address_family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        super().__init__((str(address[0]), port), _QuietHandler)
+        self.set_app(application)
 
 
 class PipelineCollector(Collector):

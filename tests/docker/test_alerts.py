@@ -1,6 +1,8 @@
 import re
+import shutil
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.support.monitoring import alert_rules
@@ -9,8 +11,13 @@ from tests.support.shipping import DOCKER, ROOT, output_of, program
 CASES = Path(__file__).with_name("alerts_test.yml")
 
 
-def test_prometheus_accepts_its_configuration():
-    output_of(program("promtool"), "check", "config", DOCKER / "prometheus/prometheus.yml")
+@pytest.mark.parametrize("name", ["prometheus.yml", "kubernetes.yml"])
+def test_prometheus_accepts_its_configuration(tmp_path, name):
+    folder = shutil.copytree(DOCKER / "prometheus", tmp_path / "prometheus")
+    text, jobs = re.subn("credentials_file: .*", "credentials_file: /dev/null", (folder / name).read_text())
+    (folder / name).write_text(text)
+    assert jobs == 2
+    output_of(program("promtool"), "check", "config", folder / name)
 
 
 def test_alerts_fire_and_stay_quiet_as_their_cases_say():

@@ -58,6 +58,20 @@ def test_ones_own_configuration_reaches_learner_and_server_but_never_the_simulat
     assert {name for name, service in services.items() if own in mounts(service).values()} == {"learner", "server"}
 
 
+def test_compose_gives_the_tokens_to_learner_and_server_and_one_to_prometheus(tmp_path):
+    services = compose_services(ONNSTREAM_SERVE__TOKENS='["t"]', TOKEN_FILE=str(tmp_path / "token"))
+    assert [services[name]["environment"]["ONNSTREAM_SERVE__TOKENS"] for name in ("learner", "server")] == ['["t"]'] * 2
+    for job in yaml.safe_load((DOCKER / "prometheus/prometheus.yml").read_text())["scrape_configs"]:
+        assert mounts(services["prometheus"])[job["authorization"]["credentials_file"]] == tmp_path / "token"
+
+
+def test_every_pod_has_the_tokens_and_is_probed_where_none_is_needed():
+    for container in containers(kustomized("base")).values():
+        assert {"secretRef": {"name": "onnstream-tokens"}} in container["envFrom"]
+        probed = {probe["httpGet"]["path"] for key, probe in container.items() if key.endswith("Probe")}
+        assert probed and probed <= {"/healthz", "/readyz"}
+
+
 @pytest.mark.parametrize(("variant", "gpus"), [("base", None), ("gpu", 1), ("ranks", 8)])
 def test_kubernetes_manifests_fit_their_schemas_and_name_only_the_example_secrets(variant, gpus):
     resources = kustomized(variant)

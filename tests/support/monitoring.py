@@ -53,12 +53,14 @@ class Prometheus(httpx.Client):
 
 
 @contextmanager
-def prometheus(folder, ports):
+def prometheus(folder, ports, token=""):
     """Runs on the committed configuration, with each target moved to its port in `ports`, on loopback."""
     config = yaml.safe_load((DOCKER / "prometheus/prometheus.yml").read_text())
     config["global"]["scrape_interval"] = "1s"
     config["rule_files"] = [str(DOCKER / "prometheus" / name) for name in config["rule_files"]]
+    (folder / "token").write_text(token)
     for job in config["scrape_configs"]:
+        job["authorization"]["credentials_file"] = str(folder / "token")
         for group in job["static_configs"]:
             group["targets"] = [f"127.0.0.1:{ports[target]}" for target in group["targets"]]
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))

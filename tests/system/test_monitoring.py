@@ -16,6 +16,8 @@ from tests.support.registries import StandInRegistry
 from tests.support.servers import serving
 from tests.support.shipping import ROOT, program
 
+TOKEN = "for-prometheus"
+
 
 class Site:
     """Shows ads, some of which are clicked a second later and then convert, and asks the server about them."""
@@ -61,11 +63,12 @@ def watched(tmp_path_factory, kafka_broker):
     }
     with (
         registry,
-        serving(folder, **sections) as server,
+        serving(folder, {"tokens": [TOKEN]}, **sections) as server,
         running(folder, "learn", env=os.environ | {"ONNSTREAM_LEARN__DEVICES": "2"}) as learner,
         running(folder, "learn", "--name", "shadow", env=os.environ | {"ONNSTREAM_LEARN__METRICS_PORT": "0"}),
-        prometheus(folder, {"learner:8001": learner_port, "server:8000": server.port}) as watcher,
+        prometheus(folder, {"learner:8001": learner_port, "server:8000": server.port}, f"{TOKEN}\n") as watcher,
     ):
+        server.headers["Authorization"] = f"Bearer {TOKEN}"
 
         def traffic_shows_in_rates():
             assert learner.poll() is None, learner.log.read_text()
@@ -75,10 +78,8 @@ def watched(tmp_path_factory, kafka_broker):
             return all(map(watcher.values, (*gauges, *(f"rate({counter}[5m]) > 0" for counter in counters))))
 
         wait_for(traffic_shows_in_rates, seconds=300)
-        expositions = [
-            httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text for port in (learner_port, server.port)
-        ]
-        yield SimpleNamespace(prometheus=watcher, expositions=expositions)
+        urls = [f"http://127.0.0.1:{port}/metrics" for port in (learner_port, server.port)]
+        yield SimpleNamespace(prometheus=watcher, urls=urls, expositions=[server.get(url).text for url in urls])
 
 
 def require_data_for(queries, watcher):
@@ -86,6 +87,10 @@ def require_data_for(queries, watcher):
     while (queries := [query for query in queries if watcher.lacks_data_for(query)]) and time.monotonic() < deadline:
         time.sleep(0.5)
     assert queries == []
+
+
+def test_neither_process_shows_its_metrics_without_a_token(watched):
+    assert [httpx.get(url, trust_env=False).status_code for url in watched.urls] == [401, 401]
 
 
 def test_every_panels_query_returns_data(watched):

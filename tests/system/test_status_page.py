@@ -108,9 +108,13 @@ def enter_token(page, text=TOKEN):
     page.keyboard.press("Enter")
 
 
-def open_form(page, site):
+def open_page(page, site):
     page.goto(site.url)
     enter_token(page)
+
+
+def open_form(page, site):
+    open_page(page, site)
     expect(page.locator("#predict")).to_be_visible()
 
 
@@ -143,7 +147,7 @@ TRAINED = "Serving a model trained from files, with no learner"
 
 def test_a_model_from_files_has_no_learner_and_its_curve_grows_with_more_files(site, page):
     site.start_over(features=FEATURES | {"logged_ctr": TRUE_CTR})
-    page.goto(site.url)
+    open_page(page, site)
     expect(page.locator("#events")).to_have_text("4,000")
     expect_state(page, TRAINED, "waiting")
     young = len(drawn(page, "model"))
@@ -166,7 +170,7 @@ def test_a_model_from_files_has_no_learner_and_its_curve_grows_with_more_files(s
 
 def test_pins_and_a_stopped_learner_show_as_the_server_has_them(site, page):
     site.start_over()
-    page.goto(site.url)
+    open_page(page, site)
     call(site.folder, "snapshots", "pin", 1)
     expect_state(page, TRAINED, "caution", r"Version 1 is pinned\. onnstream snapshots unpin")
     expect(page.locator("#version-note")).to_contain_text("pinned")
@@ -202,7 +206,7 @@ def test_pins_and_a_stopped_learner_show_as_the_server_has_them(site, page):
 def test_a_lost_store_is_named_until_it_is_back(site, page):
     site.start_over()
     site.report()
-    page.goto(site.url)
+    open_page(page, site)
     expect_state(page, "Learning and serving", "good")
     assert not is_dimmed(page, "#logloss")
     moved = site.store_folder.rename(site.folder / "moved")
@@ -246,7 +250,7 @@ def test_the_chart_agrees_with_the_card_when_clicks_are_rare(site, page):
     random = np.random.default_rng(0)
     events = [{"click": int(random.random() < 0.0005), "ad": row % 50} for row in range(60_000)]
     site.start_over(events, features={"label": "click", "categorical": ["ad"]}, recent_events=20_000)
-    page.goto(site.url)
+    open_page(page, site)
     expect(page.locator("#events")).to_have_text("60,000")
     card = float(page.inner_text("#logloss")), float(page.inner_text("#logloss-note").split()[-1])
     assert drawn(page, "model")[-1] / drawn(page, "constant")[-1] == pytest.approx(card[0] / card[1], abs=0.01)
@@ -268,7 +272,7 @@ WARNINGS = (
 
 def test_each_trouble_of_a_learner_has_its_notice_for_as_long_as_it_lasts(site, page):
     site.start_over()
-    page.goto(site.url)
+    open_page(page, site)
     for changes, notice in [
         ({"holds": ("breaker",)}, "The breaker is open.*onnstream accept"),
         ({"holds": ("gate",)}, "The gate is holding"),
@@ -292,20 +296,19 @@ def test_each_trouble_of_a_learner_has_its_notice_for_as_long_as_it_lasts(site, 
     expect_state(page, "Needs attention", "bad", "may have been killed")
 
 
-def test_warnings_show_their_kind_to_all_and_their_names_to_a_token(site, page):
+def test_the_page_is_empty_without_a_token_and_shows_warnings_with_their_names_to_one(site, page):
     site.start_over()
     site.report(warnings=WARNINGS, holds=("warning", "gate"), gate_objection="secret_field is empty")
     page.goto(site.url)
-    holds = ["A warning holds the served model", "The gate is holding"]
-    expect_state(page, "Needs attention", "bad", *dict.fromkeys(each.kind for each in WARNINGS), *holds)
-    expect(page.locator("#withheld")).to_be_visible()
-    for seen in (page.inner_text("body"), page.evaluate("fetch('status/summary').then(answer => answer.text())")):
-        assert not re.search("secret|onerror|<script>", seen)
+    expect_state(page, "Enter one of the server's tokens to see this page", "waiting")
+    expect(page.locator("main")).to_be_hidden()
+    assert not re.search(r"\d|secret|onerror", page.locator("body").text_content())
 
     enter_token(page)
+    holds = ["A warning holds the served model", "The gate is holding"]
+    expect_state(page, "Needs attention", "bad", *(each.kind for each in WARNINGS), *holds)
     details = [each.message for each in WARNINGS]
     expect(page.locator("#warnings .detail")).to_contain_text([*details, "", "secret_field is empty"])
-    expect(page.locator("#withheld")).to_be_hidden()
     assert page.locator("main script, main img").count() == 0
 
     page.set_viewport_size({"width": 390, "height": 800})

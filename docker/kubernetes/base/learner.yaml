@@ -14,9 +14,6 @@ spec:
   template:
     metadata:
       labels: *labels
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8001"
     spec:
       terminationGracePeriodSeconds: 180 # it writes a checkpoint as it stops
       automountServiceAccountToken: false
@@ -33,13 +30,15 @@ spec:
                 name: onnstream-store
             - secretRef:
                 name: onnstream-kafka
+            - secretRef:
+                name: onnstream-tokens # they guard its metrics too
           ports:
             - name: metrics
               containerPort: 8001
           # No liveness probe: a restart mends neither a broker that is down nor an open breaker.
           readinessProbe:
             httpGet:
-              path: /metrics
+              path: /healthz
               port: metrics
             timeoutSeconds: 5
           resources:

@@ -13,9 +13,6 @@ spec:
   template:
     metadata:
       labels: *labels
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "8000"
     spec:
       terminationGracePeriodSeconds: 35
       automountServiceAccountToken: false

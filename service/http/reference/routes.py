@@ -5,12 +5,11 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import FastAPI, HTTPException, Response
 from fastapi.responses import FileResponse, JSONResponse
 
 from model.encoding.paths import function_of
 from model.encoding.settings import FeatureSettings
-from service.http.auth import Tokens
 from service.http.reloader import Reloader
 
 _HERE = Path(__file__).parent
@@ -18,25 +17,26 @@ _SWAGGER = Path(str(files("fastapi_offline") / "static"))
 _FILES = {
     path.name: path for path in (_HERE / "start.js", _SWAGGER / "swagger-ui-bundle.js", _SWAGGER / "swagger-ui.css")
 }
+REFERENCE_SHELL = ("/docs", *(f"/docs/{name}" for name in _FILES))  # these say nothing of the model
 _POLICY = {"Content-Security-Policy": "default-src 'self'; img-src data:; style-src 'self' 'unsafe-inline'"}
 
 
-def add_reference(app: FastAPI, reloader: Reloader, tokens: Tokens) -> None:
+def add_reference(app: FastAPI, reloader: Reloader) -> None:
     """Call it once the app has all its other routes."""
     schema = app.openapi()
     # FastAPI would name the scheme itself only for a dependency, which costs each request time.
     schema["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
 
     @app.get("/openapi.json", include_in_schema=False)
-    async def openapi(request: Request) -> Response:
-        info = reloader.model_info() if tokens.allow(request) else None
+    async def openapi() -> Response:
+        info = reloader.model_info()
         shown = deepcopy(schema)
         body = shown["paths"]["/predict"]["post"]["requestBody"]
         body["content"]["application/json"]["schema"]["examples"] = [example_request(info.features if info else None)]
         body["description"] = (
             "The example has the fields of the model in service. Replace its values with your own."
             if info
-            else "The example has no fields until there is a model and, if the server has tokens, you authorize."
+            else "The example has no fields until there is a model."
         )
         return JSONResponse(shown, headers={"Cache-Control": "no-store"})
 

@@ -7,23 +7,22 @@ from pathlib import Path
 import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from service.http.auth import Tokens
 from service.http.cache import Cache
-from service.http.refusal import Refusal
 from service.http.reloader import Reloader
 from service.http.served import Served
 from service.http.status_page.situation import Situation
 from service.http.status_page.summary import summarise
 
 _STATIC = Path(__file__).with_name("static")
+PAGE_SHELL = ("/", *(f"/status/{path.name}" for path in _STATIC.iterdir()))  # these say nothing of the model
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:", "Cache-Control": "no-store"}
 
-# Gives a request's body to the model in service, under the tokens, the limits and the queue of /predict.
+# Gives a request's body to the model in service, under the limits and the queue of /predict.
 Admit = Callable[[Request, Callable[[Served, bytes], bytes]], Awaitable[bytes]]
 
 
-def page_routes(cache: Cache, reloader: Reloader, tokens: Tokens, admit: Admit) -> APIRouter:
+def page_routes(cache: Cache, reloader: Reloader, admit: Admit) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
     files = {path.name: path.read_bytes() for path in _STATIC.iterdir()}
 
@@ -33,11 +32,11 @@ def page_routes(cache: Cache, reloader: Reloader, tokens: Tokens, admit: Admit) 
 
     # Not async, so that it runs in a thread and no prediction waits for it.
     @routes.get("/status/summary")
-    def summary(request: Request) -> Response:
+    def summary() -> Response:
         situation = Situation(
             time.time(), cache.read_offer(), reloader.model_info(), cache.read_status()[1], cache.read_standings()
         )
-        body = msgspec.json.encode(summarise(situation, trusted=_is_trusted(tokens, request)))
+        body = msgspec.json.encode(summarise(situation))
         return Response(body, media_type="application/json", headers=_HEADERS)
 
     @routes.post("/status/predict")
@@ -51,11 +50,3 @@ def page_routes(cache: Cache, reloader: Reloader, tokens: Tokens, admit: Admit) 
         return Response(files[name], media_type=_MEDIA_TYPES[Path(name).suffix], headers=_HEADERS)
 
     return routes
-
-
-def _is_trusted(tokens: Tokens, request: Request) -> bool:
-    try:
-        tokens.check(request)
-    except Refusal:
-        return False
-    return True

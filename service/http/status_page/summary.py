@@ -1,9 +1,8 @@
-"""The JSON that the page polls. Without a token it names no field and no value."""
+"""The JSON that the page polls."""
 
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from model.encoding.settings import FeatureSettings
 from model.validation.ledger import HeadToHead
@@ -28,7 +27,7 @@ class ModelSummary(Struct):
     age_seconds: float
     pinned: bool
     logged_is_floor: bool
-    fields: list[FormField] | None
+    fields: list[FormField]
     name: str | None  # where the store has several
     gives_ctr: bool
 
@@ -81,27 +80,20 @@ class Summary(Struct):
     tone: Tone
     notices: list[Notice]
     warnings: list[str]  # the notices' words alone, for scripts
-    trusted: bool  # whether the reader may see /model
-    withheld: bool  # whether a notice has more to say to one who may
     store_lost: bool
     model: ModelSummary | None
     learner: LearnerSummary | None
     models: list[Rival]
 
 
-def summarise(situation: Situation, *, trusted: bool) -> Summary:
+def summarise(situation: Situation) -> Summary:
     notices = notices_of(situation)
-    withheld = not trusted and any(notice.detail for notice in notices)
-    if not trusted:
-        notices = list(dict.fromkeys(replace(notice, detail=None) for notice in notices))
     return Summary(
         *verdict_on(situation, notices),
         notices=notices,
         warnings=[notice.text for notice in notices],
-        trusted=trusted,
-        withheld=withheld,
         store_lost=situation.store_lost,
-        model=_model_summary(situation, situation.model, trusted) if situation.model else None,
+        model=_model_summary(situation, situation.model) if situation.model else None,
         learner=_learner_summary(situation, situation.status) if situation.status else None,
         models=[
             Rival(
@@ -118,14 +110,14 @@ def summarise(situation: Situation, *, trusted: bool) -> Summary:
     )
 
 
-def _model_summary(situation: Situation, model: ModelInfo, trusted: bool) -> ModelSummary:
+def _model_summary(situation: Situation, model: ModelInfo) -> ModelSummary:
     return ModelSummary(
         version=model.version,
         created=model.created,
         age_seconds=model.age_seconds,
         pinned=model.version == situation.offer.pinned,
         logged_is_floor=model.features.logged_ctr == _TRUE_CTR,
-        fields=_form_fields(model.features) if trusted else None,
+        fields=_form_fields(model.features),
         name=model.name,
         gives_ctr=model.features.label is not None,
     )

@@ -38,8 +38,8 @@ class Notice(Struct, frozen=True):
 
     kind: str
     tone: Tone
-    text: str  # for anyone. It holds no figure that changes, so that a reader can select it
-    detail: str | None = None  # for one who may see /model, since it can name fields and values
+    text: str  # it holds no figure that changes, so that a reader can select it
+    detail: str | None = None  # what may change while the notice stands, such as fields and values
 
 
 def verdict_on(situation: Situation, notices: list[Notice]) -> tuple[str, Tone]:

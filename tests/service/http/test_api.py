@@ -123,7 +123,13 @@ def test_oversized_body_is_refused_before_it_ends(server, header, start):
     connection.close()
 
 
-@pytest.mark.parametrize(("method", "path"), [("POST", "/predict"), ("GET", "/model")])
+@pytest.mark.parametrize(
+    ("method", "path"),
+    [
+        *(("POST", path) for path in ("/predict", "/explain", "/status/predict")),
+        *(("GET", path) for path in ("/model", "/metrics", "/status/summary", "/openapi.json")),
+    ],
+)
 def test_any_token_opens_the_guarded_routes_and_nothing_else_does(server, method, path):
     def ask(authorization):
         return server.request(method, path, json={}, headers={"Authorization": authorization})
@@ -133,11 +139,21 @@ def test_any_token_opens_the_guarded_routes_and_nothing_else_does(server, method
         assert (ask(wrong).status_code, ask(wrong).headers["WWW-Authenticate"]) == (401, "Bearer")
 
 
-@pytest.mark.parametrize("path", ["/", "/healthz", "/readyz", "/metrics", "/docs", "/openapi.json"])
-def test_other_routes_need_no_token_and_show_none(server, path):
+@pytest.mark.parametrize("path", ["/", "/status/page.js", "/healthz", "/readyz", "/docs", "/docs/start.js"])
+def test_the_probes_and_the_shells_need_no_token_and_show_nothing(server, path):
     response = server.get(path, headers={"Authorization": ""})
     assert response.status_code == 200
+    assert "site_id" not in response.text
+    assert set(response.headers) <= {
+        *("date", "content-type", "content-length", "content-security-policy", "cache-control"),
+        *("accept-ranges", "last-modified", "etag"),  # of the installed file
+    }
     assert not any(token in response.text + server.process.log.read_text() for token in TOKENS)
+
+
+def test_a_path_that_is_not_listed_as_open_needs_a_token(server):
+    for path in ("/new-route", "/metrics/", "/status/other", "/docs/other"):
+        assert server.get(path, headers={"Authorization": ""}).status_code == 401
 
 
 def test_model_describes_the_snapshot(server, author):

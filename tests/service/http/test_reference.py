@@ -72,24 +72,33 @@ def test_only_a_caller_with_a_token_sees_the_fields(guarded):
 
     assert names_in(example_of(schema(TOKEN))) == {*FEATURES.fields, MARKUP}
     for response in (schema("wrong"), guarded.get("/openapi.json")):
-        assert names_in(example_of(response)) == set()
+        assert response.status_code == 401
         assert "user.device" not in response.text
+
+
+def test_without_tokens_the_page_shows_the_routes_at_once(tmp_path, page):
+    with serving_here(tmp_path) as server:
+        page.goto(f"{server.base_url}/docs")
+        expect(page.get_by_text("/predict", exact=True)).to_be_visible()
 
 
 def test_the_page_scores_its_example_with_no_outside_request(guarded, page):
     address = str(guarded.base_url)
     page.route(lambda url: not url.startswith(address), lambda route: route.abort())
     page.goto(f"{address}/docs")
-    page.get_by_text("/predict", exact=True).click()
-    operation = page.locator(".opblock-post").first
-    expect(operation).to_contain_text("The example has no fields")
-    operation.get_by_role("button", name="Try it out").click()
-
+    expect(page.locator(".info")).to_contain_text("choose Authorize")
     page.get_by_role("button", name="Authorize", exact=True).click()
+    page.locator(".modal-ux input").fill("guess")
+    page.get_by_role("button", name="Apply credentials").click()
+    expect(page.locator(".info")).to_contain_text("The token is wrong")
+    page.get_by_role("button", name="Remove authorization").click()
     page.locator(".modal-ux input").fill(TOKEN)
     page.get_by_role("button", name="Apply credentials").click()
-    expect(operation).to_contain_text("The example has the fields")
     page.locator(".close-modal").click()
+
+    page.get_by_text("/predict", exact=True).click()
+    operation = page.locator(".opblock-post").first
+    expect(operation).to_contain_text("The example has the fields")
     operation.get_by_role("button", name="Try it out").click()
     with page.expect_response(f"{address}/predict") as answer:
         operation.get_by_role("button", name="Execute").click()

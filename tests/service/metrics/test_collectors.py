@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
+from pydantic import SecretStr
 from sklearn.metrics import log_loss
 
 from model.encoding.encoder import Encoder
@@ -92,7 +93,9 @@ def test_click_delays_are_a_histogram(counts):
 
 def test_learner_exports_only_its_own_names_and_frees_its_port():
     port = free_port()
-    with serve_learner_metrics("127.0.0.1", port, lambda: Status(time.time(), source=SourceStats(lag_messages=7))):
+    with serve_learner_metrics(
+        "127.0.0.1", port, lambda: Status(time.time(), source=SourceStats(lag_messages=7)), tokens=()
+    ):
         text = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
     assert "\nonnstream_learner_lag_messages 7.0\n" in text
     assert '\nonnstream_learner_rejected_total{reason="not_json"} 0.0\n' in text
@@ -100,11 +103,26 @@ def test_learner_exports_only_its_own_names_and_frees_its_port():
     socket.create_server(("127.0.0.1", port)).close()
 
 
+def test_with_tokens_the_learners_port_opens_only_healthz():
+    port = free_port()
+    with (
+        serve_learner_metrics("127.0.0.1", port, lambda: Status(0), tokens=[SecretStr("secret")]),
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client,
+    ):
+        for path in ("/metrics", "/", "/healthz/x"):
+            for headers in ({}, {"Authorization": "Bearer guess"}, {"Authorization": b"Bearer \xe9"}):
+                refused = client.get(path, headers=headers)
+                assert (refused.status_code, refused.headers["WWW-Authenticate"]) == (401, "Bearer")
+                assert "onnstream_" not in refused.text
+        assert client.get("/healthz").json() == {"status": "ok"}
+        assert "onnstream_learner_" in client.get("/metrics", headers={"Authorization": "Bearer secret"}).text
+
+
 def test_a_taken_port_names_the_key_to_change():
     with (
         socket.create_server(("127.0.0.1", 0)) as taken,
         pytest.raises(Failure, match=r"already in use.*\[learn\] metrics_port"),
-        serve_learner_metrics("127.0.0.1", taken.getsockname()[1], lambda: Status(0)),
+        serve_learner_metrics("127.0.0.1", taken.getsockname()[1], lambda: Status(0), tokens=()),
     ):
         pass
 

@@ -113,8 +113,8 @@ async function ask(event, path, show) {
 }
 
 // Follows the model in service. What was typed is kept while there is none, or while the server is `lost`.
-export function showForm({ model, trusted }, lost) {
-  const usable = lost ? null : model?.fields && model;
+export function showForm({ model }, lost) {
+  const usable = lost ? null : model;
   const isReplaced = usable?.version === shownModel?.version && usable?.created !== shownModel?.created;
   if (isReplaced || !usable !== !shownModel) forgetAnswer();
   shownModel = usable;
@@ -123,13 +123,12 @@ export function showForm({ model, trusted }, lost) {
     showCandidates(candidates.length ? candidates.map(newCandidate) : [newCandidate()]);
   }
 
-  element("form").hidden = !model?.fields;
+  element("form").hidden = !model;
   element("predict").disabled = element("explain").disabled = lost;
   element("explain").hidden = !model?.gives_ctr;
   let note = "An empty box is left out of the request.";
   if (lost) note = "The form works again once the server answers.";
   else if (!model) note = "The model's fields will appear here once there is a model.";
-  else if (!trusted) note = "The model's fields appear once you have entered one of the server's tokens.";
   setText(element("form-note"), note);
 }
 

@@ -9,9 +9,12 @@ import { showTables } from "./tables.js";
 
 const TICK_MILLISECONDS = 1000;
 
-let summary = { notices: [], trusted: true, model: null, learner: null };
+const NOTHING = { notices: [], model: null, learner: null };
+
+let summary = NOTHING;
 let answeredAt = null;
 let lost = false;
+let locked = false; // the server wants a token, or another one
 let nextPoll = null;
 let polls = 0;
 
@@ -21,25 +24,29 @@ function showVerdict(text, tone) {
 }
 
 function show() {
-  if (answeredAt === null && !lost) return;
+  if (answeredAt === null && !lost && !locked) return;
   const elapsed = answeredAt === null ? 0 : Math.max(0, Date.now() - answeredAt) / 1000;
   if (lost) {
     showVerdict("The server does not answer", "bad");
     const detail = answeredAt && `The figures below are from its last answer, ${duration(elapsed)} ago.`;
     showNotices([{ kind: "server", tone: "bad", text: "This page cannot reach the server, and keeps trying.", detail }]);
+  } else if (locked) {
+    showVerdict("Enter one of the server's tokens to see this page", "waiting");
+    showNotices([]);
   } else {
     showVerdict(summary.verdict, summary.tone);
     showNotices(summary.notices);
   }
-  element("withheld").hidden = lost || !summary.withheld;
+  element("main").hidden = locked;
   showFigures(summary, elapsed, lost);
   showTables(summary);
   showForm(summary, lost);
 }
 
 function showAccess() {
-  element("token-form").hidden = summary.trusted && !hasToken();
-  const [text, className] = summary.trusted ? ["Accepted.", "good"] : ["The token is wrong.", "bad"];
+  element("token-form").hidden = !locked && !hasToken();
+  element("metrics-link").hidden = locked || hasToken(); // a link cannot send the token
+  const [text, className] = locked ? ["The token is wrong.", "bad"] : ["Accepted.", "good"];
   setText(element("token-answer"), hasToken() && !lost ? text : "");
   element("token-answer").className = className;
 }
@@ -50,8 +57,10 @@ async function poll() {
   const answer = await call("status/summary");
   if (number !== polls) return; // it was sent with an older token
   nextPoll = setTimeout(poll, TICK_MILLISECONDS);
-  lost = answer?.status !== 200 || !answer.json?.notices; // a proxy may answer in the server's place
-  if (!lost) [summary, answeredAt] = [answer.json, Date.now()];
+  locked = answer?.status === 401;
+  lost = !locked && (answer?.status !== 200 || !answer.json?.notices); // a proxy may answer in the server's place
+  if (locked) [summary, answeredAt] = [NOTHING, null];
+  else if (!lost) [summary, answeredAt] = [answer.json, Date.now()];
   show();
   showAccess();
 }

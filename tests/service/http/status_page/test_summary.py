@@ -3,7 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 from model.settings import ModelSettings
-from model.validation.metrics import Metrics, Quality, Slice, Sums
+from model.validation.metrics import Metrics, Quality
 from service.http.cache import Offer
 from service.http.model_info import ModelInfo
 from service.http.status_page.situation import Situation
@@ -25,8 +25,8 @@ def status(age_seconds=0, **changes):
     return Status(NOW - age_seconds, **{"events_per_second": 100} | changes)
 
 
-def summary(status, model, trusted=False, **offer):
-    return summarise(Situation(NOW, Offer(**{"store_up": True} | offer), model, status), trusted=trusted)
+def summary(status, model, **offer):
+    return summarise(Situation(NOW, Offer(**{"store_up": True} | offer), model, status))
 
 
 def kinds(*arguments, **offer):
@@ -117,14 +117,6 @@ def test_a_status_of_format_1_with_one_checkpoint_is_from_train_unless_it_had_a_
     assert learner.history[-1].constant_logloss is None
 
 
-def test_the_summary_names_no_field_and_no_id_without_a_token():
-    told = status(
-        quality=Quality(slices=(Slice("advertiser", "acme", Sums()),)),
-        warnings=(DataWarning("segment_shift", "advertiser", "acme", 1, None, "advertiser = acme clicks less"),),
-        holds=("gate",),
-        gate_objection="advertiser is empty",
-    )
-    text = msgspec.json.encode(summary(told, model())).decode()
-    assert "advertiser" not in text
-    assert "acme" not in text
-    assert "acme clicks less" in summary(told, model(), trusted=True).notices[0].detail
+def test_a_warnings_notice_has_its_message():
+    told = status(warnings=(DataWarning("segment_shift", "advertiser", "acme", 1, None, "acme clicks less"),))
+    assert summary(told, model()).notices[0].detail == "acme clicks less"
