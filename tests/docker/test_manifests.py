@@ -72,6 +72,13 @@ def test_every_pod_has_the_tokens_and_is_probed_where_none_is_needed():
         assert probed and probed <= {"/healthz", "/readyz"}
 
 
+def test_the_scrape_jobs_select_each_kind_of_pod():
+    jobs = yaml.safe_load((DOCKER / "prometheus/kubernetes.yml").read_text())["scrape_configs"]
+    selectors = [job["kubernetes_sd_configs"][0]["selectors"][0]["label"] for job in jobs]
+    pods = [each["spec"]["template"]["metadata"] for each in kustomized("base") if each["kind"] == "Deployment"]
+    assert [dict(pair.split("=") for pair in each.split(",")) for each in selectors] == [pod["labels"] for pod in pods]
+
+
 @pytest.mark.parametrize(("variant", "gpus"), [("base", None), ("gpu", 1), ("ranks", 8)])
 def test_kubernetes_manifests_fit_their_schemas_and_name_only_the_example_secrets(variant, gpus):
     resources = kustomized(variant)

@@ -102,6 +102,7 @@ def test_the_socket_serves_like_the_port_and_is_never_taken_from_a_living_server
         assert local.post("/predict/batch", json=batch).status_code == 401
         first, _ = local.post("/predict/batch", json=batch, headers=TOKEN).json()["responses"]
         assert first == {"ctr": [pytest.approx(author.expected[10], abs=2e-3)], "version": 10}
+        server.headers.update(TOKEN)
         assert [server.metric("predict_requests_total", code=code) for code in ("200", "401")] == [1, 1]
         assert server.metric("predict_candidates_total") == 3
         monkeypatch.setenv("ONNSTREAM_SERVE__PORT", str(free_port()))
