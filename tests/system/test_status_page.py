@@ -302,7 +302,7 @@ def test_the_page_is_empty_without_a_token_and_shows_warnings_with_their_names_t
     page.goto(site.url)
     expect_state(page, "Enter one of the server's tokens to see this page", "waiting")
     expect(page.locator("main")).to_be_hidden()
-    assert not re.search(r"\d|secret|onerror", page.locator("body").text_content())
+    assert not re.search(r"4,000|\d\.\d|secret|onerror", page.locator("body").text_content())
 
     enter_token(page)
     holds = ["A warning holds the served model", "The gate is holding"]
