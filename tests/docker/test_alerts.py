@@ -1,6 +1,8 @@
 import re
+import shutil
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.support.monitoring import alert_rules
@@ -9,8 +11,15 @@ from tests.support.shipping import DOCKER, ROOT, output_of, program
 CASES = Path(__file__).with_name("alerts_test.yml")
 
 
-def test_prometheus_accepts_its_configuration():
-    output_of(program("promtool"), "check", "config", DOCKER / "prometheus/prometheus.yml")
+@pytest.mark.parametrize("name", ["prometheus.yml", "kubernetes.yml"])
+def test_prometheus_accepts_its_configuration(tmp_path, name):
+    folder = shutil.copytree(DOCKER / "prometheus", tmp_path / "prometheus")
+    config = yaml.safe_load((folder / name).read_text())
+    for job in config["scrape_configs"]:
+        job["authorization"]["credentials_file"] = "/dev/null"  # it must exist
+        job.pop("kubernetes_sd_configs", None)  # Debian's Prometheus is built without it
+    (folder / name).write_text(yaml.safe_dump(config))
+    output_of(program("promtool"), "check", "config", folder / name)
 
 
 def test_alerts_fire_and_stay_quiet_as_their_cases_say():

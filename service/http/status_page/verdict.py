@@ -38,8 +38,8 @@ class Notice(Struct, frozen=True):
 
     kind: str
     tone: Tone
-    text: str  # for anyone. It holds no figure that changes, so that a reader can select it
-    detail: str | None = None  # for one who may see /model, since it can name fields and values
+    text: str  # it holds no figure that changes, so that a reader can select it
+    detail: str | None = None  # what may change while the notice stands, such as fields and values
 
 
 def verdict_on(situation: Situation, notices: list[Notice]) -> tuple[str, Tone]:
@@ -76,6 +76,9 @@ def _of_the_server(situation: Situation) -> Iterator[Notice]:
     if offer.damaged:
         text = "This server has passed over damaged snapshots in the store. Its log names them."
         yield Notice("damaged", "bad", text)
+    for cause in offer.damaged_orders:
+        outcome = "keeps the model that it has" if model else "serves nothing"
+        yield Notice("damaged_order", "bad", f"This server {outcome}, since {cause}.")
     if offer.pinned is not None:
         text = f"Version {offer.pinned} is pinned"
         if model and model.version != offer.pinned:
