@@ -158,7 +158,7 @@ class Encoder:
         if not cells.faults:
             return Encoded(batch, origins, items, rejections)
         for row, bad in cells.faults.items():
-            rejections.append(Rejection(int(origins[row]), int(items[row]), bad.reason, bad.detail))
+            rejections.append(Rejection(int(origins[row]), int(items[row]), bad.reason, bad.detail, bad.field))
         good = np.delete(np.arange(len(batch)), list(cells.faults))
         return Encoded(batch[good], origins[good], items[good], rejections)
 

@@ -169,7 +169,7 @@ class ColumnReader:
                     value = np.int64(start).view(np.float64).item() if form == spans.FLOAT else value_at(cell)
                 key, number, extra = column.read(value)
             except BadValue as bad:
-                cells.faults.setdefault(row, BadValue(bad.reason, f"{column.name}: {bad.detail}"))
+                cells.faults.setdefault(row, BadValue(bad.reason, f"{column.name}: {bad.detail}", column.name))
                 key, number, extra = 0, None, [0] if column.kind == spans.BAG else None
             if column.kind == spans.BAG:
                 bags.append(np.array(extra, np.uint64))

@@ -26,6 +26,9 @@ MIN_WEIGHT, MAX_WEIGHT = 1e-6, 1e6
 MAX_SECONDS = 1e11  # the year 5138. A larger number is in milli-, micro- or nanoseconds, and after 1973
 MAX_TIME = 1e9 * MAX_SECONDS
 
+_SHOWN_CHARACTERS = 48
+_HOLDS_OTHERS = re.compile(r"[{=]|^\s*\[").search  # as JSON or a URL's query does, written into a text
+
 _WHOLE_WITH_POINT = {1: re.compile(r"(-?[0-9]++)\.0").fullmatch, 2: re.compile(r"(-?[0-9]++)\.0++").fullmatch}
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _LABEL_WORDS = {"t": 1.0, "yes": 1.0, "y": 1.0, "f": 0.0, "no": 0.0, "n": 0.0}
@@ -35,10 +38,13 @@ _NAMED_ZONE = re.compile(r"(.{10,40}?) ?(?:UTC|GMT|(?:UTC|GMT)?([-+][0-9:]{2,5}|
 
 
 class BadValue(ValueError):
-    def __init__(self, reason: str, detail: str) -> None:
+    """`detail` reaches logs, so it holds nothing of an event but a configured name's own short value."""
+
+    def __init__(self, reason: str, detail: str, field: str = "") -> None:
         super().__init__(detail)
         self.reason = reason
         self.detail = detail
+        self.field = field  # the configured name whose value is at fault, where one is
 
 
 class BareNumber(float):
@@ -48,7 +54,22 @@ class BareNumber(float):
 def _bad(value: object, cause: str, reason: str = "bad_value") -> BadValue:
     if isinstance(value, BareNumber):
         return BadValue("not_json", "a bare NaN or Infinity is not JSON; write null for a missing value")
-    return BadValue(reason, f"{reprlib.repr(value)} {cause}")
+    return BadValue(reason, f"{_shown(value)} {cause}")
+
+
+def _shown(value: object) -> str:
+    """Whatever could hold other values, which no configuration names, is only described."""
+    if isinstance(value, dict):
+        return "an object"
+    if isinstance(value, list | tuple):
+        return "a list"
+    if isinstance(value, bytes):
+        return f"a value of {len(value):,} bytes"
+    if not isinstance(value, str):
+        return reprlib.repr(value)
+    if len(value) > _SHOWN_CHARACTERS or _HOLDS_OTHERS(value):
+        return f"a text of {len(value):,} characters"
+    return repr(value)
 
 
 def category_text(value: object, spelling: int = SPELLING) -> str:

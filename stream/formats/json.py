@@ -60,7 +60,9 @@ class PlainJsonFormat:
             return syntax.decode(message)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             hint = "; for Avro or Protobuf, set [kafka] schema_file" * _looks_binary(message)
-            raise BadValue("not_json", f"{error}{hint}") from None
+            # msgspec's words are fixed, and give a position. Python's would quote a byte.
+            fault = "the message is not UTF-8" if isinstance(error, UnicodeDecodeError) else error
+            raise BadValue("not_json", f"{fault}{hint}") from None
 
     _parse = parse
 

@@ -91,7 +91,8 @@ class AvroMessages(BinarySchema):
         try:
             record: Any = fastavro.schemaless_reader(io.BytesIO(payload), self._holder)
         except (TypeError, ValueError, LookupError, EOFError) as error:  # as for a type that is named "request"
-            raise BadValue("bad_schema", f"fastavro cannot read its schema: {error!r}"[:200]) from None
+            # The error's own words may quote the message.
+            raise BadValue("bad_schema", f"fastavro cannot read its schema ({type(error).__name__})") from None
         return record["value"]
 
     def _walk(self, plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:

@@ -219,3 +219,21 @@ def test_candidates_are_laid_over_the_context_field_by_field():
     assert len(encode_request(scoring, context, [])) == 0
     with pytest.raises(BadValue, match=r"candidates\[1\]\.price: 'dear'"):
         encode_request(scoring, context, [{}, {"price": "dear"}])
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "reason"),
+    [
+        ("y", None, "no_label"),
+        ("y", "maybe", "bad_label"),
+        ("ts", "noon", "bad_time"),
+        ("weight", -1, "bad_value"),
+        ("price", "dear", "bad_value"),
+        ("site", [1], "bad_value"),
+        ("id", {}, "bad_value"),
+    ],
+)
+def test_a_rejection_names_the_configured_name_at_fault(field, value, reason):
+    features = FeatureSettings(label="y", categorical=["site"], numeric=["price"], time="ts", weight="weight")
+    [rejection] = Encoder(features, carried=("id",)).encode_records([{"y": 1} | {field: value}]).rejections
+    assert (rejection.reason, rejection.field) == (reason, field)

@@ -165,7 +165,7 @@ def test_unknown_id_is_rejected_until_the_registry_knows_it(registry, framed, mo
     messages = [frame(1) + avro_bytes(FIRST, {"site": "a", "click": 1})] * 3
     for _ in range(5):
         encoded = encode(framed, messages, FEATURES)
-        assert [rejection[2:] for rejection in encoded.rejections] == [
+        assert [rejection[2:4] for rejection in encoded.rejections] == [
             ("unknown_schema", "schema 1: the registry has no such schema")
         ] * 3
     assert len(registry.asked) == 1
