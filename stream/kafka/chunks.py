@@ -11,6 +11,7 @@ from model.batch import Batch
 from model.encoding.encoder import Encoder, Rejection
 from stream.formats.interface import Format, encode_messages
 from stream.kafka.records import Messages
+from stream.source import Cause
 
 
 class Place(NamedTuple):
@@ -20,9 +21,10 @@ class Place(NamedTuple):
 
 class Rejected(NamedTuple):
     place: Place
-    reason: str
+    cause: Cause
     detail: str
-    message: bytes | None
+    milliseconds: int  # its Kafka timestamp
+    message: bytes | None  # only where the encoder keeps them
     is_first: bool  # of those in its message
 
 
@@ -50,6 +52,7 @@ class ChunkEncoder:
     join_id: str | None = None  # the last of the encoder's carried names, which no event may lack
     id_section: str = "join"
     not_before: float = -math.inf  # earlier events are left out
+    keeps_messages: bool = False  # the rejected ones, for dead letters
 
     def encode(self, messages: Messages) -> Chunk:
         events, origins, items, rejections = encode_messages(
@@ -62,17 +65,19 @@ class ChunkEncoder:
             kept &= ~nameless
             detail = f'"{self.join_id}" is missing, and [{self.id_section}] id needs it'
             lacking = zip(origins[nameless].tolist(), items[nameless].tolist(), strict=True)
-            rejections = sorted([*rejections, *(Rejection(*where, "bad_value", detail) for where in lacking)])
+            unnamed = (Rejection(*where, "bad_value", detail, self.join_id) for where in lacking)
+            rejections = sorted([*rejections, *unnamed])
 
         rejected = [
             Rejected(
-                Place(int(messages.offsets[origin]), item),
-                reason,
+                Place(messages.offsets.item(origin), item),
+                Cause(reason, field),
                 detail,
-                messages.values[origin],
+                round(1000 * messages.times.item(origin)),
+                messages.values[origin] if self.keeps_messages else None,
                 is_first=index == 0 or rejections[index - 1].origin != origin,
             )
-            for index, (origin, item, reason, detail, _) in enumerate(rejections)
+            for index, (origin, item, reason, detail, field) in enumerate(rejections)
         ]
         places = np.column_stack([messages.offsets[origins], items])
         if not kept.all():

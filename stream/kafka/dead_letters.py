@@ -28,9 +28,7 @@ class DeadLetters:
         return len(self._unsent)
 
     def add(self, origin: TopicPartition, rejected: Rejected) -> None:
-        """An array with several bad events is copied once."""
-        if rejected.is_first:
-            self._unsent.append(_Letter(origin, rejected))
+        self._unsent.append(_Letter(origin, rejected))
 
     def flush(self) -> None:
         """Returns when the broker has every letter. After BrokerDown, the next call sends them all again."""
@@ -63,8 +61,8 @@ class DeadLetters:
         return too_large
 
     def _post(self, client: KafkaProducer, letter: _Letter, whole: bool) -> Any:
-        (topic, partition), (place, reason, detail, message, _) = letter
-        headers = {"reason": reason, "topic": topic, "partition": partition, "offset": place.offset}
+        (topic, partition), (place, cause, detail, _, message, _) = letter
+        headers = {"reason": cause.reason, "topic": topic, "partition": partition, "offset": place.offset}
         headers |= {"item": place.item, "detail": detail[:_DETAIL_CHARACTERS]}
         if not whole:
             headers["omitted_bytes"] = len(message or b"")

@@ -1,70 +1,88 @@
-"""What happens to a rejected message: it is counted, logged and kept."""
+"""What happens to a rejected message: it is logged, counted and listed, and copied if dead letters are wanted."""
 
-import logging
-import math
-import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+import numpy as np
 from kafka import TopicPartition
 
-from stream.kafka.chunks import Rejected
+from model.state import State
+from stream.kafka.chunks import Place, Rejected
 from stream.kafka.dead_letters import DeadLetters
+from stream.kafka.ordering.clock import WITNESSES
+from stream.kafka.ordering.merge import Run
+from stream.kafka.rejected.listing import Origin, RejectedList
+from stream.kafka.rejected.waiting import WaitingRejections
 from stream.kafka.settings import KafkaSettings
+from stream.kafka.topics import Topic
 from stream.rejections import Rejections
 from stream.source import Cause
 
-log = logging.getLogger(__name__)
-
-_EVENTS_JUDGED = 100  # the fewest of which "most" means something
-_SECONDS_BETWEEN_ALARMS = 60
-_SHOWN_BYTES = 500
+_NOTHING_COUNTED = Place(0)
 
 
 class Rejects:
-    def __init__(self, kafka: KafkaSettings, earlier: Mapping[str, int]) -> None:
-        self._rejections = Rejections(earlier)
-        self._letters = None if kafka.dead_letter_topic is None else DeadLetters(kafka, kafka.dead_letter_topic)
+    def __init__(self, kafka: KafkaSettings, topics: Sequence[Topic], start: State) -> None:
+        """The first topic is that of the events."""
+        self._topics = topics
+        self._log = Rejections()
+        self._counts = Counter[str](start.values["rejected"])
         self._news: Counter[Cause] = Counter()
-        self._good = self._bad = 0
-        self._example = ""
-        self._alarmed_at = -math.inf
+        self._listed = RejectedList(start)
+        self._letters = None if kafka.dead_letter_topic is None else DeadLetters(kafka, kafka.dead_letter_topic)
+        counted = {(topic, number): Place(*place) for topic, number, *place in start.values.get("rejected_until", ())}
+        self._waiting: dict[tuple[str, int], WaitingRejections] = {}
+        for topic in topics:
+            topic.encoder = replace(topic.encoder, keeps_messages=self._letters is not None)
+            for number in range(len(topic.queues)):
+                self._waiting_in(topic, number).counted_until = counted.get((topic.name, number), _NOTHING_COUNTED)
 
     @property
     def counts(self) -> dict[str, int]:
-        return dict(self._rejections.counts)
+        return dict(self._counts)
 
     @property
     def unsent(self) -> int:
         return len(self._letters or ())
 
-    def add(self, origin: TopicPartition, rejected: Rejected) -> None:
-        where = f"{origin.topic}, partition {origin.partition}, offset {rejected.place.offset}"
-        self._rejections.add(rejected.reason, where, rejected.detail)
-        self._news[Cause(rejected.reason)] += 1
-        self._bad += 1
-        self._example = f"{where} ({rejected.detail}): {(rejected.message or b'')[:_SHOWN_BYTES]!r}"
-        if self._letters is not None:
-            self._letters.add(origin, rejected)
+    def collect(self) -> None:
+        """Takes up what has been fetched, and counts what the position has passed."""
+        for topic, number, waiting in self._partitions():
+            if fetched := waiting.queue.take_rejected():
+                self._take_up(waiting, fetched)
+            self._count(topic, waiting, 0)
+            if self._letters is not None:
+                for rejected in waiting.due_letters():
+                    self._letters.add(TopicPartition(topic.name, number), rejected)
+
+    def count_for(self, run: Run) -> Run:
+        """Counts those that belong to the next batch, which starts with this run. It starves until all are fetched.
+
+        They reach as far into each partition as the merge may have to look, which is past the run by the witnesses of
+        a time. So they depend on no timing, and a flood that keeps a batch from being cut is counted meanwhile.
+        """
+        topic, starved = self._topics[0], run.starved
+        for number, taken in enumerate(np.bincount(run.owners, minlength=len(topic.queues)).tolist()):
+            waiting = self._waiting_in(topic, number)
+            self._count(topic, waiting, taken + WITNESSES)
+            if len(waiting.queue) <= taken + WITNESSES and not waiting.queue.at_end:
+                waiting.queue.starving = starved = True
+        return run if starved == run.starved else replace(run, starved=True)
 
     def take_news(self) -> Counter[Cause]:
         news, self._news = self._news, Counter()
         return news
 
-    def weigh(self, good: int, *, last: bool = False) -> None:
-        """Sets the rejected events against the good ones, and raises the alarm where they are the most."""
-        self._good += good
-        if self._good + self._bad < _EVENTS_JUDGED and not last:
-            return
-        if self._bad > self._good and time.monotonic() - self._alarmed_at >= _SECONDS_BETWEEN_ALARMS:
-            self._alarmed_at = time.monotonic()
-            log.error(
-                "MOST EVENTS ARE REJECTED: %d of the last %d. Check [features] against this one, from %s",
-                self._bad,
-                self._good + self._bad,
-                self._example,
-            )
-        self._good = self._bad = 0
+    def state(self) -> State:
+        partitions = list(self._partitions())
+        listed = self._listed.state([waiting.settle() for _, _, waiting in partitions])
+        counted = [
+            [topic.name, number, *waiting.counted_until]
+            for topic, number, waiting in partitions
+            if waiting.counted_until > waiting.queue.place
+        ]
+        return State({"rejected": self.counts, "rejected_until": counted} | listed.values, listed.arrays)
 
     def flush(self) -> None:
         if self._letters is not None:
@@ -73,3 +91,34 @@ class Rejects:
     def close(self) -> None:
         if self._letters is not None:
             self._letters.close()
+
+    def _partitions(self) -> Iterator[tuple[Topic, int, WaitingRejections]]:
+        for topic in self._topics:
+            for number in range(len(topic.queues)):
+                yield topic, number, self._waiting_in(topic, number)
+
+    def _waiting_in(self, topic: Topic, number: int) -> WaitingRejections:
+        waiting, queue = self._waiting.get((topic.name, number)), topic.queues[number]
+        if waiting is None or waiting.queue is not queue:
+            if waiting:  # offsets were lost, and what waited is gone or will be read again
+                waiting.settle()
+            origin = Origin(topic.name, topic.state()["id"], number)
+            waiting = WaitingRejections(origin, queue, self._listed, _NOTHING_COUNTED)
+            self._waiting[topic.name, number] = waiting
+        return waiting
+
+    def _take_up(self, waiting: WaitingRejections, fetched: Sequence[Rejected]) -> None:
+        waiting.add(fetched)
+        topic, _, partition = waiting.origin
+        for rejected in fetched:
+            if rejected.place >= waiting.counted_until:
+                where = f"{topic}, partition {partition}, offset {rejected.place.offset}"
+                self._log.add(rejected.cause.reason, where, rejected.detail)
+            if self._letters is not None and rejected.is_first:  # an array with several bad events is copied once
+                waiting.hold_letter(rejected)
+
+    def _count(self, topic: Topic, waiting: WaitingRejections, events: int) -> None:
+        for cause, count in waiting.count_before(events).items():
+            self._counts[cause.reason] += count
+            if topic is self._topics[0]:
+                self._news[cause] += count

@@ -50,7 +50,7 @@ class KafkaSource:
         self._join = Join(join, saved_join) if join else None
         self._conversions, self._has_taken = conversions, False
         self._feed = Feed(kafka, topics, stop_at_end)
-        self._rejects = Rejects(kafka, start.values["rejected"])
+        self._rejects = Rejects(kafka, topics, start)
         self._committer = Committer(kafka)
         self._first_lag: int | None = None
         self._last_time: float | None = None
@@ -89,8 +89,9 @@ class KafkaSource:
                 )
         join = self._join.state() if self._join else State()
         topics = self._saved_topics | {topic.name: topic.state() for topic in self._topics if topic.queues}
-        values = {"kind": "kafka", "topics": topics, "rejected": self._rejects.counts, "join": join.values or None}
-        return State(values, join.arrays | (self._conversions.state() if self._conversions else {}))
+        rejected = self._rejects.state()
+        values = {"kind": "kafka", "topics": topics, "join": join.values or None} | rejected.values
+        return State(values, join.arrays | rejected.arrays | (self._conversions.state() if self._conversions else {}))
 
     def checkpointed(self, position: State) -> None:
         offsets = {
@@ -125,6 +126,7 @@ class KafkaSource:
         now = math.inf if self._stop_at_end else time.time()
         # What a transaction hides can be left for the next start like any later event, unless clicks would expire.
         run = next_run(self._topics[0].queues, count, now, pass_blocked=self._stop_at_end and not self._join)
+        run = self._rejects.count_for(run)
         run = self._join.closed(run, self._topics[1].queues, now) if self._join else run
         return self._conversions.gather(run, self._topics[-1].queues, now) if self._conversions else run
 
@@ -137,7 +139,6 @@ class KafkaSource:
         self._feed.fill(count, block=False)
         self._pass_rejected()
         ended = self._stop_at_end and not len(events) and not (self._conversions and self._conversions.has_news)
-        self._rejects.weigh(len(events), last=ended)
         return None if ended else events
 
     def _survey(self) -> bool:
@@ -148,9 +149,7 @@ class KafkaSource:
         return True
 
     def _pass_rejected(self) -> None:
-        for partition, queue in self._feed.queues.items():
-            for rejected in queue.take_rejected():
-                self._rejects.add(partition, rejected)
+        self._rejects.collect()
         if self._rejects.unsent >= _MOST_UNSENT_LETTERS:
             self._send_letters()
 

@@ -1,0 +1,1 @@
+"""Keeps the places of rejected messages, and reads them again."""
