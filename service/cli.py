@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from model.errors import ConfigError, Failure
-from service.commands import models, snapshots
+from service.commands import models, rejected, snapshots
 from service.commands.accept import accept
 from service.commands.check import check
 from service.commands.compare import compare
@@ -54,6 +54,7 @@ app.command()(explain)
 app.command()(compare)
 app.command()(learn)
 app.command()(produce)
+app.add_typer(rejected.app, name="rejected")
 app.add_typer(snapshots.app, name="snapshots")
 app.add_typer(models.app, name="models")
 app.command()(models.promote)

@@ -1,7 +1,7 @@
 """What a format has to do, and the one way from messages to a batch."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,6 +22,9 @@ class Decoded(NamedTuple):
 class Format(Protocol):
     def decode(self, messages: Sequence[bytes | None], reader: ColumnReader) -> Iterator[Decoded]:
         """The cells that `reader` names, in one or more runs of any order. A bad message is a rejection."""
+
+    def parse(self, message: bytes | None) -> Any:
+        """The whole message, as JSON would hold it. Raises BadValue."""
 
 
 def encode_messages(

@@ -66,6 +66,10 @@ class Consumer:
             self.positions[partition] = self._client._subscription.position(partition).offset
         return found
 
+    def skip_to(self, partition: TopicPartition, offset: int) -> None:
+        self._client.seek(partition, offset)
+        self.positions[partition] = offset
+
     def close(self) -> None:
         self._client.close()
 

@@ -1,0 +1,1 @@
+"""What `onnstream rejected` reads and prints."""

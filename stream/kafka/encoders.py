@@ -1,0 +1,40 @@
+"""How each topic's messages are decoded: by the learner, and by whatever reads them again."""
+
+from collections.abc import Collection
+
+from model.encoding.encoder import Encoder
+from model.encoding.settings import FeatureSettings, LimitSettings
+from model.errors import ConfigError
+from stream.formats.opening import open_format
+from stream.kafka.chunks import ChunkEncoder
+from stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
+
+
+def open_encoders(
+    kafka: KafkaSettings,
+    join: JoinSettings | None,
+    conversions: ConversionSettings | None,
+    features: FeatureSettings,
+    limits: LimitSettings,
+    carried: tuple[str, ...],
+) -> dict[str, ChunkEncoder]:
+    """By topic: events, or impressions and clicks; and then any conversions."""
+    ids = (*([conversions.id_beside(join)] if conversions else ()), *([join.id] if join else ()))
+    events = Encoder(features, limits, labelled=not join, carried=(*carried, *ids))
+    encoders = {kafka.topic: ChunkEncoder(events, open_format(kafka, limits), join.id if join else None)}
+    if join:
+        _require_own_topic("[join] clicks_topic", join.clicks_topic, kafka, encoders)
+        clicks = Encoder.for_clicks(features, limits, join.id)
+        encoders[join.clicks_topic] = ChunkEncoder(clicks, open_format(join.format_beside(kafka), limits), join.id)
+    if conversions:
+        _require_own_topic("[conversions] topic", conversions.topic, kafka, encoders)
+        named = Encoder.for_clicks(features, limits, ids[0], conversions.time)
+        message_format = open_format(conversions.format_beside(kafka), limits)
+        encoders[conversions.topic] = ChunkEncoder(named, message_format, ids[0], "conversions")
+    return encoders
+
+
+def _require_own_topic(key: str, topic: str, kafka: KafkaSettings, taken: Collection[str]) -> None:
+    if topic in (*taken, kafka.dead_letter_topic):
+        others = " and from [join] clicks_topic" * (len(taken) > 1)
+        raise ConfigError(f"{key} must differ from [kafka] topic and dead_letter_topic{others}")
