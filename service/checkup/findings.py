@@ -12,7 +12,7 @@ from model.snapshot.stored_settings import settings_to_learn_with
 from model.step import devices
 from service.checkup import events
 from service.checkup.events import Doubt
-from service.checkup.stored import as_stored
+from service.checkup.stored import as_stored, require_whole_orders
 from service.config import Config
 from stream.formats.registry import reach_registry
 from stream.kafka import probe
@@ -80,6 +80,7 @@ def _describe(config: Config) -> str:
 def _open_store(config: Config) -> str:
     store = Store(config.store.url)
     store.check_writable()
+    require_whole_orders(store.url)
     catalog = store.catalog()
     if catalog.unreadable:
         raise Doubt(f"{next(iter(catalog.unreadable.values()))}. See `onnstream snapshots list`")

@@ -50,23 +50,25 @@ def follow_topic(
         progress.show(status.events, status.quality.recent.logloss, status.source.fraction_read)
 
     loop = Loop(trainer_for(config, show_progress, team))
-    publisher = Publisher(config.store, loop.trainer)
-    config.enrol()
-    source = open_source(
-        config.kafka,
-        config.join,
-        config.features,
-        config.limits,
-        conversions=config.conversions,
-        carried=config.monitor.fields,
-        position=publisher.position,
-        stop_at_end=stop_at_end,
-        stopping=stopping,
-    )
-    loop.refresh_status(source, publisher)  # so that no scrape sees a resumed learner's counters at zero
-    metrics = serve_learner_metrics(config.learn.metrics_host, config.learn.metrics_port, loop.status, config.name)
-    with closing(source), metrics, progress:
-        loop.run(source, stopping, publisher)
+    with Publisher(config.store, loop.trainer) as publisher:
+        config.enrol()
+        source = open_source(
+            config.kafka,
+            config.join,
+            config.features,
+            config.limits,
+            conversions=config.conversions,
+            carried=config.monitor.fields,
+            position=publisher.position,
+            stop_at_end=stop_at_end,
+            stopping=stopping,
+        )
+        loop.refresh_status(source, publisher)  # so that no scrape sees a resumed learner's counters at zero
+        metrics = serve_learner_metrics(
+            config.learn.metrics_host, config.learn.metrics_port, loop.status, config.name, tokens=config.serve.tokens
+        )
+        with closing(source), metrics, progress:
+            loop.run(source, stopping, publisher)
     totals = loop.status().totals
     if stop_at_end and totals.rejected and not (totals.scored.events or totals.learned_events or stopping.is_set()):
         raise Failure(f'nothing to learn from on "{config.kafka.topic}": every message was rejected; see above')

@@ -68,7 +68,7 @@ def train(
             # Going back to the first row would look to the breaker like a sudden change in the traffic.
             trial = Trial(plan, breaker=epochs == 1, predictions=scores, team=team)
             if save or resume:
-                trial.use_store(resume=resume, save=save)
+                trial.use_store(stack, resume=resume, save=save)
             trial.run("train", stopping)
             if stopping.is_set():
                 log.warning("stopped after %d events; the results cover those", trial.events)

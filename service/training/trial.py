@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import TextIO
 
@@ -22,6 +22,7 @@ from service.training.scorecard import Scorecard
 from stream.files.source import FileSource
 from stream.loop import Loop
 from stream.publishing.publisher import NoPublisher, Publisher, Publishing
+from stream.publishing.resuming import restore_trainer
 from stream.sampling import Sampler
 from stream.source import Cause, ConversionNews, SourceStats
 from stream.status import DataWarning
@@ -77,18 +78,15 @@ class Trial:
         guard = self.loop.trainer.guard
         return max(0, guard.skipped_events + guard.breaker.status().waiting_events - self._skipped_before)
 
-    def use_store(self, *, resume: bool, save: bool) -> None:
-        """Loads the latest checkpoint, if there is one and `resume` allows it."""
-        settings = self.plan.config.store
-        if not resume and Store(settings.url).catalog().checkpoints():
-            raise ConfigError(
-                f"{settings.url} already holds a checkpoint. Go on from it with --resume, or change [store] url"
-            )
-        publisher = Publisher(settings, self.loop.trainer, periodic=False)
-        self._skipped_before = self.skipped
+    def use_store(self, stack: ExitStack, *, resume: bool, save: bool) -> None:
+        """Loads the latest checkpoint, if there is one and `resume` allows it. To save, `stack` holds the lease."""
+        settings, trainer = self.plan.config.store, self.loop.trainer
         if save:
-            self._publisher = publisher
+            self._publisher = stack.enter_context(Publisher(settings, trainer, periodic=False, may_resume=resume))
             self.plan.config.enrol()
+        else:
+            restore_trainer(Store(settings.url), trainer)
+        self._skipped_before = self.skipped
 
     def run(self, title: str, stopping: threading.Event) -> None:
         plan = self.plan

@@ -52,7 +52,8 @@ def test_learning_resumes_from_it(folder, expected):
     features, model = settings_to_learn_with(definition_to_resume(Store(str(folder))), FEATURES, ModelSettings())
     assert model.preset == ("small" if features.spelling == 1 else "stream")  # with no [model], it stays what it was
     trainer = fixture_loop(features, model).trainer
-    assert Publisher(StoreSettings(url=str(folder)), trainer).position.values["offset"] == trainer.events == 300
+    with Publisher(StoreSettings(url=str(folder)), trainer) as publisher:
+        assert publisher.position.values["offset"] == trainer.events == 300
     served = pytest.approx(expected["ctr"]["1"], abs=1e-5 if features.spelling == 1 else 5e-5)  # later, from 16 bits
     assert trainer.learner.score(encode(expected["events"], features)) == served
 

@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_left
-from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -33,7 +32,7 @@ class PartitionQueue:
         self._start = Place(start.offset, start.item)
         self._events = empty
         self._places = np.empty((0, 2), np.int64)
-        self._rejected: deque[Rejected] = deque()
+        self._rejected: list[Rejected] = []
         self._epochs = {start.epoch: start.offset}  # the offset that each epoch's log is known to reach
 
     def __len__(self) -> int:
@@ -58,6 +57,11 @@ class PartitionQueue:
         """Of the next event to hand on."""
         return Place(*self._places[0].tolist()) if len(self) else max(self._start, Place(self.next_offset))
 
+    @property
+    def places(self) -> np.ndarray:
+        """Of the events that wait: int64 [events, 2], offset and item."""
+        return self._places
+
     def bookmark(self) -> Bookmark:
         return Bookmark(*self.place, self.time, self._epoch_at(self.place.offset))
 
@@ -81,11 +85,9 @@ class PartitionQueue:
         return taken
 
     def take_rejected(self) -> list[Rejected]:
-        """Those that `place` has passed, so that each is counted once however often the learner restarts."""
-        passed = []
-        while self._rejected and self._rejected[0].place < self.place:
-            passed.append(self._rejected.popleft())
-        return passed
+        """Those that were fetched since the last call."""
+        fetched, self._rejected = self._rejected, []
+        return fetched
 
     def _epoch_at(self, offset: int) -> int:
         return min((epoch for epoch, reached in self._epochs.items() if epoch >= 0 and reached >= offset), default=-1)

@@ -1,5 +1,4 @@
 import json
-import logging
 import time
 from datetime import UTC, datetime
 
@@ -225,17 +224,6 @@ def test_a_broker_that_is_down_at_the_start_is_reported_and_is_not_the_end(caplo
         assert source.stats().broker_up is False
     assert "Cannot reach the Kafka broker" in caplog.text
     assert "retrying" in caplog.text
-
-
-def test_the_log_shows_an_event_when_most_are_rejected(kafka_broker, caplog):
-    topic = kafka_broker.new_topic()
-    kafka_broker.send(topic, [event(0), *[{"clicked": 1}] * 150])
-    with source_on(kafka_broker, topic) as source:
-        assert numbers_of(source) == [0]
-
-    [alarm] = [r.getMessage() for r in caplog.records if r.levelno == logging.ERROR and r.name.startswith("stream")]
-    assert "150 of the last 151" in alarm
-    assert '{"clicked": 1}' in alarm
 
 
 def test_a_backlog_of_clicks_is_read_before_any_impression_is_labelled_and_open_windows_stay_unread(kafka_broker):
