@@ -27,7 +27,7 @@ class Loop:
         self._progress: deque[tuple[float, float]] = deque(maxlen=_RATE_STATUSES)  # when, and events scored by then
 
     def run(self, source: Source, stopping: threading.Event, publisher: Publishing) -> None:
-        """Until the source ends or `stopping` is set. However it ends, the publisher's lease is given back."""
+        """Until the source ends or `stopping` is set, or the publisher `must_start_again`. Its lease is given back."""
         try:
             self._run(source, stopping, publisher)
         finally:
@@ -41,7 +41,9 @@ class Loop:
         for batch in self._batches(source, stopping):
             stage("learn")
             scores = trainer.score(batch)  # fused with the update wherever the guard has no doubt
-            trainer.learn(guard.admit(batch, scores, source.rejected_news()))
+            admitted = guard.admit(batch, scores, source.rejected_news())
+            publisher.save_before_doubt()
+            trainer.learn(admitted)
             trainer.follow_conversions(batch, source)
             stage("validate")
             trainer.validate(batch, scores)
@@ -49,6 +51,8 @@ class Loop:
             publisher.follow_orders()
             publisher.save_if_due()
             self._report_if_due(source, publisher)
+            if publisher.must_start_again:
+                return
 
         publisher.save_last(at_end=not stopping.is_set())
         self._report(source, publisher)
@@ -117,6 +121,7 @@ class Loop:
             breaker=breaker,
             warnings=trainer.guard.warnings(),
             suspicions=trainer.guard.suspicions(),
+            waiting_checks=trainer.guard.waiting_checks(),
             holds=("breaker",) if breaker.open else (),
             conversions=trainer.conversions.status() if trainer.conversions else None,
             ranks=tuple(RankStatus(*stats) for stats in learner.rank_stats()),

@@ -57,7 +57,7 @@ class MonitorSettings(Settings):
         None,
         ge=0,
         le=1_000_000,
-        description="They reach further back until they hold so many clicks. Unset: 500, or 0 if `recent_events` is set.",
+        description="They reach back until they hold so many clicks. Unset: 500, or 0 if `recent_events` is set.",
     )
     fields: tuple[Name, ...] = Field(
         (), max_length=8, description="Names in the events whose ten commonest values get metrics of their own."

@@ -1,6 +1,6 @@
 """The learner's status: what it tells its own /metrics, and through the store the servers'."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -11,11 +11,17 @@ from model.validation.metrics import Quality, Sums
 from stream.settings import WarningKind
 from stream.source import SourceStats
 
-Hold = Literal["pin", "gate", "breaker", "catch_up", "warning"]
+Hold = Literal["pin", "gate", "breaker", "catch_up", "warning", "doubt"]
 # `stopped` is the last word of a `learn` that ended in good order, and `trained` that of `train --save`.
 Phase = Literal["learning", "stopped", "trained"]
 # What needs some traffic before it can judge: leaps in the click rate, smaller shifts, the fields, and the gate.
 Check = Literal["leaps", "shifts", "fields", "gate"]
+_CHECKS: dict[Check, str] = {
+    "leaps": "lost or false clicks (it needs 20 clicks)",
+    "gate": "the model's calibration (about 300 clicks, and twice the recent events)",
+    "shifts": "smaller shifts of the click rate (about 600 clicks)",
+    "fields": "fields that go empty or are respelt (about 600 clicks, or 70,000 events)",
+}
 Stage = Literal["read", "learn", "validate", "snapshot"]
 
 # `early` is dated before its click, and is learned like `matched`. `late` came after the window.
@@ -118,6 +124,7 @@ class Suspicions(Struct, frozen=True):
     opened_at: int | None = None  # the breaker's trip
     warnings: tuple[int, ...] = ()
     shedding_since: int | None = None  # the hold that goes on after its data has recovered
+    doubted_since: int | None = None  # the leap that is not sure yet
 
 
 class BreakerStatus(Struct, frozen=True):
@@ -136,6 +143,7 @@ class SnapshotStatus(Struct, frozen=True):
     version: int | None = None  # the newest
     published_version: int | None = None
     pinned_version: int | None = None
+    held_version: int | None = None  # that servers have gone back to
     checkpoint_time: float | None = None  # seconds since 1970
     written: dict[str, int] = {}  # by kind: delta, full, checkpoint
     written_bytes: int = 0
@@ -166,6 +174,11 @@ class Status(Struct, frozen=True):
     snapshots: SnapshotStatus = SnapshotStatus()
     conversions: ConversionStatus | None = None
     ranks: tuple[RankStatus, ...] = ()  # where there are several
+
+
+def spell_waiting(checks: Collection[Check]) -> str | None:
+    needs = [need for check, need in _CHECKS.items() if check in checks]
+    return f"The guard cannot yet judge {'; '.join(needs)}." if needs else None
 
 
 def spell_time(seconds: float) -> str:

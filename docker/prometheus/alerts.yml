@@ -46,6 +46,15 @@ groups:
           summary: The click rate changed abruptly, and the learner is skipping the traffic.
           runbook_url: docs/runbook.md#breaker-open
 
+      - alert: OnnstreamModelHeld
+        expr: max by (model) (onnstream_progressive_hold{reason="warning"}) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A warning holds the served model at a version from before a change in the data.
+          runbook_url: docs/runbook.md#model-held
+
       - alert: OnnstreamGateClosed
         expr: max by (model) (onnstream_progressive_hold{reason="gate"}) == 1
         for: 5m
@@ -112,6 +121,17 @@ groups:
         annotations:
           summary: Event time has run far backwards.
           runbook_url: docs/runbook.md#time-reversed
+
+      - alert: OnnstreamManyRejected
+        expr: |
+          max by (model, field) (onnstream_progressive_warning{kind="rejected"}) == 1
+          or on (model)
+          max by (model) (increase(onnstream_progressive_warnings_total{kind="rejected"}[10m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: A quarter of the events or more are rejected.
+          runbook_url: docs/runbook.md#rejected-events
 
   - name: onnstream-pipeline
     rules:

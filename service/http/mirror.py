@@ -92,7 +92,7 @@ class SnapshotMirror:
     def _choose(self, catalog: Catalog) -> None:
         chain, offered, causes = self._offer.chain, self._offered, []
         for manifest in catalog.candidates() if self._knows_model else ():
-            if not self._improves(manifest, catalog.pinned):
+            if not self._improves(manifest, catalog.ceiling):
                 break
             try:
                 chain, offered = self._fetch(catalog.chain(manifest)), manifest
@@ -127,16 +127,16 @@ class SnapshotMirror:
                 )
         return causes
 
-    def _improves(self, manifest: Manifest, pinned: int | None) -> bool:
+    def _improves(self, manifest: Manifest, ceiling: int | None) -> bool:
         """What is in service was verified, so losing its files from the store is no reason to go back."""
         offered = self._offered
         if offered is None:
             return True
         if manifest.folder == offered.folder:
             return False
-        if manifest.version == pinned:
+        if manifest.version == ceiling:
             return True
-        may_stay = offered.version == pinned or (offered.published and (pinned is None or offered.version < pinned))
+        may_stay = offered.version == ceiling or (offered.published and (ceiling is None or offered.version < ceiling))
         # A store that was emptied counts from 1 again.
         return not may_stay or manifest.version > offered.version or manifest.created > offered.created
 

@@ -13,7 +13,7 @@ from model.validation.metrics import CalibrationBin, Metrics, Slice, Sums
 from service.metrics.conversions import conversion_metrics
 from service.metrics.families import Families, of_model
 from stream.settings import WarningKind
-from stream.status import Hold, JoinTotals, Status, Totals
+from stream.status import Check, Hold, JoinTotals, Status, Totals
 
 
 class StatusCollector(Collector):
@@ -33,6 +33,8 @@ class StatusCollector(Collector):
         holds = {hold: hold in status.holds for hold in get_args(Hold)}
         yield own.gauge("hold", "1 while this reason keeps the served model still.", holds, ("reason",))
         yield _warnings(own, status)
+        waiting = {check: check in status.waiting_checks for check in get_args(Check)}
+        yield own.gauge("check_waiting", "1 while this check has too little traffic to judge by.", waiting, ("check",))
         yield from _recent(own, status.quality.recent, "recent events")
         yield from _sums(own, status.totals.scored, "events scored")
         if status.totals.logged.events:
@@ -53,7 +55,7 @@ def _warnings(families: Families, status: Status) -> Metric:
     values = {
         (kind, field): 0.0
         for kind in get_args(WarningKind)
-        for field in (("",) if kind in ("rate_shift", "time_reversed") else status.fields)
+        for field in (("",) if kind in ("rate_shift", "time_reversed", "rejected") else status.fields)
     } | {(warning.kind, warning.field or ""): 1.0 for warning in status.warnings}
     return families.gauge("warning", "1 while this warning about the traffic stands.", values, ("kind", "field"))
 

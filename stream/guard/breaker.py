@@ -74,6 +74,15 @@ class Breaker:
         return self._memory.trips
 
     @property
+    def opened_at(self) -> int | None:
+        return self._memory.opened_at
+
+    @property
+    def has_leapt(self) -> bool:
+        """Whether a leap is confirmed, and its events still wait or are skipped."""
+        return self._memory.verdict == "leap"
+
+    @property
     def is_open(self) -> bool:
         return self._memory.opened_at is not None
 

@@ -1,8 +1,9 @@
 """The guard as the loop sees it: it says which events may be learned, and which snapshots may be served."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
+import msgspec
 import numpy as np
 
 from model.batch import Batch, ScoresToCome
@@ -20,6 +21,15 @@ from stream.settings import GuardSettings
 from stream.source import Cause
 from stream.status import Check, DataWarning, Suspicions
 
+_RATE_SHIFT = "rate_shift", None
+
+
+class _Again(msgspec.Struct):
+    """What was accepted of events that are now read again."""
+
+    warnings: list[tuple[str, str | None]] = []  # each one's kind and field
+    until: int = 0  # events read
+
 
 class Guard:
     def __init__(self, features: FeatureSettings, settings: GuardSettings, recent_events: int, score: Score) -> None:
@@ -31,6 +41,7 @@ class Guard:
         self.breaker = Breaker(settings, self._leaps, self.watch.shifts)
         self.gate = Gate(settings, recent_events)
         self.hold = Hold()
+        self._again = _Again([], 0)
         self.is_watching = True
         self.bad_spans: list[tuple[float, float]] = []  # events from the first time until the second are not learned
         self.events_in_bad_spans = 0
@@ -42,6 +53,14 @@ class Guard:
     @property
     def events_read(self) -> int:
         return self.events_in_bad_spans + self.breaker.events
+
+    @property
+    def doubted_since(self) -> int | None:
+        """While a leap that would hold the model is likely but not sure: the events learned before it."""
+        began = self._leaps.serious_since
+        if began is None or "rate_shift" not in self._settings.hold_on or self.breaker.has_leapt:
+            return None
+        return max(0, began - self.skipped_events)
 
     def admit(self, batch: Batch, scores: ScoresToCome, rejected: Mapping[Cause, int]) -> Batch:
         """The events, of this batch and earlier ones, to learn now. It looks at the scores only when in doubt."""
@@ -109,43 +128,46 @@ class Guard:
 
     def suspicions(self) -> Suspicions:
         raised_at = tuple(warning.events for warning in self.warnings())
-        return Suspicions(
-            self.breaker.status().opened_at, raised_at, self.hold.since if self.hold.is_shedding else None
-        )
-
-    def accepts_the_trip(self, accepted: Suspicions) -> bool:
-        """A shift may be accepted just before it trips the breaker."""
-        shifts = [each.warning.events for each in self.watch.warnings.of("rate_shift") if not each.calm]
-        opened_at = self.breaker.status().opened_at
-        return opened_at is not None and (
-            accepted.opened_at == opened_at or not set(shifts).isdisjoint(accepted.warnings)
-        )
+        shedding_since = self.hold.since if self.hold.is_shedding else None
+        return Suspicions(self.breaker.opened_at, raised_at, shedding_since, self.doubted_since)
 
     def accept(self, accepted: Suspicions) -> bool:
         """Takes those of the changes that are still in doubt as real, and says whether there were any."""
-        raised_at, is_trip = set(accepted.warnings), self.accepts_the_trip(accepted)
-        if is_trip:
-            raised_at |= {each.warning.events for each in self.watch.warnings.of("rate_shift")}
-        shifted = any(
-            each.warning.events in raised_at and not each.calm for each in self.watch.warnings.of("rate_shift")
-        )
-        if is_trip or shifted:
+        now = self.suspicions()
+        shifts = {each.warning.events for each in self.watch.warnings.of("rate_shift") if not each.calm}
+        raised_at, is_trip = set(accepted.warnings), _is_same(now.opened_at, accepted.opened_at)
+        if self.breaker.has_lost_events and not is_trip:  # a new order will have them read again
+            raised_at -= shifts
+        if is_rate := is_trip or bool(raised_at & shifts) or _is_same(now.doubted_since, accepted.doubted_since):
             self.breaker.accept()
             self._leaps.start_anew()
-            self.gate.accept()
             self.watch.rates.start_anew()
-        ends_shedding = self.hold.is_shedding and accepted.shedding_since == self.hold.since
-        if any_accepted := self.watch.accept(raised_at) or is_trip or ends_shedding:
-            self.hold.accept(self._holding())
-        return any_accepted
+            self.gate.accept()
+        any_warning = self.watch.accept(raised_at | shifts if is_rate else raised_at)
+        if not (any_warning or is_rate or _is_same(now.shedding_since, accepted.shedding_since)):
+            return False
+        self.hold.accept(self._holding())
+        return True
+
+    def accept_again(self, warnings: Collection[tuple[str, str | None]], until: int) -> None:
+        """For a learner that has gone back to a trip, or to before it: the trip and these warnings are real."""
+        self._again = _Again(sorted({*warnings, _RATE_SHIFT}, key=str), until)
+        if self.breaker.is_open:
+            self._again.warnings.remove(_RATE_SHIFT)
+            self.accept(Suspicions(self.breaker.opened_at))
+        self._follow_warnings()
 
     def states(self) -> dict[str, State]:
-        return {name: part.state() for name, part in self._parts().items()} | {"watch": self.watch.state()}
+        return {name: part.state() for name, part in self._parts().items()} | {
+            "watch": self.watch.state(),
+            "again": State(msgspec.to_builtins(self._again)),
+        }
 
     def restore(self, saved: Mapping[str, State], *, fields_changed: bool) -> None:
         saved = upgraded(saved)
         for name, part in self._parts().items():
             part.restore(saved[name])
+        self._again = msgspec.convert(saved["again"].values, _Again)
         if "watch" in saved:  # format 1 has none
             self.watch.restore(saved["watch"], fields_changed=fields_changed)
         else:
@@ -177,6 +199,12 @@ class Guard:
         )
 
     def _follow_warnings(self) -> None:
+        if self._again.warnings and self.events_read <= self._again.until:
+            again = [each for each in self.warnings() if (each.kind, each.field) in self._again.warnings]
+            if again and self.accept(Suspicions(warnings=tuple(each.events for each in again))):
+                self._again.warnings = sorted(
+                    set(self._again.warnings) - {(each.kind, each.field) for each in again}, key=str
+                )
         if self.watch.warnings.standing or self.hold.since is not None:
             learned = self.events_read - self.skipped_events - self.breaker.status().waiting_events
             self.hold.follow(self._holding(), learned, self.skipped_events)
@@ -185,3 +213,7 @@ class Guard:
         """A mask, or None where all events are."""
         masks = [(start <= batch.times) & (batch.times < end) for start, end in self.bad_spans]
         return ~np.any(masks, axis=0) if any(mask.any() for mask in masks) else None
+
+
+def _is_same(ours: int | None, accepted: int | None) -> bool:
+    return ours is not None and ours == accepted

@@ -30,6 +30,7 @@ Verdict = Literal["sound", "fresh", "excused", "serious", "leap"]
 FEWEST_CLICKS = 20  # until then there is no usual rate to leap from
 _RATIOS = 4.0, 1 / 4.0  # of the odds, by the label that becomes rare
 _LEAST_LEAP = 0.9  # in log odds. Smaller shifts need the far longer look of `rates.py`
+_FOR_DENSE_CLICKS = 1.2  # times the rate is added to that, since there the odds move further than the prices
 _SPELL_CLICKS, _SPELL_EVENTS = 25, 1000  # at least
 _KEPT_CLICKS, _KEPT_OTHERS = 200, 300  # of a spell
 _USUAL_CLICKS, _MOST_SPELLS = 200, 24
@@ -146,17 +147,19 @@ class LeapWatch:
         DEBUG.append(
             (now.events, round(expected), round(move, 2), round(doubt.explained, 2), round(chance, 2), round(surprise))
         )
-        is_large = left >= (_LEAST_LEAP - 0.1 if is_last or must else max(_LEAST_LEAP, LEAST_SHIFT + chance))
-        if (has_lasted or must) and surprise >= _SURE and is_large:
+        least = _LEAST_LEAP + _FOR_DENSE_CLICKS * float(rate_of(usual) + rate_of(since)) / 2
+        is_large = left >= (least - 0.1 if is_last or must else max(least, LEAST_SHIFT + chance))
+        # Even in one large batch it is serious first, so that the model can be saved as it was before.
+        if doubt.is_serious and (has_lasted or must) and surprise >= _SURE and is_large:
             is_news = self._shifts.report(usual, since, move, self._dated(doubt), now)
             return "leap" if is_news else self.settle(is_new_normal=True)
-        if is_last or (evidence >= _SURE and left + chance < _LEAST_LEAP):
+        if (is_last and (doubt.is_serious or not is_large or surprise < _SURE)) or (
+            evidence >= _SURE and left + chance < least
+        ):
             if left > LEAST_SHIFT / 2:
                 self._shifts.note_unnamed(usual, since, now)
             return self.settle(is_new_normal=True)
-        doubt.is_serious = (
-            surprise >= (_DOUBTED if doubt.is_serious else _SERIOUS) and left >= _LEAST_LEAP - 0.1 * doubt.is_serious
-        )
+        doubt.is_serious = surprise >= (_DOUBTED if doubt.is_serious else _SERIOUS) and left >= least - 0.1
         return "serious" if doubt.is_serious else "excused"
 
     def settle(self, *, is_new_normal: bool) -> Literal["sound"]:

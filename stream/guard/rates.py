@@ -21,7 +21,7 @@ from stream.guard.spellings import Spellings
 from stream.guard.stretches import CALM_LOOKS, FIRST_LOOK, KEPT, RECENT, REFERENCE, Swings, onset, pushed
 from stream.guard.warnings import Moment, Standing, Warnings
 
-# A young model's stretches are short, so that it is watched soon. They grow to a share of all that it has read since it started anew.
+# A young model's stretches are short, so that it is watched soon. They grow to a share of all that it has read.
 _FIRST_CLICKS, _STRETCH_CLICKS, _SHARE_OF_LIFE = 80, 300, 1 / 12
 _KEPT_CLICKS, _KEPT_OTHERS = 150, 400  # of a stretch
 _LONGEST = 1_000_000  # events in a stretch

@@ -35,12 +35,14 @@ class RejectedWatch:
     def is_flooded(self) -> bool:
         return self._in_hand.total() - self._in_hand[_GOOD] >= 10 * _BLOCK
 
-    def look(self, now: Moment) -> None:
-        """When it is due, and when the stream is quiet or ends."""
+    def look(self, now: Moment, *, is_last: bool) -> None:
+        """When it is due, and where this `is_last` for now, since the stream is quiet or has ended."""
         counts = self._last + self._in_hand
         excess, good = self._excess(counts), counts[_GOOD]
         share = excess.total() / max(excess.total() + good, 1)
-        if share >= _LARGE_SHARE and excess.total() >= _FEWEST:
+        # A source reports rejections a little ahead of the good events, which only the first block would show.
+        is_early = self.is_due and counts.total() < 2 * _BLOCK and not is_last
+        if share >= _LARGE_SHARE and excess.total() >= _FEWEST and not is_early:
             self._warn(max(sorted(excess), key=excess.__getitem__), 1 - good / counts.total(), now)
         if self.is_due:
             for standing in self._warnings.of("rejected"):

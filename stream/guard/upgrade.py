@@ -1,8 +1,14 @@
 """Brings the guard's share of a checkpoint of format 1 or 2 up to date."""
 
 from collections.abc import Mapping
+from typing import Any
+
+import msgspec
 
 from model.state import State
+from stream.guard.odds import logit
+from stream.guard.warnings import Moment, Standing
+from stream.status import DataWarning
 
 
 def upgraded(saved: Mapping[str, State]) -> Mapping[str, State]:
@@ -21,4 +27,24 @@ def upgraded(saved: Mapping[str, State]) -> Mapping[str, State]:
     # The breaker doubted only what could be an outage, so such a doubt goes on as a leap that has been confirmed.
     doubts = breaker.values["change"] is not None
     doubt = {"verdict": "leap" if doubts else "sound", "may_be_an_outage": doubts, "click_weight": click_weight}
-    return {**saved, "breaker": State(breaker.values | doubt, breaker.arrays), "leaps": State(leaps), "hold": State()}
+    if "watch" in saved and (level := saved["gate"].values["level"])["shut_at"] is not None:
+        saved = {**saved, "watch": _with_rate_shift(saved["watch"], level, breaker.values["events"])}
+    return {
+        **saved,
+        "again": State(),
+        "breaker": State(breaker.values | doubt, breaker.arrays),
+        "leaps": State(leaps),
+        "hold": State(),
+    }
+
+
+def _with_rate_shift(watch: State, level: dict[str, Any], events: int) -> State:
+    """The gate used to stay shut against a model that had followed a leap. Now the warning holds it."""
+    message = f"The click rate went from {100 * level['usual']:.3g}% to {100 * level['shut_rate']:.3g}%"
+    shift = Standing(
+        DataWarning("rate_shift", None, None, events, None, message), Moment(events), logit(level["usual"])
+    )
+    warnings = watch.values["warnings"]
+    others = [each for each in warnings["standing"] if each["warning"]["kind"] != "rate_shift"]
+    standing = {"standing": [*others, msgspec.to_builtins(shift)]}
+    return State(watch.values | {"warnings": warnings | standing}, watch.arrays)

@@ -58,10 +58,11 @@ class TrafficWatch:
         """Without good events, how many come at once depends on timing. So only a flood of them is judged then."""
         self._rejected.add(good, rejected)
         if self._rejected.is_due if good else self._rejected.is_flooded:
-            self.look_at_rejected(events_read)
+            self._rejected.look(Moment(events_read, self.time), is_last=False)
 
     def look_at_rejected(self, events_read: int) -> None:
-        self._rejected.look(Moment(events_read, self.time))
+        """When nothing more comes for now."""
+        self._rejected.look(Moment(events_read, self.time), is_last=True)
 
     def finish(self, events_read: int) -> None:
         """At the end of the stream, a short one is judged on what it had."""

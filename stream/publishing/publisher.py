@@ -2,13 +2,15 @@
 
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Self
 
+import msgspec
 from msgspec.structs import replace
 
-from model.errors import ConfigError
+from model.errors import ConfigError, Failure
 from model.state import ExportKind, State, Stateful, gather, scatter
+from stream.publishing.alarms import Alarm, Alarms
 from stream.publishing.holds import Holds
 from stream.publishing.reporter import Reporter
 from stream.publishing.resuming import resume
@@ -17,8 +19,9 @@ from stream.source import Source
 from stream.status import Hold, SnapshotStatus, Status, Suspicions
 from stream.store.catalog import Catalog
 from stream.store.errors import Unreachable
+from stream.store.holding import is_grown
 from stream.store.lease import take_lease
-from stream.store.manifest import Manifest, Traffic
+from stream.store.manifest import HeldBy, Manifest, Traffic
 from stream.store.orders import Accept, Rewind
 from stream.store.settings import StoreSettings
 from stream.store.store import Store
@@ -53,8 +56,11 @@ class Publisher:
             self._reporter = held.enter_context(closing(Reporter(self._store, settings.every_seconds, self._lease)))
             self._holds = Holds(trainer)
             self._parts: dict[str, Stateful] = {"trainer": trainer, "holds": self._holds, "undone": self._reporter}
-            self._thread = held.enter_context(ThreadPoolExecutor(1, "snapshots"))
             self._writing: Future[Manifest] | None = None
+            self.last: Manifest | None = None  # the checkpoint that the run ended with
+            self._provisional: list[Manifest] = []  # what a run that is not periodic wrote before its end
+            held.callback(self._remove_provisional)
+            self._thread = held.enter_context(ThreadPoolExecutor(1, "snapshots"))
             self._writing_position: State | None = None  # where the snapshot being written is a checkpoint
             self.position = self._resume(catalog)  # where the source is to go on
             self._held = held.pop_all()
@@ -74,31 +80,60 @@ class Publisher:
             self._carry_out(self._rewind, status)
         elif self._trainer.fields_changed:
             self._checkpoint_now()  # servers get the new fields without waiting for traffic
+        self._alarms, self._provisional = Alarms(self._trainer.guard), []
+
+    @property
+    def must_start_again(self) -> bool:
+        """Whether `accept` has sent the learner back, to read again what the breaker skipped."""
+        return self._periodic and bool((rewind := self._reporter.rewind) and rewind.accepted)
+
+    @property
+    def reads_again(self) -> bool:
+        """Whether this is such a start."""
+        return bool(self._rewind and self._rewind.accepted)
 
     def follow_orders(self) -> None:
-        if accepted := self._reporter.accepted:
-            suspicions = Suspicions(accepted.opened_at, accepted.gate_shut_at, accepted.warnings)
-            if self._trainer.guard.accept(suspicions):
-                self._schedule.again(checkpoint=True)  # also on a quiet topic, and so that no crash undoes it
+        order = self._reporter.accepted
+        if order and self._trainer.guard.accept(msgspec.convert(order, Suspicions, from_attributes=True)):
+            self._schedule.again(checkpoint=True)  # also on a quiet topic, and so that no crash undoes it
+
+    def save_before_doubt(self) -> None:
+        """Before events are learned. A young model may have no snapshot yet that the servers could go back to."""
+        trainer = self._trainer
+        if not self._alarms.has_begun_to_doubt() or self._holds.catching_up:
+            return
+        self._wait_for_write()
+        if self._fallback and is_grown(self._fallback, trainer.events):
+            return
+        trainer.settle()
+        if not trainer.guard.objection(changes_are_finite=trainer.learner.is_finite(), rejected={}):
+            # What `train` has learned so far is served only if its run ends under a hold.
+            self._write("full", None if self._periodic else "doubt", is_held=False)
+            self._wait_for_write()
 
     def save_if_due(self) -> None:
         if self._lease.lost:
             self._lease.confirm()  # which says why this learner stops
         if self._writing and self._writing.done():
-            self._collect_or_retry(self._writing)
+            self._wait_for_write()
+        alarms = set[Alarm]() if self._holds.catching_up else self._alarms.take()
+        if "trip" in alarms:  # only now does the breaker still have all that it has skipped
+            self._wait_for_write()
+            self._save("checkpoint")
+        elif alarms:  # the list of rejected messages is in checkpoints
+            self._schedule.now(checkpoint="rejected" in alarms)
         if self._writing or not self._periodic:
             return
         if self._schedule.checkpoint_due(self._trainer.events, self._progress):
             self._save("checkpoint")
-        elif self._schedule.snapshot_due(self._trainer.events) and not self._holds.catching_up:
+        elif self._schedule.snapshot_due(self._trainer.events) and not self._is_waiting():
             self._save("delta" if self._writer.takes_delta else "full")
 
     def save_last(self, *, at_end: bool) -> None:
-        if self._writing:
-            self._collect_or_retry(self._writing)
+        self._wait_for_write()
         if at_end and self._holds.catching_up:  # and there is nothing left to catch up with
             self._holds.forget_served()
-        self._checkpoint_now()
+        self.last = self._checkpoint_now()
 
     def status_due(self) -> bool:
         return self._periodic and self._reporter.due()
@@ -106,18 +141,13 @@ class Publisher:
     def complete(self, status: Status) -> Status:
         """Adds the store's side to the loop's status."""
         self._progress = status.totals
-        causes: dict[Hold, object] = {
-            "pin": self._reporter.is_pinned,
-            "gate": self._holds.objection,
-            "catch_up": self._holds.catching_up,
-            "warning": self._trainer.guard.holding_warning(),
-        }
+        pin: list[Hold] = ["pin"] if self._reporter.is_pinned else []
         return replace(
             status,
             every_seconds=self._settings.every_seconds,
             totals=self._reporter.monotonic(status.totals),
             gate_objection=self._holds.objection,
-            holds=(*status.holds, *(hold for hold, cause in causes.items() if cause)),
+            holds=(*status.holds, *pin, *self._holds.standing()),
             snapshots=replace(self._snapshots, pinned_version=self._reporter.pinned),
         )
 
@@ -145,6 +175,7 @@ class Publisher:
             if self._periodic and self._trainer.learner.export("full").definition == checkpoint.definition:
                 self._writer.build_on(checkpoint)
         published = next(iter(catalog.published()), None)
+        self._fallback = next(iter(catalog.followed()), None)  # the newest that a hold could send the servers to
         if self._rewind:
             self._holds.forget_served()
         elif published and published.version >= (checkpoint.version if checkpoint else 0):
@@ -154,6 +185,7 @@ class Publisher:
         self._snapshots = SnapshotStatus(
             version=max(catalog.versions, default=None),
             published_version=published.version if published else None,
+            held_version=catalog.held_at,
             checkpoint_time=checkpoint.created if checkpoint else None,
         )
         return parts.get("source")
@@ -166,24 +198,38 @@ class Publisher:
         # The same events raise the same doubts again, and an order that accepted them is undone with all else.
         self._store.remove_order(Accept)
         self._reporter.accepted = None
+        if rewind.accepted:
+            self._trainer.guard.accept_again(rewind.accepted.warnings, rewind.accepted.until)
         self._checkpoint_now()
         self._store.remove_order(Rewind)
+        self._reporter.rewind = None
 
-    def _checkpoint_now(self) -> None:
+    def _checkpoint_now(self) -> Manifest:
         manifest = self._collect(self._save("checkpoint"))
         logger.info("Wrote checkpoint %d, which has learned %s events", manifest.version, f"{manifest.events:,}")
+        return manifest
+
+    def _is_waiting(self) -> bool:
+        """For the model to catch up, or for a doubt to end. A snapshot that could not be served is no use till then."""
+        return self._holds.catching_up or "doubt" in self._holds.standing()
 
     def _save(self, kind: ExportKind) -> Future[Manifest]:
-        trainer = self._trainer
-        trainer.settle()
-        held_by, stream = self._holds.decide(self._source.stats().rejected), None
+        self._trainer.settle()
+        return self._write(kind, self._holds.decide(self._source.stats().rejected), is_held=True)
+
+    def _write(self, kind: ExportKind, held_by: HeldBy | None, *, is_held: bool) -> Future[Manifest]:
+        """Unless `is_held`, the model is from before whatever the guard has just found."""
+        trainer, stream = self._trainer, None
         self._writing_position = self._source.position() if kind == "checkpoint" else None
         if self._writing_position:
             parts = {name: part.state() for name, part in self._parts.items()}
             stream = gather({"source": self._writing_position, "lineage": State({"undone": self._undone}), **parts})
+        fault_from, spare = self._holds.fault_from if is_held else None, self._fallback and self._fallback.version
+        why = self._holds.reason(held_by) if is_held or not held_by else "it was taken at the first sign of a fault"
         draft = Draft(
-            kind, trainer.learner.export(kind), stream, trainer.events, held_by, self._holds.reason, self._traffic()
+            kind, trainer.learner.export(kind), stream, trainer.events, held_by, why, self._traffic(), fault_from, spare
         )
+        self._is_spare = not is_held
         self._schedule.saved(trainer.events, self._progress, checkpoint=kind == "checkpoint")
         self._writing = self._thread.submit(self._writer.write, draft)
         return self._writing
@@ -193,9 +239,10 @@ class Publisher:
         kinds = tuple(dict.fromkeys(warning.kind for warning in guard.warnings()))
         return Traffic(guard.watch.event_time(), recent.observed_ctr, recent.logloss, kinds)
 
-    def _collect_or_retry(self, writing: Future[Manifest]) -> None:
+    def _wait_for_write(self) -> None:
         try:
-            self._collect(writing)
+            if self._writing:
+                self._collect(self._writing)
         except Unreachable as error:
             logger.error("A snapshot was not written. Learning goes on, and the write is tried again: %s", error)
             self._snapshots = replace(self._snapshots, failures=self._snapshots.failures + 1)
@@ -209,19 +256,45 @@ class Publisher:
         self._snapshots = _counting(self._snapshots, manifest)
         if manifest.published:
             self._holds.note_published(manifest)
+        if manifest.published or self._is_spare:
+            self._fallback = manifest
+        if not self._periodic:
+            self._provisional.append(manifest)
         if self._writing_position:
             self._source.checkpointed(self._writing_position)
         return manifest
+
+    def _remove_provisional(self) -> None:
+        """A run that fails saves nothing, and one that ends keeps only what its last checkpoint relies on."""
+        if self._periodic:
+            return
+        with suppress(Failure):
+            self._wait_for_write()
+            catalog, kept = self._store.catalog(), []
+            if self.last:
+                opened_at = self.last.breaker[1]
+                kept = [
+                    self.last,
+                    *catalog.followed()[:1],
+                    None if opened_at is None else catalog.before_trip(opened_at),
+                ]
+            for manifest in reversed(self._provisional):
+                if not any(each and each.version == manifest.version for each in kept):
+                    self._store.remove_manifest(manifest.version)
+                    self._store.remove_folder(manifest.folder)
 
 
 class NoPublisher:
     """Stands in for a publisher where nothing is to be saved."""
 
-    position = None
+    position = last = None
+    must_start_again = False
 
     def start(self, source: Source, status: Status) -> None: ...
 
     def follow_orders(self) -> None: ...
+
+    def save_before_doubt(self) -> None: ...
 
     def save_if_due(self) -> None: ...
 
@@ -248,6 +321,7 @@ def _counting(status: SnapshotStatus, manifest: Manifest) -> SnapshotStatus:
         status,
         version=manifest.version,
         published_version=manifest.version if manifest.published else status.published_version,
+        held_version=manifest.held_at,
         checkpoint_time=manifest.created if manifest.checkpoint else status.checkpoint_time,
         written=status.written | {manifest.kind: status.written.get(manifest.kind, 0) + 1},
         written_bytes=status.written_bytes + manifest.size,

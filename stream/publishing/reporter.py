@@ -30,6 +30,7 @@ class Reporter:
         self._reported = previous.totals if previous else Totals()
         self._undone = Totals()  # by rewinds, and still counted
         self._damage: set[str] = set()  # to orders, as it has been logged
+        self.rewind: Rewind | None = None
         self._read_orders()
 
     def monotonic(self, totals: Totals) -> Totals:
@@ -89,7 +90,7 @@ class Reporter:
             self.accepted = None
             damage.add(str(error))
         try:
-            self._store.read_order(Rewind)  # said now, since the next start would be refused
+            self.rewind = self._store.read_order(Rewind)  # damage is said now, since the next start would be refused
         except DamagedOrder as error:
             damage.add(str(error))
         for cause in sorted(damage - self._damage):

@@ -33,3 +33,8 @@ class Schedule:
         self._saved_events = None
         if checkpoint:
             self._checkpoint_at, self._checkpointed = self._snapshot_at, None
+
+    def now(self, *, checkpoint: bool) -> None:
+        """The same at once."""
+        self._snapshot_at = 0.0
+        self.again(checkpoint=checkpoint)

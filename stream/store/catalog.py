@@ -23,6 +23,16 @@ class Catalog:
         return Pin.naming_nothing(self.pinned)
 
     @property
+    def held_at(self) -> int | None:
+        """The version that the learner has sent the servers back to."""
+        return next((manifest.held_at for manifest in reversed(self.manifests.values())), None)
+
+    @property
+    def ceiling(self) -> int | None:
+        """No later version may be served."""
+        return self.held_at if self.pinned is None else self.pinned
+
+    @property
     def versions(self) -> list[int]:
         return sorted([*self.manifests, *self.unreadable])
 
@@ -41,14 +51,23 @@ class Catalog:
         """Newest first."""
         return [manifest for manifest in reversed(self.manifests.values()) if manifest.checkpoint]
 
+    def lineage(self) -> list[Manifest]:
+        """The checkpoints that led to the present model, and that no rewind has undone. Newest first."""
+        checkpoints = self.checkpoints()
+        undone = checkpoints[0].undone if checkpoints else ()
+        return [each for each in checkpoints if not any(first <= each.version <= last for first, last in undone)]
+
+    def before_trip(self, opened_at: int) -> Manifest | None:
+        """The newest checkpoint from which all that this trip of the breaker skipped can be read again."""
+        return next((each for each in self.lineage() if each.breaker[0] <= opened_at), None)
+
+    def followed(self) -> list[Manifest]:
+        """What to serve where nothing is pinned, best first."""
+        return self._up_to(self.held_at)
+
     def candidates(self) -> list[Manifest]:
         """What to serve, best first. Nothing newer than a pin stands in for it: that is what it was set against."""
-        if self.pin_damage:
-            return []
-        if self.pinned is None:
-            return self.published()
-        older = [manifest for manifest in self.published() if manifest.version < self.pinned]
-        return [self.manifests[self.pinned], *older] if self.pinned in self.manifests else older
+        return [] if self.pin_damage else self._up_to(self.ceiling)
 
     def served(self) -> Manifest | None:
         """What servers use, unless they find one of its files damaged."""
@@ -62,3 +81,9 @@ class Catalog:
                 raise Damaged(f"snapshot {manifest.version} builds on snapshot {parent}, which is missing or damaged")
             chain.append(self.manifests[parent])
         return chain[::-1]
+
+    def _up_to(self, version: int | None) -> list[Manifest]:
+        if version is None:
+            return self.published()
+        older = [manifest for manifest in self.published() if manifest.version < version]
+        return [self.manifests[version], *older] if version in self.manifests else older

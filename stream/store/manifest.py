@@ -10,9 +10,9 @@ from msgspec import Struct
 from model.state import ExportKind
 from stream.store.errors import Damaged, NewerFormat
 
-FORMAT = 2
+FORMAT = 3
 STREAM_PART = "stream"  # the arrays of the stream's state; every other part is the model's
-HeldBy = Literal["gate", "breaker", "catch_up", "warning"]
+HeldBy = Literal["gate", "breaker", "catch_up", "warning", "doubt"]
 
 
 class StoredFile(Struct, frozen=True):
@@ -38,6 +38,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     events: int  # learned in all
     held_by: HeldBy | None
     held_because: str | None
+    held_at: int | None = None  # the version that servers go back to, while this is the newest snapshot
     traffic: Traffic = Traffic()
     folder: str  # under data/; no other snapshot has the same, even in a store that was emptied
     files: dict[str, StoredFile]  # by part
@@ -60,6 +61,12 @@ class Manifest(Struct, frozen=True, kw_only=True):
     def undone(self) -> list[list[int]]:
         """In a checkpoint: the first and last version of each run of snapshots that a rewind on its way undid."""
         return (self.state or {}).get("lineage", {}).get("undone", [])
+
+    @property
+    def breaker(self) -> tuple[int, int | None]:
+        """In a checkpoint: the events that the breaker had seen, and how many by its trip if it was open."""
+        breaker = (self.state or {}).get("trainer", {}).get("breaker", {})
+        return breaker.get("events", 0), breaker.get("opened_at")
 
     @property
     def size(self) -> int:

@@ -22,7 +22,14 @@ class Pin(Order, frozen=True):
     version: int
 
 
-class Rewind(Order, frozen=True, forbid_unknown_fields=True):
+class Accepted(Struct, frozen=True):
+    """The warnings that stood when an open breaker was accepted. They are real until so many events are read again."""
+
+    warnings: tuple[tuple[str, str | None], ...]  # each one's kind and field
+    until: int
+
+
+class Rewind(Order, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Start from this checkpoint. The learner removes the order once it has."""
 
     file = "rewind.json"
@@ -31,6 +38,7 @@ class Rewind(Order, frozen=True, forbid_unknown_fields=True):
     # Learn no event from the first time of a span until the second. Format 1 has at most one span, as `skip`.
     skip: tuple[float, float] | None = None
     more_skips: tuple[tuple[float, float], ...] = ()
+    accepted: Accepted | None = None  # from `accept`. A running learner carries such a rewind out at once
 
     def __post_init__(self) -> None:
         if (self.more_skips and not self.skip) or any(first >= last for first, last in self.spans):
@@ -47,5 +55,6 @@ class Accept(Order, frozen=True):
     file = "accept.json"
     remedy = "It accepts nothing. Run `onnstream accept` again, or delete the file"
     opened_at: int | None
-    gate_shut_at: int | None = None
     warnings: tuple[int, ...] = ()
+    shedding_since: int | None = None
+    doubted_since: int | None = None

@@ -51,10 +51,13 @@ def versions_to_keep(catalog: Catalog, keep_days: int) -> set[int]:
     newest = catalog.versions[-_NEWEST_SNAPSHOTS:]
     wanted = [
         *(catalog.manifests[version] for version in newest if version in catalog.manifests),
-        *_with_fallback(catalog, catalog.published()),
+        *_with_fallback(catalog, catalog.followed()),
         *_with_fallback(catalog, catalog.candidates()),
         *_thinned(catalog.checkpoints(), keep_days),
     ]
+    # `accept` goes back to it, to learn what an open breaker has skipped.
+    _, opened_at = next((checkpoint.breaker for checkpoint in catalog.checkpoints()), (0, None))
+    wanted += filter(None, [None if opened_at is None else catalog.before_trip(opened_at)])
     return {
         *newest,
         *(version for version, damage in catalog.unreadable.items() if isinstance(damage, NewerFormat)),

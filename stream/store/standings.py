@@ -63,9 +63,9 @@ def doubts_about(store: Store, in_service: Store) -> list[str]:
     doubts, status, catalog = [], store.read_status(), store.catalog()
     served, newest = catalog.served(), catalog.manifests[max(catalog.manifests)]
     holds = {*(status.holds if status else ()), newest.held_by}
-    # These two keep bad data from a sound snapshot. The gate may well object to that same data.
-    is_shielded = bool(holds & {"breaker", "warning"})
-    if served and served.held_by in ("gate", "warning"):
+    # These keep bad data from a sound snapshot. The gate may well object to that same data.
+    is_shielded = bool(holds & {"breaker", "warning", "doubt"})
+    if served and served.held_by in ("gate", "warning") and catalog.pinned is not None:
         doubts.append(f"its pinned snapshot {served.version} was held by {served.held_by}{_because(served)}")
     elif "gate" in holds and not is_shielded:
         doubts.append(f"it is held by gate{_because(newest)}")

@@ -3,10 +3,13 @@
 import logging
 from collections.abc import Sequence
 
+import msgspec
+
 from model.errors import Failure
-from stream.status import Status
+from stream.status import Status, Suspicions
+from stream.store.errors import Damaged, Undeletable
 from stream.store.manifest import Manifest
-from stream.store.orders import Accept, Pin, Rewind
+from stream.store.orders import Accept, Accepted, Pin, Rewind
 from stream.store.store import Store
 
 logger = logging.getLogger(__name__)
@@ -25,10 +28,7 @@ def pin(store: Store, version: int) -> None:
 
 def checkpoint_before(store: Store, time: float) -> Manifest:
     """The newest that has read no event from that time on, among those that led to the present model."""
-    checkpoints = store.catalog().checkpoints()
-    undone = checkpoints[0].undone if checkpoints else ()
-    checkpoints = [each for each in checkpoints if not any(first <= each.version <= last for first, last in undone)]
-    for manifest in checkpoints:
+    for manifest in store.catalog().lineage():
         # Without an event time, as in format 1, it is enough that the checkpoint itself is older.
         if (manifest.created if manifest.traffic.event_time is None else manifest.traffic.event_time) < time:
             return manifest
@@ -51,16 +51,39 @@ def rewind(store: Store, version: int, spans: Sequence[tuple[float, float]] | No
     _confirm_kept(store, version)
 
 
-def accept(store: Store) -> Status:
-    """Gives the status whose doubts were accepted."""
+def accept(store: Store) -> tuple[Status, Manifest | None]:
+    """Gives the status whose doubts were accepted, and any checkpoint from which skipped events are read again."""
     status = store.read_status()
-    if status is None or not (status.breaker.open or status.suspicions.gate_shut_at is not None or status.warnings):
+    if status is None or status.suspicions == Suspicions():
         raise Failure(
-            f"the breaker of the store {store.url} is not open, no warning stands, and the gate doubts no change "
-            "of the click rate. So there is no change to accept"
+            f"the breaker of the store {store.url} is not open, no warning stands, and no fault holds the model. "
+            "So there is no change to accept"
         )
-    store.write_order(Accept(status.breaker.opened_at, status.suspicions.gate_shut_at, status.suspicions.warnings))
-    return status
+    if checkpoint := _checkpoint_before_trip(store, status):
+        warnings = tuple((warning.kind, warning.field) for warning in status.warnings)
+        store.write_order(Rewind(checkpoint.version, accepted=Accepted(warnings, int(status.quality.lifetime.events))))
+    else:
+        store.write_order(msgspec.convert(status.suspicions, Accept, from_attributes=True))
+    return status, checkpoint
+
+
+def _checkpoint_before_trip(store: Store, status: Status) -> Manifest | None:
+    if status.breaker.opened_at is None:
+        return None
+    catalog = store.catalog()
+    if (waiting := store.read_rewind(catalog)) and not waiting.accepted:
+        raise Failure(
+            f"a rewind to checkpoint {waiting.version} is waiting, and would undo this. Restart the learner first"
+        )
+    try:
+        if not (checkpoint := catalog.before_trip(status.breaker.opened_at)):
+            raise Damaged("no checkpoint is from before the trip")
+        store.verify(checkpoint, checkpoint.files)
+        store.check_writable()
+    except (Damaged, Undeletable) as obstacle:
+        logger.warning("The events that the breaker has skipped cannot be read again: %s", obstacle)
+        return None
+    return checkpoint
 
 
 def _confirm_kept(store: Store, version: int) -> None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 from model.state import ExportKind, ModelSnapshot, State
 from stream.store.errors import SecondLearner, Unreachable
+from stream.store.holding import version_to_hold
 from stream.store.lease import Lease
 from stream.store.manifest import STREAM_PART, HeldBy, Manifest, Traffic
 from stream.store.parts import FolderShelf
@@ -34,6 +35,8 @@ class Draft:
     held_by: HeldBy | None = None
     held_because: str | None = None
     traffic: Traffic = field(default_factory=Traffic)
+    fault_from: int | None = None  # under a hold: the events learned before its fault began
+    spare: int | None = None  # a version to hold, if no published one will do
 
 
 class Writer:
@@ -91,12 +94,20 @@ class Writer:
             events=draft.events,
             held_by=draft.held_by,
             held_because=draft.held_because,
+            held_at=self._version_to_hold(draft),
             traffic=draft.traffic,
             folder=folder,
             files=files | theirs,
             state=draft.stream.values if draft.stream else None,
             definition=draft.model.definition,
         )
+
+    def _version_to_hold(self, draft: Draft) -> int | None:
+        """Servers stay where they were sent until a snapshot is published again."""
+        if draft.held_by is None:
+            return None
+        catalog = self._store.catalog()
+        return catalog.held_at if draft.fault_from is None else version_to_hold(catalog, draft.fault_from, draft.spare)
 
     def _commit(self, manifest: Manifest) -> None:
         if self._lease:

@@ -126,6 +126,29 @@ tests:
           - {labels: '{alertname="OnnstreamTimeReversed", model="ill"}', value: 1}
           - {labels: '{alertname="OnnstreamTimeReversed", model="ill-unseen"}', value: 1}
 
+  - name: rejected raises its alert while it stands, and for a while if no scrape saw it
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_warning{model="ill", kind="rejected", field="price"}', values: 0x10 1x30}
+      - {series: 'onnstream_progressive_warnings_total{model="ill-unseen", kind="rejected"}', values: 0x36 1x4}
+      - {series: 'onnstream_progressive_warning{model="cleared", kind="rejected", field="price"}', values: 0x10 1x10 0x20}
+      - {series: 'onnstream_progressive_warnings_total{model="cleared", kind="rejected"}', values: 0x10 1x30}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamManyRejected", field="price", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamManyRejected", model="ill-unseen"}', value: 1}
+
+  - name: a warning's hold raises an alert once it has lasted, and a doubt does not
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_hold{model="ill", reason="warning"}', values: 0x30 1x10}
+      - {series: 'onnstream_progressive_hold{model="well", reason="warning"}', values: 0x38 1x2}
+      - {series: 'onnstream_progressive_hold{model="well", reason="doubt"}', values: 1x40}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamModelHeld", model="ill"}', value: 1}]
+
   - name: the learner is silent only if no server hears from it
     interval: 1m
     input_series:

@@ -10,7 +10,7 @@ from service.http.model_info import ModelInfo
 from service.http.status_page.charts import LossPoint, calibration_curve, loss_curve
 from service.http.status_page.situation import LearnerState, Situation
 from service.http.status_page.verdict import Notice, Tone, notices_of, verdict_on
-from stream.status import ConversionStatus, Status
+from stream.status import ConversionStatus, Status, spell_waiting
 
 _TRUE_CTR = "true_ctr"  # the simulator's name for its own probabilities; importing it would load Arrow into a server
 
@@ -80,6 +80,7 @@ class Summary(Struct):
     tone: Tone
     notices: list[Notice]
     warnings: list[str]  # the notices' words alone, for scripts
+    not_yet_judged: str | None  # the checks of the guard that wait for more traffic, in words
     store_lost: bool
     model: ModelSummary | None
     learner: LearnerSummary | None
@@ -92,6 +93,7 @@ def summarise(situation: Situation) -> Summary:
         *verdict_on(situation, notices),
         notices=notices,
         warnings=[notice.text for notice in notices],
+        not_yet_judged=spell_waiting(situation.status.waiting_checks) if situation.status else None,
         store_lost=situation.store_lost,
         model=_model_summary(situation, situation.model) if situation.model else None,
         learner=_learner_summary(situation, situation.status) if situation.status else None,

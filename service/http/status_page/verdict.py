@@ -30,6 +30,7 @@ _WARNINGS: dict[WarningKind, str] = {
     "field_missing": "A field is empty.",
     "field_unknown": "A field's values have turned into ones never seen before.",
     "time_reversed": "Event time has run far backwards, as in a replay.",
+    "rejected": "A large share of the events is rejected. `onnstream rejected list` shows which.",
 }
 
 
@@ -113,8 +114,10 @@ def _of_the_guard(status: Status) -> Iterator[Notice]:
         text = "Waiting clicks have filled `[conversions] memory_mb`, so conversions are learned from a random sample."
         yield Notice("conversions_sampled", "caution", text)
     if "warning" in status.holds:
-        text = "A warning holds the served model until it clears. If the change is real, run `onnstream accept`."
-        yield Notice("warning_hold", "bad", text)
+        yield _of_the_hold(status)
+    if "doubt" in status.holds:
+        text = "The click rate seems to have leapt. The served model stays until there are enough clicks to be sure."
+        yield Notice("doubt", "caution", text)
     if "breaker" in status.holds:
         text = "The breaker is open: the click rate changed abruptly, so this traffic is not being learned."
         yield Notice("breaker", "bad", f"{text} If the change is real, run `onnstream accept`.")
@@ -122,6 +125,16 @@ def _of_the_guard(status: Status) -> Iterator[Notice]:
         text = "The gate is holding new snapshots back. `onnstream snapshots list` shows them."
         objection = status.gate_objection and f"Its objection to the model: {status.gate_objection}."
         yield Notice("gate", "bad", text, objection)
+
+
+def _of_the_hold(status: Status) -> Notice:
+    version = status.snapshots.held_version
+    model = "the served model" + ("" if version is None else f" at version {version}")
+    if status.suspicions.shedding_since is not None:
+        text = f"The data has recovered. A warning holds {model} until the learner has shed the fault."
+        return Notice("warning_hold", "caution", text)
+    text = f"A warning holds {model} until the data recovers. If the change is real, run `onnstream accept`."
+    return Notice("warning_hold", "bad", text)
 
 
 def _of_the_source(status: Status) -> Iterator[Notice]:

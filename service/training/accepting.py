@@ -1,0 +1,51 @@
+"""Carries out `accept` for a model that was trained from files, and so has no learner to do it."""
+
+import threading
+from collections import Counter
+
+from model.batch import Batch
+from model.state import State
+from service.config import Config
+from service.training.assembly import trainer_for
+from service.training.launching import ranks_for
+from stream.loop import Loop
+from stream.publishing.publisher import Publisher
+from stream.source import Cause, ConversionNews, SourceStats
+from stream.store.manifest import Manifest
+
+
+def take_up_orders(config: Config) -> Manifest:
+    """Runs the loop over no events, and gives its checkpoint."""
+    config = config.for_resuming()
+    with ranks_for(config.learn) as team:
+        loop = Loop(trainer_for(config, team=team))
+        with Publisher(config.store, loop.trainer, periodic=False) as publisher:
+            loop.run(_NothingNew(publisher.position or State({"kind": "files"})), threading.Event(), publisher)
+    assert publisher.last
+    return publisher.last
+
+
+class _NothingNew:
+    def __init__(self, position: State) -> None:
+        self._position = position
+
+    def read(self, count: int) -> Batch | None:
+        return None
+
+    def conversion_news(self) -> ConversionNews:
+        raise AssertionError("it is asked for only after a read that gave events")
+
+    def rejected_news(self) -> Counter[Cause]:
+        return Counter()
+
+    def position(self) -> State:
+        return self._position
+
+    def checkpointed(self, position: State) -> None:
+        pass
+
+    def stats(self) -> SourceStats:
+        return SourceStats(rejected=self._position.values.get("rejected", {}))
+
+    def close(self) -> None:
+        pass
