@@ -60,6 +60,7 @@ def follow_topic(
         conversions=config.conversions,
         carried=config.monitor.fields,
         position=publisher.position,
+        event_time=loop.trainer.guard.watch.event_time(),
         stop_at_end=stop_at_end,
         stopping=stopping,
     )

@@ -44,7 +44,8 @@ def produce(
     Example: onnstream produce clicks.csv --rate 500
     """
     from service.checkup.stored import as_stored
-    from stream.files.reading import read_blocks
+    from stream.files.opening import CutOff
+    from stream.files.reading import read_blocks, require_whole
     from stream.files.selection import Selection
     from stream.kafka.producer import EventProducer
 
@@ -54,12 +55,19 @@ def produce(
         features = as_stored(config).features  # a stored model's rules say how a Parquet decimal is spelt
         join_id = [config.join.id] if config.join else []
         selection = Selection.for_learning(features, join_id, labelled=not config.join)
-    blocks = _events_in(read_blocks([file], config.files, config.limits, replace(selection, with_others=True)))
+    selection = replace(selection, with_others=True)
 
-    with EventProducer(config.kafka) as producer, stop_on_signals() as stopping, Progress("produce") as progress:
-        for events in paced(blocks, rate or float("inf"), stopping):
-            producer.send(events)
-            progress.show(producer.offered)
+    with stop_on_signals() as stopping:
+        require_whole(file, config.files, config.limits, selection, stopping)
+        blocks = _events_in(read_blocks([file], config.files, config.limits, selection))
+        with EventProducer(config.kafka) as producer, Progress("produce") as progress:
+            try:
+                for events in paced(blocks, rate or float("inf"), stopping):
+                    producer.send(events)
+                    progress.show(producer.offered)
+            except CutOff as cut:
+                producer.flush()
+                raise Failure(f"after {producer.sent:,} events were sent: {cut}") from None
     print(f'Sent {producer.sent:,} events to "{config.kafka.topic}"')
     if refused := producer.offered - producer.sent:
         raise Failure(f"Events over 1 MiB were left out: {refused:,}. The lines above name them")

@@ -39,7 +39,12 @@ def train(
         Path | None, typer.Option(metavar="FILE.html", help="Write a page of curves, and of the fields that matter.")
     ] = None,
     save: Annotated[bool, typer.Option("--save", help="Write a checkpoint to the store.")] = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Start from the store's latest checkpoint.")] = False,
+    resume: Annotated[
+        bool,
+        typer.Option(
+            "--resume", help="Start from the store's latest checkpoint, and pass over the rows it has learned."
+        ),
+    ] = False,
     holdout: HoldoutOption = None,
     epochs: EpochsOption = 1,
     config_path: ConfigOption = DEFAULT_CONFIG,
@@ -61,10 +66,11 @@ def train(
     with ExitStack() as whole:
         with stop_on_signals() as stopping, ExitStack() as stack:
             team = whole.enter_context(ranks_for(config.learn))
-            plan = stack.enter_context(planned(config, paths, epochs, holdout, stopping))
+            plan = stack.enter_context(planned(config, paths, epochs, holdout, stopping, resume=resume))
+            from service.training.predictions import whole_or_absent
             from service.training.trial import Trial
 
-            scores = stack.enter_context(predictions.open("w", newline="")) if predictions else None
+            scores = stack.enter_context(whole_or_absent(predictions)) if predictions else None
             # Going back to the first row would look to the breaker like a sudden change in the traffic.
             trial = Trial(plan, breaker=epochs == 1, predictions=scores, team=team)
             if save or resume:
@@ -79,6 +85,8 @@ def _show(trial: "Trial", paths: list[Path], as_json: bool, save: bool, report: 
     from service.training import outcome
 
     print(json.dumps(outcome.as_json(trial)) if as_json else outcome.as_text(trial))
+    if as_json and (passed_over := outcome.passed_over(trial)):
+        log.info("%s", passed_over.strip())
     if save:
         outcome.log_where_to_go_on(trial)
     if report and trial.events:

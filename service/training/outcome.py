@@ -1,7 +1,6 @@
 """What `train` prints."""
 
 import logging
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
@@ -10,6 +9,8 @@ from model.validation.metrics import Quality
 from service.training.scorecard import headline
 from service.training.tables import SILENT_CONVERSIONS, aligned, conversion_lines, delay_rows, quality_rows
 from service.training.trial import Trial
+from stream.kafka.handover import doubt_about_end
+from stream.status import spell_time
 
 log = logging.getLogger(__name__)
 
@@ -19,13 +20,20 @@ def summary(trial: Trial) -> str:
         f", {trial.events_per_second:,.0f} a second on {trial.learner.device_name}" if trial.events_per_second else ""
     )
     skipped = f", {trial.skipped:,} skipped by the breaker" if trial.skipped else ""
-    return f"{trial.events:,} events, {trial.rejected:,} rejected{skipped}{rate}."
+    return f"{trial.events:,} events, {trial.rejected:,} rejected{skipped}{rate}.{passed_over(trial)}"
+
+
+def passed_over(trial: Trial) -> str:
+    text = f" Passed over {trial.already_read:,} rows that were already learned." * bool(trial.already_read)
+    if trial.taught_by_topic:
+        text += f" Passed over {trial.taught_by_topic:,} rows from times that the topic has already taught."
+    return text + " There was nothing new to learn." * trial.found_nothing_new
 
 
 def as_text(trial: Trial) -> str:
     rows = quality_rows(trial.card.quality(), is_holdout=trial.plan.holdout_from is not None)
     warnings = "".join(f"\n\nWARNING {warning.kind}: {warning.message}." for warning in trial.warnings)
-    parts = [summary(trial), *[aligned(rows)] * trial.has_clicks]
+    parts = [summary(trial), *[aligned(rows)] * (trial.has_clicks and trial.events > 0)]
     if trial.conversions:
         status, totals = trial.conversions.status(), trial.conversions.totals()
         matured = quality_rows(trial.conversion_card.quality(), is_holdout=False)
@@ -42,6 +50,7 @@ def as_json(trial: Trial) -> dict[str, Any]:
         "events": trial.events,
         "rejected": trial.rejected,
         "skipped": trial.skipped,
+        "already_learned": trial.already_read + trial.taught_by_topic,
         "warnings": msgspec.to_builtins(trial.warnings),
         "events_per_second": trial.events_per_second,
         **headline(quality.lifetime),
@@ -66,9 +75,13 @@ def conversions_as_json(trial: Trial) -> dict[str, Any]:
 
 
 def log_where_to_go_on(trial: Trial) -> None:
-    """Kafka finds a start by whole milliseconds."""
-    if trial.latest_time is not None and trial.plan.holdout_from is None:
-        start = datetime.fromtimestamp(0, UTC) + timedelta(seconds=trial.latest_time, milliseconds=1)
-        log.info(
-            'for `learn` to go on after these rows, set [kafka] start = "%s"', start.isoformat("T", "milliseconds")
-        )
+    assert trial.history
+    period, has_offsets = trial.history.files_period(), trial.history.has_offsets
+    if not has_offsets and trial.plan.config.kafka.states_start:
+        return
+    if doubt := doubt_about_end(period, has_offsets=has_offsets):
+        log.info("`learn` will need [kafka] start to go on from these files, since %s", doubt)
+    elif not has_offsets:
+        log.info("`learn` will go on from %s, where these files end", spell_time(period.last))
+    elif trial.events and period.has_untimed_end:
+        log.warning("these rows have no times, so any that the topic holds too are learned from both")

@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from model.errors import ConfigError, Failure
@@ -14,6 +14,7 @@ from service.progress import Progress
 from stream.files.names import MissingColumn
 from stream.files.opening import name_of, open_bytes, require_files
 from stream.files.source import FileSource
+from stream.history import History
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,9 @@ class RunPlan:
     epochs: int = 1
     holdout_from: int | None = None  # the first event that is scored and never learned
     measured_from: int = 0
-    is_counted: bool = False  # and so its bad rows have been reported
+    events: int | None = None  # where they have been counted
+    has_reported: bool = False  # its bad rows, as it counted
+    history: History | None = None  # of a model in a store. The events above are those that it lacks
 
     def open(self, *, quiet: bool) -> FileSource:
         config = self.config
@@ -34,8 +37,18 @@ class RunPlan:
             config.limits,
             carried=config.monitor.fields,
             converted_at=config.conversion_column(),
+            history=self.history,
             quiet=quiet,
         )
+
+    def going_on_from(self, history: History, stopping: threading.Event) -> "RunPlan":
+        """The holdout stays the last share of all the rows, so that a run that is resumed keeps the same ones out."""
+        plan = replace(self, history=history)
+        if self.holdout_from is None or self.events is None or not history.parts:
+            return plan
+        unlearned = _count(plan, stopping, quiet=True)
+        start = max(0, unlearned - (self.events - self.holdout_from))
+        return replace(plan, holdout_from=start, measured_from=start, events=unlearned)
 
     def require_events(self, events: int, rejected: int) -> None:
         if not events:
@@ -45,7 +58,13 @@ class RunPlan:
 
 @contextmanager
 def planned(
-    config: Config, paths: Sequence[Path], epochs: int, holdout: float | None, stopping: threading.Event
+    config: Config,
+    paths: Sequence[Path],
+    epochs: int,
+    holdout: float | None,
+    stopping: threading.Event,
+    *,
+    resume: bool,
 ) -> Iterator[RunPlan]:
     """A plan that reads the files once if it can."""
     require_files(paths)
@@ -53,7 +72,7 @@ def planned(
         if epochs == 1 and holdout is None:
             yield RunPlan(config, paths)
         else:
-            with counted(config, paths, epochs, holdout, None, stopping) as plan:
+            with counted(config, paths, epochs, holdout, None, stopping, quiet=resume) as plan:
                 yield plan
 
 
@@ -65,25 +84,29 @@ def counted(
     holdout: float | None,
     last: float | None,
     stopping: threading.Event,
+    *,
+    quiet: bool = False,  # leaves the bad rows to the run, which may pass over them
 ) -> Iterator[RunPlan]:
     """A plan that can be run many times. It measures the holdout, or the `last` share of events, or else all."""
     with _naming_the_key(config), rereadable(paths) as files:
-        events = _count(RunPlan(config, files), stopping)
+        plan = RunPlan(config, files)
+        events = (quiet and _count(plan, stopping, quiet=True)) or _count(plan, stopping, quiet=False)
         start = events - round(events * (holdout or last or 1))
         if start == events or (holdout and not start):
             raise ConfigError(f"{holdout or last} of {events:,} events leaves none on one side. Give more rows")
-        yield RunPlan(config, files, epochs, start if holdout else None, start, is_counted=True)
+        yield RunPlan(config, files, epochs, start if holdout else None, start, events, has_reported=not quiet)
 
 
-def _count(plan: RunPlan, stopping: threading.Event) -> int:
+def _count(plan: RunPlan, stopping: threading.Event, *, quiet: bool) -> int:
     events = 0
-    with closing(plan.open(quiet=False)) as source, Progress("counting") as progress:
+    with closing(plan.open(quiet=quiet)) as source, Progress("counting") as progress:
         while (batch := source.read(1 << 14)) is not None:
             if stopping.is_set():
                 raise Failure("stopped before anything was learned")
             events += len(batch)
             progress.show(events, fraction=source.stats().fraction_read)
-        plan.require_events(events, source.rejected)
+        if not quiet:
+            plan.require_events(events, source.rejected)
     return events
 
 

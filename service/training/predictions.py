@@ -1,6 +1,9 @@
 """The file of `train --predictions`: a line for each row, with its scores from before it was learned."""
 
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TextIO
 
 import numpy as np
@@ -9,6 +12,18 @@ from model.batch import Batch
 from model.conversions.slots import slots_of
 from model.learner import Learner
 from stream.source import ConversionNews
+
+
+@contextmanager
+def whole_or_absent(path: Path) -> Iterator[TextIO]:
+    """A run that fails leaves no file that could pass for all its rows."""
+    with path.open("w", newline="") as file:
+        try:
+            yield file
+        except Exception:
+            if path.is_file() and not path.is_symlink():
+                path.unlink()
+            raise
 
 
 class PredictionsFile:

@@ -1,10 +1,12 @@
 """One model's run over the files."""
 
+import logging
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import TextIO
 
@@ -16,16 +18,20 @@ from model.ranks.team import Team
 from model.state import State
 from service.progress import Progress
 from service.training.assembly import trainer_for
+from service.training.epochs import Epochs
 from service.training.plan import RunPlan
 from service.training.predictions import PredictionsFile
 from service.training.scorecard import Scorecard
 from stream.files.source import FileSource
+from stream.history import History
 from stream.loop import Loop
 from stream.publishing.publisher import NoPublisher, Publisher, Publishing
 from stream.sampling import Sampler
 from stream.source import Cause, ConversionNews, SourceStats
 from stream.status import DataWarning
 from stream.store.store import Store
+
+log = logging.getLogger(__name__)
 
 _HOLDOUT_BATCH = 2048
 
@@ -52,6 +58,9 @@ class Trial:
         if self.conversions:
             self.conversions.on_matured = self.conversion_card.record_outcomes
         self.rejected = self._skipped_before = 0
+        self.already_read = self.taught_by_topic = 0  # rows that were passed over
+        self.found_nothing_new = False
+        self._epochs: Epochs | None = None
         self._publisher: Publishing = NoPublisher()
 
     @property
@@ -59,8 +68,9 @@ class Trial:
         return self._recorder.events
 
     @property
-    def latest_time(self) -> float | None:
-        return self._recorder.latest_time
+    def history(self) -> History | None:
+        """Where there is a store."""
+        return self._epochs.history if self._epochs else None
 
     @property
     def events_per_second(self) -> float | None:
@@ -86,26 +96,54 @@ class Trial:
             )
         publisher = Publisher(settings, self.loop.trainer, periodic=False)
         self._skipped_before = self.skipped
+        event_time = self.loop.trainer.guard.watch.event_time()
+        history = History.of(publisher.position, self.learner.features.fields, event_time)
+        self._epochs = Epochs(self.plan.epochs, history)
+        if history.lacks_marks:
+            log.warning("the checkpoint is from a release that did not remember its files, so none of them is known")
         if save:
             self._publisher = publisher
             self.plan.config.enrol()
 
     def run(self, title: str, stopping: threading.Event) -> None:
-        plan = self.plan
-        for epoch in range(plan.epochs):
+        count, whole_plan, has_read = self.plan.epochs, self.plan, False
+        for epoch in range(count):
             self._recorder.is_first_epoch = epoch == 0
             self.loop.trainer.guard.is_watching = epoch == 0  # another epoch is a replay
-            is_last = epoch == plan.epochs - 1
-            stage = f"{title}, epoch {epoch + 1}" if plan.epochs > 1 else title
-            with closing(plan.open(quiet=plan.is_counted)) as source, Progress(stage) as progress:
+            is_last = epoch == count - 1
+            plan = self._plan_for(epoch, whole_plan, stopping)
+            stage = f"{title}, epoch {epoch + 1}" if count > 1 else title
+            with closing(plan.open(quiet=plan.has_reported or epoch > 0)) as source, Progress(stage) as progress:
                 reading = partial(self._read, source) if epoch == 0 else source.read
-                stretch = _Stretch(source, reading, plan, self.loop, progress, self._publisher.position)
+                stretch = _Stretch(source, reading, plan, self.loop, progress, epoch, self._epochs)
                 self.loop.run(stretch, stopping, self._publisher if is_last else NoPublisher())
+                stretch.close()
+                has_read |= stretch.events > 0
                 if is_last and plan.holdout_from is not None:
                     self._score_holdout(source, stopping, progress)
-                self.rejected = max(self.rejected, source.rejected)
+                if epoch == 0 or (is_last and plan.history is self.plan.history):
+                    self._count_rows_left_out(source)
+        self.found_nothing_new = not (has_read or stopping.is_set())
         self.card.flush()
         self.conversion_card.flush()
+
+    def _plan_for(self, epoch: int, plan: RunPlan, stopping: threading.Event) -> RunPlan:
+        if not self._epochs or (epoch and stopping.is_set()):
+            return self.plan
+        if (history := self._epochs.history_for(epoch)) is self.plan.history:
+            return self.plan
+        plan = plan.going_on_from(history, stopping)
+        if epoch == 0:
+            self.plan = plan
+            if plan.holdout_from is not None:
+                self.card = self._recorder.card = Scorecard(plan.measured_from, plan.config.monitor.recent_events)
+        return plan
+
+    def _count_rows_left_out(self, source: FileSource) -> None:
+        """The last epoch may see more than the first, since it reads the holdout too."""
+        self.rejected = max(self.rejected, source.rejected)
+        self.already_read = max(self.already_read, source.already_read)
+        self.taught_by_topic = max(self.taught_by_topic, source.taught_by_topic)
 
     def _read(self, source: FileSource, count: int) -> Batch | None:
         batch = source.read(count)
@@ -126,9 +164,8 @@ class _Recorder:
 
     def __init__(self, card: Scorecard | None) -> None:
         self.is_first_epoch, self.events = True, 0
-        self.latest_time: float | None = None
         self.predictions: PredictionsFile | None = None
-        self._card = card
+        self.card = card
         self._started = time.perf_counter()
         self._first_batch = self._last_batch = (self._started, 0)  # when it was scored, and the events so far
 
@@ -149,10 +186,8 @@ class _Recorder:
 
     def note(self, batch: Batch, ctr: np.ndarray) -> None:
         self.events += len(batch)
-        if (latest := float(np.fmax.reduce(batch.times))) >= (self.latest_time or 0):
-            self.latest_time = latest
-        if self._card:
-            self._card.record(batch, ctr)
+        if self.card:
+            self.card.record(batch, ctr)
         if self.predictions:
             self.predictions.write(batch, ctr)
 
@@ -167,39 +202,52 @@ class _Stretch:
         plan: RunPlan,
         loop: Loop,
         progress: Progress,
-        resumed_at: State | None,
+        epoch: int,
+        epochs: Epochs | None,  # where there is a store
     ) -> None:
         self._source, self._plan, self._loop, self._progress = source, plan, loop, progress
-        self._read, self._resumed_at = read, resumed_at
-        self._events = 0
+        self._read, self._epoch, self._epochs = read, epoch, epochs
+        self.events, self._has_ended = 0, False
 
     def read(self, count: int) -> Batch | None:
         end = self._plan.holdout_from
-        if self._events == end:
-            return None
         if self._progress.due():
-            self._progress.show(self._events, self._loop.status().quality.recent.logloss, self.stats().fraction_read)
-        batch = self._read(count if end is None else min(count, end - self._events))
-        if batch is None:  # before the loop can save a model that has learned nothing
-            self._plan.require_events(self._events, self._source.rejected)
-        self._events += len(batch or ())
+            self._progress.show(self.events, self._loop.status().quality.recent.logloss, self.stats().fraction_read)
+        batch = None if self.events == end else self._read(count if end is None else min(count, end - self.events))
+        if batch is None and not self._may_find_nothing():  # before the loop can save a model that has learned nothing
+            self._plan.require_events(self.events, self._source.rejected)
+        self.events, self._has_ended = self.events + len(batch or ()), batch is None
         return batch
 
     def conversion_news(self) -> ConversionNews:
         return self._source.conversion_news()
 
     def rejected_news(self) -> Counter[Cause]:
-        return self._source.rejected_news()
+        news = self._source.rejected_news()
+        return Counter() if self._epoch else news
 
     def position(self) -> State:
-        """A checkpoint's place on the topic is kept, or the learner would read the topic all over again."""
-        return self._resumed_at or self._source.position()
+        assert self._epochs
+        self._epochs.note(self._epoch, self._source, has_ended=self._has_ended)
+        return self._epochs.history.position()
 
     def checkpointed(self, position: State) -> None:
         pass
 
     def stats(self) -> SourceStats:
-        return self._source.stats()
+        """A later epoch rejects no row that the first has not."""
+        stats = self._source.stats()
+        return replace(stats, rejected=self._epochs.history.rejected) if self._epoch and self._epochs else stats
 
     def close(self) -> None:
-        pass
+        """The source stays open for the holdout."""
+        if self._epochs:
+            self._epochs.note(self._epoch, self._source, has_ended=self._has_ended)
+            if not self._has_ended:
+                self._epochs.note_stop()
+
+    def _may_find_nothing(self) -> bool:
+        """A model that is resumed may, unless all that it was given is rejected."""
+        source, history = self._source, self._plan.history
+        has_passed_over = source.already_read or source.taught_by_topic
+        return bool(history and history.parts and (has_passed_over or not source.rejected))

@@ -4,14 +4,14 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from model.encoding.columns import TextColumn
-from model.encoding.encoder import Encoded, Encoder
+from model.encoding.encoder import Encoded, Encoder, Rejection
 from stream.files.records import Record, as_json, objects_in, records_in
 from stream.formats.interface import encode_messages
 from stream.formats.json import JsonFormat
@@ -26,6 +26,23 @@ class Fault(NamedTuple):
     field: str = ""
 
 
+class Contents(NamedTuple):
+    """All that a block's rows hold, the bad ones too, whichever columns are configured."""
+
+    data: bytes
+    ends: np.ndarray  # of each row
+
+    @classmethod
+    def of(cls, rows: Sequence[bytes]) -> Self:
+        return cls(b"".join(rows), np.fromiter(map(len, rows), np.int64, len(rows)).cumsum())
+
+    def without_line_end(self) -> Self:
+        """As the file has its last row. So the file begins as it did, whatever is appended."""
+        if not self.data.endswith(b"\n"):
+            return self
+        return self._replace(data=self.data[:-1], ends=np.append(self.ends[:-1], len(self.data) - 1))
+
+
 def too_long(longest: int) -> str:
     return f"the row is longer than [limits] event_bytes, which is {longest}"
 
@@ -36,6 +53,7 @@ class Block:
     faults: Sequence[Fault]  # rows that could not even be split into cells
     fraction_read: float | None
     counted_in: str = field(default="", kw_only=True)  # such as "clicks.csv, line"
+    contents: Contents | None = field(default=None, kw_only=True)  # where the selection asks for them
 
     def encode(self, encoder: Encoder) -> Encoded:
         return encoder.encode_records(self.records())
@@ -57,8 +75,10 @@ class Block:
 
     def faults_with(self, encoded: Encoded) -> list[Fault]:
         """Every bad row in the order of the file, whether the reader or the encoder found it."""
-        rejected = (Fault(int(self.lines[bad.origin]), bad.reason, bad.detail, bad.field) for bad in encoded.rejections)
-        return sorted([*self.faults, *rejected])
+        return sorted([*self.faults, *map(self.fault_of, encoded.rejections)])
+
+    def fault_of(self, bad: Rejection) -> Fault:
+        return Fault(int(self.lines[bad.origin]), bad.reason, bad.detail, bad.field)
 
     def place_of(self, fault: Fault) -> str:
         return f"{self.counted_in} {fault.line}"

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from stream.files.blocks import Fault, TableBlock, too_long
+from stream.files.blocks import Contents, Fault, TableBlock, too_long
 from stream.files.decimals import Decimals
 from stream.files.dialect import Dialect
 from stream.files.doubts import Doubts
-from stream.files.opening import UNDECODED, WRONG_ENCODING, Lines
+from stream.files.opening import UNDECODED, WRONG_ENCODING, CutOff, Lines, as_bytes
 from stream.files.quoting import RARELY_QUOTED, Splitter
 from stream.files.settings import FileSettings
 
@@ -44,6 +44,7 @@ class DelimitedReader:
         self._chosen = chosen
         self._longest = longest
         self._doubts = doubts
+        self._with_contents = selection.with_contents
         self._splitter = Splitter(dialect.separator, settings.quotes)
         self._with_backslashes = Splitter(dialect.separator, "backslash")
         self._decimals = Decimals(doubts.file, dialect.separator, settings.decimal, selection.numbers)
@@ -56,11 +57,15 @@ class DelimitedReader:
         for run in runs:
             text = unfinished + (run.text.split("\n", next_line - 1)[-1] if run.first == 1 else run.text)
             if (table := self._parse_clean(text)) is not None:
-                block = TableBlock(np.arange(next_line, next_line + len(table)), [], run.fraction_read, table)
+                lines = np.arange(next_line, next_line + len(table))
+                block = TableBlock(lines, [], run.fraction_read, table, contents=self._contents_by_line(text))
                 unfinished, next_line = "", next_line + len(table)
             else:
-                block, unfinished = self._parse_by_line(Lines(text, next_line, run.fraction_read), is_last=False)
+                rest = run._replace(text=text, first=next_line)
+                block, unfinished = self._parse_by_line(rest, is_last=run.lacks_line_end)
                 next_line += text.count("\n") - unfinished.count("\n")
+            if run.lacks_line_end and block.contents:
+                block = replace(block, contents=block.contents.without_line_end())
             yield self._tidy(block, text)
         if unfinished:
             block, _ = self._parse_by_line(Lines(unfinished, next_line, None), is_last=True)
@@ -68,6 +73,12 @@ class DelimitedReader:
 
     def _tidy(self, block: TableBlock, text: str) -> TableBlock:
         return replace(block, table=self._decimals.rewrite(block.table, text), separator=self._dialect.separator)
+
+    def _contents_by_line(self, text: str) -> Contents | None:
+        if not self._with_contents:
+            return None
+        data = text.encode()
+        return Contents(data, np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1)
 
     def _has_doubtful_quote(self, text: str) -> bool:
         """Whether Arrow, which forgives any quote, might misread one."""
@@ -112,21 +123,43 @@ class DelimitedReader:
     def _parse_by_line(self, run: Lines, *, is_last: bool) -> tuple[TableBlock, str]:
         """Also returns the lines of a last row whose quote may close in the next run."""
         lines = [line + "\n" for line in run.text.split("\n")[:-1]]
-        rows, numbers, faults, place = [], [], [], 0
+        rows, numbers, faults, texts, place = [], [], [], [], 0
         while place < len(lines) and (cut := self._cut(lines, place, run.first + place, is_last=is_last)):
             text = "".join(lines[place : place + cut.lines])
             cells = [cell.strip(" \t\n\v\f") for cell in cut.cells]
             is_row = cut.flaw or any(cells) or (self._keep_empty and text.strip() and len(cells) == self._width)
             if is_row and text.removeprefix("\ufeff") != self._dialect.header:
+                texts.append(text)
+                if run.lacks_line_end and place + cut.lines == len(lines):
+                    self._require_whole(text, cut, run.first + place)
                 if fault := self._fault(text, cells, cut.flaw):
                     faults.append(Fault(run.first + place, *fault))
                 else:
                     rows.append(cells)
                     numbers.append(run.first + place)
             place += cut.lines
+        # A stray quote has good rows after it. One that was cut off has only the rest of its value.
+        unclosed = [
+            fault.line for fault in faults if fault.detail == _UNCLOSED and fault.line > max(numbers[-1:] or [0])
+        ]
+        if is_last and unclosed:
+            raise CutOff(self._doubts.file, f"the quote in line {unclosed[0]} is still open at its end")
         columns = list(zip(*rows, strict=True)) or [()] * self._width
         table = pa.table({name: pa.array(columns[column], pa.string()) for name, column in self._chosen.items()})
-        return TableBlock(np.array(numbers, np.int64), faults, run.fraction_read, table), "".join(lines[place:])
+        contents = Contents.of([as_bytes(text)[: self._longest] for text in texts]) if self._with_contents else None
+        block = TableBlock(np.array(numbers, np.int64), faults, run.fraction_read, table, contents=contents)
+        return block, "".join(lines[place:])
+
+    def _require_whole(self, text: str, cut: _Cut, line: int) -> None:
+        """For a last row with no line end."""
+        if len(text) > self._longest:  # its end was not kept
+            return
+        if UNDECODED.match(text[-2]):
+            raise CutOff(self._doubts.file, f"line {line} ends inside a character")
+        if cut.lines == 1 and self._splitter.cells(text)[-1].endswith("\n"):
+            raise CutOff(self._doubts.file, f"the quote in line {line} is still open at its end")
+        if len(cut.cells) < self._width:
+            raise CutOff(self._doubts.file, f"line {line} ends after {len(cut.cells)} of {self._width} cells")
 
     def _cut(self, lines: list[str], place: int, number: int, *, is_last: bool) -> _Cut | None:
         """The row that starts at this place, or None if lines that are yet to come will decide it."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from model.errors import ConfigError, Failure
-from stream.files.names import plain
+from stream.files.names import LABELS, plain
 from stream.files.opening import UNDECODED, WRONG_ENCODING, EmptyFile
 from stream.files.quoting import RARELY_QUOTED, Splitter
 from stream.files.selection import Selection
@@ -13,7 +13,6 @@ from stream.files.settings import FileSettings
 
 _SEPARATORS = "\t;,|"  # on a tie the earlier wins: it is the less likely to stand inside a value
 _SAMPLE_LINES = 100
-_LABELS = ("0", "1", "-1", "0.0", "1.0", "true", "false", "yes")  # "No" may head a column of row numbers
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ def _first_full_row(rows: list[_Row], width: int) -> _Row:
 
 def _is_data(row: _Row) -> bool:
     """Every row of a log has a label, and no header has a column named like one."""
-    return any(cell.lower() in _LABELS or cell == "no" for cell in row.cells)
+    return any(cell.lower() in LABELS or cell == "no" for cell in row.cells)
 
 
 def _is_like_the_rest(first: _Row, rows: list[_Row]) -> bool:

@@ -1,6 +1,6 @@
 """Cuts JSON text into events, whether they stand one to a line, over many lines, side by side or in one array.
 
-Nothing here judges what is valid. A broken event is handed on as it is, for the decoder to reject.
+A broken event is handed on as it is, for the decoder to reject. Only a text that ends inside one is refused.
 """
 
 import re
@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from stream.files.blocks import JsonBlock
-from stream.files.opening import Lines, OpenFile
+from stream.files.blocks import Contents, JsonBlock
+from stream.files.opening import CutOff, Lines, OpenFile, as_bytes
 from stream.files.records import as_json, objects_in
 
 _START = re.compile(r'(.*\n)?[\s\x1e]*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$')  # perhaps below a comment
@@ -20,42 +20,43 @@ _SIDE_BY_SIDE = re.compile(rb"\}[ \t]*\{")
 _BETWEEN_EVENTS = ", \t\n\x1e"  # the last opens each record of RFC 7464, which `jq --seq` writes
 _DEEPEST = 1000
 
+_Run = tuple[list[int], list[bytes]]  # events, and before them the line of each
+
 
 def is_json(head: str) -> bool:
     return bool(_START.match(head))
 
 
 def read_json(
-    file: OpenFile, head: str, encoding: str, size: int, longest: int, constants: Mapping[str, str]
+    file: OpenFile, head: str, encoding: str, size: int, longest: int, constants: Mapping[str, str], with_contents: bool
 ) -> Iterator[JsonBlock]:
     """`constants` are added to each event that has no such key of its own."""
     if _has_one_a_line(head):
-        runs: Iterator[tuple[list[int], list[bytes]]] = map(_by_line, file.lines(encoding, size, longest))
+        runs: Iterator[_Run] = (_by_line(run, file.name, longest) for run in file.lines(encoding, size, longest))
     else:
-        runs = _by_brackets(file.pieces(encoding, size), longest)
+        runs = _by_brackets(file.pieces(encoding, size), file.name, longest)
     for lines, messages in runs:
+        contents = Contents.of([message[:longest] + b"\n" for message in messages]) if with_contents else None
         if constants:
             members = as_json(dict(constants))[1:-1]
             messages = [_with_members(message, members, constants) for message in messages]
-        yield JsonBlock(np.array(lines, np.int64), [], file.fraction_read, messages, longest)
+        yield JsonBlock(np.array(lines, np.int64), [], file.fraction_read, messages, longest, contents=contents)
 
 
 def _has_one_a_line(head: str) -> bool:
     lines = [line for line in map(str.strip, head.split("\n", 100)[:100]) if line.startswith(("{", "[", '"'))]
     is_spread = "\x1e" in head or any(line.startswith('"') for line in lines)
-    return bool(lines) and not is_spread and objects_in(_as_bytes(lines[0])) is not None
+    return bool(lines) and not is_spread and objects_in(as_bytes(lines[0])) is not None
 
 
-def _as_bytes(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
-
-
-def _by_line(run: Lines) -> tuple[list[int], list[bytes]]:
-    data = _as_bytes(run.text)
+def _by_line(run: Lines, file: str, longest: int) -> _Run:
+    data = as_bytes(run.text)
     lines = data.split(b"\n")
     kept = [(number, line) for number, line in enumerate(lines, run.first) if line.strip()]
     if _SIDE_BY_SIDE.search(data):  # as where `cat` joined two files, and the first had no last line end
         kept = [(number, event) for number, line in kept for event in _apart(line)]
+    if run.lacks_line_end and 0 < len(lines[-2].strip()) <= longest and kept and objects_in(kept[-1][1]) is None:
+        raise CutOff(file, f"it ends inside the event in line {kept[-1][0]}")
     return [number for number, _ in kept], [message for _, message in kept]
 
 
@@ -63,15 +64,21 @@ def _apart(line: bytes) -> list[bytes]:
     if not _SIDE_BY_SIDE.search(line) or objects_in(line) is not None:
         return [line]
     text = line.decode(errors="surrogateescape")
-    return [_as_bytes(text[start:end]) for start, end in _Scan(text, is_last=True).spans]
+    return [as_bytes(text[start:end]) for start, end in _Scan(text, is_last=True).spans]
 
 
-def _by_brackets(pieces: Iterator[Lines], longest: int) -> Iterator[tuple[list[int], list[bytes]]]:
-    unfinished, line, is_skipping = "", 1, False
+def _by_brackets(pieces: Iterator[Lines], file: str, longest: int) -> Iterator[_Run]:
+    unfinished, line, is_skipping, open_arrays = "", 1, False, 0
     while True:
         piece = next(pieces, None)
         text = unfinished + (piece.text if piece else "")
         scan = _Scan(text, is_last=piece is None)
+        open_arrays += scan.opened_arrays
+        if piece is None and scan.is_inside_event:
+            last_line = line + text.rstrip().count("\n")
+            raise CutOff(file, f"it ends inside an event, in line {last_line}")
+        if piece is None and open_arrays > 0:
+            raise CutOff(file, "its JSON array is never closed", "Copy or export it again")
         spans, unfinished = scan.spans, text[scan.done :]
         is_too_long = len(unfinished.strip(_BETWEEN_EVENTS)) > longest
         if is_too_long:
@@ -86,7 +93,7 @@ def _by_brackets(pieces: Iterator[Lines], longest: int) -> Iterator[tuple[list[i
             line, counted = line + text.count("\n", counted, start), start
             lines.append(line)
         line += text.count("\n", counted) - unfinished.count("\n")
-        yield lines, [_as_bytes(text[start:end]) for start, end in spans]
+        yield lines, [as_bytes(text[start:end]) for start, end in spans]
         if piece is None:
             return
 
@@ -97,6 +104,7 @@ class _Scan:
     def __init__(self, text: str, *, is_last: bool) -> None:
         self.spans: list[tuple[int, int]] = []
         self.done = 0  # the rest needs the text that follows
+        self.opened_arrays = 0  # around the events, less those that were closed
         self._text = text
         start = after = depth = 0
         while (at := _UP_TO_BRACKET.match(text, after).end()) < len(text):  # type: ignore[union-attr]
@@ -104,6 +112,7 @@ class _Scan:
             if depth == 0:
                 self._add(after, at)
                 start, depth = at, int(bracket == "{")
+                self.opened_arrays += (bracket == "[") - (bracket == "]")
                 self.done = after + len(text[after:at].rstrip()) if depth else at + 1  # an event keeps its indent
             elif bracket == "{" and self._starts_anew(start, after, at):
                 self._add(start, at)
@@ -116,6 +125,10 @@ class _Scan:
         if is_last:
             self._add(self.done, len(text))
             self.done = len(text)
+
+    @property
+    def is_inside_event(self) -> bool:
+        return self._depth > 0
 
     def stand_in(self) -> str:
         """A short text that leaves as many brackets open as the unfinished one, and a quote if that does."""

@@ -6,16 +6,29 @@ from difflib import get_close_matches
 
 from model.errors import ConfigError
 
+LABELS = ("0", "1", "-1", "0.0", "1.0", "true", "false", "yes")  # "No" may head a column of row numbers
+
 
 class MissingColumn(ConfigError):
-    def __init__(self, name: str, file: str, present: Sequence[str], configured: str | None = None) -> None:
-        """`configured` is the name as the configuration has it, such as hour(ts) for ts."""
+    def __init__(
+        self, name: str, file: str, present: Sequence[str], configured: str | None = None, *, may_be_row: bool = False
+    ) -> None:
+        """`configured` is the name as the configuration has it, such as hour(ts) for ts.
+
+        What stands for a CSV's header may be a row, whose values no message may show.
+        """
         self.name = configured or name
-        guess = nearest(name, present)
-        shown = ", ".join(f'"{column[:30]}"' for column in present[:8]) + ", ..." * (len(present) > 8)
-        advice = f'Did you mean "{guess}"?' if guess else f"It has {shown}. Add it, or name another"
-        if any(column.isdigit() for column in present):
-            advice = f"Its first line is {shown}. A file with no header needs [files] columns"
+        if may_be_row and any(column.isdigit() or column.lower() in LABELS for column in present):
+            advice = (
+                f"Its first line looks like a row of {len(present)} cells. A file with no header needs [files] columns"
+            )
+        elif guess := nearest(name, present):
+            advice = f'Did you mean "{guess}"?'
+        elif may_be_row:
+            advice = "Add it, or name another. A file with no header needs [files] columns"
+        else:
+            shown = ", ".join(f'"{column[:30]}"' for column in present[:8]) + ", ..." * (len(present) > 8)
+            advice = f"It has {shown}. Add it, or name another"
         super().__init__(f'"{name}" is not a column of {file}. {advice}')
 
 

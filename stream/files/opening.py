@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import io
-import logging
 import lzma
 import os
 import re
@@ -17,8 +16,6 @@ import pyarrow as pa
 
 from model.errors import ConfigError, Failure
 
-log = logging.getLogger(__name__)
-
 STANDARD_INPUT = Path("-")
 UNDECODED = re.compile("[\udc80-\udcff]")
 WRONG_ENCODING = 'is not UTF-8. Save the file so, or set [files] encoding, such as "cp1252"'
@@ -29,6 +26,12 @@ class Lines(NamedTuple):
     text: str  # a byte that the encoding lacks is a lone surrogate
     first: int  # the number of the first line, from 1
     fraction_read: float | None
+    lacks_line_end: bool = False  # the file ends without the one that the text ends in
+
+
+class CutOff(Failure):
+    def __init__(self, name: str, sign: str, advice: str = "Copy it again, or mend or remove that row") -> None:
+        super().__init__(f"{name} is cut off: {sign}. {advice}")
 
 
 class EmptyFile(Failure):
@@ -55,6 +58,15 @@ def name_of(path: Path) -> str:
     return "standard input" if path == STANDARD_INPUT else str(path)
 
 
+def is_rereadable(path: Path) -> bool:
+    return path != STANDARD_INPUT and path.is_file()
+
+
+def as_bytes(text: str) -> bytes:
+    """With the bytes that could not be decoded as they were."""
+    return text.encode(errors="surrogateescape")
+
+
 def open_bytes(path: Path) -> io.BufferedReader:
     # Not sys.stdin: Python aborts at exit if a thread is still waiting on that.
     return io.BufferedReader(io.FileIO(os.dup(0) if path == STANDARD_INPUT else path))
@@ -68,11 +80,10 @@ def require_files(paths: Sequence[Path]) -> None:
 
 
 class _Content(io.RawIOBase):
-    """A file's bytes, unpacked. They end where a cut-off stream does, so that all before that point is used."""
+    """A file's bytes, unpacked."""
 
     def __init__(self, packed: io.BufferedReader, name: str) -> None:
         self.packing = next((packing for packing in _PACKINGS if re.match(packing.magic, packed.peek())), None)
-        self.cut_off = False
         self._read = self.packing.open(packed) if self.packing else packed.read1
         self._name = name
 
@@ -89,14 +100,13 @@ class _Content(io.RawIOBase):
 
     def _piece(self, size: int) -> bytes:
         try:
-            return b"" if self.cut_off else self._read(size)
+            return self._read(size)
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
             if not self.packing:
                 raise
-            self.cut_off = isinstance(error, EOFError) or "Truncated" in str(error)  # Arrow has no class for it
-            if self.cut_off:
-                return b""
             kind = self.packing.name
+            if isinstance(error, EOFError) or "Truncated" in str(error):  # Arrow has no class for it
+                raise CutOff(self._name, f"its {kind} data has no end", "Copy or pack it again") from None
             raise Failure(f"{self._name} is a damaged {kind} file ({error}). Copy or pack it again") from None
 
 
@@ -106,12 +116,10 @@ class OpenFile(closing[Any]):
         self.packed = open_bytes(path)
         super().__init__(self.packed)
         self._size = os.fstat(self.packed.fileno()).st_size if self.packed.seekable() else 0
-        self._content = _Content(self.packed, self.name)
-        self.bytes = io.BufferedReader(self._content, _HEAD_BYTES)
+        content = _Content(self.packed, self.name)
+        self.bytes = io.BufferedReader(content, _HEAD_BYTES)
         self.head = self.bytes.peek()
-        self.is_packed = self._content.packing is not None
-        if not self.head and self._content.cut_off:
-            raise Failure(f"{self.name} is cut off before its first row. Copy or pack it again")
+        self.is_packed = content.packing is not None
 
     @property
     def fraction_read(self) -> float | None:
@@ -120,30 +128,30 @@ class OpenFile(closing[Any]):
     def lines(self, encoding: str, size: int, longest: int) -> Iterator[Lines]:
         """Runs of about `size` characters, each ending in \\n. Of a line past `longest`, enough is kept to show it."""
 
-        def whole_lines(text: io.TextIOWrapper) -> str | None:
+        def whole_lines(text: io.TextIOWrapper) -> tuple[str, bool]:
             if not (run := text.read(size)):
-                return None
+                return "", False
             run += text.readline(longest + 1)
             if run.endswith("\n"):
-                return run
+                return run, False
             while (rest := text.readline(size)) and not rest.endswith("\n"):
                 pass
-            return run[: run.rfind("\n") + 1] if not rest and self._content.cut_off else run + "\n"
+            return run + "\n", not rest
 
         return self._runs(encoding, whole_lines)
 
     def pieces(self, encoding: str, size: int) -> Iterator[Lines]:
         """Runs of `size` characters, which may end anywhere in a line."""
-        return self._runs(encoding, lambda text: text.read(size) or None)
+        return self._runs(encoding, lambda text: (text.read(size), False))
 
-    def _runs(self, encoding: str, read: Callable[[io.TextIOWrapper], str | None]) -> Iterator[Lines]:
+    def _runs(self, encoding: str, read: Callable[[io.TextIOWrapper], tuple[str, bool]]) -> Iterator[Lines]:
         text = io.TextIOWrapper(self.bytes, encoding, errors="surrogateescape")
         first, mark = 1, "\ufeff"
         try:
-            while (run := read(text)) is not None:
-                yield Lines(run.removeprefix(mark), first, self.fraction_read)
+            for run, lacks_line_end in iter(lambda: read(text), ("", False)):
+                yield Lines(run.removeprefix(mark), first, self.fraction_read, lacks_line_end)
                 first, mark = first + run.count("\n"), ""
         except UnicodeError as error:
-            raise Failure(f"{self.name} is not {encoding} text ({error}). Check [files] encoding") from None
-        if self._content.cut_off:
-            log.warning("%s is cut off at line %d; the lines before that were read", self.name, first)
+            raise Failure(
+                f"{self.name} is cut off, or is not {encoding} text ({error}). Check it, and [files] encoding"
+            ) from None

@@ -11,11 +11,13 @@ import pyarrow.parquet
 
 from model.encoding.values import category_text
 from model.errors import ConfigError, Failure
-from stream.files.blocks import TableBlock
+from stream.files.blocks import Contents, TableBlock
 from stream.files.opening import OpenFile
+from stream.files.selection import Selection
 
 MAGIC = b"PAR1"
 _BLOCK_ROWS = 16_384
+_NOTHING, _BETWEEN = pa.scalar(b"", pa.large_binary()), pa.scalar(b"\x1f", pa.large_binary())
 
 
 class ParquetReader:
@@ -31,11 +33,12 @@ class ParquetReader:
             raise self._unreadable(error) from None
         self.columns = [name for field in self._file.schema_arrow for name in _names_in(field)]
 
-    def blocks(self, places: dict[str, int], numbers: set[str], spelling: int) -> Iterator[TableBlock]:
+    def blocks(self, places: dict[str, int], selection: Selection) -> Iterator[TableBlock]:
         chosen = {name: self.columns[place] for name, place in places.items()}
-        done = 0
+        needed = None if selection.with_contents else list(dict.fromkeys(chosen.values()))
+        numbers, spelling, done = selection.numbers, selection.spelling, 0
         try:
-            for batch in self._file.iter_batches(_BLOCK_ROWS, columns=list(dict.fromkeys(chosen.values()))):
+            for batch in self._file.iter_batches(_BLOCK_ROWS, columns=needed):
                 flat = pa.Table.from_batches([batch])
                 while any(map(pa.types.is_struct, flat.schema.types)):
                     flat = flat.flatten()
@@ -44,13 +47,48 @@ class ParquetReader:
                 )
                 rows = np.arange(done, done + len(table)) + 1
                 done += len(table)
-                yield TableBlock(rows, [], done / self._file.metadata.num_rows, table)
+                fraction = done / max(1, done, self._file.metadata.num_rows)  # some writers leave that count at 0
+                contents = _contents(batch) if selection.with_contents else None
+                yield TableBlock(rows, [], fraction, table, contents=contents)
         except (pa.ArrowException, OSError) as error:
             raise self._unreadable(error) from None
 
     def _unreadable(self, error: Exception) -> Failure:
         cause = str(error).splitlines()[0]
         return Failure(f"{self._name} cannot be read as Parquet ({cause}). Copy or export it again")
+
+
+def _contents(batch: pa.RecordBatch) -> Contents:
+    """The values, since the bytes change with the codec and when the file is written again with more rows."""
+    rows = _joined([*map(_as_bytes, batch.columns), _NOTHING])
+    _, offsets, data = rows.buffers()
+    ends = np.frombuffer(offsets, np.int64, len(rows) + 1)
+    return Contents(data[: ends[-1]].to_pybytes(), ends[1:])
+
+
+def _joined(parts: list[Any]) -> Any:
+    return pc.binary_join_element_wise(*parts, _BETWEEN)
+
+
+def _as_bytes(values: Any) -> Any:
+    kind = values.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return _as_bytes(values.storage)
+    if pa.types.is_dictionary(kind):
+        return _as_bytes(values.dictionary_decode())
+    if pa.types.is_struct(kind):
+        return _joined([*map(_as_bytes, values.flatten()), _NOTHING])
+    if pa.types.is_map(kind):
+        return _as_bytes(values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+    if _is_list(kind):
+        members = pa.LargeListArray.from_arrays(_offsets(values), _as_bytes(values.flatten()))
+        return pc.binary_join(members, _BETWEEN)
+    is_raw = "binary" in str(kind) or "string" in str(kind)
+    return (values if is_raw else values.cast(pa.string())).cast(pa.large_binary()).fill_null(_NOTHING)
+
+
+def _offsets(lists: Any) -> np.ndarray:
+    return np.append(0, np.cumsum(pc.list_value_length(lists).fill_null(0)))
 
 
 def _names_in(field: pa.Field) -> list[str]:
@@ -91,8 +129,7 @@ def _plain(values: Any) -> pa.Array:
         keys = _plain(values.keys).cast(pa.string())
         return pa.MapArray.from_arrays(values.offsets, keys, _plain(values.items), mask=values.is_null())
     if _is_list(kind):
-        offsets = np.append(0, np.cumsum(pc.list_value_length(values).fill_null(0)))
-        return pa.LargeListArray.from_arrays(offsets, _plain(values.flatten()), mask=values.is_null())
+        return pa.LargeListArray.from_arrays(_offsets(values), _plain(values.flatten()), mask=values.is_null())
     if pa.types.is_floating(kind):
         # Pandas writes a missing number as NaN. Going through text keeps a float32 of 0.1 at 0.1.
         values = values.cast(pa.float32()) if pa.types.is_float16(kind) else values

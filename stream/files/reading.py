@@ -1,9 +1,10 @@
 """Tells each file's format from its content, and reads it in blocks."""
 
 import codecs
+import threading
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import accumulate, chain
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from model.encoding.settings import LimitSettings
 from model.encoding.values import BadValue
 from model.errors import Failure
 from stream.files import parquet
-from stream.files.blocks import Block, Fault, RecordBlock, TableBlock
+from stream.files.blocks import Block, Contents, Fault, RecordBlock, TableBlock
 from stream.files.dates import Dates
 from stream.files.delimited import DelimitedReader
 from stream.files.dialect import find_dialect
@@ -22,8 +23,8 @@ from stream.files.doubts import Doubts
 from stream.files.folders import files_in, partition_of
 from stream.files.json_text import is_json, read_json
 from stream.files.names import MissingColumn
-from stream.files.opening import EmptyFile, Lines, OpenFile
-from stream.files.records import is_blank, nested_in
+from stream.files.opening import EmptyFile, Lines, OpenFile, is_rereadable
+from stream.files.records import Record, as_json, is_blank, nested_in
 from stream.files.selection import Chosen, Selection
 from stream.files.settings import FileSettings
 from stream.formats import container
@@ -43,6 +44,52 @@ class NoHeader(Failure):
         self.width = width
 
 
+class Files:
+    """The files that some paths stand for. A wrong name is refused at once, before any is read."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        settings: FileSettings,
+        limits: LimitSettings,
+        selection: Selection,
+        size: int = BLOCK_CHARACTERS,
+        *,
+        quiet: bool = False,
+    ) -> None:
+        self.paths = files_in(paths)
+        self._is_one_file = self.paths == list(paths) and len(paths) == 1
+        self._settings, self._limits, self._selection, self._size, self._quiet = (
+            settings,
+            limits,
+            selection,
+            size,
+            quiet,
+        )
+        sizes = [path.stat().st_size if is_rereadable(path) else None for path in self.paths]
+        self._starts = None if None in sizes or not any(sizes) else [0, *accumulate(size or 0 for size in sizes)]
+        self._raised: set[str] = set()
+
+    def blocks_of(self, number: int) -> Generator[Block, None, None]:
+        """Of one file. Their `fraction_read` is of all the files."""
+        path = self.paths[number]
+        with (file := OpenFile(path)):
+            selection = replace(self._selection, partition=partition_of(path))
+            doubts = Doubts(file.name, selection, self._raised, quiet=self._quiet)
+            try:
+                for block in _FileReader(file, self._settings, self._limits, doubts, self._size).blocks():
+                    doubts.watch(block)
+                    yield replace(block, fraction_read=self._share(number, block.fraction_read or 0))
+            except EmptyFile:
+                if self._is_one_file:
+                    raise
+
+    def _share(self, number: int, of_file: float) -> float | None:
+        if not (starts := self._starts):
+            return None
+        return (starts[number] + of_file * (starts[number + 1] - starts[number])) / starts[-1]
+
+
 def read_blocks(
     paths: Sequence[Path],
     settings: FileSettings,
@@ -52,28 +99,19 @@ def read_blocks(
     *,
     quiet: bool = False,
 ) -> Generator[Block, None, None]:
-    """The rows of files and folders, in order. A wrong name is refused at once, before any is read."""
-    files = files_in(paths)
-    is_one_file = files == list(paths) and len(files) == 1
+    """The rows of files and folders, in order."""
+    files = Files(paths, settings, limits, selection, size, quiet=quiet)
+    return (block for number in range(len(files.paths)) for block in files.blocks_of(number))
 
-    def blocks() -> Generator[Block, None, None]:
-        sizes = [path.stat().st_size if path.is_file() else None for path in files]
-        total, done = 0 if None in sizes else sum(filter(None, sizes)), 0
-        raised: set[str] = set()
-        for path, own in zip(files, sizes, strict=True):
-            with (file := OpenFile(path)):
-                doubts = Doubts(file.name, replace(selection, partition=partition_of(path)), raised, quiet=quiet)
-                try:
-                    for block in _FileReader(file, settings, limits, doubts, size).blocks():
-                        doubts.watch(block)
-                        share = (done + (block.fraction_read or 0) * (own or 0)) / total if total else None
-                        yield replace(block, fraction_read=share)
-                except EmptyFile:
-                    if is_one_file:
-                        raise
-            done += own or 0
 
-    return blocks()
+def require_whole(
+    path: Path, settings: FileSettings, limits: LimitSettings, selection: Selection, stopping: threading.Event
+) -> None:
+    """Reads to the end once, for a command whose output cannot be taken back. A pipe allows no such look."""
+    if all(map(is_rereadable, files_in([path]))):
+        for _ in read_blocks([path], settings, limits, selection, quiet=True):
+            if stopping.is_set():
+                return
 
 
 class _FileReader:
@@ -98,7 +136,7 @@ class _FileReader:
     def _parquet(self) -> Iterator[Block]:
         reader, selection = parquet.ParquetReader(self._file), self._selection
         chosen = selection.choose(reader.columns, self._file.name)
-        blocks = reader.blocks(chosen.places, set(selection.numbers), selection.spelling)
+        blocks = reader.blocks(chosen.places, selection)
         return self._finish(blocks, chosen, reader.columns)
 
     def _avro(self) -> Iterator[Block]:
@@ -108,7 +146,9 @@ class _FileReader:
             good = {number: self._constants | row for number, row in numbered if not isinstance(row, BadValue)}
             faults = [Fault(number, row.reason, row.detail) for number, row in numbered if isinstance(row, BadValue)]
             done += len(rows)
-            yield RecordBlock(np.array(list(good), np.int64), faults, self._file.fraction_read, list(good.values()))
+            contents = Contents.of(list(map(_avro_bytes, rows))) if self._selection.with_contents else None
+            lines = np.array(list(good), np.int64)
+            yield RecordBlock(lines, faults, self._file.fraction_read, list(good.values()), contents=contents)
 
     def _text(self) -> Iterator[Block]:
         file, encoding, longest = self._file, self._settings.encoding, self._limits.event_bytes
@@ -116,7 +156,7 @@ class _FileReader:
         of_json = encoding if codecs.lookup(encoding).name.startswith("utf-16") and b"\0" in file.head else "utf-8"
         head = file.head.decode(of_json, "replace").removeprefix("\ufeff").replace("\r", "\n")
         if is_json(head):
-            return read_json(file, head, of_json, self._size, longest, self._constants)
+            return read_json(file, head, of_json, self._size, longest, self._constants, self._selection.with_contents)
         return self._delimited(file.lines(encoding, self._size, longest))
 
     def _delimited(self, runs: Iterator[Lines]) -> Iterator[Block]:
@@ -126,7 +166,7 @@ class _FileReader:
         dialect = find_dialect(first.text, name, self._selection, self._settings)
         if not any(dialect.columns):
             raise NoHeader(name, len(dialect.columns))
-        chosen = self._selection.choose(dialect.columns, name)
+        chosen = self._selection.choose(dialect.columns, name, is_text=True)
         reader = DelimitedReader(dialect, chosen.places, self._settings, self._limits.event_bytes, self._doubts)
         return self._finish(reader.blocks(chain([first], runs)), chosen, dialect.columns)
 
@@ -153,6 +193,10 @@ class _FileReader:
             raise MissingColumn(argument_of(name) or name, self._file.name, columns, name)
 
 
+def _avro_bytes(row: Record | BadValue) -> bytes:
+    return row.reason.encode() if isinstance(row, BadValue) else as_json(row)
+
+
 def _is_nested(cell: str | None) -> bool:
     return bool(cell and cell.startswith(("{", "[")))
 
@@ -162,10 +206,11 @@ def _opened(block: TableBlock, columns: set[str]) -> RecordBlock:
     for line, record in zip(block.lines.tolist(), block.records(), strict=True):
         inner = {name: nested_in(record[name]) for name in columns if _is_nested(record[name])}
         if broken := [name for name, value in inner.items() if value is None]:
-            faults.append(Fault(line, "bad_value", f"{broken[0]}: a path leads into it, and it is not JSON"))
+            faults.append(Fault(line, "bad_value", f"{broken[0]}: a path leads into it, and it is not JSON", broken[0]))
         else:
             rows[line] = record | inner
-    return RecordBlock(np.array(list(rows), np.int64), sorted(faults), block.fraction_read, list(rows.values()))
+    lines = np.array(list(rows), np.int64)
+    return RecordBlock(lines, sorted(faults), block.fraction_read, list(rows.values()), contents=block.contents)
 
 
 def _require_text(file: OpenFile, first_line: str) -> None:

@@ -27,6 +27,7 @@ class Selection:
     defaults: Collection[str] = ()  # the names that a file may lack
     spelling: int = FeatureSettings.model_fields["spelling"].default
     with_others: bool = False
+    with_contents: bool = False  # by which a file is known again
     partition: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -71,7 +72,7 @@ class Selection:
         present = set(map(plain, (*header, *self.partition)))
         return all(self.may_lack(name) or present & set(map(plain, _sources_of(name))) for name in self.names)
 
-    def choose(self, columns: Sequence[str], file: str) -> Chosen:
+    def choose(self, columns: Sequence[str], file: str, *, is_text: bool = False) -> Chosen:
         own = set(map(plain, columns))
         present = [*columns, *(name for name in self.partition if plain(name) not in own)]
         places, nested = {}, {}
@@ -87,7 +88,7 @@ class Selection:
                     break
             # A default stands in for an empty label. With no such column, the name is simply wrong.
             if place is None and name not in places and (name == self.label or not self.may_lack(name)):
-                raise MissingColumn(path, file, present, name)
+                raise MissingColumn(path, file, present, name, may_be_row=is_text)
         if self.with_others:
             taken = set(places.values())
             places = {name: place for place, name in enumerate(present) if name and place not in taken} | places

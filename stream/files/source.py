@@ -1,38 +1,46 @@
 """Files as a source for the learning loop."""
 
+import math
 import queue
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from model.batch import Batch
 from model.encoding.encoder import Encoder
 from model.encoding.settings import FeatureSettings, LimitSettings
+from model.errors import Failure
 from model.kernels.threads import available_cpus
 from model.state import State
-from stream.files.blocks import Block, Fault
+from stream.files.backlog import Backlog, EncodedPiece
+from stream.files.folders import files_in
+from stream.files.marks import Marks
+from stream.files.opening import name_of
 from stream.files.read_ahead import ReadAhead
-from stream.files.reading import BLOCK_CHARACTERS, read_blocks
+from stream.files.reading import BLOCK_CHARACTERS, Files
 from stream.files.selection import Selection
 from stream.files.settings import FileSettings
+from stream.files.unread import unread_pieces
+from stream.history import History
+from stream.period import MOST_TIES, Period
 from stream.rejections import Rejections
 from stream.source import Cause, ConversionNews, SourceStats
+from stream.status import spell_time
 
+MOST_REJECTED = 10_000  # in one read, so that a long stretch of them neither fills the memory nor goes unnoticed
 _MOST_WORKERS = 6
-
-
-class _Encoded(NamedTuple):
-    batch: Batch
-    faults: list[tuple[str, Fault]]  # each with its place
-    fraction_read: float | None
+_PATIENCE_SECONDS = 0.2
 
 
 class FileSource:
-    """The events of several files, in order. `quiet` logs neither bad rows nor doubts, for a second pass."""
+    """The events of several files, in order, but for those that `history` or an earlier file has taught.
+
+    Only with a history is there a position. `quiet` logs neither bad rows nor doubts, for a second pass.
+    """
 
     def __init__(
         self,
@@ -43,38 +51,62 @@ class FileSource:
         *,
         carried: tuple[str, ...] = (),
         converted_at: str | None = None,
+        history: History | None = None,
         quiet: bool = False,
     ) -> None:
-        self._encoder = Encoder(features, limits, carried=carried, converted_at=converted_at)
+        encoder = Encoder(features, limits, carried=carried, converted_at=converted_at)
+        self._empty = empty = encoder.empty()
         self._converted_at = np.empty(0) if converted_at else None  # of the last batch
         self._log = None if quiet else Rejections()
         self._rejected: Counter[str] = Counter()
         self._news: Counter[Cause] = Counter()
-        self._waiting = self._encoder.empty()
+        self._backlog = Backlog(empty)
         self._fractions: tuple[float | None, float | None] = (None, None)  # before and after the newest block
         self._block_events = 0
         self._ended = False
+        self.taught_by_topic = 0  # rows that were passed over for their time
+
+        self._history = history
+        self._marks = Marks(history.marks if history else None)
+        self._of_topic = history.topic_period() if history else Period(features.fields)
+        self._crowded_times = self._of_topic.crowded_times()
+        is_ahead_of_topic = history and history.files_period().last >= self._of_topic.last
+        self.period = history.files_period() if history and is_ahead_of_topic else Period(features.fields)
+
         workers = min(_MOST_WORKERS, max(1, available_cpus() // 2))
         selection = Selection.for_learning(features, carried, converted_at=converted_at)
-        blocks = read_blocks(paths, settings, limits, selection, workers * BLOCK_CHARACTERS, quiet=quiet)
-        self._ahead = ReadAhead(blocks, self._encode, workers)
+        selection = replace(selection, with_contents=history is not None or len(files_in(paths)) > 1)
+        self._files = Files(paths, settings, limits, selection, workers * BLOCK_CHARACTERS, quiet=quiet)
+        pieces = unread_pieces(self._files, Marks(history.marks if history else None), quiet=quiet)
+        self._ahead = ReadAhead(pieces, lambda piece: EncodedPiece.of(piece, encoder, empty), workers)
 
     @property
     def rejected(self) -> int:
+        """By this source, where `stats` counts over the model's life."""
         return self._rejected.total()
 
+    @property
+    def already_read(self) -> int:
+        """The rows that were passed over because a file with the same ones had been read."""
+        return sum(mark.row for mark in self._backlog.found)
+
     def read(self, count: int) -> Batch | None:
-        while len(self._waiting) < count and not self._ended:
-            try:
-                encoded = self._ahead.next()
-            except queue.Empty:
-                return self._hand_on(self._waiting[:0])  # a short batch here would make the model depend on timing
-            if encoded is None:
-                self._ended = True
-            else:
-                self._take(encoded)
-        batch, self._waiting = self._waiting[:count], self._waiting[count:]
-        return self._hand_on(batch) if len(batch) else None
+        """A batch is short only at the end, or where MOST_REJECTED rows were rejected along with it."""
+        backlog, deadline = self._backlog, time.monotonic() + _PATIENCE_SECONDS
+        # One event more shows which rejected rows lie before it.
+        while len(backlog) <= count and backlog.rejected_rows < MOST_REJECTED and not self._ended:
+            if time.monotonic() > deadline or not self._fetch():
+                return self._hand_on(self._empty)  # a short batch here would make the model depend on timing
+        batch, rejected = backlog.take(count, MOST_REJECTED)
+        for _, where, fault in rejected:
+            self._rejected[fault.reason] += 1
+            self._news[Cause(fault.reason, fault.field)] += 1
+            if self._log:
+                self._log.add(fault.reason, where, fault.detail)
+        if self._history:
+            is_behind = batch.times < self._of_topic.last  # and so behind the learner's offsets too
+            self.period.add(batch[~is_behind] if is_behind.any() else batch)
+        return self._hand_on(batch) if len(batch) or rejected else None
 
     def conversion_news(self) -> ConversionNews:
         assert self._converted_at is not None
@@ -86,16 +118,20 @@ class FileSource:
         return news
 
     def position(self) -> State:
-        return State({"kind": "files"})
+        """A checkpoint's place on the topic is kept, or the learner would read the topic all over again."""
+        assert self._history
+        marks = self._marks.as_array(self._backlog.marks(), outrun=self._backlog.found)
+        return self._history.after_files(marks, self.period, self.stats().rejected).position()
 
     def checkpointed(self, position: State) -> None:
         pass
 
     def stats(self) -> SourceStats:
         before, after = self._fractions
-        unread = min(1.0, len(self._waiting) / max(1, self._block_events))
+        unread = min(1.0, len(self._backlog) / max(1, self._block_events))
         fraction = None if after is None else after - unread * (after - (before or 0.0))
-        return SourceStats(rejected=dict(self._rejected), fraction_read=fraction)
+        rejected = self._rejected + Counter(self._history.rejected if self._history else ())
+        return SourceStats(rejected=dict(rejected), fraction_read=fraction)
 
     def close(self) -> None:
         self._ahead.close()
@@ -106,16 +142,29 @@ class FileSource:
         self._converted_at = batch.carried[:, -1].astype(np.float64)
         return replace(batch, carried=batch.carried[:, :-1])
 
-    def _encode(self, block: Block) -> _Encoded:
-        encoded = block.encode(self._encoder)
-        faults = [(block.place_of(fault), fault) for fault in block.faults_with(encoded)]
-        return _Encoded(encoded.batch, faults, block.fraction_read)
+    def _fetch(self) -> bool:
+        """Says whether anything came in time."""
+        try:
+            encoded = self._ahead.next()
+        except queue.Empty:
+            return False
+        if encoded is None:
+            self._ended = True
+            return True
+        if self._of_topic.last > -math.inf:
+            encoded = self._without_taught(encoded)
+        self._backlog.add(encoded)
+        if (fraction := encoded.piece.fraction_read) is not None:
+            self._fractions, self._block_events = (self._fractions[1], fraction), len(encoded.batch)
+        return True
 
-    def _take(self, encoded: _Encoded) -> None:
-        self._waiting = Batch.concat([self._waiting, encoded.batch])
-        self._fractions, self._block_events = (self._fractions[1], encoded.fraction_read), len(encoded.batch)
-        for place, fault in encoded.faults:
-            self._rejected[fault.reason] += 1
-            self._news[Cause(fault.reason, fault.field)] += 1
-            if self._log:
-                self._log.add(fault.reason, place, fault.detail)
+    def _without_taught(self, encoded: EncodedPiece) -> EncodedPiece:
+        for crowded in self._crowded_times:
+            if crowded in encoded.batch.times:
+                raise Failure(
+                    f"{name_of(self._files.paths[encoded.piece.file])} has rows dated {spell_time(crowded)}. The topic "
+                    f"has taught over {MOST_TIES:,} events of that time, too many to tell which. Leave those rows out"
+                )
+        is_taught = self._of_topic.match(encoded.batch)
+        self.taught_by_topic += int(is_taught.sum())
+        return encoded.without(is_taught)

@@ -45,7 +45,7 @@ def read_container(stream: BinaryIO, name: str, limits: LimitSettings) -> Iterat
             if _read_bytes(stream, _SYNC_BYTES) != sync:
                 raise _Damaged("a block does not end with the file's marker")
             for row in schema.parse_block(_unpack(packed, codec), count):
-                rows.append(row if isinstance(row, dict | BadValue) else BadValue(*not_an_object(0, 0, row)[2:]))
+                rows.append(row if isinstance(row, dict | BadValue) else BadValue(*not_an_object(0, 0, row)[2:4]))
                 if len(rows) == _RUN:
                     yield rows
                     rows, done = [], done + _RUN

@@ -1,5 +1,6 @@
 """Puts the source together from the configuration and a checkpoint's position."""
 
+import math
 import threading
 from collections.abc import Collection
 
@@ -8,8 +9,10 @@ from model.encoding.settings import FeatureSettings, LimitSettings
 from model.errors import ConfigError
 from model.state import State
 from stream.formats.opening import open_format
+from stream.history import History
 from stream.kafka.chunks import ChunkEncoder
 from stream.kafka.conversions import ConversionFeed
+from stream.kafka.handover import Handover, taught_by_files
 from stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
 from stream.kafka.source import KafkaSource
 from stream.kafka.topics import Topic
@@ -25,12 +28,16 @@ def open_source(
     conversions: ConversionSettings | None = None,
     carried: tuple[str, ...] = (),
     position: State | None,
+    event_time: float | None = None,
     stop_at_end: bool,
     stopping: threading.Event,
 ) -> Source:
-    """Connects at the first read. A position in files, left by a warm start, counts as none."""
-    if position is None or position.values["kind"] != "kafka":
-        position = State({"kind": "kafka", "topics": {}, "rejected": {}, "join": None})
+    """Connects at the first read. `event_time` is the guard's, for a position that has no history."""
+    history = History.of(position, features.fields, event_time)
+    of_files, position = taught_by_files(history, kafka), history.rest
+    files_end = of_files.last if of_files.last > -math.inf and not history.has_offsets else None
+    if position.values["kind"] != "kafka":
+        position = State({"kind": "kafka", "topics": {}, "rejected": history.rejected, "join": None})
     ids = (*([conversions.id_beside(join)] if conversions else ()), *([join.id] if join else ()))
     events = Encoder(features, limits, labelled=not join, carried=(*carried, *ids))
     encoders = {kafka.topic: ChunkEncoder(events, open_format(kafka, limits), join.id if join else None)}
@@ -43,10 +50,12 @@ def open_source(
         named = Encoder.for_clicks(features, limits, ids[0], conversions.time)
         message_format = open_format(conversions.format_beside(kafka), limits)
         encoders[conversions.topic] = ChunkEncoder(named, message_format, ids[0], "conversions")
-    topics = [Topic(name, encoder, kafka, position.values["topics"].get(name)) for name, encoder in encoders.items()]
+    saved = position.values["topics"]
+    topics = [Topic(name, encoder, kafka, saved.get(name), files_end) for name, encoder in encoders.items()]
     empty = Encoder(features, limits, carried=carried).empty()
     feed = ConversionFeed(position.arrays) if conversions else None
-    return KafkaSource(kafka, join, feed, topics, empty, position, stop_at_end, stopping)
+    source = KafkaSource(kafka, join, feed, topics, empty, position, stop_at_end, stopping)
+    return Handover(source, history, of_files, has_conversions=conversions is not None)
 
 
 def _require_own_topic(key: str, topic: str, kafka: KafkaSettings, taken: Collection[str]) -> None:

@@ -29,7 +29,9 @@ class KafkaSettings(FormatSettings):
         None, description="Where rejected messages are copied. Created if missing."
     )
     start: Literal["earliest", "latest"] | datetime = Field(
-        "earliest", description="Where a learner with no saved offsets starts: `earliest`, `latest` or a time."
+        "earliest",
+        description="Where a learner with no saved offsets starts: `earliest`, `latest` or a time. "
+        "Unless it is set, a model that was trained from files goes on from their last time.",
     )
     on_lost_offsets: Literal["stop", "continue"] = Field(
         "stop", description="When Kafka no longer holds the saved offsets: `stop`, or `continue` with what is left."
@@ -59,6 +61,10 @@ class KafkaSettings(FormatSettings):
         None, description="The SASL password. Give it as `ONNSTREAM_KAFKA__SASL_PASSWORD`."
     )
     sasl_password_file: Path | None = Field(None, description="A file that holds the SASL password instead.")
+
+    @property
+    def states_start(self) -> bool:
+        return "start" in self.model_fields_set
 
     @property
     def uses_tls(self) -> bool:

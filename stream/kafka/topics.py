@@ -14,6 +14,7 @@ from stream.kafka.cluster import Unsettled
 from stream.kafka.ordering.queues import Bookmark, PartitionQueue
 from stream.kafka.settings import KafkaSettings
 from stream.kafka.survey import OffsetSpan, Survey, TopicExtent
+from stream.status import spell_time
 
 log = logging.getLogger(__name__)
 
@@ -21,15 +22,25 @@ _SKEW_SECONDS = 3600  # how far an event's own time may run ahead of its Kafka t
 
 
 class Topic:
-    def __init__(self, name: str, encoder: ChunkEncoder, kafka: KafkaSettings, saved: dict[str, Any] | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        encoder: ChunkEncoder,
+        kafka: KafkaSettings,
+        saved: dict[str, Any] | None,
+        files_end: float | None = None,  # the time to start at, for a model that goes on from files
+    ) -> None:
         self.name = name
         self.queues: list[PartitionQueue] = []  # by partition; none until the first `update`, unless saved
         self._kafka = kafka
         self._empty = encoder.encoder.empty()
         self._id: str | None = None
         self._too_early, self._too_early_logged = 0, 0
-        self._not_before = kafka.start.timestamp() if isinstance(kafka.start, datetime) else None
+        self._not_before = kafka.start.timestamp() if isinstance(kafka.start, datetime) else files_end
+        # After a start at the oldest messages: each partition's end at that moment, or None once it has given an event.
+        self._untouched: list[int | None] = []
         if saved:
+            self._untouched = saved.get("untouched", [])
             self._id, self._not_before = saved["id"], saved["not_before"]
             self.queues = [self._queue(Bookmark(*bookmark)) for bookmark in saved["partitions"]]
         self.encoder = replace(encoder, not_before=-math.inf if self._not_before is None else self._not_before)
@@ -39,7 +50,12 @@ class Topic:
 
     def state(self) -> dict[str, Any]:
         bookmarks = [list(queue.bookmark()) for queue in self.queues]
-        return {"id": self._id, "not_before": self._not_before, "partitions": bookmarks}
+        return {
+            "id": self._id,
+            "not_before": self._not_before,
+            "partitions": bookmarks,
+            "untouched": self._untouched_now(),
+        }
 
     def update(self, extent: TopicExtent, survey: Survey, *, extend: bool) -> None:
         """Checks the offsets against what the topic holds now. With `extend`, reads on to its present end."""
@@ -47,6 +63,7 @@ class Topic:
             self._begin(extent.spans, survey)
         elif self._is_recreated(extent):
             self._lose(f'The topic "{self.name}" was deleted and created again, so the saved offsets mean nothing')
+            self._untouched = []
             self.queues = [self._queue(Bookmark(span.first)) for span in extent.spans.values()]
         self._id = extent.id
 
@@ -69,7 +86,7 @@ class Topic:
         self._too_early += events
         if self._too_early > 2 * self._too_early_logged:
             self._too_early_logged = self._too_early
-            log.info('Left out %d events of "%s" so far, dated before [kafka] start', self._too_early, self.name)
+            log.info('Left out %d events of "%s" so far, dated before its start', self._too_early, self.name)
 
     def _begin(self, spans: dict[int, OffsetSpan], survey: Survey) -> None:
         if self._not_before is not None:
@@ -77,7 +94,24 @@ class Topic:
         else:
             offsets = {n: span.end if self._kafka.start == "latest" else span.first for n, span in spans.items()}
         self.queues = [self._queue(Bookmark(offset)) for offset in offsets.values()]
-        log.info('No saved offsets for "%s": starting at %s ([kafka] start)', self.name, self._kafka.start)
+        start = f"{self._kafka.start} ([kafka] start)"
+        if self._not_before is None and self._kafka.start == "earliest":
+            self._untouched = [span.end for span in spans.values()]
+        elif self._not_before is not None and not self._kafka.states_start:
+            start = f"{spell_time(self._not_before)}, where the files end"
+        log.info('No saved offsets for "%s": starting at %s', self.name, start)
+
+    def _untouched_now(self) -> list[int | None]:
+        return [None if queue.has_given else end for queue, end in zip(self.queues, self._untouched, strict=False)]
+
+    def _has_yet_to_start(self, number: int, span: OffsetSpan) -> bool:
+        """Whether the partition's oldest message is as good a start as the one that was chosen.
+
+        It is not if messages are gone that were written while the other partitions were being learned.
+        """
+        ends = self._untouched_now()
+        end = ends[number] if number < len(ends) else None
+        return end is not None and (span.first <= end or None not in ends)
 
     def _is_recreated(self, extent: TopicExtent) -> bool:
         is_smaller = len(extent.spans) < len(self.queues)
@@ -93,7 +127,10 @@ class Topic:
     def _check(self, number: int, span: OffsetSpan, epoch_end: int | None) -> None:
         """`epoch_end` is given where a new leader has followed the one that wrote what was read last."""
         queue, name = self.queues[number], f'partition {number} of "{self.name}"'
-        if queue.next_offset < span.first:
+        if queue.next_offset < span.first and self._has_yet_to_start(number, span):
+            log.info("The oldest messages of %s expired before any was learned: starting at %d", name, span.first)
+            self._move(number, Bookmark(span.first))
+        elif queue.next_offset < span.first:
             self._lose(
                 f"Offsets {queue.place.offset} to {span.first - 1} of {name} are lost: "
                 "retention or a deletion removed them before they were learned"
@@ -119,7 +156,7 @@ class Topic:
     def _move(self, number: int, start: Bookmark) -> None:
         old = self.queues[number]
         new = self.queues[number] = self._queue(start._replace(time=old.time))
-        new.end, new.written = max(old.end, start.offset), old.written
+        new.end, new.written, new.has_given = max(old.end, start.offset), old.written, old.has_given
 
     def _lose(self, what: str) -> None:
         if self._kafka.on_lost_offsets == "stop":

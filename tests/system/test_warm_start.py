@@ -1,5 +1,4 @@
 import json
-import re
 import time
 
 import numpy as np
@@ -21,13 +20,13 @@ def test_history_from_a_file_and_the_rest_from_the_topic_give_the_model_of_the_w
     for name, rows in (("history", events[:4000]), ("whole", events), ("later", later)):
         (tmp_path / name).write_text("\n".join(map(json.dumps, rows)))
 
-    def configure(store, **kafka):
+    def configure(store):
         write_config(
             tmp_path,
             features=Simulator.features.model_dump(exclude_defaults=True) | {"time": "ts"},
             model={"preset": "small"},
             learn={"metrics_port": 0, "batch_size": 100},
-            kafka={"bootstrap_servers": kafka_broker.address, "topic": topic, **kafka},
+            kafka={"bootstrap_servers": kafka_broker.address, "topic": topic},
             store={"url": store},
         )
 
@@ -35,8 +34,7 @@ def test_history_from_a_file_and_the_rest_from_the_topic_give_the_model_of_the_w
         return np.array(call(tmp_path, "predict", "later").stdout.split()[1:], float)
 
     configure("warm")
-    advice = call(tmp_path, "train", "history", "--save").stderr
-    configure("warm", start=re.search('start = "(.+)"', advice)[1])
+    call(tmp_path, "train", "history", "--save")
     call(tmp_path, "learn", "--stop-at-end")
     warm = scores()
     configure("cold")

@@ -29,6 +29,7 @@ class PartitionQueue:
         self.written = start.offset  # past the end where an open transaction hid messages then
         self.next_offset = start.offset  # of the next fetch
         self.time = start.time
+        self.has_given = False  # any event, since this queue was made
         self.starving = False  # the merge can't go on without more from this partition
         self._start = Place(start.offset, start.item)
         self._events = empty
@@ -77,7 +78,7 @@ class PartitionQueue:
 
     def take(self, count: int, last_time: float) -> Batch:
         taken, self._events, self._places = self._events[:count], self._events[count:], self._places[count:]
-        self.time = last_time
+        self.time, self.has_given = last_time, True
         return taken
 
     def take_rejected(self) -> list[Rejected]:

@@ -12,6 +12,7 @@ def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     simulated_site(folder, 1500, {"categorical": ["site"]})
     call(folder, "train", "clicks.csv", "--save")
+    simulated_site(folder, 1000, {"categorical": ["site"]})
     call(folder, "train", "clicks.csv", "--save", "--resume")
     (folder / "onnstream.toml").unlink()
     return folder

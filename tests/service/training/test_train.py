@@ -52,9 +52,9 @@ def test_several_files_are_one_stream(tmp_path):
     assert (parts["events"], parts["logloss"]) == (3000, whole["logloss"])
 
 
-def test_cut_off_last_row_is_reported_and_the_rest_is_used(tmp_path):
+def test_short_row_is_reported_once_and_the_rest_is_used(tmp_path):
     path = simulated_site(tmp_path, 500)
-    path.write_text(path.read_text()[:-40])
+    path.write_text(path.read_text().rpartition(",")[0] + "\n")
     done = call(tmp_path, "train", path.name, "--json", "--epochs", 2)
     assert [json.loads(done.stdout)[key] for key in ("events", "rejected")] == [499, 1]
     assert done.stderr.count("clicks.csv, line 501") == 1
@@ -106,9 +106,9 @@ def test_file_with_no_good_row_fails_and_saves_nothing(tmp_path):
 def test_saving_says_where_the_topic_goes_on(tmp_path):
     simulated_site(tmp_path, features={"time": "ts"})
     (tmp_path / "log.jsonl").write_text(
-        '{"click": 1, "ts": "2025-03-01T10:00:00.250Z"}\n{"click": 0, "ts": 1700000000}'
+        '{"click": 1, "ts": "2025-03-01T10:00:00.250Z"}\n{"click": 0, "ts": "2025-03-01T10:00:00.250Z"}'
     )
-    assert 'start = "2025-03-01T10:00:00.251+00:00"' in call(tmp_path, "train", "log.jsonl", "--save").stderr
+    assert "go on from 2025-03-01T10:00:00Z" in call(tmp_path, "train", "log.jsonl", "--save").stderr
 
 
 def test_a_sorted_log_and_an_empty_field_are_named_in_the_output(tmp_path):
@@ -142,7 +142,8 @@ def test_no_model_is_published_from_a_stream_that_cannot_be_what_was_meant(kafka
 def test_a_stored_model_keeps_its_settings_where_the_configuration_is_silent(tmp_path):
     path = simulated_site(tmp_path, 500, model={"preset": "small", "embedding_dim": 5, "linear_rate": 0.5})
     call(tmp_path, "train", path, "--save")
-    simulated_site(tmp_path, 500, model={})
-    call(tmp_path, "train", path, "--save", "--resume")
+    simulated_site(tmp_path, 1000, model={})
+    split(path, 500)
+    call(tmp_path, "train", "tail.csv", "--save", "--resume")
     new, old = Store(str(tmp_path / "snapshots")).catalog().checkpoints()
     assert (new.events, new.definition) == (1000, old.definition)

@@ -38,7 +38,7 @@ def test_any_events_survive_however_they_are_laid_out_and_cut(tmp_path_factory, 
 def test_broken_or_huge_event_among_indented_ones_costs_itself_alone(saved, size):
     good = json.dumps({"click": 1, "imp": [{"a": 1}, {"a": 2}]}, indent=2)
     huge = json.dumps({"click": 1, "more": [{"text": '\\"}' * 200}] * 2}, indent=2)
-    parts = [good, good[: good.index(",") + 1], good, huge, good, "oops", good, good[:20]]
+    parts = [good, good[: good.index(",") + 1], good, huge, good, "oops", good, "oops"]
     starts = [1 + sum(part.count("\n") + 1 for part in parts[:place]) for place in range(len(parts))]
     _, lines, faults = read_events(saved("\n".join(parts)), FEATURES, size, LimitSettings(event_bytes=200))
     assert lines == starts[::2]

@@ -11,6 +11,7 @@ from model.errors import ConfigError
 from stream.files.read_ahead import ReadAhead
 from stream.files.settings import FileSettings
 from stream.files.source import FileSource
+from stream.source import Cause
 
 FEATURES = FeatureSettings(label="click", scaled=["n"])
 
@@ -63,3 +64,26 @@ def test_reading_stays_a_bounded_way_ahead_and_stops_when_closed():
     assert len(drawn) <= 55
     ahead.close()
     assert threading.active_count() <= threads
+
+
+def reads_with_news(source, count):
+    reads = [(len(batch), source.rejected_news().total()) for batch in iter(lambda: source.read(count), None)]
+    return [read for read in reads if any(read)]
+
+
+def test_rejected_rows_come_with_the_batch_that_reaches_the_next_good_event(saved):
+    source = open_source(saved("click,n\n?,0\n1,1\n1,2\n?,0\n?,0\n1,3\n1\n1,4\n1,5\n?,0\n"))
+    assert reads_with_news(source, 2) == [(2, 3), (2, 1), (1, 1)]
+    assert source.stats().rejected == {"bad_label": 4, "bad_row": 1}
+
+
+def test_a_long_stretch_of_rejected_rows_is_told_as_it_passes(saved):
+    source = open_source(saved("click,n\n1,1\n" + "?,0\n" * 25_000 + "1,2\n"))
+    assert reads_with_news(source, 100) == [(1, 10_000), (0, 10_000), (1, 5000)]
+
+
+def test_a_rejected_row_is_told_with_its_reason_and_field(saved):
+    features = FeatureSettings(label="click", categorical=["user.id"])
+    source = FileSource([saved("click,user\n1,{}\n1,{cut\n")], FileSettings(), features, LimitSettings())
+    full_batches(source, 10)
+    assert source.rejected_news() == {Cause("bad_value", "user"): 1}

@@ -9,6 +9,7 @@ from kafka import TopicPartition
 from model.encoding.settings import FeatureSettings
 from model.errors import Failure
 from model.state import State
+from stream.kafka.feed import Feed
 from stream.kafka.settings import JoinSettings
 from tests.stream.kafka.reading import EPOCH, batches_of, event, labels_of, numbers_of, source_on
 from tests.support.brokers import Broker
@@ -191,6 +192,49 @@ def test_offsets_removed_by_retention_stop_the_learner_until_it_is_told_to_conti
     with source_on(apache_broker, topic, position=position, on_lost_offsets="continue") as source:
         assert numbers_of(source) == list(range(25, 30))
     assert "Offsets 10 to 24" in caplog.text
+
+
+def expire(broker, topic, partition, below):
+    with broker.admin() as admin:
+        admin.delete_records({TopicPartition(topic, partition): below})
+
+
+def test_messages_that_expire_before_a_new_learner_has_fetched_any_are_no_loss(apache_broker, monkeypatch):
+    topic, fill = filled(apache_broker, 30), Feed.fill
+
+    def expire_and_fill(*arguments, **options):
+        expire(apache_broker, topic, 0, 25)
+        fill(*arguments, **options)
+
+    monkeypatch.setattr(Feed, "fill", expire_and_fill)
+    with source_on(apache_broker, topic) as source:
+        assert numbers_of(source) == list(range(25, 30))
+
+
+def test_a_partition_that_has_given_nothing_loses_only_what_came_after_the_start(apache_broker):
+    topic = apache_broker.new_topic(2)
+    apache_broker.send(topic, map(event, range(10)), 0)
+    apache_broker.send(topic, map(event, range(10, 20)), 1)
+    position = position_after(apache_broker, topic, 5)
+    expire(apache_broker, topic, 1, 8)
+    with source_on(apache_broker, topic, position=position) as source:
+        assert numbers_of(source) == [5, 6, 7, 8, 9, 18, 19]
+
+    apache_broker.send(topic, map(event, range(20, 30)), 1)
+    expire(apache_broker, topic, 1, 15)
+    with source_on(apache_broker, topic, position=position) as source, pytest.raises(Failure, match="are lost"):
+        source.read(10)
+
+
+def test_messages_that_expire_after_a_start_at_the_latest_are_lost(apache_broker):
+    topic = filled(apache_broker, 5)
+    with source_on(apache_broker, topic, start="latest") as source:
+        assert numbers_of(source) == []
+        position = source.position()
+    apache_broker.send(topic, map(event, range(5, 10)))
+    expire(apache_broker, topic, 0, 8)
+    with source_on(apache_broker, topic, position=position) as source, pytest.raises(Failure, match="5 to 7"):
+        source.read(10)
 
 
 def test_a_recreated_topic_is_noticed_even_when_it_has_grown_past_the_saved_offsets(apache_broker):

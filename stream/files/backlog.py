@@ -1,0 +1,130 @@
+"""The events and the rejected rows that have been read and not yet handed on, each with its place in its file."""
+
+from collections import deque
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from model.batch import Batch
+from model.encoding.encoder import Encoder
+from stream.files.blocks import Fault
+from stream.files.marks import Mark, Place
+from stream.files.unread import Piece, contents_of
+
+
+class Rejected(NamedTuple):
+    place: Place
+    where: str  # as the log names it
+    fault: Fault
+
+
+@dataclass(frozen=True)
+class EncodedPiece:
+    piece: Piece
+    batch: Batch
+    places: np.ndarray  # int64 [events, 2]
+    rejected: list[Rejected]
+
+    @classmethod
+    def of(cls, piece: Piece, encoder: Encoder, empty: Batch) -> Self:
+        """From the file's first unread row on."""
+        if not (block := piece.block):
+            return cls(piece, empty, np.empty((0, 2), np.int64), [])
+        encoded, fault_lines = block.encode(encoder), np.array([fault.line for fault in block.faults], np.int64)
+        rows = piece.trail.rows + np.arange(len(block.lines)) + np.searchsorted(fault_lines, block.lines)
+        fault_rows = piece.trail.rows + np.arange(len(fault_lines)) + np.searchsorted(block.lines, fault_lines)
+        faults = [(Place(row), fault) for row, fault in zip(fault_rows.tolist(), block.faults, strict=True)]
+        faults += [(Place(int(rows[bad.origin]), bad.item), block.fault_of(bad)) for bad in encoded.rejections]
+        rejected = [Rejected(at, block.place_of(fault), fault) for at, fault in sorted(faults) if at >= piece.start]
+        places = np.column_stack([rows[encoded.origins], encoded.items])
+        seen = int(np.searchsorted(_in_order(places), _in_order(np.array([piece.start])))[0])
+        return cls(piece, encoded.batch[seen:], places[seen:], rejected)
+
+    def without(self, events: np.ndarray) -> Self:
+        return replace(self, batch=self.batch[~events], places=self.places[~events])
+
+    def events_before_rejected(self) -> list[int]:
+        places = np.array([rejected.place for rejected in self.rejected], np.int64).reshape(-1, 2)
+        return np.searchsorted(_in_order(self.places), _in_order(places)).tolist()
+
+
+def _in_order(places: np.ndarray) -> np.ndarray:
+    return places[:, 0] << 24 | places[:, 1]
+
+
+class _Held(NamedTuple):
+    encoded: EncodedPiece
+    events_before: int  # in all the pieces
+    rejected_before: int
+
+
+class Backlog:
+    def __init__(self, empty: Batch) -> None:
+        self.found: list[Mark] = []  # the earlier marks of the files that have been reached
+        self._events = empty
+        self._rejected: deque[tuple[int, Rejected]] = deque()  # each after the count of all the events before it
+        self._pieces: deque[_Held] = deque()
+        self._taken_events = self._taken_rejected = 0
+        self._reached: dict[int, Mark] = {}  # by file
+
+    def __len__(self) -> int:
+        return len(self._events)
+
+    @property
+    def rejected_rows(self) -> int:
+        return len(self._rejected)
+
+    def add(self, encoded: EncodedPiece) -> None:
+        events = self._taken_events + len(self._events)
+        self._pieces.append(_Held(encoded, events, self._taken_rejected + len(self._rejected)))
+        if encoded.rejected:
+            counts = (events + count for count in encoded.events_before_rejected())
+            self._rejected.extend(zip(counts, encoded.rejected, strict=True))
+        if len(encoded.batch):
+            self._events = Batch.concat([self._events, encoded.batch])
+        self._pass_pieces()
+
+    def take(self, count: int, most_rejected: int) -> tuple[Batch, list[Rejected]]:
+        """Up to `count` events, and the rejected rows up to the next. It ends early after `most_rejected` of those."""
+        end, rejected = self._taken_events + min(count, len(self._events)), []
+        while self._rejected and self._rejected[0][0] <= end:
+            events_before, row = self._rejected.popleft()
+            rejected.append(row)
+            if len(rejected) == most_rejected:
+                end = events_before
+                break
+        count = end - self._taken_events
+        batch, self._events = self._events[:count], self._events[count:]
+        self._taken_events, self._taken_rejected = end, self._taken_rejected + len(rejected)
+        self._pass_pieces()
+        return batch, rejected
+
+    def marks(self) -> list[Mark]:
+        """For each file that has been reached, the place of what is to be taken next."""
+        reached = dict(self._reached)
+        if self._pieces:
+            encoded, events_before, rejected_before = self._pieces[0]
+            piece, event, row = (
+                encoded.piece,
+                self._taken_events - events_before,
+                self._taken_rejected - rejected_before,
+            )
+            places = [*map(Place._make, encoded.places[event : event + 1].tolist())]
+            places += [rejected.place for rejected in encoded.rejected[row : row + 1]]
+            assert piece.block
+            reached[piece.file] = piece.trail.mark_at(min(places), contents_of(piece.block))
+        return [mark for mark in reached.values() if mark.size]
+
+    def _pass_pieces(self) -> None:
+        while self._pieces:
+            encoded, events_before, rejected_before = self._pieces[0]
+            if self._taken_events < events_before + len(encoded.batch) or self._taken_rejected < rejected_before + len(
+                encoded.rejected
+            ):
+                return
+            piece = self._pieces.popleft().encoded.piece
+            if piece.found:
+                self.found.append(piece.found)
+            if reached := piece.reached or piece.found:
+                self._reached[piece.file] = reached
