@@ -11,18 +11,17 @@ class Epochs:
     def __init__(self, count: int, history: History) -> None:
         self._count, saved = count, history.epochs
         self._loaded = self._first = self.history = history.with_epochs(None)
-        self._stopped_in, self._reached, self._start = 0, history.marks, history.marks
+        self._stopped_in, self._reached, self._start = 0, self._loaded, self._loaded
         if saved and saved.values["count"] == count:
             self._stopped_in = saved.values["epoch"]
-            self._reached, self._start = saved.arrays["reached"], saved.arrays["start"]
+            self._reached, self._start = (self._loaded.with_marks(saved.arrays[key]) for key in ("reached", "start"))
         self._is_stopped = False
 
     def history_for(self, epoch: int) -> History:
         """What that epoch is to pass over."""
-        marks = self._reached if epoch == self._stopped_in else self._start
-        return (
-            self._loaded if epoch < self._stopped_in or marks is self._loaded.marks else self._loaded.with_marks(marks)
-        )
+        if epoch < self._stopped_in:
+            return self._loaded
+        return self._reached if epoch == self._stopped_in else self._start
 
     def note(self, epoch: int, source: FileSource, *, has_ended: bool) -> None:
         if self._is_stopped:
@@ -32,9 +31,9 @@ class Epochs:
         if self._count == 1 or (has_ended and epoch == self._count - 1):
             self.history = self._first
             return
-        reached = own.marks if epoch >= self._stopped_in else self._reached
+        reached = own if epoch >= self._stopped_in else self._reached
         values = {"count": self._count, "epoch": max(epoch, self._stopped_in)}
-        self.history = self._first.with_epochs(State(values, {"reached": reached, "start": self._start}))
+        self.history = self._first.with_epochs(State(values, {"reached": reached.marks, "start": self._start.marks}))
 
     def note_stop(self) -> None:
         """The later epochs read nothing, and the last of them only saves."""

@@ -106,12 +106,11 @@ class Trial:
             self.plan.config.enrol()
 
     def run(self, title: str, stopping: threading.Event) -> None:
-        count, whole_plan, has_read = self.plan.epochs, self.plan, False
-        for epoch in range(count):
+        count, has_read = self.plan.epochs, False
+        for epoch, plan in enumerate(self._plan_epochs(stopping)):
             self._recorder.is_first_epoch = epoch == 0
             self.loop.trainer.guard.is_watching = epoch == 0  # another epoch is a replay
             is_last = epoch == count - 1
-            plan = self._plan_for(epoch, whole_plan, stopping)
             stage = f"{title}, epoch {epoch + 1}" if count > 1 else title
             with closing(plan.open(quiet=plan.has_reported or epoch > 0)) as source, Progress(stage) as progress:
                 reading = partial(self._read, source) if epoch == 0 else source.read
@@ -121,23 +120,24 @@ class Trial:
                 has_read |= stretch.events > 0
                 if is_last and plan.holdout_from is not None:
                     self._score_holdout(source, stopping, progress)
-                if epoch == 0 or (is_last and plan.history is self.plan.history):
+                if epoch == 0 or (is_last and plan is self.plan):
                     self._count_rows_left_out(source)
         self.found_nothing_new = not (has_read or stopping.is_set())
         self.card.flush()
         self.conversion_card.flush()
 
-    def _plan_for(self, epoch: int, plan: RunPlan, stopping: threading.Event) -> RunPlan:
-        if not self._epochs or (epoch and stopping.is_set()):
-            return self.plan
-        if (history := self._epochs.history_for(epoch)) is self.plan.history:
-            return self.plan
-        plan = plan.going_on_from(history, stopping)
-        if epoch == 0:
-            self.plan = plan
-            if plan.holdout_from is not None:
-                self.card = self._recorder.card = Scorecard(plan.measured_from, plan.config.monitor.recent_events)
-        return plan
+    def _plan_epochs(self, stopping: threading.Event) -> list[RunPlan]:
+        """They differ only in a run that was stopped, where each epoch has other rows to pass over."""
+        whole, plans = self.plan, list[RunPlan]()
+        if not self._epochs:
+            return [whole] * whole.epochs
+        for history in map(self._epochs.history_for, range(whole.epochs)):
+            is_as_before = plans and plans[-1].history is history
+            plans.append(plans[-1] if is_as_before else whole.going_on_from(history, stopping))
+        self.plan = plan = plans[0]
+        if plan.holdout_from is not None:
+            self.card = self._recorder.card = Scorecard(plan.measured_from, plan.config.monitor.recent_events)
+        return plans
 
     def _count_rows_left_out(self, source: FileSource) -> None:
         """The last epoch may see more than the first, since it reads the holdout too."""
@@ -247,7 +247,6 @@ class _Stretch:
                 self._epochs.note_stop()
 
     def _may_find_nothing(self) -> bool:
-        """A model that is resumed may, unless all that it was given is rejected."""
+        """A model that is resumed may, unless all the new rows are rejected: saving would mark those as read."""
         source, history = self._source, self._plan.history
-        has_passed_over = source.already_read or source.taught_by_topic
-        return bool(history and history.parts and (has_passed_over or not source.rejected))
+        return bool(history and history.parts and (source.taught_by_topic or not source.rejected))

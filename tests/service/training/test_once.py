@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager
 from unittest.mock import patch
 
+import pyarrow.csv
 import pytest
 
 from stream.store.store import Store
@@ -67,6 +68,28 @@ def test_a_run_that_finds_nothing_new_says_so_and_still_saves(tmp_path):
     assert "Passed over 1,000 rows that were already learned. There was nothing new to learn." in done.stdout
     assert [each.events for each in Store(str(tmp_path / "snapshots")).catalog().checkpoints()] == [1000, 1000]
     assert (tmp_path / "out").read_text() == "label,ctr\n"
+
+
+def test_a_run_that_finds_nothing_new_takes_up_an_accept(tmp_path):
+    table = pyarrow.csv.read_csv(path := simulated_site(tmp_path))
+    pyarrow.csv.write_csv(table.sort_by("click"), path)
+    store = Store(str(tmp_path / "snapshots"))
+    call(tmp_path, "train", path, "--save")
+    assert store.read_status().warnings
+    call(tmp_path, "accept")
+    call(tmp_path, "train", path, "--save", "--resume")
+    assert (store.read_status().warnings, learned(tmp_path)) == ((), 3000)
+
+
+def test_a_new_file_whose_rows_are_all_rejected_is_not_marked_as_read(tmp_path):
+    split(simulated_site(tmp_path), 2000)
+    call(tmp_path, "train", "head.csv", "--save")
+    simulated_site(tmp_path, features={"logged_ctr": "p"})
+    (tmp_path / "bad.jsonl").write_text('{"click": 1, "p": 7}\n')
+    train = ("train", "head.csv", "bad.jsonl", "--save", "--resume")
+    assert "all 1 rows were rejected" in call(tmp_path, *train, status=1).stderr
+    simulated_site(tmp_path)
+    assert call_json(tmp_path, *train)["events"] == 1
 
 
 def test_only_a_run_that_saves_is_remembered_and_a_rewind_forgets_it(tmp_path):

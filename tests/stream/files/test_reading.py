@@ -252,6 +252,14 @@ def test_parquet_types_encode_as_their_json_does(tmp_path):
         read(path, features)
 
 
+def test_parquet_whose_footer_counts_no_rows_is_read(saved):
+    pyarrow.parquet.write_table(pa.Table.from_pylist(EVENTS), path := saved(b""))
+    count_and_row_groups = b"\x16%c\x19\x1c"  # in Thrift's compact form, which doubles a number
+    path.write_bytes(path.read_bytes().replace(count_and_row_groups % (2 * len(EVENTS)), count_and_row_groups % 0))
+    assert pyarrow.parquet.read_metadata(path).num_rows == 0
+    assert_holds(path)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

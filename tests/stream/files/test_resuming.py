@@ -8,6 +8,8 @@ from collections import Counter
 from contextlib import closing
 from unittest.mock import patch
 
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -19,6 +21,7 @@ from stream.files.settings import FileSettings
 from stream.files.source import FileSource
 from stream.history import History
 from tests.stream.files.test_cuts import as_avro, as_parquet
+from tests.stream.files.test_nested import TYPED
 
 FEATURES = FeatureSettings(label="click", scaled=["n"])
 
@@ -128,6 +131,15 @@ def test_a_file_that_only_begins_like_a_learned_one_loses_no_row(saved, form, le
     other = rows(range(length))
     other[24]["note"] = "another event"
     assert read_all([saved(FORMS[form](other))], position)[0] == list(range(length))
+
+
+@pytest.mark.parametrize("kind", TYPED)
+def test_a_parquet_file_is_known_by_columns_of_any_type(saved, kind):
+    column = TYPED[kind][0]
+    nested = pa.MapArray.from_arrays([0, 1], pa.array([7]), pa.ListArray.from_arrays([0, 1], column))
+    table = pa.table({"click": [1], "n": [5], "plain": column, "nested": pa.StructArray.from_arrays([nested], ["v"])})
+    pyarrow.parquet.write_table(table, path := saved(b""))
+    assert read_all([path, path])[0] == [5]
 
 
 def test_the_same_rows_in_another_partition_are_other_events(saved):
