@@ -9,12 +9,12 @@ import numpy as np
 from model.batch import Batch
 from model.encoding.encoder import Encoder
 from stream.files.blocks import Fault
-from stream.files.marks import Mark, Place
+from stream.files.marks import Mark, RowPlace
 from stream.files.unread import Piece, contents_of
 
 
-class Rejected(NamedTuple):
-    place: Place
+class RejectedRow(NamedTuple):
+    place: RowPlace
     where: str  # as the log names it
     fault: Fault
 
@@ -24,7 +24,7 @@ class EncodedPiece:
     piece: Piece
     batch: Batch
     places: np.ndarray  # int64 [events, 2]
-    rejected: list[Rejected]
+    rejected: list[RejectedRow]
 
     @classmethod
     def of(cls, piece: Piece, encoder: Encoder, empty: Batch) -> Self:
@@ -34,9 +34,9 @@ class EncodedPiece:
         encoded, fault_lines = block.encode(encoder), np.array([fault.line for fault in block.faults], np.int64)
         rows = piece.trail.rows + np.arange(len(block.lines)) + np.searchsorted(fault_lines, block.lines)
         fault_rows = piece.trail.rows + np.arange(len(fault_lines)) + np.searchsorted(block.lines, fault_lines)
-        faults = [(Place(row), fault) for row, fault in zip(fault_rows.tolist(), block.faults, strict=True)]
-        faults += [(Place(int(rows[bad.origin]), bad.item), block.fault_of(bad)) for bad in encoded.rejections]
-        rejected = [Rejected(at, block.place_of(fault), fault) for at, fault in sorted(faults) if at >= piece.start]
+        faults = [(RowPlace(row), fault) for row, fault in zip(fault_rows.tolist(), block.faults, strict=True)]
+        faults += [(RowPlace(int(rows[bad.origin]), bad.item), block.fault_of(bad)) for bad in encoded.rejections]
+        rejected = [RejectedRow(at, block.place_of(fault), fault) for at, fault in sorted(faults) if at >= piece.start]
         places = np.column_stack([rows[encoded.origins], encoded.items])
         seen = int(np.searchsorted(_in_order(places), _in_order(np.array([piece.start])))[0])
         return cls(piece, encoded.batch[seen:], places[seen:], rejected)
@@ -63,7 +63,7 @@ class Backlog:
     def __init__(self, empty: Batch) -> None:
         self.found: list[Mark] = []  # the earlier marks of the files that have been reached
         self._events = empty
-        self._rejected: deque[tuple[int, Rejected]] = deque()  # each after the count of all the events before it
+        self._rejected: deque[tuple[int, RejectedRow]] = deque()  # each after the count of all the events before it
         self._pieces: deque[_Held] = deque()
         self._taken_events = self._taken_rejected = 0
         self._reached: dict[int, Mark] = {}  # by file
@@ -85,7 +85,7 @@ class Backlog:
             self._events = Batch.concat([self._events, encoded.batch])
         self._pass_pieces()
 
-    def take(self, count: int, most_rejected: int) -> tuple[Batch, list[Rejected]]:
+    def take(self, count: int, most_rejected: int) -> tuple[Batch, list[RejectedRow]]:
         """Up to `count` events, and the rejected rows up to the next. It ends early after `most_rejected` of those."""
         end, rejected = self._taken_events + min(count, len(self._events)), []
         while self._rejected and self._rejected[0][0] <= end:
@@ -110,7 +110,7 @@ class Backlog:
                 self._taken_events - events_before,
                 self._taken_rejected - rejected_before,
             )
-            places = [*map(Place._make, encoded.places[event : event + 1].tolist())]
+            places = [*map(RowPlace._make, encoded.places[event : event + 1].tolist())]
             places += [rejected.place for rejected in encoded.rejected[row : row + 1]]
             assert piece.block
             reached[piece.file] = piece.trail.mark_at(min(places), contents_of(piece.block))

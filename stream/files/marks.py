@@ -11,7 +11,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 from stream.files.blocks import Contents
 
 
-class Place(NamedTuple):
+class RowPlace(NamedTuple):
     row: int  # from 0, counting the bad ones too
     item: int = 0  # the index in a row that is an array of events
 
@@ -27,8 +27,8 @@ class Mark(NamedTuple):
     is_end: bool
 
     @property
-    def place(self) -> Place:
-        return Place(self.row, self.item)
+    def place(self) -> RowPlace:
+        return RowPlace(self.row, self.item)
 
 
 class Marks:
@@ -73,7 +73,7 @@ class Trail:
         """For a mark that lies in the block."""
         return self._hasher_at(contents, mark.size).intdigest() == mark.digest
 
-    def mark_at(self, place: Place, contents: Contents) -> Mark:
+    def mark_at(self, place: RowPlace, contents: Contents) -> Mark:
         """For a place in the block."""
         rows = place.row + (place.item > 0) - self.rows
         size = self.size + (int(contents.ends[rows - 1]) if rows else 0)

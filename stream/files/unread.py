@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from stream.files.blocks import Block, Contents
 from stream.files.folders import partition_of
-from stream.files.marks import Mark, Marks, Place, Trail
+from stream.files.marks import Mark, Marks, RowPlace, Trail
 from stream.files.opening import is_rereadable, name_of
 from stream.files.reading import Files
 
@@ -26,7 +26,7 @@ class Piece(NamedTuple):
     fraction_read: float | None = None
     block: Block | None = None
     trail: Trail = Trail(0)  # before the block
-    start: Place = Place(0)  # of the file's first unread row
+    start: RowPlace = RowPlace(0)  # of the file's first unread row
     found: Mark | None = None  # given once, where the file was read before
     reached: Mark | None = None  # at the end of this piece
 
@@ -40,10 +40,10 @@ def unread_pieces(files: Files, marks: Marks, *, quiet: bool) -> Iterator[Piece]
     for number in range(len(files.paths)):
         with ExitStack() as stack:
             found, rest = yield from _Search(files, number, stack).run(marks, quiet=quiet)
-            start, trail = found.place if found else Place(0), _first_trail(files, number)
+            start, trail = found.place if found else RowPlace(0), _first_trail(files, number)
             yield Piece(number, found=found)
             for before, block, trail in rest:
-                if found and Place(trail.rows) <= start:
+                if found and RowPlace(trail.rows) <= start:
                     yield Piece(number, block.fraction_read)
                 else:
                     yield Piece(number, block.fraction_read, block, before, start, reached=trail.mark(is_end=False))

@@ -1,8 +1,10 @@
 """`train` learns each row once, and takes no file that is cut off."""
 
 import gzip
+import os
 import shutil
 import signal
+import threading
 import time
 from contextlib import contextmanager
 from unittest.mock import patch
@@ -137,6 +139,13 @@ def test_a_file_that_is_cut_off_fails_and_leaves_nothing(cut_site):
     assert not Store(str(cut_site / "snapshots")).catalog().manifests
     assert not (cut_site / "out").exists()
     assert not (cut_site / "compare.png").exists()
+
+
+def test_a_pipe_that_is_cut_off_fails_too(cut_site):
+    os.mkfifo(pipe := cut_site / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=((cut_site / "cut.gz").read_bytes(),), daemon=True).start()
+    assert "pipe is cut off" in call(cut_site, "train", "pipe", "--save", status=1).stderr
+    assert not Store(str(cut_site / "snapshots")).catalog().manifests
 
 
 def test_a_file_that_is_cut_off_is_not_scored(cut_site):
