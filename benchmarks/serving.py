@@ -258,7 +258,7 @@ class Parts:
                 wait_for(lambda: server.predict(features=event)["ctr"] != before)
                 return time.monotonic() - started
 
-            self._configure_large(folder, kafka={"bootstrap_servers": address})
+            self._configure_large(folder, kafka={"bootstrap_servers": address, "start": "earliest"})
             with self._serving(store) as server, running(folder, "learn"):
                 seconds_until_served()  # this one waits for the learner to start
                 for pause in np.linspace(0, EVERY_SECONDS, 6):

@@ -4,6 +4,7 @@ import argparse
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 
 from benchmarks.measuring import hardware, print_table
@@ -15,7 +16,7 @@ from model.state import State
 from stream.loop import Loop
 from stream.publishing.publisher import NoPublisher, Publisher
 from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
-from stream.source import SourceStats
+from stream.source import Cause, SourceStats
 from stream.status import Status
 from stream.store.settings import StoreSettings
 from stream.trainer import Trainer
@@ -39,6 +40,9 @@ class TimedSource:
             return None
         self.events += count
         return next(self._batches)
+
+    def rejected_news(self) -> Counter[Cause]:
+        return Counter()
 
     def position(self) -> State:
         return State({"kind": "benchmark"})

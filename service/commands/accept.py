@@ -27,7 +27,9 @@ def accept(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) 
         print(f"Accepted: {warning.kind}. {warning.message}.")
     if status.phase == "trained" and _publish(config):
         if read_again_from:
-            print("To learn the rows that the breaker skipped, run `onnstream train --resume --save` on the same files.")
+            print(
+                "To learn the rows that the breaker skipped, run `onnstream train --resume --save` on the same files."
+            )
         return
     print("The learner takes this up when it next writes its status, or when it starts.")
     if read_again_from:

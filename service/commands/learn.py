@@ -1,5 +1,7 @@
 """`onnstream learn`"""
 
+import gc
+import logging
 import threading
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
@@ -16,6 +18,8 @@ from stream.store.settings import MAIN
 
 if TYPE_CHECKING:
     from model.ranks.team import Team
+
+log = logging.getLogger(__name__)
 
 
 def learn(
@@ -37,13 +41,20 @@ def learn(
 def follow_topic(
     config: Config, stopping: threading.Event, stop_at_end: bool = False, team: "Team | None" = None
 ) -> None:
+    while _learn(config.for_resuming(), stopping, stop_at_end, team) and not stopping.is_set():
+        log.info("The change was accepted. Going back to read again the events that the breaker skipped")
+        gc.collect()  # so that two tables are never in memory
+
+
+def _learn(config: Config, stopping: threading.Event, stop_at_end: bool, team: "Team | None") -> bool:
+    """Says whether it must start again."""
     from service.metrics.learner import serve_learner_metrics
     from service.training.assembly import trainer_for
     from stream.kafka.opening import open_source
     from stream.loop import Loop
     from stream.publishing.publisher import Publisher
 
-    config, progress = config.for_resuming(), Progress("learn")
+    progress = Progress("learn")
 
     def show_progress(*_: object) -> None:
         status = loop.status()
@@ -52,14 +63,17 @@ def follow_topic(
     loop = Loop(trainer_for(config, show_progress, team))
     with Publisher(config.store, loop.trainer) as publisher:
         config.enrol()
+        # Skipped events may have expired before they were accepted, and that must not stop a learner.
+        kafka = config.kafka.model_copy(update={"on_lost_offsets": "continue"} if publisher.reads_again else {})
         source = open_source(
-            config.kafka,
+            kafka,
             config.join,
             config.features,
             config.limits,
             conversions=config.conversions,
             carried=config.monitor.fields,
             position=publisher.position,
+            event_time=loop.trainer.guard.watch.event_time(),
             stop_at_end=stop_at_end,
             stopping=stopping,
         )
@@ -72,3 +86,4 @@ def follow_topic(
     totals = loop.status().totals
     if stop_at_end and totals.rejected and not (totals.scored.events or totals.learned_events or stopping.is_set()):
         raise Failure(f'nothing to learn from on "{config.kafka.topic}": every message was rejected; see above')
+    return publisher.last is None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from model.errors import Failure
 from service.commands.options import (
     ConfigOption,
     EpochsOption,
@@ -39,7 +40,12 @@ def train(
         Path | None, typer.Option(metavar="FILE.html", help="Write a page of curves, and of the fields that matter.")
     ] = None,
     save: Annotated[bool, typer.Option("--save", help="Write a checkpoint to the store.")] = False,
-    resume: Annotated[bool, typer.Option("--resume", help="Start from the store's latest checkpoint.")] = False,
+    resume: Annotated[
+        bool,
+        typer.Option(
+            "--resume", help="Start from the store's latest checkpoint, and pass over the rows it has learned."
+        ),
+    ] = False,
     holdout: HoldoutOption = None,
     epochs: EpochsOption = 1,
     config_path: ConfigOption = DEFAULT_CONFIG,
@@ -61,10 +67,11 @@ def train(
     with ExitStack() as whole:
         with stop_on_signals() as stopping, ExitStack() as stack:
             team = whole.enter_context(ranks_for(config.learn))
-            plan = stack.enter_context(planned(config, paths, epochs, holdout, stopping))
+            plan = stack.enter_context(planned(config, paths, epochs, holdout, stopping, resume=resume))
+            from service.training.predictions import whole_or_absent
             from service.training.trial import Trial
 
-            scores = stack.enter_context(predictions.open("w", newline="")) if predictions else None
+            scores = stack.enter_context(whole_or_absent(predictions)) if predictions else None
             # Going back to the first row would look to the breaker like a sudden change in the traffic.
             trial = Trial(plan, breaker=epochs == 1, predictions=scores, team=team)
             if save or resume:
@@ -73,12 +80,25 @@ def train(
             if stopping.is_set():
                 log.warning("stopped after %d events; the results cover those", trial.events)
         _show(trial, paths, as_json, save, report)
+        _require_published(trial, name)
+
+
+def _require_published(trial: "Trial", name: str) -> None:
+    if not (held := trial.held_checkpoint):
+        return
+    cause = held.held_because or "the breaker is open"
+    served = "" if held.held_at is None else f" Servers use snapshot {held.held_at}, from before the change."
+    accept = "onnstream accept" + f" --name {name}" * (name != MAIN)
+    advice = "" if held.held_by == "gate" else f" If the change is real, run `{accept}`"
+    raise Failure(f"checkpoint {held.version} is saved, but is not served: {cause}.{served}{advice}")
 
 
 def _show(trial: "Trial", paths: list[Path], as_json: bool, save: bool, report: Path | None) -> None:
     from service.training import outcome
 
     print(json.dumps(outcome.as_json(trial)) if as_json else outcome.as_text(trial))
+    if as_json and (passed_over := outcome.passed_over(trial)):
+        log.info("%s", passed_over.strip())
     if save:
         outcome.log_where_to_go_on(trial)
     if report and trial.events:

@@ -19,7 +19,7 @@ from stream.files.blocks import TableBlock
 from stream.files.decimals import Decimals
 from stream.files.delimited import BACKSLASH_ESCAPES
 from stream.files.doubts import refuse_wrapper
-from stream.files.opening import STANDARD_INPUT, name_of, open_bytes
+from stream.files.opening import STANDARD_INPUT, CutOff, name_of, open_bytes
 from stream.files.reading import NoHeader, read_blocks
 from stream.files.records import Record, flatten, is_blank, nested_in
 from stream.files.selection import Selection
@@ -103,6 +103,9 @@ def _sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> S
             width = width or len(flatten(records[:10]))
             if len(records) * width + 100 * len(faults) >= _MOST_CELLS:
                 break
+    except CutOff:  # a sample needs only the start, and a pipe's is cut here
+        if not records:
+            raise
     except NoHeader as headerless:
         numbered = tuple(f"column{n}" for n in range(1, headerless.width + 1))
         names = _CRITEO_COLUMNS if headerless.width == len(_CRITEO_COLUMNS) else numbered

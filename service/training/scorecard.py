@@ -8,6 +8,7 @@ from model.batch import Batch
 from model.validation.metrics import Metrics, Quality
 from model.validation.progressive import Validation
 from service.training.curve import Curve
+from stream.settings import MonitorSettings
 
 _EVENTS_AT_ONCE = 4096
 
@@ -15,12 +16,12 @@ _EVENTS_AT_ONCE = 4096
 class Scorecard:
     """The curves follow every event. The metrics and the `measured` curves cover those from `measured_from` on."""
 
-    def __init__(self, measured_from: int, recent_events: int) -> None:
+    def __init__(self, measured_from: int, monitor: MonitorSettings) -> None:
         self.curve, self.logged_curve = Curve(), Curve()
         self.measured, self.logged_measured = Curve(), Curve()
         self.latest_events: Batch | None = None
         self._measured_from = measured_from
-        self._validation = Validation(recent_events)
+        self._validation = Validation(monitor.recent_events, recent_clicks=monitor.least_clicks)
         self._waiting: list[tuple[Batch, np.ndarray]] = []
         self._waiting_events = 0
 

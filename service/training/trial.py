@@ -1,10 +1,12 @@
 """One model's run over the files."""
 
+import logging
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from typing import TextIO
 
@@ -16,17 +18,22 @@ from model.ranks.team import Team
 from model.state import State
 from service.progress import Progress
 from service.training.assembly import trainer_for
+from service.training.epochs import Epochs
 from service.training.plan import RunPlan
 from service.training.predictions import PredictionsFile
 from service.training.scorecard import Scorecard
 from stream.files.source import FileSource
+from stream.history import History
 from stream.loop import Loop
 from stream.publishing.publisher import NoPublisher, Publisher, Publishing
 from stream.publishing.resuming import restore_trainer
 from stream.sampling import Sampler
 from stream.source import Cause, ConversionNews, SourceStats
 from stream.status import DataWarning
+from stream.store.manifest import Manifest
 from stream.store.store import Store
+
+log = logging.getLogger(__name__)
 
 _HOLDOUT_BATCH = 2048
 
@@ -37,13 +44,13 @@ class Trial:
     def __init__(
         self, plan: RunPlan, *, breaker: bool, predictions: TextIO | None = None, team: Team | None = None
     ) -> None:
-        config, recent_events = plan.config, plan.config.monitor.recent_events
+        config = plan.config
         guard = config.guard.model_copy(update={"breaker": breaker and config.guard.breaker})
         self.plan, self.has_clicks = plan, config.features.label is not None
         if not self.has_clicks and (plan.holdout_from is not None or plan.epochs > 1):
             raise ConfigError("conversions are learned by replaying time once, so --holdout and --epochs need a label")
-        self.card = Scorecard(plan.measured_from, recent_events)  # of `cvr`, where that is the only score
-        self.conversion_card = Scorecard(0, recent_events) if self.has_clicks else self.card
+        self.card = Scorecard(plan.measured_from, config.monitor)  # of `cvr`, where that is the only score
+        self.conversion_card = Scorecard(0, config.monitor) if self.has_clicks else self.card
         self._recorder = _Recorder(self.card if self.has_clicks else None)
         self.loop = Loop(trainer_for(config.model_copy(update={"guard": guard}), self._recorder.record, team))
         self.learner, self.conversions = self.loop.trainer.learner, self.loop.trainer.conversions
@@ -53,6 +60,9 @@ class Trial:
         if self.conversions:
             self.conversions.on_matured = self.conversion_card.record_outcomes
         self.rejected = self._skipped_before = 0
+        self.already_read = self.taught_by_topic = 0  # rows that were passed over
+        self.found_nothing_new = False
+        self._epochs: Epochs | None = None
         self._publisher: Publishing = NoPublisher()
 
     @property
@@ -60,8 +70,9 @@ class Trial:
         return self._recorder.events
 
     @property
-    def latest_time(self) -> float | None:
-        return self._recorder.latest_time
+    def history(self) -> History | None:
+        """Where there is a store."""
+        return self._epochs.history if self._epochs else None
 
     @property
     def events_per_second(self) -> float | None:
@@ -78,32 +89,64 @@ class Trial:
         guard = self.loop.trainer.guard
         return max(0, guard.skipped_events + guard.breaker.status().waiting_events - self._skipped_before)
 
+    @property
+    def held_checkpoint(self) -> Manifest | None:
+        """The one that the run saved, if the guard keeps it from the servers."""
+        last = self._publisher.last
+        return last if last and not last.published and self.plan.config.guard.hold_on else None
+
     def use_store(self, stack: ExitStack, *, resume: bool, save: bool) -> None:
         """Loads the latest checkpoint, if there is one and `resume` allows it. To save, `stack` holds the lease."""
         settings, trainer = self.plan.config.store, self.loop.trainer
         if save:
             self._publisher = stack.enter_context(Publisher(settings, trainer, periodic=False, may_resume=resume))
             self.plan.config.enrol()
-        else:
-            restore_trainer(Store(settings.url), trainer)
+        position = self._publisher.position if save else restore_trainer(Store(settings.url), trainer)
         self._skipped_before = self.skipped
+        history = History.of(position, self.learner.features.fields, trainer.guard.watch.event_time())
+        self._epochs = Epochs(self.plan.epochs, history)
+        if history.lacks_marks:
+            log.warning("the checkpoint is from a release that did not remember its files, so none of them is known")
 
     def run(self, title: str, stopping: threading.Event) -> None:
-        plan = self.plan
-        for epoch in range(plan.epochs):
+        count, has_read = self.plan.epochs, False
+        for epoch, plan in enumerate(self._plan_epochs(stopping)):
             self._recorder.is_first_epoch = epoch == 0
             self.loop.trainer.guard.is_watching = epoch == 0  # another epoch is a replay
-            is_last = epoch == plan.epochs - 1
-            stage = f"{title}, epoch {epoch + 1}" if plan.epochs > 1 else title
-            with closing(plan.open(quiet=plan.is_counted)) as source, Progress(stage) as progress:
+            is_last = epoch == count - 1
+            stage = f"{title}, epoch {epoch + 1}" if count > 1 else title
+            with closing(plan.open(quiet=plan.has_reported or epoch > 0)) as source, Progress(stage) as progress:
                 reading = partial(self._read, source) if epoch == 0 else source.read
-                stretch = _Stretch(source, reading, plan, self.loop, progress, self._publisher.position)
+                stretch = _Stretch(source, reading, plan, self.loop, progress, epoch, self._epochs)
                 self.loop.run(stretch, stopping, self._publisher if is_last else NoPublisher())
+                stretch.close()
+                has_read |= stretch.events > 0
                 if is_last and plan.holdout_from is not None:
                     self._score_holdout(source, stopping, progress)
-                self.rejected = max(self.rejected, source.rejected)
+                if epoch == 0 or (is_last and plan is self.plan):
+                    self._count_rows_left_out(source)
+        self.found_nothing_new = not (has_read or stopping.is_set())
         self.card.flush()
         self.conversion_card.flush()
+
+    def _plan_epochs(self, stopping: threading.Event) -> list[RunPlan]:
+        """They differ only in a run that was stopped, where each epoch has other rows to pass over."""
+        whole, plans = self.plan, list[RunPlan]()
+        if not self._epochs:
+            return [whole] * whole.epochs
+        for history in map(self._epochs.history_for, range(whole.epochs)):
+            is_as_before = plans and plans[-1].history is history
+            plans.append(plans[-1] if is_as_before else whole.going_on_from(history, stopping))
+        self.plan = plan = plans[0]
+        if plan.holdout_from is not None:
+            self.card = self._recorder.card = Scorecard(plan.measured_from, plan.config.monitor)
+        return plans
+
+    def _count_rows_left_out(self, source: FileSource) -> None:
+        """The last epoch may see more than the first, since it reads the holdout too."""
+        self.rejected = max(self.rejected, source.rejected)
+        self.already_read = max(self.already_read, source.already_read)
+        self.taught_by_topic = max(self.taught_by_topic, source.taught_by_topic)
 
     def _read(self, source: FileSource, count: int) -> Batch | None:
         batch = source.read(count)
@@ -124,9 +167,8 @@ class _Recorder:
 
     def __init__(self, card: Scorecard | None) -> None:
         self.is_first_epoch, self.events = True, 0
-        self.latest_time: float | None = None
         self.predictions: PredictionsFile | None = None
-        self._card = card
+        self.card = card
         self._started = time.perf_counter()
         self._first_batch = self._last_batch = (self._started, 0)  # when it was scored, and the events so far
 
@@ -147,10 +189,8 @@ class _Recorder:
 
     def note(self, batch: Batch, ctr: np.ndarray) -> None:
         self.events += len(batch)
-        if (latest := float(np.fmax.reduce(batch.times))) >= (self.latest_time or 0):
-            self.latest_time = latest
-        if self._card:
-            self._card.record(batch, ctr)
+        if self.card:
+            self.card.record(batch, ctr)
         if self.predictions:
             self.predictions.write(batch, ctr)
 
@@ -165,39 +205,51 @@ class _Stretch:
         plan: RunPlan,
         loop: Loop,
         progress: Progress,
-        resumed_at: State | None,
+        epoch: int,
+        epochs: Epochs | None,  # where there is a store
     ) -> None:
         self._source, self._plan, self._loop, self._progress = source, plan, loop, progress
-        self._read, self._resumed_at = read, resumed_at
-        self._events = 0
+        self._read, self._epoch, self._epochs = read, epoch, epochs
+        self.events, self._has_ended = 0, False
 
     def read(self, count: int) -> Batch | None:
         end = self._plan.holdout_from
-        if self._events == end:
-            return None
         if self._progress.due():
-            self._progress.show(self._events, self._loop.status().quality.recent.logloss, self.stats().fraction_read)
-        batch = self._read(count if end is None else min(count, end - self._events))
-        if batch is None:  # before the loop can save a model that has learned nothing
-            self._plan.require_events(self._events, self._source.rejected)
-        self._events += len(batch or ())
+            self._progress.show(self.events, self._loop.status().quality.recent.logloss, self.stats().fraction_read)
+        batch = None if self.events == end else self._read(count if end is None else min(count, end - self.events))
+        if batch is None and not self._may_find_nothing():  # before the loop can save a model that has learned nothing
+            self._plan.require_events(self.events, self._source.rejected)
+        self.events, self._has_ended = self.events + len(batch or ()), batch is None
         return batch
 
     def conversion_news(self) -> ConversionNews:
         return self._source.conversion_news()
 
     def rejected_news(self) -> Counter[Cause]:
-        return self._source.rejected_news()
+        news = self._source.rejected_news()
+        return Counter() if self._epoch else news
 
     def position(self) -> State:
-        """A checkpoint's place on the topic is kept, or the learner would read the topic all over again."""
-        return self._resumed_at or self._source.position()
+        assert self._epochs
+        self._epochs.note(self._epoch, self._source, has_ended=self._has_ended)
+        return self._epochs.history.position()
 
     def checkpointed(self, position: State) -> None:
         pass
 
     def stats(self) -> SourceStats:
-        return self._source.stats()
+        """A later epoch rejects no row that the first has not."""
+        stats = self._source.stats()
+        return replace(stats, rejected=self._epochs.history.rejected) if self._epoch and self._epochs else stats
 
     def close(self) -> None:
-        pass
+        """The source stays open for the holdout."""
+        if self._epochs:
+            self._epochs.note(self._epoch, self._source, has_ended=self._has_ended)
+            if not self._has_ended:
+                self._epochs.note_stop()
+
+    def _may_find_nothing(self) -> bool:
+        """A model that is resumed may, unless all the new rows are rejected: saving would mark those as read."""
+        source, history = self._source, self._plan.history
+        return bool(history and history.parts and (source.taught_by_topic or not source.rejected))

@@ -73,7 +73,7 @@ def test_a_checkpoint_goes_from_two_ranks_to_three_and_to_one_with_conversions_a
     ]
     pieces = events[:1600], events[1600:3200], events[3200:]  # the last leaves two of three ranks with nothing
     sites = tmp_path / "ranks", tmp_path / "alone"
-    for number, (piece, ranks) in enumerate(zip((*pieces, pieces[0]), (2, 3, 3, 1), strict=True)):
+    for number, (piece, ranks) in enumerate(zip((*pieces, pieces[0][1:]), (2, 3, 3, 1), strict=True)):
         features = MIXED.model_dump(exclude_defaults=True) | {"time": "ts"}
         features["categorical"] += ("c",) * (number == 3)
         for site in sites:

@@ -11,6 +11,7 @@ from tests.support.servers import serving
 def test_server_agrees_with_predict_before_and_after_a_pin(tmp_path):
     clicks = simulated_site(tmp_path)
     call(tmp_path, "train", clicks, "--save")
+    simulated_site(tmp_path, 2000)
     call(tmp_path, "train", clicks, "--save", "--resume")
     with clicks.open() as file:
         rows = list(csv.DictReader(file))

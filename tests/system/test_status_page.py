@@ -180,7 +180,7 @@ def test_pins_and_a_stopped_learner_show_as_the_server_has_them(site, page):
     with embedded_broker() as address:
         broker = Broker(address)
         kafka = {"bootstrap_servers": address, "topic": broker.new_topic(), "workers": 0}
-        site.configure(kafka=kafka, store={"every_seconds": 0.5}, learn={"metrics_port": 0})
+        site.configure(kafka=kafka | {"start": "earliest"}, store={"every_seconds": 0.5}, learn={"metrics_port": 0})
 
         def says_while_fed(verdict):
             assert learner.poll() is None, learner.log.read_text()

@@ -37,6 +37,7 @@ function show() {
     showVerdict(summary.verdict, summary.tone);
     showNotices(summary.notices);
   }
+  setText(element("not-yet-judged"), (!lost && summary.not_yet_judged) || "");
   element("main").hidden = locked;
   showFigures(summary, elapsed, lost);
   showTables(summary);
