@@ -108,7 +108,7 @@ class Learner:
         terms, size = self._prepare(batch)
         self.events += len(batch)
         self._steps += 1
-        self._clicks.add(len(batch), np.count_nonzero(batch.labels))
+        self._clicks.add(len(batch), int(np.count_nonzero(batch.labels)))
         note_magnitudes(batch, self._magnitudes)
         self._recent.add(batch, self._steps)
         if isinstance(self._passes, AutogradPass):

@@ -138,7 +138,7 @@ class RankLearner(Learner):
 
     def _share_out(self, action: int, batch: Batch) -> np.ndarray:
         slices = [batch[start:end] for start, end in pairwise(self._bounds(len(batch)))]
-        clicks = np.count_nonzero(batch.labels) if action == _LEARN else 0
+        clicks = int(np.count_nonzero(batch.labels)) if action == _LEARN else 0
         order = _order(self._team, action, len(batch), clicks, *(len(each.bag_keys) for each in slices))
         return self.take_slice(order, slices)
 

@@ -67,16 +67,16 @@ class Window:
         whole = self._whole[:, : self._count]
         if np.count_nonzero(whole[1, -self._size :]) >= self._least_clicks:
             return Outcomes(*whole[:, -self._size :]), _empty_blocks(0)
-        return Outcomes(*whole), self._needed(np.count_nonzero(whole[1]))
+        return Outcomes(*whole), self._needed(int(np.count_nonzero(whole[1])))
 
     def _needed(self, clicks_in_hand: int) -> Blocks:
         later = clicks_in_hand + np.cumsum([0, *self._blocks["counts"][::-1, 1]])[:-1]
-        first = len(later) - min(np.count_nonzero(later < self._least_clicks), _MOST_BLOCKS)
+        first = len(later) - min(int((later < self._least_clicks).sum()), _MOST_BLOCKS)
         return {name: array[first:] for name, array in self._blocks.items()}
 
     def _make_room(self) -> None:
         leaving, staying = Outcomes(*self._whole[:, : -self._size]), self._whole[:, -self._size :]
-        if (clicks := np.count_nonzero(staying[1])) < self._least_clicks:
+        if (clicks := int(np.count_nonzero(staying[1]))) < self._least_clicks:
             self._sum_up(leaving)
         self._blocks = self._needed(clicks)
         self._whole[:, : self._size], self._count = staying, self._size

@@ -91,7 +91,7 @@ class LeapWatch:
 
     @property
     def doubted_label(self) -> int | None:
-        return self._memory.doubt and self._memory.doubt.rare_label
+        return self._memory.doubt.rare_label if self._memory.doubt else None
 
     @property
     def serious_since(self) -> int | None:
@@ -201,7 +201,8 @@ class LeapWatch:
 
     def _add_up_spells(self) -> None:
         memory = self._memory
-        self._of_spells = np.sum([[0.0] * 4, *memory.spells[: memory.doubt and memory.doubt.spells_before]], axis=0)
+        spells = memory.spells[: memory.doubt.spells_before] if memory.doubt else memory.spells
+        self._of_spells = np.sum([[0.0] * 4, *spells], axis=0)
 
     def _count(self, batch: Batch, first: int, usual: np.ndarray) -> None:
         memory, counts = self._memory, counts_of(batch)
@@ -247,7 +248,8 @@ class LeapWatch:
     def _look_at_the_mix(self, doubt: _Doubt, direction: float) -> None:
         totals = np.array([*self._memory.spells, self._memory.in_hand])
         parts = slice(doubt.spells_before), slice(doubt.spells_before, None)
-        foreseen, by_values = self._mix.excuses(*(self._kept.events(part, totals) for part in parts), direction)
+        before, after = (self._kept.events(part, totals) for part in parts)
+        foreseen, by_values = self._mix.excuses(before, after, direction)
         doubt.foreseen = foreseen if doubt.foreseen is None else min(foreseen, doubt.foreseen)
         doubt.explained = max(by_values, doubt.foreseen)
 

@@ -44,7 +44,7 @@ class Mix:
         roles = self._roles()
         is_broken = roles.is_broken | (abs(self._missing_shares(after) - self._missing_shares(before)) > _EMPTIED)
         plain = np.flatnonzero(~(is_broken | roles.is_clock)[: before.keys.shape[1] - before.bag_sizes.shape[1]])
-        by_values = [_explained_by_values(before, after, field, direction) for field in plain]
+        by_values = [_explained_by_values(before, after, field, direction) for field in plain.tolist()]
         return direction * self._foreseen(before, after, is_broken), max([0.0, *by_values])
 
     def foreseen(self, before: Batch, after: Batch) -> float:
@@ -76,7 +76,7 @@ def _explained_by_values(before: Batch, after: Batch, field: int, direction: flo
     values, places = np.unique(np.concatenate([before.keys[:, field], after.keys[:, field]]), return_inverse=True)
     old, new = places[: len(before)], places[len(before) :]
     shares = np.array([np.bincount(old, before.weights, len(values)), np.bincount(new, after.weights, len(values))])
-    shares /= shares.sum(axis=1, keepdims=True)
+    shares = shares / shares.sum(axis=1, keepdims=True)
     is_large = shares.max(axis=0) >= _LEAST_SHARE
     # Counted as many as the sample has, since the evidence is theirs.
     clicks, others = (np.bincount(old, before.weights * (before.labels == label), len(values)) for label in (1, 0))

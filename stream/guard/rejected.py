@@ -62,7 +62,11 @@ class RejectedWatch:
         self._bounds = [now] * 3
 
     def state(self) -> State:
-        tables = {"last": self._last, "in_hand": self._in_hand, "accepted": self._accepted}
+        tables: dict[str, Mapping[Cause, float]] = {
+            "last": self._last,
+            "in_hand": self._in_hand,
+            "accepted": self._accepted,
+        }
         values = {name: [[*cause, table[cause]] for cause in sorted(table)] for name, table in tables.items()}
         return State(values | {"bounds": [[each.events, each.time] for each in self._bounds]})
 

@@ -10,7 +10,8 @@ Alarm = Literal["trip", "hold", "rejected"]
 class Alarms:
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
-        self._known = self._look() | {"hold": None}  # the store may not know of a hold that a crash interrupted
+        self._known = self._look()
+        self._known["hold"] = None  # the store may not know of a hold that a crash interrupted
         self._doubted = self._doubts()
 
     def take(self) -> set[Alarm]:

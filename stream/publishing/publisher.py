@@ -224,7 +224,8 @@ class Publisher:
         if self._writing_position:
             parts = {name: part.state() for name, part in self._parts.items()}
             stream = gather({"source": self._writing_position, "lineage": State({"undone": self._undone}), **parts})
-        fault_from, spare = self._holds.fault_from if is_held else None, self._fallback and self._fallback.version
+        fault_from = self._holds.fault_from if is_held else None
+        spare = self._fallback.version if self._fallback else None
         why = self._holds.reason(held_by) if is_held or not held_by else "it was taken at the first sign of a fault"
         draft = Draft(
             kind, trainer.learner.export(kind), stream, trainer.events, held_by, why, self._traffic(), fault_from, spare

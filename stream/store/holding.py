@@ -22,4 +22,6 @@ def version_to_hold(catalog: Catalog, fault_from: int, spare: int | None) -> int
     if before and is_grown(before, fault_from):
         return before.version
     later = [manifest.version for manifest in followed if manifest.events > fault_from]
-    return min(later, default=spare if spare in catalog.manifests else before and before.version)
+    if later:
+        return min(later)
+    return spare if spare in catalog.manifests else before.version if before else None
