@@ -159,7 +159,7 @@ class LeapWatch:
             if left > LEAST_SHIFT / 2:
                 self._shifts.note_unnamed(usual, since, now)
             return self.settle(is_new_normal=True)
-        doubt.is_serious = surprise >= (_DOUBTED if doubt.is_serious else _SERIOUS) and left >= least - 0.1
+        doubt.is_serious = surprise >= (_DOUBTED if doubt.is_serious else _SERIOUS) and left + chance / 2 >= least
         return "serious" if doubt.is_serious else "excused"
 
     def settle(self, *, is_new_normal: bool) -> Literal["sound"]:

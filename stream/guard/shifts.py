@@ -28,16 +28,17 @@ class _Move(NamedTuple):
 @dataclass
 class _Shift:
     home: float  # the log odds before it
-    size: float  # less what the mix explained
+    size: float  # the sum of its sudden moves
     now: float  # the log odds after it
     raised_at: int
+    largest: float  # that its size has been
     ended_at: int | None = None
     other_home: float | None = None  # where the mix has changed since: what this traffic would have without the fault
     looks: list[list[float]] = field(default_factory=lambda: [[0.0] * 4])  # the latest counts; the last is in hand
 
     @property
     def tolerance(self) -> float:
-        return min(max(_BACK * abs(self.size), 0.3), 0.5)
+        return min(max(_BACK * self.largest, 0.3), 0.5)
 
     def distance(self, level: float) -> float:
         return min(abs(level - home) for home in (self.home, self.other_home) if home is not None)
@@ -66,9 +67,10 @@ class Shifts:
         if shift and shift.ended_at is None:
             if began.events <= shift.raised_at and size * (shift.now - shift.home) > 0:  # the other watch was first
                 shift.size, shift.now = max(shift.size, size, key=abs), new
+                shift.largest = abs(shift.size)
                 return True
-            shift.size, shift.now, shift.looks = shift.size + size, new, [[0.0] * 4]
-            shift.other_home, shift.raised_at = new - shift.size, now.events
+            shift.size, shift.raised_at = shift.size + size, now.events
+            shift.other_home = new - shift.size
             if min(abs(shift.size), abs(new - shift.home)) < LEAST_SHIFT:
                 return False
             old, size = shift.home, shift.size
@@ -78,7 +80,7 @@ class Shifts:
         rates = [percent(old), f"{100 * float(rate_of(after)):.3g}%"]
         what = f"The same traffic clicks much {'more' if size > 0 else 'less'}: {rates[1]}, against {rates[0]} before"
         self._warnings.add("rate_shift", what, began, now, old, renew=True)
-        self._shift = _Shift(old, size, new, now.events)
+        self._shift = _Shift(old, size, new, now.events, abs(size))
         return True
 
     def note_unnamed(self, before: np.ndarray, after: np.ndarray, now: Moment) -> None:
@@ -96,7 +98,7 @@ class Shifts:
         for standing in self._warnings.of("rate_shift"):
             if not standing.calm and (self._shift is None or self._shift.ended_at is not None):
                 # A sorted log, or a warning that format 2 stored.
-                self._shift = _Shift(standing.before, LEAST_SHIFT, standing.before, standing.raised.events)
+                self._shift = _Shift(standing.before, LEAST_SHIFT, standing.before, standing.raised.events, 0.0)
             if standing.calm or self._has_recovered(counts, now):
                 self._warnings.note(standing, now, recovered=True, calm_looks=1)
 

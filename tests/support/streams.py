@@ -21,7 +21,7 @@ from stream.simulator import Simulator
 from stream.source import SourceStats
 from stream.store.settings import StoreSettings
 from stream.trainer import Trainer
-from tests.support.logs import LOGS
+from tests.support.logs import GUARD_LOGS
 
 SMALL = ModelSettings(preset="small")
 
@@ -66,7 +66,7 @@ def simulated(count, seed=0, features=Simulator.features, carried=()):
 
 @cache
 def real(name):
-    log = LOGS[name]
+    log = GUARD_LOGS[name]
     files = FileSettings(columns=log.columns) if log.columns else FileSettings()
     features = log.features.model_copy(update={"time": log.time})
     with closing(FileSource([log.path], files, features, LimitSettings())) as source:
