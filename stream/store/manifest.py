@@ -4,6 +4,7 @@ import json
 from typing import Any, Literal
 
 import msgspec
+import numpy as np
 import xxhash
 from msgspec import Struct
 
@@ -76,7 +77,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     def encode(self) -> bytes:
         """One key a line, after a first line that holds the checksum of all the others."""
         # Unlike msgspec, json keeps an infinite time in a position as it is.
-        lines = (f'"{key}": {json.dumps(value)}' for key, value in msgspec.to_builtins(self).items())
+        fields = msgspec.to_builtins(self, enc_hook=np.generic.item)
+        lines = (f'"{key}": {json.dumps(value)}' for key, value in fields.items())
         body = (",\n".join(lines) + "}\n").encode()
         return _checksum_line(body) + body
 
