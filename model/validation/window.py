@@ -31,6 +31,12 @@ class Window:
         """About how many it covers, once it is full."""
         return self._size + int(self._blocks["counts"][:, 0].sum())
 
+    @property
+    def clicks(self) -> int:
+        """That it covers, whatever their weights."""
+        whole, blocks = self._covered()
+        return int(np.count_nonzero(whole.labels) + blocks["counts"][:, 1].sum())
+
     def add(self, scored: Outcomes) -> None:
         start, room = 0, self._whole.shape[1]
         while start < len(scored.ctr):

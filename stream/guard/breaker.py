@@ -43,7 +43,7 @@ class _Memory:
 
     change: Change | None = None  # while doubting or open
     verdict: Verdict = "sound"  # on the last batch
-    may_be_an_outage: bool = False
+    is_waiting: bool = False  # once the events of a doubt have been let through, the later ones are too
     click_weight: float = 1.0  # divides a weighted count to give the number of real observations behind it
     recovery: float = 0.0
     opened_at: int | None = None
@@ -107,20 +107,20 @@ class Breaker:
         sound = leaps.add(batch, now.events)
         if memory.change is None and leaps.doubted_label is not None:
             memory.change, memory.click_weight = Change(leaps.doubted_label), leaps.click_weight
-            memory.verdict, memory.may_be_an_outage = "fresh", self._settings.breaker
+            memory.verdict, memory.is_waiting = "fresh", self._settings.breaker
         if memory.change is None:
             return self._after_those_waiting(batch)
         is_full = self._waiting_bytes + bytes_of(batch) >= _MAX_WAITING_BYTES
         if memory.verdict != "leap":
             memory.verdict = leaps.judge(now, must=is_full)
-        if memory.may_be_an_outage and memory.verdict != "sound":
+        if memory.is_waiting and memory.verdict != "sound":
             memory.change.add(get_ctr()[sound:], batch.labels[sound:], batch.weights[sound:])
-            memory.may_be_an_outage = memory.verdict == "fresh" or self._may_be_an_outage(memory.change)
-        if memory.verdict == "leap" and not memory.may_be_an_outage:
+            memory.is_waiting = memory.verdict in ("fresh", "likely") or self._may_be_an_outage(memory.change)
+        if memory.verdict == "leap" and not memory.is_waiting:
             memory.verdict = leaps.settle(is_new_normal=True)
         if memory.verdict == "sound":
             self._forget_change()
-        if not memory.may_be_an_outage or (is_full and memory.verdict != "leap"):
+        if not memory.is_waiting or (is_full and memory.verdict != "leap"):
             return self._after_those_waiting(batch)
         self._waiting.append(numbers_of(batch[np.arange(len(batch))]))  # a copy, since a slice holds its whole block
         self._waiting_bytes += bytes_of(batch)
@@ -135,8 +135,8 @@ class Breaker:
         self._quiet_reads = _QUIET_READS
 
     def release_if_quiet(self) -> Batch | None:
-        """The waiting events, if the source is quiet and their doubt is not serious. The doubt goes on."""
-        if self._quiet_reads < _QUIET_READS or self._memory.verdict in ("serious", "leap"):
+        """The waiting events, if the source is quiet and chance or the mix may explain their doubt. The doubt goes on."""
+        if self._quiet_reads < _QUIET_READS or self._memory.verdict in ("likely", "serious", "leap"):
             return None
         return Batch.concat(waiting) if (waiting := self._take_waiting()) else None
 
@@ -186,11 +186,11 @@ class Breaker:
     def _may_be_an_outage(self, change: Change) -> bool:
         """Where the scores have moved with the labels, the mix of the traffic has changed, and not its tracking."""
         bound = self._settings.max_fall if change.rare_label else self._settings.max_rise
-        if rarer(usual := self._leaps.usual) < _SETTLED_CLICKS:
+        if rarer(usual := self._leaps.spells.usual) < _SETTLED_CLICKS:
             bound *= _UNSETTLED
         rate = float(rate_of(usual))
         was_foreseen = change.expected < change.weight * (rate if change.rare_label else 1 - rate) / 2
-        return change.may_reach(bound) and self._leaps.known.excludes(change.extreme_rate) and not was_foreseen
+        return change.may_reach(bound) and self._leaps.spells.known.excludes(change.extreme_rate) and not was_foreseen
 
     def _trip(self) -> Batch:
         """Gives the events that came before the change."""
@@ -229,4 +229,4 @@ class Breaker:
     def _forget_change(self) -> None:
         memory = self._memory
         memory.change, memory.opened_at, memory.recovery = None, None, 0.0
-        memory.verdict, memory.may_be_an_outage = "sound", False
+        memory.verdict, memory.is_waiting = "sound", False

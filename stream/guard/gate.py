@@ -70,10 +70,10 @@ class Gate:
     def _objection_to_scores(self) -> str | None:
         recent = self._window.metrics()
         fewer, more = sorted((recent.clicks, recent.predicted_clicks))
-        # Weights make no more evidence, so the clicks count as if the mean weight were 1.
-        if more * recent.events <= _ENOUGH_CLICKS * recent.weight and recent.events <= self._recent_events:
+        # Weights make no more evidence, so predicted clicks count as if the mean weight were 1.
+        if max(self._window.clicks, recent.predicted_clicks * recent.events / recent.weight) <= _ENOUGH_CLICKS:
             return None
-        if more > fewer * self._settings.max_miscalibration and more > _ENOUGH_CLICKS:
+        if more > fewer * self._settings.max_miscalibration:
             return f"it predicted {recent.predicted_clicks:,.0f} recent clicks, and {recent.clicks:,.0f} came"
         if (entropy := recent.normalized_entropy or 0) > self._settings.max_normalized_entropy:
             return f"its recent logloss is {entropy:.2f} times that of a constant"

@@ -41,7 +41,7 @@ class Guard:
         self.breaker = Breaker(settings, self._leaps, self.watch.shifts)
         self.gate = Gate(settings, recent_events)
         self.hold = Hold()
-        self._again = _Again([], 0)
+        self._again = _Again()
         self.is_watching = True
         self.bad_spans: list[tuple[float, float]] = []  # events from the first time until the second are not learned
         self.events_in_bad_spans = 0
@@ -140,7 +140,7 @@ class Guard:
             raised_at -= shifts
         if is_rate := is_trip or bool(raised_at & shifts) or _is_same(now.doubted_since, accepted.doubted_since):
             self.breaker.accept()
-            self._leaps.start_anew()
+            self._leaps.start_anew(keep_counts=False)
             self.watch.rates.start_anew()
             self.gate.accept()
         any_warning = self.watch.accept(raised_at | shifts if is_rate else raised_at)
@@ -151,17 +151,15 @@ class Guard:
 
     def accept_again(self, warnings: Collection[tuple[str, str | None]], until: int) -> None:
         """For a learner that has gone back to a trip, or to before it: the trip and these warnings are real."""
-        self._again = _Again(sorted({*warnings, _RATE_SHIFT}, key=str), until)
+        self._again = _Again([*dict.fromkeys([*warnings, _RATE_SHIFT])], until)
         if self.breaker.is_open:
             self._again.warnings.remove(_RATE_SHIFT)
             self.accept(Suspicions(self.breaker.opened_at))
         self._follow_warnings()
 
     def states(self) -> dict[str, State]:
-        return {name: part.state() for name, part in self._parts().items()} | {
-            "watch": self.watch.state(),
-            "again": State(msgspec.to_builtins(self._again)),
-        }
+        states = {name: part.state() for name, part in self._parts().items()}
+        return states | {"watch": self.watch.state(), "again": State(msgspec.to_builtins(self._again))}
 
     def restore(self, saved: Mapping[str, State], *, fields_changed: bool) -> None:
         saved = upgraded(saved)
@@ -174,7 +172,7 @@ class Guard:
             self.watch.start_at(self.events_read)
         if fields_changed:
             self.breaker.drop_waiting()
-            self._leaps.drop_events()
+            self._leaps.start_anew(keep_counts=True)
         if not self._settings.hold_on and self._settings.breaker:
             self.hold.accept(())
         self._follow_warnings()
@@ -193,18 +191,15 @@ class Guard:
 
     def _is_outage_learned(self) -> bool:
         """Whether the click rate has shifted beyond the bounds of a breaker that is switched off."""
-        settings = self._settings
-        return not (
-            settings.breaker or -math.log(settings.max_fall) < self.watch.shifts.size < math.log(settings.max_rise)
-        )
+        settings, ratio = self._settings, math.exp(self.watch.shifts.size)
+        return not settings.breaker and not 1 / settings.max_fall < ratio < settings.max_rise
 
     def _follow_warnings(self) -> None:
         if self._again.warnings and self.events_read <= self._again.until:
-            again = [each for each in self.warnings() if (each.kind, each.field) in self._again.warnings]
-            if again and self.accept(Suspicions(warnings=tuple(each.events for each in again))):
-                self._again.warnings = sorted(
-                    set(self._again.warnings) - {(each.kind, each.field) for each in again}, key=str
-                )
+            for warning in self.warnings():
+                if (warning.kind, warning.field) in self._again.warnings:
+                    self._again.warnings.remove((warning.kind, warning.field))
+                    self.accept(Suspicions(warnings=(warning.events,)))
         if self.watch.warnings.standing or self.hold.since is not None:
             learned = self.events_read - self.skipped_events - self.breaker.status().waiting_events
             self.hold.follow(self._holding(), learned, self.skipped_events)

@@ -150,7 +150,6 @@ class RateWatch:
         is_told = self._shifts.found_since(self._bounds[0].events)  # then the reference is from both sides of it
         if abs(shift) > bound and not (is_explained or is_told):
             left = abs(shift) - max(self._mix.excuses(*self._samples(), np.sign(shift)))
-            DEBUG.append((now.events, round(float(shift), 2), round(left, 2), round(bound, 2)))
             if left > 0.8 * bound:
                 before, after = self._totals[REFERENCE].sum(0), self._totals[RECENT].sum(0)
                 began = onset(self._bounds, rate_of(self._totals), float(rate_of(before)), float(rate_of(after)))
@@ -223,7 +222,6 @@ class RateWatch:
         return self._kept.events(REFERENCE, self._totals), self._kept.events(RECENT, self._totals)
 
 
-DEBUG = []
 _SAVED = ("held", "votes", "ages", "total", "counts", "totals")
 
 
@@ -238,7 +236,10 @@ def _shift(history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _evidence(own: np.ndarray, rest_shift: np.ndarray) -> np.ndarray:
     """In standard errors: how far a value's recent clicks lie from what its past and the others' shift would give."""
     before, after = own[REFERENCE].sum(0), own[RECENT].sum(0)
-    odds = (before[:, CLICKS] + 0.5) / (before[:, EVENTS] - before[:, CLICKS] + 0.5) * np.exp(rest_shift)
-    rate, events = odds / (1 + odds), after[:, EVENTS] + 1e-9
-    spread = np.sqrt(events * rate * (1 - rate) * (1 + events / (before[:, EVENTS] + 1)))
-    return abs(after[:, CLICKS] - events * rate) / spread
+    # The deviance of a table of two by two, since the normal curve fails where a value has few clicks.
+    clicks, events = np.array([before[:, CLICKS], after[:, CLICKS]]), np.array([before[:, EVENTS], after[:, EVENTS]])
+    rate = (clicks.sum(0) + 0.5) / (events.sum(0) + 1)
+    expected = (events + 1e-9) * [np.ones_like(rate), 1 / (rate + (1 - rate) * np.exp(-rest_shift))]
+    expected *= (clicks.sum(0) + 1e-9) / expected.sum(0)
+    deviance = 2 * (clicks * np.log(np.maximum(clicks, 1e-9) / expected)).sum(0)
+    return np.sqrt(np.maximum(deviance, 0) / (1 - rate))

@@ -23,10 +23,10 @@ def upgraded(saved: Mapping[str, State]) -> Mapping[str, State]:
         usual["click_weights"] + other_weights,
         usual["click_weights"],
     ]
-    leaps = {"sizes": [], "memory": {"in_hand": counts, "known": breaker.values.get("known", {})}}
+    leaps = {"spells": {"in_hand": counts, "known": breaker.values.get("known", {})}}
     # The breaker doubted only what could be an outage, so such a doubt goes on as a leap that has been confirmed.
     doubts = breaker.values["change"] is not None
-    doubt = {"verdict": "leap" if doubts else "sound", "may_be_an_outage": doubts, "click_weight": click_weight}
+    doubt = {"verdict": "leap" if doubts else "sound", "is_waiting": doubts, "click_weight": click_weight}
     if "watch" in saved and (level := saved["gate"].values["level"])["shut_at"] is not None:
         saved = {**saved, "watch": _with_rate_shift(saved["watch"], level, breaker.values["events"])}
     return {

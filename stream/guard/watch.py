@@ -94,6 +94,7 @@ class TrafficWatch:
                 self._clock.start_anew()
             elif kind == "rate_shift":
                 self.shifts.forget()
+                self._labels = [0, 0, 0, 0]
             elif kind == "segment_shift":
                 self.rates.start_anew()
             elif kind == "rejected":

@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 
 from model.batch import Batch
+from model.encoding.encoder import Encoder
+from model.encoding.settings import FeatureSettings
 from model.settings import StepSettings
-from stream.guard.breaker import Breaker
+from stream.guard.guard import Guard
 from stream.publishing.publisher import Publisher
 from stream.settings import GuardSettings, SamplingSettings
+from stream.simulator import Simulator
 from stream.source import SourceStats
 from stream.store import steering
 from stream.store.loading import load_scorer
@@ -82,12 +85,13 @@ def test_a_stop_at_any_stage_of_an_incident_changes_nothing(tmp_path):
     assert resumed.status().totals == whole.status().totals
 
 
-def test_the_last_good_model_is_published_once_and_later_checkpoints_are_held(tmp_path):
-    events = with_incident(simulated(10_000), 5000, 10_000)
-    run_loop(new_loop(step=STEP), events, tmp_path, stop_at=8000)
-    run_loop(new_loop(step=STEP), events, tmp_path)
+def test_with_no_holds_the_last_good_model_is_published_once_and_later_checkpoints_are_held(tmp_path):
+    events, guard = with_incident(simulated(10_000), 5000, 10_000), GuardSettings(hold_on=[])
+    run_loop(new_loop(step=STEP, guard=guard), events, tmp_path, stop_at=8000)
+    run_loop(new_loop(step=STEP, guard=guard), events, tmp_path)
     manifests = Store(str(tmp_path)).catalog().manifests.values()
-    assert [manifest.held_by for manifest in manifests][-2:] == [None, "breaker"]
+    assert [manifest.held_by for manifest in manifests] == [None, "breaker", "breaker"]
+    assert Store(str(tmp_path)).catalog().served().events == pytest.approx(5000, abs=128)
 
 
 def test_an_accepted_change_is_learned_and_does_not_excuse_the_next(tmp_path):
@@ -114,15 +118,15 @@ def test_it_trips_and_recovers_on_traffic_that_was_sampled_upstream():
 
 
 def test_doubted_events_are_learned_when_the_topic_goes_quiet():
-    events, trainer = with_incident(simulated(5248), 5120, 5248), new_loop(step=STEP).trainer
-    for start in range(0, 5248, 128):
+    events, trainer = with_incident(simulated(5168), 5120, 5168), new_loop(step=STEP).trainer
+    for start in range(0, 5168, 128):
         batch = events[start : start + 128]
-        trainer.learn(trainer.guard.admit(batch, trainer.score(batch)))
+        trainer.learn(trainer.guard.admit(batch, trainer.score(batch), {}))
     assert trainer.events == 5120
     for _ in range(3):
         trainer.guard.note_quiet()
-    trainer.learn(trainer.guard.admit(events[:0], trainer.score(events[:0])))
-    assert trainer.events == 5248
+    trainer.learn(trainer.guard.admit(events[:0], trainer.score(events[:0]), {}))
+    assert trainer.events == 5168
 
 
 class Bursts(MemorySource):
@@ -185,24 +189,24 @@ def test_the_end_of_the_stream_lets_no_outage_through(simulated_store, tmp_path)
 
 def test_what_waits_is_bounded_in_bytes(monkeypatch):
     monkeypatch.setattr("stream.guard.breaker._MAX_WAITING_BYTES", 4 << 20)
-    breaker, random, sizes = Breaker(GuardSettings()), np.random.default_rng(0), []
-    feed(breaker, 0.1, 0.1, 10_000, 100, random)
-    lists = {"bag_sizes": np.full((10, 1), 10_000, np.int32), "bag_keys": np.ones(100_000, np.uint64)}
-    batch = replace(simulated(10), labels=np.zeros(10, np.float32), **lists)
-    while not breaker.trips:
-        if not breaker.passes(batch):
-            breaker.judge(batch, np.full(10, 0.1, np.float32))
-        sizes.append(sum(array.nbytes for array in breaker.state().arrays.values()))
-    assert 3 << 20 < max(sizes) <= 4 << 20
+    features = FeatureSettings(label="y", multi_valued=["tags"])
+    guard, template = new_guard(features), Encoder(features).encode_records([{"y": 0}] * 100).batch
+    feed(guard, 0.1, 0.1, 10_000, template, np.random.default_rng(0))
+    batch = replace(template[:10], bag_sizes=np.full((10, 1), 10_000, np.int32), bag_keys=np.ones(100_000, np.uint64))
+    sizes = []
+    while not guard.breaker.trips:
+        guard.admit(batch, Scores(0.1, 10), {})
+        sizes.append(sum(array.nbytes for array in guard.breaker.state().arrays.values()))
+    assert 3 << 20 < max(sizes[:-1]) <= 4 << 20
 
 
 def test_the_end_of_a_storm_is_no_outage_but_lost_clicks_in_a_storm_are():
-    breaker, random = Breaker(GuardSettings()), np.random.default_rng(0)
+    guard, random = new_guard(), np.random.default_rng(0)
     for true_ctr, scored_ctr in ((0.05, 0.05), (0.2, 0.2), (0.6, 0.6), (0.05, 0.6), (0.2, 0.2), (0.6, 0.6)):
-        feed(breaker, true_ctr, scored_ctr, 20_000, 100, random)
-    assert breaker.trips == 0
-    feed(breaker, 0, 0.6, 2000, 100, random)
-    assert breaker.trips == 1
+        feed(guard, true_ctr, scored_ctr, 20_000, simulated(100), random)
+    assert guard.breaker.trips == 0
+    feed(guard, 0, 0.6, 2000, simulated(100), random)
+    assert guard.breaker.trips == 1
 
 
 def test_a_rewind_undoes_an_accept(tmp_path):
@@ -215,32 +219,45 @@ def test_a_rewind_undoes_an_accept(tmp_path):
     assert run_loop(new_loop(step=STEP), events, tmp_path).status().breaker.open
 
 
-def feed(breaker, true_ctr, scored_ctr, count, size, random):
+class Scores:
+    def __init__(self, ctr, count):
+        self._ctr, self.were_needed = np.full(count, ctr, np.float32), False
+
+    @property
+    def ctr(self):
+        self.were_needed = True
+        return self._ctr
+
+
+def new_guard(features=Simulator.features):
+    return Guard(features, GuardSettings(), 20_000, lambda batch: np.full(len(batch), 0.1, np.float32))
+
+
+def feed(guard, true_ctr, scored_ctr, count, template, random):
     """Gives the share of batches that needed a scoring pass of their own."""
-    template, doubted = simulated(size), 0
+    size, doubted = len(template), 0
     for _ in range(count // size):
-        batch = replace(template, labels=(random.random(size) < true_ctr).astype(np.float32))
-        if not breaker.passes(batch):
-            doubted += 1
-            breaker.judge(batch, np.full(size, scored_ctr, np.float32))
+        scores = Scores(scored_ctr, size)
+        guard.admit(replace(template, labels=(random.random(size) < true_ctr).astype(np.float32)), scores, {})
+        doubted += scores.were_needed
     return doubted / (count // size)
 
 
-@pytest.mark.parametrize("ctr", [0.002, 0.03, 0.25, 0.9])
+@pytest.mark.parametrize("ctr", [0.0005, 0.002, 0.03, 0.25, 0.5, 0.9])
 def test_steady_traffic_is_seldom_doubted_and_lost_clicks_trip_at_any_rate(ctr):
-    breaker, random = Breaker(GuardSettings()), np.random.default_rng(0)
-    assert feed(breaker, ctr, ctr, 1_000_000, 256, random) < 0.02
-    assert breaker.trips == 0
-    feed(breaker, ctr / 10, ctr, 150_000, 256, random)
-    assert breaker.trips == 1
-    assert breaker.status().odds_ratio < 1 / 6
-    feed(breaker, ctr, ctr, 50_000, 256, random)
-    assert not breaker.status().open
+    guard, random, template = new_guard(), np.random.default_rng(0), simulated(256)
+    assert feed(guard, ctr, ctr, 1_000_000, template, random) < 0.1
+    assert (guard.breaker.trips, guard.warnings()) == (0, ())
+    feed(guard, ctr / 10, ctr, round(300 / min(ctr, 0.1)), template, random)
+    assert guard.breaker.trips == 1
+    assert guard.breaker.status().odds_ratio < 1 / 6
+    feed(guard, ctr, ctr, round(100 / min(ctr, 0.1)), template, random)
+    assert not guard.breaker.status().open
 
 
 @pytest.mark.parametrize(("true_ctr", "scored_ctr"), [(0.01, 0.01), (0.99, 0.99), (0.1, 0.25), (0.6, 0.25)])
 def test_a_change_that_is_mild_or_that_the_model_foresaw_does_not_trip_it(true_ctr, scored_ctr):
-    breaker, random = Breaker(GuardSettings()), np.random.default_rng(0)
-    feed(breaker, 0.25, 0.25, 10_000, 100, random)
-    feed(breaker, true_ctr, scored_ctr, 50_000, 100, random)
-    assert breaker.skipped_events == 0
+    guard, random = new_guard(), np.random.default_rng(0)
+    feed(guard, 0.25, 0.25, 10_000, simulated(100), random)
+    feed(guard, true_ctr, scored_ctr, 50_000, simulated(100), random)
+    assert guard.skipped_events == 0

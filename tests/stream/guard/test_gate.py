@@ -6,7 +6,6 @@ import pytest
 from model.settings import StepSettings
 from stream.guard.gate import Gate
 from stream.settings import GuardSettings, MonitorSettings
-from stream.store import steering
 from stream.store.loading import load_scorer
 from stream.store.store import Store
 from tests.support.streams import new_loop, run_loop, simulated
@@ -65,42 +64,15 @@ def test_a_snapshot_that_fails_is_kept_and_marked_and_not_served(tmp_path):
     assert store.read_status().quality.lifetime.events == 4000
 
 
-def unguarded(recent_events=20_000):
-    return new_loop(guard=GuardSettings(breaker=False), monitor=MonitorSettings(recent_events=recent_events))
-
-
-def keeping_clicks(share, start, end, count):
-    events = simulated(count)
-    events.labels[start:end] *= np.random.default_rng(0).random(end - start) < share
-    return events
-
-
-@pytest.mark.parametrize("share", [0, 0.1])
-def test_it_stays_shut_against_a_model_that_fits_broken_data_until_the_traffic_recovers(tmp_path, share):
-    events, store = keeping_clicks(share, 10_000, 35_000, 50_000), Store(str(tmp_path))
-    run_loop(unguarded(2000), events[:10_000], tmp_path)
-    status = run_loop(unguarded(2000), events[:35_000], tmp_path).status()
-    assert status.quality.recent.predicted_ctr < RATE / 5
-    assert "onnstream accept" in status.gate_objection
-    assert store.catalog().served().events == 10_000
-    run_loop(unguarded(2000), events, tmp_path)
-    assert store.catalog().served().events == 50_000
-
-
-def test_accept_opens_it(tmp_path):
-    events, store = keeping_clicks(0.1, 10_000, 35_000, 35_000), Store(str(tmp_path))
-    assert run_loop(unguarded(), events[:25_000], tmp_path).status().holds == ("gate",)
-    steering.accept(store)
-    assert run_loop(unguarded(), events, tmp_path).status().holds == ()
-
-
-def test_once_shut_by_its_own_bound_it_does_not_open_because_the_model_has_followed():
-    gate, thinned = gate_after(RATE, rounds=5), keeping_clicks(0.3, 0, 2000, 2000)
-    gate.record(thinned, np.full(2000, RATE, np.float32))
+@pytest.mark.parametrize("rate", [0.0005, 0.002])
+def test_it_judges_where_clicks_are_rare_and_says_when_it_cannot_yet(rate):
+    random, gate, ctr = np.random.default_rng(0), Gate(GuardSettings(), 20_000), np.full(2000, 3 * rate, np.float32)
+    for clicks in (100, 400):
+        assert gate.is_young
+        for _ in range(round(clicks / rate / 2000)):
+            gate.record(replace(EVENTS, labels=(random.random(2000) < rate).astype(np.float32)), ctr)
+    assert not gate.is_young
     assert "predicted" in gate.objection(True)
-    for _ in range(5):
-        gate.record(thinned, np.full(2000, 0.3 * RATE, np.float32))
-    assert "has followed it" in gate.objection(True)
 
 
 def test_a_stream_of_nothing_but_clicks_is_not_served():

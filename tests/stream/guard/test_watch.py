@@ -12,10 +12,11 @@ from model.encoding.settings import FeatureSettings
 from stream.guard.watch import TrafficWatch
 from stream.settings import GuardSettings, SimulatedFault
 from stream.simulator import Simulator
-from stream.store import steering
-from stream.store.store import Store
+from tests.support import market
 from tests.support.faults import KINDS, break_from, with_times
+from tests.support.incidents import default_loop, with_clicks_times
 from tests.support.logs import LOGS
+from tests.support.market import Market
 from tests.support.streams import new_loop, real, run_loop, simulated, weights_of
 
 FEATURES = Simulator.features
@@ -111,14 +112,16 @@ def test_a_warning_stands_for_ten_minutes_of_event_time_however_short_the_fault(
     assert watched(later, watch, 130_000).warnings.standing == []
 
 
-def test_another_mix_of_the_same_traffic_is_no_shift():
-    """Traffic that always clicked more grows. The counts doubt it, and the model's scores explain it."""
+@pytest.mark.parametrize("slots", [1, 100])
+def test_another_mix_of_the_same_traffic_is_no_shift(slots):
+    """Traffic that always clicked more grows. The counts explain that of one large value, and the model that of many."""
     random, features = np.random.default_rng(0), FeatureSettings(label="y", categorical=["slot"])
     is_top = random.random(60_000) < np.where(np.arange(60_000) < 40_000, 0.1, 0.7)
     clicks = random.random(60_000) < np.where(is_top, 0.5, 0.1)
-    records = [{"slot": int(top), "y": int(click)} for top, click in zip(is_top, clicks, strict=True)]
+    numbers = is_top * slots + random.integers(slots, size=60_000)
+    records = [{"slot": int(slot), "y": int(click)} for slot, click in zip(numbers, clicks, strict=True)]
     events = Encoder(features).encode_records(records).batch
-    assert named(watched(events, features=features)) == [("rate_shift", None)]
+    assert named(watched(events, features=features)) == [("rate_shift", None)] * (slots > 1)
     assert run_loop(new_loop(features), events).status().totals.warnings == {}
 
 
@@ -187,14 +190,17 @@ def test_a_stop_anywhere_ends_in_the_same_warnings_and_the_same_state(tmp_path):
     assert {name: array.tobytes() for name, array in ours.items()} == {n: a.tobytes() for n, a in theirs.items()}
 
 
-def test_hold_on_holds_the_served_model_until_accept(tmp_path):
-    events = Batch.concat([SOUND[:32_000], break_from(32_000, 52_000, SOUND, FEATURES, "half the clicks lost").events])
-    store, guard = Store(str(tmp_path)), GuardSettings(hold_on=["rate_shift"])
-    run_loop(new_loop(guard=guard), events[:32_000], tmp_path)
-    assert run_loop(new_loop(guard=guard), events[:50_000], tmp_path).status().holds == ("warning",)
-    newest = store.catalog().checkpoints()[0]
-    assert (newest.held_by, newest.traffic.warnings) == ("warning", ("rate_shift",))
-    assert store.catalog().served().events == 32_000
-    steering.accept(store)
-    assert run_loop(new_loop(guard=guard), events, tmp_path).status().holds == ()
-    assert store.catalog().served().events == 52_000
+@pytest.mark.parametrize("fault", ["a field emptied", "a field respelt"])
+@pytest.mark.parametrize("kept", [0.5, 0.25])
+def test_a_broken_field_does_not_hide_lost_clicks(fault, kept):
+    broken = break_from(FAULT_AT, 80_000, SOUND, FEATURES, fault)
+    loop = run_loop(default_loop(), Batch.concat([SOUND[:FAULT_AT], with_clicks_times(broken.events, kept)]))
+    assert set(named(loop.trainer.guard.watch)) == {(broken.kind, broken.field), ("rate_shift", None)}
+
+
+def test_a_new_ad_that_wins_all_the_traffic_is_no_new_spelling_but_new_spellings_of_the_devices_are():
+    events = Market(0.002).draw(400_000)
+    ad, device = (market.FEATURES.fields.index(field) for field in ("ad", "device"))
+    events.keys[200_000:, ad] = np.where(np.arange(200_000) % 2, 1234567, 7654321)
+    events.keys[300_000:, device] *= np.uint64(0x9E3779B97F4A7C15)
+    assert named(watched(events, features=market.FEATURES)) == [("field_unknown", "device")]

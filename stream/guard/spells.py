@@ -1,0 +1,138 @@
+"""The latest 200 clicks' worth of traffic, which is the usual one, and apart from it whatever is in doubt.
+
+Both are held in spells, each with its counts and a sample of its events, so that the oldest can be let go.
+"""
+
+from dataclasses import asdict, dataclass, field
+
+import msgspec
+import numpy as np
+
+from model.batch import Batch
+from model.state import State
+from stream.guard.evidence import KnownRange
+from stream.guard.kept import KeptEvents, shares_to_keep
+from stream.guard.odds import EVENTS, counts_of, rarer, rate_of
+
+FEWEST_CLICKS = 20  # with fewer there is no usual rate
+_SPELL_CLICKS, _SPELL_EVENTS = 25, 1000  # at least
+_KEPT_CLICKS, _KEPT_OTHERS = 200, 300  # of a spell
+_USUAL_CLICKS, _MOST_SPELLS = 200, 24
+_FIRST_KEPT = 256  # of the doubted events, all; and then so many each time that their number doubles
+
+
+@dataclass
+class _Memory:
+    ended: list[list[float]] = field(default_factory=list)  # each one's counts
+    in_hand: list[float] = field(default_factory=lambda: [0.0] * 4)
+    starts: list[int] = field(default_factory=list)  # the events read before each, the one in hand too
+    doubted_from: int | None = None  # the first spell that is in doubt
+    known: KnownRange = field(default_factory=KnownRange)
+
+
+class Spells:
+    def __init__(self) -> None:
+        self._take_up(_Memory())
+
+    @property
+    def usual(self) -> np.ndarray:
+        return self._usual_ended + self._memory.in_hand if self._memory.doubted_from is None else self._usual_ended
+
+    @property
+    def doubted(self) -> np.ndarray:
+        return np.sum([*self._memory.ended[self._memory.doubted_from :], self._memory.in_hand], axis=0)
+
+    @property
+    def known(self) -> KnownRange:
+        return self._memory.known
+
+    def add(self, batch: Batch, events_before: int) -> None:
+        memory, counts = self._memory, counts_of(batch)
+        if not (counts[EVENTS] or memory.in_hand[EVENTS]):
+            return
+        memory.starts += [events_before] * (len(memory.starts) == len(memory.ended))
+        memory.in_hand = (in_hand := counts + memory.in_hand).tolist()
+        if memory.doubted_from is None:
+            usual = self._usual_ended + in_hand
+            length = max(_SPELL_CLICKS * usual[EVENTS] / (rarer(usual) + 1), _SPELL_EVENTS, len(batch))
+            shares = shares_to_keep(usual, length, _KEPT_CLICKS, _KEPT_OTHERS)
+            is_whole = in_hand[EVENTS] >= _SPELL_EVENTS and rarer(in_hand) >= _SPELL_CLICKS
+        else:
+            length = max(sum(spell[EVENTS] for spell in memory.ended[memory.doubted_from :]), _FIRST_KEPT)
+            share = _FIRST_KEPT / max(length, len(batch) / 4)
+            shares, is_whole = (share, share), in_hand[EVENTS] >= length
+        self._kept.add(batch, events_before + len(batch), *shares)
+        if is_whole:
+            self._end_spell()
+
+    def begin_doubt(self) -> None:
+        self._end_spell()
+        self._memory.doubted_from = len(self._memory.ended)
+
+    def end_doubt(self, *, is_new_normal: bool) -> None:
+        """Its events join the usual ones, or take their place."""
+        memory = self._memory
+        if is_new_normal and memory.doubted_from is not None:
+            self._keep(slice(memory.doubted_from, None))
+        memory.doubted_from = None
+        self._end_spell()  # a spell's events are all kept at one rate
+
+    def discard_doubted(self) -> None:
+        memory = self._memory
+        if memory.doubted_from is not None:
+            self._keep(slice(memory.doubted_from))
+            self._kept.drop_in_hand()
+            memory.in_hand, memory.starts = [0.0] * 4, memory.starts[: len(memory.ended)]
+
+    def samples(self) -> tuple[Batch, Batch]:
+        """Of the usual events and of the doubted ones."""
+        first, totals = self._memory.doubted_from, np.array([*self._memory.ended, self._memory.in_hand])
+        return self._kept.events(slice(first), totals), self._kept.events(slice(first, None), totals)
+
+    def time_before(self, events: int) -> float | None:
+        """That of the first events of the usual spell in which so many had been read."""
+        memory = self._memory
+        spell = max(0, int(np.searchsorted(memory.starts[: memory.doubted_from], events, "right")) - 1)
+        times = self._kept.events(slice(spell, spell + 1), np.array(memory.ended)).times
+        times = np.sort(times[~np.isnan(times)][:5])
+        return float(times[len(times) // 3]) if len(times) else None
+
+    def start_anew(self, *, keep_counts: bool) -> None:
+        self._take_up(_Memory(in_hand=(self.usual * keep_counts).tolist(), known=self._memory.known))
+
+    def state(self) -> State:
+        kept = self._kept.state()
+        return State(kept.values | asdict(self._memory), kept.arrays)
+
+    def restore(self, state: State) -> None:
+        self._take_up(msgspec.convert(state.values, _Memory))
+        self._kept.restore(state)
+
+    def _take_up(self, memory: _Memory) -> None:
+        self._memory, self._kept = memory, KeptEvents()
+        self._add_up()
+
+    def _add_up(self) -> None:
+        self._usual_ended = np.sum([[0.0] * 4, *self._memory.ended[: self._memory.doubted_from]], axis=0)
+
+    def _end_spell(self) -> None:
+        memory = self._memory
+        ended, memory.in_hand = np.array(memory.in_hand), [0.0] * 4
+        if ended[EVENTS]:
+            memory.ended.append(ended.tolist())
+            self._kept.end_stretch()
+        if memory.doubted_from is not None:
+            return
+        while len(memory.ended) > _MOST_SPELLS or (
+            len(memory.ended) > 1 and rarer(np.sum(memory.ended[1:], axis=0)) >= _USUAL_CLICKS
+        ):
+            self._keep(slice(1, None))
+        self._add_up()
+        if rarer(self.usual) >= FEWEST_CLICKS:
+            memory.known.add(float(rate_of(self.usual)), rarer(ended))
+
+    def _keep(self, spells: slice) -> None:
+        memory = self._memory
+        memory.starts = memory.starts[: len(memory.ended)][spells] + memory.starts[len(memory.ended) :]
+        memory.ended = memory.ended[spells]
+        self._kept.keep(spells)
