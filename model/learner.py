@@ -19,7 +19,7 @@ from model.snapshot.definition import define, read_definition
 from model.snapshot.recent import RecentEvents
 from model.snapshot.sharing import share_of
 from model.snapshot.stored_settings import require_same
-from model.state import Arrays, ExportKind, ModelSnapshot
+from model.state import LEVEL_OFFSET, Arrays, ExportKind, ModelSnapshot
 from model.step import devices, schedule
 from model.step.backends.cpu import CpuBackend
 from model.step.backends.interface import Backend
@@ -56,6 +56,7 @@ class Learner:
         self.features, self.settings = features, model
         self.conversions = conversions and ConversionLearner(conversions, len(features.fields), model.seed)
         self.events = 0
+        self.restored_offset = 0.0  # of the checkpoint's level
         self._steps, self._clicks = 0, schedule.ClickShare()
         self._table_settings, self._batch_size = table, step.batch_size
         self._layout = layout = Layout(features.fields, model)
@@ -216,6 +217,7 @@ class Learner:
         _load(self._served_state(), parts["dense"])
         lacking_before = {"upsets": np.zeros(2, np.float32), "click_share": self._clicks.counts}
         _load(self._learning_state(), lacking_before | parts["learner"])
+        self.restored_offset = float(parts["dense"].get(LEVEL_OFFSET, [0.0])[0])
         self.events, self._steps = parts["learner"]["counts"].tolist()
         if read_definition(checkpoint.definition)[0].fields == self.features.fields:
             self._recent.restore(parts["learner"])

@@ -19,7 +19,7 @@ from model.serving.explaining import Shares, shares_of
 from model.serving.layers import Precision, served_layers
 from model.serving.rows import REMOVED, ServedRows, addresses_of
 from model.snapshot.definition import read_definition
-from model.state import Arrays, ModelSnapshot, part_of_rank
+from model.state import LEVEL_OFFSET, Arrays, ModelSnapshot, part_of_rank
 from model.table.terms import Terms, terms_of
 
 PIECE_EVENTS = 1024  # bounds the memory of a large request
@@ -69,6 +69,7 @@ class Scorer:
 
     def _lay_over(self, snapshot: ModelSnapshot) -> None:
         layout, dense = self._layout, snapshot.parts["dense"]
+        dense = {**dense, "level": dense["level"] + dense.get(LEVEL_OFFSET, 0)}  # formats 1 and 2 have none
         rows, *others = (self._checked(snapshot.parts[part_of_rank("rows", rank)]) for rank in range(snapshot.ranks))
         self._rows = self._rows.with_delta(rows, *others)
         self._average = np.array(dense.get("average_rows", rows["shared"]), np.float32)  # format 1 has none

@@ -9,7 +9,7 @@ import numpy as np
 
 from model.batch import Batch, ScoresToCome
 from model.learner import Learner
-from model.state import State, Stateful, gather, scatter
+from model.state import LEVEL_OFFSET, ExportKind, ModelSnapshot, State, Stateful, gather, scatter
 from model.validation.ledger import Ledger
 from model.validation.progressive import Validation
 from stream.conversions.tracker import ConversionTracker
@@ -60,6 +60,7 @@ class Trainer:
         self.guard = Guard(learner.features, guard, monitor.recent_events, learner.score)
         self.events = 0  # learned in all; a non-click that sampling dropped counts, as another carries its weight
         self.fields_changed = False  # since the checkpoint that was restored
+        self._restored_events = 0
         kinds = {"categorical", "numeric", "scaled", "multi_valued"}
         self._fields = learner.features.model_dump(mode="json", include=kinds)
         self._on_scored = on_scored
@@ -115,6 +116,14 @@ class Trainer:
             if self._on_scored:
                 self._on_scored(batch, scores.ctr)
 
+    def export(self, kind: ExportKind) -> ModelSnapshot:
+        """The model for the servers. Just after its fields have changed, no kept event fits it, and no score moves."""
+        is_as_restored = self.fields_changed and self.events == self._restored_events
+        offset = self.learner.restored_offset if is_as_restored else self.guard.level_offset()
+        snapshot = self.learner.export(kind)
+        snapshot.parts["dense"][LEVEL_OFFSET] = np.array([offset], np.float32)
+        return snapshot
+
     def state(self) -> State:
         """All but the model's. Call `settle` first."""
         own = {
@@ -134,7 +143,7 @@ class Trainer:
         own = saved["progress"].values
         self.events, self.guard.events_in_bad_spans = own["events"], own["events_in_bad_spans"]
         self.guard.bad_spans = [(start, end) for start, end in own["bad_spans"]]
-        self.fields_changed = own["fields"] != self._fields
+        self.fields_changed, self._restored_events = own["fields"] != self._fields, self.events
         self.guard.restore(saved, fields_changed=self.fields_changed)
 
     def _parts(self) -> dict[str, Stateful]:

@@ -135,7 +135,7 @@ class Breaker:
         self._quiet_reads = _QUIET_READS
 
     def release_if_quiet(self) -> Batch | None:
-        """The waiting events, if the source is quiet and chance or the mix may explain their doubt. The doubt goes on."""
+        """The waiting events, if the source is quiet and chance or the mix may explain them. The doubt goes on."""
         if self._quiet_reads < _QUIET_READS or self._memory.verdict in ("likely", "serious", "leap"):
             return None
         return Batch.concat(waiting) if (waiting := self._take_waiting()) else None

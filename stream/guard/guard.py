@@ -13,6 +13,7 @@ from stream.guard.breaker import Breaker
 from stream.guard.gate import Gate
 from stream.guard.hold import Hold
 from stream.guard.leaps import LeapWatch
+from stream.guard.level import level_offset
 from stream.guard.mix import Score
 from stream.guard.upgrade import upgraded
 from stream.guard.warnings import Moment, Standing
@@ -35,7 +36,7 @@ class Guard:
     def __init__(self, features: FeatureSettings, settings: GuardSettings, recent_events: int, score: Score) -> None:
         """`score` is the live model's."""
         self._has_clicks = features.label is not None  # or else every event is one, and there is no rate to watch
-        self._settings = settings
+        self._settings, self._score = settings, score
         self.watch = TrafficWatch(features, settings, score)
         self._leaps = LeapWatch(self.watch.shifts, self.watch.mix)
         self.breaker = Breaker(settings, self._leaps, self.watch.shifts)
@@ -107,6 +108,10 @@ class Guard:
 
     def holding_warnings(self) -> list[DataWarning]:
         return [standing.warning for standing in self._holding()]
+
+    def level_offset(self) -> float:
+        """What a snapshot that is taken now adds to the live model's log odds."""
+        return level_offset(self._leaps.spells, self._score)
 
     def waiting_checks(self) -> tuple[Check, ...]:
         """Those that cannot judge yet."""

@@ -51,7 +51,8 @@ class KeptEvents:
         """Weighted to stand for all. `totals` has each stretch's counts, and may end with those in hand."""
         self._sample()
         kept = [*self._stretches, *([Batch.concat(self._in_hand)] if self._in_hand else [])]
-        return Batch.concat([_weighted(*pair) for pair in list(zip(kept, totals, strict=False))[stretches]])
+        weighted = [_weighted(*pair) for pair in list(zip(kept, totals, strict=False))[stretches]]
+        return Batch.concat(weighted) if weighted else Batch.none()
 
     def state(self) -> State:
         self._sample()

@@ -1,6 +1,6 @@
 """Finds a leap in the click rate within a few dozen clicks.
 
-A few clicks too many or too few raise a doubt. The events since then are set against those of the 200 clicks before.
+A few clicks too many or too few raise a doubt. The events since then are set against those of the 300 clicks before.
 
 sound    The doubt has dissolved, as most do at once, or the mix of the traffic has explained it.
 fresh    Chance alone raises such a doubt now and then.
@@ -134,9 +134,9 @@ class LeapWatch:
             return self.settle(is_new_normal=True)
         is_excused = surprise < _DOUBTED or left + chance / 2 < least
         doubt.is_serious = not is_excused and (doubt.is_serious or surprise >= _SERIOUS)
-        return (
-            "excused" if is_excused else "serious" if doubt.is_serious else "likely" if surprise >= _LIKELY else "fresh"
-        )
+        if is_excused:
+            return "excused"
+        return "serious" if doubt.is_serious else "likely" if surprise >= _LIKELY else "fresh"
 
     def settle(self, *, is_new_normal: bool) -> Literal["sound"]:
         """Ends the doubt."""
@@ -162,7 +162,8 @@ class LeapWatch:
         self.spells.restore(State(state.values["spells"], state.arrays))
 
     def _look_at_the_mix(self, doubt: _Doubt, clicks: float) -> None:
-        foreseen, by_values = self._mix.excuses(*self.spells.samples(), doubt.direction)
+        before, after = self.spells.usual_sample(), self.spells.doubted_sample()
+        foreseen, by_values = self._mix.excuses(before, after, doubt.direction)
         doubt.foreseen = foreseen if doubt.foreseen is None else min(foreseen, doubt.foreseen)
         doubt.explained, doubt.looked_at = max(by_values, doubt.foreseen), float(clicks)
 

@@ -1,4 +1,4 @@
-"""The latest 200 clicks' worth of traffic, which is the usual one, and apart from it whatever is in doubt.
+"""The latest 300 clicks' worth of traffic, which is the usual one, and apart from it whatever is in doubt.
 
 Both are held in spells, each with its counts and a sample of its events, so that the oldest can be let go.
 """
@@ -16,8 +16,8 @@ from stream.guard.odds import EVENTS, counts_of, rarer, rate_of
 
 FEWEST_CLICKS = 20  # with fewer there is no usual rate
 _SPELL_CLICKS, _SPELL_EVENTS = 25, 1000  # at least
-_KEPT_CLICKS, _KEPT_OTHERS = 200, 300  # of a spell
-_USUAL_CLICKS, _MOST_SPELLS = 200, 24
+_KEPT_CLICKS, _KEPT_OTHERS = 200, 250  # of a spell
+_USUAL_CLICKS, _MOST_SPELLS = 300, 32
 _FIRST_KEPT = 256  # of the doubted events, all; and then so many each time that their number doubles
 
 
@@ -84,16 +84,17 @@ class Spells:
             self._kept.drop_in_hand()
             memory.in_hand, memory.starts = [0.0] * 4, memory.starts[: len(memory.ended)]
 
-    def samples(self) -> tuple[Batch, Batch]:
-        """Of the usual events and of the doubted ones."""
-        first, totals = self._memory.doubted_from, np.array([*self._memory.ended, self._memory.in_hand])
-        return self._kept.events(slice(first), totals), self._kept.events(slice(first, None), totals)
+    def usual_sample(self) -> Batch:
+        return self._sample(slice(self._memory.doubted_from))
+
+    def doubted_sample(self) -> Batch:
+        return self._sample(slice(self._memory.doubted_from, None))
 
     def time_before(self, events: int) -> float | None:
         """That of the first events of the usual spell in which so many had been read."""
         memory = self._memory
         spell = max(0, int(np.searchsorted(memory.starts[: memory.doubted_from], events, "right")) - 1)
-        times = self._kept.events(slice(spell, spell + 1), np.array(memory.ended)).times
+        times = self._sample(slice(spell, spell + 1)).times
         times = np.sort(times[~np.isnan(times)][:5])
         return float(times[len(times) // 3]) if len(times) else None
 
@@ -107,6 +108,9 @@ class Spells:
     def restore(self, state: State) -> None:
         self._take_up(msgspec.convert(state.values, _Memory))
         self._kept.restore(state)
+
+    def _sample(self, spells: slice) -> Batch:
+        return self._kept.events(spells, np.array([*self._memory.ended, self._memory.in_hand]))
 
     def _take_up(self, memory: _Memory) -> None:
         self._memory, self._kept = memory, KeptEvents()

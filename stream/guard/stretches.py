@@ -29,7 +29,7 @@ def onset(bounds: list[Moment], levels: np.ndarray, before: float, after: float)
     """
     changed = ((levels - before) / (after - before or 1)).clip(0, 1)  # the share of each stretch
     first = int(np.argmax(np.cumsum(changed[::-1] - 0.5)[::-1]))  # from here on, the new level fits best
-    place = max(0.0, first + 1 - changed[first] - (changed[first - 1] if first else 0) - 0.25)
+    place = max(0.0, first + 1 - changed[first] - (changed[first - 1] if first else 0) - 0.5)
     start, end, share = bounds[int(place)], bounds[int(place) + 1], place % 1
     time = None if start.time is None or end.time is None else float(start.time + share * (end.time - start.time))
     return Moment(int(start.events + share * (end.events - start.events)), time)

@@ -228,7 +228,7 @@ class Publisher:
         spare = self._fallback.version if self._fallback else None
         why = self._holds.reason(held_by) if is_held or not held_by else "it was taken at the first sign of a fault"
         draft = Draft(
-            kind, trainer.learner.export(kind), stream, trainer.events, held_by, why, self._traffic(), fault_from, spare
+            kind, trainer.export(kind), stream, trainer.events, held_by, why, self._traffic(), fault_from, spare
         )
         self._is_spare = not is_held
         self._schedule.saved(trainer.events, self._progress, checkpoint=kind == "checkpoint")

@@ -118,15 +118,15 @@ def test_it_trips_and_recovers_on_traffic_that_was_sampled_upstream():
 
 
 def test_doubted_events_are_learned_when_the_topic_goes_quiet():
-    events, trainer = with_incident(simulated(5168), 5120, 5168), new_loop(step=STEP).trainer
-    for start in range(0, 5168, 128):
+    events, trainer = with_incident(simulated(5152), 5120, 5152), new_loop(step=STEP).trainer
+    for start in range(0, 5152, 128):
         batch = events[start : start + 128]
         trainer.learn(trainer.guard.admit(batch, trainer.score(batch), {}))
     assert trainer.events == 5120
     for _ in range(3):
         trainer.guard.note_quiet()
     trainer.learn(trainer.guard.admit(events[:0], trainer.score(events[:0]), {}))
-    assert trainer.events == 5168
+    assert trainer.events == 5152
 
 
 class Bursts(MemorySource):

@@ -30,16 +30,15 @@ def test_a_leap_is_named_within_300_expected_clicks_and_the_served_mean_stays_ne
     assert incident.warnings.count("rate_shift") == 1
     assert incident.held_from_before
     assert incident.released_after is not None
-    assert incident.served_during + incident.served_after == pytest.approx([1] * 40, abs=0.25)
+    assert len(ratios := incident.served_during + incident.served_after) >= 40
+    assert 0.75 < min(ratios) < max(ratios) < 1.25
 
 
 @pytest.mark.parametrize("factor", [0.25, 0])
 def test_a_leap_is_named_at_half_of_all_impressions_clicked(factor):
     events = Market(0.5).draw(12_000)
-    status = run_loop(
-        default_loop(), Batch.concat([events[:10_000], with_clicks_times(events[10_000:], factor)])
-    ).status()
-    (warning,) = status.warnings
+    events.labels[10_000:] = with_clicks_times(events[10_000:], factor).labels
+    (warning,) = run_loop(default_loop(), events).status().warnings
     assert (warning.kind, warning.events) == ("rate_shift", pytest.approx(10_300, abs=300))
 
 
@@ -50,7 +49,7 @@ def test_a_total_loss_is_caught_for_a_model_that_has_learned_30_clicks(tmp_path,
     events.labels[last + 1 :] = 0
     status = run_loop(default_loop(), events, tmp_path).status()
     assert [warning.kind for warning in status.warnings] == ["rate_shift"]
-    assert 0.5 < served_over_truth(tmp_path, events[: last + 1][-2000:]) < 1.5
+    assert 0.5 < served_over_truth(tmp_path, events[: last + 1][-2000:]) < 1.5  # 30 clicks tell the rate no better
 
 
 def test_the_status_names_the_checks_that_cannot_judge_yet():

@@ -114,7 +114,7 @@ def test_a_warning_stands_for_ten_minutes_of_event_time_however_short_the_fault(
 
 @pytest.mark.parametrize("slots", [1, 100])
 def test_another_mix_of_the_same_traffic_is_no_shift(slots):
-    """Traffic that always clicked more grows. The counts explain that of one large value, and the model that of many."""
+    """Traffic that always clicked more grows. Counts explain that of one large value, and the model that of many."""
     random, features = np.random.default_rng(0), FeatureSettings(label="y", categorical=["slot"])
     is_top = random.random(60_000) < np.where(np.arange(60_000) < 40_000, 0.1, 0.7)
     clicks = random.random(60_000) < np.where(is_top, 0.5, 0.1)
@@ -194,7 +194,7 @@ def test_a_stop_anywhere_ends_in_the_same_warnings_and_the_same_state(tmp_path):
 @pytest.mark.parametrize("kept", [0.5, 0.25])
 def test_a_broken_field_does_not_hide_lost_clicks(fault, kept):
     broken = break_from(FAULT_AT, 80_000, SOUND, FEATURES, fault)
-    loop = run_loop(default_loop(), Batch.concat([SOUND[:FAULT_AT], with_clicks_times(broken.events, kept)]))
+    loop = run_loop(default_loop(FEATURES), Batch.concat([SOUND[:FAULT_AT], with_clicks_times(broken.events, kept)]))
     assert set(named(loop.trainer.guard.watch)) == {(broken.kind, broken.field), ("rate_shift", None)}
 
 
