@@ -17,36 +17,89 @@ from model.encoding.settings import FeatureSettings
 from model.settings import ModelSettings
 from stream.guard.guard import Guard
 from stream.loop import Loop
+from stream.publishing.publisher import NoPublisher
 from stream.settings import GuardSettings
 from stream.store.store import Store
+from tests.support import market
 from tests.support.faults import KINDS, break_from, with_times
-from tests.support.logs import LOGS
+from tests.support.incidents import Incident, Site
+from tests.support.logs import GUARD_LOGS, LOGS
 from tests.support.streams import new_loop, real, run_loop
 
 FAULT_AT, PATIENCE_CLICKS = 100_000, 3000
+MARKETS, LEAP_SEEDS = 2, {0.0005: 2, 0.002: 4, 0.03: 10}
 
 
 def default_loop(name: str, **options: object) -> Loop:
-    return new_loop(LOGS[name].features, model=ModelSettings(), **options)
+    return new_loop(GUARD_LOGS[name].features, model=ModelSettings(), **options)
 
 
-def last_fifth_logloss(name: str, *, breaker: bool) -> tuple[float, Loop]:
-    scores: list[np.ndarray] = []
-    loop = default_loop(name, guard=GuardSettings(breaker=breaker), hook=lambda _, ctr: scores.append(ctr))
-    run_loop(loop, real(name))
+class Watched:
+    """A run that notes its scores, and how many events came while the served model was held."""
+
+    def __init__(self, features: FeatureSettings, settings: GuardSettings | None = None) -> None:
+        self.scores: list[np.ndarray] = []
+        self.held = 0
+        self.loop = new_loop(features, model=ModelSettings(), guard=settings, hook=self._note)
+
+    def cells(self) -> list[str]:
+        totals = self.loop.status().totals
+        warnings = ", ".join(f"{count} `{kind}`" for kind, count in totals.warnings.items()) or "none"
+        return [warnings, *(f"{count / totals.scored.events:.2%}" for count in (self.held, totals.skipped_events))]
+
+    def _note(self, batch: Batch, ctr: np.ndarray) -> None:
+        guard = self.loop.trainer.guard
+        self.scores.append(ctr)
+        self.held += len(batch) * (guard.breaker.is_open or (guard.hold.since, guard.doubted_since) != (None, None))
+
+
+def last_fifth_logloss(name: str, *, breaker: bool) -> tuple[float, Watched]:
+    run = Watched(GUARD_LOGS[name].features, GuardSettings(breaker=breaker))
+    run_loop(run.loop, real(name))
     labels = real(name).labels
-    likelihoods = np.where(labels == 1, ctr := np.concatenate(scores).astype(float), 1 - ctr)
-    return float(-np.log(likelihoods[len(labels) * 4 // 5 :]).mean()), loop
+    likelihoods = np.where(labels == 1, ctr := np.concatenate(run.scores).astype(float), 1 - ctr)
+    return float(-np.log(likelihoods[len(labels) * 4 // 5 :]).mean()), run
 
 
 def clean_logs() -> None:
     rows = []
-    for name in LOGS:
-        (guarded, loop), (unguarded, _) = (last_fifth_logloss(name, breaker=on) for on in (True, False))
-        totals = loop.status().totals
-        warnings = ", ".join(f"{count} `{kind}`" for kind, count in totals.warnings.items()) or "none"
-        rows.append([name, warnings, f"{totals.skipped_events / len(real(name)):.2%}", f"{guarded - unguarded:+.5f}"])
-    print_table(["clean log", "warnings", "skipped by the breaker", "logloss, less that with the breaker off"], rows)
+    for name in GUARD_LOGS:
+        (guarded, run), (unguarded, _) = (last_fifth_logloss(name, breaker=on) for on in (True, False))
+        rows.append([name, *run.cells(), f"{guarded - unguarded:+.5f}"])
+    for seed in range(MARKETS):
+        run = Watched(market.FEATURES)
+        source = market.GreedyBidder(market.Market(0.0008, seed), run.loop.trainer.learner.score, 5_000_000)
+        run.loop.run(source, source.stopping, NoPublisher())
+        rows.append([f"a greedy market at {run.loop.status().totals.scored.observed_ctr:.2%}", *run.cells(), ""])
+    headings = ["warnings", "events held", "skipped by the breaker", "logloss, less that with the breaker off"]
+    print_table(["clean stream", *headings], rows)
+
+
+def span(numbers: list[float | None], form: str) -> str:
+    found = [number for number in numbers if number is not None]
+    missed = f"; never in {len(numbers) - len(found)}" * (len(found) < len(numbers))
+    return f"{min(found):{form}} to {max(found):{form}}{missed}" if found else "never"
+
+
+def leaps() -> None:
+    rows = []
+    for rate, seeds in LEAP_SEEDS.items():
+        incidents: dict[float, list[Incident]] = {0.25: [], 8: []}
+        for seed in range(seeds):
+            with tempfile.TemporaryDirectory() as folder:
+                site = Site(folder, rate, seed)
+                for factor, found in incidents.items():
+                    found.append(site.meet(factor))
+        for factor, found in incidents.items():
+            cells = (
+                span([each.named_after for each in found], ".0f"),
+                span([ratio for each in found for ratio in each.served_during], ".2f"),
+                span([ratio for each in found for ratio in each.served_after], ".2f"),
+                span([each.released_after for each in found], ".0f"),
+            )
+            rows.append([f"{rate:.2%}", f"{factor:g}", str(seeds), *cells])
+    headings = ["named after", "served over true, during", "and after", "hold ends after"]
+    print_table(["click rate", "clicks times", "seeds", *headings], rows)
 
 
 def clicks_until_named(name: str) -> list[str]:
@@ -83,7 +136,7 @@ def share_of_the_time(name: str) -> float:
         return run
 
     guard = loop.trainer.guard
-    guard.admit, guard.gate.record = timed(guard.admit), timed(guard.gate.record)
+    guard.admit, guard.record = timed(guard.admit), timed(guard.record)
     events, started = real(name)[:165_000], time.perf_counter()
     run_loop(loop, events)
     return spent[0] / (time.perf_counter() - started)
@@ -100,7 +153,7 @@ def peak_megabytes() -> float:
         keys, bag_keys = (random.integers(2**64, size=size, dtype=np.uint64) for size in ((50, 256), 250_000))
         labels = (random.random(50) < 0.1 * (read < 65_000)).astype(np.float32)
         batch = replace(template, keys=keys, labels=labels, bag_keys=bag_keys, bag_sizes=template.bag_sizes * 5000)
-        guard.admit(batch, scores)
+        guard.admit(batch, scores, {})
         if read >= 65_000:
             guard.states()
     assert guard.breaker.trips
@@ -118,9 +171,9 @@ def cost() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["clean", "faults", "cost"])
+    parser.add_argument("table", choices=["clean", "leaps", "faults", "cost"])
     logging.disable(logging.CRITICAL)
-    {"clean": clean_logs, "faults": faults, "cost": cost}[parser.parse_args().table]()
+    {"clean": clean_logs, "leaps": leaps, "faults": faults, "cost": cost}[parser.parse_args().table]()
 
 
 if __name__ == "__main__":
