@@ -89,8 +89,9 @@ def _require_published(trial: "Trial", name: str) -> None:
     cause = held.held_because or "the breaker is open"
     served = "" if held.held_at is None else f" Servers use snapshot {held.held_at}, from before the change."
     accept = "onnstream accept" + f" --name {name}" * (name != MAIN)
-    advice = "" if held.held_by == "gate" else f" If the change is real, run `{accept}`"
-    raise Failure(f"checkpoint {held.version} is saved, but is not served: {cause}.{served}{advice}")
+    raise Failure(
+        f"checkpoint {held.version} is saved, but is not served: {cause}.{served} If the change is real, run `{accept}`"
+    )
 
 
 def _show(trial: "Trial", paths: list[Path], as_json: bool, save: bool, report: Path | None) -> None:

@@ -94,7 +94,7 @@ class Breaker:
     def let_through(self, batch: Batch) -> Batch:
         """Without a look at the labels."""
         self._memory.events += len(batch)
-        return batch
+        return self._after_those_waiting(batch)
 
     def admit(self, batch: Batch, get_ctr: Callable[[], np.ndarray], now: Moment) -> Batch | None:
         """The events, of this batch and earlier ones, that may be learned now. It gets the scores only in doubt."""
@@ -107,7 +107,7 @@ class Breaker:
         sound = leaps.add(batch, now.events)
         if memory.change is None and leaps.doubted_label is not None:
             memory.change, memory.click_weight = Change(leaps.doubted_label), leaps.click_weight
-            memory.verdict, memory.is_waiting = "fresh", self._settings.breaker
+            memory.verdict, memory.is_waiting = "fresh", True
         if memory.change is None:
             return self._after_those_waiting(batch)
         is_full = self._waiting_bytes + bytes_of(batch) >= _MAX_WAITING_BYTES
@@ -136,7 +136,8 @@ class Breaker:
 
     def release_if_quiet(self) -> Batch | None:
         """The waiting events, if the source is quiet and chance or the mix may explain them. The doubt goes on."""
-        if self._quiet_reads < _QUIET_READS or self._memory.verdict in ("likely", "serious", "leap"):
+        is_harmful = self._settings.breaker and self._memory.verdict in ("likely", "serious", "leap")
+        if self._quiet_reads < _QUIET_READS or is_harmful:
             return None
         return Batch.concat(waiting) if (waiting := self._take_waiting()) else None
 
@@ -190,7 +191,8 @@ class Breaker:
             bound *= _UNSETTLED
         rate = float(rate_of(usual))
         was_foreseen = change.expected < change.weight * (rate if change.rare_label else 1 - rate) / 2
-        return change.may_reach(bound) and self._leaps.spells.known.excludes(change.extreme_rate) and not was_foreseen
+        is_beyond = self._settings.breaker and change.may_reach(bound)
+        return is_beyond and self._leaps.spells.known.excludes(change.extreme_rate) and not was_foreseen
 
     def _trip(self) -> Batch:
         """Gives the events that came before the change."""

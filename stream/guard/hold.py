@@ -19,7 +19,7 @@ _CALIBRATED = 0.12
 
 
 @dataclass
-class _Memory:
+class _Hold:
     since: int | None = None  # the events that the model had learned, at least, when the first fault began
     causes: dict[str, int] = field(default_factory=dict)  # the same for each warning that holds, by its name
     fault_events: int | None = None  # once the data has recovered: how many were learned meanwhile
@@ -28,7 +28,7 @@ class _Memory:
 
 class Hold:
     def __init__(self) -> None:
-        self._memory = _Memory()
+        self._memory = _Hold()
 
     @property
     def since(self) -> int | None:
@@ -66,20 +66,20 @@ class Hold:
         larger = max(observed, predicted)
         if abs(observed - predicted) <= max(_CALIBRATED * larger, math.sqrt(larger * weight)):
             logger.info("The hold has ended: the data has recovered, and the model has shed the fault")
-            self._memory = _Memory()
+            self._memory = _Hold()
         else:
             memory.spell = [0.0] * 4
 
     def accept(self, still_holding: Collection[Standing]) -> None:
         """All else that the model has learned is real."""
         causes = {name: since for name, since in self._memory.causes.items() if name in map(_name, still_holding)}
-        self._memory = _Memory(min(causes.values(), default=None), causes)
+        self._memory = _Hold(min(causes.values(), default=None), causes)
 
     def state(self) -> State:
         return State(asdict(self._memory))
 
     def restore(self, state: State) -> None:
-        self._memory = msgspec.convert(state.values, _Memory)
+        self._memory = msgspec.convert(state.values, _Hold)
 
 
 def _name(standing: Standing) -> str:

@@ -34,6 +34,7 @@ _FOR_DENSE_CLICKS = 1.2  # times the rate is added to that, since there the odds
 _DISSOLVED, _DOUBTED, _LIKELY, _SERIOUS, _SURE = 1.0, 4.5, 8.0, 13.0, 18.0
 _LASTING_CLICKS, _LASTING_EVENTS = 60, 5000  # a leap lasts for both
 _AMPLE_CLICKS, _MOST_CLICKS = 200, 260  # the first are enough however few the events; the second end a doubt
+_NON_CLICKS_FOR_A_RISE = 100  # or the one batch in which a sorted log turns to its clicks would be the usual rate
 _EARLY_CLICKS = 5, 15  # a rise, or a fall, may begin with so many expected clicks that seem sound
 
 
@@ -52,7 +53,7 @@ class _Doubt:
 
 
 @dataclass
-class _Memory:
+class _Evidence:
     evidence: list[float] = field(default_factory=lambda: [0.0, 0.0])  # that the label 0, or 1, has become rare
     onsets: list[int] = field(default_factory=lambda: [0, 0])  # the events read when each last had none
     doubt: _Doubt | None = None
@@ -61,7 +62,7 @@ class _Memory:
 class LeapWatch:
     def __init__(self, shifts: Shifts, mix: Mix) -> None:
         self._shifts, self._mix = shifts, mix
-        self.spells, self._memory = Spells(), _Memory()
+        self.spells, self._memory = Spells(), _Evidence()
 
     @property
     def click_weight(self) -> float:
@@ -89,6 +90,8 @@ class LeapWatch:
         if not usual[CLICKS]:  # the time before the first click is no usual rate
             self.spells.start_anew(keep_counts=False)
         for label, ratio in enumerate(_RATIOS if rarer(usual) >= FEWEST_CLICKS else ()):
+            if ratio > 1 and usual[EVENTS] - usual[CLICKS] < _NON_CLICKS_FOR_A_RISE:
+                continue
             memory.onsets[label] = memory.onsets[label] if memory.evidence[label] else first
             rate = usual[CLICKS] / usual[EVENTS]
             memory.evidence[label], onset = shift_evidence(memory.evidence[label], batch.labels, rate, ratio)
@@ -141,7 +144,7 @@ class LeapWatch:
     def settle(self, *, is_new_normal: bool) -> Literal["sound"]:
         """Ends the doubt."""
         self.spells.end_doubt(is_new_normal=is_new_normal)
-        self._memory = _Memory()
+        self._memory = _Evidence()
         return "sound"
 
     def discard_doubted(self) -> None:
@@ -151,14 +154,14 @@ class LeapWatch:
 
     def start_anew(self, *, keep_counts: bool) -> None:
         self.spells.start_anew(keep_counts=keep_counts)
-        self._memory = _Memory()
+        self._memory = _Evidence()
 
     def state(self) -> State:
         spells = self.spells.state()
         return State(asdict(self._memory) | {"spells": spells.values}, spells.arrays)
 
     def restore(self, state: State) -> None:
-        self._memory = msgspec.convert(state.values, _Memory)
+        self._memory = msgspec.convert(state.values, _Evidence)
         self.spells.restore(State(state.values["spells"], state.arrays))
 
     def _look_at_the_mix(self, doubt: _Doubt, clicks: float) -> None:

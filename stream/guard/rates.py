@@ -5,6 +5,7 @@ further than the stream's own swings. What the mix of the traffic doesn't explai
 """
 
 import json
+from collections.abc import Iterable
 
 import msgspec
 import numpy as np
@@ -17,7 +18,7 @@ from stream.guard.kept import KeptEvents, has_value, shares_to_keep
 from stream.guard.mix import Mix
 from stream.guard.odds import CLICKS, EVENTS, counts_of, log_odds, rarer, rate_of
 from stream.guard.shifts import LEAST_SHIFT, Shifts
-from stream.guard.spellings import Spellings
+from stream.guard.spellings import Spellings, Value
 from stream.guard.stretches import CALM_LOOKS, FIRST_LOOK, KEPT, RECENT, REFERENCE, Swings, onset, pushed
 from stream.guard.warnings import Moment, Standing, Warnings
 
@@ -178,13 +179,21 @@ class RateWatch:
         # Several values may describe the same events. The one with the most evidence is the cause.
         for value in sorted(np.flatnonzero(doubted), key=lambda value: -evidence[value])[:3]:
             field, key = int(fields[value]), int(self._held[fields[value], places[value]])
-            if not self._is_told(field, key):
+            rivals = np.flatnonzero((apart > LEAST_SHIFT / 2) & (evidence > evidence[value]) & ~doubted)
+            causes = zip(fields[rivals].tolist(), self._held[fields[rivals], places[rivals]].tolist(), strict=True)
+            if not (self._is_told(field, key) or self._is_part_of(field, key, causes)):
                 mix = self._mix.foreseen(*(each[has_value(each, field, key)] for each in self._samples()))
                 if np.sign(shift[value]) * (shift[value] - mix) > 0.8 * bounds[value]:
                     self._warn_of_segment(field, key, own[:, value], now)
         return any(not each.calm for each in self._warnings.of("segment_shift")) and bool(
             (abs(rest_shift[doubted]) < LEAST_SHIFT / 2).any()
         )
+
+    def _is_part_of(self, field: int, key: int, values: Iterable[Value]) -> bool:
+        """Of one of these, which has more evidence. The next look may show that it has moved far enough too."""
+        events = self._kept.events(RECENT, self._totals)
+        own = has_value(events, field, key) * events.weights
+        return any(own[has_value(events, *value)].sum() > 0.9 * own.sum() for value in values)
 
     def _is_told(self, field: int, key: int) -> bool:
         """Whether a warning stands for this value, or for one that has many of the same events."""

@@ -22,7 +22,7 @@ _FIRST_KEPT = 256  # of the doubted events, all; and then so many each time that
 
 
 @dataclass
-class _Memory:
+class _Counts:
     ended: list[list[float]] = field(default_factory=list)  # each one's counts
     in_hand: list[float] = field(default_factory=lambda: [0.0] * 4)
     starts: list[int] = field(default_factory=list)  # the events read before each, the one in hand too
@@ -32,7 +32,7 @@ class _Memory:
 
 class Spells:
     def __init__(self) -> None:
-        self._take_up(_Memory())
+        self._take_up(_Counts())
 
     @property
     def usual(self) -> np.ndarray:
@@ -99,20 +99,20 @@ class Spells:
         return float(times[len(times) // 3]) if len(times) else None
 
     def start_anew(self, *, keep_counts: bool) -> None:
-        self._take_up(_Memory(in_hand=(self.usual * keep_counts).tolist(), known=self._memory.known))
+        self._take_up(_Counts(in_hand=(self.usual * keep_counts).tolist(), known=self._memory.known))
 
     def state(self) -> State:
         kept = self._kept.state()
         return State(kept.values | asdict(self._memory), kept.arrays)
 
     def restore(self, state: State) -> None:
-        self._take_up(msgspec.convert(state.values, _Memory))
+        self._take_up(msgspec.convert(state.values, _Counts))
         self._kept.restore(state)
 
     def _sample(self, spells: slice) -> Batch:
         return self._kept.events(spells, np.array([*self._memory.ended, self._memory.in_hand]))
 
-    def _take_up(self, memory: _Memory) -> None:
+    def _take_up(self, memory: _Counts) -> None:
         self._memory, self._kept = memory, KeptEvents()
         self._add_up()
 

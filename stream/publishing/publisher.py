@@ -192,14 +192,16 @@ class Publisher:
 
     def _carry_out(self, rewind: Rewind, status: Status) -> None:
         """A kill before the order is removed only makes the next start rewind again."""
-        self._reporter.count_on_from(status.totals)
         self._trainer.guard.bad_spans += rewind.spans
         self._undone = [*self._undone, [rewind.version + 1, self._snapshots.version or 0]]
         # The same events raise the same doubts again, and an order that accepted them is undone with all else.
         self._store.remove_order(Accept)
         self._reporter.accepted = None
+        totals = status.totals
         if rewind.accepted:
             self._trainer.guard.accept_again(rewind.accepted.warnings, rewind.accepted.until)
+            totals = replace(totals, skipped_events=self._trainer.guard.skipped_events)
+        self._reporter.count_on_from(totals, only_skipped=bool(rewind.accepted))
         self._checkpoint_now()
         self._store.remove_order(Rewind)
         self._reporter.rewind = None

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import msgspec
+from msgspec.structs import replace
 
 from model.state import State
 from model.validation.ledger import LedgerPage
@@ -38,9 +39,10 @@ class Reporter:
         self._reported = self._reported.combine(totals.combine(self._undone, operator.add), max)
         return self._reported
 
-    def count_on_from(self, totals: Totals) -> None:
-        """Says that a rewind has set the model's own totals back to these."""
-        self._undone = self.monotonic(totals).combine(totals, operator.sub)
+    def count_on_from(self, totals: Totals, *, only_skipped: bool) -> None:
+        """Says that a rewind has set the model's own totals back to these. A counter that is left out stands still."""
+        undone = self.monotonic(totals).combine(totals, operator.sub)
+        self._undone = replace(self._undone, skipped_events=undone.skipped_events) if only_skipped else undone
 
     def due(self) -> bool:
         return time.monotonic() >= self._due_at and (self._writing is None or self._writing.done())

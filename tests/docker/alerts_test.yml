@@ -136,7 +136,7 @@ tests:
     promql_expr_test:
       - <<: *firing
         exp_samples:
-          - {labels: '{alertname="OnnstreamManyRejected", field="price", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamManyRejected", model="ill"}', value: 1}
           - {labels: '{alertname="OnnstreamManyRejected", model="ill-unseen"}', value: 1}
 
   - name: a warning's hold raises an alert once it has lasted, and a doubt does not

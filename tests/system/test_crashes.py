@@ -65,13 +65,25 @@ def converting_topics(broker):
     return sections, least_events, len(ids)
 
 
+def faulty_topic(broker):
+    """Three clicks in four are lost for a while, then most events are rejected, and then all clicks are lost."""
+    records, _ = Simulator().draw(EVENTS)
+    events, luck = [], random.Random(0)
+    for index, record in enumerate(records):
+        is_lost = (8000 <= index < 12_000 and luck.random() < 0.75) or 26_000 <= index < 29_000
+        events.append(record | {"ts": START + index // 10} | ({"click": 0} if is_lost else {}))
+        events += [events[-1] | {"price": "free"}] * (3 if 20_000 <= index < 21_000 else 0)
+    broker.send(topic := broker.new_topic(partitions=3), events)
+    return {"kafka": {"bootstrap_servers": broker.address, "topic": topic}, "model": {}}, EVENTS - 3500, 0
+
+
 class Site:
     def __init__(self, folder, sections, every_seconds):
         folder.mkdir()
+        sections = {"model": {"preset": "small", "hidden": [16]}} | sections
         self.config = write_config(
             folder,
             features=FEATURES,
-            model={"preset": "small", "hidden": [16]},
             table={"memory_mb": 1, "admit_after": 1},  # small enough to evict
             learn={"device": "cpu", "batch_size": 32, "threads": 1, "metrics_port": 0},
             monitor={"recent_events": 2000},
@@ -109,14 +121,17 @@ class Site:
             rows["keys"][by_key].tobytes(),
             rows["weights"][by_key].tobytes(),
         )
-        return checkpoint.events, checkpoint.published, model, status.quality, status.totals, status.conversions
+        guard = checkpoint.state["trainer"]["watch"]["warnings"], checkpoint.state["trainer"]["hold"], status.warnings
+        return checkpoint.events, checkpoint.published, model, guard, status.quality, status.totals, status.conversions
 
 
-@pytest.mark.parametrize("fill", [labelled_topic, joined_topics, converting_topics])
+@pytest.mark.parametrize("fill", [labelled_topic, faulty_topic, joined_topics, converting_topics])
 def test_a_learner_killed_at_random_moments_ends_as_an_uninterrupted_one(tmp_path, kafka_broker, fill):
     sections, least_events, conversions = fill(kafka_broker)
     uninterrupted = Site(tmp_path / "calm", sections, every_seconds=100).finish()
     assert least_events <= uninterrupted[0] <= EVENTS
+    if fill is faulty_topic:
+        assert (uninterrupted[-2].warnings, uninterrupted[-2].breaker_trips) == ({"rate_shift": 2, "rejected": 1}, 1)
     if conversions:
         outcomes, waiting = uninterrupted[-2].conversions.outcomes, uninterrupted[-1].waiting_conversions
         assert sum(outcomes.values()) + waiting == conversions

@@ -71,7 +71,7 @@ def test_under_a_pin_and_an_open_breaker_servers_show_the_hold_and_the_live_loss
         call(site.folder, "accept")
         site.wait_for_hold("breaker", 0)
         site.send(5000, click=0)
-        site.served_once_it_has_learned(10_900)
+        site.served_once_it_has_learned(15_000)
         assert site.server.predict(features={})["ctr"][0] < before[0] / 2
 
 

@@ -77,7 +77,8 @@ def test_the_runbooks_rehearsal_ends_in_a_sound_model(kafka_broker, tmp_path):
     log = call(tmp_path, "learn", "--stop-at-end").stderr
     (began,) = re.findall(r"rate_shift: The same traffic clicks much less.* began at about (\S+)", log)
     probe = simulated(5000)
-    assert mean_served(tmp_path, probe) < 0.7 * probe.labels.mean()
+    assert Store(str(tmp_path / "snapshots")).catalog().served().events <= 30_000
+    assert mean_served(tmp_path, probe) == pytest.approx(probe.labels.mean(), rel=0.2)
 
     call(tmp_path, "rewind", "--to", began, "--skip", began, time.time())
     assert "rate_shift" not in call(tmp_path, "learn", "--stop-at-end").stderr

@@ -82,7 +82,8 @@ def test_explain_adds_up_marks_values_and_is_bounded(server):
     assert known["baseline"] + sum(known["shares"].values()) == pytest.approx(known["logit"])
     assert server.post("/explain", json={"candidates": [{}] * 21}).status_code == 422
 
-    refused = wait_for(lambda: [r for r in [server.post("/explain", json={"candidates": [{}] * 20})] if r.is_error])[0]
+    answers = (server.post("/explain", json={"candidates": [{}] * 20}) for _ in range(20_000))  # with no pause
+    refused = next(answer for answer in answers if answer.is_error)
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
     assert server.predict(**request)
 

@@ -80,7 +80,14 @@ def test_labels_stay_bounded_however_many_values_a_field_has():
 def test_age_and_holds_follow_the_status():
     status = Status(time.time() - 1000, holds=("gate",))
     assert series(status, "age_seconds")[()] >= 1000
-    assert series(status, "hold") == {("pin",): 0, ("gate",): 1, ("breaker",): 0, ("catch_up",): 0, ("warning",): 0}
+    assert series(status, "hold") == {
+        ("pin",): 0,
+        ("gate",): 1,
+        ("breaker",): 0,
+        ("catch_up",): 0,
+        ("warning",): 0,
+        ("doubt",): 0,
+    }
 
 
 @pytest.mark.parametrize("counts", [{1.0: 2, 10.0: 5}, {1.0: 2, 10.0: 4, math.inf: 5}])

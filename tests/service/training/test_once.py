@@ -12,6 +12,7 @@ from unittest.mock import patch
 import pyarrow.csv
 import pytest
 
+from stream.store import steering
 from stream.store.store import Store
 from stream.trainer import Trainer
 from tests.service.training.test_train import scores, split
@@ -76,9 +77,9 @@ def test_a_run_that_finds_nothing_new_takes_up_an_accept(tmp_path):
     table = pyarrow.csv.read_csv(path := simulated_site(tmp_path))
     pyarrow.csv.write_csv(table.sort_by("click"), path)
     store = Store(str(tmp_path / "snapshots"))
-    call(tmp_path, "train", path, "--save")
+    call(tmp_path, "train", path, "--save", status=1)
     assert store.read_status().warnings
-    call(tmp_path, "accept")
+    steering.accept(store)
     call(tmp_path, "train", path, "--save", "--resume")
     assert (store.read_status().warnings, learned(tmp_path)) == ((), 3000)
 

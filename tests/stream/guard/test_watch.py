@@ -183,7 +183,7 @@ def test_a_stop_anywhere_ends_in_the_same_warnings_and_the_same_state(tmp_path):
     whole = run_loop(new_loop(), events)
     for stop_at in (300, 33_333, 44_000, 52_500, 61_000, None):
         resumed = run_loop(new_loop(), events, tmp_path, stop_at)
-    assert {warning.kind for warning in whole.status().warnings} == {"segment_shift", "field_unknown"}
+    assert set(whole.status().totals.warnings) == {"segment_shift", "field_unknown"}
     assert (resumed.status().warnings, resumed.status().totals) == (whole.status().warnings, whole.status().totals)
     assert weights_of(resumed) == weights_of(whole)
     ours, theirs = (loop.trainer.guard.watch.state().arrays for loop in (resumed, whole))
