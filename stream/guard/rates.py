@@ -179,7 +179,7 @@ class RateWatch:
         # Several values may describe the same events. The one with the most evidence is the cause.
         for value in sorted(np.flatnonzero(doubted), key=lambda value: -evidence[value])[:3]:
             field, key = int(fields[value]), int(self._held[fields[value], places[value]])
-            rivals = np.flatnonzero((apart > LEAST_SHIFT / 2) & (evidence > evidence[value]) & ~doubted)
+            rivals = np.flatnonzero((apart > LEAST_SHIFT / 2) & (evidence > evidence[value]))
             causes = zip(fields[rivals].tolist(), self._held[fields[rivals], places[rivals]].tolist(), strict=True)
             if not (self._is_told(field, key) or self._is_part_of(field, key, causes)):
                 mix = self._mix.foreseen(*(each[has_value(each, field, key)] for each in self._samples()))

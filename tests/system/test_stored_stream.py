@@ -22,7 +22,7 @@ def adopt_topics(store, broker):
         body = path.read_text().partition("\n")[2]
         for name, topic_id in ids.items():
             body, count = re.subn(rf'(?<="{name}": {{"id": ")[^"]+', topic_id, body)
-            assert count == 1
+            assert count == ('"kind": "checkpoint"' in body)
         path.write_text(f'{{"xxh3_128": "{xxhash.xxh3_128_hexdigest(body.encode())}",\n{body}')
 
 
