@@ -84,6 +84,10 @@ def _explained_by_values(before: Batch, after: Batch, field: int, direction: flo
     clicks, expected = (each * sampled / max(each.sum(), 1e-30) for each in (clicks, others))
     ratios = np.where(is_large, (clicks + _PRIOR_CLICKS) / (expected + _PRIOR_CLICKS), 1.0)
     earlier, later = shares * ratios
-    moved = (later / later.sum() - earlier / earlier.sum())[is_large]
-    deviation = np.sqrt((moved**2 / (clicks[is_large] + _PRIOR_CLICKS)).sum())
+    moved, variances = later / later.sum() - earlier / earlier.sum(), 1 / (clicks + _PRIOR_CLICKS)
+    # Values with few clicks are taken to be like the rest. That may be far off for all of them at once, where the rest
+    # was one value that has now gone.
+    gone, come = moved.clip(max=0)[is_large], moved.clip(min=0)
+    together = gone.dot(gone) * come.dot(variances) / max(come.sum(), 1e-30)
+    deviation = np.sqrt((moved**2 * variances)[is_large].sum() + together)
     return float(direction * np.log(later.sum() / earlier.sum()) + _DEVIATIONS * deviation)
