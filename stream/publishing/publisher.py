@@ -23,6 +23,7 @@ from stream.store.holding import is_grown
 from stream.store.lease import take_lease
 from stream.store.manifest import HeldBy, Manifest, Traffic
 from stream.store.orders import Accept, Rewind
+from stream.store.pruning import remove_provisional
 from stream.store.settings import StoreSettings
 from stream.store.store import Store
 from stream.store.writer import Draft, Writer
@@ -57,6 +58,7 @@ class Publisher:
             self._holds = Holds(trainer)
             self._parts: dict[str, Stateful] = {"trainer": trainer, "holds": self._holds, "undone": self._reporter}
             self._writing: Future[Manifest] | None = None
+            self._is_spare = False  # whether it is one from the first sign of a fault
             self.last: Manifest | None = None  # the checkpoint that the run ended with
             self._provisional: list[Manifest] = []  # what a run that is not periodic wrote before its end
             held.callback(self._remove_provisional)
@@ -81,6 +83,7 @@ class Publisher:
         elif self._trainer.fields_changed:
             self._checkpoint_now()  # servers get the new fields without waiting for traffic
         self._alarms, self._provisional = Alarms(self._trainer.guard), []
+        self.follow_orders()
 
     @property
     def must_start_again(self) -> bool:
@@ -268,23 +271,11 @@ class Publisher:
         return manifest
 
     def _remove_provisional(self) -> None:
-        """A run that fails saves nothing, and one that ends keeps only what its last checkpoint relies on."""
-        if self._periodic:
-            return
-        with suppress(Failure):
-            self._wait_for_write()
-            catalog, kept = self._store.catalog(), []
-            if self.last:
-                opened_at = self.last.breaker[1]
-                kept = [
-                    self.last,
-                    *catalog.followed()[:1],
-                    None if opened_at is None else catalog.before_trip(opened_at),
-                ]
-            for manifest in reversed(self._provisional):
-                if not any(each and each.version == manifest.version for each in kept):
-                    self._store.remove_manifest(manifest.version)
-                    self._store.remove_folder(manifest.folder)
+        if not self._periodic:
+            with suppress(Failure):  # the run's own outcome matters more
+                self._wait_for_write()
+                if self._provisional:
+                    remove_provisional(self._store, self._provisional, self.last)
 
 
 class NoPublisher:

@@ -1,5 +1,6 @@
 """Deletes what nothing needs: deltas soon, and checkpoints ever more thinly with age."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from stream.store.catalog import Catalog
@@ -47,6 +48,16 @@ class Pruner:
         return {version for version in catalog.versions if version <= newest}
 
 
+def remove_provisional(store: Store, written: Sequence[Manifest], last: Manifest | None) -> None:
+    """Of a run that saves only at its end: all if it failed, and otherwise what its last checkpoint doesn't rely on."""
+    catalog = store.catalog()
+    kept = {each.version for each in (last, *catalog.followed()[:1], *_before_trip(catalog))} if last else set()
+    for manifest in reversed(written):
+        if manifest.version not in kept:
+            store.remove_manifest(manifest.version)
+            store.remove_folder(manifest.folder)
+
+
 def versions_to_keep(catalog: Catalog, keep_days: int) -> set[int]:
     newest = catalog.versions[-_NEWEST_SNAPSHOTS:]
     wanted = [
@@ -54,15 +65,19 @@ def versions_to_keep(catalog: Catalog, keep_days: int) -> set[int]:
         *_with_fallback(catalog, catalog.followed()),
         *_with_fallback(catalog, catalog.candidates()),
         *_thinned(catalog.checkpoints(), keep_days),
+        *_before_trip(catalog),
     ]
-    # `accept` goes back to it, to learn what an open breaker has skipped.
-    _, opened_at = next((checkpoint.breaker for checkpoint in catalog.checkpoints()), (0, None))
-    wanted += filter(None, [None if opened_at is None else catalog.before_trip(opened_at)])
     return {
         *newest,
         *(version for version, damage in catalog.unreadable.items() if isinstance(damage, NewerFormat)),
         *(link.version for manifest in wanted for link in _chain(catalog, manifest)),
     }
+
+
+def _before_trip(catalog: Catalog) -> list[Manifest]:
+    """`accept` goes back to it, to learn what an open breaker has skipped."""
+    _, opened_at = next((checkpoint.breaker for checkpoint in catalog.checkpoints()), (0, None))
+    return [] if opened_at is None else list(filter(None, [catalog.before_trip(opened_at)]))
 
 
 def _with_fallback(catalog: Catalog, best_first: list[Manifest]) -> list[Manifest]:
