@@ -35,7 +35,7 @@ _DISSOLVED, _DOUBTED, _LIKELY, _SERIOUS, _SURE = 1.0, 4.5, 8.0, 13.0, 18.0
 _LASTING_CLICKS, _LASTING_EVENTS = 60, 5000  # a leap lasts for both
 _AMPLE_CLICKS, _MOST_CLICKS = 200, 260  # the first are enough however few the events; the second end a doubt
 _NON_CLICKS_FOR_A_RISE = 100  # or the one batch in which a sorted log turns to its clicks would be the usual rate
-_EARLY_CLICKS = 5, 15  # a rise, or a fall, may begin with so many expected clicks that seem sound
+_EARLY_CLICKS = 15  # a fault may begin with so many expected clicks that seem sound
 
 
 @dataclass
@@ -179,4 +179,4 @@ class LeapWatch:
     def _onset(self, doubt: _Doubt) -> int:
         """It errs on the early side."""
         usual = self.spells.usual
-        return max(0, int(doubt.began - _EARLY_CLICKS[doubt.rare_label] * usual[EVENTS] / rarer(usual)))
+        return max(0, int(doubt.began - _EARLY_CLICKS * usual[EVENTS] / rarer(usual)))

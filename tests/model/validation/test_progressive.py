@@ -69,6 +69,19 @@ def test_metrics_do_not_depend_on_how_the_stream_is_cut(size, count):
     assert (cut.lifetime, cut.recent, cut.calibration_curve) == (whole.lifetime, whole.recent, whole.calibration_curve)
 
 
+@pytest.mark.parametrize("log_odds", [-8, -6.5])
+def test_recent_metrics_reach_back_for_clicks_in_bounded_memory(log_odds):
+    batch, ctr = traffic(2_000_000, log_odds)
+    first, second = (Validation(20_000, recent_clicks=500) for _ in range(2))
+    record(first, batch[:1_500_000], ctr[:1_500_000], 5000)
+    second.restore(first.state())
+    recent = record(second, batch[1_500_000:], ctr[1_500_000:], 777).recent
+    covered = round(recent.events)
+    assert 500 <= batch.labels[-covered:].sum() < 560
+    assert_matches_scikit_learn(recent, batch[-covered:], ctr[-covered:])
+    assert sum(array.nbytes for array in second.state().arrays.values()) < 4 << 20
+
+
 def test_a_window_with_no_clicks_has_a_logloss_and_no_auc():
     recent = record(Validation(100), batch_of([0] * 10), np.full(10, 0.1, np.float32), 4).recent
     assert recent.logloss == pytest.approx(-math.log(0.9))

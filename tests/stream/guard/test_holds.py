@@ -112,6 +112,12 @@ def test_servers_go_back_to_before_a_fault_until_the_model_has_shed_it(tmp_path,
     assert served_over_truth(tmp_path, events[-2000:]) == pytest.approx(1, abs=0.25)
 
 
+def test_a_fault_that_begins_with_a_new_file_keeps_the_last_files_model_in_service(tmp_path):
+    for end in (20_000, SOUND_EVENTS, 55_000):
+        run_loop(default_loop(), with_fault(0)[:end], tmp_path)
+    assert served(tmp_path).events == SOUND_EVENTS
+
+
 def test_with_no_holds_a_shift_is_only_named(tmp_path):
     status = run_loop(default_loop(guard=GuardSettings(hold_on=[])), with_fault(0.25)[:55_000], tmp_path).status()
     assert ([warning.kind for warning in status.warnings], status.holds) == (["rate_shift"], ())
