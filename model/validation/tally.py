@@ -16,7 +16,7 @@ SUMS = len(Sums.__struct_fields__)
 _DROPPED_BITS = 13
 _MIN_ODDS, _MAX_ODDS = 2.0**-30, 2.0**20
 _FIRST_BIN, _LAST_BIN = (int(np.float32(odds).view(np.uint32)) >> _DROPPED_BITS for odds in (_MIN_ODDS, _MAX_ODDS))
-_COARSE_BITS = 4  # a coarse bin spans up to 1.6 % in odds
+_COARSE_BITS = 3  # a coarse bin spans up to 0.8 % in odds
 COARSE_BINS = (_LAST_BIN - _FIRST_BIN >> _COARSE_BITS) + 1
 _MIN_LIKELIHOOD = 1e-15  # keeps the loss of a certain and wrong score finite
 

@@ -100,7 +100,7 @@ def _empty_blocks(count: int) -> Blocks:
     return {
         "counts": np.zeros((count, 2), np.int64),  # events and clicks
         "sums": np.zeros((count, len(_CALIBRATION_EDGES), SUMS)),
-        "histograms": np.zeros((count, COARSE_BINS, 2)),
+        "histograms": np.zeros((count, COARSE_BINS, 2), np.float32),
     }
 
 

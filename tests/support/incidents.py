@@ -46,6 +46,8 @@ class _Watched(MemorySource):
             self.due += self.every
             self.look(self.offset)
             self.publisher._schedule._snapshot_at = 0.0
+            if self.due // self.every % 30 == 0:  # as with the default intervals
+                self.publisher._schedule._checkpoint_at = 0.0
         return super().read(count)
 
 
