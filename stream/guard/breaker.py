@@ -43,7 +43,7 @@ class _Memory:
 
     change: Change | None = None  # while doubting or open
     verdict: Verdict = "sound"  # on the last batch
-    is_waiting: bool = False  # once the events of a doubt have been let through, the later ones are too
+    is_waiting: bool = False  # whether the doubt's latest events do
     click_weight: float = 1.0  # divides a weighted count to give the number of real observations behind it
     recovery: float = 0.0
     opened_at: int | None = None
@@ -113,7 +113,7 @@ class Breaker:
         is_full = self._waiting_bytes + bytes_of(batch) >= _MAX_WAITING_BYTES
         if memory.verdict != "leap":
             memory.verdict = leaps.judge(now, must=is_full)
-        if memory.is_waiting and memory.verdict != "sound":
+        if memory.verdict == "likely" or (memory.is_waiting and memory.verdict != "sound"):
             memory.change.add(get_ctr()[sound:], batch.labels[sound:], batch.weights[sound:])
             memory.is_waiting = memory.verdict in ("fresh", "likely") or self._may_be_an_outage(memory.change)
         if memory.verdict == "leap" and not memory.is_waiting:
