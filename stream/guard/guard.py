@@ -144,8 +144,10 @@ class Guard:
         if self.breaker.has_lost_events and not is_trip:  # a new order will have them read again
             raised_at -= shifts
         if is_rate := is_trip or bool(raised_at & shifts) or _is_same(now.doubted_since, accepted.doubted_since):
+            self._leaps.settle(is_new_normal=True)
+            if self.breaker.is_open:  # then the usual traffic is still that from before the change
+                self._leaps.start_anew(keep_counts=False)
             self.breaker.accept()
-            self._leaps.start_anew(keep_counts=False)
             self.watch.rates.start_anew()
             self.gate.accept()
         any_warning = self.watch.accept(raised_at | shifts if is_rate else raised_at)

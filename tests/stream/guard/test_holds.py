@@ -149,6 +149,14 @@ def test_what_is_accepted_is_all_learned_and_is_the_new_normal(tmp_path, fault):
     assert served(tmp_path).events == loop.status().events == len(events)
 
 
+def test_the_level_that_is_served_after_accept_is_the_new_one(tmp_path):
+    events = with_fault(0.25, end=None)[:48_000]
+    run_loop(default_loop(), events, tmp_path)
+    steering.accept(Store(str(tmp_path)))
+    run_loop(default_loop(), events, tmp_path)
+    assert served_over_truth(tmp_path, events[-2000:]) == pytest.approx(0.25, rel=0.25)
+
+
 def test_a_second_fault_that_came_while_the_breaker_was_open_is_accepted_with_it(tmp_path):
     events = with_fault(0.05, end=None)
     events.keys[55_000:, 0] = missing_keys(FEATURES.fields)[0]
