@@ -37,10 +37,10 @@ def default_loop(name: str, **options: object) -> Loop:
 class Watched:
     """A run that notes its scores, and how many events came while the served model was held."""
 
-    def __init__(self, features: FeatureSettings, settings: GuardSettings | None = None) -> None:
+    def __init__(self, features: FeatureSettings) -> None:
         self.scores: list[np.ndarray] = []
         self.held = 0
-        self.loop = new_loop(features, model=ModelSettings(), guard=settings, hook=self._note)
+        self.loop = new_loop(features, model=ModelSettings(), hook=self._note)
 
     def cells(self) -> list[str]:
         totals = self.loop.status().totals
@@ -53,8 +53,9 @@ class Watched:
         self.held += len(batch) * (guard.breaker.is_open or (guard.hold.since, guard.doubted_since) != (None, None))
 
 
-def last_fifth_logloss(name: str, *, breaker: bool) -> tuple[float, Watched]:
-    run = Watched(GUARD_LOGS[name].features, GuardSettings(breaker=breaker))
+def last_fifth_logloss(name: str, *, is_guarded: bool) -> tuple[float, Watched]:
+    run = Watched(GUARD_LOGS[name].features)
+    run.loop.trainer.guard.is_watching = is_guarded
     run_loop(run.loop, real(name))
     labels = real(name).labels
     likelihoods = np.where(labels == 1, ctr := np.concatenate(run.scores).astype(float), 1 - ctr)
@@ -64,14 +65,14 @@ def last_fifth_logloss(name: str, *, breaker: bool) -> tuple[float, Watched]:
 def clean_logs() -> None:
     rows = []
     for name in GUARD_LOGS:
-        (guarded, run), (unguarded, _) = (last_fifth_logloss(name, breaker=on) for on in (True, False))
+        (guarded, run), (unguarded, _) = (last_fifth_logloss(name, is_guarded=on) for on in (True, False))
         rows.append([name, *run.cells(), f"{guarded - unguarded:+.5f}"])
     for seed in range(MARKETS):
         run = Watched(market.FEATURES)
         source = market.GreedyBidder(market.Market(0.0008, seed), run.loop.trainer.learner.score, 5_000_000)
         run.loop.run(source, source.stopping, NoPublisher())
         rows.append([f"a greedy market at {run.loop.status().totals.scored.observed_ctr:.2%}", *run.cells(), ""])
-    headings = ["warnings", "events held", "skipped by the breaker", "logloss, less that with the breaker off"]
+    headings = ["warnings", "events held", "skipped by the breaker", "logloss, less that with no guard"]
     print_table(["clean stream", *headings], rows)
 
 
