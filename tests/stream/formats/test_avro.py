@@ -129,11 +129,11 @@ _ANY = st.recursive(
 )
 _WIDE = st.builds(
     dict,
-    a=_ANY,
-    f=st.floats(width=32),
-    d=st.integers(-(2**70), 2**70).map(lambda number: number.to_bytes(10, signed=True)),
-    day=st.integers(-800_000, 3_000_000),
-    ts=st.integers(-(2**58), 2**58),
+    a=st.builds(dict, v=_INTS) | _ANY,
+    f=st.floats(-1000, 1000, width=32) | st.floats(width=32),
+    d=(_INTS | st.integers(-(2**70), 2**70)).map(lambda number: number.to_bytes(10, signed=True)),
+    day=st.integers(0, 30_000) | st.integers(-800_000, 3_000_000),
+    ts=st.integers(0, 2**40) | st.integers(-(2**58), 2**58),
     tags=st.lists(st.none() | _TEXT | _INTS | st.just(("E", "Y")), max_size=3),
     m=st.dictionaries(
         _KEYS, st.none() | _INTS | st.lists(_INTS, max_size=2) | st.dictionaries(_KEYS, _INTS), max_size=3
