@@ -179,6 +179,10 @@ def test_each_event_and_click_is_learned_once_through_a_moved_coordinator_a_tran
     for topic in (traffic.impressions, traffic.clicks):
         make_leader(cluster, TopicPartition(topic, 0), 3)
     make_leader(cluster, GROUPS, 1)
+    with cluster.transaction(traffic.clicks, []):  # the first makes the topic of them all
+        pass
+    # Never the broker that is killed: kafka-python drops a commit whose coordinator is gone, and waits for ever.
+    make_leader(cluster, TRANSACTIONS, 1)
     write_config(
         tmp_path,
         features={"label": "click", "categorical": ["site"], "time": "ts"},
@@ -214,7 +218,6 @@ def test_each_event_and_click_is_learned_once_through_a_moved_coordinator_a_tran
 
         impressions, clicks = traffic.next_four_windows()
         with cluster.transaction(traffic.clicks, clicks[::3]):
-            make_leader(cluster, TRANSACTIONS, 1)
             traffic.send(impressions, [click for index, click in enumerate(clicks) if index % 3])
             status_shows(lambda status: status.source.blocked_partitions == 1)
 
