@@ -1,7 +1,6 @@
 """Ties a learner to its store: resumes it, and saves its snapshots and its status as they fall due."""
 
 import logging
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from typing import Self
 
@@ -15,8 +14,9 @@ from stream.publishing.holds import Holds
 from stream.publishing.reporter import Reporter
 from stream.publishing.resuming import resume
 from stream.publishing.schedule import Schedule
+from stream.publishing.writes import Write, Writes
 from stream.source import Source
-from stream.status import Hold, SnapshotStatus, Status, Suspicions
+from stream.status import Hold, Status, Suspicions
 from stream.store.catalog import Catalog
 from stream.store.errors import Unreachable
 from stream.store.holding import is_grown
@@ -57,14 +57,11 @@ class Publisher:
             self._reporter = held.enter_context(closing(Reporter(self._store, settings.every_seconds, self._lease)))
             self._holds = Holds(trainer)
             self._parts: dict[str, Stateful] = {"trainer": trainer, "holds": self._holds, "undone": self._reporter}
-            self._writing: Future[Manifest] | None = None
-            self._is_spare = False  # whether it is one from the first sign of a fault
             self.last: Manifest | None = None  # the checkpoint that the run ended with
             self._provisional: list[Manifest] = []  # what a run that is not periodic wrote before its end
-            held.callback(self._remove_provisional)
-            self._thread = held.enter_context(ThreadPoolExecutor(1, "snapshots"))
-            self._writing_position: State | None = None  # where the snapshot being written is a checkpoint
             self.position = self._resume(catalog)  # where the source is to go on
+            held.callback(self._remove_provisional)
+            held.callback(self._writes.close)
             self._held = held.pop_all()
 
     def __enter__(self) -> Self:
@@ -106,7 +103,7 @@ class Publisher:
         if not self._alarms.has_begun_to_doubt() or self._holds.catching_up:
             return
         self._wait_for_write()
-        if self._fallback and is_grown(self._fallback, trainer.events):
+        if (fallback := self._writes.fallback) and is_grown(fallback, trainer.events):
             return
         trainer.settle()
         if not trainer.guard.objection(changes_are_finite=trainer.learner.is_finite(), rejected={}):
@@ -117,7 +114,7 @@ class Publisher:
     def save_if_due(self) -> None:
         if self._lease.lost:
             self._lease.confirm()  # which says why this learner stops
-        if self._writing and self._writing.done():
+        if (write := self._writes.under_way) and write.outcome.done():
             self._wait_for_write()
         alarms = set[Alarm]() if self._holds.catching_up else self._alarms.take()
         if "trip" in alarms:  # only now does the breaker still have all that it has skipped
@@ -125,7 +122,7 @@ class Publisher:
             self._save("checkpoint")
         elif alarms:  # the list of rejected messages is in checkpoints
             self._schedule.now(checkpoint="rejected" in alarms)
-        if self._writing or not self._periodic:
+        if self._writes.under_way or not self._periodic:
             return
         if self._schedule.checkpoint_due(self._trainer.events, self._progress):
             self._save("checkpoint")
@@ -151,7 +148,7 @@ class Publisher:
             totals=self._reporter.monotonic(status.totals),
             gate_objection=self._holds.objection,
             holds=(*status.holds, *pin, *self._holds.standing()),
-            snapshots=replace(self._snapshots, pinned_version=self._reporter.pinned),
+            snapshots=replace(self._writes.status, pinned_version=self._reporter.pinned),
         )
 
     def send_if_due(self, status: Status) -> None:
@@ -178,25 +175,19 @@ class Publisher:
             if self._periodic and self._trainer.learner.export("full").definition == checkpoint.definition:
                 self._writer.build_on(checkpoint)
         published = next(iter(catalog.published()), None)
-        self._fallback = next(iter(catalog.followed()), None)  # the newest that a hold could send the servers to
         if self._rewind:
             self._holds.forget_served()
         elif published and published.version >= (checkpoint.version if checkpoint else 0):
             self._holds.note_published(published)
         if self._holds.catching_up:
             logger.info("Servers keep their model until this learner has caught up with it")
-        self._snapshots = SnapshotStatus(
-            version=max(catalog.versions, default=None),
-            published_version=published.version if published else None,
-            held_version=catalog.held_at,
-            checkpoint_time=checkpoint.created if checkpoint else None,
-        )
+        self._writes = Writes(self._writer, catalog, checkpoint)
         return parts.get("source")
 
     def _carry_out(self, rewind: Rewind, status: Status) -> None:
         """A kill before the order is removed only makes the next start rewind again."""
         self._trainer.guard.bad_spans += rewind.spans
-        self._undone = [*self._undone, [rewind.version + 1, self._snapshots.version or 0]]
+        self._undone = [*self._undone, [rewind.version + 1, self._writes.status.version or 0]]
         # The same events raise the same doubts again, and an order that accepted them is undone with all else.
         self._store.remove_order(Accept)
         self._reporter.accepted = None
@@ -218,27 +209,25 @@ class Publisher:
         """For the model to catch up, or for a doubt to end. A snapshot that could not be served is no use till then."""
         return self._holds.catching_up or "doubt" in self._holds.standing()
 
-    def _save(self, kind: ExportKind) -> Future[Manifest]:
+    def _save(self, kind: ExportKind) -> Write:
         self._trainer.settle()
         return self._write(kind, self._holds.decide(self._source.stats().rejected), is_held=True)
 
-    def _write(self, kind: ExportKind, held_by: HeldBy | None, *, is_held: bool) -> Future[Manifest]:
+    def _write(self, kind: ExportKind, held_by: HeldBy | None, *, is_held: bool) -> Write:
         """Unless `is_held`, the model is from before whatever the guard has just found."""
         trainer, stream = self._trainer, None
-        self._writing_position = self._source.position() if kind == "checkpoint" else None
-        if self._writing_position:
+        position = self._source.position() if kind == "checkpoint" else None
+        if position:
             parts = {name: part.state() for name, part in self._parts.items()}
-            stream = gather({"source": self._writing_position, "lineage": State({"undone": self._undone}), **parts})
+            stream = gather({"source": position, "lineage": State({"undone": self._undone}), **parts})
         fault_from = self._holds.fault_from if is_held else None
-        spare = self._fallback.version if self._fallback else None
+        spare = fallback.version if (fallback := self._writes.fallback) else None
         why = self._holds.reason(held_by) if is_held or not held_by else "it was taken at the first sign of a fault"
         draft = Draft(
             kind, trainer.export(kind), stream, trainer.events, held_by, why, self._traffic(), fault_from, spare
         )
-        self._is_spare = not is_held
         self._schedule.saved(trainer.events, self._progress, checkpoint=kind == "checkpoint")
-        self._writing = self._thread.submit(self._writer.write, draft)
-        return self._writing
+        return self._writes.begin(draft, position, is_spare=not is_held)
 
     def _traffic(self) -> Traffic:
         guard, recent = self._trainer.guard, self._trainer.validation.quality().recent
@@ -246,28 +235,24 @@ class Publisher:
         return Traffic(guard.watch.event_time(), recent.observed_ctr, recent.logloss, kinds)
 
     def _wait_for_write(self) -> None:
-        try:
-            if self._writing:
-                self._collect(self._writing)
-        except Unreachable as error:
-            logger.error("A snapshot was not written. Learning goes on, and the write is tried again: %s", error)
-            self._snapshots = replace(self._snapshots, failures=self._snapshots.failures + 1)
-            self._schedule.again(checkpoint=bool(self._writing_position))
+        if write := self._writes.under_way:
+            try:
+                self._collect(write)
+            except Unreachable as error:
+                logger.error("A snapshot was not written. Learning goes on, and the write is tried again: %s", error)
+                self._schedule.again(checkpoint=bool(write.position))
 
-    def _collect(self, writing: Future[Manifest]) -> Manifest:
-        self._writing = None
-        manifest = writing.result()
-        if manifest.version != (self._snapshots.version or 0) + 1:
+    def _collect(self, write: Write) -> Manifest:
+        next_version = (self._writes.status.version or 0) + 1
+        manifest = self._writes.finish(write)
+        if manifest.version != next_version:
             self._reporter.hurry()  # after a gap in the versions, servers on S3 learn of the new one from the status
-        self._snapshots = _counting(self._snapshots, manifest)
         if manifest.published:
             self._holds.note_published(manifest)
-        if manifest.published or self._is_spare:
-            self._fallback = manifest
         if not self._periodic:
             self._provisional.append(manifest)
-        if self._writing_position:
-            self._source.checkpointed(self._writing_position)
+        if write.position:
+            self._source.checkpointed(write.position)
         return manifest
 
     def _remove_provisional(self) -> None:
@@ -308,16 +293,3 @@ class NoPublisher:
 
 
 Publishing = Publisher | NoPublisher
-
-
-def _counting(status: SnapshotStatus, manifest: Manifest) -> SnapshotStatus:
-    return replace(
-        status,
-        version=manifest.version,
-        published_version=manifest.version if manifest.published else status.published_version,
-        held_version=manifest.held_at,
-        checkpoint_time=manifest.created if manifest.checkpoint else status.checkpoint_time,
-        written=status.written | {manifest.kind: status.written.get(manifest.kind, 0) + 1},
-        written_bytes=status.written_bytes + manifest.size,
-        held_back=status.held_back + (manifest.held_by == "gate"),
-    )

@@ -41,7 +41,7 @@ class _Watched(MemorySource):
         self.publisher, self.every, self.look, self.due = publisher, every, look, every
 
     def read(self, count):
-        wait([self.publisher._writing] if self.publisher._writing else [])
+        wait([write.outcome] if (write := self.publisher._writes.under_way) else [])
         if self.offset >= self.due:
             self.due += self.every
             self.look(self.offset)

@@ -112,7 +112,8 @@ class _PacedSource(MemorySource):
         self.publisher, self.crash_at = publisher, crash_at
 
     def read(self, count):
-        wait([write for write in (self.publisher._writing, self.publisher._reporter._writing) if write])
+        snapshot, status = self.publisher._writes.under_way, self.publisher._reporter._writing
+        wait([write for write in (snapshot and snapshot.outcome, status) if write])
         if self.offset == self.crash_at:
             raise Crash
         return super().read(count)
