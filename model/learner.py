@@ -54,7 +54,7 @@ class Learner:
         conversions: ConversionModelSettings | None = None,
     ) -> None:
         self.features, self.settings = features, model
-        self.conversions = conversions and ConversionLearner(conversions, len(features.fields), model.seed)
+        self.conversions = ConversionLearner(conversions, len(features.fields), model.seed) if conversions else None
         self.events = 0
         self.restored_offset = 0.0  # of the checkpoint's level
         self._steps, self._clicks = 0, schedule.ClickShare()

@@ -55,6 +55,11 @@ def id_keys(ids: np.ndarray) -> np.ndarray:
     return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids.tolist())), np.uint64, len(ids))
 
 
+def sortable(firsts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    """One number for each place of two parts, such as a row and an item of it."""
+    return firsts + 1j * seconds  # NumPy orders complex numbers by their real part first
+
+
 class Source(Protocol):
     def read(self, count: int) -> Batch | None:
         """The next `count` good events, or None at the end.

@@ -12,7 +12,7 @@ from service.config import Config
 from stream.files.doubts import doubts_about
 from stream.files.names import nearest
 from stream.files.opening import name_of
-from stream.files.reading import read_blocks
+from stream.files.reading import Files
 from stream.files.records import Record, absent_names, flatten
 from stream.files.selection import Selection
 from stream.formats.interface import encode_messages
@@ -70,7 +70,7 @@ def try_file(config: Config, path: Path) -> str:
     records: list[Record] = []
     labels: list[float] = []
     rejected: list[tuple[str, str]] = []
-    with closing(read_blocks([path], config.files, config.limits, selection, quiet=True)) as blocks:
+    with closing(Files([path], config.files, config.limits, selection, quiet=True).blocks()) as blocks:
         for block in blocks:
             encoded = block.encode(encoder)
             records += block.records(_SAMPLE_EVENTS)

@@ -45,7 +45,7 @@ def produce(
     """
     from service.checkup.stored import as_stored
     from stream.files.opening import CutOff
-    from stream.files.reading import read_blocks, require_whole
+    from stream.files.reading import Files, require_whole
     from stream.files.selection import Selection
     from stream.kafka.producer import EventProducer
 
@@ -59,7 +59,7 @@ def produce(
 
     with stop_on_signals() as stopping:
         require_whole(file, config.files, config.limits, selection, stopping)
-        blocks = _events_in(read_blocks([file], config.files, config.limits, selection))
+        blocks = _events_in(Files([file], config.files, config.limits, selection).blocks())
         with EventProducer(config.kafka) as producer, Progress("produce") as progress:
             try:
                 for events in paced(blocks, rate or float("inf"), stopping):

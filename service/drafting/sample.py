@@ -20,7 +20,7 @@ from stream.files.decimals import Decimals
 from stream.files.delimited import BACKSLASH_ESCAPES
 from stream.files.doubts import refuse_wrapper
 from stream.files.opening import STANDARD_INPUT, CutOff, name_of, open_bytes
-from stream.files.reading import NoHeader, read_blocks
+from stream.files.reading import Files, NoHeader
 from stream.files.records import Record, flatten, is_blank, nested_in
 from stream.files.selection import Selection
 from stream.files.settings import FileSettings
@@ -96,7 +96,7 @@ def _sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> S
     records: list[Record] = []
     faults, table, width = [], None, 0
     try:
-        for block in read_blocks([path], settings, limits, Selection(with_others=True)):
+        for block in Files([path], settings, limits, Selection(with_others=True)).blocks():
             records += block.records()
             faults += [(block.place_of(fault), fault) for fault in sorted([*block.faults, *block.undecodable()])]
             table = block if isinstance(block, TableBlock) else None

@@ -11,6 +11,7 @@ from model.encoding.encoder import Encoder
 from stream.files.blocks import Fault
 from stream.files.marks import Mark, RowPlace
 from stream.files.unread import Piece, contents_of
+from stream.source import sortable
 
 
 class RejectedRow(NamedTuple):
@@ -38,7 +39,7 @@ class EncodedPiece:
         faults += [(RowPlace(int(rows[bad.origin]), bad.item), block.fault_of(bad)) for bad in encoded.rejections]
         rejected = [RejectedRow(at, block.place_of(fault), fault) for at, fault in sorted(faults) if at >= piece.start]
         places = np.column_stack([rows[encoded.origins], encoded.items])
-        seen = int(np.searchsorted(_in_order(places), _in_order(np.array([piece.start])))[0])
+        seen = int(np.searchsorted(sortable(*places.T), sortable(*np.array(piece.start))))
         return cls(piece, encoded.batch[seen:], places[seen:], rejected)
 
     def without(self, events: np.ndarray) -> Self:
@@ -46,11 +47,7 @@ class EncodedPiece:
 
     def events_before_rejected(self) -> list[int]:
         places = np.array([rejected.place for rejected in self.rejected], np.int64).reshape(-1, 2)
-        return np.searchsorted(_in_order(self.places), _in_order(places)).tolist()
-
-
-def _in_order(places: np.ndarray) -> np.ndarray:
-    return places[:, 0] << 24 | places[:, 1]
+        return np.searchsorted(sortable(*self.places.T), sortable(*places.T)).tolist()
 
 
 class _Held(NamedTuple):

@@ -59,16 +59,15 @@ class Files:
     ) -> None:
         self.paths = files_in(paths)
         self._is_one_file = self.paths == list(paths) and len(paths) == 1
-        self._settings, self._limits, self._selection, self._size, self._quiet = (
-            settings,
-            limits,
-            selection,
-            size,
-            quiet,
-        )
+        self._settings, self._limits, self._selection = settings, limits, selection
+        self._size, self._quiet = size, quiet
         sizes = [path.stat().st_size if is_rereadable(path) else None for path in self.paths]
         self._starts = None if None in sizes or not any(sizes) else [0, *accumulate(size or 0 for size in sizes)]
         self._raised: set[str] = set()
+
+    def blocks(self) -> Generator[Block, None, None]:
+        for number in range(len(self.paths)):
+            yield from self.blocks_of(number)
 
     def blocks_of(self, number: int) -> Generator[Block, None, None]:
         """Of one file. Their `fraction_read` is of all the files."""
@@ -90,26 +89,13 @@ class Files:
         return (starts[number] + of_file * (starts[number + 1] - starts[number])) / starts[-1]
 
 
-def read_blocks(
-    paths: Sequence[Path],
-    settings: FileSettings,
-    limits: LimitSettings,
-    selection: Selection,
-    size: int = BLOCK_CHARACTERS,
-    *,
-    quiet: bool = False,
-) -> Generator[Block, None, None]:
-    """The rows of files and folders, in order."""
-    files = Files(paths, settings, limits, selection, size, quiet=quiet)
-    return (block for number in range(len(files.paths)) for block in files.blocks_of(number))
-
-
 def require_whole(
     path: Path, settings: FileSettings, limits: LimitSettings, selection: Selection, stopping: threading.Event
 ) -> None:
     """Reads to the end once, for a command whose output cannot be taken back. A pipe allows no such look."""
-    if all(map(is_rereadable, files_in([path]))):
-        for _ in read_blocks([path], settings, limits, selection, quiet=True):
+    files = Files([path], settings, limits, selection, quiet=True)
+    if all(map(is_rereadable, files.paths)):
+        for _ in files.blocks():
             if stopping.is_set():
                 return
 

@@ -15,7 +15,7 @@ from model.encoding.settings import LimitSettings
 from model.scorer import Scorer
 from stream.files.blocks import Block
 from stream.files.read_ahead import ReadAhead
-from stream.files.reading import read_blocks, require_whole
+from stream.files.reading import Files, require_whole
 from stream.files.selection import Selection
 from stream.files.settings import FileSettings
 from stream.rejections import Rejections
@@ -48,7 +48,7 @@ def score_file(
     encoder = Encoder(scorer.features, limits, scoring=True)
     selection = Selection.for_scoring(scorer.features)
     require_whole(path, settings, limits, selection, stopping)
-    blocks = read_blocks([path], settings, limits, selection)
+    blocks = Files([path], settings, limits, selection).blocks()
     rejections = Rejections()
     with closing(ReadAhead(blocks, lambda block: (block, block.encode(encoder)), workers=1)) as ahead:
         while not stopping.is_set():

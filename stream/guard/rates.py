@@ -5,7 +5,6 @@ further than the stream's own swings. What the mix of the traffic doesn't explai
 """
 
 import json
-from collections.abc import Iterable
 
 import msgspec
 import numpy as np
@@ -182,7 +181,8 @@ class RateWatch:
             field, key = int(fields[value]), int(self._held[fields[value], places[value]])
             rivals = np.flatnonzero((apart > LEAST_SHIFT / 2) & (evidence > evidence[value]))
             causes = zip(fields[rivals].tolist(), self._held[fields[rivals], places[rivals]].tolist(), strict=True)
-            if not (self._is_told(field, key) or self._is_part_of(field, key, causes)):
+            # One that is part of a value with more evidence waits: the next look may show that this has moved too.
+            if not (self._is_told(field, key) or any(self._overlap((field, key), cause) > 0.9 for cause in causes)):
                 mix = self._mix.foreseen(*(each[has_value(each, field, key)] for each in self._samples()))
                 if np.sign(shift[value]) * (shift[value] - mix) > 0.8 * bounds[value]:
                     self._warn_of_segment(field, key, own[:, value], now)
@@ -190,24 +190,22 @@ class RateWatch:
             (abs(rest_shift[doubted]) < LEAST_SHIFT / 2).any()
         )
 
-    def _is_part_of(self, field: int, key: int, values: Iterable[Value]) -> bool:
-        """Of one of these, which has more evidence. The next look may show that it has moved far enough too."""
+    def _overlap(self, own: Value, other: Value) -> float:
+        """The share of one value's recent events that have the other too."""
         events = self._kept.events(RECENT, self._totals)
-        own = has_value(events, field, key) * events.weights
-        return any(own[has_value(events, *value)].sum() > 0.9 * own.sum() for value in values)
+        weights = has_value(events, *own) * events.weights
+        return float(weights[has_value(events, *other)].sum() / weights.sum()) if weights.any() else 0.0
 
     def _is_told(self, field: int, key: int) -> bool:
         """Whether a warning stands for this value, or for one that has many of the same events."""
-        events = self._kept.events(RECENT, self._totals)
-        own = has_value(events, field, key) * events.weights
         for standing in self._warnings.of("segment_shift"):
-            told = has_value(events, self._fields.index(standing.warning.field), standing.key)
-            is_same = (standing.warning.field, standing.key) == (self._fields[field], key)
+            told = self._fields.index(standing.warning.field), standing.key
+            is_same = told == (field, key)
             counts, total = self._recent_counts_of(standing), self._totals[RECENT].sum(0)
             has_relapsed = abs(log_odds(counts) - log_odds(total - counts) - standing.before) > _LEAST_SEGMENT_SHIFT
             if is_same and standing.calm and has_relapsed:
                 return False
-            if is_same or own[told].sum() > 0.4 * own.sum():
+            if is_same or self._overlap((field, key), told) > 0.4:
                 return True
         return False
 

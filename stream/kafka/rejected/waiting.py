@@ -9,7 +9,7 @@ from stream.kafka.chunks import Place, Rejected
 from stream.kafka.ordering.queues import PartitionQueue
 from stream.kafka.rejected.listing import Origin, RejectedList
 from stream.kafka.rejected.ranges import RANGE, coarsened, joined, no_ranges
-from stream.source import Cause
+from stream.source import Cause, sortable
 
 _MOST_RANGES = 4096  # or one for each cause between each two waiting events, if those are more
 _MOST_LETTERS, _MOST_LETTER_BYTES = 1000, 1 << 20
@@ -83,13 +83,9 @@ class WaitingRejections:
 
     def _groups(self, ranges: np.ndarray) -> np.ndarray:
         """No range may reach across a place where the position or the count can stand."""
-        events_before = np.searchsorted(_sortable(*self.queue.places.T), _sortable(ranges["offset"], ranges["item"]))
+        events_before = np.searchsorted(sortable(*self.queue.places.T), sortable(ranges["offset"], ranges["item"]))
         return 2 * events_before + _before(ranges, self.counted_until)
 
 
 def _before(ranges: np.ndarray, place: Place) -> np.ndarray:
     return (ranges["offset"] < place.offset) | ((ranges["offset"] == place.offset) & (ranges["item"] < place.item))
-
-
-def _sortable(offsets: np.ndarray, items: np.ndarray) -> np.ndarray:
-    return offsets + 1j * items  # NumPy orders complex numbers by their real part first

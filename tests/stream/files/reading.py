@@ -7,7 +7,7 @@ import numpy as np
 from model.batch import Batch
 from model.encoding.encoder import Encoder
 from model.encoding.settings import LimitSettings
-from stream.files.reading import read_blocks
+from stream.files.reading import Files
 from stream.files.selection import Selection
 from stream.files.settings import FileSettings
 from stream.formats.interface import encode_messages
@@ -19,7 +19,7 @@ def read_events(path, features, size=1 << 20, limits=None, **settings):
     limits = limits or LimitSettings()
     encoder = Encoder(features, limits)
     batches, lines, faults = [encoder.empty()], [], []
-    for block in read_blocks([path], FileSettings(**settings), limits, Selection.for_learning(features), size):
+    for block in Files([path], FileSettings(**settings), limits, Selection.for_learning(features), size).blocks():
         encoded = block.encode(encoder)
         batches.append(encoded.batch)
         lines += block.lines[encoded.origins].tolist()
@@ -30,7 +30,7 @@ def read_events(path, features, size=1 << 20, limits=None, **settings):
 def produced(path, features, **settings):
     """The messages that `produce` would send."""
     selection = replace(Selection.for_learning(features), with_others=True)
-    blocks = read_blocks([path], FileSettings(**settings), LimitSettings(), selection)
+    blocks = Files([path], FileSettings(**settings), LimitSettings(), selection).blocks()
     return [event for block in blocks for event in block.events()]
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from model.encoding.settings import FeatureSettings, LimitSettings
-from stream.files.reading import read_blocks
+from stream.files.reading import Files
 from stream.files.selection import Selection
 from stream.files.settings import FileSettings
 from tests.stream.files.reading import assert_reads_as, produced, read_events
@@ -29,7 +29,7 @@ def test_any_events_survive_however_they_are_laid_out_and_cut(tmp_path_factory, 
     path = tmp_path_factory.getbasetemp() / "any.json"
     apart = between.join(json.dumps(event, indent=indent) for event in events)
     path.write_text(json.dumps(events, indent=indent) if between == "in an array" else apart)
-    blocks = list(read_blocks([path], FileSettings(), LimitSettings(), Selection(), size))
+    blocks = list(Files([path], FileSettings(), LimitSettings(), Selection(), size).blocks())
     assert [record for block in blocks for record in block.records()] == events
     assert [fault for block in blocks for fault in block.undecodable()] == []
 

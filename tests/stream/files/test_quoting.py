@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from model.encoding.settings import FeatureSettings, LimitSettings
-from stream.files.reading import read_blocks
+from stream.files.reading import Files
 from stream.files.selection import Selection
 from stream.files.settings import FileSettings
 from tests.stream.files.reading import assert_reads_as, read_events
@@ -82,6 +82,6 @@ def test_backslash_at_the_end_of_a_quoted_value_needs_no_key(saved):
 def test_any_values_that_spark_wrote_survive_wherever_the_blocks_are_cut(tmp_path_factory, rows, size):
     path = tmp_path_factory.getbasetemp() / "spark.csv"
     path.write_text("n,a,b\n" + "".join(f"1,{as_spark_writes(a, ',')},{as_spark_writes(b, ',')}\n" for a, b in rows))
-    blocks = read_blocks([path], FileSettings(quotes="backslash"), LimitSettings(), Selection(["n", "a", "b"]), size)
+    blocks = Files([path], FileSettings(quotes="backslash"), LimitSettings(), Selection(["n", "a", "b"]), size).blocks()
     read_back = [(record["a"], record["b"]) for block in blocks for record in block.records()]
     assert read_back == [(a.strip(), b.strip()) for a, b in rows]

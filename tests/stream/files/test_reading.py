@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from model.encoding.settings import FeatureSettings, LimitSettings
 from model.errors import ConfigError, Failure
-from stream.files.reading import read_blocks
+from stream.files.reading import Files
 from stream.files.selection import Selection
 from stream.files.settings import FileSettings
 from tests.stream.files.reading import assert_reads_as, read_events
@@ -221,7 +221,7 @@ def test_any_values_survive_wherever_the_blocks_are_cut(tmp_path_factory, rows, 
     csv.writer(text, delimiter=separator, quoting=quoting).writerows([("click", "a", "b"), *((1, *r) for r in rows)])
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes(text.getvalue().encode())
-    blocks = list(read_blocks([path], FileSettings(), LimitSettings(), Selection(["click", "a", "b"]), size))
+    blocks = list(Files([path], FileSettings(), LimitSettings(), Selection(["click", "a", "b"]), size).blocks())
     read_back = [(record["a"], record["b"]) for block in blocks for record in block.records()]
     assert read_back == [(a.strip(), b.strip()) for a, b in rows]
     spans = [1 + (a + b).count("\n") for a, b in rows]
