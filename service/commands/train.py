@@ -88,10 +88,13 @@ def _require_published(trial: "Trial", name: str) -> None:
         return
     cause = held.held_because or "the breaker is open"
     served = "" if held.held_at is None else f" Servers use snapshot {held.held_at}, from before the change."
-    accept = "onnstream accept" + f" --name {name}" * (name != MAIN)
-    raise Failure(
-        f"checkpoint {held.version} is saved, but is not served: {cause}.{served} If the change is real, run `{accept}`"
+    option = f" --name {name}" * (name != MAIN)
+    step = (
+        f"To serve it all the same, run `onnstream snapshots pin {held.version}{option}`"
+        if held.held_by == "gate"
+        else f"If the change is real, run `onnstream accept{option}`"
     )
+    raise Failure(f"checkpoint {held.version} is saved, but is not served: {cause}.{served} {step}")
 
 
 def _show(trial: "Trial", paths: list[Path], as_json: bool, save: bool, report: Path | None) -> None:

@@ -91,9 +91,9 @@ class Trial:
 
     @property
     def held_checkpoint(self) -> Manifest | None:
-        """The one that the run saved, if a change in the data keeps it from the servers."""
+        """The one that the run saved, if the guard keeps it from the servers."""
         last = self._publisher.last
-        is_held = last and last.held_by in ("warning", "breaker", "doubt") and self.plan.config.guard.hold_on
+        is_held = last and last.held_by in ("warning", "breaker", "doubt", "gate") and self.plan.config.guard.hold_on
         return last if is_held else None
 
     def use_store(self, stack: ExitStack, *, resume: bool, save: bool) -> None:

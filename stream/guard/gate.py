@@ -11,7 +11,7 @@ from stream.settings import GuardSettings
 _YOUNG_WINDOWS = 2  # until then the window holds scores from a model that knew next to nothing
 _WINDOW_CLICKS = 150
 _ENOUGH_CLICKS = 50  # with fewer, chance alone would close the gate
-_ONLY_CLICKS = 100
+_ONE_LABEL = 100  # so many events with one label give no price
 
 
 class Gate:
@@ -46,8 +46,10 @@ class Gate:
                 f"it has learned next to nothing but clicks, and {unlabelled:,} events were rejected for their label. "
                 "If the label is left out when it is 0, give it the value 0 under [features] defaults"
             )
-        if not self._non_clicks and self._events >= _ONLY_CLICKS:
+        if not self._non_clicks and self._events >= _ONE_LABEL:
             return "it has learned only clicks. The stream needs the impressions that were not clicked too"
+        if self._non_clicks == self._events >= _ONE_LABEL:
+            return "it has learned no click yet"
         return None if self.is_young else self._objection_to_scores()
 
     def accept(self) -> None:

@@ -113,6 +113,18 @@ def test_train_ends_with_status_1_under_a_hold_and_accept_serves_and_learns_it_a
     assert mean_score() < 0.4 * clicks[:15_000].mean()
 
 
+@pytest.mark.parametrize(("label", "cause"), [(0, "no click"), (1, "only clicks")])
+def test_train_ends_with_status_1_where_the_gate_holds_its_model(tmp_path, label, cause):
+    table, _ = Simulator().draw_table(5000)
+    pyarrow.csv.write_csv(table.set_column(0, "click", pyarrow.array([label] * 5000)), tmp_path / "log.csv")
+    write_config(tmp_path, features=SIMULATED)
+    error = call(tmp_path, "train", "log.csv", "--save", status=1).stderr
+    assert cause in error and "`onnstream snapshots pin 1`" in error
+    assert [each["served"] for each in call_json(tmp_path, "snapshots", "list")] == [False]
+    call(tmp_path, "snapshots", "pin", "1")
+    call(tmp_path, "predict", "log.csv")
+
+
 def test_a_cut_file_saves_nothing_even_where_the_breaker_tripped_before_the_cut(tmp_path):
     table, _ = Simulator().draw_table(200_000)
     clicks = table["click"].to_numpy() * (np.arange(200_000) < 10_000)

@@ -38,7 +38,8 @@ def test_it_opens_again_when_the_recent_scores_are_good():
 
 @pytest.mark.parametrize("weight", [1, 100])
 def test_a_window_with_few_clicks_proves_nothing(weight):
-    events = replace(EVENTS, labels=EVENTS.labels * 0, weights=EVENTS.weights * weight)
+    one_click = (np.arange(len(EVENTS)) == 0).astype(np.float32)
+    events = replace(EVENTS, labels=one_click, weights=EVENTS.weights * weight)
     assert gate_after(0.002, events=events).objection(True) is None
 
 
@@ -80,3 +81,10 @@ def test_a_stream_of_nothing_but_clicks_is_not_served():
     assert "only clicks" in gate_after(0.99, events=clicks).objection(True)
     assert "defaults" in gate_after(0.99, events=clicks[:5]).objection(True, unlabelled=40)
     assert gate_after(RATE).objection(True, unlabelled=100_000) is None
+
+
+def test_a_model_is_not_served_before_its_first_click():
+    gate = gate_after(0.0001, rounds=1, events=EVENTS[EVENTS.labels == 0])
+    assert "no click" in gate.objection(True)
+    gate.record(EVENTS[EVENTS.labels > 0][:1], np.full(1, 0.0001, np.float32))
+    assert gate.objection(True) is None
