@@ -105,9 +105,8 @@ def test_file_with_no_good_row_fails_and_saves_nothing(tmp_path):
 
 def test_saving_says_where_the_topic_goes_on(tmp_path):
     simulated_site(tmp_path, features={"time": "ts"})
-    (tmp_path / "log.jsonl").write_text(
-        '{"click": 1, "ts": "2025-03-01T10:00:00.250Z"}\n{"click": 0, "ts": "2025-03-01T10:00:00.250Z"}'
-    )
+    events = [{"click": click, "site": "a", "ts": "2025-03-01T10:00:00.250Z"} for click in (1, 0)]
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, events)))
     assert "go on from 2025-03-01T10:00:00Z" in call(tmp_path, "train", "log.jsonl", "--save").stderr
 
 
