@@ -9,6 +9,8 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,10 +47,34 @@ class _Packing(NamedTuple):
     open: Callable[[io.BufferedReader], Callable[[int], bytes]]
 
 
+class _Streams:
+    """Unpacks streams that follow each other. BZ2File and LZMAFile take a damaged or padded one for the file's end."""
+
+    def __init__(
+        self, packed: io.BufferedReader, new_unpacker: Callable[[], bz2.BZ2Decompressor | lzma.LZMADecompressor]
+    ) -> None:
+        self._packed, self._new_unpacker, self._unpacker = packed, new_unpacker, new_unpacker()
+
+    def read(self, size: int) -> bytes:
+        while True:
+            data = b""
+            if self._unpacker.eof:
+                pieces = chain([self._unpacker.unused_data], iter(self._packed.read1, b""))
+                if not (data := next(filter(None, (piece.lstrip(b"\0") for piece in pieces)), b"")):
+                    return b""
+                self._unpacker = self._new_unpacker()
+            elif self._unpacker.needs_input and not (data := self._packed.read1()):
+                raise EOFError
+            if unpacked := self._unpacker.decompress(data, size):
+                return unpacked
+
+
 _PACKINGS = (
-    _Packing("gzip", rb"\x1f\x8b", lambda packed: gzip.GzipFile(fileobj=packed).read1),
-    _Packing("bzip2", rb"BZh[1-9](1AY&SY|\x17rE8P)", lambda packed: bz2.BZ2File(packed).read1),
-    _Packing("xz", rb"\xfd7zXZ\0", lambda packed: lzma.LZMAFile(packed).read1),  # noqa: SIM115
+    _Packing("gzip", rb"\x1f(\x8b|\Z)", lambda packed: gzip.GzipFile(fileobj=packed).read1),
+    _Packing("bzip2", rb"BZh[1-9](1AY&SY|\x17rE8P)", lambda packed: _Streams(packed, bz2.BZ2Decompressor).read),
+    _Packing(
+        "xz", rb"\xfd7zXZ\0", lambda packed: _Streams(packed, partial(lzma.LZMADecompressor, lzma.FORMAT_XZ)).read
+    ),
     _Packing("Zstandard", rb"\x28\xb5\x2f\xfd|P\x2a\x4d\x18", lambda packed: pa.input_stream(packed, "zstd").read),
     _Packing("LZ4", rb"\x04\x22\x4d\x18", lambda packed: pa.input_stream(packed, "lz4").read),
 )
