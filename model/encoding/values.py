@@ -27,7 +27,8 @@ MAX_SECONDS = 1e11  # the year 5138. A larger number is in milli-, micro- or nan
 MAX_TIME = 1e9 * MAX_SECONDS
 
 _SHOWN_CHARACTERS = 48
-_HOLDS_OTHERS = re.compile(r"[{=]|^\s*\[").search  # as JSON or a URL's query does, written into a text
+# As JSON or a URL's query does, or cells that a stray quote has joined. An email address is another column's too.
+_HOLDS_OTHERS = re.compile(r"[{=@\n\r]|^\s*\[").search
 
 _WHOLE_WITH_POINT = {1: re.compile(r"(-?[0-9]++)\.0").fullmatch, 2: re.compile(r"(-?[0-9]++)\.0++").fullmatch}
 _TRUTHS = {"true": 1.0, "false": 0.0}

@@ -1,5 +1,6 @@
 """Matches the configured names with a file's own, whatever their letter case and the spaces around them."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -7,6 +8,7 @@ from difflib import get_close_matches
 from model.errors import ConfigError
 
 LABELS = ("0", "1", "-1", "0.0", "1.0", "true", "false", "yes")  # "No" may head a column of row numbers
+_is_name = re.compile(r"[^\d@][^@]*").fullmatch  # some logs have addresses or IDs as their keys
 
 
 class MissingColumn(ConfigError):
@@ -24,10 +26,10 @@ class MissingColumn(ConfigError):
             )
         elif guess := nearest(name, present):
             advice = f'Did you mean "{guess}"?'
-        elif may_be_row:
+        elif may_be_row or not (names := list(filter(_is_name, present))):
             advice = "Add it, or name another. A file with no header needs [files] columns"
         else:
-            shown = ", ".join(f'"{column[:30]}"' for column in present[:8]) + ", ..." * (len(present) > 8)
+            shown = ", ".join(f'"{column[:30]}"' for column in names[:8]) + ", ..." * (len(names) > 8)
             advice = f"It has {shown}. Add it, or name another"
         super().__init__(f'"{name}" is not a column of {file}. {advice}')
 

@@ -54,6 +54,27 @@ def test_a_file_with_an_end_of_its_own_is_refused_wherever_it_is_cut(saved, form
     assert cuts_that_pass(saved, WHOLE[form]) == [len(WHOLE[form])]
 
 
+@pytest.mark.parametrize("packing", PACKERS)
+def test_a_packed_file_is_refused_wherever_a_later_piece_is_cut_or_its_start_is_damaged(saved, packing):
+    first, second = (PACKERS[packing](text.encode()) for text in (CSV, "1,Bonn\n"))
+    assert cuts_that_pass(saved, first + second) == [len(first), len(first + second)]
+    for tail in (b"1,Bonn\n", b"\xff" + second[1:], second[:4] + b"\xff" * 40):
+        with pytest.raises(Failure, match=packing):
+            read_events(saved(first + tail), FEATURES)
+
+
+@pytest.mark.parametrize("packing", ["gzip", "bzip2", "xz"])
+def test_padding_and_empty_pieces_hide_no_row(saved, packing):
+    first, empty, second = (PACKERS[packing](text.encode()) for text in (CSV, "", "1,Bonn\n"))
+    path = saved(first + bytes(1 << 17) + empty + second + bytes(4))
+    assert len(read_events(path, FEATURES)[0]) == len(EVENTS) + 1
+
+
+def test_one_byte_of_a_gzip_is_no_empty_file(saved):
+    with pytest.raises(Failure, match="gzip"):
+        read_events(saved(WHOLE["gzip"][:1]), FEATURES)
+
+
 @pytest.mark.parametrize("size", [7, 1 << 20])
 @pytest.mark.parametrize("indent", [None, 2])
 def test_json_events_pass_only_if_the_last_is_whole(saved, indent, size):
@@ -112,3 +133,17 @@ def test_a_rejected_row_s_other_values_are_not_shown(saved, text):
     _, _, faults = read_events(saved(text.encode(errors="surrogateescape")), FEATURES)
     assert len(faults) >= 4
     assert "SECRET" not in repr(faults)
+
+
+@pytest.mark.parametrize("rows", ['1,"2,SECRET\n0,3",x\n', "1,SECRET@example.com,2\n"])
+def test_a_value_that_has_slipped_into_another_column_is_not_shown(saved, rows):
+    features = FeatureSettings(label="click", numeric=["price"])
+    _, _, faults = read_events(saved("click,price,mail\n" + "0,1,x\n" * 300 + rows), features)
+    assert len(faults) == 1
+    assert "SECRET" not in repr(faults)
+
+
+def test_keys_that_are_data_are_not_shown(saved):
+    with pytest.raises(Failure, match=r'It has "site"\. Add') as refusal:
+        read_events(saved('{"ann@example.com": 1, "10.1.2.3": 0, "site": "a"}\n'), FEATURES)
+    assert "example" not in str(refusal.value)
