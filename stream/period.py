@@ -57,6 +57,12 @@ class Period:
     def has_untimed_end(self) -> bool:
         return self.last == -math.inf or self._untimed >= _MOST_UNTIMED
 
+    @property
+    def untimed_events(self) -> int:
+        """Since the last that had a time."""
+        self._settle()
+        return self._untimed
+
     def crowded_times(self) -> list[float]:
         """The ends at which more events lie than are remembered."""
         return [end for end in self._settled_bounds() if np.count_nonzero(self._times == end) >= MOST_TIES]

@@ -103,6 +103,7 @@ def _show(trial: "Trial", paths: list[Path], as_json: bool, save: bool, report: 
     print(json.dumps(outcome.as_json(trial)) if as_json else outcome.as_text(trial))
     if as_json and (passed_over := outcome.passed_over(trial)):
         log.info("%s", passed_over.strip())
+    outcome.log_overlap(trial)
     if save:
         outcome.log_where_to_go_on(trial)
     if report and trial.events:

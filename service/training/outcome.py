@@ -76,6 +76,15 @@ def conversions_as_json(trial: Trial) -> dict[str, Any]:
     }
 
 
+def log_overlap(trial: Trial) -> None:
+    if trial.from_taught_times:
+        log.warning(
+            "%s rows are from times that other files have taught. If those held the same events, they are now learned "
+            "twice: rewind, and give only the new rows",
+            f"{trial.from_taught_times:,}",
+        )
+
+
 def log_where_to_go_on(trial: Trial) -> None:
     assert trial.history
     period, has_offsets = trial.history.files_period(), trial.history.has_offsets
@@ -85,5 +94,5 @@ def log_where_to_go_on(trial: Trial) -> None:
         log.info("`learn` will need [kafka] start to go on from these files, since %s", doubt)
     elif not has_offsets:
         log.info("`learn` will go on from %s, where these files end", spell_time(period.last))
-    elif trial.events and period.has_untimed_end:
+    elif trial.events and period.untimed_events and period.has_untimed_end:
         log.warning("these rows have no times, so any that the topic holds too are learned from both")

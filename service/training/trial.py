@@ -61,6 +61,7 @@ class Trial:
             self.conversions.on_matured = self.conversion_card.record_outcomes
         self.rejected = self._skipped_before = 0
         self.already_read = self.taught_by_topic = 0  # rows that were passed over
+        self.from_taught_times = 0  # rows that were learned, and may have been before
         self.found_nothing_new = False
         self._epochs: Epochs | None = None
         self._publisher: Publishing = NoPublisher()
@@ -147,6 +148,7 @@ class Trial:
         """The last epoch may see more than the first, since it reads the holdout too."""
         self.rejected = max(self.rejected, source.rejected)
         self.already_read = max(self.already_read, source.already_read)
+        self.from_taught_times = max(self.from_taught_times, source.from_taught_times)
         self.taught_by_topic = max(self.taught_by_topic, source.taught_by_topic)
 
     def _read(self, source: FileSource, count: int) -> Batch | None:

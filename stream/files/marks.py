@@ -20,6 +20,7 @@ class Mark(NamedTuple):
     """How far a file was read. It fits every file that begins with the same rows."""
 
     head: int  # a digest of the first row, to find the mark by
+    partition: int  # a digest of the folders such as day=1 above the file, or 0
     row: int
     item: int
     size: int  # of the contents up to that place, and of its row too if it lies inside one
@@ -40,9 +41,10 @@ class Marks:
     def add(self, mark: Mark) -> None:
         self._by_head[mark.head].add(mark)
 
-    def with_head(self, head: int) -> list[Mark]:
-        """The shortest first."""
-        return sorted(self._by_head.get(head, ()), key=lambda mark: (mark.size, mark.place, mark.is_end))
+    def with_head(self, head: int, partition: int) -> list[Mark]:
+        """The shortest first. The same rows are other events under day=2 than under day=1, but not under neither."""
+        marks = [mark for mark in self._by_head.get(head, ()) if not partition or mark.partition in (0, partition)]
+        return sorted(marks, key=lambda mark: (mark.size, mark.place, mark.is_end))
 
     def as_array(self, added: Iterable[Mark], outrun: Iterable[Mark]) -> np.ndarray:
         """A file's end is kept when the file has grown, since a copy from before that may turn up."""
@@ -54,7 +56,7 @@ class Marks:
 class Trail:
     """What a file holds before one of its blocks."""
 
-    seed: int
+    partition: int
     head: int = 0
     rows: int = 0
     size: int = 0
@@ -63,11 +65,11 @@ class Trail:
     def head_with(self, contents: Contents) -> int:
         if self.rows or not len(contents.ends):
             return self.head
-        return xxh3_64_intdigest(contents.data[: contents.ends[0]].rstrip(b"\n"), self.seed)
+        return xxh3_64_intdigest(contents.data[: contents.ends[0]].rstrip(b"\n"))
 
     def after(self, contents: Contents) -> Self:
         rows, size = self.rows + len(contents.ends), self.size + len(contents.data)
-        return type(self)(self.seed, self.head_with(contents), rows, size, self._hasher_at(contents, size))
+        return type(self)(self.partition, self.head_with(contents), rows, size, self._hasher_at(contents, size))
 
     def fits(self, mark: Mark, contents: Contents) -> bool:
         """For a mark that lies in the block."""
@@ -77,10 +79,11 @@ class Trail:
         """For a place in the block."""
         rows = place.row + (place.item > 0) - self.rows
         size = self.size + (int(contents.ends[rows - 1]) if rows else 0)
-        return Mark(self.head_with(contents), *place, size, self._hasher_at(contents, size).intdigest(), False)
+        digest = self._hasher_at(contents, size).intdigest()
+        return Mark(self.head_with(contents), self.partition, *place, size, digest, False)
 
     def mark(self, *, is_end: bool) -> Mark:
-        return Mark(self.head, self.rows, 0, self.size, self.hasher.intdigest(), is_end)
+        return Mark(self.head, self.partition, self.rows, 0, self.size, self.hasher.intdigest(), is_end)
 
     def _hasher_at(self, contents: Contents, size: int) -> xxh3_64:
         hasher = self.hasher.copy()

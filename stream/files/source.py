@@ -72,6 +72,8 @@ class FileSource:
         self._crowded_times = self._of_topic.crowded_times()
         is_ahead_of_topic = history and history.files_period().last >= self._of_topic.last
         self.period = history.files_period() if history and is_ahead_of_topic else Period(features.fields)
+        self._taught_by_files = self.period.first, self.period.last
+        self._from_taught_times = 0
 
         workers = min(_MOST_WORKERS, max(1, available_cpus() // 2))
         selection = Selection.for_learning(features, carried, converted_at=converted_at)
@@ -90,6 +92,11 @@ class FileSource:
         """The rows that were passed over because a file with the same ones had been read."""
         return sum(mark.row for mark in self._backlog.found)
 
+    @property
+    def from_taught_times(self) -> int:
+        """The events that may be an earlier run's, in a joined or rolled file. A stopped run's rest is no such."""
+        return self._from_taught_times if all(mark.is_end for mark in self._backlog.found) else 0
+
     def read(self, count: int) -> Batch | None:
         """A batch is short only at the end, or where MOST_REJECTED rows were rejected along with it."""
         backlog, deadline = self._backlog, time.monotonic() + _PATIENCE_SECONDS
@@ -104,6 +111,8 @@ class FileSource:
             if self._log:
                 self._log.add(fault.reason, where, fault.detail)
         if self._history:
+            first, last = self._taught_by_files
+            self._from_taught_times += int(np.count_nonzero((first < batch.times) & (batch.times < last)))
             is_behind = batch.times < self._of_topic.last  # and so behind the learner's offsets too
             self.period.add(batch[~is_behind] if is_behind.any() else batch)
         return self._hand_on(batch) if len(batch) or rejected else None

@@ -59,9 +59,8 @@ class _Step(NamedTuple):
 
 
 def _first_trail(files: Files, number: int) -> Trail:
-    """The same rows under day=1 and day=2 are different events."""
     partition = sorted(partition_of(files.paths[number].absolute()).items())
-    return Trail(xxh3_64_intdigest(ascii(partition).encode()))
+    return Trail(xxh3_64_intdigest(ascii(partition).encode()) if partition else 0)
 
 
 def _steps(trail: Trail, blocks: Iterator[Block]) -> Iterator[_Step]:
@@ -86,7 +85,7 @@ class _Search:
         found, waiting, is_alike = None, [], False
         for step in (steps := _steps(self._doubted_from, self._blocks)):
             if not step.before.rows:
-                waiting = marks.with_head(step.after.head) if step.after.rows else []
+                waiting = marks.with_head(step.after.head, step.after.partition) if step.after.rows else []
                 is_alike = bool(waiting)
             while waiting and waiting[0].size <= step.after.size:
                 if step.before.fits(mark := waiting.pop(0), contents_of(step.block)):

@@ -35,8 +35,11 @@ class Site:
     def send(self, first, end):
         self._broker.send(self._topic, self.events[first:end])
 
-    def train(self, first, end):
+    def write(self, first, end):
         (self.folder / "log").write_text("".join(json.dumps(event) + "\n" for event in self.events[first:end]))
+
+    def train(self, first, end):
+        self.write(first, end)
         return call_json(self.folder, "train", "log", "--save", "--resume")
 
     def learn(self, status=0):
@@ -85,6 +88,22 @@ def test_the_topic_s_events_before_a_later_file_and_a_file_s_rows_before_the_top
     site.send(1000, 3000)
     site.learn()
     assert site.learned() == site.each_once()
+
+
+def test_rows_that_fill_a_gap_before_the_topic_are_not_said_to_lack_times(site):
+    site.send(2000, 3000)
+    site.train(0, 1000)
+    site.learn()
+    site.write(1000, 2000)
+    assert "no times" not in call(site.folder, "train", "log", "--save", "--resume").stderr
+    assert site.learned() == site.each_once()
+
+
+@pytest.mark.parametrize(("first", "is_named"), [(500, True), (0, False), (1000, False)])
+def test_another_file_s_rows_from_times_that_files_have_taught_are_named(site, first, is_named):
+    site.train(0, 1000)
+    site.write(first, 2000)
+    assert ("learned twice" in call(site.folder, "train", "log", "--save", "--resume").stderr) == is_named
 
 
 def test_files_with_no_times_need_a_start(site):

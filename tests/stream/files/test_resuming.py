@@ -147,6 +147,12 @@ def test_the_same_rows_in_another_partition_are_other_events(saved):
     assert read_all(paths)[0] == [0, 1, 2] * 2
 
 
+@pytest.mark.parametrize("folders", [("day=1", "latest"), ("latest", "day=1")])
+def test_a_copy_outside_any_partition_is_the_same_file(saved, folders):
+    first, second = (saved(as_csv(rows(range(3))), f"{folder}/part.csv") for folder in folders)
+    assert read_all([second], read_all([first])[1])[0] == []
+
+
 @pytest.mark.parametrize(
     ("sent", "new"),
     [(range(60), range(50, 60)), ([*range(45), 99], [*range(30, 45), 99]), ([*range(20), 99], [*range(20), 99])],
