@@ -28,7 +28,8 @@ def upgraded(saved: Mapping[str, State]) -> Mapping[str, State]:
     doubts = breaker.values["change"] is not None
     doubt = {"verdict": "leap" if doubts else "sound", "is_waiting": doubts, "click_weight": click_weight}
     if "watch" in saved and (level := saved["gate"].values["level"])["shut_at"] is not None:
-        saved = {**saved, "watch": _with_rate_shift(saved["watch"], level, breaker.values["events"])}
+        read, learned = breaker.values["events"], saved["gate"].values["events"]
+        saved = {**saved, "watch": _with_rate_shift(saved["watch"], level, read, skipped=read - learned)}
     return {
         **saved,
         "again": State(),
@@ -38,12 +39,12 @@ def upgraded(saved: Mapping[str, State]) -> Mapping[str, State]:
     }
 
 
-def _with_rate_shift(watch: State, level: dict[str, Any], events: int) -> State:
+def _with_rate_shift(watch: State, level: dict[str, Any], events: int, *, skipped: int) -> State:
     """The gate used to stay shut against a model that had followed a leap. Now the warning holds it."""
     message = f"The click rate went from {100 * level['usual']:.3g}% to {100 * level['shut_rate']:.3g}%"
-    shift = Standing(
-        DataWarning("rate_shift", None, None, events, None, message), Moment(events), logit(level["usual"])
-    )
+    began = skipped + max(0, level["shut_at"] - round(2 * level["spell_events"]))  # it shut within two spells
+    warning = DataWarning("rate_shift", None, None, events, None, message)
+    shift = Standing(warning, Moment(events), logit(level["usual"]), began=began)
     warnings = watch.values["warnings"]
     others = [each for each in warnings["standing"] if each["warning"]["kind"] != "rate_shift"]
     standing = {"standing": [*others, msgspec.to_builtins(shift)]}
