@@ -52,6 +52,7 @@ class Loop:
             publisher.save_if_due()
             self._report_if_due(source, publisher)
             if publisher.must_start_again:
+                publisher.save_last(at_end=False)  # so that the next start knows how far this one had read
                 return
 
         publisher.save_last(at_end=not stopping.is_set())

@@ -12,11 +12,14 @@ def accept(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) 
 
     Example: onnstream accept
     """
+    from stream.kafka.probe import gap_after
     from stream.store import steering
     from stream.store.store import Store
 
     config = load_config(config_path).existing(name)
-    status, read_again_from = steering.accept(Store(config.store.url))
+    status, read_again_from = steering.accept(
+        Store(config.store.url), lambda checkpoint: gap_after(config.kafka, checkpoint.position)
+    )
     if status.breaker.open:
         print("Accepted: the change that opened the breaker.")
     if status.suspicions.doubted_since is not None:

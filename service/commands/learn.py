@@ -63,16 +63,15 @@ def _learn(config: Config, stopping: threading.Event, stop_at_end: bool, team: "
     loop = Loop(trainer_for(config, show_progress, team))
     with Publisher(config.store, loop.trainer) as publisher:
         config.enrol()
-        # Skipped events may have expired before they were accepted, and that must not stop a learner.
-        kafka = config.kafka.model_copy(update={"on_lost_offsets": "continue"} if publisher.reads_again else {})
         source = open_source(
-            kafka,
+            config.kafka,
             config.join,
             config.features,
             config.limits,
             conversions=config.conversions,
             carried=config.monitor.fields,
             position=publisher.position,
+            read_before=publisher.read_before,
             event_time=loop.trainer.guard.watch.event_time(),
             stop_at_end=stop_at_end,
             stopping=stopping,
@@ -86,4 +85,4 @@ def _learn(config: Config, stopping: threading.Event, stop_at_end: bool, team: "
     totals = loop.status().totals
     if stop_at_end and totals.rejected and not (totals.scored.events or totals.learned_events or stopping.is_set()):
         raise Failure(f'nothing to learn from on "{config.kafka.topic}": every message was rejected; see above')
-    return publisher.last is None
+    return publisher.must_start_again

@@ -47,7 +47,7 @@ class Hold:
         }
         if holding:
             if memory.since is None:
-                logger.warning("Servers go back to a model from before the change, and keep it until the data recovers")
+                logger.warning("Until the data recovers, servers go back to any snapshot from before the change")
             memory.since = min(*memory.causes.values(), learned if memory.since is None else memory.since)
             memory.fault_events = None
         elif memory.since is not None and memory.fault_events is None:

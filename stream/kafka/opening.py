@@ -2,6 +2,8 @@
 
 import math
 import threading
+from collections.abc import Mapping
+from typing import Any
 
 from model.encoding.encoder import Encoder
 from model.encoding.settings import FeatureSettings, LimitSettings
@@ -25,11 +27,15 @@ def open_source(
     conversions: ConversionSettings | None = None,
     carried: tuple[str, ...] = (),
     position: State | None,
+    read_before: Mapping[str, Any] | None = None,
     event_time: float | None = None,
     stop_at_end: bool,
     stopping: threading.Event,
 ) -> Source:
-    """Connects at the first read. `event_time` is the guard's, for a position that has no history."""
+    """Connects at the first read. `event_time` is the guard's, for a position that has no history.
+
+    `read_before` has the values of a later position, from which `accept` has sent the learner back.
+    """
     history = History.of(position, features.fields, event_time)
     of_files, position = taught_by_files(history, kafka), history.rest
     files_end = of_files.last if of_files.last > -math.inf and not history.has_offsets else None
@@ -38,6 +44,9 @@ def open_source(
     encoders = open_encoders(kafka, join, conversions, features, limits, carried)
     saved = position.values["topics"]
     topics = [Topic(name, encoder, kafka, saved.get(name), files_end) for name, encoder in encoders.items()]
+    for topic in topics:
+        if later := (read_before or {}).get("topics", {}).get(topic.name):
+            topic.read_again_until(later)
     empty = Encoder(features, limits, carried=carried).empty()
     feed = ConversionFeed(position.arrays) if conversions else None
     source = KafkaSource(kafka, join, feed, topics, empty, position, stop_at_end, stopping)

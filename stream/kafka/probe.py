@@ -1,7 +1,9 @@
-"""Quick looks at the broker and a topic, for `check` and `init`. Each raises Failure with what to mend."""
+"""Quick looks at the broker and a topic, for `check`, `init` and `accept`. A failure says what to mend."""
 
 import time
+from collections.abc import Mapping
 from contextlib import closing
+from typing import Any
 
 from kafka import TopicPartition, errors
 
@@ -22,6 +24,22 @@ def reach_broker(kafka: KafkaSettings) -> str:
 def find_topic(kafka: KafkaSettings, topic: str) -> str:
     spans = _spans(kafka, topic).values()
     return f'"{topic}" exists; partitions: {len(spans)}; messages: {sum(s.end - s.first for s in spans):,}'
+
+
+def gap_after(kafka: KafkaSettings, position: Mapping[str, Any]) -> str | None:
+    """Why the topics may not have all that came after a checkpoint's position, if so."""
+    if not (topics := position.get("topics")):
+        return "the last checkpoint before them has no place on a topic"
+    try:
+        with closing(Cluster(kafka)) as cluster:
+            extents = Survey(cluster).extents(list(topics))
+    except Failure as trouble:
+        return str(trouble)
+    for name, saved in topics.items():
+        places = zip(saved["partitions"], extents[name].spans.values(), strict=False)
+        if saved["id"] != extents[name].id or any(offset < span.first for (offset, *_), span in places):
+            return f'"{name}" no longer reaches back to the last checkpoint before them'
+    return None
 
 
 def sample_messages(kafka: KafkaSettings, topic: str, count: int) -> list[bytes | None]:

@@ -4,6 +4,7 @@ import logging
 import math
 from dataclasses import replace
 from datetime import datetime
+from itertools import zip_longest
 from typing import Any
 
 from kafka import TopicPartition
@@ -37,10 +38,11 @@ class Topic:
         self._id: str | None = None
         self._too_early, self._too_early_logged = 0, 0
         self._not_before = kafka.start.timestamp() if isinstance(kafka.start, datetime) else files_end
-        # After a start at the oldest messages: each partition's end at that moment, or None once it has given an event.
+        # After a start in the past: each partition's end at that moment, or None once it has given an event.
         self._untouched: list[int | None] = []
+        self._read_before: list[int] = []  # the offsets that had been reached when `accept` sent the learner back
         if saved:
-            self._untouched = saved.get("untouched", [])
+            self._untouched, self._read_before = saved.get("untouched", []), saved.get("read_before", [])
             self._id, self._not_before = saved["id"], saved["not_before"]
             self.queues = [self._queue(Bookmark(*bookmark)) for bookmark in saved["partitions"]]
         self.encoder = replace(encoder, not_before=-math.inf if self._not_before is None else self._not_before)
@@ -55,7 +57,14 @@ class Topic:
             "not_before": self._not_before,
             "partitions": bookmarks,
             "untouched": self._untouched_now(),
+            "read_before": self._read_before,
         }
+
+    def read_again_until(self, later: dict[str, Any]) -> None:
+        """Takes a later state of this topic. What has expired up to there was skipped, and is no reason to stop."""
+        if later["id"] == self._id:
+            offsets = (offset for offset, *_ in later["partitions"])
+            self._read_before = list(map(max, zip_longest(offsets, later.get("read_before", []), fillvalue=0)))
 
     def update(self, extent: TopicExtent, survey: Survey, *, extend: bool) -> None:
         """Checks the offsets against what the topic holds now. With `extend`, reads on to its present end."""
@@ -63,7 +72,7 @@ class Topic:
             self._begin(extent.spans, survey)
         elif self._is_recreated(extent):
             self._lose(f'The topic "{self.name}" was deleted and created again, so the saved offsets mean nothing')
-            self._untouched = []
+            self._untouched, self._read_before = [], []
             self.queues = [self._queue(Bookmark(span.first)) for span in extent.spans.values()]
         self._id = extent.id
 
@@ -95,11 +104,15 @@ class Topic:
             offsets = {n: span.end if self._kafka.start == "latest" else span.first for n, span in spans.items()}
         self.queues = [self._queue(Bookmark(offset)) for offset in offsets.values()]
         start = f"{self._kafka.start} ([kafka] start)"
-        if self._not_before is None and self._kafka.start == "earliest":
+        if self._not_before is not None or self._kafka.start == "earliest":
             self._untouched = [span.end for span in spans.values()]
-        elif self._not_before is not None and not self._kafka.states_start:
+        if self._not_before is not None and not self._kafka.states_start:
             start = f"{spell_time(self._not_before)}, where the files end"
         log.info('No saved offsets for "%s": starting at %s', self.name, start)
+        if self._not_before is not None:
+            firsts = survey.offsets_at(self.name, spans, self._not_before)
+            if any(0 < span.first == firsts[number] for number, span in spans.items()):
+                log.warning('"%s" does not reach back to that time: any events up to its oldest are missed', self.name)
 
     def _untouched_now(self) -> list[int | None]:
         return [None if queue.has_given else end for queue, end in zip(self.queues, self._untouched, strict=False)]
@@ -127,8 +140,13 @@ class Topic:
     def _check(self, number: int, span: OffsetSpan, epoch_end: int | None) -> None:
         """`epoch_end` is given where a new leader has followed the one that wrote what was read last."""
         queue, name = self.queues[number], f'partition {number} of "{self.name}"'
+        read_before = self._read_before[number] if number < len(self._read_before) else 0
         if queue.next_offset < span.first and self._has_yet_to_start(number, span):
-            log.info("The oldest messages of %s expired before any was learned: starting at %d", name, span.first)
+            log.warning("The oldest messages of %s expired before any was learned: starting at %d", name, span.first)
+            self._move(number, Bookmark(span.first))
+        elif queue.next_offset < span.first <= read_before:
+            first, last = queue.place.offset, span.first - 1
+            log.warning("Offsets %d to %d of %s have expired, and cannot be read again", first, last, name)
             self._move(number, Bookmark(span.first))
         elif queue.next_offset < span.first:
             self._lose(

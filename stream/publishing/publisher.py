@@ -60,6 +60,8 @@ class Publisher:
             self.last: Manifest | None = None  # the checkpoint that the run ended with
             self._provisional: list[Manifest] = []  # what a run that is not periodic wrote before its end
             self.position = self._resume(catalog)  # where the source is to go on
+            # Where the source had come to, if `accept` now sends it back.
+            self.read_before = catalog.checkpoints()[0].position if self._rewind and self._rewind.accepted else {}
             held.callback(self._remove_provisional)
             held.callback(self._writes.close)
             self._held = held.pop_all()
@@ -86,11 +88,6 @@ class Publisher:
     def must_start_again(self) -> bool:
         """Whether `accept` has sent the learner back, to read again what the breaker skipped."""
         return self._periodic and bool((rewind := self._reporter.rewind) and rewind.accepted)
-
-    @property
-    def reads_again(self) -> bool:
-        """Whether this is such a start."""
-        return bool(self._rewind and self._rewind.accepted)
 
     def follow_orders(self) -> None:
         order = self._reporter.accepted
@@ -124,6 +121,7 @@ class Publisher:
             self._schedule.now(checkpoint="rejected" in alarms)
         if self._writes.under_way or not self._periodic:
             return
+        self._schedule.note_growth(self._trainer.events)
         if self._schedule.checkpoint_due(self._trainer.events, self._progress):
             self._save("checkpoint")
         elif self._schedule.snapshot_due(self._trainer.events) and not self._is_waiting():
@@ -175,7 +173,7 @@ class Publisher:
             if self._periodic and self._trainer.learner.export("full").definition == checkpoint.definition:
                 self._writer.build_on(checkpoint)
         published = next(iter(catalog.published()), None)
-        if self._rewind:
+        if self._rewind and not self._rewind.accepted:
             self._holds.forget_served()
         elif published and published.version >= (checkpoint.version if checkpoint else 0):
             self._holds.note_published(published)

@@ -64,6 +64,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
         return (self.state or {}).get("lineage", {}).get("undone", [])
 
     @property
+    def position(self) -> dict[str, Any]:
+        """In a checkpoint: the JSON half of the source's position."""
+        return (self.state or {}).get("source", {})
+
+    @property
     def breaker(self) -> tuple[int, int | None]:
         """In a checkpoint: the events that the breaker had seen, and how many by its trip if it was open."""
         breaker = (self.state or {}).get("trainer", {}).get("breaker", {})

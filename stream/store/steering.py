@@ -1,7 +1,7 @@
 """Gives an operator's orders, once it is sure that they can be carried out."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -13,6 +13,8 @@ from stream.store.orders import Accept, Accepted, Pin, Rewind
 from stream.store.store import Store
 
 logger = logging.getLogger(__name__)
+
+FindGap = Callable[[Manifest], str | None]  # says why not all the events after a checkpoint can be read again
 
 
 def pin(store: Store, version: int) -> None:
@@ -51,7 +53,7 @@ def rewind(store: Store, version: int, spans: Sequence[tuple[float, float]] | No
     _confirm_kept(store, version)
 
 
-def accept(store: Store) -> tuple[Status, Manifest | None]:
+def accept(store: Store, find_gap: FindGap) -> tuple[Status, Manifest | None]:
     """Gives the status whose doubts were accepted, and any checkpoint from which skipped events are read again."""
     status = store.read_status()
     if status is None or status.suspicions == Suspicions():
@@ -59,7 +61,7 @@ def accept(store: Store) -> tuple[Status, Manifest | None]:
             f"the breaker of the store {store.url} is not open, no warning stands, and no fault holds the model. "
             "So there is no change to accept"
         )
-    if checkpoint := _checkpoint_before_trip(store, status):
+    if checkpoint := _checkpoint_before_trip(store, status, find_gap):
         warnings = tuple((warning.kind, warning.field) for warning in status.warnings)
         store.write_order(Rewind(checkpoint.version, accepted=Accepted(warnings, int(status.quality.lifetime.events))))
     else:
@@ -67,7 +69,7 @@ def accept(store: Store) -> tuple[Status, Manifest | None]:
     return status, checkpoint
 
 
-def _checkpoint_before_trip(store: Store, status: Status) -> Manifest | None:
+def _checkpoint_before_trip(store: Store, status: Status, find_gap: FindGap) -> Manifest | None:
     if status.breaker.opened_at is None:
         return None
     catalog = store.catalog()
@@ -80,6 +82,8 @@ def _checkpoint_before_trip(store: Store, status: Status) -> Manifest | None:
             raise Damaged("no checkpoint is from before the trip")
         store.verify(checkpoint, checkpoint.files)
         store.check_writable()
+        if checkpoint.events < status.events and (gap := find_gap(checkpoint)):  # learned events would be given up
+            raise Damaged(gap)
     except (Damaged, Undeletable) as obstacle:
         logger.warning("The events that the breaker has skipped cannot be read again: %s", obstacle)
         return None

@@ -93,6 +93,18 @@ def test_a_flood_of_rejected_events_is_named_listed_and_holds_the_served_model(k
         assert [each["events"] for each in call_json(tmp_path, "snapshots", "list") if each["served"]] == [21_000]
 
 
+@pytest.mark.parametrize("fault", [{"site": None}, {"price": "free"}])
+def test_a_new_learner_that_meets_a_fault_in_its_backlog_serves_a_model_from_before_it(kafka_broker, tmp_path, fault):
+    events, topic = Simulator().draw(50_000)[0], kafka_broker.new_topic()
+    kafka_broker.send(topic, in_arrays(events[:40_000] + [event | fault for event in events[40_000:]]))
+    kafka = {"bootstrap_servers": kafka_broker.address, "topic": topic}
+    write_config(tmp_path, features=SIMULATED, kafka=kafka, learn={"metrics_port": 0}, store={"every_seconds": 600})
+    call(tmp_path, "learn", "--stop-at-end")
+    store = Store(str(tmp_path / "snapshots"))
+    assert "warning" in store.read_status().holds
+    assert 15_000 < store.catalog().served().events <= 40_000
+
+
 @pytest.mark.parametrize("kept", [0.25, 0.02])
 def test_train_ends_with_status_1_under_a_hold_and_accept_serves_and_learns_it_all(tmp_path, kept):
     table, _ = Simulator().draw_table(30_000)

@@ -79,7 +79,7 @@ def test_a_run_that_finds_nothing_new_takes_up_an_accept(tmp_path):
     store = Store(str(tmp_path / "snapshots"))
     call(tmp_path, "train", path, "--save", status=1)
     assert store.read_status().warnings
-    steering.accept(store)
+    steering.accept(store, pytest.fail)
     call(tmp_path, "train", path, "--save", "--resume")
     assert (store.read_status().warnings, learned(tmp_path)) == ((), 3000)
 

@@ -98,7 +98,7 @@ def test_with_no_holds_the_last_good_model_is_published_once_and_later_checkpoin
 def test_an_accepted_change_is_learned_and_does_not_excuse_the_next(tmp_path):
     events = with_incident(with_incident(simulated(50_000), 5000, 30_000, "nine in ten"), 30_000, 50_000, "all")
     opened = run_loop(new_loop(step=STEP), events, tmp_path, stop_at=8000).status()
-    steering.accept(Store(str(tmp_path)))
+    steering.accept(Store(str(tmp_path)), pytest.fail)
     accepted = run_loop(new_loop(step=STEP), events, tmp_path, stop_at=29_000).status()
     assert (opened.breaker.open, accepted.breaker.open) == (True, False)
     assert accepted.events > opened.events + 20_000
@@ -214,7 +214,7 @@ def test_a_rewind_undoes_an_accept(tmp_path):
     events, store = with_incident(simulated(12_000), 5000, 12_000, "nine in ten"), Store(str(tmp_path))
     run_loop(new_loop(step=STEP), events, tmp_path, stop_at=4096)
     run_loop(new_loop(step=STEP), events, tmp_path, stop_at=9000)
-    steering.accept(store)
+    steering.accept(store, pytest.fail)
     assert not run_loop(new_loop(step=STEP), events, tmp_path).status().breaker.open
     steering.rewind(store, 1, None)
     assert run_loop(new_loop(step=STEP), events, tmp_path).status().breaker.open

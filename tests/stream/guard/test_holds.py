@@ -143,7 +143,7 @@ def test_what_is_accepted_is_all_learned_and_is_the_new_normal(tmp_path, fault):
         held = run_loop(default_loop(), events[:end], tmp_path).status()
     assert ("warning" in held.holds, served(tmp_path).events) == (True, 30_000)
     assert bool(held.totals.skipped_events) == (fault == 0.05)
-    steering.accept(Store(str(tmp_path)))
+    steering.accept(Store(str(tmp_path)), pytest.fail)
     loop = run_loop(default_loop(), events, tmp_path)
     assert (loop.status().holds, loop.trainer.guard.watch.warnings.raised) == ((), [])
     assert served(tmp_path).events == loop.status().events == len(events)
@@ -152,7 +152,7 @@ def test_what_is_accepted_is_all_learned_and_is_the_new_normal(tmp_path, fault):
 def test_the_level_that_is_served_after_accept_is_the_new_one(tmp_path):
     events = with_fault(0.25, end=None)[:48_000]
     run_loop(default_loop(), events, tmp_path)
-    steering.accept(Store(str(tmp_path)))
+    steering.accept(Store(str(tmp_path)), pytest.fail)
     run_loop(default_loop(), events, tmp_path)
     assert served_over_truth(tmp_path, events[-2000:]) == pytest.approx(0.25, rel=0.25)
 
@@ -162,7 +162,7 @@ def test_a_second_fault_that_came_while_the_breaker_was_open_is_accepted_with_it
     events.keys[55_000:, 0] = missing_keys(FEATURES.fields)[0]
     held = run_loop(default_loop(), events[:95_000], tmp_path).status()
     assert {warning.kind for warning in held.warnings} == {"rate_shift", "field_missing"}
-    steering.accept(Store(str(tmp_path)))
+    steering.accept(Store(str(tmp_path)), pytest.fail)
     status = run_loop(default_loop(), events, tmp_path).status()
     assert (status.holds, status.warnings, status.events) == ((), (), len(events))
 
@@ -172,7 +172,7 @@ def test_accept_ends_a_hold_that_only_waits_for_the_model_to_shed_a_fault(tmp_pa
     while (status := run_loop(default_loop(), events[:end], tmp_path).status()).suspicions.shedding_since is None:
         assert "warning" in status.holds
         end += 1000
-    steering.accept(Store(str(tmp_path)))
+    steering.accept(Store(str(tmp_path)), pytest.fail)
     assert run_loop(default_loop(), events[:end], tmp_path).status().holds == ()
 
 

@@ -198,7 +198,8 @@ def expire(broker, topic, partition, below):
         admin.delete_records({TopicPartition(topic, partition): below})
 
 
-def test_messages_that_expire_before_a_new_learner_has_fetched_any_are_no_loss(apache_broker, monkeypatch):
+@pytest.mark.parametrize("start", ["earliest", datetime.fromtimestamp(EPOCH, UTC)])
+def test_messages_that_expire_before_a_new_learner_has_fetched_any_are_no_loss(apache_broker, monkeypatch, start):
     topic, fill = filled(apache_broker, 30), Feed.fill
 
     def expire_and_fill(*arguments, **options):
@@ -206,8 +207,17 @@ def test_messages_that_expire_before_a_new_learner_has_fetched_any_are_no_loss(a
         fill(*arguments, **options)
 
     monkeypatch.setattr(Feed, "fill", expire_and_fill)
-    with source_on(apache_broker, topic) as source:
+    with source_on(apache_broker, topic, start=start) as source:
         assert numbers_of(source) == list(range(25, 30))
+
+
+def test_a_start_that_the_topic_no_longer_reaches_back_to_is_named(apache_broker, caplog):
+    topic = filled(apache_broker, 30)
+    for first in (0, 25):
+        expire(apache_broker, topic, 0, first)
+        with source_on(apache_broker, topic, start=datetime.fromtimestamp(EPOCH, UTC)) as source:
+            assert numbers_of(source) == list(range(first, 30))
+        assert ("does not reach back" in caplog.text) == bool(first)
 
 
 def test_a_partition_that_has_given_nothing_loses_only_what_came_after_the_start(apache_broker):
