@@ -22,8 +22,13 @@ class RejectedWatch:
         self._in_hand: Counter[Cause] = Counter()
         self._bounds = [Moment()] * 3  # where the block before the last began, and the last, and the one in hand
         self._accepted: dict[Cause, float] = {}  # rejected events for each good one
+        # The rejected events beyond a harmless share, summed since the last moment at which there were none.
+        self._surplus, self._calm_at = 0.0, Moment()
 
-    def add(self, good: int, rejected: Mapping[Cause, int]) -> None:
+    def add(self, good: int, rejected: Mapping[Cause, int], now: Moment) -> None:
+        unusual = sum(max(0.0, count - good * self._accepted.get(cause, 0.0)) for cause, count in rejected.items())
+        self._surplus = max(0.0, self._surplus + unusual - good * _RECOVERED_SHARE)
+        self._calm_at = self._calm_at if self._surplus else now
         self._in_hand[_GOOD] += good
         self._in_hand.update(rejected)
 
@@ -47,7 +52,7 @@ class RejectedWatch:
         if self.is_due:
             for standing in self._warnings.of("rejected"):
                 if recovered := share < _RECOVERED_SHARE:
-                    standing.began = self._bounds[1].events
+                    standing.began, self._surplus = self._bounds[1].events, 0.0
                 if recovered or not standing.calm:  # a relapse is a new warning
                     self._warnings.note(standing, now, recovered=recovered, calm_looks=2)
             self._last, self._in_hand, self._bounds = self._in_hand, Counter(), [*self._bounds[1:], now]
@@ -59,7 +64,7 @@ class RejectedWatch:
                 self._accepted[cause] = max(self._accepted.get(cause, 0.0), count / (counts[_GOOD] + 1))
 
     def start_at(self, now: Moment) -> None:
-        self._bounds = [now] * 3
+        self._bounds, self._calm_at = [now] * 3, now
 
     def state(self) -> State:
         tables: dict[str, Mapping[Cause, float]] = {
@@ -68,7 +73,8 @@ class RejectedWatch:
             "accepted": self._accepted,
         }
         values = {name: [[*cause, table[cause]] for cause in sorted(table)] for name, table in tables.items()}
-        return State(values | {"bounds": [[each.events, each.time] for each in self._bounds]})
+        moments = [[each.events, each.time] for each in (*self._bounds, self._calm_at)]
+        return State(values | {"moments": moments, "surplus": self._surplus})
 
     def restore(self, state: State) -> None:
         last, in_hand, self._accepted = (
@@ -76,7 +82,8 @@ class RejectedWatch:
             for name in ("last", "in_hand", "accepted")
         )
         self._last, self._in_hand = Counter(last), Counter(in_hand)
-        self._bounds = [Moment(*each) for each in state.values["bounds"]]
+        *self._bounds, self._calm_at = (Moment(*each) for each in state.values["moments"])
+        self._surplus = state.values["surplus"]
 
     def _excess(self, counts: Counter[Cause]) -> Counter[Cause]:
         usual = {cause: round(_OVER_ACCEPTED * odds * (counts[_GOOD] + 1)) for cause, odds in self._accepted.items()}
@@ -88,4 +95,5 @@ class RejectedWatch:
             f"{share:.0%} of the latest events were rejected, most often as {cause.reason}{of_field}. "
             "The log gives examples"
         )
-        self._warnings.add("rejected", what, self._bounds[0], now, share, field=cause.field or None)
+        began = max(self._bounds[0], self._calm_at, key=lambda moment: moment.events)
+        self._warnings.add("rejected", what, began, now, share, field=cause.field or None)

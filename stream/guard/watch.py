@@ -56,9 +56,9 @@ class TrafficWatch:
 
     def add_rejected(self, good: int, rejected: Mapping[Cause, int], events_read: int) -> None:
         """Without good events, how many come at once depends on timing. So only a flood of them is judged then."""
-        self._rejected.add(good, rejected)
+        self._rejected.add(good, rejected, now := Moment(events_read, self.time))
         if self._rejected.is_due if good else self._rejected.is_flooded:
-            self._rejected.look(Moment(events_read, self.time), is_last=False)
+            self._rejected.look(now, is_last=False)
 
     def look_at_rejected(self, events_read: int) -> None:
         """When nothing more comes for now."""

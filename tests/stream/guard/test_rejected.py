@@ -19,7 +19,9 @@ class Traffic:
     def go(self, batches, good=100, **rejected):
         for _ in range(batches):
             self.events += good
-            self.watch.add(good, Counter({CAUSES[name]: count for name, count in rejected.items()}))
+            self.watch.add(
+                good, Counter({CAUSES[name]: count for name, count in rejected.items()}), Moment(self.events)
+            )
             if self.watch.is_due:
                 self.watch.look(Moment(self.events), is_last=False)
         return [(each.warning.kind, each.warning.field) for each in self.warnings.standing]
@@ -33,11 +35,11 @@ def test_a_small_share_raises_no_warning_however_the_stream_is_cut(good, share):
 
 def test_it_names_the_commonest_cause_says_when_it_began_and_clears_after_it():
     traffic = Traffic()
-    traffic.go(100)
+    traffic.go(100, label=3)
     assert traffic.go(5, price=800, label=100) == [("rejected", "price")]
     (standing,) = traffic.warnings.standing
     assert 'bad_value in "price"' in standing.warning.message
-    assert 7000 <= standing.began <= 10_000
+    assert standing.began == 10_000
     assert traffic.go(50) == []
     assert traffic.warnings.counts == {"rejected": 1}
 
