@@ -121,8 +121,9 @@ class Spells:
 
     def _end_spell(self) -> None:
         memory = self._memory
-        ended, memory.in_hand = np.array(memory.in_hand), [0.0] * 4
-        if ended[EVENTS]:
+        ended = np.zeros(4)
+        if len(memory.starts) > len(memory.ended):  # counts that outlived their sample wait for the next events
+            ended, memory.in_hand = np.array(memory.in_hand), [0.0] * 4
             memory.ended.append(ended.tolist())
             self._kept.end_stretch()
         if memory.doubted_from is not None:

@@ -1,5 +1,7 @@
 """What servers bid before, during and after a fault, with the default model and the default guard."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -147,6 +149,17 @@ def test_what_is_accepted_is_all_learned_and_is_the_new_normal(tmp_path, fault):
     loop = run_loop(default_loop(), events, tmp_path)
     assert (loop.status().holds, loop.trainer.guard.watch.warnings.raised) == ((), [])
     assert served(tmp_path).events == loop.status().events == len(events)
+
+
+@pytest.mark.parametrize("fault", [0.25, 0.05])
+def test_accept_is_taken_up_by_a_learner_that_has_counts_but_no_sample_yet(tmp_path, fault):
+    """As after an upgrade, or a change of fields."""
+    events = with_fault(fault, end=None)[:72_000]
+    run_loop(default_loop(), events, tmp_path)
+    steering.accept(Store(str(tmp_path)), pytest.fail)
+    fewer = FEATURES.model_copy(update={"categorical": FEATURES.categorical[:-1]})
+    status = run_loop(default_loop(fewer), replace(events, keys=events.keys[:, :-1].copy()), tmp_path).status()
+    assert (status.holds, status.warnings) == ((), ())
 
 
 def test_the_level_that_is_served_after_accept_is_the_new_one(tmp_path):
