@@ -119,9 +119,11 @@ class Publisher:
             self._save("checkpoint")
         elif alarms:  # the list of rejected messages is in checkpoints
             self._schedule.now(checkpoint="rejected" in alarms)
+        if self._periodic and self._schedule.has_doubled(self._trainer.events):
+            self._wait_for_write()
+            self._schedule.now(checkpoint=not self._schedule.has_checkpoint)
         if self._writes.under_way or not self._periodic:
             return
-        self._schedule.note_growth(self._trainer.events)
         if self._schedule.checkpoint_due(self._trainer.events, self._progress):
             self._save("checkpoint")
         elif self._schedule.snapshot_due(self._trainer.events) and not self._is_waiting():

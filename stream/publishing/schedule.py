@@ -13,14 +13,13 @@ class Schedule:
     def __init__(self, settings: StoreSettings, events: int, progress: object, *, has_checkpoint: bool) -> None:
         self._settings = settings
         self.saved(events, progress, checkpoint=True)
-        self._has_checkpoint = has_checkpoint
+        self.has_checkpoint = has_checkpoint
         if not has_checkpoint:  # until it has one, a crash loses the place where the learner started
             self._checkpoint_at: float = min(self._checkpoint_at, self._snapshot_at)
 
-    def note_growth(self, events: int) -> None:
+    def has_doubled(self, events: int) -> bool:
         """A new model can read a long backlog between two snapshots, and a hold needs one from before a fault."""
-        if self._saved_events is not None and events >= max(2 * self._saved_events, _FIRST_EVENTS):
-            self.now(checkpoint=not self._has_checkpoint)
+        return self._saved_events is not None and events >= max(2 * self._saved_events, _FIRST_EVENTS)
 
     def snapshot_due(self, events: int) -> bool:
         return events != self._saved_events and time.monotonic() >= self._snapshot_at
@@ -35,7 +34,7 @@ class Schedule:
         if checkpoint:
             self._checkpoint_at = now + self._settings.checkpoint_seconds
             self._checkpointed: object = events, progress
-            self._has_checkpoint = True
+            self.has_checkpoint = True
 
     def again(self, *, checkpoint: bool) -> None:
         """Has the last save made again, even with nothing new, when the next snapshot is due."""

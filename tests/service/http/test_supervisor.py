@@ -114,7 +114,8 @@ def test_workers_share_one_table_add_up_their_metrics_and_are_replaced(tmp_path)
             finally:
                 resting.resume()
         assert server.metric("predict_requests_total", code="200") == server.metric("predict_seconds_count") == 10
-        assert server.metric("predict_candidates_total") == server.metric("predict_missing_values_total", field="ad")
+        assert server.metric("predict_candidates_total") == 20
+        wait_for(lambda: server.metric("predict_missing_values_total", field="ad") == 20)  # workers write these in bulk
 
         first.kill()
         second.kill()
