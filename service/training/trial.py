@@ -94,7 +94,7 @@ class Trial:
     def held_checkpoint(self) -> Manifest | None:
         """The one that the run saved, if the guard keeps it from the servers."""
         last = self._publisher.last
-        is_held = last and last.held_by in ("warning", "breaker", "doubt", "gate") and self.plan.config.guard.hold_on
+        is_held = last and last.held_by not in (None, "catch_up") and self.plan.config.guard.hold_on
         return last if is_held else None
 
     def use_store(self, stack: ExitStack, *, resume: bool, save: bool) -> None:

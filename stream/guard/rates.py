@@ -181,22 +181,18 @@ class RateWatch:
             field, key = int(fields[value]), int(self._held[fields[value], places[value]])
             rivals = np.flatnonzero((apart > LEAST_SHIFT / 2) & (evidence > evidence[value]))
             causes = zip(fields[rivals].tolist(), self._held[fields[rivals], places[rivals]].tolist(), strict=True)
+            _, recent = samples = self._samples()
             # One that is part of a value with more evidence waits: the next look may show that this has moved too.
-            if not (self._is_told(field, key) or any(self._overlap((field, key), cause) > 0.9 for cause in causes)):
-                mix = self._mix.foreseen(*(each[has_value(each, field, key)] for each in self._samples()))
+            is_part = any(_overlap(recent, (field, key), cause) > 0.9 for cause in causes)
+            if not (is_part or self._is_told(field, key, recent)):
+                mix = self._mix.foreseen(*(each[has_value(each, field, key)] for each in samples))
                 if np.sign(shift[value]) * (shift[value] - mix) > 0.8 * bounds[value]:
                     self._warn_of_segment(field, key, own[:, value], now)
         return any(not each.calm for each in self._warnings.of("segment_shift")) and bool(
             (abs(rest_shift[doubted]) < LEAST_SHIFT / 2).any()
         )
 
-    def _overlap(self, own: Value, other: Value) -> float:
-        """The share of one value's recent events that have the other too."""
-        events = self._kept.events(RECENT, self._totals)
-        weights = has_value(events, *own) * events.weights
-        return float(weights[has_value(events, *other)].sum() / weights.sum()) if weights.any() else 0.0
-
-    def _is_told(self, field: int, key: int) -> bool:
+    def _is_told(self, field: int, key: int, recent: Batch) -> bool:
         """Whether a warning stands for this value, or for one that has many of the same events."""
         for standing in self._warnings.of("segment_shift"):
             told = self._fields.index(standing.warning.field), standing.key
@@ -205,7 +201,7 @@ class RateWatch:
             has_relapsed = abs(log_odds(counts) - log_odds(total - counts) - standing.before) > _LEAST_SEGMENT_SHIFT
             if is_same and standing.calm and has_relapsed:
                 return False
-            if is_same or self._overlap((field, key), told) > 0.4:
+            if is_same or _overlap(recent, (field, key), told) > 0.4:
                 return True
         return False
 
@@ -231,6 +227,12 @@ class RateWatch:
 
 
 _SAVED = ("held", "votes", "ages", "total", "counts", "totals")
+
+
+def _overlap(events: Batch, own: Value, other: Value) -> float:
+    """The share of one value's events that have the other too."""
+    weights = has_value(events, *own) * events.weights
+    return float(weights[has_value(events, *other)].sum() / weights.sum()) if weights.any() else 0.0
 
 
 def _shift(history: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -98,21 +98,20 @@ class Topic:
             log.info('Left out %d events of "%s" so far, dated before its start', self._too_early, self.name)
 
     def _begin(self, spans: dict[int, OffsetSpan], survey: Survey) -> None:
-        if self._not_before is not None:
-            offsets = survey.offsets_at(self.name, spans, self._not_before - _SKEW_SECONDS)
+        start, is_latest, has_gap = f"{self._kafka.start} ([kafka] start)", False, False
+        if self._not_before is None:
+            is_latest = self._kafka.start == "latest"
+            offsets = {number: span.end if is_latest else span.first for number, span in spans.items()}
         else:
-            offsets = {n: span.end if self._kafka.start == "latest" else span.first for n, span in spans.items()}
-        self.queues = [self._queue(Bookmark(offset)) for offset in offsets.values()]
-        start = f"{self._kafka.start} ([kafka] start)"
-        if self._not_before is not None or self._kafka.start == "earliest":
-            self._untouched = [span.end for span in spans.values()]
-        if self._not_before is not None and not self._kafka.states_start:
-            start = f"{spell_time(self._not_before)}, where the files end"
-        log.info('No saved offsets for "%s": starting at %s', self.name, start)
-        if self._not_before is not None:
+            offsets = survey.offsets_at(self.name, spans, self._not_before - _SKEW_SECONDS)
             firsts = survey.offsets_at(self.name, spans, self._not_before)
-            if any(0 < span.first == firsts[number] for number, span in spans.items()):
-                log.warning('"%s" does not reach back to that time: any events up to its oldest are missed', self.name)
+            has_gap = any(0 < span.first == firsts[number] for number, span in spans.items())
+            start = start if self._kafka.states_start else f"{spell_time(self._not_before)}, where the files end"
+        self.queues = [self._queue(Bookmark(offset)) for offset in offsets.values()]
+        self._untouched = [] if is_latest else [span.end for span in spans.values()]
+        log.info('No saved offsets for "%s": starting at %s', self.name, start)
+        if has_gap:
+            log.warning('"%s" does not reach back to that time: any events up to its oldest are missed', self.name)
 
     def _untouched_now(self) -> list[int | None]:
         return [None if queue.has_given else end for queue, end in zip(self.queues, self._untouched, strict=False)]
