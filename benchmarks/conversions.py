@@ -24,7 +24,6 @@ from service.training.assembly import trainer_for
 from stream.conversions.waiting import WaitingClicks
 from stream.loop import Loop
 from stream.publishing.publisher import NoPublisher
-from stream.source import ConversionNews
 from stream.store.store import Store
 from tests.support import campaigns
 from tests.support.campaigns import DAY, HOUR, START, WEEK, Campaign, conversion_loop, labelled, replay
@@ -114,12 +113,11 @@ def baselines() -> None:
 
 class _Converting(MemorySource):
     def read(self, count: int) -> Batch | None:
-        self._last = super().read(count)
-        return self._last
-
-    def conversion_news(self) -> ConversionNews:
-        rows = np.flatnonzero(self._last.labels * (self._last.times % 10 < 1))
-        return ConversionNews(None, rows, self._last.times[rows] + HOUR * (1 + rows % 30))
+        if (batch := super().read(count)) is None:
+            return None
+        converts = (batch.labels > 0) & (batch.times % 10 < 1)
+        converted_at = batch.times + HOUR * (1 + np.arange(len(batch)) % 30)
+        return replace(batch, converted_at=np.where(converts, converted_at, np.nan))
 
 
 def cost() -> None:

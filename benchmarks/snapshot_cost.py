@@ -16,7 +16,7 @@ from model.state import State
 from stream.loop import Loop
 from stream.publishing.publisher import NoPublisher, Publisher
 from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
-from stream.source import Cause, SourceStats
+from stream.source import News, SourceStats
 from stream.status import Status
 from stream.store.settings import StoreSettings
 from stream.trainer import Trainer
@@ -41,8 +41,8 @@ class TimedSource:
         self.events += count
         return next(self._batches)
 
-    def rejected_news(self) -> Counter[Cause]:
-        return Counter()
+    def news(self) -> News:
+        return News(Counter())
 
     def position(self) -> State:
         return State({"kind": "benchmark"})

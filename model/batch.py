@@ -25,6 +25,10 @@ class Batch:
     carried: np.ndarray  # object [events, carried names]: each value as category text, "" where missing
     # object [events]: None, or for a few events their fields' raw text, which model.encoding.examples reads
     examples: np.ndarray = field(default_factory=lambda: np.empty(0, object))
+    # What ties an event to its feedback, where the source has it. An ID is category text, and "" where missing.
+    join_ids: np.ndarray | None = None  # object [events]: by which its clicks name it
+    conversion_ids: np.ndarray | None = None  # object [events]: by which its conversions do
+    converted_at: np.ndarray | None = None  # float64 [events]: the time of its conversion; NaN for none
 
     def __post_init__(self) -> None:
         if len(self.examples) != len(self.keys):
@@ -36,6 +40,7 @@ class Batch:
     def __getitem__(self, events: slice | np.ndarray) -> "Batch":
         """The events that a slice, a mask or an array of positions picks."""
         columns = {name: getattr(self, name)[events] for name in _COLUMNS if name != "bag_keys"}
+        columns |= {name: column[events] for name in _OPTIONAL if (column := getattr(self, name)) is not None}
         return Batch(bag_keys=self._bag_keys_of(events), **columns)
 
     def _bag_keys_of(self, events: slice | np.ndarray) -> np.ndarray:
@@ -50,13 +55,24 @@ class Batch:
         return Batch(*(np.empty(0) for _ in _COLUMNS))
 
     @staticmethod
+    def of_outcomes(times: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> "Batch":
+        """Events whose fields are gone."""
+        none, unknown = np.empty((len(times), 0)), np.full(len(times), np.nan, np.float32)
+        return Batch(none, none, none, np.empty(0), labels.astype(np.float32), weights, times, unknown, none)
+
+    @staticmethod
     def concat(batches: Sequence["Batch"]) -> "Batch":
         if len(batches) == 1:
             return batches[0]
-        return Batch(*(np.concatenate([getattr(batch, name) for batch in batches]) for name in _COLUMNS))
+        in_all = [name for name in _OPTIONAL if all(getattr(batch, name) is not None for batch in batches)]
+        return Batch(
+            **{name: np.concatenate([getattr(each, name) for each in batches]) for name in (*_COLUMNS, *in_all)}
+        )
 
 
-_COLUMNS = tuple(column.name for column in fields(Batch))
+_OPTIONAL = tuple(column.name for column in fields(Batch) if column.default is None)
+_COLUMNS = tuple(column.name for column in fields(Batch) if column.name not in _OPTIONAL)
+NUMBER_COLUMNS = tuple(name for name in _COLUMNS if name not in ("carried", "examples"))  # all that a model learns from
 
 
 class SharedBags(NamedTuple):

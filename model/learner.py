@@ -9,6 +9,7 @@ import torch
 
 from model.batch import Batch
 from model.conversions.learner import ConversionLearner
+from model.conversions.served import PREFIX, own_arrays
 from model.encoding.settings import FeatureSettings
 from model.errors import ConfigError
 from model.kernels.threads import default_threads, use_threads
@@ -184,7 +185,7 @@ class Learner:
             parts["learner"] |= self._recent.state()
         parts["dense"]["average_rows"] = self._average_rows()
         for part, arrays in (self.conversions.export(kind) if self.conversions else {}).items():
-            parts[part] |= arrays
+            parts[part] |= {PREFIX + name: array for name, array in arrays.items()}
         return ModelSnapshot(self._definition, parts)
 
     def _average_rows(self) -> np.ndarray:
@@ -222,7 +223,7 @@ class Learner:
         if read_definition(checkpoint.definition)[0].fields == self.features.fields:
             self._recent.restore(parts["learner"])
         if self.conversions and "conversions" in checkpoint.definition:
-            self.conversions.restore(parts)
+            self.conversions.restore({name: own_arrays(parts[name]) for name in ("dense", "rows", "learner")})
 
 
 def _to_arrays(tensors: dict[str, torch.Tensor]) -> Arrays:

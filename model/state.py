@@ -9,6 +9,7 @@ import numpy as np
 
 Arrays = dict[str, np.ndarray]
 ExportKind = Literal["delta", "full", "checkpoint"]
+Output = Literal["ctr", "cvr"]
 LEVEL_OFFSET = "level_offset"  # in `dense`: what servers add to the log odds, and a learner doesn't
 
 

@@ -41,10 +41,11 @@ class Loop:
         for batch in self._batches(source, stopping):
             stage("learn")
             scores = trainer.score(batch)  # fused with the update wherever the guard has no doubt
-            admitted = guard.admit(batch, scores, source.rejected_news())
+            news = source.news()
+            admitted = guard.admit(batch, scores, news.rejected)
             publisher.save_before_doubt()
             trainer.learn(admitted)
-            trainer.follow_conversions(batch, source)
+            trainer.follow_conversions(batch, news.conversions)
             stage("validate")
             trainer.validate(batch, scores)
             stage("snapshot")

@@ -7,7 +7,17 @@ from pydantic import Field
 
 from model.settings import Name, Settings
 
-WarningKind = Literal["rate_shift", "segment_shift", "field_missing", "field_unknown", "time_reversed", "rejected"]
+WarningKind = Literal[
+    "rate_shift",
+    "segment_shift",
+    "field_missing",
+    "field_unknown",
+    "time_reversed",
+    "rejected",
+    "feedback_unmatched",
+    "id_reused",
+    "conversion_shift",
+]
 
 
 class SamplingSettings(Settings):
@@ -41,11 +51,20 @@ class GuardSettings(Settings):
         description="The gate holds a snapshot back when recent predicted and observed clicks differ by this ratio.",
     )
     hold_on: tuple[WarningKind, ...] = Field(
-        ("rate_shift", "field_missing", "rejected"),
+        ("rate_shift", "field_missing", "rejected", "feedback_unmatched", "id_reused", "conversion_shift"),
         description="The kinds of warning that hold the served model, until the data recovers or `accept` is run.",
     )
     max_time_reversal_seconds: float = Field(
         600.0, gt=0, description="How far event time may run backwards before `time_reversed` is raised."
+    )
+
+
+class TrackingSettings(Settings):
+    """The share of `[conversions]` that is about the clicks that wait."""
+
+    memory_mb: int = Field(4096, ge=1, description="MiB for the clicks that wait. Past this, they are sampled.")
+    silence_seconds: float = Field(
+        3600, gt=0, description="The shortest spell of event time with no conversion that can count as an outage."
     )
 
 

@@ -1,11 +1,11 @@
 """What the learning loop asks of Kafka, files and the simulator alike."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from model.batch import Batch
 from model.state import State
@@ -34,14 +34,35 @@ class SourceStats:
     blocked_seconds: float | None = None  # for which the longest of those has stood still
     registry_up: bool | None = None  # with a schema registry
     join: JoinStats | None = None
+    conversions_fault: str | None = None  # why the topic of conversions cannot be read just now
+
+
+class Conversions(NamedTuple):
+    """As columns, in any order."""
+
+    keys: np.ndarray  # `id_keys` of the IDs that they name
+    keys_as_written: np.ndarray
+    times: np.ndarray  # their own
+    delivered: np.ndarray  # the latest time that the feed had given before each
+
+    @staticmethod
+    def none() -> "Conversions":
+        return Conversions(np.empty(0, np.uint64), np.empty(0, np.uint64), np.empty(0), np.empty(0))
+
+    @staticmethod
+    def concat(parts: Sequence["Conversions"]) -> "Conversions":
+        return Conversions(*map(np.concatenate, zip(Conversions.none(), *parts, strict=True)))
+
+    def pick(self, which: np.ndarray | slice) -> "Conversions":
+        return Conversions(*(column[which] for column in self))
 
 
 class ConversionNews(NamedTuple):
-    """What a source knows of conversions, along with one batch."""
+    """From a topic of conversions. A file has them in its batches."""
 
-    ids: np.ndarray | None  # from Kafka: each event's ID, as text
-    keys: np.ndarray  # of the clicks that converted: `id_keys` of their IDs or, from files, their places in the batch
-    times: np.ndarray  # of those conversions. From files, they may lie in the stream's future
+    conversions: Conversions
+    feed_time: float | None  # how far the feed has been read, which in a backlog is ahead of the events
+    given_until: float  # those that were read and are dated later wait for the events. Infinite while they pause
 
 
 class Cause(NamedTuple):
@@ -51,8 +72,12 @@ class Cause(NamedTuple):
     field: str = ""  # the configured name whose value is at fault, where one is
 
 
-def id_keys(ids: np.ndarray) -> np.ndarray:
-    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids.tolist())), np.uint64, len(ids))
+class News(NamedTuple):
+    """What a source has found beside its events, since it was last asked."""
+
+    # Those that `position` has passed, so each comes with the same batch however often the learner restarts.
+    rejected: Counter[Cause]
+    conversions: ConversionNews | None = None
 
 
 def sortable(firsts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
@@ -67,14 +92,8 @@ class Source(Protocol):
         Fewer, or none, come only at the end or after a short wait on a quiet stream: never while a backlog exists.
         """
 
-    def conversion_news(self) -> ConversionNews:
-        """Asked once after each read, where there are conversions."""
-
-    def rejected_news(self) -> Counter[Cause]:
-        """The events that were rejected since the last call. Asked once after each read.
-
-        They are those that `position` has passed, so each comes with the same batch however often the learner restarts.
-        """
+    def news(self) -> News:
+        """Asked once after each read."""
 
     def position(self) -> State:
         """Where a new source goes on so that its first event is the one after the last that was read.

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from model.state import Output
 from model.validation.metrics import Quality, Sums
 from stream.settings import WarningKind
 from stream.source import SourceStats
@@ -24,8 +25,9 @@ _CHECKS: dict[Check, str] = {
 }
 Stage = Literal["read", "learn", "validate", "snapshot"]
 
-# `early` is dated before its click, and is learned like `matched`. `late` came after the window.
-ConversionOutcome = Literal["matched", "early", "repeated", "late", "unmatched", "sampled_out"]
+# `early` is dated a little before its click, and is learned like `matched`. `impossible` is dated long before it, and
+# `late` after the window.
+ConversionOutcome = Literal["matched", "early", "repeated", "late", "impossible", "unmatched", "sampled_out"]
 
 
 class ConversionTotals(Struct, frozen=True):
@@ -47,6 +49,10 @@ class ConversionStatus(Struct, frozen=True):
     recent: Sums  # as `matured`
     calibration_so_far: float | None  # lately
     rates_by_delay: list[tuple[float, float]]  # seconds, and the share of clicks that convert by then, where known
+    unfit_because: str | None = None  # the gate's objection, while `cvr` is served as null
+    held_by: tuple[WarningKind, ...] = ()  # the warnings that keep `cvr` as it was before their change
+    lateness_seconds: float = 0.0  # how long after its own time the feed may still deliver a conversion
+    learned_until: float | None = None  # the event time up to which the clicks' outcomes have been learned
 
     @property
     def shares_by_delay(self) -> list[tuple[float, float]]:
@@ -116,6 +122,7 @@ class DataWarning(Struct, frozen=True):
     events: int  # read when it was raised
     since: float | None  # the event time at which the change began, where events have one
     message: str  # for a person; it names the field and the value
+    output: Output = "ctr"  # the score whose data is suspect. A warning of `cvr` holds only that
 
 
 class Suspicions(Struct, frozen=True):

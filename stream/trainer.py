@@ -15,8 +15,8 @@ from model.validation.progressive import Validation
 from stream.conversions.tracker import ConversionTracker
 from stream.guard.guard import Guard
 from stream.sampling import Sampler
-from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
-from stream.source import Source
+from stream.settings import GuardSettings, MonitorSettings, SamplingSettings, TrackingSettings
+from stream.source import ConversionNews
 
 OnScored = Callable[[Batch, np.ndarray], None]
 
@@ -49,15 +49,19 @@ class Trainer:
         guard: GuardSettings,
         monitor: MonitorSettings,
         on_scored: OnScored | None = None,
-        conversions: ConversionTracker | None = None,
+        conversions: TrackingSettings | None = None,
     ) -> None:
         """`on_scored` gets each batch in order, with the scores from before it was learned."""
-        self.learner, self.conversions = learner, conversions
+        self.learner = learner
         self.ledger = Ledger()
         self._has_clicks = learner.features.label is not None
         self.sampler = Sampler(sampling)
         self.validation = Validation(monitor.recent_events, monitor.fields, monitor.least_clicks)
         self.guard = Guard(learner.features, guard, monitor.recent_events, learner.score)
+        self.conversions: ConversionTracker | None = None
+        if learner.conversions and conversions:
+            watch = self.guard.watch
+            self.conversions = ConversionTracker(learner.conversions, conversions, guard, watch.clock, watch.warnings)
         self.events = 0  # learned in all; a non-click that sampling dropped counts, as another carries its weight
         self.fields_changed = False  # since the checkpoint that was restored
         self._restored_events = 0
@@ -89,13 +93,13 @@ class Trainer:
             self._update(events[:size])
             events = events[size:]
 
-    def follow_conversions(self, batch: Batch, source: Source) -> None:
+    def follow_conversions(self, batch: Batch, news: ConversionNews | None) -> None:
         if not (self.conversions and self.guard.is_watching):  # a replay has nothing new for them
             return
         if batch.keys.ndim > 1:
-            self.conversions.follow(batch, source.conversion_news(), self.guard.trusted(batch))
+            self.conversions.follow(batch, news, self.guard.trusted(batch), self.guard.events_read)
         else:  # the stream has ended
-            self.conversions.take_turn()
+            self.conversions.finish()
 
     def validate(self, batch: Batch, scores: ScoresToCome) -> None:
         self._stop_putting_off()

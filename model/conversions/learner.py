@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from model.conversions import kernels
-from model.conversions.served import PREFIX, own_arrays
 from model.conversions.slots import Slots
 from model.network.layout import BOOKKEEPING_BYTES
 from model.settings import ConversionModelSettings
@@ -79,7 +78,7 @@ class ConversionLearner:
         return bool(np.isfinite(self._common).all() and np.isfinite(changed).all())
 
     def export(self, kind: ExportKind) -> dict[str, Arrays]:
-        """Arrays to add to the parts of the click model's snapshot."""
+        """Its own `dense` and `rows`, and in a checkpoint `learner`."""
         directory, is_delta = self._directory, kind == "delta"
         rows = directory.seen_after(self._exported_at) if is_delta else directory.in_order_of_key()
         removed = np.concatenate([np.empty(0, np.uint64), *(self._removed if is_delta else ())])
@@ -92,11 +91,11 @@ class ConversionLearner:
         if kind == "checkpoint":
             own = {"rest": self._table[rows, kernels.SERVED_WIDTH :], "lessons": np.array([self._lessons])}
             parts["learner"] = own | directory.state(np.r_[0, rows])
-        return {part: {PREFIX + name: array for name, array in arrays.items()} for part, arrays in parts.items()}
+        return parts
 
     def restore(self, parts: Mapping[str, Arrays]) -> None:
         """A smaller table keeps the IDs that were seen last."""
-        dense, rows, state = (own_arrays(parts[name]) for name in ("dense", "rows", "learner"))
+        dense, rows, state = (parts[name] for name in ("dense", "rows", "learner"))
         kept = np.sort(np.argsort(state["last_seen"][1:], kind="stable")[-self._directory.capacity :])
         self._table[1 : 1 + len(kept)] = np.hstack([rows["weights"], state["rest"]])[kept]
         last_seen = {"last_seen": state["last_seen"][np.r_[0, 1 + kept]]}

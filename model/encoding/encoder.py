@@ -35,9 +35,9 @@ def missing_keys(fields: Sequence[str]) -> np.ndarray:
 
 
 class Encoder:
-    """`scoring` reads the fields alone. `carried` names values that come back as text, such as an impression's ID.
+    """`scoring` reads the fields alone. `carried` names values that come back as text.
 
-    `converted_at` names a time that is carried after those, as a number.
+    `join_id`, `conversion_id` and `converted_at` name the values of a batch's columns of those names.
     """
 
     def __init__(
@@ -50,6 +50,8 @@ class Encoder:
         carried: tuple[str, ...] = (),
         time: str | None = None,
         with_fields: bool = True,
+        join_id: str | None = None,
+        conversion_id: str | None = None,
         converted_at: str | None = None,
     ) -> None:
         self.limits = limits
@@ -68,7 +70,11 @@ class Encoder:
         self._roles = {role: len(columns) + place for place, role in enumerate(roles)}
         columns += roles.values()
         self._first_carried = len(columns)
-        columns += [column_of(features, name, spans.CARRIED) for name in carried]
+        texts = (*carried, *filter(None, dict.fromkeys((join_id, conversion_id))))
+        columns += [column_of(features, name, spans.CARRIED) for name in texts]
+        self.join_id, self._carried = join_id, len(carried)
+        ids = {"join_ids": join_id, "conversion_ids": conversion_id}
+        self._ids = {column: texts.index(name, len(carried)) for column, name in ids.items() if name}
 
         times = {time: self._roles["time"]} if time else {}
         self._calendar: list[tuple[CalendarColumn, int, int]] = []  # each with its own place, and that of its time
@@ -90,7 +96,7 @@ class Encoder:
     ) -> "Encoder":
         """Reads the time and the ID alone of a click or a conversion, by the same rules as its impression's."""
         features = features.model_copy(update={"time": time}) if time else features
-        return Encoder(features, limits, carried=(join_id,), with_fields=False)
+        return Encoder(features, limits, join_id=join_id, with_fields=False)
 
     def empty(self) -> Batch:
         return self.encode_records([]).batch
@@ -125,9 +131,6 @@ class Encoder:
             column = cells.numbers[:, self._roles[role]]
             return np.where(np.isnan(column), default, column).astype(dtype)
 
-        carried = cells.carried
-        if "converted_at" in self._roles:
-            carried = np.column_stack([carried, numbers("converted_at", np.nan, np.float64).astype(object)])
         plain = len(self.fields) - cells.bag_sizes.shape[1]
         field_keys = np.ascontiguousarray(cells.keys[:, : len(self.fields)])
         field_keys[:, plain:] = 0
@@ -140,8 +143,10 @@ class Encoder:
             weights=numbers("weight", 1.0),
             times=numbers("time", clock, np.float64),
             logged_ctr=numbers("logged_ctr", np.nan),
-            carried=carried,
+            carried=cells.carried[:, : self._carried],
             examples=cells.examples,
+            converted_at=numbers("converted_at", np.nan, np.float64) if "converted_at" in self._roles else None,
+            **{column: cells.carried[:, place] for column, place in self._ids.items()},
         )
 
     def encode_cells(

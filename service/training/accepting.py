@@ -10,7 +10,7 @@ from service.training.assembly import trainer_for
 from service.training.launching import ranks_for
 from stream.loop import Loop
 from stream.publishing.publisher import Publisher
-from stream.source import Cause, ConversionNews, SourceStats
+from stream.source import News, SourceStats
 from stream.store.manifest import Manifest
 
 
@@ -32,11 +32,8 @@ class _NothingNew:
     def read(self, count: int) -> Batch | None:
         return None
 
-    def conversion_news(self) -> ConversionNews:
-        raise AssertionError("it is asked for only after a read that gave events")
-
-    def rejected_news(self) -> Counter[Cause]:
-        return Counter()
+    def news(self) -> News:
+        return News(Counter())
 
     def position(self) -> State:
         return self._position

@@ -4,14 +4,10 @@ from model.learner import Learner
 from model.ranks.learner import start_learner
 from model.ranks.team import Team
 from service.config import Config
-from stream.conversions.tracker import ConversionTracker
 from stream.trainer import OnScored, Trainer
 
 
 def trainer_for(config: Config, on_scored: OnScored | None = None, team: Team | None = None) -> Trainer:
     settings = config.features, config.model, config.table, config.learn, config.conversions
-    learner, tracker = start_learner(team, *settings) if team else Learner(*settings), None
-    if learner.conversions and config.conversions:
-        memory_mb, silence_seconds = config.conversions.memory_mb, config.conversions.silence_seconds
-        tracker = ConversionTracker(learner.conversions, memory_mb, silence_seconds)
-    return Trainer(learner, config.sampling, config.guard, config.monitor, on_scored, tracker)
+    learner = start_learner(team, *settings) if team else Learner(*settings)
+    return Trainer(learner, config.sampling, config.guard, config.monitor, on_scored, config.conversions)

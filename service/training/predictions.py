@@ -11,7 +11,7 @@ import numpy as np
 from model.batch import Batch
 from model.conversions.slots import slots_of
 from model.learner import Learner
-from stream.source import ConversionNews
+from stream.conversions.matching import converts
 
 
 @contextmanager
@@ -34,11 +34,10 @@ class PredictionsFile:
         columns = ("label", "ctr") * self._has_clicks + ("cvr", "converted") * bool(self._conversions)
         file.write(",".join(columns) + "\n")
 
-    def note_conversions(self, batch: Batch, news: ConversionNews) -> None:
+    def note_conversions(self, batch: Batch) -> None:
         """As the batch is read. Only this file is told how its rows turned out in the end."""
-        assert self._conversions
-        converted = np.zeros(len(batch), int)
-        converted[news.keys] = news.times - batch.times[news.keys] <= self._conversions.settings.window_seconds
+        assert self._conversions and batch.converted_at is not None
+        converted = converts(batch.converted_at - batch.times, self._conversions.settings.window_seconds).astype(int)
         self._waiting.append(
             [self._conversions.score(slots_of(batch)).tolist(), (converted * (batch.labels > 0)).tolist()]
         )

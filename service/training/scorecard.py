@@ -1,7 +1,5 @@
 """What a run over files measures of each event's first score."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from model.batch import Batch
@@ -30,13 +28,6 @@ class Scorecard:
         self._waiting_events += len(batch)
         if self._waiting_events >= _EVENTS_AT_ONCE:
             self.flush()
-
-    def record_outcomes(self, scores: np.ndarray, outcomes: np.ndarray, weights: np.ndarray) -> None:
-        """Of events whose fields are gone."""
-        blank = Batch(*[np.full(len(scores), np.nan, np.float32)] * 9)
-        self.record(
-            replace(blank, bag_keys=blank.keys[:0], labels=outcomes.astype(np.float32), weights=weights), scores
-        )
 
     def flush(self) -> None:
         if not self._waiting:

@@ -28,7 +28,7 @@ from stream.loop import Loop
 from stream.publishing.publisher import NoPublisher, Publisher, Publishing
 from stream.publishing.resuming import restore_trainer
 from stream.sampling import Sampler
-from stream.source import Cause, ConversionNews, SourceStats
+from stream.source import News, SourceStats
 from stream.status import DataWarning
 from stream.store.manifest import Manifest
 from stream.store.store import Store
@@ -58,7 +58,7 @@ class Trial:
             PredictionsFile(predictions, self.learner) if predictions else None
         )
         if self.conversions:
-            self.conversions.on_matured = self.conversion_card.record_outcomes
+            self.conversions.on_matured.append(self.conversion_card.record)
         self.rejected = self._skipped_before = 0
         self.already_read = self.taught_by_topic = 0  # rows that were passed over
         self.from_taught_times = 0  # rows that were learned, and may have been before
@@ -154,7 +154,7 @@ class Trial:
     def _read(self, source: FileSource, count: int) -> Batch | None:
         batch = source.read(count)
         if batch and self._predictions and self.conversions:
-            self._predictions.note_conversions(batch, source.conversion_news())
+            self._predictions.note_conversions(batch)
         return batch
 
     def _score_holdout(self, source: FileSource, stopping: threading.Event, progress: Progress) -> None:
@@ -225,12 +225,9 @@ class _Stretch:
         self.events, self._has_ended = self.events + len(batch or ()), batch is None
         return batch
 
-    def conversion_news(self) -> ConversionNews:
-        return self._source.conversion_news()
-
-    def rejected_news(self) -> Counter[Cause]:
-        news = self._source.rejected_news()
-        return Counter() if self._epoch else news
+    def news(self) -> News:
+        news = self._source.news()
+        return News(Counter()) if self._epoch else news
 
     def position(self) -> State:
         assert self._epochs

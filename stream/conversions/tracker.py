@@ -15,11 +15,15 @@ from model.batch import Batch, runs
 from model.conversions.learner import SPANS, ConversionLearner, Lessons, span_ends
 from model.conversions.slots import Slots, slots_of
 from model.state import State, Stateful, gather, scatter
+from stream.clock import EventClock
 from stream.conversions.measures import Measures
 from stream.conversions.outages import Outages
 from stream.conversions.waiting import NOT_CONVERTED, ClickBlock, WaitingClicks, is_sampled
-from stream.source import ConversionNews, id_keys
+from stream.ids import id_keys
+from stream.settings import GuardSettings, TrackingSettings
+from stream.source import ConversionNews
 from stream.status import ConversionOutcome, ConversionStatus, ConversionTotals
+from stream.warnings import Warnings
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +36,18 @@ _LATEST = 0.9  # the quantile of a batch's times that moves the clock, since a f
 
 
 class ConversionTracker:
-    def __init__(self, learner: ConversionLearner, memory_mb: int, silence_seconds: float) -> None:
+    def __init__(
+        self,
+        learner: ConversionLearner,
+        settings: TrackingSettings,
+        guard: GuardSettings,
+        clock: EventClock,
+        warnings: Warnings,
+    ) -> None:
+        memory_mb, silence_seconds = settings.memory_mb, settings.silence_seconds
         self.learner = learner
-        # Gets the clicks whose window has closed: their scores from the time of the click, outcomes and weights.
-        self.on_matured: Callable[[np.ndarray, np.ndarray, np.ndarray], None] | None = None
+        # Gets the clicks whose window has closed: their times, outcomes and weights, and their scores at the click.
+        self.on_matured: list[Callable[[Batch, np.ndarray], None]] = []
         self.window = learner.settings.window_seconds
         self._bounds = np.r_[0, span_ends(self.window), np.inf]
         self._waiting, self._measures = WaitingClicks(memory_mb), Measures()
@@ -49,20 +61,32 @@ class ConversionTracker:
         self._new_clicks = 0
         self._unmatched = _NO_KEYS, np.empty(0)
 
-    def follow(self, batch: Batch, news: ConversionNews, is_trusted: np.ndarray) -> None:
+    def follow(self, batch: Batch, news: ConversionNews | None, is_trusted: np.ndarray, events_read: int) -> None:
         """Takes in the batch's trusted clicks with their scores, and then learns what has become known by its time."""
-        self._note_source(has_ids=news.ids is not None)
-        keys = news.keys if news.ids is not None else _numbered(self._rows_read + news.keys)
+        self._note_source(has_ids=news is not None)
+        if news:
+            keys, times = news.conversions.keys, news.conversions.times
+        else:
+            assert batch.converted_at is not None
+            rows = np.flatnonzero(~np.isnan(batch.converted_at))
+            keys, times = _numbered(self._rows_read + rows), batch.converted_at[rows]
         if len(keys):
             self._new["keys"].append(keys)
-            self._new["times"].append(news.times)
+            self._new["times"].append(times)
         if len(batch):
-            self._take_clicks(batch, news, is_trusted)
-            self._rows_read += len(batch) * (news.ids is None)
+            self._take_clicks(batch, is_trusted)
+            self._rows_read += len(batch) * (news is None)
         passed = (self._clock - self._last_turn) / self._bounds[1]
         is_due = any(self._new_clicks >= clicks and passed >= spans for clicks, spans in _TURNS)
         if is_due or (len(keys) and not len(batch)):  # or the events have paused, and conversions go on
             self.take_turn()
+
+    def finish(self) -> None:
+        self.take_turn()
+
+    def objection(self) -> str | None:
+        """Why `cvr` is not fit to bid on, if so."""
+        return None if self._measures.so_far()[1] >= 100 else "it has learned too few conversions"
 
     def take_turn(self) -> None:
         clicks, keys, times = map(np.concatenate, self._new.values())
@@ -89,6 +113,7 @@ class ConversionTracker:
             waiting_conversions=len(self._unmatched[0]) + sum(map(len, self._new["keys"])) * bool(self._has_ids),
             sampled_share=self._waiting.lowest_share,
             is_silent=self._outages.is_silent,
+            unfit_because=self.objection(),
             recent=self._measures.matured()[1],
             calibration_so_far=self._measures.so_far()[2],
             rates_by_delay=list(zip(self._bounds[1:].tolist(), self._measures.rates_by_delay(), strict=False)),
@@ -124,17 +149,17 @@ class ConversionTracker:
             self._outages.start_anew()
         self._has_ids = has_ids
 
-    def _take_clicks(self, batch: Batch, news: ConversionNews, is_trusted: np.ndarray) -> None:
+    def _take_clicks(self, batch: Batch, is_trusted: np.ndarray) -> None:
         if len(known := np.sort(batch.times[~np.isnan(batch.times)])):
             self._clock = max(self._clock, float(known[int(_LATEST * len(known))]))
         if not len(
             rows := np.flatnonzero(is_trusted & (batch.labels > 0) & (batch.times <= self._clock + self.window))
         ):
             return
-        if news.ids is not None:
-            rows = rows[news.ids[rows] != ""]
+        if batch.conversion_ids is not None:
+            rows = rows[batch.conversion_ids[rows] != ""]
         clicks = batch[rows]
-        ids = _numbered(self._rows_read + rows) if news.ids is None else id_keys(news.ids[rows])
+        ids = _numbered(self._rows_read + rows) if batch.conversion_ids is None else id_keys(batch.conversion_ids[rows])
         slots = slots_of(clicks)
         self._waiting.add(slots, ids=ids, times=clicks.times, weights=clicks.weights, cvr=self.learner.score(slots))
         self._new["clicks"].append(clicks.times)
@@ -199,8 +224,8 @@ class ConversionTracker:
             matured = matured[~self._outages.overlaps(times[matured], times[matured] + self.window)]
             outcomes = block.cvr[matured], block.converted_in[matured] < SPANS, block.weights[matured] / block.share
             self._measures.note_matured(*outcomes)
-            if self.on_matured and len(matured):
-                self.on_matured(*outcomes)
+            for listener in self.on_matured if len(matured) else ():
+                listener(Batch.of_outcomes(times[matured], *outcomes[1:]), outcomes[0])
         if block.next_due == math.inf:
             self._waiting.finish(block)
 

@@ -28,7 +28,7 @@ from stream.files.unread import unread_pieces
 from stream.history import History
 from stream.period import MOST_TIES, Period
 from stream.rejections import Rejections
-from stream.source import Cause, ConversionNews, SourceStats
+from stream.source import Cause, News, SourceStats
 from stream.status import spell_time
 
 MOST_REJECTED = 10_000  # in one read, so that a long stretch of them neither fills the memory nor goes unnoticed
@@ -56,7 +56,6 @@ class FileSource:
     ) -> None:
         encoder = Encoder(features, limits, carried=carried, converted_at=converted_at)
         self._empty = empty = encoder.empty()
-        self._converted_at = np.empty(0) if converted_at else None  # of the last batch
         self._log = None if quiet else Rejections()
         self._rejected: Counter[str] = Counter()
         self._news: Counter[Cause] = Counter()
@@ -103,7 +102,7 @@ class FileSource:
         # One event more shows which rejected rows lie before it.
         while len(backlog) <= count and backlog.rejected_rows < MOST_REJECTED and not self._ended:
             if time.monotonic() > deadline or not self._fetch():
-                return self._hand_on(self._empty)  # a short batch here would make the model depend on timing
+                return self._empty  # a short batch here would make the model depend on timing
         batch, rejected = backlog.take(count, MOST_REJECTED)
         for _, where, fault in rejected:
             self._rejected[fault.reason] += 1
@@ -115,16 +114,11 @@ class FileSource:
             self._from_taught_times += int(np.count_nonzero((first < batch.times) & (batch.times < last)))
             is_behind = batch.times < self._of_topic.last  # and so behind the learner's offsets too
             self.period.add(batch[~is_behind] if is_behind.any() else batch)
-        return self._hand_on(batch) if len(batch) or rejected else None
+        return batch if len(batch) or rejected else None
 
-    def conversion_news(self) -> ConversionNews:
-        assert self._converted_at is not None
-        rows = np.flatnonzero(~np.isnan(self._converted_at))
-        return ConversionNews(None, rows, self._converted_at[rows])
-
-    def rejected_news(self) -> Counter[Cause]:
-        news, self._news = self._news, Counter()
-        return news
+    def news(self) -> News:
+        rejected, self._news = self._news, Counter()
+        return News(rejected)
 
     def position(self) -> State:
         """A checkpoint's place on the topic is kept, or the learner would read the topic all over again."""
@@ -144,12 +138,6 @@ class FileSource:
 
     def close(self) -> None:
         self._ahead.close()
-
-    def _hand_on(self, batch: Batch) -> Batch:
-        if self._converted_at is None:
-            return batch
-        self._converted_at = batch.carried[:, -1].astype(np.float64)
-        return replace(batch, carried=batch.carried[:, :-1])
 
     def _fetch(self) -> bool:
         """Says whether anything came in time."""

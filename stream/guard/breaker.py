@@ -24,9 +24,9 @@ from stream.guard.kept import arrays_of, batches_from, bytes_of, numbers_of
 from stream.guard.leaps import LeapWatch, Verdict
 from stream.guard.odds import logit, rarer, rate_of
 from stream.guard.shifts import Shifts
-from stream.guard.warnings import Moment
 from stream.settings import GuardSettings
 from stream.status import BreakerStatus
+from stream.warnings import Moment
 
 logger = logging.getLogger(__name__)
 

@@ -26,8 +26,8 @@ from stream.guard.counting import (
 )
 from stream.guard.mix import FieldRoles
 from stream.guard.stretches import CALM_LOOKS, FIRST_LOOK, RECENT, REFERENCE, Swings, onset, pushed
-from stream.guard.warnings import Moment, Warnings
 from stream.settings import WarningKind
+from stream.warnings import Moment, Warnings
 
 _LONGEST = 10_000  # events in a stretch
 _EVENTS_FOR_A_FIRST_VALUE = 10_000

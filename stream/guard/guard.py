@@ -16,11 +16,11 @@ from stream.guard.leaps import LeapWatch
 from stream.guard.level import level_offset
 from stream.guard.mix import Score
 from stream.guard.upgrade import upgraded
-from stream.guard.warnings import Moment, Standing
 from stream.guard.watch import TrafficWatch
 from stream.settings import GuardSettings
 from stream.source import Cause
 from stream.status import Check, DataWarning, Suspicions
+from stream.warnings import Moment, Standing
 
 _RATE_SHIFT = "rate_shift", None
 
@@ -150,9 +150,9 @@ class Guard:
             self.breaker.accept()
             self.watch.rates.start_anew()
             self.gate.accept()
-        any_warning = self.watch.accept(raised_at | shifts if is_rate else raised_at)
-        if not (any_warning or is_rate or _is_same(now.shedding_since, accepted.shedding_since)):
-            return False
+        outputs = self.watch.accept(raised_at | shifts if is_rate else raised_at)
+        if not ("ctr" in outputs or is_rate or _is_same(now.shedding_since, accepted.shedding_since)):
+            return bool(outputs)
         self.hold.accept(self._holding())
         return True
 
@@ -188,12 +188,13 @@ class Guard:
         return {"breaker": self.breaker, "leaps": self._leaps, "gate": self.gate, "hold": self.hold}
 
     def _holding(self) -> list[Standing]:
-        """A field that never had a value has moved no price."""
+        """A field that never had a value has moved no price, and the conversions hold `cvr` by themselves."""
         kinds = set(self._settings.hold_on) | ({"rate_shift"} if self._is_outage_learned() else set())
         return [
             each
             for each in self.watch.warnings.standing
-            if each.warning.kind in kinds and not each.calm and (each.before or each.warning.kind != "field_missing")
+            if (each.warning.kind in kinds and each.warning.output == "ctr" and not each.calm)
+            and (each.before or each.warning.kind != "field_missing")
         ]
 
     def _is_outage_learned(self) -> bool:

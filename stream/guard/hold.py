@@ -10,7 +10,7 @@ import numpy as np
 
 from model.batch import Batch
 from model.state import State
-from stream.guard.warnings import Standing
+from stream.warnings import Standing
 
 logger = logging.getLogger(__name__)
 

@@ -1,17 +1,16 @@
 """Events that the guard keeps, in bounded memory and in a form that a checkpoint can hold."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 
-from model.batch import Batch, runs
+from model.batch import NUMBER_COLUMNS, Batch, runs
 from model.state import Arrays, State
 from stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, WEIGHT
 
 _STRETCH_BYTES, _STRETCH_EVENTS = 2 << 20, 2048
 _GOLDEN = 0.6180339887498949  # its multiples fall evenly, whatever period the traffic has
-_NUMBERS = [column.name for column in fields(Batch) if column.name not in ("carried", "examples")]
 
 
 class KeptEvents:
@@ -109,20 +108,24 @@ def has_value(batch: Batch, field: int, key: int) -> np.ndarray:
 
 def numbers_of(batch: Batch) -> Batch:
     """Without its text, which no checkpoint holds."""
-    return replace(batch, carried=batch.carried[:, :0], examples=np.full(len(batch), None))
+    return Batch(carried=batch.carried[:, :0], **{name: getattr(batch, name) for name in NUMBER_COLUMNS})
 
 
 def bytes_of(batch: Batch) -> int:
-    return sum(getattr(batch, name).nbytes for name in _NUMBERS)
+    return sum(getattr(batch, name).nbytes for name in NUMBER_COLUMNS)
 
 
 def arrays_of(batches: Sequence[Batch]) -> Arrays:
-    return {name: np.concatenate([getattr(batch, name) for batch in batches]) for name in _NUMBERS} if batches else {}
+    return (
+        {name: np.concatenate([getattr(batch, name) for batch in batches]) for name in NUMBER_COLUMNS}
+        if batches
+        else {}
+    )
 
 
 def batches_from(arrays: Arrays, *, copy: bool = True) -> list[Batch]:
     """One batch, or none where `arrays_of` got none."""
     if "keys" not in arrays:
         return []
-    count, columns = len(arrays["keys"]), {name: np.array(arrays[name], copy=copy or None) for name in _NUMBERS}
+    count, columns = len(arrays["keys"]), {name: np.array(arrays[name], copy=copy or None) for name in NUMBER_COLUMNS}
     return [Batch(carried=np.empty((count, 0), object), examples=np.empty(count, object), **columns)]

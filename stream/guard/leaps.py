@@ -23,7 +23,7 @@ from stream.guard.mix import Mix
 from stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, chance_in, log_odds, rarer, rate_of
 from stream.guard.shifts import LEAST_SHIFT, Shifts
 from stream.guard.spells import FEWEST_CLICKS, Spells
-from stream.guard.warnings import Moment
+from stream.warnings import Moment
 
 Verdict = Literal["sound", "fresh", "excused", "likely", "serious", "leap"]
 

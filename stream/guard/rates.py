@@ -19,7 +19,7 @@ from stream.guard.odds import CLICKS, EVENTS, counts_of, log_odds, rarer, rate_o
 from stream.guard.shifts import LEAST_SHIFT, Shifts
 from stream.guard.spellings import Spellings, Value
 from stream.guard.stretches import CALM_LOOKS, FIRST_LOOK, KEPT, RECENT, REFERENCE, Swings, onset, pushed
-from stream.guard.warnings import Moment, Standing, Warnings
+from stream.warnings import Moment, Standing, Warnings
 
 # A young model's stretches are short, so that it is watched soon. They grow to a share of all that it has read.
 _FIRST_CLICKS, _STRETCH_CLICKS, _SHARE_OF_LIFE = 80, 300, 1 / 12

@@ -1,14 +1,16 @@
 """Brings the guard's share of a checkpoint of format 1 or 2 up to date."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from model.state import State
+from model.state import State, gather, scatter
 from stream.guard.odds import logit
-from stream.guard.warnings import Moment, Standing
 from stream.status import DataWarning
+from stream.warnings import Moment, Standing
 
 
 def upgraded(saved: Mapping[str, State]) -> Mapping[str, State]:
@@ -30,6 +32,8 @@ def upgraded(saved: Mapping[str, State]) -> Mapping[str, State]:
     if "watch" in saved and (level := saved["gate"].values["level"])["shut_at"] is not None:
         read, learned = breaker.values["events"], saved["gate"].values["events"]
         saved = {**saved, "watch": _with_rate_shift(saved["watch"], level, read, skipped=read - learned)}
+    if "watch" in saved:
+        saved = {**saved, "watch": _with_one_clock(saved["watch"])}
     return {
         **saved,
         "again": State(),
@@ -37,6 +41,15 @@ def upgraded(saved: Mapping[str, State]) -> Mapping[str, State]:
         "leaps": State(leaps),
         "hold": State(),
     }
+
+
+def _with_one_clock(watch: State) -> State:
+    """The guard's own clock also looked for reversals, and got the times only with each look."""
+    parts = scatter(watch)
+    old, unseen = parts["clock"], parts["own"].arrays.get("times", np.empty(0))
+    highest = -math.inf if old.values["latest"] is None else old.values["latest"]
+    clock = State({"highest": highest}, {"whole": np.empty(0), "since": np.r_[old.arrays["block"], unseen]})
+    return gather(parts | {"clock": clock, "reversals": State(old.values)})
 
 
 def _with_rate_shift(watch: State, level: dict[str, Any], events: int, *, skipped: int) -> State:

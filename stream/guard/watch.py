@@ -7,18 +7,19 @@ import numpy as np
 
 from model.batch import Batch
 from model.encoding.settings import FeatureSettings
-from model.state import State, Stateful, gather, scatter
-from stream.guard.clock import EventClock
+from model.state import Output, State, Stateful, gather, scatter
+from stream.clock import EventClock
 from stream.guard.fields import FieldWatch
 from stream.guard.kept import arrays_of, batches_from
 from stream.guard.mix import Mix, Score
 from stream.guard.odds import counts_of
 from stream.guard.rates import RateWatch
 from stream.guard.rejected import RejectedWatch
+from stream.guard.reversals import ReversalWatch
 from stream.guard.shifts import Shifts
-from stream.guard.warnings import Moment, Warnings
 from stream.settings import GuardSettings
 from stream.source import Cause
+from stream.warnings import Moment, Warnings
 
 # Events are looked at in pieces of at least one of these sizes, since each look has a fixed cost.
 _PIECE_EVENTS, _PIECE_BAG_KEYS = 1000, 1 << 18
@@ -29,7 +30,7 @@ class TrafficWatch:
     def __init__(self, features: FeatureSettings, settings: GuardSettings, score: Score) -> None:
         self.warnings = Warnings()
         self._features = features
-        self._clock = EventClock(self.warnings, settings.max_time_reversal_seconds)
+        self.clock, self._reversals = EventClock(), ReversalWatch(self.warnings, settings.max_time_reversal_seconds)
         self.fields = FieldWatch(features.fields, self.warnings)
         self.shifts, self.mix = Shifts(self.warnings), Mix(features.fields, score, self.fields.roles)
         self.rates = RateWatch(features, self.warnings, self.shifts, self.mix)
@@ -46,6 +47,8 @@ class TrafficWatch:
 
     def add(self, batch: Batch, events_read: int) -> None:
         """Before the batch is learned. `events_read` counts it too."""
+        for median in self.clock.add(batch.times):
+            self._reversals.add(median, Moment(events_read, self.clock.highest))
         self._unseen.append(batch)
         self._unseen_events += len(batch)
         self._unseen_keys += len(batch.bag_keys)
@@ -68,7 +71,8 @@ class TrafficWatch:
         """At the end of the stream, a short one is judged on what it had."""
         if self._unseen:
             self._look(events_read)
-        self._clock.finish(events_read)
+        if (median := self.clock.last_median()) is not None:
+            self._reversals.add(median, self._now)
         self.fields.look_for_empty_fields(self._now, least_events=1)
         self.look_at_rejected(events_read)
 
@@ -77,7 +81,7 @@ class TrafficWatch:
         self._rejected.start_at(self._now)
 
     def event_time(self) -> float | None:
-        return self._clock.latest(np.concatenate([np.empty(0), *(batch.times for batch in self._unseen)]))
+        return self.clock.highest
 
     def missing_values(self) -> dict[str, int]:
         counts = self.fields.missing_values(self._unseen)
@@ -86,12 +90,16 @@ class TrafficWatch:
     def lacks_every_field(self) -> bool:
         return self.fields.lacks_every_field(self._unseen)
 
-    def accept(self, raised_at: Collection[int]) -> bool:
+    def accept(self, raised_at: Collection[int]) -> set[Output]:
+        """Returns the outputs that had such warnings. The conversions see for themselves that theirs are gone."""
         accepted = self.warnings.accept(raised_at)
         for standing in accepted:
             kind, field = standing.warning.kind, standing.warning.field
+            if standing.warning.output != "ctr":
+                continue
             if kind == "time_reversed":
-                self._clock.start_anew()
+                self.clock.start_anew()
+                self._reversals.start_anew()
             elif kind == "rate_shift":
                 self.shifts.forget()
                 self._labels = [0, 0, 0, 0]
@@ -101,7 +109,7 @@ class TrafficWatch:
                 self._rejected.accept()
             elif field:
                 self.fields.accept(kind, field)
-        return bool(accepted)
+        return {standing.warning.output for standing in accepted}
 
     def state(self) -> State:
         own = State({"now": [self._now.events, self._now.time], "labels": list(self._labels)}, arrays_of(self._unseen))
@@ -123,7 +131,8 @@ class TrafficWatch:
     def _parts(self) -> dict[str, Stateful]:
         return {
             "warnings": self.warnings,
-            "clock": self._clock,
+            "clock": self.clock,
+            "reversals": self._reversals,
             "fields": self.fields,
             "rates": self.rates,
             "shifts": self.shifts,
@@ -138,8 +147,7 @@ class TrafficWatch:
         self._unseen, self._unseen_events, self._unseen_keys = [], 0, 0
         known = batch.times[~np.isnan(batch.times)]
         before = self._now if self._now.time or not len(known) else Moment(self._now.events, float(known[0]))
-        self._clock.add(known, events_read)
-        self._now = now = Moment(events_read, self._clock.latest())
+        self._now = now = Moment(events_read, self.clock.highest)
         self.fields.add(batch, before, now, self.rates.stretch_events)
         if self._features.label is None:
             return

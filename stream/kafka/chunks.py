@@ -49,8 +49,7 @@ class Chunk:
 class ChunkEncoder:
     encoder: Encoder
     message_format: Format
-    join_id: str | None = None  # the last of the encoder's carried names, which no event may lack
-    id_section: str = "join"
+    id_section: str = "join"  # that names the encoder's `join_id`, which no event may lack
     not_before: float = -math.inf  # earlier events are left out
     keeps_messages: bool = False  # the rejected ones, for dead letters
 
@@ -60,12 +59,12 @@ class ChunkEncoder:
         )
         kept = events.times >= self.not_before
         too_early = len(events) - int(kept.sum())
-        if self.join_id:
-            nameless = kept & (events.carried[:, -1] == "")
+        if name := self.encoder.join_id:
+            nameless = kept & (events.join_ids == "")
             kept &= ~nameless
-            detail = f'"{self.join_id}" is missing, and [{self.id_section}] id needs it'
+            detail = f'"{name}" is missing, and [{self.id_section}] id needs it'
             lacking = zip(origins[nameless].tolist(), items[nameless].tolist(), strict=True)
-            unnamed = (Rejection(*where, "bad_value", detail, self.join_id) for where in lacking)
+            unnamed = (Rejection(*where, "bad_value", detail, name) for where in lacking)
             rejections = sorted([*rejections, *unnamed])
 
         rejected = [

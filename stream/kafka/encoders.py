@@ -19,18 +19,18 @@ def open_encoders(
     carried: tuple[str, ...],
 ) -> dict[str, ChunkEncoder]:
     """By topic: events, or impressions and clicks; and then any conversions."""
-    ids = (*([conversions.id_beside(join)] if conversions else ()), *([join.id] if join else ()))
-    events = Encoder(features, limits, labelled=not join, carried=(*carried, *ids))
-    encoders = {kafka.topic: ChunkEncoder(events, open_format(kafka, limits), join.id if join else None)}
+    join_id, conversion_id = join.id if join else None, conversions.id_beside(join) if conversions else None
+    events = Encoder(features, limits, labelled=not join, carried=carried, join_id=join_id, conversion_id=conversion_id)
+    encoders = {kafka.topic: ChunkEncoder(events, open_format(kafka, limits))}
     if join:
         _require_own_topic("[join] clicks_topic", join.clicks_topic, kafka, encoders)
         clicks = Encoder.for_clicks(features, limits, join.id)
-        encoders[join.clicks_topic] = ChunkEncoder(clicks, open_format(join.format_beside(kafka), limits), join.id)
+        encoders[join.clicks_topic] = ChunkEncoder(clicks, open_format(join.format_beside(kafka), limits))
     if conversions:
         _require_own_topic("[conversions] topic", conversions.topic, kafka, encoders)
-        named = Encoder.for_clicks(features, limits, ids[0], conversions.time)
+        named = Encoder.for_clicks(features, limits, conversions.id_beside(join), conversions.time)
         message_format = open_format(conversions.format_beside(kafka), limits)
-        encoders[conversions.topic] = ChunkEncoder(named, message_format, ids[0], "conversions")
+        encoders[conversions.topic] = ChunkEncoder(named, message_format, "conversions")
     return encoders
 
 

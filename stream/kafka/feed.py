@@ -36,6 +36,7 @@ class Feed:
         self.queues: dict[TopicPartition, PartitionQueue] = {}  # empty until the first survey
         self.surveyed_at = -math.inf
         self.broker_up: bool | None = None
+        self.trouble: Failure | None = None  # until a survey succeeds
         self.blocked = BlockedPartitions()
         self._cluster = Cluster(kafka)
         self._survey = Survey(self._cluster)
@@ -73,7 +74,7 @@ class Feed:
             self._lacking_schemas.clear()
         if self._warned_at is not None:
             log.info("Reading from Kafka at %s now", self._kafka.bootstrap_servers)
-        self.surveyed_at, self.broker_up, self._warned_at = time.monotonic(), True, None
+        self.surveyed_at, self.broker_up, self._warned_at, self.trouble = time.monotonic(), True, None, None
         return True
 
     def fill(self, batch_size: int, *, block: bool) -> None:
@@ -100,7 +101,7 @@ class Feed:
     def interrupted(self, trouble: Failure) -> None:
         """Nothing more is read until a survey succeeds."""
         self._close_fetchers()
-        self.surveyed_at, self.broker_up = -math.inf, not isinstance(trouble, BrokerDown)
+        self.surveyed_at, self.broker_up, self.trouble = -math.inf, not isinstance(trouble, BrokerDown), trouble
         if self._warned_at is None or time.monotonic() - self._warned_at >= _SECONDS_BETWEEN_WARNINGS:
             self._warned_at = time.monotonic()
             log.warning("%s (retrying)", trouble)

@@ -3,10 +3,7 @@
 import logging
 import math
 import time
-from collections import Counter
 from datetime import datetime
-
-import numpy as np
 
 from model.batch import Batch
 from model.errors import ConfigError
@@ -14,7 +11,7 @@ from model.state import State
 from stream.history import History
 from stream.kafka.settings import KafkaSettings
 from stream.period import MOST_TIES, Period
-from stream.source import Cause, ConversionNews, Source, SourceStats
+from stream.source import News, Source, SourceStats
 from stream.status import spell_time
 
 log = logging.getLogger(__name__)
@@ -62,15 +59,14 @@ def doubt_about_end(period: Period, *, has_offsets: bool) -> str | None:
 class Handover:
     """A source without the events that files have taught. It keeps the history in the position, and adds its own."""
 
-    def __init__(self, source: Source, history: History, of_files: Period, *, has_conversions: bool) -> None:
-        self._source, self._history, self._has_conversions = source, history, has_conversions
+    def __init__(self, source: Source, history: History, of_files: Period) -> None:
+        self._source, self._history = source, history
         self._of_files, self._of_topic = of_files, history.topic_period()
-        self._conversions: list[ConversionNews] = []
         self._left_out = self._left_out_logged = 0
 
     def read(self, count: int) -> Batch | None:
         """What is left out is made up for, so that the batches are those of a topic that never held it."""
-        parts, self._conversions = list[Batch](), []
+        parts: list[Batch] = []
         while len(parts) < _MOST_READS and (read := self._source.read(count)) is not None:
             parts.append(new := self._new_in(read))
             count -= len(new)
@@ -81,11 +77,8 @@ class Handover:
         self._of_topic.add(batch := Batch.concat(parts))
         return batch
 
-    def conversion_news(self) -> ConversionNews:
-        return ConversionNews(*map(np.concatenate, zip(*self._conversions, strict=True)))
-
-    def rejected_news(self) -> Counter[Cause]:
-        return self._source.rejected_news()
+    def news(self) -> News:
+        return self._source.news()
 
     def position(self) -> State:
         own = self._source.position()
@@ -109,10 +102,6 @@ class Handover:
             is_new = ~is_taught
             self._left_out += int(is_taught.sum())
             self._log_left_out(at_end=False)
-        if self._has_conversions:
-            news = self._source.conversion_news()
-            assert news.ids is not None
-            self._conversions.append(news if is_new is None else news._replace(ids=news.ids[is_new]))
         return batch if is_new is None else batch[is_new]
 
     def _log_left_out(self, *, at_end: bool) -> None:

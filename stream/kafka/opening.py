@@ -5,7 +5,6 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from model.encoding.encoder import Encoder
 from model.encoding.settings import FeatureSettings, LimitSettings
 from model.state import State
 from stream.history import History
@@ -43,11 +42,17 @@ def open_source(
         position = State({"kind": "kafka", "topics": {}, "rejected": history.rejected, "join": None})
     encoders = open_encoders(kafka, join, conversions, features, limits, carried)
     saved = position.values["topics"]
-    topics = [Topic(name, encoder, kafka, saved.get(name), files_end) for name, encoder in encoders.items()]
+    # No fault of the conversions' topic may stop the learning of clicks.
+    apart = (
+        {conversions.topic: kafka.model_copy(update={"on_lost_offsets": "continue", "workers": 0})}
+        if conversions
+        else {}
+    )
+    topics = [Topic(name, each, apart.get(name, kafka), saved.get(name), files_end) for name, each in encoders.items()]
     for topic in topics:
         if later := (read_before or {}).get("topics", {}).get(topic.name):
             topic.read_again_until(later)
-    empty = Encoder(features, limits, carried=carried).empty()
-    feed = ConversionFeed(position.arrays) if conversions else None
+    empty = encoders[kafka.topic].encoder.empty()
+    feed = ConversionFeed(apart[conversions.topic], topics[-1], position, stop_at_end) if conversions else None
     source = KafkaSource(kafka, join, feed, topics, empty, position, stop_at_end, stopping)
-    return Handover(source, history, of_files, has_conversions=conversions is not None)
+    return Handover(source, history, of_files)

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, SecretStr, TypeAdapter, ValidationEr
 
 from model.settings import ConversionModelSettings, Name
 from stream.formats.settings import FormatSettings, SchemaFileSettings
+from stream.settings import TrackingSettings
 
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?")
 
@@ -127,7 +128,7 @@ class JoinSettings(_SecondTopicSettings):
     )
 
 
-class ConversionSettings(_SecondTopicSettings, ConversionModelSettings):
+class ConversionSettings(_SecondTopicSettings, TrackingSettings, ConversionModelSettings):
     topic: TopicName = Field(
         "conversions", description="The topic of conversions. Each names its click's event by `id`."
     )
@@ -138,10 +139,6 @@ class ConversionSettings(_SecondTopicSettings, ConversionModelSettings):
         None, description="The time in a conversion's message. Unset: as in `[features]`, or else the Kafka timestamp."
     )
     column: Name | None = Field(None, description="In files: the time of the row's conversion, or empty.")
-    memory_mb: int = Field(4096, ge=1, description="MiB for the clicks that wait. Past this, they are sampled.")
-    silence_seconds: float = Field(
-        3600, gt=0, description="The shortest spell of event time with no conversion that can count as an outage."
-    )
 
     def id_beside(self, join: JoinSettings | None) -> str:
         return self.id or (join or JoinSettings()).id

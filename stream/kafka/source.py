@@ -4,13 +4,12 @@ import logging
 import math
 import threading
 import time
-from collections import Counter
 
 from kafka import TopicPartition
 
 from model.batch import Batch
 from model.errors import Failure
-from model.state import State
+from model.state import State, gather
 from stream.kafka.commits import Committer
 from stream.kafka.connection import BrokerDown
 from stream.kafka.conversions import ConversionFeed
@@ -20,7 +19,7 @@ from stream.kafka.ordering.merge import Run, next_run
 from stream.kafka.rejects import Rejects
 from stream.kafka.settings import JoinSettings, KafkaSettings
 from stream.kafka.topics import Topic
-from stream.source import Cause, ConversionNews, SourceStats
+from stream.source import News, SourceStats
 
 log = logging.getLogger(__name__)
 
@@ -48,18 +47,20 @@ class KafkaSource:
         self._saved_topics = start.values["topics"]  # kept for topics no longer read too, in case they are again
         saved_join = State(start.values["join"], start.arrays) if start.values["join"] else None
         self._join = Join(join, saved_join) if join else None
-        self._conversions, self._has_taken = conversions, False
-        self._feed = Feed(kafka, topics, stop_at_end)
+        self._conversions = conversions
+        self._feed = Feed(kafka, topics[:-1] if conversions else topics, stop_at_end)
         self._rejects = Rejects(kafka, topics, start)
         self._committer = Committer(kafka)
         self._first_lag: int | None = None
         self._last_time: float | None = None
 
     def read(self, count: int) -> Batch | None:
-        started, self._has_taken = time.monotonic(), False
+        started = time.monotonic()
         while not self._stopping.is_set():
             if time.monotonic() - self._feed.surveyed_at >= _SURVEY_SECONDS and not self._survey():
                 self._stopping.wait(_STALL_SECONDS)
+                if self._conversions and self._feed.broker_up:  # a topic is missing, and theirs may not be
+                    self._conversions.follow(self._empty)
                 break
             run, waited = self._next_run(count), time.monotonic() - started
             if run.starved:
@@ -73,12 +74,8 @@ class KafkaSource:
                 break
         return self._empty
 
-    def conversion_news(self) -> ConversionNews:
-        assert self._conversions
-        return self._conversions.news(is_due=self._has_taken)
-
-    def rejected_news(self) -> Counter[Cause]:
-        return self._rejects.take_news()
+    def news(self) -> News:
+        return News(self._rejects.take_news(), self._conversions.news() if self._conversions else None)
 
     def position(self) -> State:
         while self._rejects.unsent and not self._send_letters():
@@ -91,7 +88,8 @@ class KafkaSource:
         topics = self._saved_topics | {topic.name: topic.state() for topic in self._topics if topic.queues}
         rejected = self._rejects.state()
         values = {"kind": "kafka", "topics": topics, "join": join.values or None} | rejected.values
-        return State(values, join.arrays | rejected.arrays | (self._conversions.state() if self._conversions else {}))
+        conversions = gather({"conversions": self._conversions.state()} if self._conversions else {})
+        return State(values | conversions.values, join.arrays | rejected.arrays | conversions.arrays)
 
     def checkpointed(self, position: State) -> None:
         offsets = {
@@ -115,11 +113,14 @@ class KafkaSource:
             blocked_seconds=self._feed.blocked.seconds,
             registry_up=self._feed.registry_up if self._kafka.schema_registry else None,
             join=self._join.stats() if self._join else None,
+            conversions_fault=self._conversions.fault if self._conversions else None,
         )
 
     def close(self) -> None:
         self._committer.close(wait=bool(self._feed.broker_up))
         self._feed.close()
+        if self._conversions:
+            self._conversions.close()
         self._rejects.close()
 
     def _next_run(self, count: int) -> Run:
@@ -127,15 +128,15 @@ class KafkaSource:
         # What a transaction hides can be left for the next start like any later event, unless clicks would expire.
         run = next_run(self._topics[0].queues, count, now, pass_blocked=self._stop_at_end and not self._join)
         run = self._rejects.count_for(run)
-        run = self._join.closed(run, self._topics[1].queues, now) if self._join else run
-        return self._conversions.gather(run, self._topics[-1].queues, now) if self._conversions else run
+        return self._join.closed(run, self._topics[1].queues, now) if self._join else run
 
     def _take(self, run: Run, count: int) -> Batch | None:
-        events, self._has_taken = self._empty, True
+        events = self._empty
         if len(run):
             events = self._join.label(run) if self._join else run.take()
-            events = self._conversions.without_ids(events) if self._conversions else events
             self._last_time = float(run.times[-1])
+        if self._conversions:
+            self._conversions.follow(events)
         self._feed.fill(count, block=False)
         self._pass_rejected()
         ended = self._stop_at_end and not len(events) and not (self._conversions and self._conversions.has_news)

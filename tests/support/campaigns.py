@@ -13,7 +13,6 @@ from service.config import Config
 from service.training.assembly import trainer_for
 from stream.loop import Loop
 from stream.publishing.publisher import NoPublisher
-from stream.source import ConversionNews
 from tests.support.streams import MemorySource
 
 HOUR, DAY, START = 3600, 86_400, 1_700_006_400
@@ -76,18 +75,13 @@ class ReplayedSource(MemorySource):
     """Like a file with a column of conversion times. It notes each event's `cvr` as it is read."""
 
     def __init__(self, events: Batch, converted_at, learner, position=None, stop_at=None):
-        super().__init__(events, position, stop_at)
-        self.cvr, self._converted_at, self._learner = [], converted_at, learner
+        super().__init__(replace(events, converted_at=converted_at), position, stop_at)
+        self.cvr, self._learner = [], learner
 
     def read(self, count):
-        self._last = self._converted_at[self.offset : self.offset + count]
         if batch := super().read(count):
             self.cvr.append(self._learner.conversions.score(slots_of(batch)))
         return batch
-
-    def conversion_news(self):
-        rows = np.flatnonzero(~np.isnan(self._last))
-        return ConversionNews(None, rows, self._last[rows])
 
 
 def conversion_loop(features=FEATURES, seed=0, **conversions):

@@ -18,7 +18,7 @@ from stream.loop import Loop
 from stream.publishing.publisher import NoPublisher, Publisher
 from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
 from stream.simulator import Simulator
-from stream.source import SourceStats
+from stream.source import News, SourceStats
 from stream.store.settings import StoreSettings
 from stream.trainer import Trainer
 from tests.support.logs import GUARD_LOGS
@@ -42,8 +42,8 @@ class MemorySource:
             self.stopping.set()
         return batch if len(batch) else None
 
-    def rejected_news(self):
-        return Counter()
+    def news(self):
+        return News(Counter())
 
     def position(self):
         return State({"kind": "memory", "offset": self.offset})

@@ -9,12 +9,13 @@ import numpy as np
 
 from model.batch import Batch
 from model.state import State
+from stream.ids import id_keys
 from stream.kafka.join.clicks import Clicks
 from stream.kafka.ordering.clock import LEAP_SECONDS
 from stream.kafka.ordering.merge import Run, next_run
 from stream.kafka.ordering.queues import PartitionQueue
 from stream.kafka.settings import JoinSettings
-from stream.source import JoinStats, id_keys
+from stream.source import JoinStats
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +25,6 @@ _CLICK_LEAP_SECONDS = 300.0  # doubting a click's time only keeps windows open l
 
 
 class Join:
-    """Events carry their impression's ID last."""
-
     def __init__(self, settings: JoinSettings, saved: State | None = None) -> None:
         self.settings = settings
         self._clicks = Clicks(settings.window_seconds, saved)
@@ -65,7 +64,7 @@ class Join:
         events = impressions.take()
         labels = self._clicks.label(_keys(events), events.times, impressions.times)
         self._clicks.expire(float(np.median(impressions.times)) - self._slack)
-        return replace(events, labels=labels, carried=events.carried[:, :-1])
+        return replace(events, labels=labels)
 
     def stats(self) -> JoinStats:
         return self._clicks.stats(self._silent)
@@ -95,4 +94,5 @@ class Join:
 
 
 def _keys(events: Batch) -> np.ndarray:
-    return id_keys(events.carried[:, -1])
+    assert events.join_ids is not None
+    return id_keys(events.join_ids)

@@ -36,7 +36,12 @@ class Run:
 
 
 def next_run(
-    queues: Sequence[PartitionQueue], count: int, now: float, leap: float = LEAP_SECONDS, *, pass_blocked: bool = False
+    queues: Sequence[PartitionQueue],
+    count: int,
+    now: float = np.inf,
+    leap: float = LEAP_SECONDS,
+    *,
+    pass_blocked: bool = False,
 ) -> Run:
     """Up to `count` events, as if taking the earliest head each time. Ties go to the lower partition.
 

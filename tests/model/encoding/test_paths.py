@@ -69,10 +69,10 @@ def test_a_wildcard_in_a_single_valued_field_is_rejected_with_the_remedy():
 def test_the_label_the_time_and_a_clicks_id_take_paths_and_the_models_rules():
     features = FeatureSettings(label="imp[0].won", time="log[0].at", categorical=["a"], spelling=2)
     event = {"imp": [{"won": True, "id": " 7.00"}], "log": [{"at": SATURDAY_2330}]}
-    impression = encode(Encoder(features, carried=("imp[0].id",)), [event])
+    impression = encode(Encoder(features, join_id="imp[0].id"), [event])
     click = encode(Encoder.for_clicks(features, LimitSettings(), "imp[0].id"), [event | {"a": [], "imp[0].won": "?"}])
-    assert (impression.labels[0], impression.times[0], impression.carried[0, 0]) == (1, SATURDAY_2330, "7")
-    assert_same_batch(click, impression, ("times", "carried"))
+    assert (impression.labels[0], impression.times[0], impression.join_ids[0]) == (1, SATURDAY_2330, "7")
+    assert_same_batch(click, impression, ("times", "join_ids"))
 
 
 def test_hour_and_weekday_follow_the_zones_clocks():

@@ -5,8 +5,9 @@ import pytest
 
 from model.encoding.encoder import Encoder
 from stream.conversions.waiting import BYTES_BESIDE_KEYS
+from stream.ids import id_keys
 from stream.publishing.publisher import Publisher
-from stream.source import ConversionNews, id_keys
+from stream.source import ConversionNews
 from stream.store.settings import StoreSettings
 from stream.store.store import Store
 from tests.support.campaigns import (

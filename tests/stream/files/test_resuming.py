@@ -89,7 +89,7 @@ def test_stops_at_any_rows_lose_and_repeat_nothing(tmp_path_factory, forms, bad,
     while len(numbers) < len(good):
         with source_on([*paths, paths[0]], position) as source:
             numbers += next_numbers(source, counts[len(numbers) % len(counts)])
-            news, position = news + source.rejected_news(), source.position()
+            news, position = news + source.news().rejected, source.position()
             before_the_next = sum(n < [*good, 60][len(numbers)] for n in bad)
             assert news.total() == sum(source.stats().rejected.values()) == before_the_next
     assert numbers == good

@@ -67,7 +67,7 @@ def test_reading_stays_a_bounded_way_ahead_and_stops_when_closed():
 
 
 def reads_with_news(source, count):
-    reads = [(len(batch), source.rejected_news().total()) for batch in iter(lambda: source.read(count), None)]
+    reads = [(len(batch), source.news().rejected.total()) for batch in iter(lambda: source.read(count), None)]
     return [read for read in reads if any(read)]
 
 
@@ -86,4 +86,4 @@ def test_a_rejected_row_is_told_with_its_reason_and_field(saved):
     features = FeatureSettings(label="click", categorical=["user.id"])
     source = FileSource([saved("click,user\n1,{}\n1,{cut\n")], FileSettings(), features, LimitSettings())
     full_batches(source, 10)
-    assert source.rejected_news() == {Cause("bad_value", "user"): 1}
+    assert source.news().rejected == {Cause("bad_value", "user"): 1}

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream.guard.rejected import RejectedWatch
-from stream.guard.warnings import Moment, Warnings
 from stream.source import Cause
+from stream.warnings import Moment, Warnings
 
 CAUSES = {"price": Cause("bad_value", "price"), "label": Cause("bad_label", "click")}
 

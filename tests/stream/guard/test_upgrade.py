@@ -5,8 +5,8 @@ import msgspec
 
 from model.state import State, scatter
 from stream.guard.upgrade import upgraded
-from stream.guard.warnings import Standing
 from stream.store.store import Store
+from stream.warnings import Standing
 
 FORMAT_2 = Path(__file__).parents[2] / "fixtures" / "store_format_2"
 

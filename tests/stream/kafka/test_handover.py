@@ -28,8 +28,5 @@ def test_ties_that_files_taught_leave_full_batches_with_their_own_labels_and_con
         stopping=threading.Event(),
     )
     with closing(source):
-        reads = [
-            (batch.labels.tolist(), source.conversion_news().ids.tolist())
-            for batch in iter(lambda: source.read(2), None)
-        ]
+        reads = [(batch.labels.tolist(), batch.conversion_ids.tolist()) for batch in iter(lambda: source.read(2), None)]
     assert [read for read in reads if read[0]] == [([0, 1], ["7", "11"]), ([0, 0], ["12", "13"])]

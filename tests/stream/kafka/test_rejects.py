@@ -77,13 +77,13 @@ def read_with_restarts(broker, topic, is_restart_due):
     while True:
         with source_on(broker, topic, position=position) as source:
             while (batch := source.read(25)) is not None:
-                news[-1] += source.rejected_news()
+                news[-1] += source.news().rejected
                 news += [Counter()] if len(batch) else []
                 if is_restart_due():
                     break
             position = source.position()
             if batch is None:
-                news[-1] += source.rejected_news()
+                news[-1] += source.news().rejected
                 return news, position
 
 
@@ -128,14 +128,14 @@ def test_a_flood_behind_a_few_good_events_comes_with_empty_batches_and_is_not_he
             position, (held, _) = source.position(), tracemalloc.get_traced_memory()
         finally:
             tracemalloc.stop()
-        counted = source.rejected_news()[BAD_LABEL]
+        counted = source.news().rejected[BAD_LABEL]
 
     assert counted > flood // 2
     assert held < 6 << 20
     assert listed_in(position) == [(0, 10 + n, 0, BAD_LABEL) for n in range(counted)]
     with source_on(kafka_broker, topic, position=position) as source:
         assert numbers_of(source) == list(range(10))
-        assert source.rejected_news() == {BAD_LABEL: flood - counted}
+        assert source.news().rejected == {BAD_LABEL: flood - counted}
         assert len(listed_in(source.position())) == flood
 
 
@@ -177,7 +177,7 @@ def test_rejected_clicks_are_listed_and_are_no_news(kafka_broker):
         kafka_broker, impressions, join=JoinSettings(clicks_topic=clicks, id="n", window_seconds=60)
     ) as source:
         assert len(batches_of(source)) == 1
-        assert source.rejected_news() == {Cause("bad_value", "n"): 1}
+        assert source.news().rejected == {Cause("bad_value", "n"): 1}
         entries, _ = RejectedList(source.position()).as_saved()
 
     assert {(entry.origin.topic, *entry.cause) for entry in entries} == {

@@ -18,8 +18,10 @@ from tests.stream.kafka.reading import EPOCH, FEATURES
 
 WINDOW = 600
 YEARS = 3 * 365 * 86400
-IMPRESSIONS = ChunkEncoder(Encoder(FEATURES, labelled=False, carried=("id", "id")), JsonFormat(LimitSettings()), "id")
-CLICKS = ChunkEncoder(Encoder.for_clicks(FEATURES, LimitSettings(), "id"), JsonFormat(LimitSettings()), "id")
+IMPRESSIONS = ChunkEncoder(
+    Encoder(FEATURES, labelled=False, carried=("id",), join_id="id"), JsonFormat(LimitSettings())
+)
+CLICKS = ChunkEncoder(Encoder.for_clicks(FEATURES, LimitSettings(), "id"), JsonFormat(LimitSettings()))
 
 
 def at(name, seconds):

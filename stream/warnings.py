@@ -7,7 +7,7 @@ from collections.abc import Collection
 import msgspec
 from msgspec import Struct
 
-from model.state import State
+from model.state import Output, State
 from stream.settings import WarningKind
 from stream.status import DataWarning, spell_time
 
@@ -45,8 +45,8 @@ class Warnings:
         self.raised: list[DataWarning] = []  # in this process, the cleared ones too
         self.counts: Counter[str] = Counter()  # by kind, over the model's life
 
-    def of(self, kind: WarningKind) -> list[Standing]:
-        return [each for each in self.standing if each.warning.kind == kind]
+    def of(self, kind: WarningKind, output: Output = "ctr") -> list[Standing]:
+        return [each for each in self.standing if (each.warning.kind, each.warning.output) == (kind, output)]
 
     def add(
         self,
@@ -60,13 +60,15 @@ class Warnings:
         value: str | None = None,
         key: int = 0,
         renew: bool = False,
+        output: Output = "ctr",
     ) -> None:
         """Does nothing while the same warning stands, unless the traffic had recovered in between, or `renew`."""
-        same = [each for each in self.of(kind) if (each.warning.field, each.key) == (field, key)]
-        if (same and not same[0].calm and not renew) or (not same and len(self.of(kind)) >= _MOST_STANDING):
+        others = self.of(kind, output)
+        same = [each for each in others if (each.warning.field, each.key) == (field, key)]
+        if (same and not same[0].calm and not renew) or (not same and len(others) >= _MOST_STANDING):
             return
         before = same[0].before if same and not renew else before
-        warning = DataWarning(kind, field, value, now.events, began.time, f"{what}. It began at about {began}")
+        warning = DataWarning(kind, field, value, now.events, began.time, f"{what}. It began at about {began}", output)
         goes_on = same and not same[0].calm
         standing = Standing(warning, now, before, key, began=same[0].began if goes_on else began.events)
         self.standing = [*(each for each in self.standing if each not in same), standing]
@@ -90,9 +92,12 @@ class Warnings:
         return accepted
 
     def keep_fields(self, fields: Collection[str]) -> None:
-        """A rejection may name the label or the time, which are no fields."""
+        """Other kinds may name the label, the time or an ID, which are no fields."""
+        of_fields = "segment_shift", "field_missing", "field_unknown"
         self.standing = [
-            each for each in self.standing if each.warning.field in (None, *fields) or each.warning.kind == "rejected"
+            each
+            for each in self.standing
+            if each.warning.kind not in of_fields or each.warning.field in (None, *fields)
         ]
 
     def state(self) -> State:

@@ -1,0 +1,30 @@
+"""The keys by which a click or a conversion finds its event."""
+
+import re
+from uuid import UUID
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+_UUID = re.compile(r"\{?[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}\}?").fullmatch
+
+
+def id_keys(ids: np.ndarray) -> np.ndarray:
+    """Each platform writes a UUID in its own way. Any other ID counts as it is written, letter case too."""
+    texts = ids.tolist()
+    if any(32 <= size <= 38 for size in set(map(len, texts))):
+        texts = [text if len(text) == 36 and text.islower() else _spelt(text) for text in texts]
+    return _hashed(texts)
+
+
+def keys_as_written(ids: np.ndarray) -> np.ndarray:
+    """Those under which clicks wait in a checkpoint of format 1 or 2."""
+    return _hashed(ids.tolist())
+
+
+def _spelt(text: str) -> str:
+    return str(UUID(text)) if _UUID(text) else text
+
+
+def _hashed(texts: list[str]) -> np.ndarray:
+    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, texts)), np.uint64, len(texts))
