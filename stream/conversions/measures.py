@@ -8,10 +8,13 @@ from model.validation.metrics import Sums
 
 _AT_RISK, _CONVERTED, _EXPECTED = range(3)
 _RECENT_CONVERSIONS = 2000  # the recent figures fade over so many
+_SEEN_CONVERSIONS = 30  # of the clicks that have passed a span, for its own rate to say anything
+_LEVEL = 0.3  # the last span's share. With delays of a constant hazard, over four fifths have then come
 
 
 class Measures:
     def __init__(self) -> None:
+        self.conversions = 0  # that were learned, whatever their weights
         self._matured = np.zeros((2, len(Sums.__struct_fields__)))  # over the model's life, and lately
         self._spans = np.zeros((2, 3, SPANS))
 
@@ -21,6 +24,7 @@ class Measures:
         rate = (self._spans[1, _CONVERTED] / self._spans[1, _AT_RISK].clip(1e-9)).sum()
         self._spans[1] /= 1 + np.bincount(spans, minlength=SPANS) * rate / _RECENT_CONVERSIONS
         self._spans += sums
+        self.conversions += int(np.count_nonzero(converted))
 
     def note_matured(self, cvr: np.ndarray, converted: np.ndarray, weights: np.ndarray) -> None:
         """`cvr` are the scores from the time of the clicks."""
@@ -46,6 +50,16 @@ class Measures:
         (_, observed, expected), (_, lately, expected_lately) = self._spans.sum(axis=2).tolist()
         return expected, observed, expected_lately / lately if lately else None
 
+    def has_levelled_off(self) -> bool:
+        """Whether most of the conversions seem to come within the delays that have been seen."""
+        at_risk, converted, _ = self._spans[0]
+        rates = converted / at_risk.clip(1e-9)
+        is_seen = at_risk * np.cumsum(rates) >= _SEEN_CONVERSIONS
+        if not is_seen.any():
+            return False
+        last = int(np.flatnonzero(is_seen)[-1])
+        return bool(last == SPANS - 1 or rates[last] <= _LEVEL * rates[: last + 1].sum())
+
     def rates_by_delay(self) -> list[float]:
         """The share of clicks that convert by the end of each span that has ever closed, after Kaplan and Meier."""
         at_risk, converted, _ = self._spans[1]
@@ -53,7 +67,8 @@ class Measures:
         return (1 - np.cumprod(1 - converted[:known] / at_risk[:known])).tolist()
 
     def state(self) -> State:
-        return State({}, {"matured": self._matured.copy(), "spans": self._spans.copy()})
+        return State({"conversions": self.conversions}, {"matured": self._matured.copy(), "spans": self._spans.copy()})
 
     def restore(self, state: State) -> None:
+        self.conversions = state.values["conversions"]
         self._matured, self._spans = state.arrays["matured"].copy(), state.arrays["spans"].copy()

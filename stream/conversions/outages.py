@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 _LONG, _TOO_LONG = 10, 30  # conversions that the clicks of a silence should have brought
 _RHYTHM = 2.5  # a feed that stamps whole days is silent between them, so an outage is this many of its usual silences
+_BACK = 20
 _RATE_CONVERSIONS = 1000  # the rate is that of about so many
 _CLICKS_FOR_A_FIRST = 10_000
 
@@ -27,6 +28,8 @@ class _Heard(Struct):
     long_silences: list[float] = msgspec.field(default_factory=lambda: [0.0] * 3)
     outages: list[tuple[float, float]] = []
     is_silent: bool = False
+    since_silence: int = 0  # conversions
+    faults: list[tuple[float, float]] = []  # spells in which the feed went on, but was wrong
 
 
 class Outages:
@@ -43,22 +46,41 @@ class Outages:
     def is_silent(self) -> bool:
         return self._heard.is_silent
 
-    def note(self, click_times: np.ndarray, conversion_times: np.ndarray, now: float) -> None:
-        """Of all that came since the last call."""
+    @property
+    def silent_since(self) -> float:
+        return self._heard.until or self._heard.started or 0.0
+
+    @property
+    def is_back(self) -> bool:
+        """Whether more has come since the last silence than the odd conversion of a click from before it."""
+        return self._heard.since_silence >= _BACK
+
+    @property
+    def rhythm_seconds(self) -> float:
+        """No shorter spell says anything of a feed that has regular silences."""
+        return _RHYTHM * statistics.median(self._heard.long_silences)
+
+    def note(self, click_times: np.ndarray, chances: np.ndarray, conversion_times: np.ndarray, now: float) -> None:
+        """Of those that are dated since the last call, up to `now`. By then the feed has delivered all that it will.
+
+        A click counts for no more than its chance of converting, so that a worse campaign is no outage.
+        """
         heard = self._heard
+        weights = np.minimum(1.0, chances.astype(float) / self._expected(1.0))
         if heard.started is None and len(click_times):
             heard.started = float(click_times.min())
         new = np.unique(conversion_times[conversion_times > (heard.until or -np.inf)])
-        counts = np.bincount(np.searchsorted(new, click_times), minlength=len(new) + 1).astype(float)
-        overtaken = np.count_nonzero(click_times <= (heard.until or -np.inf))  # by the feed, so in no silence
-        counts[0], heard.clicks = counts[0] - overtaken, heard.clicks + int(overtaken)
+        counts = np.bincount(np.searchsorted(new, click_times), weights, len(new) + 1).astype(float)
+        overtaken = float(weights[click_times <= (heard.until or -np.inf)].sum())  # by the feed, so in no silence
+        counts[0], heard.clicks = counts[0] - overtaken, heard.clicks + overtaken
         counts[0] += heard.clicks_since
+        heard.since_silence += len(conversion_times)
         if len(new):
             starts = np.r_[heard.until or min(heard.started or new[0], new[0]), new[:-1]]
             for at in np.flatnonzero(self._expected(counts[:-1]) >= _LONG).tolist():
                 if self._is_outage(new[at] - starts[at], counts[at]):
                     self._note_outage(float(starts[at]), float(new[at]))
-                    counts[at] = 0
+                    counts[at], heard.since_silence = 0, int(np.count_nonzero(conversion_times >= new[at]))
                 heard.long_silences = [*heard.long_silences[1:], float(new[at] - starts[at])]
             heard.until = float(new[-1])
         conversions = int(np.count_nonzero(conversion_times >= (heard.started or np.inf)))
@@ -67,8 +89,15 @@ class Outages:
         heard.conversions, heard.clicks_since = fading * (heard.conversions + conversions), float(counts[-1])
         self._note_silence(now)
 
-    def overlaps(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        lost = np.zeros(len(starts), np.bool_)
+    def note_fault(self, start: float, end: float) -> None:
+        self._heard.faults.append((start, end))
+        log.info("No conversion is learned from the spell from %s to %s", *map(spell_time, (start, end)))
+
+    def spoils(self, clicked: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """For spans of clicks. A fault may have been that of a spell's clicks, which then never get a conversion."""
+        lost = np.zeros(ends.shape, np.bool_)
+        for start, end in self._heard.faults:
+            lost |= (clicked < end) & (ends > start)
         for start, end in self._heard.outages:
             lost |= (starts < end) & (ends > start)
         return lost
@@ -77,7 +106,17 @@ class Outages:
         self._heard = _Heard()
 
     def forget_before(self, time: float) -> None:
-        self._heard.outages = [outage for outage in self._heard.outages if outage[1] >= time - self._window]
+        heard = self._heard
+        heard.outages, heard.faults = (
+            [spell for spell in spells if spell[1] >= time - self._window] for spells in (heard.outages, heard.faults)
+        )
+
+    def forget_after(self, time: float) -> None:
+        """What strays have left behind."""
+        heard = self._heard
+        if (heard.until or heard.started or time) > time:
+            heard.outages = [outage for outage in heard.outages if outage[1] <= time]
+            heard.until, heard.started, heard.clicks_since, heard.long_silences = None, None, 0.0, [0.0] * 3
 
     def state(self) -> State:
         return State(msgspec.to_builtins(self._heard))
@@ -92,8 +131,7 @@ class Outages:
         )
 
     def _is_outage(self, seconds: float, clicks: float) -> bool:
-        usual = statistics.median(self._heard.long_silences)
-        least = max(min(self._least, self._window), _RHYTHM * usual)
+        least = max(min(self._least, self._window), self.rhythm_seconds)
         return bool(self._expected(clicks) >= _TOO_LONG and seconds > least)
 
     def _note_outage(self, start: float, end: float) -> None:
@@ -106,11 +144,5 @@ class Outages:
     def _note_silence(self, now: float) -> None:
         heard = self._heard
         since = heard.until or heard.started or now
-        is_silent = self._is_outage(now - since, heard.clicks_since)
-        if is_silent and not heard.is_silent:
-            log.warning(
-                "conversions_silent: %s clicks and no conversion since %s. The conversion model waits for the feed",
-                f"{heard.clicks_since:,.0f}",
-                spell_time(since),
-            )
-        heard.is_silent = is_silent
+        heard.is_silent = self._is_outage(now - since, heard.clicks_since)
+        heard.since_silence *= not heard.is_silent

@@ -17,28 +17,35 @@ from model.state import Arrays, State, gather, scatter
 log = logging.getLogger(__name__)
 
 NOT_CONVERTED = 255
+FRESH, IGNORED = 255, 254  # in `watched`: no turn has seen it yet; it waits only to be found, and teaches nothing
 _FIXED = {"ids": np.uint64, "times": np.float64, "weights": np.float32, "cvr": np.float32}
-_CHANGING = {"closed": np.uint8, "converted_in": np.uint8}
-BYTES_BESIDE_KEYS = 28  # those, and a place in the block's order of IDs
+_CHANGING = {"closed": np.uint8, "converted_in": np.uint8, "watched": np.uint8}
+_FLAGS = "is_finished", "is_as_written"
+BYTES_BESIDE_KEYS = 29  # those, and a place in the block's order of IDs
 _BLOCK_CLICKS, _FEWEST_BLOCKS = 1 << 15, 16
 _REMEMBERED_CLICKS = 1 << 20  # after their window, so that a late conversion is told from a stray one
+_REMEMBERED_WHOLE = 1 << 18  # of those, with their keys, so that one which is delivered late is still learned
 _ROOMY = 0.35  # under this share of the bound, the sample doubles again
 
 
 class ClickBlock:
     """Its arrays may be longer than `count`."""
 
-    keys: np.ndarray  # [clicks, slots], and [clicks, 0] once every window has closed
+    keys: np.ndarray  # [clicks, slots], and [clicks, 0] some time after every window has closed
     ids: np.ndarray
     times: np.ndarray
     weights: np.ndarray
     cvr: np.ndarray  # the score at the time of the click
     closed: np.ndarray  # how many of its spans have closed
     converted_in: np.ndarray  # a span, SPANS for after the window, or NOT_CONVERTED
+    watched: np.ndarray  # how many of its spans the model knew well enough to expect anything of, or FRESH or IGNORED
 
     def __init__(self, arrays: Arrays, count: int, plain: int, share: float) -> None:
         vars(self).update(arrays)
         self.count, self.plain, self.share = count, plain, share  # `share` of the clicks were kept
+        self.is_finished = False  # it is full, and all its windows have closed
+        self.is_as_written = False  # its IDs' keys are those of format 2
+        self.fresh = int(np.count_nonzero(self.watched[:count] == FRESH))
         self.next_due = -math.inf  # no span closes before
         self._order = np.empty(0, np.uint16)
 
@@ -47,10 +54,6 @@ class ClickBlock:
         arrays = {name: np.zeros(room, dtype) for name, dtype in (_FIXED | _CHANGING).items()}
         arrays["converted_in"][:] = NOT_CONVERTED
         return ClickBlock(arrays | {"keys": np.zeros((room, like.keys.shape[1]), np.uint64)}, 0, like.plain, share)
-
-    @property
-    def is_finished(self) -> bool:
-        return not self.keys.shape[1]
 
     @property
     def bytes(self) -> int:
@@ -71,7 +74,12 @@ class ClickBlock:
 
     def thinned(self, share: float) -> "ClickBlock":
         kept = np.flatnonzero(is_sampled(self.ids[: self.count], share))
-        return ClickBlock({name: array[kept] for name, array in self.arrays().items()}, len(kept), self.plain, share)
+        block = ClickBlock({name: array[kept] for name, array in self.arrays().items()}, len(kept), self.plain, share)
+        block.is_as_written = self.is_as_written
+        return block
+
+    def ignore(self, places: np.ndarray) -> None:
+        self.closed[places], self.watched[places] = SPANS, IGNORED
 
 
 def is_sampled(ids: np.ndarray, share: float) -> np.ndarray:
@@ -111,8 +119,9 @@ class WaitingClicks:
         """Of those whose window is open."""
         return sum(int((each.closed[: each.count] < SPANS).sum()) for each in self.blocks if not each.is_finished)
 
-    def add(self, slots: Slots, **columns: np.ndarray) -> None:
-        columns["keys"] = slots.keys
+    def add(self, slots: Slots, is_learned: np.ndarray, **columns: np.ndarray) -> None:
+        # Even those that teach nothing are fresh, since a conversion may be waiting for them.
+        columns |= {"keys": slots.keys, "closed": SPANS * ~is_learned, "watched": np.full(len(is_learned), FRESH)}
         while len(columns["ids"]):
             if not self._room or (self.blocks[-1].keys.shape[1], self.blocks[-1].plain) != _shape_of(slots):
                 self._start_block(slots)
@@ -121,6 +130,7 @@ class WaitingClicks:
             for name, column in columns.items():
                 getattr(block, name)[block.count : block.count + len(fitting)] = column[fitting]
             block.count, block.next_due, self._room = block.count + len(fitting), -math.inf, self._room - len(fitting)
+            block.fresh += len(fitting)
             columns = {name: column[others] for name, column in columns.items()}
 
     def clear(self) -> None:
@@ -132,15 +142,14 @@ class WaitingClicks:
 
     def finish(self, block: ClickBlock) -> None:
         """Says that all its windows have closed."""
-        block.keys = np.empty((block.count, 0), np.uint64)
-        if block is self.blocks[-1]:
-            self._room = 0
-        self._forget(_REMEMBERED_CLICKS)
+        if block is not self.blocks[-1]:
+            block.is_finished = True
+            self._forget(_REMEMBERED_CLICKS)
 
     def state(self) -> State:
         def of_block(block: ClickBlock) -> State:
             arrays = {name: array.copy() if name in _CHANGING else array for name, array in block.arrays().items()}
-            return State({"plain": block.plain, "share": block.share}, arrays)
+            return State({name: getattr(block, name) for name in ("plain", "share", *_FLAGS)}, arrays)
 
         blocks = {str(number): of_block(block) for number, block in enumerate(self.blocks)}
         return gather({"own": State({"share": self.share, "room": self._room})} | blocks)
@@ -153,12 +162,15 @@ class WaitingClicks:
         for number, block in enumerate(saved.values(), 1):
             count, room = len(block.arrays["ids"]), self._room * (number == len(saved))
             arrays = {name: _with_room(array, room, name) for name, array in block.arrays.items()}
-            self.blocks.append(ClickBlock(arrays, count, **block.values))
+            self.blocks.append(ClickBlock(arrays, count, block.values["plain"], block.values["share"]))
+            vars(self.blocks[-1]).update({flag: block.values[flag] for flag in _FLAGS})
 
     def _start_block(self, like: Slots) -> None:
         each = BYTES_BESIDE_KEYS + 8 * like.keys.shape[1]
         room = max(1, min(_BLOCK_CLICKS, self._bound // (_FEWEST_BLOCKS * each)))
         self.blocks = [block for block in self.blocks if block.count]
+        if self.blocks:
+            self.blocks[-1].next_due = -math.inf  # it may be finished now
         if self.bytes + room * each > self._bound:
             self._forget(0)
         if self.share < 1 and self.bytes < _ROOMY * self._bound:
@@ -182,10 +194,13 @@ class WaitingClicks:
         )
 
     def _forget(self, remembered: int) -> None:
+        newer = 0
         for block in reversed([block for block in self.blocks if block.is_finished]):
-            if remembered <= 0:
+            if newer >= remembered:
                 self.blocks.remove(block)
-            remembered -= block.count
+            elif newer >= _REMEMBERED_WHOLE:
+                block.keys = np.empty((block.count, 0), np.uint64)
+            newer += block.count
 
 
 def _shape_of(slots: Slots) -> tuple[int, int]:

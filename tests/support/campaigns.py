@@ -9,14 +9,16 @@ from model.batch import Batch
 from model.conversions.slots import slots_of
 from model.encoding.encoder import Encoder
 from model.encoding.settings import FeatureSettings
+from model.state import State
 from service.config import Config
 from service.training.assembly import trainer_for
+from stream.kafka.pacing import Pacing
 from stream.loop import Loop
 from stream.publishing.publisher import NoPublisher
 from tests.support.streams import MemorySource
 
 HOUR, DAY, START = 3600, 86_400, 1_700_006_400
-WEEK = 7 * DAY
+WEEK, YEAR_2100 = 7 * DAY, 4_102_444_800
 FEATURES = FeatureSettings(categorical=("campaign", "site", "device"), time="ts")
 
 
@@ -84,8 +86,72 @@ class ReplayedSource(MemorySource):
         return batch
 
 
-def conversion_loop(features=FEATURES, seed=0, **conversions):
-    sections = {"model": {"seed": seed}, "table": {"memory_mb": 64}, "learn": {"device": "cpu"}}
+class Feed(NamedTuple):
+    """Conversions in the order of their delivery."""
+
+    ids: np.ndarray
+    times: np.ndarray
+    delivered: np.ndarray
+
+    def pick(self, which):
+        return Feed(*(column[which] for column in self))
+
+    def messages(self):
+        return [{"impression_id": name, "ts": time} for name, time in zip(self.ids, self.times.tolist(), strict=True)]
+
+
+DELIVERIES = "sorted", "late", "daily", "daily by campaign", "daily sorted"
+
+
+def feed_of(clicks, delivery="sorted", seed=0):
+    """The conversions of `Clicks`, which are named by their numbers."""
+    rows, random = np.flatnonzero(~np.isnan(clicks.converted_at)), np.random.default_rng(seed)
+    times = clicks.converted_at[rows]
+    late = times + random.uniform(0, 6 * HOUR, len(rows))
+    delivered = {"sorted": times, "late": late}.get(delivery, np.ceil(times / DAY) * DAY + HOUR)
+    campaigns = np.array([clicks.records[row]["campaign"] for row in rows])
+    within = {"daily": (late % 1,), "daily by campaign": (times, campaigns)}.get(delivery, (times,))
+    return Feed(rows.astype(str).astype(object), times, delivered).pick(np.lexsort((*within, delivered)))
+
+
+class FedSource(MemorySource):
+    """Like a topic of events and one of conversions, of which a live learner has only what has been delivered."""
+
+    def __init__(self, events, feed, is_live, position=None, stop_at=None):
+        if events.conversion_ids is None:
+            events = replace(events, conversion_ids=np.arange(len(events)).astype(str).astype(object))
+        super().__init__(events, position, stop_at)
+        self._feed, self._pacing, self._nothing = feed, Pacing(self._delivered), events[:0]
+        is_stray = events.times > np.median(events.times) + 100 * DAY
+        self._times = np.minimum.accumulate(np.where(is_stray | (events.times < START), np.inf, events.times)[::-1])[
+            ::-1
+        ]
+        self._read, self._now = (position.values["read"] if position else 0), -np.inf if is_live else np.inf
+        if position:
+            self._pacing.restore(State(position.values["pacing"], position.arrays))
+
+    def read(self, count):
+        batch = super().read(count)
+        self._now = max(self._now, self._times[self.offset - 1]) if batch else np.inf
+        self._pacing.follow(batch or self._nothing)
+        return batch or (self._nothing if self._pacing.has_news else None)
+
+    def news(self):
+        return super().news()._replace(conversions=self._pacing.news())
+
+    def position(self):
+        pacing = self._pacing.state()
+        return State(super().position().values | {"read": self._read, "pacing": pacing.values}, pacing.arrays)
+
+    def _delivered(self, count):
+        end = min(self._read + count, int(np.searchsorted(self._feed.delivered, self._now, "right")))
+        ids, times, _ = self._feed.pick(slice(self._read, end))
+        self._read += len(ids)
+        return [replace(Batch.of_outcomes(times, times, times), join_ids=ids)] if len(ids) else []
+
+
+def conversion_loop(features=FEATURES, seed=0, guard=None, **conversions):
+    sections = {"guard": guard or {}, "model": {"seed": seed}, "table": {"memory_mb": 64}, "learn": {"device": "cpu"}}
     return Loop(trainer_for(Config(features=features, conversions={"table_mb": 16} | conversions, **sections)))
 
 
@@ -95,6 +161,13 @@ def replay(loop, events, converted_at, publisher=None, stop_at=None):
     source = ReplayedSource(events, converted_at, loop.trainer.learner, publisher.position, stop_at)
     loop.run(source, source.stopping, publisher)
     return np.concatenate(source.cvr)
+
+
+def follow_feed(loop, events, feed, *, is_live=True, publisher=None, stop_at=None):
+    publisher = publisher or NoPublisher()
+    source = FedSource(events, feed, is_live, publisher.position, stop_at)
+    loop.run(source, source.stopping, publisher)
+    return loop
 
 
 def mean_cvr(loop, campaign):

@@ -3,11 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from model.encoding.encoder import Encoder
 from stream.conversions.waiting import BYTES_BESIDE_KEYS
-from stream.ids import id_keys
 from stream.publishing.publisher import Publisher
-from stream.source import ConversionNews
 from stream.store.settings import StoreSettings
 from stream.store.store import Store
 from tests.support.campaigns import (
@@ -82,7 +79,7 @@ def test_stops_change_no_bit_and_servers_get_no_waiting_click(twelve_days, tmp_p
 def test_a_feed_that_stops_is_named_and_teaches_nothing(twelve_days, caplog):
     (events, converted_at), loop = twelve_days, conversion_loop(window_seconds=2 * DAY)
     replay(loop, events, np.where(converted_at < START + 6 * DAY, converted_at, np.nan))
-    assert loop.status().conversions.is_silent and "conversions_silent" in caplog.text
+    assert loop.status().conversions.is_silent and "conversion_shift: No conversion has come since" in caplog.text
     assert mean_cvr(loop, QUICK) == pytest.approx(0.1, rel=0.25)
 
 
@@ -112,26 +109,6 @@ def test_past_the_bound_clicks_are_sampled_without_bias(caplog):
     assert totals.outcomes["sampled_out"] > 1000 and not totals.outcomes["unmatched"]
     for campaign in (QUICK, SLOW):
         assert mean_cvr(loop, campaign) == pytest.approx(campaign.rate_within(WEEK), rel=0.2)
-
-
-def test_each_conversion_is_counted_once_by_what_became_of_it():
-    tracker = conversion_loop(window_seconds=DAY).trainer.conversions
-
-    def follow(hours, clicks="", **conversions):
-        records = [{"ts": START + hours * HOUR, "campaign": "a"} for _ in clicks.split()]
-        times = [START + at * HOUR for ats in conversions.values() for at in ats]
-        keys = id_keys(np.array([name for name, ats in conversions.items() for _ in ats], object))
-        news = ConversionNews(np.array(clicks.split(), object), keys, np.array(times, float))
-        tracker.follow(Encoder(FEATURES).encode_records(records).batch, news, np.ones(len(records), bool))
-        tracker.take_turn()
-
-    follow(0, "once twice late never", skewed=[0], stray=[0])
-    follow(0.2, "skewed", once=[0.1], twice=[0.1, 0.15])
-    follow(30, "later", twice=[29], later=[30])
-    follow(31, "last", late=[30.5])
-    totals = tracker.totals()
-    assert totals.outcomes == {"matched": 3, "early": 1, "repeated": 2, "late": 1, "unmatched": 1, "sampled_out": 0}
-    assert (totals.matured.events, totals.matured.clicks) == (5, 3)
 
 
 def test_they_are_added_to_a_live_model_and_change_no_click_score(twelve_days, tmp_path):

@@ -1,0 +1,60 @@
+"""Notices one ID on many clicks, such as a macro that was never filled in. No conversion can say which was meant."""
+
+import json
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from model.state import State
+from stream.conversions.guard.concern import Concern
+from stream.warnings import Moment
+
+_MANY = 20
+_MOST_SUSPECTS = 64
+_CALM_CLICKS = 5000  # after which an ID that has not come again is forgotten
+_SHOWN_CHARACTERS = 48
+
+
+class _Repeats(Struct):
+    clicks: int = 0
+    suspects: list[tuple[int, int, int]] = []  # each one's key, its repeats, and the clicks by its last
+    named: list[int] = []
+
+
+class ReuseWatch:
+    since = None  # those clicks are never learned, so there is no spell to leave out
+
+    def __init__(self, concern: Concern) -> None:
+        self.concern = concern
+        self._repeats = _Repeats()
+
+    def name_reused(self, ids: np.ndarray, keys: np.ndarray, now: Moment) -> None:
+        """As clicks come, since only then is their text at hand."""
+        repeats = self._repeats
+        repeats.clicks += len(keys)
+        for key, count, _ in repeats.suspects:
+            if count >= _MANY and key not in repeats.named and len(places := np.flatnonzero(keys == key)):
+                text = ids[places[0]][:_SHOWN_CHARACTERS]
+                repeats.named.append(key)
+                if self.concern.course == "accepted":  # that was another ID
+                    self.concern.end(now)
+                what = f"The ID {json.dumps(text)} stands on {count:,} clicks or more, so they teach `cvr` nothing"
+                self.concern.warn(what, now.time or 0.0, now, text)
+
+    def add_repeated(self, keys: np.ndarray, now: Moment) -> None:
+        repeats = self._repeats
+        suspects = {key: (count, last) for key, count, last in repeats.suspects if repeats.clicks - last < _CALM_CLICKS}
+        for key, count in zip(*(each.tolist() for each in np.unique(keys, return_counts=True)), strict=True):
+            suspects[key] = suspects.get(key, (0, 0))[0] + count, repeats.clicks
+        likeliest = sorted(suspects, key=suspects.__getitem__)[-_MOST_SUSPECTS:]
+        repeats.suspects = [(key, *suspects[key]) for key in likeliest]
+        if self.concern.course == "raised" and not suspects.keys() & repeats.named:
+            repeats.named = []
+            self.concern.end(now)
+
+    def state(self) -> State:
+        return State(msgspec.to_builtins(self._repeats))
+
+    def restore(self, state: State) -> None:
+        self._repeats = msgspec.convert(state.values, _Repeats)

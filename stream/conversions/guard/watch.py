@@ -1,0 +1,115 @@
+"""The watches over a feed of conversions together: how far teaching may go, and which warnings hold `cvr`."""
+
+import math
+from collections.abc import Collection
+
+import numpy as np
+
+from model.conversions.learner import SPANS, ConversionLearner
+from model.conversions.slots import Slots
+from model.state import State, Stateful, gather, scatter
+from stream.conversions.guard.concern import Concern
+from stream.conversions.guard.novelty import SAMPLE_CLICKS, Novelty
+from stream.conversions.guard.reuse import ReuseWatch
+from stream.conversions.guard.shifts import ShiftWatch
+from stream.conversions.guard.unmatched import UnmatchedWatch
+from stream.conversions.matching import Converted
+from stream.conversions.outages import Outages
+from stream.conversions.waiting import ClickBlock
+from stream.settings import WarningKind
+from stream.status import spell_time
+from stream.warnings import Moment, Warnings
+
+# People buy at some hours more than at others, so a change is sure only once it has outlasted a day, or some windows.
+_PATIENCE_SECONDS, _PATIENCE_WINDOWS = 36 * 3600.0, 3
+
+
+class FeedWatch:
+    def __init__(
+        self, span_ends: np.ndarray, outages: Outages, warnings: Warnings, hold_on: Collection[WarningKind]
+    ) -> None:
+        self._outages, self._hold_on = outages, hold_on
+        patience = min(_PATIENCE_SECONDS, _PATIENCE_WINDOWS * float(span_ends[-1]))
+        self._novelty = Novelty(span_ends)
+        self._silence = Concern(warnings, "conversion_shift", key=1)
+        self._shifts = ShiftWatch(Concern(warnings, "conversion_shift"), span_ends, outages, patience)
+        self._unmatched = UnmatchedWatch(Concern(warnings, "feedback_unmatched"), patience)
+        self.reuse = ReuseWatch(Concern(warnings, "id_reused"))
+        self._watches = self._shifts, self._unmatched, self.reuse
+        self._concerns = self._silence, *(watch.concern for watch in self._watches)
+        self._looked_until = -math.inf
+
+    @property
+    def is_just_accepted(self) -> bool:
+        return any(concern.is_just_accepted for concern in self._concerns)
+
+    @property
+    def teachable_until(self) -> float:
+        """The start of the earliest change that is doubted or that holds."""
+        watches = [each for each in self._watches if each.concern.kind in self._hold_on]
+        if any(watch.concern.course == "raised" and watch.since is None for watch in watches):
+            return -math.inf
+        starts = (watch.since for watch in watches if watch.concern.course != "accepted")
+        return min((since for since in starts if since is not None), default=math.inf)
+
+    def held_by(self) -> tuple[WarningKind, ...]:
+        raised = (each for each in self._concerns if each.course == "raised" and not each.is_just_accepted)
+        return tuple(dict.fromkeys(concern.kind for concern in raised if concern.kind in self._hold_on))
+
+    def expect(
+        self, block: ClickBlock, places: np.ndarray, learner: ConversionLearner, now: float, learned_until: float
+    ) -> np.ndarray:
+        """Notes in the block how many spans of these new clicks are watched. Returns their `cvr`, or 0 if unsure."""
+        keys, latest = block.keys[places], block.keys[max(0, block.count - SAMPLE_CLICKS) : block.count]
+        forecast = learner.forecast(Slots(keys, block.plain))
+        is_known, spans = self._novelty.known(keys, forecast.evidence, latest, now, learned_until)
+        block.watched[places] = spans
+        if spans.any():
+            by_span = forecast.by_span * (np.arange(SPANS) < spans[:, None]) / block.share
+            self._shifts.expect(block.times[places][spans > 0], by_span[spans > 0])
+        return forecast.cvr * is_known
+
+    def observe(self, converted: Converted) -> None:
+        block, places, spans = converted
+        is_watched = (spans < block.watched[places]) & (block.watched[places] <= SPANS)
+        self._shifts.observe(block.times[places[is_watched]], spans[is_watched], 1 / block.share)
+
+    def look(self, settled: tuple[np.ndarray, np.ndarray], until: float, share: float, now: Moment) -> None:
+        """`settled` has conversions' times and outcomes, and `until` is how far spans could close."""
+        for concern in self._concerns:
+            concern.update(now)
+        faults = [(each, each.since) for each in self._watches if each.concern.course == "raised"]
+        self._look_at_silence(now)
+        self._unmatched.add(*settled, now)
+        if until != self._looked_until:
+            self._looked_until = until
+            self._shifts.look(until, share, now)
+        for watch, since in faults:
+            if since is not None and watch.concern.course == "sound" and watch.concern.kind in self._hold_on:
+                self._outages.note_fault(since, max(until, now.time or until))
+
+    def start_anew(self) -> None:
+        """The clicks that waited are gone, so what was expected of them will never come."""
+        self._shifts.start_anew()
+
+    def state(self) -> State:
+        own = State({"courses": [concern.course for concern in self._concerns], "looked_until": self._looked_until})
+        return gather({"own": own} | {name: part.state() for name, part in self._parts().items()})
+
+    def restore(self, state: State) -> None:
+        saved = scatter(state)
+        for name, part in self._parts().items():
+            part.restore(saved[name])
+        self._looked_until = saved["own"].values["looked_until"]
+        for concern, course in zip(self._concerns, saved["own"].values["courses"], strict=True):
+            concern.course = course
+
+    def _parts(self) -> dict[str, Stateful]:
+        return {"novelty": self._novelty, "shifts": self._shifts, "unmatched": self._unmatched, "reuse": self.reuse}
+
+    def _look_at_silence(self, now: Moment) -> None:
+        if self._outages.is_silent:
+            since = self._outages.silent_since
+            self._silence.warn(f"No conversion has come since {spell_time(since)} that fits a click", since, now)
+        elif self._outages.is_back:
+            self._silence.end(now)
