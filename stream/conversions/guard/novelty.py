@@ -18,7 +18,7 @@ class Novelty:
     def known(
         self, keys: np.ndarray, evidence: np.ndarray, latest_keys: np.ndarray, now: float, learned_until: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For each click, whether the model knows all of its common values, and how many spans it has learned of them."""
+        """For each click, whether the model knows all its common values, and how many of their spans."""
         values, counts = np.unique(latest_keys, return_counts=True)
         common = np.union1d(values[counts >= _COMMON_SHARE * len(latest_keys)], [np.uint64(0)])  # 0 is the stream
         since = [min(self._since.pop(key, now), now) for key in common.tolist()]

@@ -80,7 +80,7 @@ class UnmatchedWatch:
         self._fits.first, self._fits.piece = last, [0] * len(fits.piece)
 
     def _judge_fall(self, usual: np.ndarray, fallen: np.ndarray, now: Moment) -> None:
-        """Conversions that stop fitting add to the others. Where our own clicks just bring fewer, those stay the same."""
+        """Conversions that stop fitting add to the others. Where our clicks just bring fewer, those stay the same."""
         fits, is_pure, has_lasted = self._fits, _share(usual) >= _PURE_SHARE, fallen[2] >= self._patience
         found_before, others_before, _ = usual * fallen[2] / max(usual[2], 1e-9)
         have_moved = fallen[1] - others_before >= min(others_before, (found_before - fallen[0]) / 2)
