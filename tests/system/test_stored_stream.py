@@ -14,10 +14,10 @@ from tests.fixtures.make_kafka_store import CLICKS_TOPIC, IMPRESSIONS, TOPIC, me
 from tests.support.commands import call
 
 
-def adopt_topics(store, broker):
+def adopt_topics(store, broker, topics=(TOPIC, CLICKS_TOPIC)):
     """A broker gives each new topic a random ID, so the copy of the store is told those of the topics made here."""
     with broker.admin() as admin:
-        ids = {topic["name"]: topic["topic_id"] for topic in admin.describe_topics([TOPIC, CLICKS_TOPIC])}
+        ids = {topic["name"]: topic["topic_id"] for topic in admin.describe_topics(list(topics))}
     for path in (store / "manifests").iterdir():
         body = path.read_text().partition("\n")[2]
         for name, topic_id in ids.items():
