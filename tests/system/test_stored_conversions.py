@@ -24,7 +24,7 @@ from tests.support.processes import run
 from tests.system.test_stored_stream import adopt_topics
 
 FIXTURES = Path(make_conversion_stores.__file__).with_name("conversions_format_2")
-JOINED, IN_2100 = ["joined", "two_ranks", "named_models"], ["just_in_2100", "long_in_2100"]
+JOINED, IN_2100 = ["joined", "deltas", "two_ranks", "named_models"], ["just_in_2100", "long_in_2100"]
 
 
 def unpack(fixture, folder):
@@ -71,7 +71,7 @@ def test_each_snapshot_scores_as_it_did(tmp_path, fixture):
 
 def test_a_store_from_a_file_goes_on_with_the_next_file(tmp_path):
     stopped = unpack("file", configure(tmp_path))["models"]["main"]
-    call(tmp_path, "train", "first.csv", "rest.csv", "--resume", "--save")
+    call(tmp_path, "train", "rest.csv", "--resume", "--save")
     assert_has_learned_it_all(tmp_path, stopped)
 
 
@@ -80,7 +80,7 @@ def test_a_store_from_kafka_goes_on_with_the_topics(tmp_path, apache_broker, top
     joined = fixture in JOINED
     expected = unpack(fixture, configure(tmp_path, apache_broker, joined=joined))
     for name, stopped in expected["models"].items():
-        assert not joined or (stopped["waiting_in_the_join"] and stopped["waiting_conversions"])
+        assert fixture in (*IN_2100, "deltas") or (stopped["waiting_in_the_join"] and stopped["waiting_conversions"])
         adopt_topics(Path(store_of(tmp_path, name).url), apache_broker, topics[joined])
         learn = (
             "learn",
