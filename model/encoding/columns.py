@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from model.encoding import keys, spans, values
+from model.encoding.conversion_times import parse_conversion_time
 from model.encoding.settings import FeatureSettings
 
 
@@ -28,6 +29,7 @@ class Column:
     default: object = None
     time_format: str | None = None
     spelling: int = values.SPELLING
+    is_conversion_time: bool = False
 
     @cached_property
     def seed(self) -> int:
@@ -45,6 +47,8 @@ class Column:
                 return 0, None, [keys.text_key(member, self.seed) for member in members]
             case spans.LABEL:
                 return 0, values.parse_label(value, self.default), None
+            case spans.TIME if self.is_conversion_time:
+                return 0, parse_conversion_time(value, self.time_format), None
             case spans.TIME:
                 time = values.parse_time(value, self.time_format)
                 return 0, values.parse_time(self.default, self.time_format) if time is None else time, None
@@ -65,6 +69,11 @@ def column_of(
     if kind == spans.CARRIED and isinstance(default, tuple):
         default = None
     return Column(name, kind, low, high, edges, default, time_format, features.spelling)
+
+
+def conversion_column_of(features: FeatureSettings | None, name: str) -> Column:
+    time_format = features.time_formats.get(features.time or "") if features else None
+    return Column(name, spans.TIME, high=values.MAX_TIME, time_format=time_format, is_conversion_time=True)
 
 
 def field_columns(features: FeatureSettings) -> list[Column]:

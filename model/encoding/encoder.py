@@ -8,7 +8,8 @@ import numpy as np
 
 from model.batch import Batch
 from model.encoding import keys, paths, spans, values
-from model.encoding.columns import Column, TextColumn, column_of, field_columns
+from model.encoding.columns import Column, TextColumn, column_of, conversion_column_of, field_columns
+from model.encoding.conversion_times import without_placeholders
 from model.encoding.hours import CalendarColumn, is_worked_out
 from model.encoding.reader import Cells, ColumnReader
 from model.encoding.settings import FeatureSettings, LimitSettings
@@ -38,6 +39,7 @@ class Encoder:
     """`scoring` reads the fields alone. `carried` names values that come back as text.
 
     `join_id`, `conversion_id` and `converted_at` name the values of a batch's columns of those names.
+    `keeps_placeholders` leaves such times as 1970 in the last, which otherwise become NaN.
     """
 
     def __init__(
@@ -53,8 +55,9 @@ class Encoder:
         join_id: str | None = None,
         conversion_id: str | None = None,
         converted_at: str | None = None,
+        keeps_placeholders: bool = False,
     ) -> None:
-        self.limits = limits
+        self.limits, self._keeps_placeholders = limits, keeps_placeholders
         self._absent_label = float(features is not None and features.label is None)  # every event is a click
         columns = field_columns(features) if features and with_fields else []
         self.fields = tuple(column.name for column in columns)
@@ -66,7 +69,7 @@ class Encoder:
         if time := features.time if features and not scoring else time:
             roles["time"] = column_of(features, time, spans.TIME, 0, values.MAX_TIME)
         if converted_at:
-            roles["converted_at"] = column_of(features, converted_at, spans.TIME, 0, values.MAX_TIME)
+            roles["converted_at"] = conversion_column_of(features, converted_at)
         self._roles = {role: len(columns) + place for place, role in enumerate(roles)}
         columns += roles.values()
         self._first_carried = len(columns)
@@ -131,6 +134,10 @@ class Encoder:
             column = cells.numbers[:, self._roles[role]]
             return np.where(np.isnan(column), default, column).astype(dtype)
 
+        times, converted_at = numbers("time", clock, np.float64), None
+        if "converted_at" in self._roles:
+            given = numbers("converted_at", np.nan, np.float64)
+            converted_at = given if self._keeps_placeholders else without_placeholders(given, times)
         plain = len(self.fields) - cells.bag_sizes.shape[1]
         field_keys = np.ascontiguousarray(cells.keys[:, : len(self.fields)])
         field_keys[:, plain:] = 0
@@ -141,11 +148,11 @@ class Encoder:
             bag_keys=cells.bag_keys,
             labels=numbers("label", self._absent_label),
             weights=numbers("weight", 1.0),
-            times=numbers("time", clock, np.float64),
+            times=times,
             logged_ctr=numbers("logged_ctr", np.nan),
             carried=cells.carried[:, : self._carried],
             examples=cells.examples,
-            converted_at=numbers("converted_at", np.nan, np.float64) if "converted_at" in self._roles else None,
+            converted_at=converted_at,
             **{column: cells.carried[:, place] for column, place in self._ids.items()},
         )
 

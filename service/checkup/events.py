@@ -9,6 +9,7 @@ from model.encoding.encoder import Encoder
 from model.encoding.paths import argument_of
 from model.errors import Failure
 from service.config import Config
+from stream.files.conversion_column import ConversionColumn
 from stream.files.doubts import doubts_about
 from stream.files.names import nearest
 from stream.files.opening import name_of
@@ -38,13 +39,13 @@ class _Tried(NamedTuple):
 
 def try_impressions(config: Config) -> str:
     features, labelled = config.features, config.join is None
-    ids = (
-        config.join.id if config.join else None,
-        config.conversions.id_beside(config.join) if config.conversions else None,
+    join_id = config.join.id if config.join else None
+    conversion_id = config.conversions.id_beside(config.join) if config.conversions else None
+    carried = config.monitor.fields
+    encoder = Encoder(
+        features, config.limits, labelled=labelled, carried=carried, join_id=join_id, conversion_id=conversion_id
     )
-    carried = (*config.monitor.fields, *filter(None, ids))
-    encoder = Encoder(features, config.limits, labelled=labelled, carried=carried)
-    selection = Selection.for_learning(features, carried, labelled=labelled)
+    selection = Selection.for_learning(features, (*carried, *filter(None, (join_id, conversion_id))), labelled=labelled)
     return _judge(_read_topic(config, config.kafka.topic, config.kafka, encoder), selection, config)
 
 
@@ -67,11 +68,14 @@ def try_file(config: Config, path: Path) -> str:
     converted_at = config.conversion_column()
     encoder = Encoder(config.features, config.limits, carried=config.monitor.fields, converted_at=converted_at)
     selection = Selection.for_learning(config.features, config.monitor.fields, converted_at=converted_at)
+    column = ConversionColumn(converted_at, config.features, config.limits) if converted_at else None
     records: list[Record] = []
     labels: list[float] = []
     rejected: list[tuple[str, str]] = []
     with closing(Files([path], config.files, config.limits, selection, quiet=True).blocks()) as blocks:
         for block in blocks:
+            if column:
+                column.watch(block)
             encoded = block.encode(encoder)
             records += block.records(_SAMPLE_EVENTS)
             labels += encoded.batch.labels.tolist()
@@ -99,7 +103,7 @@ def _read_topic(config: Config, topic: str, messages_in: FormatSettings, encoder
 def _judge(tried: _Tried, selection: Selection, config: Config) -> str:
     which, where, records, labels, rejected = tried
     # A sample may well hold no conversion. A table that lacks their column has been refused by now.
-    names = [name for name in selection.names if name != (config.conversions and config.conversions.column)]
+    names = [name for name in selection.names if name != selection.converted_at]
     absent = absent_names(records, names) if records else []
     present = list(flatten(records)) if absent else []
     guesses = {

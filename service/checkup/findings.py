@@ -1,7 +1,7 @@
 """Tries each thing that a learner depends on, and changes none of them."""
 
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -10,7 +10,7 @@ from model.errors import Failure
 from model.network.layout import Layout
 from model.snapshot.stored_settings import settings_to_learn_with
 from model.step import devices
-from service.checkup import events
+from service.checkup import events, feedback
 from service.checkup.events import Doubt
 from service.checkup.stored import as_stored, require_whole_orders
 from service.config import Config
@@ -24,6 +24,9 @@ class Finding(NamedTuple):
     outcome: Literal["ok", "warning", "FAILED", "skipped"]
     text: str
 
+    def __str__(self) -> str:
+        return f"{self.outcome:8} {self.subject:14} {self.text}"
+
 
 def check_up(configured: Config, paths: Sequence[Path]) -> Iterator[Finding]:
     config = as_stored(configured)
@@ -34,6 +37,15 @@ def check_up(configured: Config, paths: Sequence[Path]) -> Iterator[Finding]:
         yield from _try_kafka(config)
     yield from _try("store", lambda: _open_store(configured))
     yield from _try("device", lambda: f"learning would run on {devices.name_of(devices.choose_device(config.learn))}")
+
+
+def try_feedback(config: Config, topics: Collection[str | None]) -> Iterator[Finding]:
+    """Whether the clicks and conversions on these topics find their events."""
+    trials = [trial for trial in feedback.trials_of(config) if trial.topic in topics]
+    for number, trial in enumerate(trials):
+        yield from _try(trial.subject, trial.try_matching)
+        if not number or trial.id != trials[0].id:
+            yield from _try("IDs", trial.try_ids)
 
 
 def _try(subject: str, attempt: Callable[[], str]) -> Generator[Finding, None, bool]:
@@ -58,13 +70,16 @@ def _try_kafka(config: Config) -> Iterator[Finding]:
         *([(config.join.clicks_topic, events.try_clicks)] if config.join else ()),
         *([(config.conversions.topic, events.try_conversions)] if config.conversions else ()),
     ]
+    readable = []
     for topic, try_events in topics:
         if not (yield from _try("topic", partial(probe.find_topic, kafka, topic))):
             continue
-        if has_schemas:
-            yield from _try("events", partial(try_events, config))
-        else:
+        if not has_schemas:
             yield Finding("events", "skipped", "they need the registry")
+        elif (yield from _try("events", partial(try_events, config))):
+            readable.append(topic)
+    if kafka.topic in readable:
+        yield from try_feedback(config, readable)
 
 
 def _describe(config: Config) -> str:

@@ -18,8 +18,8 @@ def check(
 ) -> None:
     """Tries the configuration, broker, topic, store and device.
 
-    It reads the topic's latest events against the features too, or a file's first ones, and says what to mend. The
-    exit status is 1 if anything failed.
+    It reads the topic's latest events against the features too, or a file's first ones. It tries whether clicks and
+    conversions find their events, and says what to mend. The exit status is 1 if anything failed.
 
     Example: onnstream check --config production.toml
     """
@@ -29,7 +29,7 @@ def check(
 
     failed = []
     for finding in check_up(config, paths or []):
-        print(f"{finding.outcome:8} {finding.subject:14} {finding.text}", flush=True)
+        print(finding, flush=True)
         if finding.outcome == "FAILED":
             failed.append(finding.subject)
     if failed:

@@ -8,7 +8,7 @@ import typer
 
 from model.errors import ConfigError, Failure
 from service.commands.options import ConfigOption
-from service.config import DEFAULT_CONFIG, build_config
+from service.config import DEFAULT_CONFIG, build_config, load_config
 
 log = logging.getLogger(__name__)
 
@@ -85,3 +85,8 @@ def init(
     print(f"Wrote {config_path}. {draft.summary()}", *draft.omissions(), draft.memory(), sep="\n")
     for doubt in draft.doubts():
         log.warning("%s", doubt)
+    if sample.is_topic and (clicks_topic or conversions_topic):
+        from service.checkup.findings import try_feedback
+
+        for finding in try_feedback(load_config(config_path), [clicks_topic, conversions_topic]):
+            print(finding, flush=True)

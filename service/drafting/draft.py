@@ -9,7 +9,12 @@ from model.errors import Failure
 from model.network.layout import bytes_per_id
 from service.config import Config
 from service.drafting import times
-from service.drafting.conversions import ConversionDraft, conversion_column, draft_column
+from service.drafting.conversions import (
+    ConversionDraft,
+    conversion_column,
+    draft_column,
+    is_named_like_a_conversion_time,
+)
 from service.drafting.join import JoinDraft
 from service.drafting.kinds import Verdict, judge
 from service.drafting.label import Label
@@ -35,17 +40,23 @@ class ConfigDraft:
         self._sample, self._label, self._join, self._config = sample, label, join, config
         ids = join and join.id, conversions and conversions.keys["id"][0]
         names = [name for name in sample.columns if name not in (label.name, *ids)]
+        column = None if conversions else conversion_column(sample, config.files.dates)
+        outcomes = [name for name in names if is_named_like_a_conversion_time(name) or (column and name == column.name)]
         timed = {name: time for name in names if (time := times.time_column(name, sample, config.files.dates))}
+        if column:
+            timed.pop(column.name, None)
+            timed |= {column.clock.name: column.clock} if column.clock else {}
         self._time = times.event_time(list(timed.values()))
-        if not conversions and (column := conversion_column(sample, config.files.dates)):
-            conversions = draft_column(sample, column, label, has_time=bool(self._time))
-        self._conversions = conversions
-        verdicts = [
-            timed[name].verdict()
-            if name in timed
-            else judge(name, sample.columns[name], label.values, is_grouped=name in sample.grouped)
-            for name in names
-        ]
+        self._conversions = draft_column(column, label, has_time=bool(self._time)) if column else conversions
+
+        def verdict_on(name: str) -> Verdict:
+            if name in timed:
+                return timed[name].verdict()
+            if name in outcomes:
+                return Verdict(name, "left_out", "it tells of the conversion, which is known only after the click")
+            return judge(name, sample.columns[name], label.values, is_grouped=name in sample.grouped)
+
+        verdicts = list(map(verdict_on, names))
         verdicts += times.fields_of(self._time, [name for name in names if name not in timed]) if self._time else ()
         self._fields = [verdict for verdict in verdicts if verdict.kind in _FIELD_KINDS][: config.limits.fields]
         self._logged = next((verdict for verdict in verdicts if verdict.kind == "logged_ctr"), None)

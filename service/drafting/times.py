@@ -16,7 +16,7 @@ from stream.files.records import is_blank
 from stream.files.settings import DateOrder
 
 _TIME_WORDS = {"ts", "time", "timestamp", "date", "datetime", "dt", "day", "hour", "at", "epoch", "created"}
-_EVENT_WORDS = _TIME_WORDS | {
+EVENT_WORDS = _TIME_WORDS | {
     *("event", "impression", "imp", "request", "req", "auction", "bid", "log", "logged", "served", "received"),
     *("utc", "unix", "s", "sec", "ms", "millis", "us", "micros", "ns", "nanos", "ext"),
 }
@@ -51,7 +51,7 @@ class TimeColumn:
             return False
         steps = np.diff(self.seconds)
         is_in_order = steps.any() and min((steps < 0).mean(), (steps > 0).mean()) < 0.1
-        return words_of(self.name) <= _EVENT_WORDS or bool(is_in_order)
+        return words_of(self.name) <= EVENT_WORDS or bool(is_in_order)
 
     def verdict(self) -> Verdict:
         advice = f". To use its hour, {self.obstacle}" if self.obstacle else ""
@@ -80,7 +80,7 @@ def time_column(name: str, sample: Sample, order: DateOrder | None) -> TimeColum
 
 def event_time(columns: Sequence[TimeColumn]) -> TimeColumn | None:
     def merit(column: TimeColumn) -> tuple[bool, ...]:
-        return column.is_finer_than(_DAY), words_of(column.name) <= _EVENT_WORDS, column.is_finer_than(_HOUR)
+        return column.is_finer_than(_DAY), words_of(column.name) <= EVENT_WORDS, column.is_finer_than(_HOUR)
 
     return max((column for column in columns if column.is_of_the_event), key=merit, default=None)
 

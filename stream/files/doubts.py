@@ -44,7 +44,8 @@ def doubt_about_times(name: str, values: Iterable[Any]) -> str | None:
 
 def doubts_about(records: Sequence[Record], selection: Selection) -> Iterator[tuple[str, str]]:
     """Each with the name that it concerns."""
-    for names, find in ((selection.times, doubt_about_times), (selection.categories, doubt_about_ids)):
+    times = [name for name in selection.times if name != selection.converted_at]  # which has a check of its own
+    for names, find in ((times, doubt_about_times), (selection.categories, doubt_about_ids)):
         for name in names:
             if doubt := find(name, (lookup(record, name) for record in records)):
                 yield name, doubt

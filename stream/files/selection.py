@@ -21,6 +21,7 @@ class Chosen(NamedTuple):
 class Selection:
     names: Sequence[str] = ()  # as configured: columns, paths and functions
     label: str | None = None
+    converted_at: str | None = None
     numbers: Collection[str] = ()
     categories: Collection[str] = ()
     times: Collection[str] = ()  # but for those with a stated format
@@ -53,6 +54,7 @@ class Selection:
         numbers = (*features.numeric, *features.scaled, features.label, features.weight, features.logged_ctr, *times)
         return cls(
             names=tuple(dict.fromkeys(names)),
+            converted_at=converted_at,
             numbers=set(filter(None, numbers)),
             categories=features.categorical,
             times=times - set(features.time_formats),

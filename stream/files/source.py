@@ -17,6 +17,7 @@ from model.errors import Failure
 from model.kernels.threads import available_cpus
 from model.state import State
 from stream.files.backlog import Backlog, EncodedPiece
+from stream.files.conversion_column import ConversionColumn
 from stream.files.folders import files_in
 from stream.files.marks import Marks
 from stream.files.opening import name_of
@@ -56,6 +57,7 @@ class FileSource:
     ) -> None:
         encoder = Encoder(features, limits, carried=carried, converted_at=converted_at)
         self._empty = empty = encoder.empty()
+        self._conversions = ConversionColumn(converted_at, features, limits) if converted_at else None
         self._log = None if quiet else Rejections()
         self._rejected: Counter[str] = Counter()
         self._news: Counter[Cause] = Counter()
@@ -148,6 +150,8 @@ class FileSource:
         if encoded is None:
             self._ended = True
             return True
+        if self._conversions and encoded.piece.block:
+            self._conversions.watch(encoded.piece.block)
         if self._of_topic.last > -math.inf:
             encoded = self._without_taught(encoded)
         self._backlog.add(encoded)
