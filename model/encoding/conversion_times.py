@@ -14,7 +14,7 @@ _YEAR_1899 = -2_240_524_800
 _NO_DATE = re.compile(
     r"-[\d.e+]*|[-+]?inf(inity)?|nil|undefined"
     r"|[0\W]*0[0\WTZ]*"  # MySQL's 0000-00-00
-    r"|[-+]?\d{5,}-\d\d-\d\d.*|<value out of range.*",  # as Arrow spells the ends of its range
+    r"|[-+]?\d{5,}-\d\d-\d\d.*|[\d-]{10} -?\d{3,}:.*|<value out of range.*",  # as Arrow spells the ends of its range
     re.IGNORECASE,
 ).fullmatch
 
