@@ -23,7 +23,7 @@ _FAILING_SHARE, _DOUBTFUL_SHARE = 1 / 3, 0.1  # of the clicks, unmatched or late
 _FAILING_ESTIMATE = 0.6  # it takes traffic to be steady, so it gets a wider margin
 _ENOUGH_CONVERSIONS = 100  # most may be other channels' sales
 _YOUNG_SECONDS = 3600  # the conversions on a topic so young may all be of clicks from before it began
-_FAILING_REUSE = 0.01
+_FAILING_REUSE = 0.002  # of the events. At about this share, the learner holds its model
 _SHOWN_CHARACTERS = 60
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 

@@ -10,7 +10,7 @@ import numpy as np
 from service.checkup.stretches import JUDGED, Stretch
 
 ENOUGH = 20  # clicks or conversions, for a share to mean something
-_MANY_EVENTS = 10  # under one ID. A producer that retries sends a few
+_MANY_TIMES, _MANY_COPIES = 20, 80  # under one ID. Retries, and the slots of one request, share their time
 _SETTLING_SECONDS = 60  # by when most clicks have come
 _UP_TO_A_MARK = re.compile(r".*?[\W_]+").match
 
@@ -27,7 +27,10 @@ class Matching:
     def __init__(self, events: Stretch, feedback: Stretch, window_seconds: float) -> None:
         self.events, self.feedback, self._window = events, feedback, window_seconds
         keys, firsts, counts = np.unique(events.keys, return_index=True, return_counts=True)
-        reused = np.flatnonzero(counts >= _MANY_EVENTS)
+        often = np.isin(events.keys, keys[counts >= _MANY_TIMES])
+        moments = np.unique(np.column_stack([np.searchsorted(keys, events.keys[often]), events.times[often]]), axis=0)
+        times_of_each = np.bincount(moments[:, 0].astype(int), minlength=len(keys))
+        reused = np.flatnonzero((times_of_each >= _MANY_TIMES) | (counts >= _MANY_COPIES))
         self.reused: dict[str, int] = dict(zip(events.ids[firsts[reused]], counts[reused].tolist(), strict=True))
         order = np.argsort(feedback.times, kind="stable")
         order = order[np.sort(np.unique(feedback.keys[order], return_index=True)[1])]

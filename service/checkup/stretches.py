@@ -83,8 +83,10 @@ class Stretches:
         reading, deadline = self._encoders[topic], time.monotonic() + _SECONDS
         pieces: dict[TopicPartition, list[tuple[np.ndarray, ...]]] = {}
         with closing(Consumer(self._kafka, {p: Cursor(offsets.start) for p, offsets in ranges.items()})) as consumer:
-            positions = consumer.positions
-            while time.monotonic() < deadline and (unread := [p for p in ranges if positions[p] < ranges[p].stop]):
+            positions, room = consumer.positions, 2 * MOST_EVENTS  # a message may be an array of events
+            while room > 0 and time.monotonic() < deadline:
+                if not (unread := [p for p in ranges if positions[p] < ranges[p].stop]):
+                    break
                 try:
                     polled = consumer.poll(unread)
                 except errors.KafkaError as error:
@@ -97,5 +99,6 @@ class Stretches:
                         named = batch.join_ids != ""
                         piece = batch.join_ids[named], batch.times[named], stamps[origins][named]
                         pieces.setdefault(partition, []).append(piece)
+                        room -= len(batch)
         parts = {partition: list(map(np.concatenate, zip(*each, strict=True))) for partition, each in pieces.items()}
         return parts, {partition: min(positions[partition], offsets.stop) for partition, offsets in ranges.items()}

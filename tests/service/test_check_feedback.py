@@ -68,7 +68,7 @@ def by_subject(text):
 
 def test_a_sound_feed_passes_whatever_the_case_of_its_uuids(check):
     events = impressions()
-    found = check(events + events[:30], feedback(events, spelt=str.upper), feedback(events, 50, delay=HOUR))
+    found = check(events + events[:30] * 25, feedback(events, spelt=str.upper), feedback(events, 50, delay=HOUR))
     assert re.match(r"ok 100% of \d+ clicks name .* 100% of those fall .* about 1[\d.]+ seconds after", found["join"])
     assert found["conversions"].startswith("ok 100% of ") and found["IDs"].startswith("ok ")
 
