@@ -13,8 +13,8 @@ from stream.status import spell_time
 log = logging.getLogger(__name__)
 
 _LONG, _TOO_LONG = 10, 30  # conversions that the clicks of a silence should have brought
-_RHYTHM = 2.5  # a feed that stamps whole days is silent between them, so an outage is this many of its usual silences
-_BACK = 20
+RHYTHM = 2.5  # a feed that stamps whole days is silent between them, so an outage is this many of its usual silences
+_BACK, _DAY = 20, 86400.0
 _RATE_CONVERSIONS = 1000  # the rate is that of about so many
 _CLICKS_FOR_A_FIRST = 10_000
 
@@ -56,9 +56,9 @@ class Outages:
         return self._heard.since_silence >= _BACK
 
     @property
-    def rhythm_seconds(self) -> float:
-        """No shorter spell says anything of a feed that has regular silences."""
-        return _RHYTHM * statistics.median(self._heard.long_silences)
+    def usual_silence(self) -> float:
+        """In seconds, of a feed that has regular ones."""
+        return statistics.median(self._heard.long_silences)
 
     def note(self, click_times: np.ndarray, chances: np.ndarray, conversion_times: np.ndarray, now: float) -> None:
         """Of those that are dated since the last call, up to `now`. By then the feed has delivered all that it will.
@@ -75,6 +75,8 @@ class Outages:
         counts[0], heard.clicks = counts[0] - overtaken, heard.clicks + overtaken
         counts[0] += heard.clicks_since
         heard.since_silence += len(conversion_times)
+        if not heard.conversions and _are_dates(conversion_times):
+            heard.long_silences = [_DAY] * 3
         if len(new):
             starts = np.r_[heard.until or min(heard.started or new[0], new[0]), new[:-1]]
             for at in np.flatnonzero(self._expected(counts[:-1]) >= _LONG).tolist():
@@ -131,7 +133,7 @@ class Outages:
         )
 
     def _is_outage(self, seconds: float, clicks: float) -> bool:
-        least = max(min(self._least, self._window), self.rhythm_seconds)
+        least = max(min(self._least, self._window), RHYTHM * self.usual_silence)
         return bool(self._expected(clicks) >= _TOO_LONG and seconds > least)
 
     def _note_outage(self, start: float, end: float) -> None:
@@ -146,3 +148,8 @@ class Outages:
         since = heard.until or heard.started or now
         heard.is_silent = self._is_outage(now - since, heard.clicks_since)
         heard.since_silence *= not heard.is_silent
+
+
+def _are_dates(times: np.ndarray) -> bool:
+    """Whether they seem to be midnights, in any zone. The silences that follow will show if they are hours."""
+    return len(times) >= _LONG and not (times % 900).any()

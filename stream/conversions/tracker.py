@@ -33,7 +33,7 @@ from stream.warnings import Moment, Warnings
 log = logging.getLogger(__name__)
 
 # A turn has a fixed cost, so it waits for one of these: so many new clicks, and so many first spans of event time.
-_TURNS = ((256, 0), (32, 0.5), (0, 4))
+_TURNS = ((1024, 0), (64, 1), (0, 4))
 
 
 class _Standpoint(Struct):

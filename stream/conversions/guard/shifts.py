@@ -12,7 +12,7 @@ import numpy as np
 from model.conversions.learner import SPANS
 from model.state import State
 from stream.conversions.guard.concern import Concern
-from stream.conversions.outages import Outages
+from stream.conversions.outages import RHYTHM, Outages
 from stream.warnings import Moment
 
 # The changes that are looked for. They fit better than none does below 0.63 of the expected, and above 1.64.
@@ -71,6 +71,8 @@ class ShiftWatch:
             changes = {ratio: change(ratio) for ratio in _RATIOS}
             self._ratio = max(changes, key=changes.__getitem__)
             nats, row = changes[self._ratio]
+            # Of a feed that gives only dates, the last day's spans that have closed are those with no midnight in them.
+            nats -= expected[starts[:, 0] >= until - self._outages.usual_silence][:1].sum() * (self._ratio < 1)
             self.since = starts.item(row) if nats >= _DOUBT_NATS else None
             if self.since is not None and nats >= _SURE_NATS:
                 self._warn_if_lasting(self.since, until, expected[row], observed[row], now)
@@ -96,7 +98,7 @@ class ShiftWatch:
 
     def _warn_if_lasting(self, since: float, until: float, expected: float, observed: float, now: Moment) -> None:
         patience = self._patience / 3 if observed < _NEXT_TO_NONE * expected else self._patience
-        if until - since >= max(patience, self._outages.rhythm_seconds):
+        if until - since >= max(patience, RHYTHM * self._outages.usual_silence):
             what = f"Clicks like earlier ones brought {observed:,.0f} conversions, where {expected:,.0f} were expected"
             self.concern.warn(what, since, now)
 

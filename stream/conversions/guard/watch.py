@@ -17,7 +17,6 @@ from stream.conversions.matching import Converted
 from stream.conversions.outages import Outages
 from stream.conversions.waiting import ClickBlock
 from stream.settings import WarningKind
-from stream.status import spell_time
 from stream.warnings import Moment, Warnings
 
 # People buy at some hours more than at others, so a change is sure only once it has outlasted a day, or some windows.
@@ -109,7 +108,6 @@ class FeedWatch:
 
     def _look_at_silence(self, now: Moment) -> None:
         if self._outages.is_silent:
-            since = self._outages.silent_since
-            self._silence.warn(f"No conversion has come since {spell_time(since)} that fits a click", since, now)
+            self._silence.warn("Clicks go on, but no conversion comes that fits one", self._outages.silent_since, now)
         elif self._outages.is_back:
             self._silence.end(now)

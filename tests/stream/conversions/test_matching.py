@@ -98,8 +98,9 @@ def test_no_conversion_within_its_window_is_lost_and_none_is_invented(seed, late
     learned = [(time, label) for time, label in learned if time in truth]
     assert len(learned) > len(truth) / 4
     assert not [time for time, label in learned if label and not truth[time]]
-    # One that is far later than all before it is learned after its click has been measured.
-    assert sum(truth[time] and not label for time, label in learned) <= (0.02 * sum(truth.values()) if is_live else 0)
+    # Live, one that is later than all before it is learned after its click was measured, as on the first day many are.
+    missed = [time for time, label in learned if truth[time] and not label and (time > START + DAY or not is_live)]
+    assert len(missed) <= 0.01 * is_live * sum(truth.values())
 
 
 def test_stops_change_no_bit_of_what_a_messy_feed_teaches(tmp_path):

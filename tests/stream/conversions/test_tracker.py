@@ -79,7 +79,7 @@ def test_stops_change_no_bit_and_servers_get_no_waiting_click(twelve_days, tmp_p
 def test_a_feed_that_stops_is_named_and_teaches_nothing(twelve_days, caplog):
     (events, converted_at), loop = twelve_days, conversion_loop(window_seconds=2 * DAY)
     replay(loop, events, np.where(converted_at < START + 6 * DAY, converted_at, np.nan))
-    assert loop.status().conversions.is_silent and "conversion_shift: No conversion has come since" in caplog.text
+    assert loop.status().conversions.is_silent and "conversion_shift: Clicks go on" in caplog.text
     assert mean_cvr(loop, QUICK) == pytest.approx(0.1, rel=0.25)
 
 
@@ -91,10 +91,11 @@ def test_conversions_lost_in_an_outage_are_not_learned_as_none(twelve_days, capl
     assert mean_cvr(loop, QUICK) == pytest.approx(0.1, rel=0.25)
 
 
-def test_a_feed_that_is_dated_by_whole_days_is_no_outage(twelve_days):
+@pytest.mark.parametrize("rounded", [np.ceil, np.floor])
+def test_a_feed_that_is_dated_by_whole_days_is_no_outage(twelve_days, rounded, caplog):
     (events, converted_at), loop = twelve_days, conversion_loop(window_seconds=4 * DAY)
-    replay(loop, events, np.ceil(converted_at / DAY) * DAY)
-    assert not loop.status().conversions.is_silent
+    replay(loop, events, rounded(converted_at / DAY) * DAY)
+    assert "WARNING" not in caplog.text
     assert loop.status().totals.conversions.matured.events > 10_000
     assert mean_cvr(loop, QUICK) == pytest.approx(0.1, rel=0.25)
 
