@@ -145,4 +145,4 @@ class StepSettings(Settings):
 
 class ConversionModelSettings(Settings):
     window_seconds: float = Field(604_800, gt=0, le=1e8, description="How long after a click a conversion counts.")
-    table_mb: PositiveInt = Field(256, description="MiB for the conversion model's own rows, at 116 bytes an ID.")
+    table_mb: PositiveInt = Field(256, description="MiB for the conversion model's own rows, at 140 bytes an ID.")

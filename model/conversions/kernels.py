@@ -3,6 +3,9 @@
 A click converts within the window with a chance p, which a factorization machine gives. If it does, its delay has a
 hazard that is constant within each span: a learned one for that span, times a speed that the click's IDs give. So what
 happens in the first spans says both how many will convert, and how many of them are still to come.
+
+The update is an extended Kalman filter's. An ID's two weights, in the logit and in the speed, share one matrix, and so
+do the common weights. The factors take Adagrad's steps.
 """
 
 import math
@@ -11,19 +14,35 @@ import numpy as np
 
 from model.conversions.slots import BAG_SLOTS
 from model.kernels import simd
-from model.kernels.compiling import kernel, part
+from model.kernels.compiling import inlined_part, kernel, part
 from model.kernels.simd import FLOAT_BYTES, address_of
 from model.serving.rows import REMOVED
 
+# A row begins with its factors and its weight in the logit, which servers read.
 FACTORS = 4
-# A row has its factors and its weight in the logit, which servers read; its weight in the speed; and Adagrad's sums.
-LINEAR, SPEED, FACTOR_SUM, LINEAR_SUM, SPEED_SUM = range(FACTORS, FACTORS + 5)
-SERVED_WIDTH, WIDTH = SPEED, SPEED_SUM + 1
-# Places in `rates`.
-LINEAR_RATE, SPEED_RATE, FACTOR_RATE, COMMON_RATE, DAMPING, FACTOR_DAMPING, MEMORY = range(7)
-# The common weights are the bias and then the logarithm of each span's hazard. Row 1 has their sums.
+LINEAR, SPEED, FACTOR_SUM = range(4, 7)
+ON_LINEAR, ON_BOTH, ON_SPEED = range(7, 10)  # the information matrix of those two weights
+LEVEL_LINEAR, LEVEL_SPEED = range(10, 12)  # the level's weights at its last lesson
+SURPRISE, LESSONS, EVIDENCE = range(12, 15)  # its recent conversions less the expected ones, and two counts
+SERVED_WIDTH, WIDTH = SPEED, EVIDENCE + 1
+# The common weights are the bias and then the logarithm of each span's hazard. The rows below are their covariance.
 BIAS = 0
-_MAX_LOGIT, _MAX_LOG_SPEED, _MAX_SLOPE = 15.0, 8.0, 5.0
+
+MEMORY = 3000  # conversions over which an ID forgets, so that it follows a slow drift
+_LINEAR_PRIOR, _SPEED_PRIOR = 1.0, 2.0  # variances, which the fields share
+_OWN_PRIOR, _FIELD_PRIOR, _MOST_PRIOR = 1.0, 1.5, 2.0  # what the square of a weight, and its field's mean one, add
+_YOUNG_LESSONS, _FIELD_LESSONS = 300, 5000
+# A conversion counts for less than it says, since its slopes were taken at weights that were still wrong.
+_TRUST, _COMMON_TRUST = 0.7, 0.4
+_GIVEN_BACK = 0.9
+_BIAS_DRIFT, _HAZARD_DRIFT, _MOST_DRIFT = 1e-7, 1e-6, 0.1  # variances, for each conversion
+# A surprise fades over so many conversions. Past so many deviations, all but so much information is dropped.
+_RECENT, _ID_ALARM, _BIAS_ALARM, _KEPT = 150, 3.75, 5.3, 80
+_CONSTANT = 0.95  # an ID with this share of all conversions is as good as the bias
+_FACTOR_RATE, _FACTOR_DAMPING, _FACTOR_MEMORY = 0.03, 0.1, 1 - 1e-6
+_MAX_LOGIT, _MAX_LOG_SPEED, _MAX_SLOPE, _MAX_ODDS = 15.0, 8.0, 5.0, 10.0
+
+Pair = tuple[float, float]  # for the logit, and for the speed
 
 
 @part
@@ -64,38 +83,144 @@ def score(keys: np.ndarray, plain: int, addresses: np.ndarray, bias: float) -> n
 
 
 @part
-def _slopes(p: float, before: float, after: float, whole: float, converted: bool) -> tuple[float, ...]:
-    """For a click that had not converted at a span's start, given the summed hazard to there, to its end and in all.
+def _speed(log_speed: float) -> float:
+    return math.exp(min(max(log_speed, -_MAX_LOG_SPEED), _MAX_LOG_SPEED))
 
-    Returns its chance of converting in the span, and the loss's slopes in the logit of p and in those three.
+
+@kernel
+def shares_by_span(keys: np.ndarray, plain: int, log_speeds: np.ndarray, hazards: np.ndarray) -> np.ndarray:
+    """Of each click's chance of converting, from each of its keys' weights in the speed."""
+    shares, weights = np.empty((len(keys), len(hazards))), np.ones(keys.shape[1], np.float32)
+    for click in range(len(keys)):
+        _weigh(keys[click], plain, weights)
+        log_speed, lasts, inside = 0.0, 1.0, 0.0
+        for slot in range(len(weights)):
+            log_speed += weights[slot] * log_speeds[click, slot]
+        speed = _speed(log_speed)
+        for span in range(len(hazards)):
+            shares[click, span] = share = -lasts * math.expm1(-speed * hazards[span])
+            lasts, inside = max(lasts - share, 0.0), inside + share
+        for span in range(len(hazards)):
+            shares[click, span] /= inside
+    return shares
+
+
+@part
+def _slopes(p: float, log_speed: float, log_hazards: np.ndarray, span: int, slopes: np.ndarray) -> tuple[float, float]:
+    """The chance that a click converts in a span, if it has not before, and the slope of its logarithm in the speed.
+
+    Leaves the slopes in the common weights in `slopes`. That in the bias is that in the logit.
     """
-    inside = -math.expm1(-whole)
-    earlier, by_end = -math.expm1(-before) / inside, -math.expm1(-after) / inside  # shares of those who convert
-    in_earlier, in_by_end = -p / (1 - p * earlier), 0.0 if converted else p / (1 - p * by_end)
-    in_logit = (1 - p) * (in_earlier * earlier + in_by_end * by_end - converted)
-    in_before, in_after = in_earlier * math.exp(-before) / inside, in_by_end * math.exp(-after) / inside
-    in_whole = (converted - in_earlier * earlier - in_by_end * by_end) / math.expm1(min(whole, 700.0))
-    if converted:
-        within = 1 / math.expm1(min(max(after - before, 1e-12), 700.0))
-        in_before, in_after = in_before + 1 + within, -within
-    return p * (by_end - earlier) / (1 - p * earlier), in_logit, in_before, in_after, in_whole
+    before, later, speed = 0.0, 0.0, _speed(log_speed)
+    for at in range(len(log_hazards)):
+        slopes[1 + at] = hazard = speed * math.exp(log_hazards[at])
+        before, later = before + hazard * (at < span), later + hazard * (at > span)
+    within = max(slopes[1 + span], 1e-30)
+    inside, lasts, ends = -math.expm1(-before - within - later), math.exp(-before), -math.expm1(-within)
+    waits = 1 - p * min((1 - lasts) / inside, 1.0)
+    in_later = (inside - 1) / inside / waits
+    in_before, in_within = in_later + p * lasts / inside / waits - 1, in_later + (1 - ends) / ends
+    in_speed = in_before * before + in_within * within + in_later * later
+    shrink = _MAX_SLOPE / max(abs(in_speed), _MAX_SLOPE)  # or one very late conversion would outweigh many
+    slopes[BIAS] = (1 - p) / waits
+    for at in range(len(log_hazards)):
+        slopes[1 + at] *= shrink * (in_before if at < span else in_within if at == span else in_later)
+    return p * lasts * ends / inside / waits, shrink * in_speed
+
+
+@inlined_part
+def _covariance_times(row: np.ndarray, prior: Pair, vector: Pair) -> Pair:
+    """The covariance is the inverse of the row's information plus that of the prior's variances."""
+    linear, speed = prior[0] * vector[0], prior[1] * vector[1]
+    a, b = 1 + prior[0] * row[ON_LINEAR], prior[0] * row[ON_BOTH]
+    c, d = prior[1] * row[ON_BOTH], 1 + prior[1] * row[ON_SPEED]
+    inverse = 1 / max(a * d - b * c, 1.0)
+    return inverse * (d * linear - b * speed), inverse * (a * speed - c * linear)
+
+
+@inlined_part
+def _prior(row: np.ndarray, field_squares: np.ndarray, fields: int) -> Pair:
+    """Wider where the ID or others of its field have shown an effect, and narrow for one that may never come again."""
+    linear, speed = row[LINEAR] ** 2, row[SPEED] ** 2
+    field_squares[0] += (linear - field_squares[0]) * (1 / _FIELD_LESSONS)
+    field_squares[1] += (speed - field_squares[1]) * (1 / _FIELD_LESSONS)
+    grown = row[LESSONS] / (row[LESSONS] + _YOUNG_LESSONS)
+    return (
+        grown * (_LINEAR_PRIOR / fields + min(_OWN_PRIOR * linear + _FIELD_PRIOR * field_squares[0], _MOST_PRIOR)),
+        grown * (_SPEED_PRIOR / fields + min(_OWN_PRIOR * speed + _FIELD_PRIOR * field_squares[1], _MOST_PRIOR)),
+    )
+
+
+@inlined_part
+def _give_back(row: np.ndarray, prior: Pair, level: np.ndarray) -> None:
+    """Every field learns what all clicks have in common, which would move a score once for each of them.
+
+    `level` is a row that learns just that. So an ID moves against it, as far as its weights rest on lessons.
+    """
+    now = np.float32(level[LINEAR]), np.float32(level[SPEED])
+    linear, speed = now[0] - row[LEVEL_LINEAR], now[1] - row[LEVEL_SPEED]
+    row[LEVEL_LINEAR], row[LEVEL_SPEED] = now
+    pull = row[ON_LINEAR] * linear + row[ON_BOTH] * speed, row[ON_BOTH] * linear + row[ON_SPEED] * speed
+    _move(row, _covariance_times(row, prior, pull), -_GIVEN_BACK)
+
+
+@inlined_part
+def _move(row: np.ndarray, gain: Pair, step: float) -> None:
+    row[LINEAR] += step * gain[0]
+    row[SPEED] += step * gain[1]
+
+
+@inlined_part
+def _forget(row: np.ndarray, kept: float) -> None:
+    for at in (ON_LINEAR, ON_BOTH, ON_SPEED):
+        row[at] *= kept
+
+
+@inlined_part
+def _note_conversion(row: np.ndarray, slopes: Pair, information: float) -> None:
+    """Only conversions add information, so a rate that was guessed far too high leaves no false certainty."""
+    row[ON_LINEAR] += information * slopes[0] * slopes[0]
+    row[ON_BOTH] += information * slopes[0] * slopes[1]
+    row[ON_SPEED] += information * slopes[1] * slopes[1]
+    row[EVIDENCE] += 1
 
 
 @part
-def _step(numbers: np.ndarray, at: int, sum_at: int, slope: float, rate: float, rates: np.ndarray) -> None:
-    numbers[sum_at] = rates[MEMORY] * numbers[sum_at] + slope * slope
-    numbers[at] -= rate * slope / (math.sqrt(numbers[sum_at]) + rates[DAMPING])
+def _narrow(covariance: np.ndarray, gains: np.ndarray, share: float) -> None:
+    for at in range(len(gains)):
+        for other in range(len(gains)):
+            covariance[at, other] -= share * (gains[at] * gains[other])
+        if covariance[at, at] < _MOST_DRIFT:
+            covariance[at, at] += _BIAS_DRIFT if at == BIAS else _HAZARD_DRIFT
 
 
-@part
-def _step_factors(row: np.ndarray, weight: float, sums: np.ndarray, slope: float, rates: np.ndarray) -> None:
+@inlined_part
+def _has_stepped(row: np.ndarray, surprise: float, fade: float, alarm: float) -> bool:
+    row[SURPRISE] = fade * row[SURPRISE] + surprise
+    has_stepped = row[SURPRISE] ** 2 > alarm**2 * _RECENT / 2
+    if has_stepped:
+        row[SURPRISE] = 0
+    return has_stepped
+
+
+@inlined_part
+def _step_factors(row: np.ndarray, weight: float, sums: np.ndarray, slope: float, rate: float) -> None:
     squares = 0.0
     for at in range(FACTORS):
         squares += (sums[at] - weight * row[at]) ** 2
-    row[FACTOR_SUM] = rates[MEMORY] * row[FACTOR_SUM] + slope * slope * squares / FACTORS
-    step = rates[FACTOR_RATE] * slope / (math.sqrt(row[FACTOR_SUM]) + rates[FACTOR_DAMPING])
+    row[FACTOR_SUM] = _FACTOR_MEMORY * row[FACTOR_SUM] + slope * slope * squares / FACTORS
+    step = rate * slope / (math.sqrt(row[FACTOR_SUM]) + _FACTOR_DAMPING)
     for at in range(FACTORS):
         row[at] -= step * (sums[at] - weight * row[at])
+
+
+@part
+def _relative(importance: float, converted: bool, usual: np.ndarray) -> float:
+    """To the mean of the last thousand conversions, so that the unit of the events' weights changes nothing."""
+    counts = 1e-3 + converted
+    usual[0] += counts * (1 - usual[0] / 1000)
+    usual[1] += counts * (importance - usual[1]) / usual[0]
+    return importance / max(usual[1], 1e-30)
 
 
 @kernel
@@ -108,41 +233,76 @@ def learn(
     importance: np.ndarray,
     table: np.ndarray,
     common: np.ndarray,
-    rates: np.ndarray,
+    level: np.ndarray,
+    field_squares: np.ndarray,
+    usual_importance: np.ndarray,
 ) -> np.ndarray:
     """One step for each lesson, in order. Returns the chances of converting in the spans, from before each step."""
-    chances, weights, sums = np.empty(len(keys)), np.ones(keys.shape[1], np.float32), np.empty(FACTORS)
-    count = common.shape[1] - 1
-    addresses, hazards, flat = np.empty(keys.shape[1], np.uint64), np.empty(count), common.reshape(-1)
+    slots, size, fields = keys.shape[1], common.shape[1], len(field_squares)
+    chances, weights, sums = np.empty(len(keys)), np.ones(slots, np.float32), np.empty(FACTORS)
+    addresses, gains = np.empty(slots, np.uint64), np.empty((slots, 2))
+    log_hazards, covariance, common_slopes, common_gains = common[0, 1:], common[1:], np.empty(size), np.empty(size)
     for lesson in range(len(keys)):
         _weigh(keys[lesson], plain, weights)
-        log_speed, span = 0.0, spans[lesson]
-        for slot, row in enumerate(rows[lesson]):
+        log_speed, did = 0.0, converted[lesson]
+        for slot in range(slots):
             simd.prefetch(address_of(table) + rows[min(lesson + 1, len(keys) - 1), slot] * WIDTH * FLOAT_BYTES)
-            addresses[slot] = address_of(table) + row * WIDTH * FLOAT_BYTES
-            log_speed += weights[slot] * table[row, SPEED]
-        log_speed = min(max(log_speed, -_MAX_LOG_SPEED), _MAX_LOG_SPEED)
-        before = after = whole = 0.0
-        for at in range(count):
-            hazards[at] = math.exp(common[0, 1 + at] + log_speed)
-            before, after, whole = (
-                before + hazards[at] * (at < span),
-                after + hazards[at] * (at <= span),
-                whole + hazards[at],
-            )
+            addresses[slot] = address_of(table) + rows[lesson, slot] * WIDTH * FLOAT_BYTES
+            log_speed += weights[slot] * table[rows[lesson, slot], SPEED]
         p = _chance(addresses, weights, common[0, BIAS], sums)
-        chances[lesson], in_logit, in_before, in_after, in_whole = _slopes(p, before, after, whole, converted[lesson])
+        chance, in_speed = _slopes(p, log_speed, log_hazards, spans[lesson], common_slopes)
+        chances[lesson], slopes = chance, (common_slopes[BIAS], in_speed)
 
-        in_speed = min(max(in_before * before + in_after * after + in_whole * whole, -_MAX_SLOPE), _MAX_SLOPE)
-        in_logit, in_speed = importance[lesson] * in_logit, importance[lesson] * in_speed
-        _step(flat, BIAS, count + 1 + BIAS, in_logit, rates[COMMON_RATE], rates)
-        for at in range(count):
-            slope = hazards[at] * (in_before * (at < span) + in_after * (at <= span) + in_whole)
-            slope = importance[lesson] * min(max(slope, -_MAX_SLOPE), _MAX_SLOPE)
-            _step(flat, 1 + at, count + 2 + at, slope, rates[COMMON_RATE], rates)
-        for slot, row in enumerate(rows[lesson]):
-            if row and weights[slot]:  # row 0 stands for the keys that found no room, and stays zero
-                _step_factors(table[row], weights[slot], sums, weights[slot] * in_logit, rates)
-                _step(table[row], LINEAR, LINEAR_SUM, weights[slot] * in_logit, rates[LINEAR_RATE], rates)
-                _step(table[row], SPEED, SPEED_SUM, weights[slot] * in_speed, rates[SPEED_RATE], rates)
+        variance = 1e-12  # of the chance's logarithm
+        for at in range(size):
+            gain = 0.0
+            for other in range(size):
+                gain += covariance[at, other] * common_slopes[other]
+            common_gains[at], variance = gain, variance + gain * common_slopes[at]
+        common_variance, one_conversion = variance, 1 / (level[EVIDENCE] + 1)
+        for slot in range(slots):
+            if rows[lesson, slot] and weights[slot]:  # row 0 stands for the keys that found no room, and stays zero
+                row, weight = table[rows[lesson, slot]], weights[slot]
+                row[LESSONS] += 1
+                field = slot if slot < plain else plain + (slot - plain) // BAG_SLOTS
+                prior = _prior(row, field_squares[min(field, fields - 1)], fields)  # a click may outlast a field
+                _give_back(row, prior, level)
+                gains[slot, 0], gains[slot, 1] = _covariance_times(row, prior, (weight * slopes[0], weight * slopes[1]))
+                own = weight * (gains[slot, 0] * slopes[0] + gains[slot, 1] * slopes[1])
+                variance += own * max(1 - _GIVEN_BACK * row[EVIDENCE] * one_conversion, 0.0)
+
+        counts, odds = _relative(importance[lesson], did, usual_importance), chance / max(1 - chance, 1 / _MAX_ODDS)
+        # As a gamma prior's mean follows a Poisson count, which keeps a wide prior's scores calibrated.
+        step = (
+            math.log1p(counts * variance) / variance
+            if did
+            else -counts * odds / (1 + counts * variance * odds * (1 + odds))
+        )
+        information, surprise = counts * (1 + odds), counts * (did - chance)
+        fade = max(1 - counts * counts * chance / _RECENT, 0.0)
+        for at in range(size):
+            common[0, at] += step * common_gains[at]
+        _move(level, _covariance_times(level, (1.0, 1.0), slopes), step)
+        if did:
+            _note_conversion(level, slopes, _TRUST * information)
+            _narrow(
+                covariance,
+                common_gains,
+                _COMMON_TRUST * information / (1 + _COMMON_TRUST * information * common_variance),
+            )
+        if _has_stepped(level, surprise, fade, _BIAS_ALARM) and covariance[BIAS, BIAS] < _MOST_DRIFT:
+            covariance[BIAS, BIAS] += 1 / _KEPT
+        in_logit = counts * slopes[0] * (-1.0 if did else odds)
+        for slot in range(slots):
+            if rows[lesson, slot] and weights[slot]:
+                row, weight = table[rows[lesson, slot]], weights[slot]
+                share = min(row[EVIDENCE] * one_conversion, 1.0)
+                _move(row, (gains[slot, 0], gains[slot, 1]), step)
+                _step_factors(row, weight, sums, weight * in_logit, _FACTOR_RATE / math.sqrt(fields))
+                if _has_stepped(row, surprise, fade, _ID_ALARM) and share < _CONSTANT:
+                    _forget(row, _KEPT / (_KEPT + row[ON_LINEAR]))
+                    level[SURPRISE] = 0  # this ID explains it, and the others' scores should stay
+                if did:
+                    _forget(row, 1 - (1 - share) / MEMORY)
+                    _note_conversion(row, slopes, _TRUST * weight * information)
     return chances

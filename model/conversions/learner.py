@@ -16,9 +16,8 @@ from model.table.terms import Terms
 
 SPANS = 10  # each ends twice as late as the one before
 _FIRST_CVR, _FACTOR_STD, _NOISE_KINDS = 0.05, 0.02, 256
-_LINEAR_RATE, _SPEED_RATE, _FACTOR_RATE, _COMMON_RATE = 0.6, 1.2, 0.03, 0.1  # the first three for one field
-_DAMPING, _FACTOR_DAMPING = 0.5, 0.1
-_MEMORY_LESSONS = 1e6  # over which a row's Adagrad forgets
+# Prior variances of the bias, of a hazard along with its neighbours and on its own, and the neighbours' correlation.
+_BIAS_PRIOR, _CURVE_PRIOR, _SPAN_PRIOR, _SMOOTHNESS = 2.0, 2.0, 0.01, 0.99
 
 
 class Lessons(NamedTuple):
@@ -28,6 +27,12 @@ class Lessons(NamedTuple):
     spans: np.ndarray
     converted: np.ndarray
     weights: np.ndarray
+
+
+class Forecast(NamedTuple):
+    cvr: np.ndarray
+    by_span: np.ndarray  # [clicks, SPANS]: the chance of converting in each span, which add up to `cvr`
+    evidence: np.ndarray  # [clicks, slots]: the conversions behind each key's weight, and inf for a list's unused slot
 
 
 def span_ends(window_seconds: float) -> np.ndarray:
@@ -43,17 +48,30 @@ class ConversionLearner:
         self._noise = np.zeros((_NOISE_KINDS, kernels.WIDTH), np.float32)
         random = np.random.default_rng(seed)
         self._noise[:, : kernels.FACTORS] = random.normal(0, _FACTOR_STD, (_NOISE_KINDS, kernels.FACTORS))
-        self._common = np.zeros((2, 1 + SPANS))
-        # To begin with, delays have a mean of an eighth of the window.
-        self._common[0] = math.log(_FIRST_CVR / (1 - _FIRST_CVR)), *np.log(np.diff(span_ends(8.0), prepend=0))
-        by_field = np.array([_LINEAR_RATE, _SPEED_RATE, _FACTOR_RATE]) / math.sqrt(fields)
-        self._rates = np.array([*by_field, _COMMON_RATE, _DAMPING, _FACTOR_DAMPING, 1 - 1 / _MEMORY_LESSONS])
+        self._common = _first_common()
+        self._filter = {  # in the order of the kernel's arguments
+            "level": np.zeros(kernels.WIDTH),
+            "field_squares": np.zeros((fields, 2)),
+            "usual_importance": np.zeros(2),
+        }
         self._lessons = self._exported_at = 0
         self._is_exported = np.zeros(1 + capacity, np.bool_)
         self._removed: list[np.ndarray] = []
 
     def score(self, slots: Slots) -> np.ndarray:
-        rows = self._directory.find(_terms_of(slots)).reshape(slots.keys.shape)
+        return self._score(slots, self._rows_of(slots))
+
+    def forecast(self, slots: Slots) -> Forecast:
+        rows = self._rows_of(slots)
+        cvr, evidence = self._score(slots, rows), self._table[rows, kernels.EVIDENCE]
+        shares = kernels.shares_by_span(*slots, self._table[rows, kernels.SPEED], np.exp(self._common[0, 1:]))
+        evidence[:, slots.plain :][slots.keys[:, slots.plain :] == 0] = np.inf
+        return Forecast(cvr, cvr[:, None] * shares, evidence)
+
+    def _rows_of(self, slots: Slots) -> np.ndarray:
+        return self._directory.find(_terms_of(slots)).reshape(slots.keys.shape)
+
+    def _score(self, slots: Slots, rows: np.ndarray) -> np.ndarray:
         addresses = self._table.ctypes.data + rows.astype(np.uint64) * np.uint64(self._table.strides[0])
         return kernels.score(*slots, addresses, self._common[0, kernels.BIAS])
 
@@ -66,7 +84,7 @@ class ConversionLearner:
         self._table[new] = self._noise[(directory.keys[new] >> np.uint64(32)) % np.uint64(_NOISE_KINDS)]
         directory.last_seen[rows] = self._lessons
         chances = kernels.learn(
-            *slots, rows.reshape(slots.keys.shape), *lessons[1:], self._table, self._common, self._rates
+            *slots, rows.reshape(slots.keys.shape), *lessons[1:], self._table, self._common, *self._filter.values()
         )
         if len(evicted := directory.make_room()):
             self._removed.append(directory.keys[evicted[self._is_exported[evicted]]])
@@ -90,18 +108,47 @@ class ConversionLearner:
         }
         if kind == "checkpoint":
             own = {"rest": self._table[rows, kernels.SERVED_WIDTH :], "lessons": np.array([self._lessons])}
+            own |= {name: array.copy() for name, array in self._filter.items()}
             parts["learner"] = own | directory.state(np.r_[0, rows])
         return parts
 
     def restore(self, parts: Mapping[str, Arrays]) -> None:
         """A smaller table keeps the IDs that were seen last."""
         dense, rows, state = (parts[name] for name in ("dense", "rows", "learner"))
+        if "level" not in state:
+            dense, state = _from_adagrad(dense, state, len(self._filter["field_squares"]))
         kept = np.sort(np.argsort(state["last_seen"][1:], kind="stable")[-self._directory.capacity :])
         self._table[1 : 1 + len(kept)] = np.hstack([rows["weights"], state["rest"]])[kept]
         last_seen = {"last_seen": state["last_seen"][np.r_[0, 1 + kept]]}
         self._directory.restore(rows["keys"][kept], np.zeros(len(kept), np.int32), state | last_seen)
         self._common[:], self._lessons = dense["common"], int(state["lessons"][0])
+        for name, array in self._filter.items():  # what is kept by field starts anew if their number has changed
+            array[:] = state[name] if state[name].shape == array.shape else 0
         self._is_exported[:], self._removed, self._exported_at = False, [], 0
+
+
+def _first_common() -> np.ndarray:
+    common, spans = np.zeros((2 + SPANS, 1 + SPANS)), np.arange(SPANS)
+    # To begin with, delays have a mean of an eighth of the window.
+    common[0] = math.log(_FIRST_CVR / (1 - _FIRST_CVR)), *np.log(np.diff(span_ends(8.0), prepend=0))
+    common[1, kernels.BIAS] = _BIAS_PRIOR
+    common[2:, 1:] = _CURVE_PRIOR * _SMOOTHNESS ** abs(spans[:, None] - spans) + _SPAN_PRIOR * np.eye(SPANS)
+    return common
+
+
+def _from_adagrad(dense: Arrays, state: Arrays, fields: int) -> tuple[Arrays, Arrays]:
+    """Format 2 kept each weight's sum of squared slopes, which is about its information, and its conversions too."""
+    (weights, sums), common = dense["common"], _first_common()
+    sums = sums.clip(max=kernels.MEMORY)
+    common[0], common[1:] = weights, np.linalg.inv(np.linalg.inv(common[1:]) + np.diag(sums))
+    table, level = np.zeros((len(state["rest"]), kernels.WIDTH), np.float32), np.zeros(kernels.WIDTH)
+    table[:, [kernels.SPEED, kernels.FACTOR_SUM]] = state["rest"][:, :2]
+    counted = [kernels.ON_LINEAR, kernels.ON_SPEED, kernels.EVIDENCE]
+    table[:, counted] = state["rest"][:, [2, 3, 2]].clip(max=kernels.MEMORY)
+    table[:, kernels.LESSONS] = table[:, kernels.EVIDENCE] * SPANS / _FIRST_CVR
+    level[counted] = np.maximum(table[:, counted].sum(axis=0) / fields, sums[kernels.BIAS])
+    own = {"level": level, "field_squares": np.zeros((fields, 2)), "usual_importance": np.zeros(2)}
+    return {"common": common}, state | own | {"rest": table[:, kernels.SERVED_WIDTH :]}
 
 
 def _terms_of(slots: Slots) -> Terms:

@@ -8,25 +8,38 @@ from numba import njit
 from model.batch import SharedBags
 from model.conversions import kernels
 from model.conversions.learner import SPANS, Lessons
-from model.conversions.slots import BAG_SLOTS, slots_of
+from model.conversions.slots import BAG_SLOTS, Slots, slots_of
 from model.encoding.encoder import Encoder
 from model.learner import Learner
 from model.scorer import Scorer
 from model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
 from tests.model.events import MIXED, batch_of
 
-HAZARDS = st.floats(1e-3, 8)
-slopes = njit(lambda *arguments: kernels._slopes(*arguments))
+slopes_of = njit(lambda *arguments: kernels._slopes(*arguments))
 
 
-@given(st.floats(-6, 3), st.just(0.0) | HAZARDS, HAZARDS, st.just(0.0) | HAZARDS, st.booleans())
-def test_the_slopes_are_those_of_the_spans_likelihood(logit, before, within, later, converted):
-    inputs = torch.tensor([logit, before, before + within, before + within + later], dtype=float, requires_grad=True)
-    p, (earlier, by_end) = inputs[0].sigmoid(), (-inputs[1:3]).expm1() / (-inputs[3]).expm1()
-    chance = p * (by_end - earlier) / (1 - p * earlier)
-    (-(chance if converted else 1 - chance).log()).backward()
-    found = slopes(p.item(), *inputs[1:].tolist(), converted)
-    assert found == pytest.approx([chance.item(), *inputs.grad.tolist()], rel=1e-5, abs=1e-8)
+def plain_chances(logit, log_speed, log_hazards):
+    """Of converting in each span, for a click that has not before."""
+    by_end = -(-(log_speed + log_hazards).exp().cumsum(0)).expm1()
+    by_end = logit.sigmoid() * by_end / by_end[-1]
+    earlier = torch.cat([torch.zeros(1), by_end[:-1]])
+    return (by_end - earlier) / (1 - earlier)
+
+
+@given(
+    st.floats(-6, 3),
+    st.floats(-2, 0),
+    st.lists(st.floats(-6, 0), min_size=SPANS, max_size=SPANS),
+    st.integers(0, SPANS - 1),
+)
+def test_the_slopes_are_those_of_the_spans_chance(logit, log_speed, log_hazards, span):
+    inputs = torch.tensor([log_speed, logit, *log_hazards], dtype=float, requires_grad=True)
+    chance = plain_chances(inputs[1], inputs[0], inputs[2:])[span]
+    chance.log().backward()
+    expected, slopes = inputs.grad.numpy(), np.empty(1 + SPANS)
+    expected[np.arange(2 + SPANS) != 1] *= 5 / max(abs(expected[0]), 5)
+    found = slopes_of(inputs[1].sigmoid().item(), log_speed, np.array(log_hazards), span, slopes)
+    assert [*found, *slopes] == pytest.approx([chance.item(), *expected], rel=1e-5, abs=1e-8)
 
 
 @given(st.lists(st.integers(0, 50), min_size=1, max_size=30, unique=True))
@@ -77,3 +90,25 @@ def test_it_resumes_exactly_and_into_a_smaller_table():
     for seed in range(12, 24):
         teach(whole, seed), teach(resumed, seed)
     np.testing.assert_equal(whole.export("checkpoint").parts, resumed.export("checkpoint").parts)
+
+
+def test_a_forecast_splits_the_score_as_lessons_expect_and_counts_each_keys_conversions():
+    model, batch = new_learner().conversions, batch_of(MIXED, 1000, 0)
+    slots, random = slots_of(batch), np.random.default_rng(0)
+    spans, converted = random.integers(SPANS, size=1000), random.random(1000) < 0.1
+    model.learn(Lessons(slots, spans, converted, batch.weights))
+    slots.keys[:500, 0] = np.arange(1, 501)
+    before, forecast = model.export("checkpoint"), model.forecast(slots)
+    np.testing.assert_equal(model.export("checkpoint"), before)
+    np.testing.assert_array_equal(forecast.cvr, model.score(slots))
+    np.testing.assert_allclose(forecast.by_span.sum(axis=1), forecast.cvr, rtol=1e-6)
+
+    taught = slots_of(batch).keys[converted]
+    counts = [[np.count_nonzero(taught == key) if key else np.inf for key in keys] for keys in slots.keys[490:510]]
+    assert forecast.evidence[490:510].tolist() == counts and {0, np.inf} < set(np.ravel(counts))
+
+    for click, span in enumerate(range(SPANS), 500):
+        one = Slots(slots.keys[[click]], slots.plain)
+        by_span = model.forecast(one).by_span[0]
+        (chance,) = model.learn(Lessons(one, np.array([span]), converted[:1], batch.weights[:1]))
+        assert chance == pytest.approx(by_span[span] / (1 - by_span[:span].sum()), rel=1e-5)
