@@ -9,7 +9,7 @@ import torch
 
 from model.batch import Batch
 from model.conversions.learner import ConversionLearner
-from model.conversions.served import PREFIX, own_arrays
+from model.conversions.served import sample_of
 from model.encoding.settings import FeatureSettings
 from model.errors import ConfigError
 from model.kernels.threads import default_threads, use_threads
@@ -20,7 +20,7 @@ from model.snapshot.definition import define, read_definition
 from model.snapshot.recent import RecentEvents
 from model.snapshot.sharing import share_of
 from model.snapshot.stored_settings import require_same
-from model.state import LEVEL_OFFSET, Arrays, ExportKind, ModelSnapshot
+from model.state import CVR, CVR_LEARNER, LEVEL_OFFSET, Arrays, ExportKind, ModelSnapshot
 from model.step import devices, schedule
 from model.step.backends.cpu import CpuBackend
 from model.step.backends.interface import Backend
@@ -123,6 +123,12 @@ class Learner:
 
         return self._runner.run(size, write)
 
+    def remember(self, batch: Batch) -> None:
+        """In place of `learn` where every event is a click: an explanation's baseline needs a sample of them."""
+        self._steps += 1
+        note_magnitudes(batch, self._magnitudes)
+        self._recent.add(batch, self._steps)
+
     def importance(self, batch: Batch) -> Importance:
         return importance_of(self._layout.fields, batch, self.score)
 
@@ -168,10 +174,8 @@ class Learner:
         return []
 
     def is_finite(self) -> bool:
-        """Of the dense weights, and of the rows that changed since the last export."""
-        dense = self._served_state().values()
-        tables = (self._table, self.conversions) if self.conversions else (self._table,)
-        return all(tensor.isfinite().all() for tensor in dense) and all(table.is_finite() for table in tables)
+        """Of the click model's dense weights, and of its rows that changed since the last export."""
+        return all(tensor.isfinite().all() for tensor in self._served_state().values()) and self._table.is_finite()
 
     def export(self, kind: ExportKind) -> ModelSnapshot:
         """A copy. A delta holds the rows that changed since the last export of any kind."""
@@ -184,8 +188,10 @@ class Learner:
             parts["learner"] = counts | _to_arrays(self._learning_state()) | self._table.export_learner_state()
             parts["learner"] |= self._recent.state()
         parts["dense"]["average_rows"] = self._average_rows()
-        for part, arrays in (self.conversions.export(kind) if self.conversions else {}).items():
-            parts[part] |= {PREFIX + name: array for name, array in arrays.items()}
+        if self.conversions:
+            own = self.conversions.export(kind)
+            parts[CVR] = own["dense"] | own["rows"] | sample_of(self._recent.batch())
+            parts |= {CVR_LEARNER: own["learner"]} if kind == "checkpoint" else {}
         return ModelSnapshot(self._definition, parts)
 
     def _average_rows(self) -> np.ndarray:
@@ -222,8 +228,8 @@ class Learner:
         self.events, self._steps = parts["learner"]["counts"].tolist()
         if read_definition(checkpoint.definition)[0].fields == self.features.fields:
             self._recent.restore(parts["learner"])
-        if self.conversions and "conversions" in checkpoint.definition:
-            self.conversions.restore({name: own_arrays(parts[name]) for name in ("dense", "rows", "learner")})
+        if self.conversions and CVR in parts:
+            self.conversions.restore({"dense": parts[CVR], "rows": parts[CVR], "learner": parts[CVR_LEARNER]})
 
 
 def _to_arrays(tensors: dict[str, torch.Tensor]) -> Arrays:

@@ -10,6 +10,7 @@ import numpy as np
 Arrays = dict[str, np.ndarray]
 ExportKind = Literal["delta", "full", "checkpoint"]
 Output = Literal["ctr", "cvr"]
+CVR, CVR_LEARNER = "cvr", "cvr_learner"  # the conversion model's parts: for servers, and in a checkpoint
 LEVEL_OFFSET = "level_offset"  # in `dense`: what servers add to the log odds, and a learner doesn't
 
 
@@ -25,12 +26,13 @@ class State:
 class ModelSnapshot:
     """A model as it is stored: its definition goes in the manifest, and each part in a safetensors file.
 
-    The parts are `dense` and `rows`, which a server needs, and in a checkpoint `learner` too. Each rank but the first
-    adds its own, as `rows-1` and `learner-1`.
+    The click model's parts are `dense` and `rows`, which a server needs, and in a checkpoint `learner` too. Each rank
+    but the first adds its own, as `rows-1` and `learner-1`. The conversion model's are CVR and CVR_LEARNER.
     """
 
     definition: dict[str, Any]
     parts: Mapping[str, Arrays]
+    unfit: dict[Output, str] = field(default_factory=dict)  # the outputs that are served as null, and why
     # Has the other ranks start to put their parts on a shelf. Its result waits for them, and gives what the shelf did.
     write_elsewhere: Callable[["Shelf"], Callable[[], dict[str, Any]]] | None = None
 

@@ -1,26 +1,34 @@
 """Explained scores, as the command and the route give them."""
 
 import math
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from model.batch import Batch, SharedBags
+from model.state import Output
 
 if TYPE_CHECKING:
     from model.scorer import Scorer
 
-NO_CLICK_SCORE = "only `ctr` can be explained, and this model gives `cvr` alone"
-
 
 class Explanation(BaseModel):
-    ctr: float = Field(description="The score, as /predict gives it.")
-    logit: float = Field(description="Its log odds: the baseline plus all the shares.")
+    """Of `ctr`, or of `cvr` where there is no `ctr`."""
+
+    ctr: float = Field(default_factory=float, description="The score, as /predict gives it, if the model has it.")
+    cvr: float | None = Field(None, description="The same for conversions. It is null while not fit to bid on.")
+    logit: float = Field(description="The log odds of the first of those two: the baseline plus all the shares.")
     baseline: float = Field(description="The logit of a row in which every field is average.")
     shares: dict[str, float] = Field(description="How far each field moves the logit, the largest move first.")
     missing: list[str] = Field(description="The fields that have no value.")
     unknown: list[str] = Field(description="The fields with a value that the model does not know.")
+    cvr_explanation: "Explanation | None" = Field(None, description="Beside `ctr`: that of `cvr`, or null as it is.")
+
+    @property
+    def output(self) -> Output:
+        return "ctr" if "ctr" in self.model_fields_set else "cvr"
 
 
 class ExplainedChange(BaseModel):
@@ -31,38 +39,61 @@ class ExplainedChange(BaseModel):
     shares: dict[str, float]
     before: Explanation
     after: Explanation
+    cvr_explanation: "ExplainedChange | None" = None  # beside `ctr`, where both versions give a `cvr`
+
+    @property
+    def output(self) -> Output:
+        return self.after.output
+
+
+def nothing_to_explain(scorer: "Scorer") -> str | None:
+    why = scorer.unfit.get(first := scorer.outputs[0])
+    return why and f"there is no score to explain, since {first} is not fit to bid on: {why}"
 
 
 def explanations(scorer: "Scorer", batch: Batch, shared: SharedBags | None = None) -> list[Explanation]:
     if not len(batch):
         return []
-    fields, (baseline, shares) = np.array(scorer.features.fields), scorer.shares(batch, shared)
-    marks = zip(scorer.missing_cells(batch, shared), scorer.unknown_cells(batch, shared), strict=True)
-    scores = scorer.score(batch, shared).ctr
-    assert scores is not None
+    first, *second = (
+        [] if scores is None else _explain(scorer, batch, shared, output, scores)
+        for output, scores in scorer.score(batch, shared).scores.items()
+    )
+    for row, of_cvr in zip_longest(first, second[0]) if second else ():
+        row.cvr, row.cvr_explanation = of_cvr and of_cvr.cvr, of_cvr
+    return first
+
+
+def _explain(
+    scorer: "Scorer", batch: Batch, shared: SharedBags | None, output: Output, scores: np.ndarray
+) -> list[Explanation]:
+    fields, (baseline, shares) = np.array(scorer.features.fields), scorer.shares(batch, shared, output)
+    marks = zip(scorer.missing_cells(batch, shared), scorer.unknown_cells(batch, shared, output), strict=True)
     return [
         Explanation(
-            ctr=ctr,
+            **{str(output): score},
             logit=baseline + math.fsum(row),
             baseline=baseline,
             shares=largest_first(dict(zip(scorer.features.fields, row, strict=True))),
             missing=fields[is_missing].tolist(),
             unknown=fields[is_unknown].tolist(),
         )
-        for ctr, row, (is_missing, is_unknown) in zip(scores.tolist(), shares.tolist(), marks, strict=True)
+        for score, row, (is_missing, is_unknown) in zip(scores.tolist(), shares.tolist(), marks, strict=True)
     ]
 
 
 def change_between(before: Explanation, after: Explanation) -> ExplainedChange:
     """A field that only one version has counts for nothing in the other."""
     shares = {field: after.shares.get(field, 0) - before.shares.get(field, 0) for field in before.shares | after.shares}
-    return ExplainedChange(
+    change = ExplainedChange(
         logit_change=after.logit - before.logit,
         baseline_change=after.baseline - before.baseline,
         shares=largest_first(shares),
         before=before,
         after=after,
     )
+    if before.cvr_explanation and after.cvr_explanation:
+        change.cvr_explanation = change_between(before.cvr_explanation, after.cvr_explanation)
+    return change
 
 
 def largest_first(shares: dict[str, float]) -> dict[str, float]:

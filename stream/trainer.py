@@ -2,15 +2,15 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from model.batch import Batch, ScoresToCome
 from model.learner import Learner
-from model.state import LEVEL_OFFSET, ExportKind, ModelSnapshot, State, Stateful, gather, scatter
-from model.validation.ledger import Ledger
+from model.state import LEVEL_OFFSET, ExportKind, ModelSnapshot, Output, State, Stateful, gather, scatter
+from model.validation.ledger import Ledger, LedgerPage
 from model.validation.progressive import Validation
 from stream.conversions.tracker import ConversionTracker
 from stream.guard.guard import Guard
@@ -53,7 +53,7 @@ class Trainer:
     ) -> None:
         """`on_scored` gets each batch in order, with the scores from before it was learned."""
         self.learner = learner
-        self.ledger = Ledger()
+        self._ledger, self._cvr_ledger = Ledger(), Ledger()
         self._has_clicks = learner.features.label is not None
         self.sampler = Sampler(sampling)
         self.validation = Validation(monitor.recent_events, monitor.fields, monitor.least_clicks)
@@ -62,6 +62,7 @@ class Trainer:
         if learner.conversions and conversions:
             watch = self.guard.watch
             self.conversions = ConversionTracker(learner.conversions, conversions, guard, watch.clock, watch.warnings)
+            self.conversions.on_matured.append(self._record_matured)
         self.events = 0  # learned in all; a non-click that sampling dropped counts, as another carries its weight
         self.fields_changed = False  # since the checkpoint that was restored
         self._restored_events = 0
@@ -116,7 +117,7 @@ class Trainer:
             batch, scores = self._for_validation.popleft()
             if self._has_clicks:
                 self.validation.record(batch, scores.ctr)
-                self.ledger.record(batch, scores.ctr)
+                self._ledger.record(batch, scores.ctr)
             if self._on_scored:
                 self._on_scored(batch, scores.ctr)
 
@@ -124,9 +125,18 @@ class Trainer:
         """The model for the servers. Just after its fields have changed, no kept event fits it, and no score moves."""
         is_as_restored = self.fields_changed and self.events == self._restored_events
         offset = self.learner.restored_offset if is_as_restored else self.guard.level_offset()
+        unfit = self.unfit()  # first, since it looks at what has changed since the last export
         snapshot = self.learner.export(kind)
         snapshot.parts["dense"][LEVEL_OFFSET] = np.array([offset], np.float32)
-        return snapshot
+        return replace(snapshot, unfit=unfit)
+
+    def unfit(self) -> dict[Output, str]:
+        """The outputs that are to be served as null, and why."""
+        objection = self.conversions and self.conversions.objection()
+        return {"cvr": objection} if objection else {}
+
+    def ledger_page(self) -> LedgerPage:
+        return self._ledger.page(self._cvr_ledger.page() if self.conversions else None)
 
     def state(self) -> State:
         """All but the model's. Call `settle` first."""
@@ -151,12 +161,20 @@ class Trainer:
         self.guard.restore(saved, fields_changed=self.fields_changed)
 
     def _parts(self) -> dict[str, Stateful]:
-        parts: dict[str, Stateful] = {"validation": self.validation, "sampler": self.sampler, "ledger": self.ledger}
-        return parts | ({"conversions": self.conversions} if self.conversions else {})
+        parts: dict[str, Stateful] = {"validation": self.validation, "sampler": self.sampler, "ledger": self._ledger}
+        return parts | ({"conversions": self.conversions, "cvr_ledger": self._cvr_ledger} if self.conversions else {})
+
+    def _record_matured(self, clicks: Batch, cvr: np.ndarray) -> None:
+        is_scored = np.isfinite(cvr)
+        if is_scored.any():
+            self._cvr_ledger.record(clicks[is_scored], cvr[is_scored])
 
     def _update(self, batch: Batch) -> None:
         self.events += len(batch)
-        if not self._has_clicks or not len(sample := self.sampler.sample(batch)):
+        if not self._has_clicks:
+            self.learner.remember(batch)
+            return
+        if not len(sample := self.sampler.sample(batch)):
             return
         if self._put_off and self._put_off.batch is sample:
             scores = self._put_off.from_update = self.learner.learn(sample)

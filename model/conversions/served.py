@@ -1,39 +1,112 @@
 """The conversion model in a snapshot, and a server's view of it."""
 
-from dataclasses import dataclass
+import copy
+from collections.abc import Sequence
 
 import numpy as np
 
 from model.batch import Batch, SharedBags
 from model.conversions import kernels
-from model.conversions.slots import slots_of
+from model.conversions.slots import BAG_SLOTS, Slots, slots_of
+from model.encoding.encoder import missing_keys
+from model.encoding.settings import FeatureSettings
 from model.errors import Failure
-from model.serving.rows import ServedRows
-from model.state import Arrays, ModelSnapshot
+from model.kernels.compiling import kernel
+from model.serving.explaining import Shares
+from model.serving.kernels import gather
+from model.serving.rows import REMOVED, ServedRows, addresses_of
+from model.state import CVR, Arrays, ModelSnapshot
 
-PREFIX = "conversion:"  # of its arrays, which lie among the click model's
+_SAMPLE = "sample"
+_NO_ROW = np.zeros((1, kernels.SERVED_WIDTH), np.float32)
 
 
-def own_arrays(part: Arrays) -> Arrays:
-    return {name.removeprefix(PREFIX): array for name, array in part.items() if name.startswith(PREFIX)}
+def sample_of(events: Batch | None) -> Arrays:
+    """The keys that an explanation's baseline averages over. Each field's are sorted, which takes the events apart."""
+    if not events:
+        return {}
+    keys, plain = slots_of(events)
+    return {_SAMPLE: np.hstack([np.sort(keys[:, :plain], axis=0), keys[:, plain:]])}
 
 
-@dataclass(frozen=True)
 class ServedConversions:
-    _rows: ServedRows
-    _bias: float = 0.0
-
-    @staticmethod
-    def of(base: ModelSnapshot) -> "ServedConversions":
-        return ServedConversions(ServedRows.none()).with_delta(base)
+    def __init__(self, features: FeatureSettings, base: ModelSnapshot) -> None:
+        self._blank = slots_of(_blank_event(features))
+        slots_by_field = [1] * self._blank.plain + [BAG_SLOTS] * len(features.multi_valued)
+        self._field_of_slot = np.arange(len(slots_by_field)).repeat(slots_by_field)
+        self._first_slots = np.cumsum([0, *slots_by_field[:-1]])
+        self.rows, self.is_finite = ServedRows.none(), True
+        self._lay_over(base.parts[CVR])
 
     def with_delta(self, delta: ModelSnapshot) -> "ServedConversions":
-        rows = own_arrays(delta.parts["rows"])
-        if rows["weights"].shape != (len(rows["keys"]), kernels.SERVED_WIDTH) or rows["weights"].dtype != np.float32:
-            raise Failure("the snapshot's rows for conversions do not fit its model")
-        bias = float(own_arrays(delta.parts["dense"])["common"][0, kernels.BIAS])
-        return ServedConversions(self._rows.with_delta(rows | {"shared": rows["weights"][:0]}), bias)
+        newer = copy.copy(self)
+        newer._lay_over(delta.parts[CVR])
+        return newer
 
-    def score(self, batch: Batch, shared: SharedBags | None) -> np.ndarray:
+    def _lay_over(self, part: Arrays) -> None:
+        weights, self._sample = part["weights"], part.get(_SAMPLE, np.zeros_like(self._blank.keys))
+        fits = weights.shape == (len(part["keys"]), kernels.SERVED_WIDTH) and weights.dtype == np.float32
+        if not fits or self._sample.shape[1:] != self._field_of_slot.shape:
+            raise Failure("the snapshot's rows for conversions do not fit its model")
+        self.rows = self.rows.with_delta(part | {"shared": weights[:0]})
+        self._bias = float(part["common"][0, kernels.BIAS])
+        # The kernel clips a logit, and so could pass a NaN off as a price.
+        self.is_finite &= bool(np.isfinite(self._bias) and np.isfinite(weights).all())
+
+    def score(
+        self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The scores, and each field's counts of unknown and of missing values."""
         slots = slots_of(batch, shared)
-        return kernels.score(*slots, self._rows.find(slots.keys.ravel()).reshape(slots.keys.shape), self._bias)
+        addresses = self._find(slots.keys)
+        unknown, missing = self._count(slots, addresses).sum(axis=1, dtype=np.int64)
+        return kernels.score(*slots, addresses, self._bias), unknown, missing
+
+    def unknown_cells(self, batch: Batch, shared: SharedBags | None) -> np.ndarray:
+        slots = slots_of(batch, shared)
+        return self._count(slots, self._find(slots.keys))[0] > 0
+
+    def shares(self, batch: Batch, shared: SharedBags | None) -> Shares:
+        """Shapley's values, exactly: a field has its own term, and half of what it does in each of its pairs."""
+        factors, own = self._by_field(slots_of(batch, shared).keys)
+        mean_factors, mean_own = (each.mean(axis=0) for each in self._by_field(self._sample))
+        midway = (factors + mean_factors) / 2
+        in_pairs = ((factors - mean_factors) * (midway.sum(axis=1, keepdims=True) - midway)).sum(axis=2)
+        mean_pairs = (np.square(mean_factors.sum(axis=0)).sum() - np.square(mean_factors).sum()) / 2
+        return Shares(float(self._bias + mean_own.sum() + mean_pairs), own - mean_own + in_pairs)
+
+    def _by_field(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each field's factors [events, fields, factors], and what it adds to the logit by itself [events, fields]."""
+        addresses, rows = self._find(keys).ravel(), np.empty((keys.size, kernels.SERVED_WIDTH), np.float32)
+        gather(np.where(addresses > REMOVED, addresses, addresses_of(_NO_ROW)), rows)
+        members = np.add.reduceat(keys != 0, self._first_slots, axis=1).clip(1)
+        weighted = rows.reshape(*keys.shape, -1) / members[:, self._field_of_slot, None]
+        sums, squares = (np.add.reduceat(each, self._first_slots, axis=1) for each in (weighted, weighted**2))
+        among_members = (sums**2 - squares)[..., : kernels.FACTORS].sum(axis=2) / 2
+        return sums[..., : kernels.FACTORS], sums[..., kernels.LINEAR] + among_members
+
+    def _find(self, keys: np.ndarray) -> np.ndarray:
+        return self.rows.find(keys.ravel()).reshape(keys.shape)
+
+    def _count(self, slots: Slots, addresses: np.ndarray) -> np.ndarray:
+        return _unknown_and_missing(slots.keys, addresses, self._blank.keys[0], self._field_of_slot)
+
+
+def _blank_event(features: FeatureSettings) -> Batch:
+    """One in which every field is missing."""
+    keys, bags = missing_keys(features.fields), len(features.multi_valued)
+    scales = np.full((1, len(features.scaled)), np.nan, np.float32)
+    return Batch(keys[None], scales, np.ones((1, bags), np.int32), keys[len(keys) - bags :], *[np.empty(1)] * 5)
+
+
+@kernel
+def _unknown_and_missing(
+    keys: np.ndarray, addresses: np.ndarray, blank: np.ndarray, field_of_slot: np.ndarray
+) -> np.ndarray:
+    """uint8 [2, events, fields]: how many of a cell's values are unknown, and how many are missing."""
+    counts = np.zeros((2, len(keys), field_of_slot[-1] + 1), np.uint8)
+    for event in range(len(keys)):
+        for slot, key in enumerate(keys[event]):
+            if key and (key == blank[slot] or addresses[event, slot] <= REMOVED):
+                counts[int(key == blank[slot]), event, field_of_slot[slot]] += 1
+    return counts

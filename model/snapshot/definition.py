@@ -9,6 +9,7 @@ from model.encoding.settings import FeatureSettings
 from model.errors import Failure
 from model.network.layout import Layout
 from model.settings import ConversionModelSettings, ModelSettings, Settings
+from model.state import Output
 
 Section = TypeVar("Section", bound=Settings)
 
@@ -35,6 +36,12 @@ def define(
         "for_learning_only": _FOR_LEARNING_ONLY,
         "layout": layout.describe(),
     } | ({"conversions": {"window_seconds": conversions.window_seconds}} if conversions else {})
+
+
+def outputs_of(definition: dict[str, Any]) -> tuple[Output, ...]:
+    """The scores that the model gives. Where every event is a click, it has no label and no `ctr`."""
+    gives: dict[Output, bool] = {"ctr": definition["features"]["label"] is not None, "cvr": "conversions" in definition}
+    return tuple(output for output, is_given in gives.items() if is_given)
 
 
 def read_definition(definition: dict[str, Any]) -> tuple[FeatureSettings, Layout]:

@@ -5,7 +5,7 @@ Each owns one range of keys, so a share comes from a few files, and from one whe
 
 import numpy as np
 
-from model.state import Arrays, ModelSnapshot, part_of_rank
+from model.state import CVR, CVR_LEARNER, Arrays, ModelSnapshot, part_of_rank
 
 OWNER_BITS = 16  # the top ones of a key
 _OF_EACH_ID, _OF_EACH_ROW = ("keys", "fields", "weights"), ("optimizer", "last_seen")
@@ -24,10 +24,11 @@ def _first_top(rank: int, ranks: int) -> int:
 
 
 def share_of(checkpoint: ModelSnapshot, rank: int, ranks: int) -> ModelSnapshot:
-    """As one rank alone would have written it. But for the first rank, `learner` holds only the table's state."""
+    """As one rank alone would have written it. The first rank has the conversion model, and all of `learner`."""
     writers, parts = checkpoint.ranks, checkpoint.parts
+    whole = {name: parts[name] for name in parts if name == "dense" or (name in (CVR, CVR_LEARNER) and not rank)}
     if writers == ranks == 1:
-        return ModelSnapshot(checkpoint.definition, {name: parts[name] for name in ("dense", "rows", "learner")})
+        return ModelSnapshot(checkpoint.definition, whole | {name: parts[name] for name in ("rows", "learner")})
     low, high = _first_top(rank, ranks), _first_top(rank + 1, ranks)
     first, last = owners_of(np.array([low, high - 1]), writers).tolist()
     files = [
@@ -50,7 +51,7 @@ def share_of(checkpoint: ModelSnapshot, rank: int, ranks: int) -> ModelSnapshot:
     rows = files[0][0] | {name: joined.pop(name) for name in _OF_EACH_ID}
     learner = files[0][1] | joined | {"admitted": np.array([len(rows["keys"]) + evicted])}
     learner.pop("exact_weights", None)
-    return ModelSnapshot(checkpoint.definition, {"dense": parts["dense"], "rows": rows, "learner": learner})
+    return ModelSnapshot(checkpoint.definition, whole | {"rows": rows, "learner": learner})
 
 
 def _joined(pieces: list[np.ndarray]) -> np.ndarray:

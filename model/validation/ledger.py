@@ -28,6 +28,7 @@ class LedgerPage(Struct, frozen=True):
 
     is_timed: bool = True
     scales: list[list[list[int]]] = []
+    cvr: "LedgerPage | None" = None  # beside that of `ctr`. Its events are clicks, and its clicks are conversions
 
 
 class HeadToHead(Struct, frozen=True):
@@ -54,9 +55,9 @@ class Ledger:
         if self._waiting_events >= _PIECE_EVENTS:
             self._enter()
 
-    def page(self) -> LedgerPage:
+    def page(self, cvr: LedgerPage | None = None) -> LedgerPage:
         self._enter()
-        return LedgerPage(self._is_timed, [scale.tolist() for scale in self._scales])
+        return LedgerPage(self._is_timed, [scale.tolist() for scale in self._scales], cvr)
 
     def state(self) -> State:
         self._enter()

@@ -1,8 +1,9 @@
 """`onnstream explain`"""
 
 import json
+import logging
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from operator import attrgetter
@@ -19,6 +20,8 @@ from service.stopping import stop_on_signals
 if TYPE_CHECKING:
     from service.explanations import ExplainedChange, Explanation
 
+log = logging.getLogger(__name__)
+
 _SHOWN_FIELDS = 12
 
 
@@ -31,21 +34,25 @@ def explain(
     name: ServedNameOption = None,
     config_path: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Says how much each field adds to a row's score, or to its change between two snapshots.
+    """Says how much each field adds to a row's scores, or to their change between two snapshots.
 
     Example: onnstream explain rows.csv --versions 41,57
     """
     numbers: list[int | None] = _parse_versions(versions) if versions else [None]
     config = load_config(config_path).existing(name)
-    from service.explanations import NO_CLICK_SCORE, change_between, explanations
+    from service.explanations import change_between, explanations, nothing_to_explain
     from service.training.plan import rereadable
     from stream.files.scoring import score_file
     from stream.store.loading import load_scorer
     from stream.store.store import Store
 
-    scorers = [load_scorer(Store(config.store.url), number)[0] for number in numbers]
-    if any("ctr" not in scorer.outputs for scorer in scorers):
-        raise Failure(NO_CLICK_SCORE)
+    scorers = []
+    for scorer, manifest in (load_scorer(Store(config.store.url), number) for number in numbers):
+        if why := nothing_to_explain(scorer):
+            raise Failure(f"in snapshot {manifest.version} {why}")
+        for output, why in scorer.unfit.items():
+            log.warning("%s is not explained, since it is null in snapshot %d: %s", output, manifest.version, why)
+        scorers.append(scorer)
     with stop_on_signals() as stopping, rereadable([path]) as (file,):
         first, *second = (
             chain.from_iterable(
@@ -78,34 +85,39 @@ Rows = Iterable["Explanation | ExplainedChange | None"]
 def _print_json(rows: Rows) -> Iterator[object]:
     opening = "["
     for row in rows:
-        print(f"{opening}\n{row.model_dump_json() if row else 'null'}", end="")
+        print(f"{opening}\n{row.model_dump_json(exclude_unset=True) if row else 'null'}", end="")
         opening = ","
         yield row
     print("[]" if opening == "[" else "\n]")
 
 
 def _print_text(rows: Rows) -> Iterator[object]:
-    squares, count = Counter[str](), 0
+    squares, count = defaultdict[str, Counter[str]](Counter), 0
     for number, row in enumerate(rows, 1):
-        print(f"Row {number}: {_describe(row) if row else 'could not be read'}\n")
-        squares.update({field: share**2 for field, share in row.shares.items()} if row else {})
+        parts = [part for part in (row, row and row.cvr_explanation) if part]
+        print(f"Row {number}:", "\n".join(map(_describe, parts)) or "could not be read", end="\n\n")
+        for part in parts:
+            squares[part.output].update({field: share**2 for field, share in part.shares.items()})
         count += row is not None
         yield row
-    if count > 1:
-        print(f"Over all {count:,} rows, the fields' typical shares (root mean square):")
-        for field, total in squares.most_common(_SHOWN_FIELDS):
+    for output, totals in squares.items() if count > 1 else ():
+        print(f"Over all {count:,} rows, the fields' typical shares{' of cvr' * (output == 'cvr')} (root mean square):")
+        for field, total in totals.most_common(_SHOWN_FIELDS):
             print(f"  {math.sqrt(total / count):7.3f}  {_spelt(field)}")
 
 
 def _describe(row: "Explanation | ExplainedChange") -> str:
     from service.explanations import Explanation
 
+    name, score = "cvr " * (row.output == "cvr"), attrgetter(row.output)
     if isinstance(row, Explanation):
-        now, lines = row, [f"{row.ctr:.3%}, a logit of {row.logit:.3f}"]
+        now, lines = row, [f"{name}{score(row):.3%}, a logit of {row.logit:.3f}"]
         rest = f"  {row.baseline:+7.3f}  (the baseline: every field average)"
     else:
         now = row.after
-        lines = [f"from {row.before.ctr:.3%} to {now.ctr:.3%}, a change in the logit of {row.logit_change:+.3f}"]
+        lines = [
+            f"{name}from {score(row.before):.3%} to {score(now):.3%}, a change in the logit of {row.logit_change:+.3f}"
+        ]
         rest = f"  {row.baseline_change:+7.3f}  (the baseline, which moves every score)"
     shares = list(row.shares.items())
     for field, share in shares[:_SHOWN_FIELDS]:

@@ -11,7 +11,7 @@ from service.commands.options import ConfigOption, check_name
 from service.config import DEFAULT_CONFIG, load_config
 
 if TYPE_CHECKING:
-    from stream.store.standings import ModelStanding
+    from stream.store.standings import ModelStanding, OutputStanding
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,12 @@ def list_models(
     if as_json:
         print(json.dumps([_describe(each) for each in found], indent=2))
         return
-    headings = ["model", "events", "learner", "calibration", "events in common", "logloss difference (95 %)", "verdict"]
-    print(aligned([headings, *map(_cells, found)]))
+    tables = []
+    for output in found[0].outputs:
+        model, shared = ("model", "events in common") if output == "ctr" else (f"{output} of", "clicks in common")
+        headings = [model, "events", "learner", "calibration", shared, "logloss difference (95 %)", "verdict"]
+        tables.append(aligned([headings, *(_cells(each, each.outputs[output]) for each in found)]))
+    print("\n\n".join(tables))
 
 
 @app.command()
@@ -91,7 +95,7 @@ def promote(
     scorer, manifest = load_scorer(store)
     scorer.score(Encoder(scorer.features, config.limits, scoring=True).encode_records([{}]).batch)
     in_service = roster.store_of(before or name)
-    if doubts := "; and ".join(doubts_about(store, in_service)):
+    if doubts := "; and ".join(doubts_about(store, scorer.unfit, in_service)):
         if not force:
             raise Failure(f'"{name}" was not promoted: {doubts}. To promote it all the same, add --force')
         log.warning('Promoting "%s", though %s', name, doubts)
@@ -103,34 +107,47 @@ def promote(
     known = read_definition(served.definition)[0].fields if served else scorer.features.fields
     if needed := [json.dumps(field) for field in scorer.features.fields if field not in known]:
         print(f'It needs fields that "{before}" does not, so bidders must send them: {", ".join(needed)}.')
+    ours, theirs = (
+        each and each.definition.get("conversions", {}).get("window_seconds") for each in (manifest, served)
+    )
+    if ours and theirs and ours != theirs:
+        print(f'Its cvr counts conversions within {ours:,.0f} seconds, and that of "{before}" within {theirs:,.0f}.')
     print(f"To go back, run `onnstream promote {before}`.")
 
 
 def _describe(standing: "ModelStanding") -> dict[str, object]:
-    result = standing.against_serving
+    """The figures of the first output lie among the model's own keys."""
+    figures = {output: _figures(each) for output, each in standing.outputs.items()}
     return {
         "name": standing.name,
         "serving": standing.serving,
         "events": standing.events,
-        "logloss_difference": result and result.logloss_difference,
-        "interval": result and result.interval,
-        "verdict": standing.verdict,
-        "shared_events": result and result.events,
-        "calibration": standing.calibration,
-        "serving_calibration": result and result.other_calibration,
+        **next(iter(figures.values())),
         "running": standing.is_running,
         "holds": standing.holds,
+    } | ({"cvr": figures["cvr"] | {"unfit_because": cvr.unfit_because}} if (cvr := standing.outputs.get("cvr")) else {})
+
+
+def _figures(output: "OutputStanding") -> dict[str, object]:
+    result = output.result
+    return {
+        "logloss_difference": result and result.logloss_difference,
+        "interval": result and result.interval,
+        "verdict": output.verdict,
+        "shared_events": result and result.events,
+        "calibration": output.calibration,
+        "serving_calibration": result and result.other_calibration,
     }
 
 
-def _cells(standing: "ModelStanding") -> list[str]:
-    result, state = standing.against_serving, "running" if standing.is_running else "not running"
+def _cells(standing: "ModelStanding", output: "OutputStanding") -> list[str]:
+    result, state = output.result, "running" if standing.is_running else "not running"
     return [
         standing.name,
         f"{standing.events:,}",
         ", ".join([state, *(f"held by {hold.replace('_', '-')}" for hold in standing.holds)]),
-        "-" if standing.calibration is None else f"{standing.calibration:.3f}",
+        "-" if output.calibration is None else f"{output.calibration:.3f}",
         f"{result.events:,}" if result else "-",
         "{:+.5f} ({:+.5f} to {:+.5f})".format(result.logloss_difference, *result.interval) if result else "-",
-        standing.verdict,
+        output.verdict + ", served as null" * bool(output.unfit_because),
     ]

@@ -1,13 +1,22 @@
 """`onnstream predict`"""
 
+import logging
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from model.errors import Failure
 from service.commands.options import ConfigOption, ServedNameOption
 from service.config import DEFAULT_CONFIG, load_config
+
+if TYPE_CHECKING:
+    from model.batch import Batch
+    from model.scorer import Scorer
+
+log = logging.getLogger(__name__)
+
+_EMPTY = '""'  # a blank line would be no row at all to most readers of CSV
 
 
 def predict(
@@ -20,30 +29,28 @@ def predict(
 ) -> None:
     """Scores a file's rows with the snapshot that `serve` would use.
 
-    Prints a CSV with the column ctr, and cvr where the model has it, one line a row. A bad row gets an empty cell and
-    a message, and the exit status is then 1.
+    Prints a CSV with the column ctr, and cvr where the model has it, one line a row. The cells of cvr are empty while
+    it is not fit to bid on. A bad row gets empty cells and a message, and the exit status is then 1.
 
     Example: onnstream predict tomorrow.csv > ctr.csv
     """
     from service.progress import Progress
     from service.stopping import stop_on_signals
     from stream.files.opening import require_files
-    from stream.files.scoring import score_file, scores_of
+    from stream.files.scoring import score_file
     from stream.store.loading import load_scorer
     from stream.store.store import Store
 
     config = load_config(config_path).existing(name)
     require_files([path])
-    scorer, _ = load_scorer(Store(config.store.url), version)
-    header, rows, bad_rows = (
-        ",".join(scorer.outputs) + "\n",
-        0,
-        0,
-    )  # the header waits until the file has proved readable
+    scorer, manifest = load_scorer(Store(config.store.url), version)
+    for output, why in scorer.unfit.items():
+        log.warning("%s is empty, since it is not fit to bid on in snapshot %d: %s", output, manifest.version, why)
+    header = ",".join(scorer.outputs) + "\n"  # it waits until the file has proved readable
+    bad_line, rows, bad_rows = ",".join([_EMPTY] * len(scorer.outputs)) + "\n", 0, 0
     with stop_on_signals() as stopping, Progress("predict") as progress:
-        for scores in score_file(path, config.files, config.limits, scorer, stopping, scores_of):
-            # A blank line would be no row at all to most readers of CSV.
-            cells = [",".join(map(repr, row) if row else ['""'] * len(scorer.outputs)) + "\n" for row in scores.rows]
+        for scores in score_file(path, config.files, config.limits, scorer, stopping, _lines):
+            cells = [line or bad_line for line in scores.rows]
             print(header + "".join(cells), end="", flush=True)
             header = ""
             rows, bad_rows = rows + len(cells), bad_rows + scores.rows.count(None)
@@ -53,3 +60,11 @@ def predict(
     print(header, end="")
     if bad_rows:
         raise Failure(f"{bad_rows:,} of {rows:,} rows could not be scored, and have an empty cell")
+
+
+def _lines(scorer: "Scorer", batch: "Batch") -> list[str]:
+    columns = (
+        [_EMPTY] * len(batch) if scores is None else map(repr, scores.tolist())
+        for scores in scorer.score(batch).scores.values()
+    )
+    return [",".join(cells) + "\n" for cells in zip(*columns, strict=True)]

@@ -92,6 +92,7 @@ def _describe(manifest: "Manifest", catalog: "Catalog") -> dict[str, object]:
         "bytes": manifest.size,
         "held_by": manifest.held_by,
         "held_because": manifest.held_because,
+        "unfit": manifest.unfit,
         "event_time": _spelt(manifest.traffic.event_time),
         "observed_ctr": manifest.traffic.observed_ctr,
         "logloss": manifest.traffic.logloss,
@@ -111,6 +112,7 @@ def _print_table(catalog: "Catalog") -> None:
             manifest.held_by and f"held by {manifest.held_by.replace('_', '-')}",
             *traffic.warnings,
             manifest.held_because,
+            *(f"{output} is null" for output in manifest.unfit),
         )
         table.add_row(
             str(manifest.version),

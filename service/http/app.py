@@ -39,8 +39,10 @@ class Prediction(BaseModel):
         default_factory=list,
         description="The probability of a click for each candidate, in order. Absent if every event is a click.",
     )
-    cvr: list[float] = Field(
-        default_factory=list, description="With conversions: the probability that a click converts within the window."
+    cvr: list[float] | None = Field(
+        default_factory=list,
+        description="With conversions: the probability that a click converts within the window. "
+        "It is null while it is not fit to bid on, and /model then says why.",
     )
     version: int = Field(description="The snapshot that gave all of them.")
     name: str = Field(default_factory=str, description="Its model, where the store has several.")
@@ -105,7 +107,7 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
 
     @app.post("/explain", response_model=Explanations, responses=refusals, openapi_extra=taking(few))
     async def explain(request: Request) -> Response:
-        """Says how much each field adds to the click score of each candidate, for a few candidates."""
+        """Says how much each field adds to the scores of each candidate, for a few candidates."""
         return Response(await admit(request, explain_request, allowance), media_type="application/json")
 
     @app.get("/model", response_model=ModelInfo, responses=documented(401, 503), openapi_extra=guarded)

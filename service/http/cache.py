@@ -62,9 +62,7 @@ class Cache:
     def open(self, name: str) -> tuple[Manifest, ModelSnapshot]:
         folder = self._snapshots / name
         manifest = msgspec.json.decode((folder / "manifest").read_bytes(), type=Manifest)
-        return manifest, ModelSnapshot(
-            manifest.definition, {part: map_arrays(folder / part) for part in manifest.served_parts}
-        )
+        return manifest, manifest.snapshot_of({part: map_arrays(folder / part) for part in manifest.served_parts})
 
     def write_offer(self, offer: Offer) -> None:
         _replace(self.root / "offer", offer)

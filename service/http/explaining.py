@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pydantic import BaseModel, Field
 
 from model.serving.explaining import passes_for
-from service.explanations import NO_CLICK_SCORE, Explanation, explanations
+from service.explanations import Explanation, explanations, nothing_to_explain
 from service.http.refusal import Refusal
 from service.http.served import Served
 
@@ -27,8 +27,8 @@ class Explanations(BaseModel):
 def explain_request(served: Served, body: bytes) -> bytes:
     if len(body) > _MOST_BODY_BYTES:
         raise Refusal(413, f"the body is too large: /explain takes {_MOST_BODY_BYTES} bytes")
-    if "ctr" not in served.scorer.outputs:
-        raise Refusal(422, NO_CLICK_SCORE)
+    if why := nothing_to_explain(served.scorer):
+        raise Refusal(422, why)
     candidates = served.read(body)
     most = max(1, min(MOST_CANDIDATES, _MOST_PASSES // passes_for(len(served.encoder.fields))))
     if (count := len(candidates.batch)) > most:
@@ -36,7 +36,7 @@ def explain_request(served: Served, body: bytes) -> bytes:
     answer = Explanations(
         explanations=explanations(served.scorer, candidates.batch, candidates.shared), **served.origin
     )
-    return answer.model_dump_json(exclude_none=True).encode()
+    return answer.model_dump_json(exclude_unset=True).encode()
 
 
 class Allowance:

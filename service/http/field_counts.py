@@ -12,6 +12,7 @@ from prometheus_client import Counter
 from model.encoding import paths
 from model.encoding.json.routes import Routes, Scanned
 from model.encoding.settings import FeatureSettings
+from model.state import Output
 
 _MAX_NAMES, _MAX_NAME_LENGTH = 50, 64  # callers choose these labels
 _LIKENESS = 0.8
@@ -24,12 +25,13 @@ def _by_field(name: str, meaning: str) -> Counter:
 
 _MISSING_VALUES = _by_field("missing_values", "Rows scored with no value for this field.")
 _UNKNOWN_VALUES = _by_field("unknown_values", "Values of this field that have no embedding of their own.")
+_CVR_UNKNOWN_VALUES = _by_field("cvr_unknown_values", "Beside `ctr`: the same for the conversion model.")
 _UNKNOWN_FIELDS = _by_field("unknown_fields", "Requests that hold this name, which is no field of the model.")
 _unknown_names = {_OTHER: _UNKNOWN_FIELDS.labels(_OTHER)}
 
 
 # Writing a counter for each field would cost a small request as much as its score, so another thread does it in bulk.
-_unwritten: deque[tuple["FieldCounts", np.ndarray, np.ndarray]] = deque()
+_unwritten: deque[tuple["FieldCounts", list[np.ndarray]]] = deque()
 _writing = threading.Lock()
 
 
@@ -37,23 +39,24 @@ def write_counts() -> None:
     with _writing:
         requests = [_unwritten.popleft() for _ in range(len(_unwritten))]
         for owner, owned in groupby(requests, key=lambda request: request[0]):
-            totals = np.sum([counts for _, *counts in owned], axis=0).ravel().tolist()
+            totals = np.sum([counts for _, counts in owned], axis=0).ravel().tolist()
             for counter, count in zip(owner.counters, totals, strict=True):
                 if count:
                     counter.inc(count)
 
 
 class FieldCounts:
-    def __init__(self, features: FeatureSettings) -> None:
-        self.counters = [kind.labels(name) for kind in (_MISSING_VALUES, _UNKNOWN_VALUES) for name in features.fields]
+    def __init__(self, features: FeatureSettings, outputs: tuple[Output, ...]) -> None:
+        kinds = _MISSING_VALUES, *(_UNKNOWN_VALUES, _CVR_UNKNOWN_VALUES)[: len(outputs)]
+        self.counters = [kind.labels(name) for kind in kinds for name in features.fields]
         # A caller may well send whole events, and their label or time is no mistake.
         roles = (features.label, features.time, features.weight, features.logged_ctr)
         names = [f".{name}" for name in (*features.fields, *filter(None, roles))]
         self._known = {name[:at] for name in names for at, letter in enumerate(f"{name}.") if letter in ".["}
         self._reads_lists = any(isinstance(step, int) for name in features.fields for step in paths.steps(name))
 
-    def record(self, scanned: Scanned, routes: Routes, missing: np.ndarray, unknown: np.ndarray) -> None:
-        _unwritten.append((self, missing, unknown))
+    def record(self, scanned: Scanned, routes: Routes, missing: np.ndarray, unknown: dict[Output, np.ndarray]) -> None:
+        _unwritten.append((self, [missing, *unknown.values()]))
         if scanned.strangers:
             for label in {_label(name[1:]) for name in self._unknown_names(scanned, routes)}:
                 _unknown_names[label].inc()

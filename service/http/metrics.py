@@ -13,7 +13,7 @@ from service.http.cache import Cache
 from service.http.model_info import ModelInfo
 from service.metrics.families import Families
 from service.metrics.status import StatusCollector
-from stream.store.standings import ModelStanding
+from stream.store.standings import ModelStanding, OutputStanding
 
 _REQUESTS = Counter(
     "onnstream_predict_requests", "Requests to /predict and /predict/batch, by status code.", ["code"], registry=None
@@ -55,7 +55,6 @@ class _ModelCollector(Collector):
 
 def _shadows(standings: list[ModelStanding]) -> Iterator[Metric]:
     shadow, now = Families("onnstream_shadow"), time.time()
-    results = {each.name: each.against_serving for each in standings if each.against_serving}
     for name, meaning, values in (
         ("serving", "1 for the model in service.", {each.name: each.serving for each in standings}),
         ("events", "Events that each model has learned.", {each.name: each.events for each in standings}),
@@ -69,7 +68,17 @@ def _shadows(standings: list[ModelStanding]) -> Iterator[Metric]:
             "Time since its learner reported.",
             {each.name: each.reported and now - each.reported for each in standings},
         ),
-        ("calibration", "Predicted over observed clicks.", {each.name: each.calibration for each in standings}),
+    ):
+        yield shadow.gauge(name, meaning, values, ("name",))
+    for output in standings[0].outputs:
+        families = shadow if output == "ctr" else Families(f"onnstream_shadow_{output}")
+        yield from _comparisons(families, {each.name: each.outputs[output] for each in standings})
+
+
+def _comparisons(shadow: Families, outputs: dict[str, OutputStanding]) -> Iterator[Metric]:
+    results = {name: each.result for name, each in outputs.items() if each.result}
+    for name, meaning, values in (
+        ("calibration", "Predicted over observed.", {name: each.calibration for name, each in outputs.items()}),
         ("shared_events", "Events on which it is compared.", {name: each.events for name, each in results.items()}),
         (
             "logloss_difference",

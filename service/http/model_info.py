@@ -19,3 +19,4 @@ class ModelInfo(BaseModel):
     conversion_window_seconds: float | None = Field(
         None, description="Where the model gives `cvr`: how long after a click a conversion counts."
     )
+    cvr_unfit_because: str | None = Field(None, description="While `cvr` is null: why it is not fit to bid on.")

@@ -63,6 +63,7 @@ class Reloader:
             model=served.scorer.settings,
             name=served.name,
             conversion_window_seconds=served.manifest.definition.get("conversions", {}).get("window_seconds"),
+            cvr_unfit_because=served.scorer.unfit.get("cvr"),
         )
 
     def refresh(self) -> None:
@@ -83,11 +84,11 @@ class Reloader:
                 _touch_pages([array for part in snapshot.parts.values() for array in part.values()])
                 scorer = scorer.with_delta(snapshot) if scorer else Scorer(snapshot, self._precision)
             assert scorer
-            if before and before.scorer.features == scorer.features:
+            if before and (before.scorer.features, before.scorer.outputs) == (scorer.features, scorer.outputs):
                 encoder, field_counts = before.encoder, before.field_counts
             else:
                 encoder = Encoder(scorer.features, self._limits, scoring=True)
-                field_counts = FieldCounts(scorer.features)
+                field_counts = FieldCounts(scorer.features, scorer.outputs)
             self._put_in_service(Served(manifest, chain, scorer, encoder, field_counts, offer.name))
 
     def _put_in_service(self, served: Served) -> None:

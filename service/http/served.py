@@ -41,7 +41,7 @@ class Served:
         query = parse_query(body, self.encoder.reader, self.encoder.limits, is_batch=True)
         scores, origin = self._score_and_count(query) if len(query.events) else {}, self.origin
         responses = [
-            {output: values[start:end] for output, values in scores.items()} | origin
+            {output: values and values[start:end] for output, values in scores.items()} | origin
             for start, end in pairwise(accumulate(query.requests.rows(), initial=0))
         ]
         return msgspec.json.encode({"responses": responses})
@@ -49,12 +49,14 @@ class Served:
     def examine(self, body: bytes) -> bytes:
         """For a person who tries values out, so it counts nothing in the metrics.
 
-        It adds, for each row, the fields with a value that has no embedding of its own.
+        It adds, for each row, the fields with a value that the first output does not know, and the same for a second.
         """
-        candidates = self.read(body)
-        rows = self.scorer.unknown_cells(candidates.batch, candidates.shared).tolist()
-        unknown = {"unknown": [[*compress(self.encoder.fields, row)] for row in rows]}
-        return msgspec.json.encode(_lists_of(self.scorer.score(*candidates)) | unknown | self.origin)
+        scorer, candidates = self.scorer, self.read(body)
+        answer = self.origin | _lists_of(scorer.score(*candidates))
+        for key, output in zip(("unknown", "cvr_unknown"), scorer.outputs, strict=False):
+            rows = scorer.unknown_cells(candidates.batch, candidates.shared, output).tolist()
+            answer[key] = [[*compress(self.encoder.fields, row)] for row in rows]
+        return msgspec.json.encode(answer)
 
     def read(self, body: bytes) -> Candidates:
         return self._encode(parse_query(body, self.encoder.reader, self.encoder.limits))
@@ -71,7 +73,7 @@ class Served:
             self.scorer.score(*self._encode(query))
         self.scorer.warm_up()
 
-    def _score_and_count(self, query: Query) -> dict[str, list[float]]:
+    def _score_and_count(self, query: Query) -> dict[str, list[float] | None]:
         candidates = self._encode(query)
         scored = self.scorer.score(*candidates)
         self.field_counts.record(query.scanned, self.encoder.reader.routes, scored.missing, scored.unknown)
@@ -86,5 +88,5 @@ class Served:
             raise Refusal(422, bad.detail) from None
 
 
-def _lists_of(scored: "Scored") -> dict[str, list[float]]:
-    return {name: scores.tolist() for name, scores in (("ctr", scored.ctr), ("cvr", scored.cvr)) if scores is not None}
+def _lists_of(scored: "Scored") -> dict[str, list[float] | None]:
+    return {output: None if scores is None else scores.tolist() for output, scores in scored.scores.items()}

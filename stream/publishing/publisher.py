@@ -13,7 +13,7 @@ from stream.publishing.alarms import Alarm, Alarms
 from stream.publishing.holds import Holds
 from stream.publishing.reporter import Reporter
 from stream.publishing.resuming import resume
-from stream.publishing.schedule import Schedule
+from stream.publishing.schedule import Headway, Schedule
 from stream.publishing.writes import Write, Writes
 from stream.source import Source
 from stream.status import Hold, Status, Suspicions
@@ -75,8 +75,10 @@ class Publisher:
     def start(self, source: Source, status: Status) -> None:
         self._source = source
         self._store.remove_drafts()
-        self._progress = status.totals
-        self._schedule = Schedule(self._settings, status.events, status.totals, has_checkpoint=bool(self.position))
+        self._progress = Headway.of(status)
+        self._schedule = Schedule(self._settings, status.events, self._progress, has_checkpoint=bool(self.position))
+        if (served := self._writes.fallback) and served.unfit != self._trainer.unfit():
+            self._schedule.now(checkpoint=False)  # as after an upgrade, where the servers' model has no verdict
         if self._rewind:
             self._carry_out(self._rewind, status)
         elif self._trainer.fields_changed:
@@ -126,7 +128,7 @@ class Publisher:
             return
         if self._schedule.checkpoint_due(self._trainer.events, self._progress):
             self._save("checkpoint")
-        elif self._schedule.snapshot_due(self._trainer.events) and not self._is_waiting():
+        elif self._schedule.snapshot_due(self._trainer.events, self._progress) and not self._is_waiting():
             self._save("delta" if self._writer.takes_delta else "full")
 
     def save_last(self, *, at_end: bool) -> None:
@@ -140,7 +142,7 @@ class Publisher:
 
     def complete(self, status: Status) -> Status:
         """Adds the store's side to the loop's status."""
-        self._progress = status.totals
+        self._progress = Headway.of(status)
         pin: list[Hold] = ["pin"] if self._reporter.is_pinned else []
         return replace(
             status,
@@ -153,11 +155,11 @@ class Publisher:
 
     def send_if_due(self, status: Status) -> None:
         if self.status_due():
-            self._reporter.send(status, self._trainer.ledger.page())
+            self._reporter.send(status, self._trainer.ledger_page())
 
     def close(self, status: Status) -> None:
         last = replace(status, phase="stopped" if self._periodic else "trained", events_per_second=0.0)
-        self._reporter.send(last, self._trainer.ledger.page())
+        self._reporter.send(last, self._trainer.ledger_page())
         self.release()
 
     def release(self) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from model.errors import Failure
 from model.learner import Learner
-from model.state import ModelSnapshot, State, scatter
+from model.state import State, scatter
 from stream.store.catalog import Catalog
 from stream.store.errors import Damaged, NewerFormat, Unreachable
 from stream.store.manifest import STREAM_PART, Manifest
@@ -67,6 +67,6 @@ def resume(store: Store, catalog: Catalog, rewind: Rewind | None, learner: Learn
 def _load(store: Store, manifest: Manifest, learner: Learner) -> Resumed:
     parts = StoredParts(store.url, manifest)
     stream = State(manifest.state or {}, parts[STREAM_PART])
-    learner.restore(ModelSnapshot(manifest.definition, parts))
+    learner.restore(manifest.snapshot_of(parts))
     logger.info("Resuming from checkpoint %d, which has learned %s events", manifest.version, f"{manifest.events:,}")
     return manifest, stream

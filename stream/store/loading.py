@@ -4,7 +4,6 @@ import logging
 
 from model.errors import Failure
 from model.scorer import Scorer
-from model.state import ModelSnapshot
 from stream.store.catalog import Catalog
 from stream.store.errors import Damaged, DamagedOrder
 from stream.store.manifest import Manifest
@@ -32,7 +31,7 @@ def load_scorer(store: Store, version: int | None = None) -> tuple[Scorer, Manif
 
 def _load(store: Store, catalog: Catalog, manifest: Manifest) -> tuple[Scorer, Manifest]:
     snapshots = (
-        ModelSnapshot(link.definition, {part: store.map_part(link, part) for part in link.served_parts})
+        link.snapshot_of({part: store.map_part(link, part) for part in link.served_parts})
         for link in catalog.chain(manifest)
     )
     scorer = Scorer(next(snapshots))

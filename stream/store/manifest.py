@@ -1,6 +1,7 @@
 """The manifest: the one file whose presence makes a snapshot exist."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -8,7 +9,8 @@ import numpy as np
 import xxhash
 from msgspec import Struct
 
-from model.state import ExportKind
+from model.snapshot.upgrade import upgrade
+from model.state import CVR, Arrays, ExportKind, ModelSnapshot, Output
 from stream.store.errors import Damaged, NewerFormat
 
 FORMAT = 3
@@ -40,6 +42,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     held_by: HeldBy | None
     held_because: str | None
     held_at: int | None = None  # the version that servers go back to, while this is the newest snapshot
+    unfit: dict[Output, str] = {}  # the outputs that are served as null, and why
     traffic: Traffic = Traffic()
     folder: str  # under data/; no other snapshot has the same, even in a store that was emptied
     files: dict[str, StoredFile]  # by part
@@ -56,7 +59,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
     @property
     def served_parts(self) -> list[str]:
-        return [part for part in self.files if part.partition("-")[0] in ("dense", "rows")]
+        return [part for part in self.files if part.partition("-")[0] in ("dense", "rows", CVR)]
 
     @property
     def undone(self) -> list[list[int]]:
@@ -78,6 +81,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
     def size(self) -> int:
         """Of its own data files, in bytes."""
         return sum(file.bytes for file in self.files.values())
+
+    def snapshot_of(self, parts: Mapping[str, Arrays]) -> ModelSnapshot:
+        """Its model, as today's format has it."""
+        return upgrade(ModelSnapshot(self.definition, parts, self.unfit))
 
     def encode(self) -> bytes:
         """One key a line, after a first line that holds the checksum of all the others."""

@@ -20,6 +20,9 @@ class StoredParts(Mapping[str, Arrays]):
             self._opened[part] = Store(self._url).map_part(self._manifest, part)
         return self._opened[part]
 
+    def __contains__(self, part: object) -> bool:
+        return part in self._manifest.files
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._manifest.files)
 

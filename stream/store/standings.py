@@ -1,15 +1,25 @@
 """How each model of a store is doing against the one in service, and whether it is fit to take its place."""
 
 import time
+from typing import NamedTuple
 
 from msgspec import Struct
 
+from model.snapshot.definition import outputs_of
+from model.state import Output
 from model.validation.ledger import HeadToHead, LedgerPage, compare
 from stream.status import Hold, Phase, Status
 from stream.store.manifest import Manifest
 from stream.store.store import Store
 
 _FAR_BEHIND_SECONDS = 300
+
+
+class OutputStanding(Struct, frozen=True):
+    verdict: str  # or why there is no result
+    calibration: float | None = None  # on the shared traffic where there is any, and otherwise on its own recent events
+    result: HeadToHead | None = None  # against the model in service
+    unfit_because: str | None = None  # while its learner has it served as null
 
 
 class ModelStanding(Struct, frozen=True):
@@ -20,47 +30,73 @@ class ModelStanding(Struct, frozen=True):
     reported: float | None  # when, in seconds since 1970
     is_running: bool
     holds: tuple[Hold, ...]
-    calibration: float | None  # on the shared traffic where there is any, and otherwise on its own recent events
-    against_serving: HeadToHead | None  # None for the model in service, and where the two share too little
+    outputs: dict[Output, OutputStanding]  # each that any of the store's models gives
 
-    @property
-    def verdict(self) -> str:
-        if self.serving:
-            return "in service"
-        if self.against_serving is None:
-            return "too little traffic in common"
-        low, high = self.against_serving.interval
-        return "better" if high < 0 else "worse" if low > 0 else "no clear difference"
+
+class _Record(NamedTuple):
+    """What a learner has reported of one output."""
+
+    page: LedgerPage
+    calibration: float | None
+    window_seconds: float | None = None
+    unfit_because: str | None = None
 
 
 def standings(stores: dict[str, Store], serving: str) -> list[ModelStanding]:
-    pages = {name: store.read_ledger() or LedgerPage() for name, store in stores.items()} if len(stores) > 1 else {}
+    statuses = {name: store.read_status() for name, store in stores.items()}
+    records = {name: _records(statuses[name], store.read_ledger() or LedgerPage()) for name, store in stores.items()}
+    outputs = sorted({output for each in records.values() for output in each})
     return [
-        _standing(
+        ModelStanding(
             name,
-            store.read_status(),
             name == serving,
-            compare(pages[name], pages[serving]) if name != serving else None,
+            status.events if status else 0,
+            status.phase if status else None,
+            status.time if status else None,
+            bool(status and is_running(status)),
+            status.holds if status else (),
+            {output: _standing(output, records[name].get(output), records[serving].get(output)) for output in outputs},
         )
-        for name, store in stores.items()
+        for name, status in statuses.items()
     ]
 
 
-def _standing(name: str, status: Status | None, is_serving: bool, result: HeadToHead | None) -> ModelStanding:
-    if status is None:
-        return ModelStanding(name, is_serving, 0, None, None, False, (), None, result)
-    calibration = result.calibration if result else status.quality.recent.calibration
-    state = status.phase, status.time, is_running(status)
-    return ModelStanding(name, is_serving, status.events, *state, status.holds, calibration, result)
+def _records(status: Status | None, page: LedgerPage) -> dict[Output, _Record]:
+    records: dict[Output, _Record] = {"ctr": _Record(page, status.quality.recent.calibration if status else None)}
+    if status and (cvr := status.conversions):
+        records["cvr"] = _Record(
+            page.cvr or LedgerPage(), cvr.recent.calibration, cvr.window_seconds, cvr.unfit_because
+        )
+        if status.events and not status.quality.lifetime.events:  # it has no label
+            del records["ctr"]
+    return records
+
+
+def _standing(output: Output, own: _Record | None, served: _Record | None) -> OutputStanding:
+    if own is None:
+        return OutputStanding(f"gives no {output}")
+    result = None
+    if own is served:
+        verdict = "in service"
+    elif served is None:
+        verdict = f"the model in service gives no {output}"
+    elif own.window_seconds != served.window_seconds:
+        verdict = "another window than the model in service"
+    elif result := compare(own.page, served.page):
+        low, high = result.interval
+        verdict = "better" if high < 0 else "worse" if low > 0 else "no clear difference"
+    else:
+        verdict = "too little traffic in common" if output == "ctr" else "too few closed windows in common"
+    return OutputStanding(verdict, result.calibration if result else own.calibration, result, own.unfit_because)
 
 
 def is_running(status: Status) -> bool:
     return status.phase == "learning" and time.time() - status.time <= 2 * status.every_seconds + 10
 
 
-def doubts_about(store: Store, in_service: Store) -> list[str]:
-    """Why a model should not be promoted unless someone insists."""
-    doubts, status, catalog = [], store.read_status(), store.catalog()
+def doubts_about(store: Store, unfit: dict[Output, str], in_service: Store) -> list[str]:
+    """Why a model should not be promoted unless someone insists. `unfit` is that of the snapshot that it serves."""
+    doubts, status, catalog, rival = [], store.read_status(), store.catalog(), in_service.catalog().served()
     served, newest = catalog.served(), catalog.manifests[max(catalog.manifests)]
     holds = {*(status.holds if status else ()), newest.held_by}
     # These keep bad data from a sound snapshot. The gate may well object to that same data.
@@ -71,16 +107,28 @@ def doubts_about(store: Store, in_service: Store) -> list[str]:
         doubts.append(f"it is held by gate{_because(newest)}")
 
     by_learner = is_shielded and catalog.pinned is None  # its served snapshot stands still on purpose
-    ours, theirs = (
-        each and each.traffic.event_time for each in (newest if by_learner else served, in_service.catalog().served())
-    )
+    ours, theirs = (each and each.traffic.event_time for each in (newest if by_learner else served, rival))
     lag = status.source.lag_seconds if status and is_running(status) else None
     behind = theirs - ours if ours and theirs else lag or 0
     if by_learner and lag is not None:
         behind = min(behind, lag)  # a learner that learns nothing writes only its rare checkpoints
     if behind > _FAR_BEHIND_SECONDS:
         doubts.append(f"it is {behind / 60:,.0f} minutes of event time behind the model in service")
+
+    given = outputs_of((served or newest).definition)
+    for output in [each for each in outputs_of(rival.definition) if each not in rival.unfit] if rival else ():
+        if output not in given:
+            doubts.append(f"it gives no {output}, and the model in service does")
+        elif output in unfit:
+            doubts.append(f"its {output} would be null ({unfit[output]}), and that of the model in service is not")
+        elif output == "cvr" and _is_worse(output, store, in_service):
+            doubts.append("its cvr is worse than that of the model in service, as `onnstream models list` shows")
     return doubts
+
+
+def _is_worse(output: Output, *stores: Store) -> bool:
+    own, served = (_records(each.read_status(), each.read_ledger() or LedgerPage()).get(output) for each in stores)
+    return _standing(output, own, served).verdict == "worse"
 
 
 def _because(manifest: Manifest) -> str:

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from model.state import ExportKind, ModelSnapshot, State
+from model.state import CVR, ExportKind, ModelSnapshot, State
 from stream.store.errors import SecondLearner, Unreachable
 from stream.store.holding import version_to_hold
 from stream.store.lease import Lease
@@ -52,7 +52,9 @@ class Writer:
     def takes_delta(self) -> bool:
         if not self._chain:
             return False
-        base, *deltas = (link.files["rows"].bytes for link in self._chain)
+        base, *deltas = (
+            sum(file.bytes for part, file in link.files.items() if part in ("rows", CVR)) for link in self._chain
+        )
         return len(deltas) < _MAX_DELTAS and sum(deltas) <= _MAX_DELTA_SHARE * base
 
     def build_on(self, checkpoint: Manifest) -> None:
@@ -95,6 +97,7 @@ class Writer:
             held_by=draft.held_by,
             held_because=draft.held_because,
             held_at=self._version_to_hold(draft),
+            unfit=draft.model.unfit,
             traffic=draft.traffic,
             folder=folder,
             files=files | theirs,

@@ -39,7 +39,7 @@ def test_unknown_and_missing_values_are_counted_by_field(learner):
         ENCODER, {"a": 1, "n": 1, "s": 1, "m": [1, "new"], "k": [1]}, [{"b": "new"}, {"b": None}, {}]
     )
     scored = Scorer(learner.export("full")).score(batch)
-    assert scored.unknown.tolist() == [0, 1, 0, 0, 3, 0]
+    assert scored.unknown["ctr"].tolist() == [0, 1, 0, 0, 3, 0]
     assert scored.missing.tolist() == [0, 2, 0, 0, 0, 0]
 
 

@@ -84,7 +84,6 @@ def test_a_column_that_goes_empty_is_warned_of_and_mistakes_are_named(tmp_path):
     features = {"categorical": ["campaign"], "time": "ts"}
     write_config(tmp_path, features=features, conversions={"column": "converted_at"})
     assert "WARNING conversions_silent" in call(tmp_path, "train", "log.csv", "--save").stdout
-    assert "cvr` alone" in call(tmp_path, "explain", "rows.csv", status=1).stderr
     for sections, words in (
         ({"conversions": {"column": "converted_at", "window_seconds": 60}}, "window_seconds is 60.0, but 604800"),
         ({"conversions": {"column": "convertd_at"}}, "[conversions] column = "),

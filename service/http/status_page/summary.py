@@ -5,12 +5,13 @@ from typing import Literal
 from msgspec import Struct
 
 from model.encoding.settings import FeatureSettings
-from model.validation.ledger import HeadToHead
+from model.state import Output
 from service.http.model_info import ModelInfo
 from service.http.status_page.charts import LossPoint, calibration_curve, loss_curve
 from service.http.status_page.situation import LearnerState, Situation
 from service.http.status_page.verdict import Notice, Tone, notices_of, verdict_on
-from stream.status import ConversionStatus, Status, spell_waiting
+from stream.status import ConversionStatus, Status, spell_time, spell_waiting
+from stream.store.standings import OutputStanding
 
 _TRUE_CTR = "true_ctr"  # the simulator's name for its own probabilities; importing it would load Arrow into a server
 
@@ -30,6 +31,8 @@ class ModelSummary(Struct):
     fields: list[FormField]
     name: str | None  # where the store has several
     gives_ctr: bool
+    gives_cvr: bool
+    cvr_unfit_because: str | None
 
 
 class ConversionSummary(Struct):
@@ -41,18 +44,20 @@ class ConversionSummary(Struct):
     calibration: float | None
     rates_by_delay: list[tuple[float, float]]
     shares_by_delay: list[tuple[float, float]]
+    unfit_because: str | None
+    held_by: tuple[str, ...]
+    lateness_seconds: float
+    learned_until: str | None
 
 
 class Rival(Struct):
     """One of the store's models, against the one in service."""
 
     name: str
-    verdict: str
     events: int
     is_running: bool
     is_held: bool
-    calibration: float | None
-    result: HeadToHead | None
+    outputs: dict[Output, OutputStanding]
 
 
 class LearnerSummary(Struct):
@@ -98,15 +103,7 @@ def summarise(situation: Situation) -> Summary:
         model=_model_summary(situation, situation.model) if situation.model else None,
         learner=_learner_summary(situation, situation.status) if situation.status else None,
         models=[
-            Rival(
-                each.name,
-                each.verdict,
-                each.events,
-                each.is_running,
-                bool(each.holds),
-                each.calibration,
-                each.against_serving,
-            )
+            Rival(each.name, each.events, each.is_running, bool(each.holds), each.outputs)
             for each in situation.standings
         ],
     )
@@ -122,6 +119,8 @@ def _model_summary(situation: Situation, model: ModelInfo) -> ModelSummary:
         fields=_form_fields(model.features),
         name=model.name,
         gives_ctr=model.features.label is not None,
+        gives_cvr=model.conversion_window_seconds is not None,
+        cvr_unfit_because=model.cvr_unfit_because,
     )
 
 
@@ -160,8 +159,17 @@ def _learner_summary(situation: Situation, status: Status) -> LearnerSummary:
 
 
 def _conversion_summary(status: ConversionStatus) -> ConversionSummary:
-    matured = status.recent.logloss, status.recent.constant_logloss, status.recent.calibration
-    by_delay = status.rates_by_delay, status.shares_by_delay
     return ConversionSummary(
-        status.window_seconds, status.waiting_clicks, status.calibration_so_far, *matured, *by_delay
+        window_seconds=status.window_seconds,
+        waiting_clicks=status.waiting_clicks,
+        calibration_so_far=status.calibration_so_far,
+        logloss=status.recent.logloss,
+        constant_logloss=status.recent.constant_logloss,
+        calibration=status.recent.calibration,
+        rates_by_delay=status.rates_by_delay,
+        shares_by_delay=status.shares_by_delay,
+        unfit_because=status.unfit_because,
+        held_by=status.held_by,
+        lateness_seconds=status.lateness_seconds,
+        learned_until=None if status.learned_until is None else spell_time(status.learned_until),
     )

@@ -25,7 +25,7 @@ function forgetAnswer() {
     score.textContent = "";
     for (const input of inputs.values()) mark(input, false);
   }
-  for (const share of document.querySelectorAll(".share")) share.textContent = "";
+  for (const share of document.querySelectorAll(".share, .of-cvr")) share.textContent = "";
 }
 
 function mark(input, isUnknown) {
@@ -46,7 +46,7 @@ function newCandidate(source) {
     candidate.inputs.set(field.name, input);
     const className = field.name.length > LONG_NAME ? "field long" : "field";
     const marks = create("div", {}, create("span", { className: "mark" }), create("span", { className: "share" }));
-    return create("div", { className }, create("label", {}, field.name, input), marks);
+    return create("div", { className }, create("label", {}, field.name, input), marks, create("div", { className: "of-cvr" }));
   });
   const remove = create("button", { type: "button", className: "plain" }, "Remove");
   remove.addEventListener("click", () => showCandidates(candidates.filter((each) => each !== candidate)));
@@ -69,31 +69,48 @@ function valuesOf({ inputs }) {
 
 const origin = ({ version, name }) => `version ${version}${name ? ` of ${name}` : ""}`;
 
-function showScores({ ctr, cvr, unknown, ...answer }) {
+const toneOf = (share) => (Math.abs(share) < 0.005 ? "" : share > 0 ? "good" : "bad");
+const averageOf = ({ baseline }) => chance(1 / (1 + Math.exp(-baseline)));
+
+// The second line under a box, where the model gives both scores.
+function noteOnCvr(input, textContent, tone) {
+  if (input) Object.assign(input.closest(".field").querySelector(".of-cvr"), { textContent, className: `of-cvr ${tone}` });
+}
+
+function showScores({ ctr, cvr, unknown, cvr_unknown, ...answer }) {
+  const why = shownModel?.cvr_unfit_because;
+  const noCvr = `cvr is null, since it is not fit to bid on${why ? `: ${why}` : ""}`;
+  if (!ctr && !cvr) return say(`In ${origin(answer)}, ${noCvr}`, "caution");
   const [first, what] = ctr ? [ctr, "a click"] : [cvr, "a conversion"];
   const converting = (row) => (ctr && cvr ? `, and ${chance(cvr[row])} that it converts` : "");
+  const unknownToCvr = (cvr && cvr_unknown) || [];
   candidates.forEach(({ score, inputs }, row) => {
     score.textContent = chance(first[row]) + converting(row);
     for (const name of unknown[row]) if (inputs.has(name)) mark(inputs.get(name), true);
+    for (const name of unknownToCvr[row] ?? []) noteOnCvr(inputs.get(name), "unknown to cvr", "caution");
   });
-  element("unknown-note").hidden = !unknown.flat().length;
+  element("unknown-note").hidden = ![...unknown, ...unknownToCvr].flat().length;
   const words = first.length > 1 ? `Each candidate's chance of ${what}` : `${chance(first[0])} chance of ${what}${converting(0)}`;
-  say(`${words}, from ${origin(answer)}`);
+  say(`${words}, from ${origin(answer)}${cvr === null ? `. Its ${noCvr}` : ""}`);
 }
 
 function showShares({ explanations, ...answer }) {
-  const column = (key) => explanations.map((each) => each[key]);
-  showScores({ ctr: column("ctr"), unknown: column("unknown"), ...answer });
+  const [first] = explanations;
+  const column = (key) => first[key] == null ? first[key] : explanations.map((each) => each[key]);
+  const ofCvr = column("cvr_explanation");
+  showScores({ ctr: column("ctr"), cvr: column("cvr"), unknown: column("unknown"), cvr_unknown: ofCvr?.map((each) => each.unknown), ...answer });
   candidates.forEach(({ inputs }, row) => {
     for (const [name, input] of inputs) {
-      const share = explanations[row].shares[name] ?? 0;
-      const [field, tone] = [input.closest(".field"), Math.abs(share) < 0.005 ? "" : share > 0 ? "good" : "bad"];
-      Object.assign(field.querySelector(".share"), { textContent: signed(share), className: `share ${tone}` });
+      const [field, share] = [input.closest(".field"), explanations[row].shares[name] ?? 0];
+      Object.assign(field.querySelector(".share"), { textContent: signed(share), className: `share ${toneOf(share)}` });
       if (explanations[row].missing.includes(name)) field.querySelector(".mark").textContent = "missing";
+      if (!ofCvr) continue;
+      const [toCvr, isUnknown] = [ofCvr[row].shares[name] ?? 0, ofCvr[row].unknown.includes(name)];
+      noteOnCvr(input, `${isUnknown ? "unknown" : "cvr"} ${signed(toCvr)}`, isUnknown ? "caution" : toneOf(toCvr));
     }
   });
-  const average = chance(1 / (1 + Math.exp(-explanations[0].baseline)));
-  say(`${element("answer").textContent}. Under each field is what it adds to the log odds of an average event (${average}).`);
+  const below = ofCvr ? `, and below that the same for cvr (${averageOf(ofCvr[0])})` : "";
+  say(`${element("answer").textContent}. Under each field is what it adds to the log odds of an average event (${averageOf(first)})${below}.`);
 }
 
 // The server counts candidates from 0, and the form from 1.
@@ -125,7 +142,8 @@ export function showForm({ model }, lost) {
 
   element("form").hidden = !model;
   element("predict").disabled = element("explain").disabled = lost;
-  element("explain").hidden = !model?.gives_ctr;
+  element("explain").hidden = Boolean(model && !model.gives_ctr && model.cvr_unfit_because);
+  element("form").classList.toggle("has-both", Boolean(model?.gives_ctr && model.gives_cvr));
   let note = "An empty box is left out of the request.";
   if (lost) note = "The form works again once the server answers.";
   else if (!model) note = "The model's fields will appear here once there is a model.";

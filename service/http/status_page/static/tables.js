@@ -17,15 +17,32 @@ function showTable(target, headings, rows) {
 
 function showModels(models) {
   element("models-card").hidden = !models.length;
-  const rows = models.map(({ name, verdict, events, is_running, is_held, calibration, result }) => [
-    name,
-    [verdict, TONES[verdict]],
-    result ? `${signed(result.logloss_difference)} (${result.interval.map((end) => signed(end)).join(" to ")})` : "–",
-    calibration?.toFixed(2) ?? "–",
-    whole(events),
-    (is_running ? "running" : "not running") + (is_held ? ", held" : ""),
-  ]);
-  showTable(element("models"), ["model", "verdict", "logloss difference (95 %)", "predicted / observed", "events", "learner"], rows);
+  const isByOutput = models.some(({ outputs }) => outputs.cvr);
+  const rows = Object.keys(models[0]?.outputs ?? {}).flatMap((output) =>
+    models.map(({ name, events, is_running, is_held, outputs: { [output]: { verdict, calibration, result, unfit_because } } }) => [
+      ...(isByOutput ? [output] : []),
+      name,
+      [verdict + (unfit_because ? ", served as null" : ""), TONES[verdict]],
+      result ? `${signed(result.logloss_difference)} (${result.interval.map((end) => signed(end)).join(" to ")})` : "–",
+      calibration?.toFixed(2) ?? "–",
+      whole(events),
+      (is_running ? "running" : "not running") + (is_held ? ", held" : ""),
+    ]),
+  );
+  const headings = ["model", "verdict", "logloss difference (95 %)", "predicted / observed", "events", "learner"];
+  showTable(element("models"), isByOutput ? ["output", ...headings] : headings, rows);
+}
+
+function describeState({ unfit_because, held_by }) {
+  const sentences = unfit_because ? [`cvr is not fit to bid on, and new snapshots give null for it: ${unfit_because}.`] : [];
+  if (held_by.length) sentences.push(`cvr is held by ${held_by.join(" and ")}, and learns nothing from after the change.`);
+  return sentences.join(" ");
+}
+
+function describeFeed({ learned_until, lateness_seconds }) {
+  const sentences = learned_until ? [`Outcomes are learned up to ${learned_until}.`] : [];
+  if (lateness_seconds >= 1) sentences.push(`The feed delivers up to ${duration(lateness_seconds)} late, and the learner waits that long.`);
+  return sentences.join(" ");
 }
 
 function describe({ window_seconds, waiting_clicks, calibration_so_far: soFar, logloss, constant_logloss, calibration }) {
@@ -39,7 +56,9 @@ function describe({ window_seconds, waiting_clicks, calibration_so_far: soFar, l
 function showConversions(conversions) {
   element("conversions-card").hidden = !conversions;
   if (!conversions) return;
+  setText(element("conversions-state"), describeState(conversions));
   setText(element("conversions-note"), describe(conversions));
+  setText(element("conversions-feed"), describeFeed(conversions));
   const { rates_by_delay: rates, shares_by_delay: shares } = conversions;
   const rows = [["clicks that convert", ...rates.map(([, rate]) => percent(rate))]];
   if (shares.length) rows.push(["share of conversions", ...shares.map(([, share]) => `${Math.round(100 * share)}%`)]);

@@ -1,0 +1,166 @@
+"""A server's view of the click model."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from model.batch import Batch, SharedBags
+from model.encoding.encoder import missing_keys
+from model.errors import Failure
+from model.kernels import simd
+from model.network.layout import Layout
+from model.network.network import MAX_LOGIT, stored_network
+from model.serving import kernels
+from model.serving.explaining import Shares, shares_of
+from model.serving.layers import Precision, served_layers
+from model.serving.rows import REMOVED, ServedRows, addresses_of
+from model.state import LEVEL_OFFSET, Arrays, ModelSnapshot, part_of_rank
+from model.table.terms import Terms, terms_of
+
+PIECE_EVENTS = 1024  # bounds the memory of a large request
+
+
+class _Embedded(NamedTuple):
+    cells: np.ndarray  # uint64 [fields, events]: the address of each embedding
+    pooled: np.ndarray | None  # keeps alive those that are sums of rows
+    unknown: np.ndarray
+    missing: np.ndarray
+
+
+class ServedClicks:
+    def __init__(self, layout: Layout, base: ModelSnapshot, precision: Precision) -> None:
+        self._layout, self._precision, self._width = layout, precision, layout.width
+        self._missing_keys = missing_keys(layout.fields)
+        self._vector = simd.vector_of(layout.vector_size)
+        self.rows = ServedRows.none()
+        self._lay_over(base)
+
+    def with_delta(self, delta: ModelSnapshot) -> "ServedClicks":
+        newer = copy.copy(self)
+        newer._lay_over(delta)
+        return newer
+
+    def _lay_over(self, snapshot: ModelSnapshot) -> None:
+        layout, dense = self._layout, snapshot.parts["dense"]
+        dense = {**dense, "level": dense["level"] + dense.get(LEVEL_OFFSET, 0)}  # formats 1 and 2 have none
+        rows, *others = (self._checked(snapshot.parts[part_of_rank("rows", rank)]) for rank in range(snapshot.ranks))
+        self.rows = self.rows.with_delta(rows, *others)
+        self._average = np.array(dense.get("average_rows", rows["shared"]), np.float32)  # format 1 has none
+        if self._average.shape != rows["shared"].shape:
+            raise Failure("the snapshot's average rows do not fit its model")
+        self._magnitudes = np.array(dense["magnitudes"])
+        if layout.is_fusable:
+            self._level, self._product_share = dense["level"][0], dense["product_share"][0]
+            self._layers = served_layers(layout, dense, self._precision)
+        else:
+            self._network = stored_network(layout, dense)
+
+    def _checked(self, rows: Arrays) -> Arrays:
+        """The kernels read rows by address, so a wrong shape must never reach them."""
+        width = self._layout.width
+        if rows["shared"].shape != (len(self._layout.fields), width) or rows["weights"].shape != (
+            len(rows["keys"]),
+            width,
+        ):
+            raise Failure("the snapshot's rows do not fit its model")
+        return rows
+
+    def score(
+        self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The scores, and each field's counts of unknown and of missing values. A shared bag is pooled only once."""
+        unknown, missing = np.zeros((2, len(self._layout.fields)), np.int64)
+        logits = np.empty(len(batch), np.float32)
+        for rows, embedded in self._embedded_pieces(batch, shared, cuts):
+            logits[rows] = self._logits(embedded.cells)
+            unknown, missing = unknown + embedded.unknown, missing + embedded.missing
+        return kernels.probabilities(logits, MAX_LOGIT), unknown, missing
+
+    def warm_up(self) -> None:
+        """Has the kernels loaded that only rows which differ need."""
+        self._logits(np.stack([self.rows.shared, addresses_of(self._average)], axis=1))
+
+    def shares(self, batch: Batch, shared: SharedBags | None) -> Shares:
+        average = addresses_of(self._average)
+        pieces = [shares_of(each.cells, average, self._logits) for _, each in self._embedded_pieces(batch, shared)]
+        return Shares(pieces[0].baseline, np.concatenate([piece.fields for piece in pieces]))
+
+    def unknown_cells(self, batch: Batch, shared: SharedBags | None) -> np.ndarray:
+        return cells_with(
+            lambda keys: (self.rows.find(keys) <= REMOVED) & ~np.isin(keys, self._missing_keys), batch, shared
+        )
+
+    def _embedded_pieces(
+        self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int] = ()
+    ) -> Iterator[tuple[slice, _Embedded]]:
+        contexts = self._pool_shared(shared) if shared else None
+        for start, end in pairwise(sorted({*range(0, len(batch), PIECE_EVENTS), *cuts, len(batch)})):
+            rows = slice(start, end)
+            piece = batch if end - start == len(batch) else batch[rows]
+            own = self._embed(terms_of(piece, self._magnitudes))
+            if shared and contexts:
+                bags, is_shared = slice(-len(contexts.cells), None), piece.bag_sizes.T == 0
+                context_of = shared.context_of[rows]
+                np.copyto(own.cells[bags], contexts.cells[:, context_of], where=is_shared)
+                own.unknown[bags] += (contexts.unknown[:, context_of] * is_shared).sum(axis=1)
+                own.missing[bags] += (contexts.missing[:, context_of] * is_shared).sum(axis=1)
+            yield rows, own
+
+    def _pool_shared(self, shared: SharedBags) -> _Embedded:
+        """Each of its arrays is [multi-valued fields, contexts]."""
+        contexts, bags = shared.sizes.shape
+        sizes, fields = shared.sizes.ravel(), np.tile(np.arange(-bags, 0), contexts)
+        addresses = self.rows.find(shared.keys)
+        starts = np.r_[0, sizes.cumsum()]
+        unknown, missing = kernels.settle_unknown(
+            addresses, shared.keys, starts, self.rows.shared[fields], self._missing_keys[fields]
+        )
+        cells, pooled = np.empty(len(sizes), np.uint64), np.empty((len(sizes), self._layout.width), np.float32)
+        kernels.pool(addresses, (1 / sizes).astype(np.float32).repeat(sizes), sizes, pooled, cells)
+        by_bag = [each.reshape(contexts, bags).T for each in (cells, unknown, missing)]
+        return _Embedded(by_bag[0], pooled, *by_bag[1:])
+
+    def _embed(self, terms: Terms) -> _Embedded:
+        addresses = self.rows.find(terms.keys)
+        counts = kernels.settle_unknown(addresses, terms.keys, terms.field_starts, self.rows.shared, self._missing_keys)
+        if not terms.counts.size:
+            return _Embedded(addresses.reshape(-1, terms.events), None, *counts)
+        plain = terms.plain_fields * terms.events
+        cells = np.concatenate([addresses[:plain], np.empty(terms.counts.size, np.uint64)])
+        pooled = np.empty((terms.counts.size, self._layout.width), np.float32)
+        kernels.pool(addresses[plain:], terms.weights, terms.counts.ravel(), pooled, cells[plain:])
+        return _Embedded(cells.reshape(-1, terms.events), pooled, *counts)
+
+    def _logits(self, cells: np.ndarray) -> np.ndarray:
+        """The fields that all rows share have their pairs, and their share of the first layer, worked out once."""
+        if not self._layout.is_fusable:
+            return self._plain_logits(cells)
+        *inputs, shortcut = kernels.extract_apart(self._vector, cells, self._width, self._product_share, self._level)
+        return shortcut + self._layers.logits(*inputs)
+
+    def _plain_logits(self, cells: np.ndarray) -> np.ndarray:
+        layout = self._layout
+        rows = np.empty((cells.size, layout.width), np.float32)
+        kernels.gather(cells.T.ravel(), rows)
+        features = self._network.operations(torch.from_numpy(rows).view(cells.shape[1], -1, layout.width))
+        with torch.autocast("cpu", torch.bfloat16, enabled=self._precision == "bfloat16"):
+            return self._network(features).numpy()
+
+
+def cells_with(test: Callable[[np.ndarray], np.ndarray], batch: Batch, shared: SharedBags | None) -> np.ndarray:
+    """bool [events, fields]: where the key, or any in a list, passes the test."""
+
+    def in_bags(keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        bag_of_key = np.arange(sizes.size).repeat(sizes.ravel())
+        return np.bincount(bag_of_key[test(keys)], minlength=sizes.size).reshape(sizes.shape) > 0
+
+    cells: np.ndarray = test(batch.keys.ravel()).reshape(batch.keys.shape)
+    bags = in_bags(batch.bag_keys, batch.bag_sizes)
+    if shared:
+        bags = np.where(batch.bag_sizes == 0, in_bags(shared.keys, shared.sizes)[shared.context_of], bags)
+    cells[:, cells.shape[1] - bags.shape[1] :] = bags
+    return cells

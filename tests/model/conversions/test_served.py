@@ -1,0 +1,94 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from model.conversions.learner import SPANS, Lessons
+from model.conversions.slots import slots_of
+from model.encoding.encoder import Encoder
+from model.encoding.request import encode_request
+from model.learner import Learner
+from model.scorer import Scorer
+from model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
+from model.snapshot.upgrade import upgrade
+from model.state import ModelSnapshot
+from tests.model.events import MIXED, batch_of, learn_all
+
+ENCODER, EVENTS = Encoder(MIXED, scoring=True), batch_of(MIXED, 3000)
+
+
+def new_learner(features=MIXED):
+    settings = ModelSettings(), TableSettings(memory_mb=8), StepSettings(device="cpu")
+    return Learner(features, *settings, ConversionModelSettings(table_mb=1))
+
+
+def taught(features=MIXED):
+    learner, spans = new_learner(features), np.random.default_rng(0).integers(SPANS, size=len(EVENTS))
+    learner.conversions.learn(Lessons(slots_of(EVENTS), spans, EVENTS.labels > 0, EVENTS.weights))
+    if features.label:
+        learn_all(learner, EVENTS)
+    return learner
+
+
+def logits(scorer, batch):
+    cvr = scorer.score(batch).cvr.astype(float)
+    return np.log(cvr / (1 - cvr))
+
+
+def test_the_shares_add_up_and_are_shapleys_values():
+    snapshot, (one, other) = taught().export("full"), (EVENTS[at : at + 1] for at in (0, 2))
+    part = snapshot.parts["cvr"]
+    part["weights"] = np.random.default_rng(0).normal(0, 0.3, part["weights"].shape).astype(np.float32)
+    scorer, batch = Scorer(snapshot), batch_of(MIXED, 200, seed=1)
+    baseline, shares = scorer.shares(batch, output="cvr")
+    np.testing.assert_allclose(baseline + shares.sum(axis=1), logits(scorer, batch), atol=1e-3)
+
+    part["sample"] = slots_of(other).keys  # so that the average event is one that can be scored
+    scorer = Scorer(snapshot)
+    first, last = (replace(a, keys=np.c_[b.keys[:, :1], a.keys[:, 1:]]) for a, b in ((other, one), (one, other)))
+    moves = logits(scorer, first) - logits(scorer, other), logits(scorer, one) - logits(scorer, last)
+    assert abs(moves[0] - moves[1]) > 0.01
+    assert scorer.shares(one, output="cvr").fields[0, 0] == pytest.approx(np.mean(moves), abs=1e-4)
+
+
+@pytest.mark.parametrize("label", ["y", None])
+def test_unknown_and_missing_values_are_counted_and_marked(label):
+    scorer = Scorer(taught(MIXED.model_copy(update={"label": label})).export("full"))
+    context = {"a": 1, "n": 1, "m": [1, "new", "newer"]}
+    batch = encode_request(ENCODER, context, [{"b": "new", "s": 1e9}, {"b": None, "s": 1, "k": [1]}, {}])
+    scored = scorer.score(batch)
+    assert scored.unknown["cvr"].tolist() == [0, 1, 0, 1, 6, 0]
+    assert scored.missing.tolist() == [0, 2, 0, 1, 0, 2]
+    assert scorer.unknown_cells(batch, output="cvr").tolist() == [[0, 1, 0, 1, 1, 0], *[[0, 0, 0, 0, 1, 0]] * 2]
+
+
+@pytest.mark.parametrize("array", ["weights", "common"])
+def test_weights_that_are_not_finite_make_cvr_null_and_leave_ctr_alone(array):
+    learner = taught()
+    checkpoint = learner.export("checkpoint")
+    checkpoint.parts["cvr"][array][0, 0] = np.nan
+    learner.restore(checkpoint)
+    assert learner.is_finite()
+    scorer = Scorer(learner.export("full")).with_delta(learner.export("delta"))
+    scored = scorer.score(EVENTS)
+    assert scored.cvr is None and np.isfinite(scored.ctr).all() and "not finite" in scorer.unfit["cvr"]
+
+
+def as_format_2(snapshot):
+    parts = dict(snapshot.parts)
+    cvr, state = parts.pop("cvr"), parts.pop("cvr_learner")
+    for part, arrays in (("dense", ["common"]), ("rows", ["keys", "weights", "removed"]), ("learner", state)):
+        parts[part] |= {f"conversion:{name}": (cvr | state)[name] for name in arrays}
+    return upgrade(ModelSnapshot(snapshot.definition, parts))
+
+
+def test_format_2_scores_and_resumes_as_it_did_and_is_null_only_if_it_never_learned():
+    learner, resumed = taught(), new_learner()
+    old = as_format_2(learner.export("checkpoint"))
+    scorer = Scorer(old)
+    np.testing.assert_array_equal(scorer.score(EVENTS).cvr, learner.conversions.score(slots_of(EVENTS)))
+    baseline, shares = scorer.shares(EVENTS, output="cvr")
+    np.testing.assert_allclose(baseline + shares.sum(axis=1), logits(scorer, EVENTS), atol=1e-2)
+    resumed.restore(old)
+    np.testing.assert_equal(resumed.export("checkpoint").parts, learner.export("checkpoint").parts)
+    assert Scorer(as_format_2(new_learner().export("checkpoint"))).score(EVENTS).cvr is None
