@@ -69,8 +69,8 @@ class Scorer:
         )
 
     def warm_up(self) -> None:
-        if isinstance(clicks := self._models.get("ctr"), ServedClicks):
-            clicks.warm_up()
+        for model in self._models.values():
+            model.warm_up()
 
     def shares(self, batch: Batch, shared: SharedBags | None = None, output: Output = "ctr") -> Shares:
         """Each field's share of each score's logit."""

@@ -62,6 +62,10 @@ class ServedConversions:
         unknown, missing = self._count(slots, addresses).sum(axis=1, dtype=np.int64)
         return kernels.score(*slots, addresses, self._bias), unknown, missing
 
+    def warm_up(self) -> None:
+        """Has the kernel loaded that only explanations need."""
+        self._by_field(self._blank.keys)
+
     def unknown_cells(self, batch: Batch, shared: SharedBags | None) -> np.ndarray:
         slots = slots_of(batch, shared)
         return self._count(slots, self._find(slots.keys))[0] > 0
@@ -78,7 +82,7 @@ class ServedConversions:
     def _by_field(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each field's factors [events, fields, factors], and what it adds to the logit by itself [events, fields]."""
         addresses, rows = self._find(keys).ravel(), np.empty((keys.size, kernels.SERVED_WIDTH), np.float32)
-        gather(np.where(addresses > REMOVED, addresses, addresses_of(_NO_ROW)), rows)
+        gather(np.where((addresses > REMOVED) & (keys.ravel() != 0), addresses, addresses_of(_NO_ROW)), rows)
         members = np.add.reduceat(keys != 0, self._first_slots, axis=1).clip(1)
         weighted = rows.reshape(*keys.shape, -1) / members[:, self._field_of_slot, None]
         sums, squares = (np.add.reduceat(each, self._first_slots, axis=1) for each in (weighted, weighted**2))
