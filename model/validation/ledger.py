@@ -39,6 +39,7 @@ class HeadToHead(Struct, frozen=True):
     interval: tuple[float, float]  # 95 %
     calibration: float | None
     other_calibration: float | None
+    other_logloss: float
 
 
 class Ledger:
@@ -122,7 +123,8 @@ def compare(ours: LedgerPage, theirs: LedgerPage) -> HeadToHead | None:
     error = math.sqrt(np.square(residuals).sum() * _BLOCKS / (_BLOCKS - 1)) / float(weights.sum())
     calibration, other = (float(each[_PREDICTED] / each[_CLICKS]) if each[_CLICKS] else None for each in totals)
     interval = mean - _STUDENT_T * error, mean + _STUDENT_T * error
-    return HeadToHead(int(totals[0, _EVENTS]), mean, interval, calibration, other)
+    other_logloss = float(totals[1, _LOSS] / totals[1, _WEIGHT])
+    return HeadToHead(int(totals[0, _EVENTS]), mean, interval, calibration, other, other_logloss)
 
 
 def _shared(ours: list[list[int]], theirs: list[list[int]], is_timed: bool) -> np.ndarray:

@@ -13,6 +13,7 @@ from stream.store.manifest import Manifest
 from stream.store.store import Store
 
 _FAR_BEHIND_SECONDS = 300
+_CLEARLY_WORSE = 0.005  # as a share of the logloss; enough traffic shows even a difference that is worth nothing
 
 
 class OutputStanding(Struct, frozen=True):
@@ -121,14 +122,15 @@ def doubts_about(store: Store, unfit: dict[Output, str], in_service: Store) -> l
             doubts.append(f"it gives no {output}, and the model in service does")
         elif output in unfit:
             doubts.append(f"its {output} would be null ({unfit[output]}), and that of the model in service is not")
-        elif output == "cvr" and _is_worse(output, store, in_service):
+        elif output == "cvr" and _is_clearly_worse(output, store, in_service):
             doubts.append("its cvr is worse than that of the model in service, as `onnstream models list` shows")
     return doubts
 
 
-def _is_worse(output: Output, *stores: Store) -> bool:
+def _is_clearly_worse(output: Output, *stores: Store) -> bool:
     own, served = (_records(each.read_status(), each.read_ledger() or LedgerPage()).get(output) for each in stores)
-    return _standing(output, own, served).verdict == "worse"
+    result = _standing(output, own, served).result
+    return bool(result and result.interval[0] > 0 and result.logloss_difference > _CLEARLY_WORSE * result.other_logloss)
 
 
 def _because(manifest: Manifest) -> str:
