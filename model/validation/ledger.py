@@ -28,6 +28,7 @@ class LedgerPage(Struct, frozen=True):
 
     is_timed: bool = True
     scales: list[list[list[int]]] = []
+    cvr: "LedgerPage | None" = None  # beside that of `ctr`. Its events are clicks, and its clicks are conversions
 
 
 class HeadToHead(Struct, frozen=True):
@@ -38,6 +39,7 @@ class HeadToHead(Struct, frozen=True):
     interval: tuple[float, float]  # 95 %
     calibration: float | None
     other_calibration: float | None
+    other_logloss: float
 
 
 class Ledger:
@@ -54,9 +56,9 @@ class Ledger:
         if self._waiting_events >= _PIECE_EVENTS:
             self._enter()
 
-    def page(self) -> LedgerPage:
+    def page(self, cvr: LedgerPage | None = None) -> LedgerPage:
         self._enter()
-        return LedgerPage(self._is_timed, [scale.tolist() for scale in self._scales])
+        return LedgerPage(self._is_timed, [scale.tolist() for scale in self._scales], cvr)
 
     def state(self) -> State:
         self._enter()
@@ -121,7 +123,8 @@ def compare(ours: LedgerPage, theirs: LedgerPage) -> HeadToHead | None:
     error = math.sqrt(np.square(residuals).sum() * _BLOCKS / (_BLOCKS - 1)) / float(weights.sum())
     calibration, other = (float(each[_PREDICTED] / each[_CLICKS]) if each[_CLICKS] else None for each in totals)
     interval = mean - _STUDENT_T * error, mean + _STUDENT_T * error
-    return HeadToHead(int(totals[0, _EVENTS]), mean, interval, calibration, other)
+    other_logloss = float(totals[1, _LOSS] / totals[1, _WEIGHT])
+    return HeadToHead(int(totals[0, _EVENTS]), mean, interval, calibration, other, other_logloss)
 
 
 def _shared(ours: list[list[int]], theirs: list[list[int]], is_timed: bool) -> np.ndarray:
