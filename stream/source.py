@@ -21,6 +21,8 @@ class JoinStats:
     clicks_silent: bool = False
     delay_counts: dict[float, int] = field(default_factory=dict)  # upper bound in seconds: cumulative count
     delay_seconds_sum: float = 0.0
+    reused_impressions: int = 0  # left out, since their ID stands on many
+    lateness_seconds: float = 0.0  # how long the join waits past a window for clicks that are delivered out of order
 
 
 @dataclass(frozen=True)

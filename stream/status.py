@@ -68,6 +68,7 @@ class JoinTotals(Struct, frozen=True):
     unmatched_clicks: int = 0
     delay_counts: dict[float, int] = {}
     delay_seconds_sum: float = 0.0
+    reused_impressions: int = 0
 
 
 class Totals(Struct, frozen=True):
