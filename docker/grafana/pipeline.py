@@ -145,6 +145,18 @@ _JOIN = [
         "1 while no clicks arrive, and the join holds impressions back so as not to learn them as non-clicks.",
         {"silent": highest("learner_join_clicks_silent")},
     ),
+    graph(
+        "Lateness of clicks",
+        "s",
+        "How long the join waits past a window for clicks that are delivered out of order. Learning is behind by it.",
+        {"lateness": highest("learner_join_lateness_seconds")},
+    ),
+    graph(
+        "Impressions with a reused ID",
+        "ops",
+        "It should be 0. They are not learned, since their clicks cannot be told apart.",
+        {"left out": reported_rate("join_reused_impressions_total")},
+    ),
 ]
 
 _RANKS = [

@@ -63,8 +63,8 @@ _DATA = [
         "none",
         "Above 0, the model is learning something suspect. The learner's log names the value and when it began.",
         {
-            "{{kind}} {{field}}": f"{highest('progressive_warning', by='kind, field')} > 0 "
-            f"or on (kind) {highest('progressive_warning', by='kind')}"
+            "{{kind}} {{field}} ({{output}})": f"{highest('progressive_warning', by='kind, field, output')} > 0 "
+            f"or on (kind, output) {highest('progressive_warning', by='kind, output')}"
         },
     ),
     graph(
@@ -131,6 +131,21 @@ _LOGGED = [
 ]
 
 _CONVERSIONS = [
+    graph(
+        "State of cvr",
+        "none",
+        "All should be 0. An unfit cvr is served as null, and a held one stays as it was before a warning's change.",
+        {name: highest(f"progressive_conversion_{name}") for name in ("unfit", "held", "silent")},
+    ),
+    graph(
+        "How far cvr is behind",
+        "s",
+        "Outcomes are learned once the feed has had time to deliver them. A growing gap is a hold or a silence.",
+        {
+            "learned until, ago": f"time() - {reported('conversion_learned_until_timestamp_seconds')}",
+            "the feed's lateness": reported("conversion_lateness_seconds"),
+        },
+    ),
     graph(
         "Predicted / observed conversions",
         "none",

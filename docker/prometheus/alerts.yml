@@ -64,6 +64,18 @@ groups:
           summary: New snapshots fail their checks, and are not served.
           runbook_url: docs/runbook.md#gate-closed
 
+      - alert: OnnstreamCvrUnfit
+        # A young model's cvr is unfit too, and nobody bids on that yet.
+        expr: |
+          max by (model) (onnstream_progressive_conversion_unfit) == 1
+          and min by (model) (min_over_time(onnstream_progressive_conversion_unfit[1d])) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: cvr was fit to bid on, and is now served as null.
+          runbook_url: docs/runbook.md#cvr-unfit
+
   # A learner that works through a backlog can raise and clear a warning between two scrapes, so the counter counts too.
   - name: onnstream-data
     rules:
@@ -133,6 +145,43 @@ groups:
           summary: A quarter of the events or more are rejected.
           runbook_url: docs/runbook.md#rejected-events
 
+      - alert: OnnstreamFeedbackUnmatched
+        expr: |
+          max by (model, output) (onnstream_progressive_warning{kind="feedback_unmatched"}) == 1
+          or on (model)
+          max by (model) (increase(onnstream_progressive_warnings_total{kind="feedback_unmatched"}[10m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: Many clicks or conversions match nothing.
+          runbook_url: docs/runbook.md#feedback-unmatched
+
+      - alert: OnnstreamIdReused
+        expr: |
+          max by (model, output) (onnstream_progressive_warning{kind="id_reused"}) == 1
+          or on (model)
+          max by (model) (increase(onnstream_progressive_warnings_total{kind="id_reused"}[10m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: One ID stands on many impressions.
+          runbook_url: docs/runbook.md#id-reused
+
+      - alert: OnnstreamConversionShift
+        # Also for a silent feed, unless its topic cannot be read: that has an alert of its own.
+        expr: |
+          (
+            max by (model, name) (onnstream_progressive_warning{kind="conversion_shift"}) == 1
+            or
+            max by (model, name) (increase(onnstream_progressive_warnings_total{kind="conversion_shift"}[10m])) > 0
+          )
+          unless on (model, name) onnstream_learner_conversions_up == 0
+        labels:
+          severity: critical
+        annotations:
+          summary: The same clicks suddenly convert much more or less, or not at all.
+          runbook_url: docs/runbook.md#conversion-shift
+
   - name: onnstream-pipeline
     rules:
       - alert: OnnstreamLearnerSilent
@@ -173,7 +222,9 @@ groups:
           runbook_url: docs/runbook.md#blocked-partition
 
       - alert: OnnstreamGrowingLag
-        expr: max by (model, name) (onnstream_learner_lag_seconds > 60 and deriv(onnstream_learner_lag_seconds[10m]) > 0)
+        expr: |
+          max by (model, name) (onnstream_learner_lag_seconds > 60 and deriv(onnstream_learner_lag_seconds[10m]) > 0)
+          unless on (model, name) onnstream_learner_join_clicks_silent == 1
         for: 10m
         labels:
           severity: warning
@@ -198,17 +249,19 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: Impressions arrive, but no clicks do.
+          summary: No clicks arrive, so the join waits and nothing is learned.
           runbook_url: docs/runbook.md#silent-click-topic
 
-      - alert: OnnstreamSilentConversions
-        expr: max by (model) (onnstream_progressive_conversion_silent) == 1
+      - alert: OnnstreamConversionsUnreadable
+        expr: |
+          max by (model, name) (onnstream_learner_conversions_up) == 0
+          unless on (model, name) onnstream_learner_broker_up == 0
         for: 2m
         labels:
           severity: critical
         annotations:
-          summary: Clicks arrive, but no conversions do.
-          runbook_url: docs/runbook.md#silent-conversions
+          summary: The learner cannot read the topic of conversions.
+          runbook_url: docs/runbook.md#conversions-unreadable
 
       - alert: OnnstreamLateClicks
         expr: |

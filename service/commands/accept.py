@@ -8,7 +8,9 @@ from stream.store.settings import MAIN
 
 
 def accept(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) -> None:
-    """Take the changes in doubt as real: end the hold, clear the warnings, and learn what the breaker has skipped.
+    """Take the changes in doubt as real: end the hold, clear the warnings, and learn what was kept back.
+
+    That is the events that the breaker has skipped, and the outcomes that a hold of cvr has put off.
 
     Example: onnstream accept
     """
@@ -35,6 +37,8 @@ def accept(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) 
             )
         return
     print("The learner takes this up when it next writes its status, or when it starts.")
+    if status.conversions and status.conversions.held_by:
+        print("cvr then learns the outcomes that its hold has kept back.")
     if read_again_from:
         print(f"It goes back to checkpoint {read_again_from.version}, and learns the events that the breaker skipped.")
 
@@ -42,12 +46,17 @@ def accept(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) 
 def _publish(config: Config) -> bool:
     """False where a learner has started meanwhile."""
     from service.training.accepting import take_up_orders
+    from service.training.tables import causes_of_cvr_hold, cvr_notices
 
     try:
-        checkpoint = take_up_orders(config)
+        checkpoint, status = take_up_orders(config)
     except SecondLearner:
         return False
     if not checkpoint.published:
         raise Failure(f"checkpoint {checkpoint.version} is still held back: {checkpoint.held_because}")
     print(f"Published checkpoint {checkpoint.version}.")
+    if causes := causes_of_cvr_hold(status):  # what was kept back may show another change
+        raise Failure(f"cvr is held again. {causes} If that is real too, run this command once more")
+    for notice in cvr_notices(status.conversions) if status.conversions else ():
+        print(notice)
     return True

@@ -1,76 +1,188 @@
 """`onnstream simulate`"""
 
 import logging
+import math
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from model.errors import ConfigError
 from service.commands.options import ConfigOption
 from service.commands.produce import paced
-from service.config import DEFAULT_CONFIG, load_config
+from service.config import DEFAULT_CONFIG, Config, load_config
 from service.progress import Progress
 from service.stopping import stop_on_signals
 from stream.settings import SimulatedFault
 
+if TYPE_CHECKING:
+    from stream.kafka.producer import EventProducer
+    from stream.simulator.feedback import SimulatedFeed, SimulatedMessage
+
 log = logging.getLogger(__name__)
 
 _EVENTS_DRAWN_AT_ONCE = 1000
+_LIVE_RATE = 1000
 _REPLAY_SECONDS = 6 * 3600
+_MOST_DAYS = 3650
 
 
 def simulate(
     config_path: ConfigOption = DEFAULT_CONFIG,
-    rate: Annotated[int, typer.Option(min=1, metavar="N", help="Events a second.")] = 1000,
+    rate: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Events a second: 1000, or no limit with --days.")
+    ] = None,
     events: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop after this many events.")] = None,
+    days: Annotated[
+        float | None, typer.Option(metavar="N", help="Send a backlog: spread --events over the last N days.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Choose the traffic, and repeat its IDs too on each run.")
+    ] = None,
     fault: Annotated[
         SimulatedFault | None, typer.Option(case_sensitive=False, help="Break the traffic in this way.")
     ] = None,
-    fault_after: Annotated[int, typer.Option(min=0, metavar="N", help="Sound events before the fault.")] = 0,
-    fault_for: Annotated[int | None, typer.Option(min=1, metavar="N", help="Mend it after this many events.")] = None,
+    feedback: Annotated[
+        list[str] | None, typer.Option(metavar="WAY", help="Deliver feedback in this way. May be repeated.")
+    ] = None,
+    fault_after: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Sound events before --fault and --feedback begin.")
+    ] = 0,
+    fault_for: Annotated[int | None, typer.Option(min=1, metavar="N", help="End them after this many events.")] = None,
 ) -> None:
     """Send made-up ad traffic to the topic, until stopped.
 
-    Creates the topic if it is missing. Use one of its own: a learner takes these events for real. With
-    [conversions], some clicks are followed by one on that topic.
+    Creates the topics if they are missing. Use ones of their own: a learner takes these events for real. With
+    [join], clicks go to their own topic, and with [conversions], some are followed by a conversion. Both come in
+    order, unless --feedback names a WAY. What is still on its way at the end is delivered then.
+
+    \b
+    A WAY is clicks-HOW or conversions-HOW, where HOW is:
+      late         up to six hours after their own times
+      daily        once a day, unsorted
+      by-campaign  once a day, sorted by advertiser
+      repeated     twice
+      paused       none until --fault-for has passed, and then all
+      upper-case   tablets write their UUIDs in upper case
+      unknown-ids  with IDs that match nothing
+      ahead        dated three hours ahead
+      1970         dated 1970
+      lost         never; with --fault-after, they stop
+      half-lost    half of them never
+
+    \b
+    Or it is one of:
+      conversions-placeholders  clicks that don't convert get one dated 1970
+      macro-id                  all IDs of tablets are ${AUCTION_ID}
+      impression-2100           one clicked impression is dated 2100
 
     Example: ONNSTREAM_KAFKA__TOPIC=simulated onnstream simulate --rate 500 --fault half-clicks-lost --fault-after 80000
+
+    Example: onnstream simulate --events 200000 --days 14 --feedback conversions-daily
     """
+    import numpy as np
+
     from stream.kafka.producer import EventProducer
-    from stream.simulator import SimulatedConversions, Simulator
+    from stream.simulator import Simulator
+    from stream.simulator.feedback import SimulatedFeedback
     from stream.status import spell_time
 
-    if not fault and (fault_after or fault_for):
-        raise ConfigError("--fault-after and --fault-for need --fault")
-    config, simulator, end = load_config(config_path), Simulator(), events or sys.maxsize
-    kafka, wanted = config.kafka, config.conversions
-    only_clicks = config.declared_features and config.features.label is None
-    broken_from = min(fault_after, end) if fault else end
+    ways = {way.lower() for way in feedback or ()}
+    if not (fault or ways) and (fault_after or fault_for):
+        raise ConfigError("--fault-after and --fault-for need --fault or --feedback")
+    if days is not None and not (events and 0 < days <= _MOST_DAYS):
+        raise ConfigError(f"--days needs --events, and a number above 0 and up to {_MOST_DAYS}")
+    config, simulator, end = load_config(config_path), Simulator(seed or 0), events or sys.maxsize
+    time_name, clicks, conversions = _time_name(config), *_feeds(config)
+    _check_ways(ways, time_name, clicks, conversions)
+    world = SimulatedFeedback(time_name, clicks, conversions, seed or 0, id_seed=seed)
+    only_clicks = config.declared_features and config.features.label is None and not clicks
+    broken_from = min(fault_after, end) if fault or ways else end
     mended_from = min(broken_from + (fault_for or end), end)
-    phases = ((broken_from, None), (mended_from - broken_from, fault), (end - mended_from, None))
+    phases = ((broken_from, None, ()), (mended_from - broken_from, fault, ways), (end - mended_from, None, ()))
+    started, shown = time.time(), 0
+
+    def times_of_next(count: int) -> np.ndarray:
+        if days:
+            return started - 86_400 * days * (1 - np.arange(shown + 1, shown + count + 1) / end)
+        return np.full(count, time.time())
+
     with (
-        EventProducer(kafka) as producer,
+        EventProducer(config.kafka) as producer,
         stop_on_signals() as stopping,
         Progress("simulate") as progress,
         ExitStack() as stack,
     ):
-        if wanted:
-            conversions = SimulatedConversions(wanted.id_beside(config.join), wanted.window_seconds)
-            converting = stack.enter_context(EventProducer(kafka.model_copy(update={"topic": wanted.topic})))
-        for number, (count, broken) in enumerate(phases):
+        topics = [config.join and config.join.clicks_topic, config.conversions and config.conversions.topic]
+        senders = [
+            (feed, topic, stack.enter_context(EventProducer(config.kafka.model_copy(update={"topic": topic}))))
+            for feed, topic in zip(world.feeds, filter(None, topics), strict=True)
+        ]
+        for number, (count, broken, odd) in enumerate(phases):
             if number and count and not stopping.is_set():
-                log.info("The fault %s at %s", "begins" if broken else "has ended", spell_time(time.time()))
+                log.info("The fault %s at %s", "begins" if number == 1 else "has ended", spell_time(*times_of_next(1)))
             sizes = (min(_EVENTS_DRAWN_AT_ONCE, count - start) for start in range(0, count, _EVENTS_DRAWN_AT_ONCE))
-            for piece in paced((simulator.draw_with_truth(size, broken) for size in sizes), rate, stopping):
-                if wanted:
-                    conversions.note(piece, time.time())
-                    converting.send(conversions.due(time.time()))
-                    piece[:] = [event for event in piece if event["click"] or not only_clicks]
-                producer.send(piece, seconds_ago=_REPLAY_SECONDS if broken is SimulatedFault.REPLAY else 0)
+            blocks = (simulator.draw_with_truth(size, broken) for size in sizes)
+            for piece in paced(blocks, rate or (math.inf if days else _LIVE_RATE), stopping):
+                times, shown = times_of_next(len(piece)), shown + len(piece)
+                messages = world.show(piece, times, odd, _REPLAY_SECONDS * (broken is SimulatedFault.REPLAY))
+                _send(producer, (each for each in messages if not only_clicks or each.record["click"]))
+                for feed, _, sender in senders:
+                    _send(sender, feed.due(float(times[-1]), odd))
                 progress.show(producer.offered)
-    print(f'Sent {producer.sent:,} events to "{kafka.topic}"')
-    if wanted:
-        print(f'Sent {converting.sent:,} conversions to "{wanted.topic}"')
+        for feed, _, sender in senders:
+            _send(sender, feed.rest())
+    print(f'Sent {producer.sent:,} events to "{config.kafka.topic}"')
+    for feed, topic, sender in senders:
+        print(f'Sent {sender.sent:,} {feed.kind} to "{topic}"')
+
+
+def _send(producer: "EventProducer", messages: Iterable["SimulatedMessage"]) -> None:
+    for record, stamp in messages:
+        producer.send([record], seconds_ago=time.time() - stamp)
+
+
+def _time_name(config: Config, name: str | None = None) -> str | None:
+    """One that has a format of its own is left out, so that the Kafka timestamp counts."""
+    if features := config.declared_features:
+        name = name or features.time
+        return None if name in features.time_formats else name
+    return name
+
+
+def _feeds(config: Config) -> tuple["SimulatedFeed | None", "SimulatedFeed | None"]:
+    from stream.simulator.feedback import SimulatedFeed
+
+    clicks = conversions = None
+    if join := config.join:
+        clicks = SimulatedFeed("clicks", join.id, _time_name(config), join.window_seconds)
+    if wanted := config.conversions:
+        names = wanted.id_beside(join), _time_name(config, wanted.time)
+        conversions = SimulatedFeed("conversions", *names, wanted.window_seconds)
+    return clicks, conversions
+
+
+def _check_ways(
+    ways: set[str], time_name: str | None, clicks: "SimulatedFeed | None", conversions: "SimulatedFeed | None"
+) -> None:
+    from stream.simulator.feedback import WAYS
+
+    feeds = {
+        "clicks": (clicks, "[join]"),
+        "conversions": (conversions, "[conversions]"),
+        "macro": (clicks or conversions, "[join] or [conversions]"),
+    }
+    for way in sorted(ways):
+        if way not in WAYS:
+            raise ConfigError(f"--feedback {way} is unknown. Give one of {', '.join(WAYS)}")
+        feed, section = feeds.get(way.partition("-")[0], (None, None))
+        if section and not feed:
+            raise ConfigError(f"--feedback {way} needs {section} in the configuration")
+        if way.endswith(("-ahead", "-2100")) and not (feed.time_name if feed else time_name):
+            raise ConfigError(
+                f"--feedback {way} needs [features] time, with no format of its own, "
+                "since Kafka refuses a timestamp so far ahead"
+            )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
@@ -10,7 +11,7 @@ from prometheus_client.utils import floatToGoString
 from stream.store.settings import MAIN
 
 # One value, or one for each label value or tuple of them.
-Values = float | None | Mapping[str, float | None] | Mapping[tuple[str, str], float | None]
+Values = float | None | Mapping[Any, float | None]
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,12 @@ class PipelineCollector(Collector):
         if join := status.source.join:
             yield _families.gauge("join_waiting_clicks", "Clicks whose impression is not read.", join.waiting_clicks)
             yield _families.gauge("join_clicks_silent", "1 while the click topic is silent.", join.clicks_silent)
+            yield _families.gauge(
+                "join_lateness_seconds", "How long the join waits past a window for clicks.", join.lateness_seconds
+            )
+        if status.conversions:
+            is_up = status.source.conversions_fault is None
+            yield _families.gauge("conversions_up", "1 while the topic of conversions can be read.", is_up)
 
 
 def _flow(status: Status) -> Iterator[Metric]:

@@ -15,6 +15,9 @@ from service.metrics.families import Families, of_model
 from stream.settings import WarningKind
 from stream.status import Check, Hold, JoinTotals, Status, Totals
 
+_OF_FIELDS = "segment_shift", "field_missing", "field_unknown"
+_OF_FEEDBACK = "feedback_unmatched", "id_reused"
+
 
 class StatusCollector(Collector):
     def __init__(self, get_status: Callable[[], tuple[str, Status | None]], prefix: str) -> None:
@@ -52,12 +55,13 @@ class StatusCollector(Collector):
 
 
 def _warnings(families: Families, status: Status) -> Metric:
-    values = {
-        (kind, field): 0.0
-        for kind in get_args(WarningKind)
-        for field in (("",) if kind in ("rate_shift", "time_reversed", "rejected") else status.fields)
-    } | {(warning.kind, warning.field or ""): 1.0 for warning in status.warnings}
-    return families.gauge("warning", "1 while this warning about the traffic stands.", values, ("kind", "field"))
+    quiet = [(kind, "", "ctr") for kind in ("rate_shift", "time_reversed", "rejected", *_OF_FEEDBACK)]
+    quiet += [(kind, field, "ctr") for kind in _OF_FIELDS for field in status.fields]
+    quiet += [(kind, "", "cvr") for kind in ("conversion_shift", *_OF_FEEDBACK) if status.conversions]
+    standing = [(warning.kind, warning.field or "", warning.output) for warning in status.warnings]
+    values = {labels: labels in standing for labels in (*quiet, *standing)}
+    meaning = "1 while this warning about the traffic stands."
+    return families.gauge("warning", meaning, values, ("kind", "field", "output"))
 
 
 def _recent(families: Families, metrics: Metrics, events: str) -> Iterator[Metric]:
@@ -127,6 +131,9 @@ def _join(families: Families, join: JoinTotals) -> Iterator[Metric]:
         "unmatched": join.unmatched_clicks,
     }
     yield families.counter("join_clicks", "Clicks, by what became of them.", outcomes, ("outcome",))
+    yield families.counter(
+        "join_reused_impressions", "Impressions left out, since their ID stands on many.", join.reused_impressions
+    )
     yield families.histogram(
         "join_delay_seconds", "Time from an impression to its click.", join.delay_counts, join.delay_seconds_sum
     )

@@ -11,18 +11,19 @@ from service.training.launching import ranks_for
 from stream.loop import Loop
 from stream.publishing.publisher import Publisher
 from stream.source import News, SourceStats
+from stream.status import Status
 from stream.store.manifest import Manifest
 
 
-def take_up_orders(config: Config) -> Manifest:
-    """Runs the loop over no events, and gives its checkpoint."""
+def take_up_orders(config: Config) -> tuple[Manifest, Status]:
+    """Runs the loop over no events, and gives its checkpoint and its last status."""
     config = config.for_resuming()
     with ranks_for(config.learn) as team:
         loop = Loop(trainer_for(config, team=team))
         with Publisher(config.store, loop.trainer, periodic=False) as publisher:
             loop.run(_NothingNew(publisher.position or State({"kind": "files"})), threading.Event(), publisher)
     assert publisher.last
-    return publisher.last
+    return publisher.last, loop.status()
 
 
 class _NothingNew:

@@ -7,7 +7,7 @@ import msgspec
 
 from model.validation.metrics import Quality
 from service.training.scorecard import headline
-from service.training.tables import SILENT_CONVERSIONS, aligned, conversion_lines, delay_rows, quality_rows
+from service.training.tables import aligned, conversion_lines, cvr_notices, delay_rows, quality_rows
 from service.training.trial import Trial
 from stream.kafka.handover import doubt_about_end
 from stream.status import spell_time, spell_waiting
@@ -39,7 +39,7 @@ def as_text(trial: Trial) -> str:
         matured = quality_rows(trial.conversion_card.quality(), is_holdout=False)
         parts += ["\n".join(conversion_lines(status, totals)), *[aligned(matured)] * (len(matured) > 1)]
         parts += [aligned(delay_rows(status))] * bool(status.rates_by_delay)
-        warnings += f"\n\nWARNING conversions_silent: {SILENT_CONVERSIONS}" * status.is_silent
+        parts += cvr_notices(status)
     parts += filter(None, [spell_waiting(trial.loop.trainer.guard.waiting_checks())])
     return "\n\n".join(parts) + warnings
 
@@ -73,6 +73,8 @@ def conversions_as_json(trial: Trial) -> dict[str, Any]:
         "shares_by_delay": status.shares_by_delay,
         "sampled_share": status.sampled_share,
         "silent": status.is_silent,
+        "unfit_because": status.unfit_because,
+        "held_by": status.held_by,
     }
 
 

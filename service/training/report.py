@@ -14,8 +14,8 @@ from service.training.curve import Curve
 from service.training.tables import (
     LOGGED,
     OURS,
-    SILENT_CONVERSIONS,
     conversion_lines,
+    cvr_notices,
     delay_rows,
     measured,
     quality_columns,
@@ -75,8 +75,8 @@ def _clicks(trial: Trial) -> str:
 
 def _notices(trial: Trial) -> Iterator[str]:
     quality = trial.card.quality()
-    if trial.conversions and trial.conversions.status().is_silent:
-        yield SILENT_CONVERSIONS
+    if trial.conversions:
+        yield from cvr_notices(trial.conversions.status())
     if shortage := trial.has_clicks and _shortage(trial.card.measured):
         yield f"There are {shortage}. The figures below are mostly chance, so use more rows."
     whole, latest = quality.lifetime, quality.recent

@@ -4,13 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from model.validation.metrics import Metrics, Quality
 from service.training.scorecard import headline
-from stream.status import ConversionStatus, ConversionTotals
+from stream.status import ConversionStatus, ConversionTotals, Status
 
 METRIC_HEADINGS = ("logloss", "AUC", "Pearson's R", "RMSE", "calibration")
 OURS, LOGGED = "onnstream", "logged_ctr"
-SILENT_CONVERSIONS = (
-    "The latest clicks have no conversions at all, so they were not learned as ones that never convert."
-)
 
 
 def metric_cells(metrics: Metrics) -> list[str]:
@@ -74,6 +71,22 @@ def conversion_lines(status: ConversionStatus, totals: ConversionTotals) -> list
         )
     lines.append(f"{status.waiting_clicks:,} clicks may still convert, so the figures of cvr leave them out.")
     return lines
+
+
+def cvr_notices(status: ConversionStatus) -> list[str]:
+    notices = []
+    if status.unfit_because:
+        notices.append(f"cvr is not fit to bid on, and is served as null: {status.unfit_because}.")
+    if status.held_by:
+        notices.append(f"cvr is held by {' and '.join(status.held_by)}, so it has learned nothing since the change.")
+    return notices
+
+
+def causes_of_cvr_hold(status: Status) -> str:
+    """Empty where there is none."""
+    kinds = status.conversions.held_by if status.conversions else ()
+    holding = (each for each in status.warnings if each.output == "cvr" and each.kind in kinds)
+    return " ".join(f"{warning.kind}: {warning.message}." for warning in holding)
 
 
 def delay_rows(status: ConversionStatus) -> list[list[str]]:

@@ -91,9 +91,14 @@ class Trial:
         return max(0, guard.skipped_events + guard.breaker.status().waiting_events - self._skipped_before)
 
     @property
+    def checkpoint(self) -> Manifest | None:
+        """The one that the run saved."""
+        return self._publisher.last
+
+    @property
     def held_checkpoint(self) -> Manifest | None:
         """The one that the run saved, if the guard keeps it from the servers."""
-        last = self._publisher.last
+        last = self.checkpoint
         is_held = last and last.held_by not in (None, "catch_up") and self.plan.config.guard.hold_on
         return last if is_held else None
 

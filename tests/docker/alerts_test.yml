@@ -139,6 +139,53 @@ tests:
           - {labels: '{alertname="OnnstreamManyRejected", model="ill"}', value: 1}
           - {labels: '{alertname="OnnstreamManyRejected", model="ill-unseen"}', value: 1}
 
+  - name: feedback_unmatched raises its alert for either output while it stands, and for a while if no scrape saw it
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_warning{model="ill", kind="feedback_unmatched", output="ctr"}', values: 0x10 1x30}
+      - {series: 'onnstream_progressive_warning{model="ill", kind="feedback_unmatched", output="cvr"}', values: 0x36 1x4}
+      - {series: 'onnstream_progressive_warnings_total{model="ill", kind="feedback_unmatched"}', values: 0x10 1x25 2x4}
+      - {series: 'onnstream_progressive_warnings_total{model="ill-unseen", kind="feedback_unmatched"}', values: 0x36 1x4}
+      - {series: 'onnstream_progressive_warning{model="cleared", kind="feedback_unmatched", output="ctr"}', values: 0x10 1x10 0x20}
+      - {series: 'onnstream_progressive_warnings_total{model="cleared", kind="feedback_unmatched"}', values: 0x10 1x30}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamFeedbackUnmatched", model="ill"}', value: 2}
+          - {labels: '{alertname="OnnstreamFeedbackUnmatched", model="ill-unseen"}', value: 1}
+
+  - name: id_reused raises its alert for either output while it stands, and for a while if no scrape saw it
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_warning{model="ill", kind="id_reused", output="ctr"}', values: 0x10 1x30}
+      - {series: 'onnstream_progressive_warning{model="ill", kind="id_reused", output="cvr"}', values: 0x36 1x4}
+      - {series: 'onnstream_progressive_warnings_total{model="ill", kind="id_reused"}', values: 0x10 1x25 2x4}
+      - {series: 'onnstream_progressive_warnings_total{model="ill-unseen", kind="id_reused"}', values: 0x36 1x4}
+      - {series: 'onnstream_progressive_warning{model="cleared", kind="id_reused", output="ctr"}', values: 0x10 1x10 0x20}
+      - {series: 'onnstream_progressive_warnings_total{model="cleared", kind="id_reused"}', values: 0x10 1x30}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamIdReused", model="ill"}', value: 2}
+          - {labels: '{alertname="OnnstreamIdReused", model="ill-unseen"}', value: 1}
+
+  - name: conversion_shift raises one alert, also for a silent feed whose cvr is held
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_warning{model="ill", kind="conversion_shift", output="cvr"}', values: 0x33 1x7}
+      - {series: 'onnstream_progressive_warnings_total{model="ill", kind="conversion_shift"}', values: 0x33 1x7}
+      - {series: 'onnstream_progressive_conversion_silent{model="ill"}', values: 0x33 1x7}
+      - {series: 'onnstream_progressive_conversion_held{model="ill"}', values: 0x33 1x7}
+      - {series: 'onnstream_learner_conversions_up{model="ill"}', values: 1x40}
+      - {series: 'onnstream_progressive_warnings_total{model="ill-unseen", kind="conversion_shift"}', values: 0x36 1x4}
+      - {series: 'onnstream_progressive_warning{model="cleared", kind="conversion_shift", output="cvr"}', values: 0x10 1x10 0x20}
+      - {series: 'onnstream_progressive_warnings_total{model="cleared", kind="conversion_shift"}', values: 0x10 1x30}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamConversionShift", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamConversionShift", model="ill-unseen"}', value: 1}
+
   - name: a warning's hold raises an alert once it has lasted, and a doubt does not
     interval: 1m
     input_series:
@@ -209,10 +256,11 @@ tests:
           - {labels: '{alertname="OnnstreamRejectedEvents", model="ill"}', value: 1}
           - {labels: '{alertname="OnnstreamRejectedEvents", model="ill-all"}', value: 1}
 
-  - name: a silent click topic raises an alert until it speaks again
+  - name: a silent click topic raises an alert until it speaks again, and none for the lag of the join that waits
     interval: 1m
     input_series:
       - {series: 'onnstream_learner_join_clicks_silent{model="ill"}', values: 0x30 1x10}
+      - {series: 'onnstream_learner_lag_seconds{model="ill"}', values: 0+60x40}
       - {series: 'onnstream_learner_join_clicks_silent{model="well"}', values: 1x30 0x10}
     promql_expr_test:
       - <<: *firing
@@ -227,14 +275,29 @@ tests:
       - <<: *firing
         exp_samples: [{labels: '{alertname="OnnstreamBrokerUnreachable", model="ill", name="wide"}', value: 1}]
 
-  - name: silent conversions raise an alert until they come again
+  - name: a topic of conversions that cannot be read raises one alert, and none beside the broker's
     interval: 1m
     input_series:
-      - {series: 'onnstream_progressive_conversion_silent{model="ill"}', values: 0x30 1x10}
-      - {series: 'onnstream_progressive_conversion_silent{model="well"}', values: 1x30 0x10}
+      - {series: 'onnstream_learner_conversions_up{model="ill"}', values: 1x20 0x20}
+      - {series: 'onnstream_progressive_warning{model="ill", kind="conversion_shift", output="cvr"}', values: 0x35 1x5}
+      - {series: 'onnstream_learner_conversions_up{model="brief"}', values: 1x39 0}
+      - {series: 'onnstream_learner_conversions_up{model="cut-off"}', values: 1x30 0x10}
+      - {series: 'onnstream_learner_broker_up{model="cut-off"}', values: 1x30 0x10}
     promql_expr_test:
       - <<: *firing
-        exp_samples: [{labels: '{alertname="OnnstreamSilentConversions", model="ill"}', value: 1}]
+        exp_samples:
+          - {labels: '{alertname="OnnstreamConversionsUnreadable", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamBrokerUnreachable", model="cut-off"}', value: 1}
+
+  - name: a cvr that turns unfit raises an alert, and a young one does not
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_progressive_conversion_unfit{model="ill"}', values: 0x30 1x10}
+      - {series: 'onnstream_progressive_conversion_unfit{model="young"}', values: 1x40}
+      - {series: 'onnstream_progressive_conversion_unfit{model="grown"}', values: 1x30 0x10}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamCvrUnfit", model="ill"}', value: 1}]
 
   - name: late clicks raise an alert above one in twenty
     interval: 1m

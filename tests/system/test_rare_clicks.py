@@ -81,7 +81,7 @@ def test_a_flood_of_rejected_events_is_named_listed_and_holds_the_served_model(k
         assert 'rejected, most often as bad_value in "price"' in call(tmp_path, "learn", "--stop-at-end").stderr
         assert [each["events"] for each in call_json(tmp_path, "snapshots", "list") if each["served"]] == [10_000]
         assert "9,000" in call(tmp_path, "rejected", "list").stdout
-        wait_for(lambda: server.metric("progressive_warning", kind="rejected", field="price") == 1)
+        wait_for(lambda: server.metric("progressive_warning", kind="rejected", field="price", output="ctr") == 1)
         page = server.get("/status/summary").json()
         assert (page["tone"], {"rejected", "warning_hold"} <= {each["kind"] for each in page["notices"]}) == (
             "bad",

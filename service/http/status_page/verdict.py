@@ -31,6 +31,13 @@ _WARNINGS: dict[WarningKind, str] = {
     "field_unknown": "A field's values have turned into ones never seen before.",
     "time_reversed": "Event time has run far backwards, as in a replay.",
     "rejected": "A large share of the events is rejected. `onnstream rejected list` shows which.",
+    "feedback_unmatched": "Many clicks name no known impression, or come after its window.",
+    "id_reused": "One ID stands on many impressions, so their clicks cannot be told apart.",
+}
+_WARNINGS_OF_CVR: dict[WarningKind, str] = {
+    "feedback_unmatched": "Many conversions cannot be matched to a click.",
+    "id_reused": "One ID stands on many clicks, so their conversions cannot be told apart.",
+    "conversion_shift": "The same clicks suddenly convert much more or much less, or not at all.",
 }
 
 
@@ -62,7 +69,7 @@ def notices_of(situation: Situation) -> list[Notice]:
     """The gravest first."""
     notices = [*_of_the_server(situation), *_of_the_learner(situation)]
     if status := situation.status:
-        notices += _of_the_guard(status)
+        notices += [*_of_the_guard(status), *_of_conversions(status)]
         if situation.learner_runs:
             notices += _of_the_source(status)
         notices += _of_quality(status.quality.recent, "bad" if situation.learner_runs else "caution")
@@ -104,15 +111,8 @@ def _of_the_learner(situation: Situation) -> Iterator[Notice]:
 def _of_the_guard(status: Status) -> Iterator[Notice]:
     """These describe the model, so they outlast the learner that raised them."""
     for warning in status.warnings:
-        yield Notice(warning.kind, "bad", f"Warning `{warning.kind}`: {_WARNINGS[warning.kind]}", warning.message)
-    if status.conversions and status.conversions.is_silent:
-        text = (
-            "Clicks arrive, but no conversions do. The conversion model waits for them, and learns nothing meanwhile."
-        )
-        yield Notice("conversions_silent", "bad", text)
-    if status.conversions and status.conversions.sampled_share < 1:
-        text = "Waiting clicks have filled `[conversions] memory_mb`, so conversions are learned from a random sample."
-        yield Notice("conversions_sampled", "caution", text)
+        words = (_WARNINGS_OF_CVR if warning.output == "cvr" else _WARNINGS)[warning.kind]
+        yield Notice(warning.kind, "bad", f"Warning `{warning.kind}`: {words}", warning.message)
     if "warning" in status.holds:
         yield _of_the_hold(status)
     if "doubt" in status.holds:
@@ -137,6 +137,22 @@ def _of_the_hold(status: Status) -> Notice:
     return Notice("warning_hold", "bad", text)
 
 
+def _of_conversions(status: Status) -> Iterator[Notice]:
+    if not (conversions := status.conversions):
+        return
+    if conversions.held_by:
+        text = "A warning holds `cvr` alone as it was before the change, until the conversions recover."
+        yield Notice("cvr_hold", "bad", f"{text} If the change is real, run `onnstream accept`.")
+    if conversions.unfit_because:
+        text = "`cvr` is not fit to bid on, so it is served as null."
+        yield Notice("cvr_unfit", "caution", text, f"The reason: {conversions.unfit_because}.")
+    if conversions.is_silent and all(warning.kind != "conversion_shift" for warning in status.warnings):
+        yield Notice("conversions_silent", "caution", "Clicks arrive, but no conversions do.")
+    if conversions.sampled_share < 1:
+        text = "Waiting clicks have filled `[conversions] memory_mb`, so conversions are learned from a random sample."
+        yield Notice("conversions_sampled", "caution", text)
+
+
 def _of_the_source(status: Status) -> Iterator[Notice]:
     source = status.source
     if source.broker_up is False:
@@ -147,7 +163,11 @@ def _of_the_source(status: Status) -> Iterator[Notice]:
         text = "A producer's open transaction blocks a partition. The learner waits until it is committed or aborted."
         yield Notice("blocked_partition", "bad", text)
     if source.join and source.join.clicks_silent:
-        yield Notice("clicks_silent", "bad", "The click topic is silent: impressions arrive, but no clicks do.")
+        text = "The click topic is silent. The join waits for it, so no impression is learned until clicks come again."
+        yield Notice("clicks_silent", "bad", text)
+    if source.conversions_fault and source.broker_up is not False:
+        text = "The learner cannot read the topic of conversions, so `cvr` stays as it is. Clicks are still learned."
+        yield Notice("conversions_topic", "bad", text, source.conversions_fault)
 
 
 def _of_quality(recent: Sums, tone: Tone) -> Iterator[Notice]:

@@ -1,6 +1,7 @@
 import math
 import socket
 import time
+from typing import get_args
 
 import httpx
 import numpy as np
@@ -13,13 +14,15 @@ from sklearn.metrics import log_loss
 from model.encoding.encoder import Encoder
 from model.errors import Failure
 from model.validation.progressive import Validation
-from service.metrics.learner import serve_learner_metrics
+from service.metrics.learner import PipelineCollector, serve_learner_metrics
 from service.metrics.status import StatusCollector
+from stream.settings import WarningKind
 from stream.simulator import Simulator
 from stream.source import JoinStats, SourceStats
 from stream.status import DataWarning, JoinTotals, Status, Totals
 from tests.support.monitoring import check_exposition
 from tests.support.processes import free_port
+from tests.support.statuses import conversion_status, cvr_warning
 
 
 def status_after(records, ctr):
@@ -143,7 +146,41 @@ def test_a_warning_is_1_for_its_kind_and_field_and_its_name_stays_text():
     registry.register(StatusCollector(lambda: ("main", status), "onnstream_learner"))
     families = {each.name: each for each in text_string_to_metric_families(generate_latest(registry).decode())}
     standing = {tuple(each.labels.values()): each.value for each in families["onnstream_learner_warning"].samples}
-    assert [labels for labels, value in standing.items() if value] == [(field, "segment_shift")]
-    assert standing["", "rate_shift"] == standing["ad", "field_missing"] == 0
+    assert [labels for labels, value in standing.items() if value] == [(field, "segment_shift", "ctr")]
+    assert standing["", "rate_shift", "ctr"] == standing["ad", "field_missing", "ctr"] == 0
     assert registry.get_sample_value("onnstream_learner_missing_values_total", {"field": field}) == 7
     assert registry.get_sample_value("onnstream_learner_warnings_total", {"kind": "segment_shift"}) == 1
+
+
+def test_every_kind_of_warning_has_a_series_and_the_outputs_are_told_apart():
+    status = Status(0, fields=("ad",), warnings=(cvr_warning("id_reused"),), conversions=conversion_status())
+    standing = series(status, "warning")
+    assert {kind for _, kind, _ in standing} == set(get_args(WarningKind))
+    assert [labels for labels, value in standing.items() if value] == [("", "id_reused", "cvr")]
+    assert standing["", "id_reused", "ctr"] == 0
+
+
+def test_the_state_of_cvr_is_exported_apart_from_the_holds_of_the_model():
+    def exported(**changes):
+        status = Status(0, conversions=conversion_status(**changes))
+        assert not any(series(status, "hold").values())
+        assert series(status, "conversion_messages_total")["impossible",] == 0
+        check_exposition(exposition(status))
+        names = "unfit", "held", "lateness_seconds", "learned_until_timestamp_seconds"
+        return [series(status, f"conversion_{name}").get(()) for name in names]
+
+    assert exported() == [0, 0, 0, None]
+    assert exported(unfit_because="it is young", lateness_seconds=60) == [1, 0, 60, None]
+    assert exported(held_by=("conversion_shift",), learned_until=2e9) == [0, 1, 0, 2e9]
+
+
+@pytest.mark.parametrize(("fault", "is_up"), [(None, 1), ("it does not exist", 0)])
+def test_the_state_of_the_feeds_is_exported(fault, is_up):
+    source = SourceStats(join=JoinStats(lateness_seconds=90), conversions_fault=fault)
+    totals = Totals(join=JoinTotals(reused_impressions=7))
+    status = Status(0, source=source, totals=totals, conversions=conversion_status())
+    registry = CollectorRegistry()
+    registry.register(PipelineCollector(lambda: status))
+    assert registry.get_sample_value("onnstream_learner_conversions_up") == is_up
+    assert registry.get_sample_value("onnstream_learner_join_lateness_seconds") == 90
+    assert series(status, "join_reused_impressions_total") == {(): 7}

@@ -1,3 +1,5 @@
+from typing import get_args
+
 import msgspec
 import pytest
 from msgspec.structs import replace
@@ -8,10 +10,12 @@ from service.http.cache import Offer
 from service.http.model_info import ModelInfo
 from service.http.status_page.situation import Situation
 from service.http.status_page.summary import summarise
+from stream.settings import WarningKind
 from stream.simulator import Simulator
 from stream.source import JoinStats, SourceStats
 from stream.status import DataWarning, SnapshotStatus, Status
 from tests.support.shipping import ROOT
+from tests.support.statuses import conversion_status, cvr_warning
 
 NOW = 2e9
 
@@ -120,3 +124,34 @@ def test_a_status_of_format_1_with_one_checkpoint_is_from_train_unless_it_had_a_
 def test_a_warnings_notice_has_its_message():
     told = status(warnings=(DataWarning("segment_shift", "advertiser", "acme", 1, None, "acme clicks less"),))
     assert summary(told, model()).notices[0].detail == "acme clicks less"
+
+
+def test_each_warning_has_words_of_its_own_for_each_output():
+    of_ctr = [
+        DataWarning(kind, None, None, 1, None, "") for kind in get_args(WarningKind) if kind != "conversion_shift"
+    ]
+    of_cvr = [cvr_warning(kind) for kind in ("feedback_unmatched", "id_reused", "conversion_shift")]
+    words = summary(status(warnings=(*of_ctr, *of_cvr)), model()).warnings
+    assert len(set(words)) == len(words)
+    assert ["conver" in each for each in words] == [False] * len(of_ctr) + [True] * len(of_cvr)
+
+
+def test_a_silent_feed_is_told_once_and_its_hold_is_of_cvr_alone():
+    conversions = conversion_status(is_silent=True, held_by=("conversion_shift",))
+    told = summary(status(warnings=(cvr_warning("conversion_shift"),), conversions=conversions), model())
+    assert [notice.kind for notice in told.notices] == ["conversion_shift", "cvr_hold"]
+    assert "`cvr` alone" in told.warnings[1] and "accept" in told.warnings[1] and "served model" not in told.warnings[1]
+    assert kinds(status(conversions=conversion_status(is_silent=True)), model()) == ["conversions_silent"]
+
+
+def test_an_unfit_cvr_gets_a_caution_with_the_reason():
+    assert kinds(status(conversions=conversion_status()), model()) == []
+    told = summary(status(conversions=conversion_status(unfit_because="it is young")), model())
+    assert (told.verdict, told.tone) == ("Learning and serving", "caution")
+    assert [(notice.kind, notice.detail) for notice in told.notices] == [("cvr_unfit", "The reason: it is young.")]
+
+
+def test_a_topic_of_conversions_that_cannot_be_read_shows_why_unless_the_broker_is_down():
+    (notice,) = summary(status(source=SourceStats(conversions_fault="it is gone")), model()).notices
+    assert (notice.kind, notice.tone, notice.detail) == ("conversions_topic", "bad", "it is gone")
+    assert kinds(status(source=SourceStats(broker_up=False, conversions_fault="no answer")), model()) == ["broker"]

@@ -5,11 +5,7 @@ each ID that the effect depends on, and a drift that grows with the count of eve
 inner product of two vectors, which no linear model can express, and nothing is stored for any ID.
 """
 
-import heapq
-import itertools
 import math
-import secrets
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -131,7 +127,7 @@ class Simulator:
         log_odds = _BASE_LOG_ODDS + _POSITION_LOG_ODDS * ids["position"] + _PRICE_LOG_ODDS * np.log(prices)
         drift = (serials * self._drift_per_event % (2 * math.pi)).astype(np.float32)
         for effect, salts in zip(self._effects, self._salts, strict=True):
-            phases = (_phases(ids[field], salt) for field, salt in zip(effect.fields, salts, strict=True))
+            phases = (phases_of(ids[field], salt) for field, salt in zip(effect.fields, salts, strict=True))
             log_odds += effect.strength * np.cos(sum(phases, drift))
         return log_odds
 
@@ -146,7 +142,7 @@ def _zipf(uniform: np.ndarray, size: int) -> np.ndarray:
     return np.exp(uniform * math.log(size + 1)).astype(np.int64) - 1
 
 
-def _phases(ids: np.ndarray, salt: int) -> np.ndarray:
+def phases_of(ids: np.ndarray, salt: int) -> np.ndarray:
     """An angle for each ID, from the multiply-and-shift rounds of SplitMix64."""
     mixed = (ids ^ salt).view(np.uint64) * 0xBF58476D1CE4E5B9
     mixed ^= mixed >> 27
@@ -175,30 +171,3 @@ def _spoil(events: list[Record], fault: SimulatedFault, random: np.random.Genera
                 del event["country"]
             case SimulatedFault.FIELD_RESPELT:
                 event["device"] = event["device"].upper()
-
-
-class SimulatedConversions:
-    """Gives simulated events an ID, and some of their clicks a conversion.
-
-    Its chance depends on the advertiser and the device, and the advertisers' mean delays run from a hundredth of the
-    window to a quarter.
-    """
-
-    def __init__(self, id_name: str, window_seconds: float) -> None:
-        self._id_name, self._window = id_name, window_seconds
-        self._random, self._run, self._serials = np.random.default_rng(0), secrets.token_hex(4), itertools.count()
-        self._coming: list[tuple[float, str]] = []
-
-    def note(self, events: list[Record], now: float) -> None:
-        advertisers = np.array([event["advertiser"] for event in events])
-        on_desktop = np.array([event["device"] == "desktop" for event in events])
-        cvr = 1 / (1 + np.exp(2.2 - np.cos(_phases(advertisers, 1)) - 0.5 * on_desktop))
-        delays = self._random.exponential(0.05 * self._window * 5 ** np.cos(_phases(advertisers, 2)))
-        for event, converts, delay in zip(events, self._random.random(len(events)) < cvr, delays.tolist(), strict=True):
-            event[self._id_name] = f"{self._run}-{next(self._serials)}"
-            if converts and event["click"]:
-                heapq.heappush(self._coming, (now + delay, event[self._id_name]))
-
-    def due(self, now: float) -> Iterator[Record]:
-        while self._coming and self._coming[0][0] <= now:
-            yield {self._id_name: heapq.heappop(self._coming)[1]}
