@@ -38,7 +38,7 @@ def accept(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) 
         return
     print("The learner takes this up when it next writes its status, or when it starts.")
     if status.conversions and status.conversions.held_by:
-        print("cvr then learns the outcomes that its hold has kept back.")
+        print("cvr then learns whatever its hold has kept back.")
     if read_again_from:
         print(f"It goes back to checkpoint {read_again_from.version}, and learns the events that the breaker skipped.")
 

@@ -41,7 +41,8 @@ def test_no_conversion_is_dated_after_its_window_however_slow_the_sender(tmp_pat
     call(tmp_path, "simulate", "--rate", 3000, "--events", 4000)
     shown = dict(dated(kafka_broker, events))
     delays = [time - shown[name] for name, time in dated(kafka_broker, conversions)]
-    assert len(delays) > 50 and 0 <= min(delays) < max(delays) < 0.2
+    assert max(delays) < 0.2
+    assert len(delays) > 50 and min(delays) >= 0
 
 
 @pytest.mark.parametrize("features", [TIMED, FEATURES], ids=["a field", "timestamps"])

@@ -1,6 +1,7 @@
 """What `train` and `accept` say and do while `cvr` is unfit or held."""
 
 import csv
+import math
 
 import pytest
 
@@ -14,13 +15,15 @@ SMALL = {"model": {"preset": "small"}, "table": {"memory_mb": 16}, "learn": {"me
 CONVERSIONS = {"window_seconds": DAY, "table_mb": 16}
 
 
-def write_log(folder, days=8, feed_days=99):
+def write_log(folder, days=8, sound_days=99, then_one_in=math.inf):
+    """After the sound days, the log has only so many of the conversions."""
     clicks = clicks_on([Campaign("shoes", 0.25, HOUR)], days, 600)
     with (folder / "log.csv").open("w", newline="") as file:
         rows = csv.writer(file)
         rows.writerow(["ts", "site", "click", "converted_at"])
-        for click, converted_at in zip(*clicks, strict=True):
-            told = converted_at if converted_at < START + feed_days * DAY else ""
+        for number, (click, converted_at) in enumerate(zip(*clicks, strict=True), 1):
+            is_told = converted_at < START + sound_days * DAY or (converted_at > 0 and number % then_one_in == 0)
+            told = converted_at if is_told else ""
             rows.writerows([[click["ts"], click["site"], 1, told], [click["ts"], click["site"], 0, ""]])
     (folder / "row.csv").write_text("site\n1\n")
     features = {"label": "click", "categorical": ["site"], "time": "ts"}
@@ -48,25 +51,32 @@ def test_a_sound_cvr_gets_no_note(tmp_path):
     assert "no change to accept" in call(tmp_path, "accept", status=1).stderr
 
 
-def test_a_held_cvr_is_published_as_it_was_and_fails_the_run_until_it_is_accepted(tmp_path):
-    write_log(tmp_path, feed_days=4)
+@pytest.mark.parametrize(
+    ("then_one_in", "cause", "accepted_cvr"),
+    [(math.inf, "No conversion has come since", 0.25), (5, "were expected", 0.05)],
+    ids=["silent", "fallen"],
+)
+def test_a_held_cvr_is_published_as_it_was_and_fails_the_run_until_it_is_accepted(
+    tmp_path, then_one_in, cause, accepted_cvr
+):
+    write_log(tmp_path, days=10, sound_days=4, then_one_in=then_one_in)
     result = call_json(tmp_path, "train", "log.csv")
     assert result["conversions"]["held_by"] == ["conversion_shift"]
     assert [(each["kind"], each["output"]) for each in result["warnings"]] == [("conversion_shift", "cvr")]
 
     done = call(tmp_path, "train", "log.csv", "--save", "--report", "report.html", status=1)
     for text in (done.stdout, (tmp_path / "report.html").read_text()):
-        assert text.count("No conversion has come since") == text.count("cvr is held by conversion_shift") == 1
+        assert text.count(cause) == text.count("cvr is held by conversion_shift") == 1
     assert Store(str(tmp_path / "snapshots")).catalog().served().events == result["events"]
     assert served_cvr(tmp_path) == pytest.approx(0.25, rel=0.25)
     for failed in (done, call(tmp_path, "train", "log.csv", "--save", "--resume", status=1)):
         error = failed.stderr.splitlines()[-1]
-        assert "is saved, but its cvr is held" in error and "No conversion has come" in error
+        assert "is saved, but its cvr is held" in error and cause in error
         assert error.endswith("`onnstream accept`")
 
     said = call(tmp_path, "accept").stdout
     assert "Accepted: conversion_shift" in said and "Published checkpoint" in said and "breaker" not in said
-    assert served_cvr(tmp_path) < 0.1
+    assert served_cvr(tmp_path) == pytest.approx(accepted_cvr, abs=0.06)
     call(tmp_path, "train", "log.csv", "--save", "--resume")
 
 
@@ -80,7 +90,16 @@ def test_a_learner_takes_up_an_accept_of_cvr_alone(tmp_path, kafka_broker):
     )
     store = Store(str(tmp_path / "snapshots"))
     call(
-        tmp_path, "simulate", "--events", 30_000, "--days", 8, "--feedback", "conversions-lost", "--fault-after", 15_000
+        tmp_path,
+        "simulate",
+        "--events",
+        80_000,
+        "--days",
+        10,
+        "--feedback",
+        "conversions-half-lost",
+        "--fault-after",
+        40_000,
     )
     call(tmp_path, "learn", "--stop-at-end")
     held = store.read_status()
