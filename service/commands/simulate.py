@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _EVENTS_DRAWN_AT_ONCE = 1000
 _LIVE_RATE = 1000
 _REPLAY_SECONDS = 6 * 3600
-_MOST_DAYS = 3650
+_USUAL_RETENTION_DAYS, _MOST_DAYS = 7, 3650
 
 
 def simulate(
@@ -98,6 +98,8 @@ def simulate(
     config, simulator, end = load_config(config_path), Simulator(seed or 0), events or sys.maxsize
     time_name, clicks, conversions = _time_name(config), *_feeds(config)
     _check_ways(ways, time_name, clicks, conversions)
+    if days and days > _USUAL_RETENTION_DAYS and not time_name:
+        log.warning("Kafka may delete the oldest events at once, going by their timestamps. Set [features] time")
     world = SimulatedFeedback(time_name, clicks, conversions, seed or 0, id_seed=seed)
     only_clicks = config.declared_features and config.features.label is None and not clicks
     broken_from = min(fault_after, end) if fault or ways else end
@@ -129,20 +131,21 @@ def simulate(
             for piece in paced(blocks, rate or (math.inf if days else _LIVE_RATE), stopping):
                 times, shown = times_of_next(len(piece)), shown + len(piece)
                 messages = world.show(piece, times, odd, _REPLAY_SECONDS * (broken is SimulatedFault.REPLAY))
-                _send(producer, (each for each in messages if not only_clicks or each.record["click"]))
+                _send(producer, (each for each in messages if not only_clicks or each.record["click"]), time_name)
                 for feed, _, sender in senders:
-                    _send(sender, feed.due(float(times[-1]), odd))
+                    _send(sender, feed.due(float(times[-1]), odd), feed.time_name)
                 progress.show(producer.offered)
         for feed, _, sender in senders:
-            _send(sender, feed.rest())
+            _send(sender, feed.rest(), feed.time_name)
     print(f'Sent {producer.sent:,} events to "{config.kafka.topic}"')
     for feed, topic, sender in senders:
         print(f'Sent {sender.sent:,} {feed.kind} to "{topic}"')
 
 
-def _send(producer: "EventProducer", messages: Iterable["SimulatedMessage"]) -> None:
+def _send(producer: "EventProducer", messages: Iterable["SimulatedMessage"], time_name: str | None) -> None:
+    """Timestamps are dated back only where they are the messages' time, since retention goes by them."""
     for record, stamp in messages:
-        producer.send([record], seconds_ago=time.time() - stamp)
+        producer.send([record], seconds_ago=0 if time_name else time.time() - stamp)
 
 
 def _time_name(config: Config, name: str | None = None) -> str | None:

@@ -29,7 +29,7 @@ _CLICK_SECONDS = 5.0  # the mean delay, where the join's window has room for it
 
 class SimulatedMessage(NamedTuple):
     record: Record
-    stamp: float  # Kafka's: when it is delivered, or its own time where the record has no name for that
+    stamp: float  # when it is delivered, or its own time where the record has no name for that
 
 
 class _Happening(NamedTuple):

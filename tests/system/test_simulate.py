@@ -51,6 +51,8 @@ def test_a_backlog_of_days_is_joined_and_its_conversions_matched(tmp_path, kafka
     said = call(tmp_path, "simulate", "--events", 5000, "--days", 3).stdout
     events, clicks, conversions = (dated(kafka_broker, topic) for topic in topics)
     assert events[-1][1] - events[0][1] == pytest.approx(3 * DAY, rel=0.01)
+    stamps = [record.timestamp / 1000 for record in kafka_broker.records(topics[0])]
+    assert (stamps[0] > events[-1][1] - HOUR) == ("time" in features)  # so that retention spares them
     assert f"Sent {len(clicks)} clicks" in said and f"Sent {len(conversions)} conversions" in said
 
     assert "WARNING" not in call(tmp_path, "learn", "--stop-at-end").stderr

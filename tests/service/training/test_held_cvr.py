@@ -93,17 +93,17 @@ def test_a_learner_takes_up_an_accept_of_cvr_alone(tmp_path, kafka_broker):
         tmp_path,
         "simulate",
         "--events",
-        80_000,
+        20_000,
         "--days",
         10,
         "--feedback",
-        "conversions-half-lost",
+        "macro-id",
         "--fault-after",
-        40_000,
+        10_000,
     )
     call(tmp_path, "learn", "--stop-at-end")
     held = store.read_status()
-    assert (held.conversions.held_by, held.holds) == (("conversion_shift",), ())
+    assert (held.conversions.held_by, held.holds) == (("id_reused",), ())
 
     assert "cvr then learns" in call(tmp_path, "accept").stdout
     call(tmp_path, "learn", "--stop-at-end")
