@@ -64,7 +64,7 @@ class ConversionTracker:
         self._matcher = Matcher(self._waiting, self._span_ends)
         self._outages = Outages(settings.silence_seconds, self.window)
         self._click_times, self._conversion_times, self._outcomes = Timeline(), Timeline(), Timeline()
-        self._watch = FeedWatch(self._span_ends, self._outages, warnings, guard.hold_on)
+        self._watch = FeedWatch(learner, self._span_ends, self._outages, warnings, guard.hold_on)
         self._teacher = Teacher(learner, self._span_ends, self._waiting, self._outages)
         self._gate = ConversionGate(self._teacher.measures, guard.max_miscalibration)
         self.on_matured = self._teacher.on_matured
@@ -227,7 +227,7 @@ class ConversionTracker:
             block.ignore(repeated)
         block.ignore(fresh[block.closed[fresh] == SPANS])
         if len(fresh := fresh[block.watched[fresh] == FRESH]):
-            chances = self._watch.expect(block, fresh, self.learner, now, self._at.learned_until)
+            chances = self._watch.expect(block, fresh, now, self._at.learned_until)
             is_timely = (times := block.times[fresh]) <= strays_from
             self._click_times.add(times[is_timely], chances[is_timely] if self._gate.is_grown else 1.0)
 

@@ -15,9 +15,10 @@ from stream.conversions.guard.concern import Concern
 from stream.conversions.outages import RHYTHM, Outages
 from stream.warnings import Moment
 
-# The changes that are looked for. They fit better than none does below 0.63 of the expected, and above 1.64.
-_RATIOS = 0.36, 2.5
-_DOUBT_NATS, _SURE_NATS = 4.0, 12.0
+# The changes that are looked for. They fit better than none does below 0.65 of the expected, and above 1.56.
+_RATIOS = 0.4, 2.3
+_LEFT_OF_IT = 0.6  # in logs. A feed has recovered when no change fits better than this much of one
+_CALM_NATS, _DOUBT_NATS, _SURE_NATS = 1.5, 3.0, 12.0
 _NEXT_TO_NONE = 0.05
 _MOST_ROWS = 1 << 14
 _EXPECTED, _OBSERVED = range(2)
@@ -73,12 +74,15 @@ class ShiftWatch:
             nats, row = changes[self._ratio]
             # Of a feed that gives only dates, the last day's spans that have closed are those with no midnight in them.
             nats -= expected[starts[:, 0] >= until - self._outages.usual_silence][:1].sum() * (self._ratio < 1)
-            self.since = starts.item(row) if nats >= _DOUBT_NATS else None
+            is_doubted = nats >= (_DOUBT_NATS if self.since is None else _CALM_NATS)
+            self.since = starts.item(row) if is_doubted else None
             if self.since is not None and nats >= _SURE_NATS:
                 self._warn_if_lasting(self.since, until, expected[row], observed[row], now)
             needed = min(each.row for each in changes.values())
+            if self.concern.course != "sound":  # the clicks from before would speak for a recovery
+                needed, is_closed[:] = row, True
         else:
-            nats, needed = change(self._ratio, -1)
+            nats, needed = change(self._ratio**_LEFT_OF_IT, -1)
             if nats >= _SURE_NATS and until - starts.item(needed) >= self._patience / 3:
                 self.concern.end(now)
                 self.since, needed = None, len(starts)

@@ -8,6 +8,7 @@ import numpy as np
 from model.conversions.learner import SPANS, ConversionLearner
 from model.conversions.slots import Slots
 from model.state import State, Stateful, gather, scatter
+from stream.conversions.guard.anchor import Anchor
 from stream.conversions.guard.concern import Concern
 from stream.conversions.guard.novelty import SAMPLE_CLICKS, Novelty
 from stream.conversions.guard.reuse import ReuseWatch
@@ -25,11 +26,16 @@ _PATIENCE_SECONDS, _PATIENCE_WINDOWS = 36 * 3600.0, 3
 
 class FeedWatch:
     def __init__(
-        self, span_ends: np.ndarray, outages: Outages, warnings: Warnings, hold_on: Collection[WarningKind]
+        self,
+        learner: ConversionLearner,
+        span_ends: np.ndarray,
+        outages: Outages,
+        warnings: Warnings,
+        hold_on: Collection[WarningKind],
     ) -> None:
-        self._outages, self._hold_on = outages, hold_on
+        self._learner, self._outages, self._hold_on = learner, outages, hold_on
         patience = min(_PATIENCE_SECONDS, _PATIENCE_WINDOWS * float(span_ends[-1]))
-        self._novelty = Novelty(span_ends)
+        self._novelty, self._anchor = Novelty(span_ends), Anchor(learner, patience)
         self._silence = Concern(warnings, "conversion_shift", key=1)
         self._shifts = ShiftWatch(Concern(warnings, "conversion_shift"), span_ends, outages, patience)
         self._unmatched = UnmatchedWatch(Concern(warnings, "feedback_unmatched"), patience)
@@ -55,17 +61,16 @@ class FeedWatch:
         raised = (each for each in self._concerns if each.course == "raised" and not each.is_just_accepted)
         return tuple(dict.fromkeys(concern.kind for concern in raised if concern.kind in self._hold_on))
 
-    def expect(
-        self, block: ClickBlock, places: np.ndarray, learner: ConversionLearner, now: float, learned_until: float
-    ) -> np.ndarray:
+    def expect(self, block: ClickBlock, places: np.ndarray, now: float, learned_until: float) -> np.ndarray:
         """Notes in the block how many spans of these new clicks are watched. Returns their `cvr`, or 0 if unsure."""
         keys, latest = block.keys[places], block.keys[max(0, block.count - SAMPLE_CLICKS) : block.count]
-        forecast = learner.forecast(Slots(keys, block.plain))
+        forecast = self._learner.forecast(Slots(keys, block.plain))
         is_known, spans = self._novelty.known(keys, forecast.evidence, latest, now, learned_until)
         block.watched[places] = spans
-        if spans.any():
-            by_span = forecast.by_span * (np.arange(SPANS) < spans[:, None]) / block.share
-            self._shifts.expect(block.times[places][spans > 0], by_span[spans > 0])
+        if (watched := spans > 0).any():
+            by_span = (forecast.by_span * (np.arange(SPANS) < spans[:, None]))[watched]
+            by_span = self._anchor.steadied(Slots(keys[watched], block.plain), by_span, learned_until)
+            self._shifts.expect(block.times[places[watched]], by_span / block.share)
         return forecast.cvr * is_known
 
     def observe(self, converted: Converted) -> None:
@@ -104,7 +109,13 @@ class FeedWatch:
             concern.course = course
 
     def _parts(self) -> dict[str, Stateful]:
-        return {"novelty": self._novelty, "shifts": self._shifts, "unmatched": self._unmatched, "reuse": self.reuse}
+        return {
+            "novelty": self._novelty,
+            "anchor": self._anchor,
+            "shifts": self._shifts,
+            "unmatched": self._unmatched,
+            "reuse": self.reuse,
+        }
 
     def _look_at_silence(self, now: Moment) -> None:
         if self._outages.is_silent:
