@@ -91,4 +91,6 @@ def test_format_2_scores_and_resumes_as_it_did_and_is_null_only_if_it_never_lear
     np.testing.assert_allclose(baseline + shares.sum(axis=1), logits(scorer, EVENTS), atol=1e-2)
     resumed.restore(old)
     np.testing.assert_equal(resumed.export("checkpoint").parts, learner.export("checkpoint").parts)
-    assert Scorer(as_format_2(new_learner().export("checkpoint"))).score(EVENTS).cvr is None
+    untaught = new_learner().export("checkpoint")
+    untaught.parts["cvr"]["common"][1] = 0  # as format 2 began
+    assert Scorer(as_format_2(untaught)).score(EVENTS).cvr is None
