@@ -29,18 +29,19 @@ SERVED_WIDTH, WIDTH = SPEED, EVIDENCE + 1
 BIAS = 0
 
 MEMORY = 3000  # conversions over which an ID forgets, so that it follows a slow drift
-_LINEAR_PRIOR, _SPEED_PRIOR = 1.0, 2.0  # variances, which the fields share
-_OWN_PRIOR, _FIELD_PRIOR, _MOST_PRIOR = 1.0, 1.5, 2.0  # what the square of a weight, and its field's mean one, add
-_YOUNG_LESSONS, _FIELD_LESSONS = 300, 5000
+# An ID's prior variance in the logit: what all fields share, and the most that its own and its field's effects add.
+_SHARED_PRIOR, _MOST_SHOWN = 1.5, 1.0
+_SPEED_SCALE = 0.5  # a variance or a square in the speed counts for so much
+_YOUNG_LESSONS, _FIELD_LESSONS = 150, 5000
 # A conversion counts for less than it says, since its slopes were taken at weights that were still wrong.
-_TRUST, _COMMON_TRUST = 0.7, 0.4
+_TRUST, _COMMON_TRUST = 0.85, 0.55
 _GIVEN_BACK = 0.9
 _BIAS_DRIFT, _HAZARD_DRIFT, _MOST_DRIFT = 1e-7, 1e-6, 0.1  # variances, for each conversion
 # A surprise fades over so many conversions. Past so many deviations, all but so much information is dropped.
-_RECENT, _ID_ALARM, _BIAS_ALARM, _KEPT = 150, 3.75, 5.3, 80
+_RECENT, _ID_ALARM, _BIAS_ALARM, _KEPT = 150, 3.75, 5.3, 40
 _CONSTANT = 0.95  # an ID with this share of all conversions is as good as the bias
 _FACTOR_RATE, _FACTOR_DAMPING, _FACTOR_MEMORY = 0.03, 0.1, 1 - 1e-6
-_MAX_LOGIT, _MAX_LOG_SPEED, _MAX_SLOPE, _MAX_ODDS = 15.0, 8.0, 5.0, 10.0
+_MAX_LOGIT, _MAX_LOG_SPEED, _MAX_SLOPE, _MAX_ODDS = 15.0, 15.0, 5.0, 10.0
 
 Pair = tuple[float, float]  # for the logit, and for the speed
 
@@ -106,10 +107,9 @@ def shares_by_span(keys: np.ndarray, plain: int, log_speeds: np.ndarray, hazards
 
 
 @part
-def _slopes(p: float, log_speed: float, log_hazards: np.ndarray, span: int, slopes: np.ndarray) -> tuple[float, float]:
-    """The chance that a click converts in a span, if it has not before, and the slope of its logarithm in the speed.
-
-    Leaves the slopes in the common weights in `slopes`. That in the bias is that in the logit.
+def _slopes(p: float, log_speed: float, log_hazards: np.ndarray, span: int, slopes: np.ndarray) -> tuple[float, ...]:
+    """A click's chance of converting in a span if it has not before, its logarithm's slope in the speed, and the share
+    to which that was cut. Leaves the slopes in the common weights in `slopes`. That in the bias is that in the logit.
     """
     before, later, speed = 0.0, 0.0, _speed(log_speed)
     for at in range(len(log_hazards)):
@@ -125,7 +125,7 @@ def _slopes(p: float, log_speed: float, log_hazards: np.ndarray, span: int, slop
     slopes[BIAS] = (1 - p) / waits
     for at in range(len(log_hazards)):
         slopes[1 + at] *= shrink * (in_before if at < span else in_within if at == span else in_later)
-    return p * lasts * ends / inside / waits, shrink * in_speed
+    return p * lasts * ends / inside / waits, shrink * in_speed, shrink
 
 
 @inlined_part
@@ -139,16 +139,13 @@ def _covariance_times(row: np.ndarray, prior: Pair, vector: Pair) -> Pair:
 
 
 @inlined_part
-def _prior(row: np.ndarray, field_squares: np.ndarray, fields: int) -> Pair:
+def _prior(row: np.ndarray, field_squares: np.ndarray, field: int) -> Pair:
     """Wider where the ID or others of its field have shown an effect, and narrow for one that may never come again."""
-    linear, speed = row[LINEAR] ** 2, row[SPEED] ** 2
-    field_squares[0] += (linear - field_squares[0]) * (1 / _FIELD_LESSONS)
-    field_squares[1] += (speed - field_squares[1]) * (1 / _FIELD_LESSONS)
-    grown = row[LESSONS] / (row[LESSONS] + _YOUNG_LESSONS)
-    return (
-        grown * (_LINEAR_PRIOR / fields + min(_OWN_PRIOR * linear + _FIELD_PRIOR * field_squares[0], _MOST_PRIOR)),
-        grown * (_SPEED_PRIOR / fields + min(_OWN_PRIOR * speed + _FIELD_PRIOR * field_squares[1], _MOST_PRIOR)),
-    )
+    square = row[LINEAR] ** 2 + _SPEED_SCALE * row[SPEED] ** 2
+    field_squares[field] += (square - field_squares[field]) * (1 / _FIELD_LESSONS)
+    variance = _SHARED_PRIOR / len(field_squares) + min(square + field_squares[field], _MOST_SHOWN)
+    variance *= row[LESSONS] / (row[LESSONS] + _YOUNG_LESSONS)
+    return variance, _SPEED_SCALE * variance
 
 
 @inlined_part
@@ -186,7 +183,8 @@ def _note_conversion(row: np.ndarray, slopes: Pair, information: float) -> None:
 
 
 @part
-def _narrow(covariance: np.ndarray, gains: np.ndarray, share: float) -> None:
+def _narrow(covariance: np.ndarray, gains: np.ndarray, variance: float, information: float) -> None:
+    share = information / (1 + information * variance)
     for at in range(len(gains)):
         for other in range(len(gains)):
             covariance[at, other] -= share * (gains[at] * gains[other])
@@ -250,7 +248,7 @@ def learn(
             addresses[slot] = address_of(table) + rows[lesson, slot] * WIDTH * FLOAT_BYTES
             log_speed += weights[slot] * table[rows[lesson, slot], SPEED]
         p = _chance(addresses, weights, common[0, BIAS], sums)
-        chance, in_speed = _slopes(p, log_speed, log_hazards, spans[lesson], common_slopes)
+        chance, in_speed, shrink = _slopes(p, log_speed, log_hazards, spans[lesson], common_slopes)
         chances[lesson], slopes = chance, (common_slopes[BIAS], in_speed)
 
         variance = 1e-12  # of the chance's logarithm
@@ -265,31 +263,24 @@ def learn(
                 row, weight = table[rows[lesson, slot]], weights[slot]
                 row[LESSONS] += 1
                 field = slot if slot < plain else plain + (slot - plain) // BAG_SLOTS
-                prior = _prior(row, field_squares[min(field, fields - 1)], fields)  # a click may outlast a field
+                prior = _prior(row, field_squares, min(field, fields - 1))  # a click may outlast a field
                 _give_back(row, prior, level)
                 gains[slot, 0], gains[slot, 1] = _covariance_times(row, prior, (weight * slopes[0], weight * slopes[1]))
                 own = weight * (gains[slot, 0] * slopes[0] + gains[slot, 1] * slopes[1])
                 variance += own * max(1 - _GIVEN_BACK * row[EVIDENCE] * one_conversion, 0.0)
 
         counts, odds = _relative(importance[lesson], did, usual_importance), chance / max(1 - chance, 1 / _MAX_ODDS)
-        # As a gamma prior's mean follows a Poisson count, which keeps a wide prior's scores calibrated.
-        step = (
-            math.log1p(counts * variance) / variance
-            if did
-            else -counts * odds / (1 + counts * variance * odds * (1 + odds))
-        )
-        information, surprise = counts * (1 + odds), counts * (did - chance)
+        # Damped alike whatever the outcome, or the doubt about rare IDs would lower all scores.
+        step = counts * (1.0 if did else -odds) / (1 + counts * variance * (0.5 + odds))
+        # A conversion far later than was thought possible is a reason for doubt, and adds no certainty.
+        information, surprise = counts * (1 + odds) * shrink**2, counts * (did - chance)
         fade = max(1 - counts * counts * chance / _RECENT, 0.0)
         for at in range(size):
             common[0, at] += step * common_gains[at]
         _move(level, _covariance_times(level, (1.0, 1.0), slopes), step)
         if did:
             _note_conversion(level, slopes, _TRUST * information)
-            _narrow(
-                covariance,
-                common_gains,
-                _COMMON_TRUST * information / (1 + _COMMON_TRUST * information * common_variance),
-            )
+            _narrow(covariance, common_gains, common_variance, _COMMON_TRUST * information)
         if _has_stepped(level, surprise, fade, _BIAS_ALARM) and covariance[BIAS, BIAS] < _MOST_DRIFT:
             covariance[BIAS, BIAS] += 1 / _KEPT
         in_logit = counts * slopes[0] * (-1.0 if did else odds)

@@ -16,8 +16,7 @@ from model.table.terms import Terms
 
 SPANS = 10  # each ends twice as late as the one before
 _FIRST_CVR, _FACTOR_STD, _NOISE_KINDS = 0.05, 0.02, 256
-# Prior variances of the bias, of a hazard along with its neighbours and on its own, and the neighbours' correlation.
-_BIAS_PRIOR, _CURVE_PRIOR, _SPAN_PRIOR, _SMOOTHNESS = 2.0, 2.0, 0.01, 0.99
+_COMMON_PRIOR = 2.0  # the variance of the bias, of all hazards together, and of each on its own
 
 
 class Lessons(NamedTuple):
@@ -51,7 +50,7 @@ class ConversionLearner:
         self._common = _first_common()
         self._filter = {  # in the order of the kernel's arguments
             "level": np.zeros(kernels.WIDTH),
-            "field_squares": np.zeros((fields, 2)),
+            "field_squares": np.zeros(fields),
             "usual_importance": np.zeros(2),
         }
         self._lessons = self._exported_at = 0
@@ -128,11 +127,11 @@ class ConversionLearner:
 
 
 def _first_common() -> np.ndarray:
-    common, spans = np.zeros((2 + SPANS, 1 + SPANS)), np.arange(SPANS)
+    common = np.zeros((2 + SPANS, 1 + SPANS))
     # To begin with, delays have a mean of an eighth of the window.
     common[0] = math.log(_FIRST_CVR / (1 - _FIRST_CVR)), *np.log(np.diff(span_ends(8.0), prepend=0))
-    common[1, kernels.BIAS] = _BIAS_PRIOR
-    common[2:, 1:] = _CURVE_PRIOR * _SMOOTHNESS ** abs(spans[:, None] - spans) + _SPAN_PRIOR * np.eye(SPANS)
+    common[1:] = _COMMON_PRIOR * np.eye(1 + SPANS)
+    common[2:, 1:] += _COMMON_PRIOR
     return common
 
 
@@ -147,7 +146,7 @@ def _from_adagrad(dense: Arrays, state: Arrays, fields: int) -> tuple[Arrays, Ar
     table[:, counted] = state["rest"][:, [2, 3, 2]].clip(max=kernels.MEMORY)
     table[:, kernels.LESSONS] = table[:, kernels.EVIDENCE] * SPANS / _FIRST_CVR
     level[counted] = np.maximum(table[:, counted].sum(axis=0) / fields, sums[kernels.BIAS])
-    own = {"level": level, "field_squares": np.zeros((fields, 2)), "usual_importance": np.zeros(2)}
+    own = {"level": level, "field_squares": np.zeros(fields), "usual_importance": np.zeros(2)}
     return {"common": common}, state | own | {"rest": table[:, kernels.SERVED_WIDTH :]}
 
 
