@@ -193,12 +193,13 @@ def _narrow(covariance: np.ndarray, gains: np.ndarray, variance: float, informat
 
 
 @inlined_part
-def _has_stepped(row: np.ndarray, surprise: float, fade: float, alarm: float) -> bool:
-    row[SURPRISE] = fade * row[SURPRISE] + surprise
-    has_stepped = row[SURPRISE] ** 2 > alarm**2 * _RECENT / 2
-    if has_stepped:
-        row[SURPRISE] = 0
-    return has_stepped
+def _alarming(row: np.ndarray, surprise: float, fade: float, alarm: float) -> float:
+    """Takes the row's surprise away and returns it, once that is too great for chance."""
+    row[SURPRISE] = total = fade * row[SURPRISE] + surprise
+    if total**2 < alarm**2 * _RECENT / 2:
+        return 0.0
+    row[SURPRISE] = 0
+    return total
 
 
 @inlined_part
@@ -281,7 +282,7 @@ def learn(
         if did:
             _note_conversion(level, slopes, _TRUST * information)
             _narrow(covariance, common_gains, common_variance, _COMMON_TRUST * information)
-        if _has_stepped(level, surprise, fade, _BIAS_ALARM) and covariance[BIAS, BIAS] < _MOST_DRIFT:
+        if _alarming(level, surprise, fade, _BIAS_ALARM) and covariance[BIAS, BIAS] < _MOST_DRIFT:
             covariance[BIAS, BIAS] += 1 / _KEPT
         in_logit = counts * slopes[0] * (-1.0 if did else odds)
         for slot in range(slots):
@@ -290,9 +291,10 @@ def learn(
                 share = min(row[EVIDENCE] * one_conversion, 1.0)
                 _move(row, (gains[slot, 0], gains[slot, 1]), step)
                 _step_factors(row, weight, sums, weight * in_logit, _FACTOR_RATE / math.sqrt(fields))
-                if _has_stepped(row, surprise, fade, _ID_ALARM) and share < _CONSTANT:
+                stepped = _alarming(row, surprise, fade, _ID_ALARM)
+                if stepped and share < _CONSTANT:
                     _forget(row, _KEPT / (_KEPT + row[ON_LINEAR]))
-                    level[SURPRISE] = 0  # this ID explains it, and the others' scores should stay
+                    level[SURPRISE] -= share * stepped  # this ID explains so much, and others' scores should stay
                 if did:
                     _forget(row, 1 - (1 - share) / MEMORY)
                     _note_conversion(row, slopes, _TRUST * weight * information)

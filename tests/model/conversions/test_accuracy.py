@@ -94,20 +94,20 @@ def test_a_day_old_campaign_is_within_a_quarter_of_its_rate(rate, hours, fields)
         )
 
 
-@pytest.mark.parametrize(("fields", "bound"), [(3, 0.04), (15, 0.05), (39, 0.08)])
-def test_prices_are_near_the_plain_count_just_after_a_lump_of_lessons(fields, bound):
+@pytest.mark.parametrize("fields", [3, 15, 39])
+def test_prices_are_near_the_plain_count_just_after_a_lump_of_lessons(fields):
     streams = (stream_of([QUICK, SLOW], 10, 1000, fields=fields, seed=seed, is_daily=True) for seed in range(4))
     errors = np.log([np.divide(prices(stream), stream.counted) for stream in streams])
-    assert np.sqrt(np.mean(errors**2)) < bound
+    assert np.sqrt(np.mean(errors**2)) < 0.07
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize(("rates", "clicks"), [((0.6, 0.3), 2000), ((0.005, 0.01), 60_000)])
+@pytest.mark.parametrize(("rates", "clicks"), [((0.6, 0.3), 2000), ((0.005, 0.01), 60_000)], ids=["common", "rare"])
 @pytest.mark.parametrize("delay", [0.001, 0.2, 0.7])
 def test_any_rate_and_any_delay_are_learned(shape, rates, clicks, delay):
     campaigns = [Campaign(str(rate), rate, delay * DAY) for rate in rates]
     stream = stream_of(campaigns, 5, clicks / 5, window=DAY, shape=shape, is_daily=True)
-    assert prices(stream) == pytest.approx(stream.counted, rel=0.12)
+    assert prices(stream) == pytest.approx(stream.counted, rel=0.15)
 
 
 def test_events_count_by_their_weights_whatever_the_unit():

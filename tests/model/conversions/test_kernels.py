@@ -4,10 +4,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numba import njit
+from numpy.linalg import inv
 
 from model.batch import SharedBags
 from model.conversions import kernels
-from model.conversions.learner import SPANS, Lessons
+from model.conversions.learner import SPANS, Lessons, _first_common
 from model.conversions.slots import BAG_SLOTS, Slots, slots_of
 from model.encoding.encoder import Encoder
 from model.learner import Learner
@@ -37,9 +38,65 @@ def test_the_slopes_are_those_of_the_spans_chance(logit, log_speed, log_hazards,
     chance = plain_chances(inputs[1], inputs[0], inputs[2:])[span]
     chance.log().backward()
     expected, slopes = inputs.grad.numpy(), np.empty(1 + SPANS)
-    expected[np.arange(2 + SPANS) != 1] *= 5 / max(abs(expected[0]), 5)
+    expected[np.arange(2 + SPANS) != 1] *= (shrink := 5 / max(abs(expected[0]), 5))
     found = slopes_of(inputs[1].sigmoid().item(), log_speed, np.array(log_hazards), span, slopes)
-    assert [*found, *slopes] == pytest.approx([chance.item(), *expected], rel=1e-5, abs=1e-8)
+    assert [*found, *slopes] == pytest.approx([chance.item(), expected[0], shrink, *expected[1:]], rel=1e-5, abs=1e-8)
+
+
+class PlainFilter:
+    """The kernel's update with whole matrices, for plain fields, equal weights and no step in the rates."""
+
+    def __init__(self, common, ids, fields):
+        self.common, self.covariance, self.field_squares = common[0].copy(), common[1:].copy(), np.zeros(fields)
+        self.weights, self.information, self.level_then = np.zeros((ids, 2)), np.zeros((ids, 2, 2)), np.zeros((ids, 2))
+        self.lessons, self.evidence = np.zeros((2, ids))  # ID 0 is the level
+
+    def learn(self, ids, span, converted):
+        inputs = torch.tensor([*self.weights[ids].sum(axis=0), *self.common], requires_grad=True)
+        chance = plain_chances(inputs[0] + inputs[2], inputs[1], inputs[3:])[span]
+        chance.log().backward()
+        slopes, common_slopes = np.split(inputs.grad.numpy(), [2])
+        odds, shares = chance.item() / (1 - chance.item()), self.evidence[ids] / (self.evidence[0] + 1)
+
+        self.lessons[ids] += 1
+        squares = self.weights[ids] ** 2 @ [1, kernels._SPEED_SCALE]
+        self.field_squares += (squares - self.field_squares) / kernels._FIELD_LESSONS
+        priors = kernels._SHARED_PRIOR / len(ids) + np.minimum(squares + self.field_squares, kernels._MOST_SHOWN)
+        priors *= self.lessons[ids] / (self.lessons[ids] + kernels._YOUNG_LESSONS)
+        covariances = inv(self.information[ids] + inv(priors[:, None, None] * np.diag([1, kernels._SPEED_SCALE])))
+        moved = (self.weights[0] - self.level_then[ids])[:, :, None]
+        self.weights[ids] -= kernels._GIVEN_BACK * (covariances @ self.information[ids] @ moved)[:, :, 0]
+        self.level_then[ids] = self.weights[0]
+
+        variance = common_slopes @ self.covariance @ common_slopes
+        variance += covariances @ slopes @ slopes @ (1 - kernels._GIVEN_BACK * shares)
+        step = (1 if converted else -odds) / (1 + variance * (0.5 + odds))
+        self.common += step * self.covariance @ common_slopes
+        self.weights[ids] += step * covariances @ slopes
+        self.weights[0] += step * inv(self.information[0] + np.eye(2)) @ slopes
+        if converted:
+            self.information[ids] *= 1 - (1 - shares[:, None, None]) / kernels.MEMORY
+            self.information[[0, *ids]] += kernels._TRUST * (1 + odds) * np.outer(slopes, slopes)
+            self.evidence[[0, *ids]] += 1
+            added = kernels._COMMON_TRUST * (1 + odds) * np.outer(common_slopes, common_slopes)
+            self.covariance = inv(inv(self.covariance) + added)
+            drift = np.r_[kernels._BIAS_DRIFT, np.full(SPANS, kernels._HAZARD_DRIFT)]
+            self.covariance += np.diag(drift * (self.covariance.diagonal() < kernels._MOST_DRIFT))
+        return chance.item()
+
+
+def test_the_update_is_the_plain_filters():
+    random, common = np.random.default_rng(0), _first_common()
+    ids, spans = (random.integers([1, 3, 13], [3, 13, 14], (600, 3))).astype(np.int32), random.integers(7, size=600)
+    converted, plain = random.random(600) < 0.01 * spans * ids[:, 0], PlainFilter(common, 14, 3)
+    table = np.zeros((14, kernels.WIDTH), np.float32)  # factors of zero stay so
+    rest = np.zeros(kernels.WIDTH), np.zeros(3), np.zeros(2)
+    chances = kernels.learn(
+        ids.astype(np.uint64), 3, ids, spans, converted, np.ones(600, np.float32), table, common, *rest
+    )
+    np.testing.assert_allclose(chances, list(map(plain.learn, ids, spans, converted)), rtol=1e-4)
+    np.testing.assert_allclose(table[1:, [kernels.LINEAR, kernels.SPEED]], plain.weights[1:], atol=1e-5)
+    np.testing.assert_allclose(common, np.vstack([plain.common, plain.covariance]), atol=1e-4)
 
 
 @given(st.lists(st.integers(0, 50), min_size=1, max_size=30, unique=True))
