@@ -16,7 +16,8 @@ from model.table.terms import Terms
 
 SPANS = 10  # each ends twice as late as the one before
 _FIRST_CVR, _FACTOR_STD, _NOISE_KINDS = 0.05, 0.02, 256
-_COMMON_PRIOR = 2.0  # the variance of the bias, of all hazards together, and of each on its own
+# Prior variances. The first conversions can't tell a high rate from a high speed, and the speed is the safer guess.
+_BIAS_PRIOR, _ALL_HAZARDS_PRIOR, _HAZARD_PRIORS = 0.25, 8.0, 2 * 0.8 ** np.arange(SPANS)
 
 
 class Lessons(NamedTuple):
@@ -130,8 +131,7 @@ def _first_common() -> np.ndarray:
     common = np.zeros((2 + SPANS, 1 + SPANS))
     # To begin with, delays have a mean of an eighth of the window.
     common[0] = math.log(_FIRST_CVR / (1 - _FIRST_CVR)), *np.log(np.diff(span_ends(8.0), prepend=0))
-    common[1:] = _COMMON_PRIOR * np.eye(1 + SPANS)
-    common[2:, 1:] += _COMMON_PRIOR
+    common[1, kernels.BIAS], common[2:, 1:] = _BIAS_PRIOR, _ALL_HAZARDS_PRIOR + np.diag(_HAZARD_PRIORS)
     return common
 
 

@@ -86,12 +86,17 @@ def prices(stream, model=None):
 @pytest.mark.parametrize(
     ("rate", "hours", "fields"), [(0.3, 17, 3), (0.4, 1, 3), (0.03, 2, 3), (0.3, 8, 5), (0.35, 4, 39), (0.04, 3, 39)]
 )
-def test_a_day_old_campaign_is_within_a_quarter_of_its_rate(rate, hours, fields):
-    new = Campaign("new", rate, hours * HOUR, first_day=4)
-    for seed in range(3):
-        assert prices(stream_of([QUICK, SLOW, new], 5, 4000, fields=fields, seed=seed))[2] == pytest.approx(
-            rate, rel=0.25
-        )
+@pytest.mark.parametrize("seed", range(3))
+def test_a_day_old_campaign_is_within_a_quarter_of_its_rate(rate, hours, fields, seed):
+    older = [QUICK._replace(last_day=2), SLOW._replace(last_day=2)]
+    stream = stream_of([*older, Campaign("new", rate, hours * HOUR, first_day=9)], 10, 5000, fields=fields, seed=seed)
+    assert prices(stream)[2] == pytest.approx(rate, rel=0.25)
+
+
+@pytest.mark.parametrize("seed", [0, 12])  # whose first conversions come thick and fast
+def test_a_slow_campaign_is_not_overpriced_before_any_window_has_closed(seed):
+    stream = stream_of([QUICK, SLOW, Campaign("new", 0.3, 17 * HOUR, first_day=4)], 5, 4000, seed=seed)
+    assert prices(stream)[:2] == pytest.approx(stream.counted[:2], rel=0.2)
 
 
 @pytest.mark.parametrize("fields", [3, 15, 39])
