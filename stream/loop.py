@@ -42,7 +42,7 @@ class Loop:
             stage("learn")
             scores = trainer.score(batch)  # fused with the update wherever the guard has no doubt
             news = source.news()
-            admitted = guard.admit(batch, scores, news.rejected)
+            admitted = guard.admit(batch, scores, news.rejected, news.join)
             publisher.save_before_doubt()
             trainer.learn(admitted)
             trainer.follow_conversions(batch, news.conversions)

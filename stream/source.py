@@ -67,6 +67,25 @@ class ConversionNews(NamedTuple):
     given_until: float  # those that were read and are dated later wait for the events. Infinite while they pause
 
 
+class Verdicts(NamedTuple):
+    """Counts of clicks, without their repeats."""
+
+    sound: int = 0
+    faulty: int = 0
+
+
+class JoinNews(NamedTuple):
+    """Each pair of counts is of the same clicks, however they were delivered, so that its shares mean something."""
+
+    id_name: str
+    by_clock: Verdicts  # of those that name the impressions just labelled. Faulty ones are off by one same offset
+    by_match: Verdicts  # of those that the impressions have left behind. Faulty ones labelled no impression
+    match_lag_seconds: float  # how far `by_match` trails the impressions that it is about
+    foreseen: Verdicts  # as `by_clock`, of impressions that wait, while a young join can close no window
+    offset_seconds: float | None  # from their impressions, where most clicks outside the window have the same
+    reused: Counter[str]  # the impressions that were left out, by their ID
+
+
 class Cause(NamedTuple):
     """Why an event was rejected."""
 
@@ -80,6 +99,7 @@ class News(NamedTuple):
     # Those that `position` has passed, so each comes with the same batch however often the learner restarts.
     rejected: Counter[Cause]
     conversions: ConversionNews | None = None
+    join: JoinNews | None = None
 
 
 def sortable(firsts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
@@ -91,7 +111,8 @@ class Source(Protocol):
     def read(self, count: int) -> Batch | None:
         """The next `count` good events, or None at the end.
 
-        Fewer, or none, come only at the end or after a short wait on a quiet stream: never while a backlog exists.
+        Fewer, or none, come at the end, after a short wait on a quiet stream, and where the join leaves some out.
+        In a backlog their number never depends on timing.
         """
 
     def news(self) -> News:

@@ -18,7 +18,7 @@ from stream.guard.mix import Score
 from stream.guard.upgrade import upgraded
 from stream.guard.watch import TrafficWatch
 from stream.settings import GuardSettings
-from stream.source import Cause
+from stream.source import Cause, JoinNews
 from stream.status import Check, DataWarning, Suspicions
 from stream.warnings import Moment, Standing
 
@@ -63,7 +63,9 @@ class Guard:
             return None
         return max(0, began - self.skipped_events)
 
-    def admit(self, batch: Batch, scores: ScoresToCome, rejected: Mapping[Cause, int]) -> Batch:
+    def admit(
+        self, batch: Batch, scores: ScoresToCome, rejected: Mapping[Cause, int], join: JoinNews | None = None
+    ) -> Batch:
         """The events, of this batch and earlier ones, to learn now. It looks at the scores only when in doubt."""
         is_good = self._outside_bad_spans(batch)
         good = batch if is_good is None else batch[is_good]
@@ -73,6 +75,8 @@ class Guard:
             self.watch.add_rejected(len(good), rejected, now)
         if self.is_watching and len(good):
             self.watch.add(good, now)
+        if self.is_watching and join and is_good is None:
+            self.watch.add_joined(good, join, now)
         if not len(good):
             admitted = self.breaker.release_if_quiet()
         elif self.is_watching and self._has_clicks:
@@ -129,6 +133,8 @@ class Guard:
             objection = None
         if not objection and self.watch.lacks_every_field():
             return "no field has a value in the events. Compare the names under [features] with theirs, letter case too"
+        if "feedback_unmatched" in self._settings.hold_on:
+            return objection or self.watch.unmatched.objection()
         return objection
 
     def suspicions(self) -> Suspicions:

@@ -15,10 +15,12 @@ from stream.guard.mix import Mix, Score
 from stream.guard.odds import counts_of
 from stream.guard.rates import RateWatch
 from stream.guard.rejected import RejectedWatch
+from stream.guard.reused import ReuseWatch
 from stream.guard.reversals import ReversalWatch
 from stream.guard.shifts import Shifts
+from stream.guard.unmatched import UnmatchedWatch
 from stream.settings import GuardSettings
-from stream.source import Cause
+from stream.source import Cause, JoinNews
 from stream.warnings import Moment, Warnings
 
 # Events are looked at in pieces of at least one of these sizes, since each look has a fixed cost.
@@ -35,6 +37,7 @@ class TrafficWatch:
         self.shifts, self.mix = Shifts(self.warnings), Mix(features.fields, score, self.fields.roles)
         self.rates = RateWatch(features, self.warnings, self.shifts, self.mix)
         self._rejected = RejectedWatch(self.warnings)
+        self.unmatched, self._reused = UnmatchedWatch(self.warnings), ReuseWatch(self.warnings)
         self._unseen: list[Batch] = []
         self._unseen_events = self._unseen_keys = 0
         self._now = Moment()
@@ -62,6 +65,12 @@ class TrafficWatch:
         self._rejected.add(good, rejected, now := Moment(events_read, self.time))
         if self._rejected.is_due if good else self._rejected.is_flooded:
             self._rejected.look(now, is_last=False)
+
+    def add_joined(self, batch: Batch, news: JoinNews, events_read: int) -> None:
+        """What the join found as it labelled this batch."""
+        before, now = Moment(events_read - len(batch), self.time), Moment(events_read, self.time)
+        self.unmatched.add(news, before, now)
+        self._reused.add(news, before, now)
 
     def look_at_rejected(self, events_read: int) -> None:
         """When nothing more comes for now."""
@@ -107,6 +116,10 @@ class TrafficWatch:
                 self.rates.start_anew()
             elif kind == "rejected":
                 self._rejected.accept()
+            elif kind == "feedback_unmatched":
+                self.unmatched.accept(self._now)
+            elif kind == "id_reused":
+                self._reused.accept()
             elif field:
                 self.fields.accept(kind, field)
         return {standing.warning.output for standing in accepted}
@@ -137,6 +150,8 @@ class TrafficWatch:
             "rates": self.rates,
             "shifts": self.shifts,
             "rejected": self._rejected,
+            "unmatched": self.unmatched,
+            "reused": self._reused,
         }
 
     def _look(self, events_read: int) -> None:

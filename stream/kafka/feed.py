@@ -133,7 +133,7 @@ class Feed:
         for partition, queue in self.queues.items():
             share = _BATCHES_AHEAD * batch_size // len(self._topics[partition.topic].queues)
             ahead = max(_LEAST_EVENTS_AHEAD, share)
-            if not queue.at_end and (queue.starving or len(queue) < ahead):
+            if not queue.at_end and (queue.starving or len(queue) < ahead + queue.looks_ahead):
                 wants[partition] = Want(ahead // 2, queue.end)
         return wants
 

@@ -124,7 +124,10 @@ class JoinSettings(_SecondTopicSettings):
     id: Name = Field("impression_id", description="The field that names the impression, in both topics.")
     window_seconds: float = Field(600, gt=0, description="How long after an impression a click still counts.")
     silence_seconds: float = Field(
-        600, gt=0, description="How long the join waits for a silent click topic before it goes on by the wall clock."
+        600,
+        gt=0,
+        description="How long the click topic, or a partition of it, may be silent before the learner says so. "
+        "The join waits for it either way.",
     )
 
 

@@ -1,7 +1,6 @@
 """The learning loop's source of events from Kafka."""
 
 import logging
-import math
 import threading
 import time
 
@@ -46,7 +45,7 @@ class KafkaSource:
         self._stop_at_end, self._stopping = stop_at_end, stopping
         self._saved_topics = start.values["topics"]  # kept for topics no longer read too, in case they are again
         saved_join = State(start.values["join"], start.arrays) if start.values["join"] else None
-        self._join = Join(join, saved_join) if join else None
+        self._join = Join(join, saved_join, stop_at_end=stop_at_end) if join else None
         self._conversions = conversions
         self._feed = Feed(kafka, topics[:-1] if conversions else topics, stop_at_end)
         self._rejects = Rejects(kafka, topics, start)
@@ -75,7 +74,8 @@ class KafkaSource:
         return self._empty
 
     def news(self) -> News:
-        return News(self._rejects.take_news(), self._conversions.news() if self._conversions else None)
+        conversions = self._conversions.news() if self._conversions else None
+        return News(self._rejects.take_news(), conversions, self._join.news() if self._join else None)
 
     def position(self) -> State:
         while self._rejects.unsent and not self._send_letters():
@@ -124,22 +124,22 @@ class KafkaSource:
         self._rejects.close()
 
     def _next_run(self, count: int) -> Run:
-        now = math.inf if self._stop_at_end else time.time()
         # What a transaction hides can be left for the next start like any later event, unless clicks would expire.
-        run = next_run(self._topics[0].queues, count, now, pass_blocked=self._stop_at_end and not self._join)
+        run = next_run(self._topics[0].queues, count, pass_blocked=self._stop_at_end and not self._join)
         run = self._rejects.count_for(run)
-        return self._join.closed(run, self._topics[1].queues, now) if self._join else run
+        return self._join.closed(run, self._topics[1].queues) if self._join else run
 
     def _take(self, run: Run, count: int) -> Batch | None:
-        events = self._empty
+        events = taken = self._empty
         if len(run):
-            events = self._join.label(run) if self._join else run.take()
+            taken = run.take()
+            events = self._join.label(run, taken) if self._join else taken
             self._last_time = float(run.times[-1])
         if self._conversions:
-            self._conversions.follow(events)
+            self._conversions.follow(taken)
         self._feed.fill(count, block=False)
         self._pass_rejected()
-        ended = self._stop_at_end and not len(events) and not (self._conversions and self._conversions.has_news)
+        ended = self._stop_at_end and not len(run) and not (self._conversions and self._conversions.has_news)
         return None if ended else events
 
     def _survey(self) -> bool:

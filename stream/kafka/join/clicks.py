@@ -1,133 +1,204 @@
-"""The clicks that wait for their impressions, and the count of what became of each."""
+"""The clicks that wait for their impressions. Both are known by a 64-bit key, and matched by their own times."""
 
 import math
-from bisect import bisect_left
-from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from heapq import heapify, heappop, heappush
+from itertools import repeat
+from operator import itemgetter
 
 import numpy as np
 
-from model.state import State
-from stream.source import JoinStats
+from model.state import Arrays, State, Stateful, gather, scatter
+from stream.kafka.join.lateness import Lateness
+from stream.kafka.join.outcomes import ClickOutcomes, common_offset
+from stream.kafka.join.traces import Traces
+from stream.source import Verdicts
 
-_DELAY_BOUNDS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600, 86400, math.inf)
-_CLOSED_SLOTS = 1 << 16
-_OUTCOMES = ("matched", "repeated", "late", "unmatched")
+# A click's fate. The guard is told of the sound and the faulty ones when they expire, and so in the order of time.
+_WAITING, _UNTOLD, _SOUND, _FAULTY, _EXPIRED = range(5)
+_MOST_WITH_A_KEY = 64
+_STRAGGLERS = 0.005  # so many clicks are not worth a model that is hours old
+_MET = math.inf  # the trace of an impression that has had a click, and of a click that has met its impression
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Click:
     key: int
     time: float
-    clock: float  # the time by which it expires: its own, unless that lies far ahead
-    counted: bool
+    fate: int
+    behind: float = 0.0  # the seconds by which the feed had passed its time when it came
 
 
 class Clicks:
-    """Impressions are known by a 64-bit key. Their labels depend only on the clicks held."""
-
-    def __init__(self, window_seconds: float, saved: State | None = None) -> None:
+    def __init__(self, window_seconds: float) -> None:
+        self.outcomes = ClickOutcomes(window_seconds)
+        self.lateness = Lateness(_STRAGGLERS)  # of the clicks that prove to lie within their window
+        self.waiting = 0
         self._window = window_seconds
-        self._in_order: deque[_Click] = deque()
+        self._by_time: list[tuple[float, int, _Click]] = []  # a heap
         self._by_key: dict[int, list[_Click]] = {}
-        self._outcomes = dict.fromkeys(_OUTCOMES, 0)
-        self._delay_counts = [0] * len(_DELAY_BOUNDS)
-        self._delay_sum = 0.0
-        self._waiting = 0
-        # Some of the impressions released last, in fixed memory, to tell a late click from one that matches nothing.
-        self._closed_keys = np.zeros(_CLOSED_SLOTS, np.uint64)
-        self._closed_times = np.zeros(_CLOSED_SLOTS)  # NaN once the impression has had a click
-        if saved:
-            self._restore(saved)
+        self._serial = 0
+        self._labelled, self._expired = Traces(), Traces()  # of impressions, and of clicks
 
-    def add(self, keys: np.ndarray, times: np.ndarray, clock: np.ndarray) -> None:
-        slots = keys % _CLOSED_SLOTS
-        missed = self._closed_keys[slots] == keys
-        for slot, time in zip(slots[missed], times[missed].tolist(), strict=True):
-            shown = float(self._closed_times[slot])
-            if np.isnan(shown):
-                self._outcomes["repeated"] += 1
-            else:
-                self._count_first("late", time - shown)
-            self._closed_times[slot] = np.nan
-        self._hold(keys, times, clock, missed)
+    def __len__(self) -> int:
+        return len(self._by_time)
 
-    def label(self, keys: np.ndarray, times: np.ndarray, steady_times: np.ndarray) -> np.ndarray:
-        """1 for each impression that has a click within the window. Clocks differ, so also within one before it."""
-        labels, closed_times = np.zeros(len(keys), np.float32), steady_times.copy()
-        for index, clicks in enumerate(map(self._by_key.get, keys.tolist())):
-            if not clicks:
-                continue
-            shown = float(steady_times[index])
-            earliest, latest = shown - self._window, times[index] + self._window
-            clicks = sorted((click for click in clicks if click.time >= earliest), key=lambda click: click.time)
-            if clicks:
-                labels[index], closed_times[index] = clicks[0].time <= latest, np.nan
-                self._count(clicks, "matched" if labels[index] else "late", shown)
-        slots = keys % _CLOSED_SLOTS
-        self._closed_keys[slots], self._closed_times[slots] = keys, closed_times
+    @property
+    def earliest(self) -> float:
+        return self._by_time[0][0] if self._by_time else math.inf
+
+    def add(self, keys: np.ndarray, times: np.ndarray, behind: np.ndarray, now: float) -> None:
+        shown_at, outside = self._labelled.find(keys), []
+        shown_at[self._expired.find(keys) == _MET] = _MET
+        if (is_lost := (abs(times - shown_at) <= self._window) & (behind > 0)).any():
+            self.lateness.add(behind[is_lost], int(is_lost.sum()), now, self._labelled.weights(keys[is_lost]))
+        clicks = map(_Click, keys.tolist(), times.tolist(), repeat(_WAITING), behind.tolist())
+        for click, shown in zip(clicks, shown_at.tolist(), strict=True):
+            time, others = click.time, self._by_key.get(click.key, ())
+            if shown == _MET or (others and (others[0].fate != _WAITING or len(others) >= _MOST_WITH_A_KEY)):
+                click.fate = _UNTOLD
+                self.outcomes.counts["repeated"] += 1
+            elif not math.isnan(shown):
+                click.fate = _FAULTY
+                self.outcomes.count_first("late", time - shown)
+                outside += [(click, time - shown)] if abs(time - shown) > self._window else []
+            if len(others) < _MOST_WITH_A_KEY:
+                self._hold(click)
+        self._labelled.put(met := keys[~np.isnan(shown_at)], np.full(len(met), _MET))
+        self._note_outside(outside, is_in_turn=False)
+
+    def label(self, keys: np.ndarray, times: np.ndarray, places: np.ndarray, now: float) -> np.ndarray:
+        """1 for each impression that has a click within the window. Clocks differ, so also within one before it.
+
+        `places` are the times at which the impressions stand in the stream. A stray one's clicks may be dated there.
+        """
+        labels, traces, outside, matched = np.zeros(len(keys), np.float32), places.copy(), [], []
+        for index, clicks in self._clicks_of(keys):
+            own, place = times.item(index), places.item(index)
+            inside = [each for each in clicks if min(abs(each.time - own), abs(each.time - place)) <= self._window]
+            first = min(inside or clicks, key=lambda click: click.time)
+            delay = min(first.time - own, first.time - place, key=abs)
+            labels[index], traces[index] = bool(inside), _MET
+            if first.fate == _WAITING and inside:
+                self.outcomes.count_first("matched", delay)
+                matched.append(first.behind)
+                self._settle(first, _SOUND)
+            elif first.fate == _WAITING:
+                self.outcomes.count_first("late", delay)
+                outside.append((first, delay))
+                self._settle(first, _FAULTY)
+            elif first.fate == _EXPIRED and not inside:
+                outside.append((first, delay))
+            for click in clicks:
+                if click.fate == _WAITING:
+                    self.outcomes.counts["repeated"] += 1
+                    self._settle(click, _UNTOLD)
+        self._labelled.put(keys, traces)
+        self._note_outside(outside, is_in_turn=True)
+        self.outcomes.note_labelled(len(keys), len(matched))
+        self.lateness.add(np.array([behind for behind in matched if behind > 0]), len(matched), now)
         return labels
 
-    def expire(self, before: float) -> None:
-        while self._in_order and self._in_order[0].clock < before:
-            click = self._in_order.popleft()
-            del self._by_key[click.key][0]
-            if not self._by_key[click.key]:
-                del self._by_key[click.key]
-            if not click.counted:
-                self._waiting -= 1
-                self._outcomes["unmatched"] += 1
+    def expire(self, before: float, told_from: float) -> None:
+        """Lets go of the earlier clicks. Those before `told_from` may name impressions that were never read."""
+        gone = []
+        while self._by_time and self._by_time[0][0] < before:
+            gone.append(heappop(self._by_time)[2])
+        self._let_go(gone, told_from)
 
-    def stats(self, silent: bool) -> JoinStats:
-        return JoinStats(
-            matched_clicks=self._outcomes["matched"],
-            repeated_clicks=self._outcomes["repeated"],
-            late_clicks=self._outcomes["late"],
-            unmatched_clicks=self._outcomes["unmatched"],
-            waiting_clicks=self._waiting,
-            clicks_silent=silent,
-            delay_counts=dict(zip(map(float, _DELAY_BOUNDS), accumulate(self._delay_counts), strict=True)),
-            delay_seconds_sum=self._delay_sum,
-        )
+    def drop_after(self, time: float) -> None:
+        self._let_go([click for *_, click in sorted(self._by_time) if click.time > time], math.inf)
+        self._by_time = [entry for entry in self._by_time if entry[0] <= time]
+        heapify(self._by_time)
+
+    def is_nameless(self, time: float, keys: np.ndarray) -> bool:
+        """Whether a click of that time names neither one of these impressions nor an earlier one."""
+        dated = [click.key for at, _, click in self._by_time if at == time and click.fate == _WAITING]
+        return not np.isin(np.array(dated, np.uint64), keys).all()
+
+    def knows(self, keys: np.ndarray) -> np.ndarray:
+        return np.fromiter(map(self._by_key.__contains__, keys.tolist()), bool, len(keys))
+
+    def foresee(self, keys: np.ndarray, times: np.ndarray) -> tuple[Verdicts, float | None]:
+        """How the clocks of these impressions and of their clicks agree, and any offset between them."""
+        delays = [
+            min((click.time - times.item(index) for click in clicks), key=abs)
+            for index, clicks in self._clicks_of(keys)
+        ]
+        offset = common_offset(outside := [delay for delay in delays if abs(delay) > self._window])
+        return Verdicts(len(delays) - len(outside), sum(self.outcomes.are_off_by(offset, outside))), offset
 
     def state(self) -> State:
-        values = {"outcomes": dict(self._outcomes), "delays": list(self._delay_counts), "delay_sum": self._delay_sum}
-        arrays = {
-            "keys": np.array([click.key for click in self._in_order], np.uint64),
-            "times": np.array([click.time for click in self._in_order], np.float64),
-            "clock": np.array([click.clock for click in self._in_order], np.float64),
-            "counted": np.array([click.counted for click in self._in_order], bool),
-            "closed_keys": self._closed_keys.copy(),
-            "closed_times": self._closed_times.copy(),
+        clicks = [click for *_, click in sorted(self._by_time, key=itemgetter(1))]
+        held: Arrays = {
+            "keys": np.array([click.key for click in clicks], np.uint64),
+            "times": np.array([click.time for click in clicks], np.float64),
+            "fates": np.array([click.fate for click in clicks], np.int8),
+            "behind": np.array([click.behind for click in clicks], np.float64),
         }
-        return State(values, arrays)
+        parts = {name: part.state() for name, part in self._parts().items()}
+        return gather({"held": State(self.outcomes.values(), held)} | parts)
 
-    def _restore(self, saved: State) -> None:
-        self._outcomes, self._delay_counts = dict(saved.values["outcomes"]), list(saved.values["delays"])
-        self._delay_sum = saved.values["delay_sum"]
-        self._hold(*(saved.arrays[name] for name in ("keys", "times", "clock", "counted")))
-        self._closed_keys[:], self._closed_times[:] = saved.arrays["closed_keys"], saved.arrays["closed_times"]
+    def restore(self, state: State) -> None:
+        saved = scatter(state)
+        self._take_up(saved["held"], saved["held"].arrays["fates"], saved["held"].arrays["behind"])
+        for name, part in self._parts().items():
+            part.restore(saved[name])
 
-    def _hold(self, keys: np.ndarray, times: np.ndarray, clock: np.ndarray, counted: np.ndarray) -> None:
-        for click in map(_Click, keys.tolist(), times.tolist(), clock.tolist(), counted.tolist()):
-            self._in_order.append(click)
-            self._by_key.setdefault(click.key, []).append(click)
-            self._waiting += not click.counted
+    def upgrade(self, old: State) -> None:
+        """From a checkpoint of format 1 or 2."""
+        self._take_up(old, np.where(old.arrays["counted"], _UNTOLD, _WAITING), 0 * old.arrays["times"])
+        keys, times = old.arrays["closed_keys"], old.arrays["closed_times"]
+        self._labelled.put(keys[keys != 0], np.nan_to_num(times[keys != 0], nan=_MET))
 
-    def _count(self, clicks: list[_Click], outcome: str, shown: float) -> None:
-        """The earliest click has the outcome, and the others are repeats. None is counted twice."""
+    def _parts(self) -> dict[str, Stateful]:
+        return {"labelled": self._labelled, "expired": self._expired, "lateness": self.lateness}
+
+    def _take_up(self, saved: State, fates: np.ndarray, behind: np.ndarray) -> None:
+        self.outcomes.restore(saved.values)
+        columns = saved.arrays["keys"], saved.arrays["times"], fates, behind
+        for click in map(_Click, *(column.tolist() for column in columns)):
+            self._hold(click)
+
+    def _clicks_of(self, keys: np.ndarray) -> Iterator[tuple[int, list[_Click]]]:
+        """For each impression that has any. One that comes far out of order may find the trace of an expired click."""
+        held = list(map(self._by_key.get, keys.tolist()))
+        traces = self._expired.find(keys)
+        for index in np.flatnonzero(np.isfinite(traces)).tolist():
+            held[index] = [*(held[index] or ()), _Click(keys.item(index), traces.item(index), _EXPIRED)]
+        return ((index, clicks) for index, clicks in enumerate(held) if clicks)
+
+    def _hold(self, click: _Click) -> None:
+        heappush(self._by_time, (click.time, self._serial, click))
+        self._by_key.setdefault(click.key, []).append(click)
+        self._serial += 1
+        self.waiting += click.fate == _WAITING
+
+    def _settle(self, click: _Click, fate: int) -> None:
+        click.fate = fate
+        self.waiting -= 1
+
+    def _note_outside(self, outside: list[tuple[_Click, float]], *, is_in_turn: bool) -> None:
+        are_off = self.outcomes.note_outside([delay for _, delay in outside], is_in_turn=is_in_turn)
+        for (click, _), is_off in zip(outside, are_off, strict=True):
+            click.fate = _UNTOLD if is_off else click.fate  # it has been told already
+
+    def _let_go(self, clicks: list[_Click], told_from: float) -> None:
+        keys = np.array([click.key for click in clicks], np.uint64)
+        known = self._expired.find(keys)
+        named = set(keys[~np.isnan(known)].tolist())
+        traces = np.array([click.time if click.fate == _WAITING else _MET for click in clicks])
+        # The earliest click of each key leaves the trace, unless it lies too far back to be of the same impression.
+        traces = np.where(known >= traces - 2 * self._window, known, traces)
+        self._expired.put(keys[::-1].copy(), traces[::-1].copy())
         for click in clicks:
-            if click.counted:
-                continue
-            click.counted = True
-            self._waiting -= 1
-            if click is clicks[0]:
-                self._count_first(outcome, click.time - shown)
-            else:
-                self._outcomes["repeated"] += 1
-
-    def _count_first(self, outcome: str, delay: float) -> None:
-        self._outcomes[outcome] += 1
-        self._delay_counts[bisect_left(_DELAY_BOUNDS, delay)] += 1
-        self._delay_sum += max(delay, 0.0)
+            (listed := self._by_key[click.key]).remove(click)
+            if not listed:
+                del self._by_key[click.key]
+            if click.fate == _WAITING:
+                self.outcomes.counts["unmatched"] += 1
+                self._settle(click, _UNTOLD if click.key in named else _FAULTY)
+                named.add(click.key)
+            if click.fate != _UNTOLD and click.time >= told_from:
+                self.outcomes.by_match[click.fate == _FAULTY] += 1

@@ -1,98 +1,249 @@
 """Labels impressions from the click topic. An impression stays in Kafka until its window has closed."""
 
 import logging
+import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from model.batch import Batch
-from model.state import State
-from stream.ids import id_keys
+from model.state import State, Stateful, gather, scatter
+from stream.clock import EventClock, believed
+from stream.ids import id_keys, keys_as_written
 from stream.kafka.join.clicks import Clicks
-from stream.kafka.ordering.clock import LEAP_SECONDS
+from stream.kafka.join.delivery import ClickDelivery
+from stream.kafka.join.lateness import Lateness
+from stream.kafka.join.reuse import ReusedIds
+from stream.kafka.ordering.clock import FAR_SECONDS, LONG_LEAP_SECONDS, WITNESSES
 from stream.kafka.ordering.merge import Run, next_run
 from stream.kafka.ordering.queues import PartitionQueue
 from stream.kafka.settings import JoinSettings
-from stream.source import JoinStats
+from stream.source import JoinNews, JoinStats, Verdicts
 
 log = logging.getLogger(__name__)
 
-_CLICKS_AT_ONCE = 512
+_CLICKS_AT_ONCE = 1024
+_LEAST_WAITING, _MOST_HELD = 1 << 16, 1 << 21  # clicks, in a backlog
+_MOST_UNCLICKED = 1 << 15  # impressions in a row. Then the clicks that wait may be junk, and more are read
 _LEAST_SLACK_SECONDS = 300.0
-_CLICK_LEAP_SECONDS = 300.0  # doubting a click's time only keeps windows open longer, so it is doubted sooner
+_FEW_IMPRESSIONS = 32
+_YOUNG_CLICKS = 100
+_LATE_IMPRESSIONS = 0.05  # so many may come after their clicks have expired, and are labelled from the traces
+_OVERDUE_GAPS = 20
+
+
+class _Memory(msgspec.Struct):
+    told_from: float = math.inf  # earlier clicks may name impressions from before the first that was read
+    reached: float = -math.inf  # by the impressions that were labelled
+    unclicked: int = 0
+    reused_impressions: int = 0
+    old_keys_until: float = -math.inf  # up to this time, clicks may wait under the keys of format 1 or 2
 
 
 class Join:
-    def __init__(self, settings: JoinSettings, saved: State | None = None) -> None:
-        self.settings = settings
-        self._clicks = Clicks(settings.window_seconds, saved)
+    def __init__(self, settings: JoinSettings, saved: State | None = None, *, stop_at_end: bool = False) -> None:
+        self.settings, self._stop_at_end = settings, stop_at_end
+        self._clicks, self._delivery, self._ids = Clicks(settings.window_seconds), ClickDelivery(), ReusedIds()
+        self._clock, self._disorder = EventClock(), Lateness(_LATE_IMPRESSIONS)  # of the impressions
         # Clicks are read this much past a window and kept this much behind it, for events that are out of order.
         self._slack = max(settings.window_seconds, _LEAST_SLACK_SECONDS)
-        self._click_time: float = saved.values["click_time"] if saved else 0.0
+        self._memory = _Memory()
+        self._reused: Counter[str] = Counter()
+        self._foreseen: tuple[Verdicts, float | None] = Verdicts(), None
         self._heard_at = time.monotonic()
-        self._silent = False
+        self._silent = self._is_overdue = False
+        if saved:
+            self._restore(saved)
 
-    def closed(self, impressions: Run, click_queues: Sequence[PartitionQueue], now: float) -> Run:
+    def closed(self, impressions: Run, click_queues: Sequence[PartitionQueue]) -> Run:
         """Reads the clicks that these impressions could have, and gives the first ones whose windows have closed."""
         if impressions.starved:
             return impressions
-        self._listen(any(len(queue) or not queue.at_end or queue.blocked for queue in click_queues))
+        self._listen(click_queues)
         if not len(impressions):
             return impressions
-        for queue in click_queues:
-            if queue.time is None:  # or a lone first click would be believed, whatever its time
-                queue.time = float(impressions.clock[0])
+        if not self._ids.look_past(impressions):
+            return replace(impressions, starved=True)
+        clock = np.maximum(impressions.clock, self._memory.reached)
+        start = clock.item(np.searchsorted(clock, clock[(len(clock) - 1) // 2] - FAR_SECONDS))
+        closing = clock + self.settings.window_seconds
 
-        closing_times = impressions.clock + self.settings.window_seconds
-        while True:
-            clicks = next_run(click_queues, _CLICKS_AT_ONCE, now, _CLICK_LEAP_SECONDS)
-            needed = int(np.searchsorted(clicks.clock, closing_times[-1] + self._slack, "right"))
-            if needed:
-                self._hold(clicks.first(needed))
-            if needed < len(clicks):
-                return impressions
-            if clicks.starved:
-                return replace(impressions, starved=True)
-            if needed < _CLICKS_AT_ONCE:
+        while not self._has_read_past(closing[-1] + self._slack):
+            if not any(len(queue) or not queue.at_end for queue in click_queues):
                 break
-        passed = max(self._click_time, now) if self._silent and np.isfinite(now) else self._click_time
-        return impressions.first(int(np.searchsorted(closing_times, passed)))
+            if (clicks := next_run(click_queues, _CLICKS_AT_ONCE)).starved:
+                return replace(impressions, starved=True)
+            if not len(clicks):
+                break
+            self._hold(clicks, impressions, start)
+        else:
+            self._is_overdue = False
+            return impressions
+        if self._delivery.highest == -math.inf:
+            self._delivery.add(np.empty(0), np.empty(0, np.int64), len(click_queues), start)
+        if (passed := self._delivery.reached - self._lateness) <= closing[-1]:
+            passed = max(passed, self._last_word(impressions, start))
+        count = int(np.searchsorted(closing, passed))
+        self._is_overdue = count < len(impressions) and self._are_clicks_overdue(impressions, start)
+        self._listen(click_queues)
+        if not count and self._clicks.outcomes.counts["matched"] < _YOUNG_CLICKS:
+            self._foreseen = self._clicks.foresee(*self._ids.waiting())
+        return impressions.first(count)
 
-    def label(self, impressions: Run) -> Batch:
-        events = impressions.take()
-        labels = self._clicks.label(_keys(events), events.times, impressions.times)
-        self._clicks.expire(float(np.median(impressions.times)) - self._slack)
+    def label(self, run: Run, events: Batch) -> Batch:
+        """The events that were taken for a closed run, without those whose ID is reused."""
+        assert events.join_ids is not None
+        memory, keys = self._memory, self._ids.take_keys(run)
+        places = np.where(run.times < memory.reached - FAR_SECONDS, memory.reached, run.times)
+        is_reused = self._ids.are_reused(keys)
+        if places[0] <= memory.old_keys_until:
+            keys = self._with_old_keys(keys, events.join_ids)
+        if is_reused.any():
+            self._reused.update(events.join_ids[is_reused].tolist())
+            memory.reused_impressions += int(is_reused.sum())
+            events, keys = events[~is_reused], keys[~is_reused]
+        labels = self._clicks.label(keys, events.times, places[~is_reused], self._delivery.highest)
+        memory.unclicked = 0 if labels.any() else memory.unclicked + len(run)
+        self._move_on(run)
         return replace(events, labels=labels)
 
+    def news(self) -> JoinNews:
+        outcomes, (foreseen, offset), reused = self._clicks.outcomes, self._foreseen, self._reused
+        self._foreseen, self._reused = (Verdicts(), None), Counter()
+        lag = self.settings.window_seconds + self._slack + self._disorder.seconds
+        offset = offset if foreseen.faulty else outcomes.offset_seconds
+        return JoinNews(self.settings.id, *outcomes.take_verdicts(), lag, foreseen, offset, reused)
+
     def stats(self) -> JoinStats:
-        return self._clicks.stats(self._silent)
+        return replace(
+            self._clicks.outcomes.stats(),
+            waiting_clicks=self._clicks.waiting,
+            clicks_silent=self._silent,
+            reused_impressions=self._memory.reused_impressions,
+            lateness_seconds=self._lateness,
+        )
 
     def state(self) -> State:
-        clicks = self._clicks.state()
-        return State(clicks.values | {"click_time": self._click_time}, clicks.arrays)
+        parts = {name: part.state() for name, part in self._parts().items()}
+        own = gather({"own": State(msgspec.structs.asdict(self._memory))} | parts)
+        return State(own.values, {f"join/{name}": array for name, array in own.arrays.items()})
 
-    def _hold(self, clicks: Run) -> None:
-        events = clicks.take()
-        self._clicks.add(_keys(events), events.times, np.minimum(events.times, clicks.times + LEAP_SECONDS))
-        self._click_time = max(self._click_time, float(clicks.clock[-1]))
+    @property
+    def _lateness(self) -> float:
+        """Disorder shows at once, while a few late clicks count only when they prove to be no junk.
 
-    def _listen(self, heard: bool) -> None:
-        if heard:
+        A short wait costs little, so a single click is reason enough for it, above all in a young feed.
+        """
+        window, disorder, proven = self.settings.window_seconds, self._delivery.disorder, self._clicks.lateness
+        short = min(4 * disorder.furthest, window) if self._delivery.is_young else min(2 * proven.furthest, window / 2)
+        return max(disorder.seconds, proven.seconds, short)
+
+    def _restore(self, saved: State) -> None:
+        if "click_time" in saved.values:  # format 1 or 2. One stray may have set it, so the clicks' own times count
+            self._clicks.upgrade(saved)
+            self._delivery.start_with(times := saved.arrays["times"])
+            if len(times):
+                self._memory.old_keys_until = float(times[times < np.median(times) + FAR_SECONDS].max()) + self._slack
+            return
+        arrays = {name[5:]: array for name, array in saved.arrays.items() if name.startswith("join/")}
+        parts = scatter(State(saved.values, arrays))
+        self._memory = _Memory(**parts["own"].values)
+        for name, part in self._parts().items():
+            part.restore(parts[name])
+
+    def _parts(self) -> dict[str, Stateful]:
+        return {
+            "clicks": self._clicks,
+            "delivery": self._delivery,
+            "ids": self._ids,
+            "clock": self._clock,
+            "disorder": self._disorder,
+        }
+
+    def _has_read_past(self, until: float) -> bool:
+        """A feed may turn out later than it has been so far, so a backlog is also read ahead by count."""
+        if len(self._clicks) >= _MOST_HELD:
+            return self._delivery.highest >= until and self._memory.unclicked < _MOST_UNCLICKED
+        is_far_ahead = self._clicks.waiting >= _LEAST_WAITING and self._memory.unclicked < _MOST_UNCLICKED
+        return is_far_ahead and self._delivery.reached - self._lateness >= until
+
+    def _hold(self, run: Run, impressions: Run, start: float) -> None:
+        clicks = run.take()
+        assert clicks.join_ids is not None
+        if len(self._clicks) >= _MOST_HELD and self._memory.unclicked >= _MOST_UNCLICKED:
+            self._clicks.drop_after(start + FAR_SECONDS)
+        if len(self._clicks) >= _MOST_HELD // 4 and max(map(len, impressions.queues)) > WITNESSES:
+            self._clicks.expire(start - self._slack - self._disorder.seconds, math.inf)  # the topic begins long before
+        behind = self._delivery.add(clicks.times, run.owners, len(run.queues), start)
+        self._clicks.add(id_keys(clicks.join_ids), clicks.times, behind, self._delivery.highest)
+        self._memory.unclicked = 0
+
+    def _last_word(self, impressions: Run, start: float) -> float:
+        """A lone last click is all that a topic with next to no traffic has to go by. One may also end a finite log."""
+        delivery, is_quiet = self._delivery, sum(map(len, impressions.queues)) < _FEW_IMPRESSIONS
+        if not self._stop_at_end:
+            is_prompt = not (delivery.disorder.seconds or self._clicks.lateness.seconds or delivery.missed)
+            return delivery.last_word(start, LONG_LEAP_SECONDS) if is_quiet and is_prompt else -math.inf
+        word = delivery.last_word(start, FAR_SECONDS)
+        if is_quiet or delivery.is_sparse or word == -math.inf:
+            return word
+        keys, times = self._ids.waiting()
+        is_past_all = not len(times) or word > believed(np.sort(times)[-4 * WITNESSES :])
+        return word if is_past_all and self._clicks.is_nameless(word, keys) else -math.inf
+
+    def _move_on(self, run: Run) -> None:
+        """Lets go of the clicks that the impressions have left behind."""
+        memory, times = self._memory, run.times
+        behind = memory.reached - times[times < memory.reached - self._slack / 2]
+        self._disorder.add(behind, len(times), memory.reached)
+        if (blocks := self._clock.add(times)) or len(times) < WITNESSES:
+            now = self._clock.now
+            assert now is not None
+            memory.reached = min(now, np.sort(times).item((len(times) - 1) // 2))
+            if blocks and memory.told_from == math.inf:
+                memory.told_from = _all_begun(run.queues, memory.reached) + self.settings.window_seconds
+            if self._clicks.earliest < (before := memory.reached - self._slack - self._disorder.seconds):
+                self._clicks.expire(before, memory.told_from)
+
+    def _with_old_keys(self, keys: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        upper = np.array([text.upper() for text in ids.tolist()], object)
+        for spelling in (ids, upper):
+            old = keys_as_written(spelling)
+            is_old = self._clicks.knows(old) & ~self._clicks.knows(keys) & (id_keys(spelling) == keys)
+            keys = np.where(is_old, old, keys)
+        return keys
+
+    def _are_clicks_overdue(self, impressions: Run, start: float) -> bool:
+        latest = believed(np.sort(np.concatenate([queue.events.times[-WITNESSES:] for queue in impressions.queues])))
+        usual = max(self.settings.silence_seconds, _OVERDUE_GAPS * self._delivery.pace) + self._lateness
+        return latest > max(self._delivery.reached, start) + usual
+
+    def _listen(self, queues: Sequence[PartitionQueue]) -> None:
+        """Only the log and the status depend on this."""
+        topic, missed = self.settings.clicks_topic, self._delivery.missed
+        awaited = [queue for number, queue in enumerate(queues) if number in missed or not missed]
+        if any(len(queue) or not queue.at_end or queue.blocked for queue in awaited):
             self._heard_at = time.monotonic()
-        silent = time.monotonic() - self._heard_at > self.settings.silence_seconds
+        is_overdue = self._is_overdue and not any(queue.blocked for queue in awaited)
+        silent = is_overdue or time.monotonic() - self._heard_at > self.settings.silence_seconds
         if silent and not self._silent:
             log.warning(
-                'No click on "%s" for %g s ([join] silence_seconds). Windows now close by the wall clock',
-                self.settings.clicks_topic,
+                'No click on %s"%s" for %g s ([join] silence_seconds). Impressions wait until clicks come',
+                f"partition {', '.join(map(str, missed))} of " if missed else "",
+                topic,
                 self.settings.silence_seconds,
             )
         elif self._silent and not silent:
-            log.info('Clicks are arriving on "%s" again', self.settings.clicks_topic)
+            log.info('Clicks are arriving on "%s" again', topic)
         self._silent = silent
 
 
-def _keys(events: Batch) -> np.ndarray:
-    assert events.join_ids is not None
-    return id_keys(events.join_ids)
+def _all_begun(queues: Sequence[PartitionQueue], start: float) -> float:
+    """When the last partition begins. Retention cuts each at a time of its own."""
+    heads = [np.sort(queue.events.times[:WITNESSES]) for queue in queues if len(queue) >= WITNESSES]
+    firsts = [head.item(WITNESSES // 4) for head in heads]
+    return max([start, *(first for first in firsts if first < start + FAR_SECONDS)])

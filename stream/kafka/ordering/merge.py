@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from model.batch import Batch
-from stream.kafka.ordering.clock import LEAP_SECONDS
 from stream.kafka.ordering.queues import PartitionQueue
 
 
@@ -35,19 +34,12 @@ class Run:
         return parts[0] if len(parts) == 1 else Batch.concat(parts)[np.argsort(by_queue)]
 
 
-def next_run(
-    queues: Sequence[PartitionQueue],
-    count: int,
-    now: float = np.inf,
-    leap: float = LEAP_SECONDS,
-    *,
-    pass_blocked: bool = False,
-) -> Run:
+def next_run(queues: Sequence[PartitionQueue], count: int, *, pass_blocked: bool = False) -> Run:
     """Up to `count` events, as if taking the earliest head each time. Ties go to the lower partition.
 
     The run ends where a blocked partition's next event is needed, unless such partitions are to be passed over.
     """
-    heads = [queue.peek_times(count, now, leap) for queue in queues]
+    heads = [queue.peek_times(count) for queue in queues]
     sizes = [len(times) for times in heads]
     clock = np.concatenate([np.maximum.accumulate(times) for times in heads])
     order = np.argsort(clock, kind="stable")[:count]

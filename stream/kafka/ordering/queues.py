@@ -10,7 +10,7 @@ import numpy as np
 from model.batch import Batch
 from stream.kafka.chunks import Chunk, Place, Rejected
 from stream.kafka.consumer import Cursor
-from stream.kafka.ordering.clock import WITNESSES, steady_times
+from stream.kafka.ordering.clock import LONG_LEAP_SECONDS, WITNESSES, steady_times
 
 
 class Bookmark(NamedTuple):
@@ -18,7 +18,7 @@ class Bookmark(NamedTuple):
 
     offset: int
     item: int = 0
-    time: float | None = None  # the steady time of the last event handed on
+    time: float | None = None  # the steady time of the last event handed on, unless that is in doubt
     epoch: int = -1  # of a leader whose log reached that offset, where known; format 1 has none
 
 
@@ -30,6 +30,7 @@ class PartitionQueue:
         self.time = start.time
         self.has_given = False  # any event, since this queue was made
         self.starving = False  # the merge can't go on without more from this partition
+        self.looks_ahead = 0  # so many events past the next batch are needed too
         self._start = Place(start.offset, start.item)
         self._events = empty
         self._places = np.empty((0, 2), np.int64)
@@ -63,6 +64,11 @@ class PartitionQueue:
         """Of the events that wait: int64 [events, 2], offset and item."""
         return self._places
 
+    @property
+    def events(self) -> Batch:
+        """Those that wait."""
+        return self._events
+
     def bookmark(self) -> Bookmark:
         return Bookmark(*self.place, self.time, self._epoch_at(self.place.offset))
 
@@ -75,14 +81,17 @@ class PartitionQueue:
             self._places = np.concatenate([self._places, chunk.places[seen:]])
             self._rejected.extend(rejected for rejected in chunk.rejected if rejected.place >= self._start)
 
-    def peek_times(self, count: int, now: float, leap: float) -> np.ndarray:
-        """The steady times of up to `count` events. Before the partition's end, a leap may cut them short."""
+    def peek_times(self, count: int) -> np.ndarray:
+        """The steady times of up to `count` events, as far as their witnesses have been fetched."""
         previous = -math.inf if self.time is None else self.time
-        return steady_times(self._events.times[: count + WITNESSES], previous, self.at_end, now, leap)[:count]
+        return steady_times(self._events.times, count, previous, self.at_end)
 
     def take(self, count: int, last_time: float) -> Batch:
         taken, self._events, self._places = self._events[:count], self._events[count:], self._places[count:]
-        self.time, self.has_given = last_time, True
+        # A partition's last events have too few witnesses to take its bookmark far.
+        if len(self) >= WITNESSES or (self.time is not None and last_time <= self.time + LONG_LEAP_SECONDS):
+            self.time = last_time
+        self.has_given = True
         return taken
 
     def take_rejected(self) -> list[Rejected]:

@@ -9,8 +9,8 @@ from stream.kafka.records import Messages
 
 
 class Partitions:
-    def __init__(self, encoder, logs, random):
-        self.encoder, self.logs, self.random = encoder, logs, random
+    def __init__(self, encoder, logs, random, most_fetched=30):
+        self.encoder, self.logs, self.random, self.most_fetched = encoder, logs, random, most_fetched
         self.queues = [self._queue(Bookmark(0), log) for log in logs]
 
     def restart(self):
@@ -24,7 +24,8 @@ class Partitions:
         """A little for the queues that are starving, and for some others."""
         for queue, log in zip(self.queues, self.logs, strict=True):
             if not queue.at_end and (queue.starving or self.random.random() < 0.3):
-                offsets = np.arange(queue.next_offset, min(queue.end, queue.next_offset + self.random.randint(1, 30)))
+                size = self.random.randint(1, self.most_fetched)
+                offsets = np.arange(queue.next_offset, min(queue.end, queue.next_offset + size))
                 values = [json.dumps(log[offset]).encode() for offset in offsets]
                 chunk = self.encoder.encode(Messages(offsets, np.zeros(len(offsets)), values))
                 queue.add(chunk, int(offsets[-1]) + 1, {})

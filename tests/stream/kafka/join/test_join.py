@@ -6,52 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import LimitSettings
-from stream.formats.json import JsonFormat
-from stream.kafka.chunks import ChunkEncoder
-from stream.kafka.join.join import Join
-from stream.kafka.ordering.merge import next_run
-from stream.kafka.settings import JoinSettings
-from tests.stream.kafka.partitions import Partitions
-from tests.stream.kafka.reading import EPOCH, FEATURES
+from stream.kafka.join import join
+from tests.stream.kafka.join.joiner import WINDOW, Joiner, at
 
-WINDOW = 600
 YEARS = 3 * 365 * 86400
-IMPRESSIONS = ChunkEncoder(
-    Encoder(FEATURES, labelled=False, carried=("id",), join_id="id"), JsonFormat(LimitSettings())
-)
-CLICKS = ChunkEncoder(Encoder.for_clicks(FEATURES, LimitSettings(), "id"), JsonFormat(LimitSettings()))
-
-
-def at(name, seconds):
-    return {"id": name, "ts": EPOCH + seconds}
-
-
-class Joiner:
-    def __init__(self, impressions, clicks, seed=0, silence_seconds=600):
-        self.random = Random(seed)
-        self.impressions = Partitions(IMPRESSIONS, impressions, self.random)
-        self.clicks = Partitions(CLICKS, clicks, self.random)
-        self.join = Join(JoinSettings(window_seconds=WINDOW, silence_seconds=silence_seconds))
-
-    def released(self, size=10, now=math.inf, restarts=0.0):
-        """(ID, label) for each impression that can be released, in order."""
-        found = []
-        while True:
-            run = self.join.closed(next_run(self.impressions.queues, size, now), self.clicks.queues, now)
-            if run.starved:
-                self.impressions.fetch()
-                self.clicks.fetch()
-                continue
-            if not len(run):
-                return found
-            batch = self.join.label(run)
-            found += zip(batch.carried[:, 0], batch.labels.tolist(), strict=True)
-            if self.random.random() < restarts:
-                self.impressions.restart()
-                self.clicks.restart()
-                self.join = Join(self.join.settings, self.join.state())
 
 
 def scattered(events, partitions, random):
@@ -77,7 +35,7 @@ def test_labels_are_those_of_a_batch_join_whatever_the_order_duplicates_and_rest
     clicks = [at(str(n), shown + delay) for n, (shown, delays) in enumerate(log) for delay in delays]
     clicks += [at("nothing", 7), at("last", 30 * WINDOW)]
     topics = scattered(impressions, partitions, Random(seed)), scattered(clicks, 5 - partitions, Random(seed))
-    restarted, unbroken = Joiner(*topics, seed), Joiner(*topics, seed + 1)
+    restarted, unbroken = (Joiner(*topics, seed + n, stop_at_end=True) for n in range(2))
 
     released = restarted.released(size, restarts=0.5)
 
@@ -101,9 +59,9 @@ def test_each_click_is_counted_by_what_became_of_it():
     joiner = Joiner([[at("twice", 0), at("slow", 0), at("slower", 0)]], [clicks])
     assert joiner.released() == [("twice", 1), ("slow", 0), ("slower", 0)]
 
-    joiner.impressions.append(0, [at("next", 3000)])
+    joiner.impressions.append(0, [at("next", 3000)] * 4)
     joiner.clicks.append(0, [at("slower", 2000), at("twice", 2001), at("early", 3700)])
-    assert joiner.released() == [("next", 0)]
+    assert joiner.released() == [("next", 0)] * 4
 
     stats = joiner.join.stats()
     assert (stats.matched_clicks, stats.repeated_clicks, stats.late_clicks, stats.unmatched_clicks) == (1, 2, 2, 1)
@@ -129,10 +87,10 @@ def test_a_click_years_ahead_closes_no_window(clicks):
     assert joiner.released() == [("a", 1), ("b", 1)]
 
 
-def test_a_live_click_hours_ahead_of_the_wall_clock_closes_no_window():
+def test_a_live_click_hours_ahead_closes_no_window():
     joiner = Joiner([[at("a", 0)]], [[at("other", 1), at("wrong zone", 8 * 3600)]])
 
-    assert joiner.released(now=EPOCH + 2) == []
+    assert joiner.released() == []
 
 
 def test_a_click_from_a_clock_half_an_hour_fast_hides_no_click_behind_it():
@@ -149,20 +107,21 @@ def test_an_impression_years_ahead_does_not_block_its_partition():
     assert joiner.released() == [("a", 0), ("stray", 1), ("b", 0)]
 
 
-def test_a_silent_click_topic_is_waited_for_and_then_reported():
-    topics = [[at("old", 0), at("fresh", 1000)]], [[]]
+def test_a_silent_click_topic_is_reported_and_waited_for():
+    topics = [[at("old", 0), at("fresh", 0)]], [[]]
     patient, hasty = Joiner(*topics), Joiner(*topics, silence_seconds=0.01)
     time.sleep(0.02)
 
-    assert patient.released(now=EPOCH + 1001) == []
+    assert patient.released() == hasty.released() == []
     assert not patient.join.stats().clicks_silent
-    assert hasty.released(now=EPOCH + 1001) == [("old", 0)]
     assert hasty.join.stats().clicks_silent
 
 
-def test_held_clicks_stay_within_a_few_windows():
+def test_held_clicks_stay_within_a_few_windows_and_a_count(monkeypatch):
+    monkeypatch.setattr(join, "_LEAST_WAITING", 100)
+    monkeypatch.setattr(join, "_CLICKS_AT_ONCE", 64)
     impressions = [at(str(n), 10 * n) for n in range(3000)]
     joiner = Joiner([impressions], [[at(str(n), 10 * n + 5) for n in range(3000)]])
 
     assert len(joiner.released()) > 2900
-    assert len(joiner.join.state().arrays["keys"]) <= 3 * WINDOW / 10
+    assert joiner.most_held <= 3 * WINDOW / 10 + 100 + 64

@@ -1,5 +1,4 @@
 import heapq
-import math
 from random import Random
 
 from hypothesis import given
@@ -21,7 +20,7 @@ def merged(logs, size, random):
     """The batches, with fetches of random sizes and a restart now and then."""
     partitions, batches = Partitions(ENCODER, logs, random), []
     while True:
-        run = next_run(partitions.queues, size, math.inf)
+        run = next_run(partitions.queues, size)
         if run.starved:
             partitions.fetch()
         elif len(run):
@@ -66,7 +65,7 @@ def test_transactions_that_hide_messages_for_a_while_do_not_change_the_order(tim
     for queue in partitions.queues:
         queue.end, queue.written = 0, queue.end
     while len(order) < sum(map(len, logs)):
-        run = next_run(partitions.queues, size, math.inf)
+        run = next_run(partitions.queues, size)
         if run.starved:
             partitions.fetch()
         elif len(run):
