@@ -48,7 +48,7 @@ def _with_one_clock(watch: State) -> State:
     parts = scatter(watch)
     old, unseen = parts["clock"], parts["own"].arrays.get("times", np.empty(0))
     highest = -math.inf if old.values["latest"] is None else old.values["latest"]
-    clock = State({"highest": highest}, {"whole": np.empty(0), "since": np.r_[old.arrays["block"], unseen]})
+    clock = State({"highest": highest}, {"whole": np.empty(0), "since": np.r_[old.arrays.get("block", ()), unseen]})
     return gather(parts | {"clock": clock, "reversals": State(old.values)})
 
 

@@ -1,9 +1,10 @@
 """The clicks that wait for their impressions. Both are known by a 64-bit key, and matched by their own times."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from heapq import heapify, heappop, heappush
+from heapq import heapify, heappop, heappush, nsmallest
 from itertools import repeat
 from operator import itemgetter
 
@@ -39,6 +40,7 @@ class Clicks:
         self._by_time: list[tuple[float, int, _Click]] = []  # a heap
         self._by_key: dict[int, list[_Click]] = {}
         self._serial = 0
+        self._waiting_by_minute = Counter[float]()
         self._labelled, self._expired = Traces(), Traces()  # of impressions, and of clicks
 
     def __len__(self) -> int:
@@ -47,6 +49,9 @@ class Clicks:
     @property
     def earliest(self) -> float:
         return self._by_time[0][0] if self._by_time else math.inf
+
+    def waiting_until(self, time: float) -> int:
+        return sum(count for minute, count in self._waiting_by_minute.items() if 60 * minute <= time)
 
     def add(self, keys: np.ndarray, times: np.ndarray, behind: np.ndarray, now: float) -> None:
         shown_at, outside = self._labelled.find(keys), []
@@ -112,6 +117,9 @@ class Clicks:
         self._by_time = [entry for entry in self._by_time if entry[0] <= time]
         heapify(self._by_time)
 
+    def first_times(self, count: int, since: float) -> list[float]:
+        return nsmallest(count, (time for time, *_ in self._by_time if time >= since))
+
     def is_nameless(self, time: float, keys: np.ndarray) -> bool:
         """Whether a click of that time names neither one of these impressions nor an earlier one."""
         dated = [click.key for at, _, click in self._by_time if at == time and click.fate == _WAITING]
@@ -173,11 +181,15 @@ class Clicks:
         heappush(self._by_time, (click.time, self._serial, click))
         self._by_key.setdefault(click.key, []).append(click)
         self._serial += 1
-        self.waiting += click.fate == _WAITING
+        if click.fate == _WAITING:
+            self.waiting += 1
+            self._waiting_by_minute[click.time // 60] += 1
 
     def _settle(self, click: _Click, fate: int) -> None:
         click.fate = fate
         self.waiting -= 1
+        if left := self._waiting_by_minute.pop(minute := click.time // 60) - 1:
+            self._waiting_by_minute[minute] = left
 
     def _note_outside(self, outside: list[tuple[_Click, float]], *, is_in_turn: bool) -> None:
         are_off = self.outcomes.note_outside([delay for _, delay in outside], is_in_turn=is_in_turn)

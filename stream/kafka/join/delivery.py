@@ -40,8 +40,12 @@ class ClickDelivery:
         return float(self._partitions[self.missed, _HIGHEST].min()) if self.missed else self.highest
 
     @property
-    def is_young(self) -> bool:
-        return self._read < WITNESSES
+    def early_disorder(self) -> float:
+        """The furthest that a click has lain behind an earlier one, while there are too few to measure it better."""
+        if self._read >= WITNESSES:
+            return 0.0
+        times = self._recent[(self.highest - LONGEST_WAIT_SECONDS < self._recent) & (self._recent <= self.highest)]
+        return float((np.maximum.accumulate(times) - times).max(initial=0))
 
     @property
     def is_sparse(self) -> bool:

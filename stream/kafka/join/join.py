@@ -23,6 +23,7 @@ from stream.kafka.ordering.merge import Run, next_run
 from stream.kafka.ordering.queues import PartitionQueue
 from stream.kafka.settings import JoinSettings
 from stream.source import JoinNews, JoinStats, Verdicts
+from stream.status import spell_time
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +34,14 @@ _LEAST_SLACK_SECONDS = 300.0
 _FEW_IMPRESSIONS = 32
 _YOUNG_CLICKS = 100
 _LATE_IMPRESSIONS = 0.05  # so many may come after their clicks have expired, and are labelled from the traces
-_OVERDUE_GAPS = 20
+_OVERDUE_GAPS = 20  # between clicks. So long a silence is no chance
 
 
 class _Memory(msgspec.Struct):
     told_from: float = math.inf  # earlier clicks may name impressions from before the first that was read
+    clicks_begin: float | None = None  # where the click topic does not reach as far back as the impressions
     reached: float = -math.inf  # by the impressions that were labelled
+    needed_until: float = math.inf  # later clicks are only read ahead
     unclicked: int = 0
     reused_impressions: int = 0
     old_keys_until: float = -math.inf  # up to this time, clicks may wait under the keys of format 1 or 2
@@ -71,8 +74,9 @@ class Join:
         clock = np.maximum(impressions.clock, self._memory.reached)
         start = clock.item(np.searchsorted(clock, clock[(len(clock) - 1) // 2] - FAR_SECONDS))
         closing = clock + self.settings.window_seconds
+        self._memory.needed_until = closing.item(-1) + self._slack
 
-        while not self._has_read_past(closing[-1] + self._slack):
+        while not self._has_read_past(self._memory.needed_until):
             if not any(len(queue) or not queue.at_end for queue in click_queues):
                 break
             if (clicks := next_run(click_queues, _CLICKS_AT_ONCE)).starved:
@@ -95,9 +99,12 @@ class Join:
         return impressions.first(count)
 
     def label(self, run: Run, events: Batch) -> Batch:
-        """The events that were taken for a closed run, without those whose ID is reused."""
+        """The events that were taken for a closed run, without those whose outcome cannot be known."""
         assert events.join_ids is not None
-        memory, keys = self._memory, self._ids.take_keys(run)
+        memory = self._memory
+        if memory.clicks_begin is None:
+            memory.clicks_begin = self._late_begin(np.sort(run.times).item((len(run) - 1) // 2))
+        keys = self._ids.take_keys(run)
         places = np.where(run.times < memory.reached - FAR_SECONDS, memory.reached, run.times)
         is_reused = self._ids.are_reused(keys)
         if places[0] <= memory.old_keys_until:
@@ -109,7 +116,10 @@ class Join:
         labels = self._clicks.label(keys, events.times, places[~is_reused], self._delivery.highest)
         memory.unclicked = 0 if labels.any() else memory.unclicked + len(run)
         self._move_on(run)
-        return replace(events, labels=labels)
+        events, is_known = replace(events, labels=labels), places[~is_reused] >= memory.clicks_begin
+        if is_known.all():  # from now on, even if older ones come
+            memory.clicks_begin = -math.inf
+        return events if is_known.all() else events[is_known]
 
     def news(self) -> JoinNews:
         outcomes, (foreseen, offset), reused = self._clicks.outcomes, self._foreseen, self._reused
@@ -121,7 +131,7 @@ class Join:
     def stats(self) -> JoinStats:
         return replace(
             self._clicks.outcomes.stats(),
-            waiting_clicks=self._clicks.waiting,
+            waiting_clicks=self._clicks.waiting_until(self._memory.needed_until),
             clicks_silent=self._silent,
             reused_impressions=self._memory.reused_impressions,
             lateness_seconds=self._lateness,
@@ -138,13 +148,14 @@ class Join:
 
         A short wait costs little, so a single click is reason enough for it, above all in a young feed.
         """
-        window, disorder, proven = self.settings.window_seconds, self._delivery.disorder, self._clicks.lateness
-        short = min(4 * disorder.furthest, window) if self._delivery.is_young else min(2 * proven.furthest, window / 2)
-        return max(disorder.seconds, proven.seconds, short)
+        window, delivery, proven = self.settings.window_seconds, self._delivery, self._clicks.lateness
+        short = max(min(4 * delivery.early_disorder, window), min(2 * proven.furthest, window / 2))
+        return max(delivery.disorder.seconds, proven.seconds, short)
 
     def _restore(self, saved: State) -> None:
         if "click_time" in saved.values:  # format 1 or 2. One stray may have set it, so the clicks' own times count
             self._clicks.upgrade(saved)
+            self._memory.clicks_begin = -math.inf
             self._delivery.start_with(times := saved.arrays["times"])
             if len(times):
                 self._memory.old_keys_until = float(times[times < np.median(times) + FAR_SECONDS].max()) + self._slack
@@ -194,6 +205,18 @@ class Join:
         keys, times = self._ids.waiting()
         is_past_all = not len(times) or word > believed(np.sort(times)[-4 * WITNESSES :])
         return word if is_past_all and self._clicks.is_nameless(word, keys) else -math.inf
+
+    def _late_begin(self, start: float) -> float:
+        """The time of the first click, if that comes long after the first impressions, and not by a wrong clock."""
+        window = self.settings.window_seconds
+        times = self._clicks.first_times(WITNESSES, start - window)
+        if len(times) < WITNESSES or times[0] - start <= window + _OVERDUE_GAPS * (times[-1] - times[0]) / WITNESSES:
+            return -math.inf
+        if self._clicks.foresee(*self._ids.waiting())[0].faulty:
+            return -math.inf
+        topic, begin = self.settings.clicks_topic, spell_time(times[0])
+        log.warning('The clicks on "%s" begin only at %s. Earlier impressions are not learned', topic, begin)
+        return times[0]
 
     def _move_on(self, run: Run) -> None:
         """Lets go of the clicks that the impressions have left behind."""

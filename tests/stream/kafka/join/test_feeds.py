@@ -204,7 +204,7 @@ def test_one_partition_of_the_clicks_is_waited_for(fault):
         if minute == 8000 and fault == "pauses":
             assert joiner.join.stats().clicks_silent
 
-    assert len(traffic.wrong(labels)) <= (0 if fault == "pauses" else 3)
+    assert traffic.wrong(labels if fault == "pauses" else labels[2500:]) == []  # a lag that creeps up shows late
     assert len(labels) > 5500
 
 
