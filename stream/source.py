@@ -81,7 +81,7 @@ class JoinNews(NamedTuple):
     by_clock: Verdicts  # of those that name the impressions just labelled. Faulty ones are off by one same offset
     by_match: Verdicts  # of those that the impressions have left behind. Faulty ones labelled no impression
     match_lag_seconds: float  # how far `by_match` trails the impressions that it is about
-    foreseen: Verdicts  # as `by_clock`, of impressions that wait, while a young join can close no window
+    foreseen: Verdicts  # as `by_clock`, of the impressions that wait, while the join is young
     offset_seconds: float | None  # from their impressions, where most clicks outside the window have the same
     reused: Counter[str]  # the impressions that were left out, by their ID
 

@@ -26,7 +26,7 @@ class _Reuse(msgspec.Struct):
     calm: int = 0  # impressions since the last that was left out
 
 
-class ReuseWatch:
+class JoinIdWatch:
     def __init__(self, warnings: Warnings) -> None:
         self._warnings, self._memory = warnings, _Reuse()
 

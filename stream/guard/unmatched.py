@@ -30,6 +30,7 @@ class _Share(msgspec.Struct):
     doubted: Verdicts = Verdicts()  # since the evidence was last nil
     began: Moment = Moment()
     evidence: float = 0.0  # of a rise; or while it is raised, of the return
+    foreseen: Verdicts = Verdicts()
     is_raised: bool = False
 
     @property
@@ -65,12 +66,13 @@ class _Share(msgspec.Struct):
             self.began = self.began if self.is_young else now
 
     def foresee(self, coming: Verdicts) -> None:
+        self.foreseen = coming if any(coming) else self.foreseen
         if not self.is_raised and coming.faulty >= self.fewest and _nats(coming, self.usual, _RISE) >= _SURE_NATS:
             self.is_raised, self.evidence, self.doubted = True, 0.0, coming
 
     def start_anew(self, now: Moment) -> None:
         self.is_raised, self.evidence, self.doubted, self.began = False, 0.0, Verdicts(), now
-        self.faulty = min(self.faulty, self.harmless * self.clicks)
+        self.faulty, self.foreseen = min(self.faulty, self.harmless * self.clicks), Verdicts()
 
     @property
     def _bound(self) -> float:
@@ -92,7 +94,7 @@ class _Unmatched(msgspec.Struct):
     has_named_offset: bool = False
 
 
-class UnmatchedWatch:
+class ClickMatchWatch:
     def __init__(self, warnings: Warnings) -> None:
         self._warnings, self._memory = warnings, _Unmatched()
 
@@ -113,8 +115,9 @@ class UnmatchedWatch:
     def objection(self) -> str | None:
         """A young model has no earlier one to go back to, so the first signs keep it from being served."""
         share = self._memory.by_clock
-        if share.is_young and not share.is_raised and share.evidence >= _DOUBT_NATS:
-            return f"{share.doubted.faulty:,} of its first clicks are dated far from their impressions"
+        evidence = max(share.evidence, _nats(share.foreseen, share.usual, _RISE))
+        if share.is_young and not share.is_raised and evidence >= _DOUBT_NATS:
+            return "many of its first clicks are dated far from their impressions"
         return None
 
     def accept(self, now: Moment) -> None:

@@ -15,10 +15,10 @@ from stream.guard.mix import Mix, Score
 from stream.guard.odds import counts_of
 from stream.guard.rates import RateWatch
 from stream.guard.rejected import RejectedWatch
-from stream.guard.reused import ReuseWatch
+from stream.guard.reused import JoinIdWatch
 from stream.guard.reversals import ReversalWatch
 from stream.guard.shifts import Shifts
-from stream.guard.unmatched import UnmatchedWatch
+from stream.guard.unmatched import ClickMatchWatch
 from stream.settings import GuardSettings
 from stream.source import Cause, JoinNews
 from stream.warnings import Moment, Warnings
@@ -37,7 +37,7 @@ class TrafficWatch:
         self.shifts, self.mix = Shifts(self.warnings), Mix(features.fields, score, self.fields.roles)
         self.rates = RateWatch(features, self.warnings, self.shifts, self.mix)
         self._rejected = RejectedWatch(self.warnings)
-        self.unmatched, self._reused = UnmatchedWatch(self.warnings), ReuseWatch(self.warnings)
+        self.unmatched, self._reused = ClickMatchWatch(self.warnings), JoinIdWatch(self.warnings)
         self._unseen: list[Batch] = []
         self._unseen_events = self._unseen_keys = 0
         self._now = Moment()

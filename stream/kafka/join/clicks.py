@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from heapq import heapify, heappop, heappush, nsmallest
-from itertools import repeat
+from itertools import compress, repeat
 from operator import itemgetter
 
 import numpy as np
 
 from model.state import Arrays, State, Stateful, gather, scatter
-from stream.kafka.join.lateness import Lateness
+from stream.kafka.join.lateness import DeliveryLag
 from stream.kafka.join.outcomes import ClickOutcomes, common_offset
 from stream.kafka.join.traces import Traces
 from stream.source import Verdicts
@@ -34,12 +34,13 @@ class _Click:
 class Clicks:
     def __init__(self, window_seconds: float) -> None:
         self.outcomes = ClickOutcomes(window_seconds)
-        self.lateness = Lateness(_STRAGGLERS)  # of the clicks that prove to lie within their window
+        self.lateness = DeliveryLag(_STRAGGLERS)  # of the clicks that prove to lie within their window
         self.waiting = 0
         self._window = window_seconds
         self._by_time: list[tuple[float, int, _Click]] = []  # a heap
         self._by_key: dict[int, list[_Click]] = {}
         self._serial = 0
+        self._dated: tuple[float, int, list[_Click]] = math.nan, 0, []  # the last search by time
         self._waiting_by_minute = Counter[float]()
         self._labelled, self._expired = Traces(), Traces()  # of impressions, and of clicks
 
@@ -122,8 +123,9 @@ class Clicks:
 
     def is_nameless(self, time: float, keys: np.ndarray) -> bool:
         """Whether a click of that time names neither one of these impressions nor an earlier one."""
-        dated = [click.key for at, _, click in self._by_time if at == time and click.fate == _WAITING]
-        return not np.isin(np.array(dated, np.uint64), keys).all()
+        if self._dated[:2] != (time, self._serial):
+            self._dated = time, self._serial, [click for at, _, click in self._by_time if at == time]
+        return any(click.fate == _WAITING and np.uint64(click.key) not in keys for click in self._dated[2])
 
     def knows(self, keys: np.ndarray) -> np.ndarray:
         return np.fromiter(map(self._by_key.__contains__, keys.tolist()), bool, len(keys))
@@ -175,7 +177,7 @@ class Clicks:
         traces = self._expired.find(keys)
         for index in np.flatnonzero(np.isfinite(traces)).tolist():
             held[index] = [*(held[index] or ()), _Click(keys.item(index), traces.item(index), _EXPIRED)]
-        return ((index, clicks) for index, clicks in enumerate(held) if clicks)
+        return ((index, held[index] or []) for index in compress(range(len(held)), held))
 
     def _hold(self, click: _Click) -> None:
         heappush(self._by_time, (click.time, self._serial, click))

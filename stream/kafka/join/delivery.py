@@ -11,7 +11,7 @@ import numpy as np
 from model.kernels.compiling import kernel
 from model.state import State, gather, scatter
 from stream.clock import WITNESSES, believed
-from stream.kafka.join.lateness import LONGEST_WAIT_SECONDS, Lateness
+from stream.kafka.join.lateness import LONGEST_WAIT_SECONDS, DeliveryLag
 from stream.kafka.ordering.clock import FAR_SECONDS
 
 _RECENT, _BLOCK = 512, 64  # clicks. Over half a block must agree on a leap
@@ -27,7 +27,7 @@ _TAKEN_OVER_SHARE, _TAKEN_OVER_CLICKS = 0.87, 256
 
 class ClickDelivery:
     def __init__(self) -> None:
-        self.disorder = Lateness(_JUNK_SHARE)  # of all clicks
+        self.disorder = DeliveryLag(_JUNK_SHARE)  # of all clicks
         self.highest = -math.inf
         self.missed: list[int] = []  # the partitions that are waited for
         self._recent = np.empty(0)  # as they were read

@@ -16,7 +16,7 @@ from stream.clock import EventClock, believed
 from stream.ids import id_keys, keys_as_written
 from stream.kafka.join.clicks import Clicks
 from stream.kafka.join.delivery import ClickDelivery
-from stream.kafka.join.lateness import Lateness
+from stream.kafka.join.lateness import DeliveryLag
 from stream.kafka.join.reuse import ReusedIds
 from stream.kafka.ordering.clock import FAR_SECONDS, LONG_LEAP_SECONDS, WITNESSES
 from stream.kafka.ordering.merge import Run, next_run
@@ -37,7 +37,7 @@ _LATE_IMPRESSIONS = 0.05  # so many may come after their clicks have expired, an
 _OVERDUE_GAPS = 20  # between clicks. So long a silence is no chance
 
 
-class _Memory(msgspec.Struct):
+class _JoinMemory(msgspec.Struct):
     told_from: float = math.inf  # earlier clicks may name impressions from before the first that was read
     clicks_begin: float | None = None  # where the click topic does not reach as far back as the impressions
     reached: float = -math.inf  # by the impressions that were labelled
@@ -51,10 +51,10 @@ class Join:
     def __init__(self, settings: JoinSettings, saved: State | None = None, *, stop_at_end: bool = False) -> None:
         self.settings, self._stop_at_end = settings, stop_at_end
         self._clicks, self._delivery, self._ids = Clicks(settings.window_seconds), ClickDelivery(), ReusedIds()
-        self._clock, self._disorder = EventClock(), Lateness(_LATE_IMPRESSIONS)  # of the impressions
+        self._clock, self._disorder = EventClock(), DeliveryLag(_LATE_IMPRESSIONS)  # of the impressions
         # Clicks are read this much past a window and kept this much behind it, for events that are out of order.
         self._slack = max(settings.window_seconds, _LEAST_SLACK_SECONDS)
-        self._memory = _Memory()
+        self._memory = _JoinMemory()
         self._reused: Counter[str] = Counter()
         self._foreseen: tuple[Verdicts, float | None] = Verdicts(), None
         self._heard_at = time.monotonic()
@@ -116,6 +116,8 @@ class Join:
         labels = self._clicks.label(keys, events.times, places[~is_reused], self._delivery.highest)
         memory.unclicked = 0 if labels.any() else memory.unclicked + len(run)
         self._move_on(run)
+        if sum(self._clicks.outcomes.counts.values()) < _YOUNG_CLICKS:
+            self._foreseen = self._clicks.foresee(*self._ids.waiting())
         events, is_known = replace(events, labels=labels), places[~is_reused] >= memory.clicks_begin
         if is_known.all():  # from now on, even if older ones come
             memory.clicks_begin = -math.inf
@@ -162,7 +164,7 @@ class Join:
             return
         arrays = {name[5:]: array for name, array in saved.arrays.items() if name.startswith("join/")}
         parts = scatter(State(saved.values, arrays))
-        self._memory = _Memory(**parts["own"].values)
+        self._memory = _JoinMemory(**parts["own"].values)
         for name, part in self._parts().items():
             part.restore(parts[name])
 

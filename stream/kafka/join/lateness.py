@@ -13,7 +13,7 @@ _OVER_USUAL, _OVER_FURTHEST = 1.5, 1.15
 _SPELL_SECONDS, _SPELL_MESSAGES = 7200.0, 256  # at least. The last two spells count
 
 
-class Lateness:
+class DeliveryLag:
     def __init__(self, ignored_share: float) -> None:
         """So large a share of the messages may be later still, and a group of strays besides."""
         self.seconds = self.furthest = 0.0

@@ -1,13 +1,16 @@
 import heapq
 from random import Random
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from model.encoding.encoder import Encoder
 from model.encoding.settings import LimitSettings
+from stream.clock import believed
 from stream.formats.json import JsonFormat
 from stream.kafka.chunks import ChunkEncoder
+from stream.kafka.ordering.clock import WITNESSES, steady_times
 from stream.kafka.ordering.merge import next_run
 from tests.stream.kafka.partitions import Partitions
 from tests.stream.kafka.reading import FEATURES, event
@@ -91,3 +94,21 @@ def test_a_real_gap_in_time_is_believed():
     logs = [[event(0), event(3, YEARS), event(4, YEARS + 1)], [event(1), event(2)]]
 
     assert merged(logs, 5, Random(0)) == [[0, 1, 2, 3, 4]]
+
+
+@given(st.lists(st.integers(0, 500), min_size=WITNESSES, max_size=WITNESSES), st.integers(0, 3000))
+def test_a_leap_is_judged_by_the_rule_of_the_clock_of_events(witnesses, time):
+    [steady] = steady_times(np.array([time, *witnesses], float), 1, -np.inf, False)
+
+    rising = sorted(witnesses)
+    is_believed = believed(np.array([*rising[:-1], max(time, rising[-1])], float)) >= time
+    assert (steady == time) == is_believed or time <= rising[-1]
+
+
+def test_a_stray_that_ends_a_partition_stays_in_no_bookmark():
+    partitions = Partitions(ENCODER, [[*map(event, range(100)), event(100, YEARS)], [event(101, YEARS)]], Random(0))
+    while (run := next_run(partitions.queues, 10)).starved or len(run):
+        partitions.fetch() if run.starved else run.take()
+
+    first, second = (queue.bookmark() for queue in partitions.queues)
+    assert (first[:3], second[:3]) == ((101, 0, event(99)["ts"]), (1, 0, None))
