@@ -101,10 +101,9 @@ class Join:
     def label(self, run: Run, events: Batch) -> Batch:
         """The events that were taken for a closed run, without those whose outcome cannot be known."""
         assert events.join_ids is not None
-        memory = self._memory
+        memory, keys = self._memory, self._ids.take_keys(run)
         if memory.clicks_begin is None:
             memory.clicks_begin = self._late_begin(np.sort(run.times).item((len(run) - 1) // 2))
-        keys = self._ids.take_keys(run)
         places = np.where(run.times < memory.reached - FAR_SECONDS, memory.reached, run.times)
         is_reused = self._ids.are_reused(keys)
         if places[0] <= memory.old_keys_until:
@@ -119,7 +118,7 @@ class Join:
         if sum(self._clicks.outcomes.counts.values()) < _YOUNG_CLICKS:
             self._foreseen = self._clicks.foresee(*self._ids.waiting())
         events, is_known = replace(events, labels=labels), places[~is_reused] >= memory.clicks_begin
-        if is_known.all():  # from now on, even if older ones come
+        if len(events) and is_known.all():  # from now on, even if older ones come
             memory.clicks_begin = -math.inf
         return events if is_known.all() else events[is_known]
 
@@ -196,17 +195,22 @@ class Join:
         self._memory.unclicked = 0
 
     def _last_word(self, impressions: Run, start: float) -> float:
-        """A lone last click is all that a topic with next to no traffic has to go by. One may also end a finite log."""
+        """A lone last click is all that a topic with next to no traffic has to go by.
+
+        On any other, it is a closing word if it names no impression and lies past all their windows.
+        """
         delivery, is_quiet = self._delivery, sum(map(len, impressions.queues)) < _FEW_IMPRESSIONS
-        if not self._stop_at_end:
-            is_prompt = not (delivery.disorder.seconds or self._clicks.lateness.seconds or delivery.missed)
-            return delivery.last_word(start, LONG_LEAP_SECONDS) if is_quiet and is_prompt else -math.inf
-        word = delivery.last_word(start, FAR_SECONDS)
-        if is_quiet or delivery.is_sparse or word == -math.inf:
+        is_prompt = not (delivery.disorder.seconds or self._clicks.lateness.seconds or delivery.missed)
+        if self._stop_at_end:
+            leap, is_enough = FAR_SECONDS, is_quiet or delivery.is_sparse
+        else:
+            leap, is_enough = (LONG_LEAP_SECONDS, True) if is_quiet and is_prompt else (0.0, False)
+        if (word := delivery.last_word(start, leap)) == -math.inf or is_enough:
             return word
         keys, times = self._ids.waiting()
-        is_past_all = not len(times) or word > believed(np.sort(times)[-4 * WITNESSES :])
-        return word if is_past_all and self._clicks.is_nameless(word, keys) else -math.inf
+        last = believed(np.sort(times)[-4 * WITNESSES :]) if len(times) else -math.inf
+        is_closing = word > last + self.settings.window_seconds and self._clicks.is_nameless(word, keys)
+        return word if is_closing else -math.inf
 
     def _late_begin(self, start: float) -> float:
         """The time of the first click, if that comes long after the first impressions, and not by a wrong clock."""

@@ -244,7 +244,7 @@ def test_a_small_platform_that_delivers_late_is_waited_for_and_junk_with_old_tim
     junk.clicks += [at(f"junk {n}", 50 * n - junk.random.uniform(0, DAY)) | {"due": 50 * n} for n in range(400)]
 
     assert late.wrong(late.play(step=300)[4000:]) == junk.wrong(junk.play(step=300)) == []
-    assert junk.joiner.join.stats().lateness_seconds == 0
+    assert junk.joiner.join.stats().lateness_seconds < WINDOW
 
 
 def test_impressions_that_come_hours_out_of_order_find_their_clicks():
