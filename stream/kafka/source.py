@@ -140,6 +140,8 @@ class KafkaSource:
         self._feed.fill(count, block=False)
         self._pass_rejected()
         ended = self._stop_at_end and not len(run) and not (self._conversions and self._conversions.has_news)
+        if ended and self._join:
+            self._join.finish()
         return None if ended else events
 
     def _survey(self) -> bool:

@@ -119,6 +119,19 @@ def test_clicks_with_a_wrong_clock_publish_nothing_and_give_the_offset(site, hou
     site.assert_is_held("feedback_unmatched", f"{words} their impressions")
 
 
+def test_a_log_of_under_two_windows_is_judged_at_its_end(site):
+    for click in of_ios(site.clicks):
+        click["impression_id"] += "?"
+    site.impressions = site.impressions[:4000]
+    site.clicks = [click for click in site.clicks if click["ts"] < START + 1000]
+    site.clicks.append({"impression_id": "closes every window", "ts": START + 24 * HOUR})
+
+    site.learn_all()
+
+    status = site.store.read_status()
+    assert ([warning.kind for warning in status.warnings], status.holds) == (["feedback_unmatched"], ("warning",))
+
+
 def test_with_no_holds_unmatched_clicks_only_warn(site):
     site.configure(guard={"hold_on": []})
     for click in of_ios(site.clicks):

@@ -113,6 +113,12 @@ class Clicks:
             gone.append(heappop(self._by_time)[2])
         self._let_go(gone, told_from)
 
+    def tell(self, since: float, until: float) -> None:
+        """Gives the verdict on the clicks between two times, ahead of their expiry."""
+        clicks = [click for time, _, click in self._by_time if since <= time < until]
+        self.outcomes.by_match[False] += sum(click.fate == _SOUND for click in clicks)
+        self.outcomes.by_match[True] += len({click.key for click in clicks if click.fate in (_WAITING, _FAULTY)})
+
     def drop_after(self, time: float) -> None:
         self._let_go([click for *_, click in sorted(self._by_time) if click.time > time], math.inf)
         self._by_time = [entry for entry in self._by_time if entry[0] <= time]
@@ -130,12 +136,10 @@ class Clicks:
     def knows(self, keys: np.ndarray) -> np.ndarray:
         return np.fromiter(map(self._by_key.__contains__, keys.tolist()), bool, len(keys))
 
-    def foresee(self, keys: np.ndarray, times: np.ndarray) -> tuple[Verdicts, float | None]:
-        """How the clocks of these impressions and of their clicks agree, and any offset between them."""
-        delays = [
-            min((click.time - times.item(index) for click in clicks), key=abs)
-            for index, clicks in self._clicks_of(keys)
-        ]
+    def foresee(self, keys: np.ndarray, times: np.ndarray, most: int | None = None) -> tuple[Verdicts, float | None]:
+        """How the clocks of these impressions and of their first clicks agree, and any offset between them."""
+        clicked = sorted(self._clicks_of(keys), key=lambda found: times.item(found[0]))[:most]
+        delays = [min((click.time - times.item(index) for click in clicks), key=abs) for index, clicks in clicked]
         offset = common_offset(outside := [delay for delay in delays if abs(delay) > self._window])
         return Verdicts(len(delays) - len(outside), sum(self.outcomes.are_off_by(offset, outside))), offset
 

@@ -32,13 +32,13 @@ _LEAST_WAITING, _MOST_HELD = 1 << 16, 1 << 21  # clicks, in a backlog
 _MOST_UNCLICKED = 1 << 15  # impressions in a row. Then the clicks that wait may be junk, and more are read
 _LEAST_SLACK_SECONDS = 300.0
 _FEW_IMPRESSIONS = 32
-_YOUNG_CLICKS = 100
+_YOUNG_CLICKS, _NEXT_CLICKS = 100, 16
 _LATE_IMPRESSIONS = 0.05  # so many may come after their clicks have expired, and are labelled from the traces
 _OVERDUE_GAPS = 20  # between clicks. So long a silence is no chance
 
 
 class _JoinMemory(msgspec.Struct):
-    told_from: float = math.inf  # earlier clicks may name impressions from before the first that was read
+    told_from: float = math.inf  # earlier clicks have been told, or may name impressions from before the first
     clicks_begin: float | None = None  # where the click topic does not reach as far back as the impressions
     reached: float = -math.inf  # by the impressions that were labelled
     needed_until: float = math.inf  # later clicks are only read ahead
@@ -116,11 +116,18 @@ class Join:
         memory.unclicked = 0 if labels.any() else memory.unclicked + len(run)
         self._move_on(run)
         if sum(self._clicks.outcomes.counts.values()) < _YOUNG_CLICKS:
-            self._foreseen = self._clicks.foresee(*self._ids.waiting())
+            self._foreseen = self._clicks.foresee(*self._ids.waiting(), _NEXT_CLICKS)
         events, is_known = replace(events, labels=labels), places[~is_reused] >= memory.clicks_begin
         if len(events) and is_known.all():  # from now on, even if older ones come
             memory.clicks_begin = -math.inf
         return events if is_known.all() else events[is_known]
+
+    def finish(self) -> None:
+        """At the end of a finite log, a short one is judged on the clicks that its impressions have reached."""
+        memory = self._memory
+        if (until := memory.reached - self._disorder.seconds) > memory.told_from:
+            self._clicks.tell(memory.told_from, until)
+            memory.told_from = until
 
     def news(self) -> JoinNews:
         outcomes, (foreseen, offset), reused = self._clicks.outcomes, self._foreseen, self._reused
@@ -218,7 +225,7 @@ class Join:
         times = self._clicks.first_times(WITNESSES, start - window)
         if len(times) < WITNESSES or times[0] - start <= window + _OVERDUE_GAPS * (times[-1] - times[0]) / WITNESSES:
             return -math.inf
-        if self._clicks.foresee(*self._ids.waiting())[0].faulty:
+        if self._clicks.foresee(*self._ids.waiting(), _YOUNG_CLICKS)[0].faulty:
             return -math.inf
         topic, begin = self.settings.clicks_topic, spell_time(times[0])
         log.warning('The clicks on "%s" begin only at %s. Earlier impressions are not learned', topic, begin)

@@ -294,6 +294,15 @@ def test_a_sudden_fault_is_dated_before_its_start_and_clears_after_its_end(fault
     assert traffic.joiner.warnings == []
 
 
+def test_a_wrong_clock_that_is_read_ahead_holds_nothing_before_its_turn():
+    traffic = Traffic(5000)
+    traffic.shift(2 * HOUR, since=6000)
+
+    traffic.play()
+
+    assert 2000 < traffic.joiner.warnings[0].began < 3000
+
+
 def test_an_accepted_share_of_unmatched_clicks_is_the_new_normal():
     traffic = Traffic(16_000)
     traffic.rename(0.4)
