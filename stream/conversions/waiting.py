@@ -17,7 +17,8 @@ from model.state import Arrays, State, gather, scatter
 log = logging.getLogger(__name__)
 
 NOT_CONVERTED = 255
-FRESH, IGNORED = 255, 254  # in `watched`: no turn has seen it yet; it waits only to be found, and teaches nothing
+# In `watched`: no turn has seen it yet; it waits only to be found, and teaches nothing; added where its score was sure.
+FRESH, IGNORED, SETTLED = 255, 254, 16
 _FIXED = {"ids": np.uint64, "times": np.float64, "weights": np.float32, "cvr": np.float32}
 _CHANGING = {"closed": np.uint8, "converted_in": np.uint8, "watched": np.uint8}
 _FLAGS = "is_finished", "is_as_written"
@@ -38,7 +39,7 @@ class ClickBlock:
     cvr: np.ndarray  # the score at the time of the click
     closed: np.ndarray  # how many of its spans have closed
     converted_in: np.ndarray  # a span, SPANS for after the window, or NOT_CONVERTED
-    watched: np.ndarray  # how many of its spans the model knew well enough to expect anything of, or FRESH or IGNORED
+    watched: np.ndarray  # how many of its spans the model knew well enough to expect anything of
 
     def __init__(self, arrays: Arrays, count: int, plain: int, share: float) -> None:
         vars(self).update(arrays)

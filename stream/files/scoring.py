@@ -31,12 +31,6 @@ class FileRows(NamedTuple, Generic[Row]):
     fraction_read: float | None
 
 
-def scores_of(scorer: Scorer, batch: Batch) -> list[tuple[float, ...]]:
-    """For each row, one for each of the scorer's outputs."""
-    scored = scorer.score(batch)
-    return list(zip(*(getattr(scored, output).tolist() for output in scorer.outputs), strict=True))
-
-
 def score_file(
     path: Path,
     settings: FileSettings,

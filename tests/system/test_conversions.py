@@ -83,7 +83,7 @@ def test_a_column_that_goes_empty_is_warned_of_and_mistakes_are_named(tmp_path):
     write_log(tmp_path, with_impressions=False, feed_days=5)
     features = {"categorical": ["campaign"], "time": "ts"}
     write_config(tmp_path, features=features, conversions={"column": "converted_at"})
-    assert "WARNING conversions_silent" in call(tmp_path, "train", "log.csv", "--save").stdout
+    assert "WARNING conversion_shift" in call(tmp_path, "train", "log.csv", "--save", status=1).stdout
     for sections, words in (
         ({"conversions": {"column": "converted_at", "window_seconds": 60}}, "window_seconds is 60.0, but 604800"),
         ({"conversions": {"column": "convertd_at"}}, "[conversions] column = "),

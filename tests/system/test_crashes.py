@@ -117,6 +117,7 @@ class Site:
         model = (
             checkpoint.files["dense"],
             checkpoint.files["rows"],
+            checkpoint.files["cvr"],
             rows["shared"].tobytes(),
             rows["keys"][by_key].tobytes(),
             rows["weights"][by_key].tobytes(),
@@ -135,7 +136,7 @@ def test_a_learner_killed_at_random_moments_ends_as_an_uninterrupted_one(tmp_pat
     if conversions:
         outcomes, waiting = uninterrupted[-2].conversions.outcomes, uninterrupted[-1].waiting_conversions
         assert sum(outcomes.values()) + waiting == conversions
-        assert {outcome for outcome, count in outcomes.items() if not count} == {"sampled_out"}
+        assert {outcome for outcome, count in outcomes.items() if not count} == {"sampled_out", "impossible"}
 
     site = Site(tmp_path / "killed", sections, every_seconds=0.01)
     for events in sorted(random.Random(0).sample(range(EVENTS * 3 // 4), KILLS)):

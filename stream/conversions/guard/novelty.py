@@ -1,24 +1,33 @@
 """Tells the clicks that are like earlier ones from those of something new, such as a day-old campaign."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from model.state import State
 
 SAMPLE_CLICKS = 128
 _COMMON_SHARE = 0.1  # of the clicks. A rarer value, whatever its rate, doesn't move that of them all by much
-_KNOWN_CONVERSIONS = 40
+_KNOWN_CONVERSIONS, _SETTLED_CONVERSIONS = 40, 200
 _MOST_KEYS = 4096
 
 
+class Familiarity(NamedTuple):
+    """For each click, by the least of its common values."""
+
+    is_known: np.ndarray  # well enough to tell if it stops converting
+    is_settled: np.ndarray  # and to tell if it converts half or twice as often
+    spans: np.ndarray  # of which anything can be expected
+
+
 class Novelty:
-    def __init__(self, span_ends: np.ndarray) -> None:
-        self._span_ends = span_ends
+    def __init__(self, span_ends: np.ndarray, settling_seconds: float) -> None:
+        self._span_ends, self._settling = span_ends, settling_seconds
         self._since: dict[int, float] = {}  # when each value was first common. The last that were come last
 
-    def known(
+    def familiarity(
         self, keys: np.ndarray, evidence: np.ndarray, latest_keys: np.ndarray, now: float, learned_until: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """For each click, whether the model knows all its common values, and how many of their spans."""
+    ) -> Familiarity:
         values, counts = np.unique(latest_keys, return_counts=True)
         common = np.union1d(values[counts >= _COMMON_SHARE * len(latest_keys)], [np.uint64(0)])  # 0 is the stream
         since = [min(self._since.pop(key, now), now) for key in common.tolist()]
@@ -27,11 +36,11 @@ class Novelty:
             del self._since[next(iter(self._since))]
         places = np.searchsorted(common, keys).clip(max=len(common) - 1)
         is_common = common[places] == keys
-        newest = np.where(is_common, np.array(since)[places], since[0]).max(axis=1)
+        age = learned_until - np.where(is_common, np.array(since)[places], since[0]).max(axis=1)
+        least = np.where(is_common, evidence, np.inf).min(axis=1)
         # Half as long again, or only the first few of its clicks would have passed the last of those spans.
-        spans = np.searchsorted(1.5 * self._span_ends, learned_until - newest, "right")
-        is_known = ~(is_common & (evidence < _KNOWN_CONVERSIONS)).any(axis=1)
-        return is_known, spans * is_known
+        spans, is_known = np.searchsorted(1.5 * self._span_ends, age, "right"), least >= _KNOWN_CONVERSIONS
+        return Familiarity(is_known, (least >= _SETTLED_CONVERSIONS) & (age >= self._settling), spans * is_known)
 
     def state(self) -> State:
         return State({}, {"keys": np.array([*self._since], np.uint64), "since": np.array([*self._since.values()])})

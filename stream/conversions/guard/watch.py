@@ -16,7 +16,7 @@ from stream.conversions.guard.shifts import ShiftWatch
 from stream.conversions.guard.unmatched import UnmatchedWatch
 from stream.conversions.matching import Converted
 from stream.conversions.outages import Outages
-from stream.conversions.waiting import ClickBlock
+from stream.conversions.waiting import IGNORED, SETTLED, ClickBlock
 from stream.settings import WarningKind
 from stream.warnings import Moment, Warnings
 
@@ -35,7 +35,7 @@ class FeedWatch:
     ) -> None:
         self._learner, self._outages, self._hold_on = learner, outages, hold_on
         patience = min(_PATIENCE_SECONDS, _PATIENCE_WINDOWS * float(span_ends[-1]))
-        self._novelty, self._anchor = Novelty(span_ends), Anchor(learner, patience)
+        self._novelty, self._anchor = Novelty(span_ends, patience / 3), Anchor(learner, patience)
         self._silence = Concern(warnings, "conversion_shift", key=1)
         self._shifts = ShiftWatch(Concern(warnings, "conversion_shift"), span_ends, outages, patience)
         self._unmatched = UnmatchedWatch(Concern(warnings, "feedback_unmatched"), patience)
@@ -65,18 +65,21 @@ class FeedWatch:
         """Notes in the block how many spans of these new clicks are watched. Returns their `cvr`, or 0 if unsure."""
         keys, latest = block.keys[places], block.keys[max(0, block.count - SAMPLE_CLICKS) : block.count]
         forecast = self._learner.forecast(Slots(keys, block.plain))
-        is_known, spans = self._novelty.known(keys, forecast.evidence, latest, now, learned_until)
-        block.watched[places] = spans
+        is_known, is_settled, spans = self._novelty.familiarity(keys, forecast.evidence, latest, now, learned_until)
+        block.watched[places] = spans + SETTLED * is_settled
+        by_span = forecast.by_span * (np.arange(SPANS) < spans[:, None])
+        if is_settled.any():
+            settled = Slots(keys[is_settled], block.plain)
+            by_span[is_settled] = self._anchor.steadied(settled, by_span[is_settled], learned_until)
         if (watched := spans > 0).any():
-            by_span = (forecast.by_span * (np.arange(SPANS) < spans[:, None]))[watched]
-            by_span = self._anchor.steadied(Slots(keys[watched], block.plain), by_span, learned_until)
-            self._shifts.expect(block.times[places[watched]], by_span / block.share)
+            self._shifts.expect(block.times[places[watched]], is_settled[watched], by_span[watched] / block.share)
         return forecast.cvr * is_known
 
     def observe(self, converted: Converted) -> None:
         block, places, spans = converted
-        is_watched = (spans < block.watched[places]) & (block.watched[places] <= SPANS)
-        self._shifts.observe(block.times[places[is_watched]], spans[is_watched], 1 / block.share)
+        marks = block.watched[places]
+        watched = (spans < marks % SETTLED) & (marks < IGNORED)
+        self._shifts.observe(block.times[places[watched]], marks[watched] >= SETTLED, spans[watched], 1 / block.share)
 
     def look(self, settled: tuple[np.ndarray, np.ndarray], until: float, share: float, now: Moment) -> None:
         """`settled` has conversions' times and outcomes, and `until` is how far spans could close."""

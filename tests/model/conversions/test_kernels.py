@@ -131,7 +131,7 @@ def test_servers_follow_it_through_deltas_and_evictions():
     for seed in range(1, 14):
         batch = teach(learner, seed)
         scorer = scorer.with_delta(delta := learner.export("delta"))
-    assert len(delta.parts["rows"]["conversion:removed"]) and scorer.outputs == ("ctr", "cvr")
+    assert len(delta.parts["cvr"]["removed"]) and scorer.outputs == ("ctr", "cvr")
     for events in (first, batch):
         np.testing.assert_array_equal(scorer.score(events).cvr, learner.conversions.score(slots_of(events)))
     assert scorer.score(batch).cvr.std() > 0.01
