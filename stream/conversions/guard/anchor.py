@@ -12,6 +12,7 @@ from model.conversions.slots import Slots
 from model.state import State, gather, scatter
 
 _PROBES, _PROBE_CLICKS = 6, 128
+_MOST = 0.75  # is learned before a doubt. A larger move is that of clicks which no longer come
 
 
 class _Probe(NamedTuple):
@@ -35,7 +36,10 @@ class Anchor:
             del probes[0]
         then = probes[0].by_span
         now = (self._learner.forecast(probes[0].slots).by_span * (then > 0)).sum(axis=0)
-        return by_span * np.divide(then.sum(axis=0), now, out=np.ones(SPANS), where=now > 0)
+        return by_span * np.divide(then.sum(axis=0), now, out=np.ones(SPANS), where=now > 0).clip(_MOST, 1 / _MOST)
+
+    def start_anew(self) -> None:
+        self._probes = []
 
     def state(self) -> State:
         return gather(

@@ -71,6 +71,8 @@ class FeedWatch:
         if is_settled.any():
             settled = Slots(keys[is_settled], block.plain)
             by_span[is_settled] = self._anchor.steadied(settled, by_span[is_settled], learned_until)
+        elif len(places) >= SAMPLE_CLICKS // 4:  # something new has taken over
+            self._anchor.start_anew()
         if (watched := spans > 0).any():
             self._shifts.expect(block.times[places[watched]], is_settled[watched], by_span[watched] / block.share)
         return forecast.cvr * is_known

@@ -46,15 +46,16 @@ def test_quick_slow_and_day_old_campaigns_are_predicted_near_their_true_rates():
     assert len(status.shares_by_delay) == 10
 
 
-@pytest.mark.parametrize("day", [0.5, 3, 9])
-def test_no_score_depends_on_a_conversion_from_its_future(twelve_days, day):
+# By the ninth day the guard would keep the other future from moving any score.
+@pytest.mark.parametrize(("day", "guard"), [(0.5, {}), (3, {}), (9, {"hold_on": []})])
+def test_no_score_depends_on_a_conversion_from_its_future(twelve_days, day, guard):
     events, converted_at = twelve_days
     now, random = START + day * DAY, np.random.default_rng(0)
     others = np.where(
         random.random(len(events)) < 0.5, np.maximum(now, events.times) + random.exponential(HOUR, len(events)), np.nan
     )
     scores, other_scores = (
-        replay(conversion_loop(), events, np.where(converted_at <= now, converted_at, future))
+        replay(conversion_loop(guard=guard), events, np.where(converted_at <= now, converted_at, future))
         for future in (converted_at, others)
     )
     is_past = events.times <= now
