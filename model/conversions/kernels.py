@@ -34,7 +34,7 @@ _SHARED_PRIOR, _MOST_SHOWN = 1.5, 1.0
 _SPEED_SCALE = 0.5  # a variance or a square in the speed counts for so much
 _YOUNG_LESSONS, _FIELD_LESSONS = 150, 5000
 # A conversion counts for less than it says, since its slopes were taken at weights that were still wrong.
-_TRUST, _COMMON_TRUST = 0.85, 0.55
+_TRUST, _COMMON_TRUST = 0.8, 0.45
 _GIVEN_BACK = 0.9
 _BIAS_DRIFT, _HAZARD_DRIFT, _MOST_DRIFT = 1e-7, 1e-6, 0.1  # variances, for each conversion
 # A surprise fades over so many conversions. Past so many deviations, all but so much information is dropped.
@@ -117,7 +117,7 @@ def _slopes(p: float, log_speed: float, log_hazards: np.ndarray, span: int, slop
         before, later = before + hazard * (at < span), later + hazard * (at > span)
     within = max(slopes[1 + span], 1e-30)
     inside, lasts, ends = -math.expm1(-before - within - later), math.exp(-before), -math.expm1(-within)
-    waits = 1 - p * min((1 - lasts) / inside, 1.0)
+    waits = 1 - p * min(-math.expm1(-before) / inside, 1.0)
     in_later = (inside - 1) / inside / waits
     in_before, in_within = in_later + p * lasts / inside / waits - 1, in_later + (1 - ends) / ends
     in_speed = in_before * before + in_within * within + in_later * later
