@@ -65,7 +65,7 @@ class ShiftWatch:
         is_counted = is_closed & ~self._outages.spoils(starts, starts + np.r_[0, self._span_ends[:-1]], ends)
         from_each_row = np.cumsum(share * (self._counts * is_counted).sum(axis=3)[..., ::-1], axis=2)[..., ::-1]
         look = self._look_for_change if self.concern.course == "sound" else self._look_for_recovery
-        done = look(from_each_row, starts[:, 0], until, np.count_nonzero(is_closed[:, -1]), now)
+        done = look(from_each_row, starts[:, 0], until, int(is_closed[:, -1].sum()), now)
         self._drop(max(done, len(starts) - _MOST_ROWS))
 
     def start_anew(self) -> None:
