@@ -30,11 +30,12 @@ def twelve_days():
     return clicks.batch(), clicks.converted_at
 
 
-def test_quick_slow_and_day_old_campaigns_are_predicted_near_their_true_rates():
+@pytest.mark.parametrize("seed", range(3))
+def test_quick_slow_and_day_old_campaigns_are_predicted_near_their_true_rates(seed):
     new, loop = Campaign("new", 0.3, 17 * HOUR, first_day=19), conversion_loop()
-    clicks = clicks_on([QUICK, SLOW, new], 20, 4000)
+    clicks = clicks_on([QUICK, SLOW, new], 20, 4000, seed)
     replay(loop, clicks.batch(), clicks.converted_at)
-    for campaign, bound in ((QUICK, 0.15), (SLOW, 0.15), (new, 0.3)):
+    for campaign, bound in ((QUICK, 0.15), (SLOW, 0.15), (new, 0.25)):
         assert mean_cvr(loop, campaign) == pytest.approx(campaign.rate_within(WEEK), rel=bound), campaign.name
 
     status, delays = loop.status().conversions, clicks.converted_at - clicks.batch().times
