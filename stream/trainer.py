@@ -61,8 +61,10 @@ class Trainer:
         self.conversions: ConversionTracker | None = None
         if learner.conversions and conversions:
             watch = self.guard.watch
-            self.conversions = ConversionTracker(learner.conversions, conversions, guard, watch.clock, watch.warnings)
-            self.conversions.on_matured.append(self._record_matured)
+            self.conversions = ConversionTracker(
+                learner.conversions, learner.features, conversions, guard, watch.clock, watch.warnings
+            )
+            self.conversions.on_matured.append(self._cvr_ledger.record)
         self.events = 0  # learned in all; a non-click that sampling dropped counts, as another carries its weight
         self.fields_changed = False  # since the checkpoint that was restored
         self._restored_events = 0
@@ -159,15 +161,12 @@ class Trainer:
         self.guard.bad_spans = [(start, end) for start, end in own["bad_spans"]]
         self.fields_changed, self._restored_events = own["fields"] != self._fields, self.events
         self.guard.restore(saved, fields_changed=self.fields_changed)
+        if not self.conversions:  # they may have been taken out since, and nothing would end their warnings
+            self.guard.watch.warnings.forget("cvr")
 
     def _parts(self) -> dict[str, Stateful]:
         parts: dict[str, Stateful] = {"validation": self.validation, "sampler": self.sampler, "ledger": self._ledger}
         return parts | ({"conversions": self.conversions, "cvr_ledger": self._cvr_ledger} if self.conversions else {})
-
-    def _record_matured(self, clicks: Batch, cvr: np.ndarray) -> None:
-        is_scored = np.isfinite(cvr)
-        if is_scored.any():
-            self._cvr_ledger.record(clicks[is_scored], cvr[is_scored])
 
     def _update(self, batch: Batch) -> None:
         self.events += len(batch)

@@ -91,6 +91,9 @@ class Warnings:
             logger.info("%s has cleared: the change was accepted as real", _name(each.warning))
         return accepted
 
+    def forget(self, output: Output) -> None:
+        self.standing = [each for each in self.standing if each.warning.output != output]
+
     def keep_fields(self, fields: Collection[str]) -> None:
         """Other kinds may name the label, the time or an ID, which are no fields."""
         of_fields = "segment_shift", "field_missing", "field_unknown"

@@ -59,7 +59,7 @@ class Teacher:
         matured = moved[after == SPANS]
         # Also those that converted before an outage are left out, or the rate would seem higher than it is.
         matured = matured[~self._outages.spoils(times[matured], times[matured], times[matured] + ends[SPANS - 1])]
-        if len(matured):
+        if len(matured := matured[np.isfinite(block.cvr[matured])]):  # the gate names a model that is not finite
             converted, weights = block.converted_in[matured] < SPANS, block.weights[matured] / block.share
             self.measures.note_matured(block.cvr[matured], converted, weights)
             for listener in self.on_matured:
@@ -83,4 +83,4 @@ class Teacher:
             converted, weights = block.converted_in[clicks] == spans, block.weights[clicks]
             chances = self._learner.learn(Lessons(Slots(block.keys[clicks], block.plain), spans, converted, weights))
             if is_first_time:
-                self.measures.note_spans(spans, converted, chances, weights / block.share)
+                self.measures.note_spans(spans, converted, np.nan_to_num(chances), weights / block.share)

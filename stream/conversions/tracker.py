@@ -13,6 +13,7 @@ from msgspec import Struct
 from model.batch import Batch
 from model.conversions.learner import SPANS, ConversionLearner, span_ends
 from model.conversions.slots import slots_of
+from model.encoding.settings import FeatureSettings
 from model.state import State, Stateful, gather, scatter
 from stream.clock import WITNESSES, EventClock
 from stream.conversions.guard.gate import ConversionGate
@@ -53,6 +54,7 @@ class ConversionTracker:
     def __init__(
         self,
         learner: ConversionLearner,
+        features: FeatureSettings,
         settings: TrackingSettings,
         guard: GuardSettings,
         clock: EventClock,
@@ -64,7 +66,7 @@ class ConversionTracker:
         self._matcher = Matcher(self._waiting, self._span_ends)
         self._outages = Outages(settings.silence_seconds, self.window)
         self._click_times, self._conversion_times, self._outcomes = Timeline(), Timeline(), Timeline()
-        self._watch = FeedWatch(learner, self._span_ends, self._outages, warnings, guard.hold_on)
+        self._watch = FeedWatch(learner, features, self._outages, warnings, guard.hold_on)
         self._teacher = Teacher(learner, self._span_ends, self._waiting, self._outages)
         self._gate = ConversionGate(self._teacher.measures, guard.max_miscalibration)
         self.on_matured = self._teacher.on_matured
@@ -77,6 +79,7 @@ class ConversionTracker:
         if news:
             self._take_news(news, before)
         if len(batch) and at.now is not None:
+            self._watch.spell_suspect(batch)
             self._take_clicks(batch, is_trusted, at.now if before is None else min(before, at.now))
         passed = abs((at.now or 0.0) - at.last_turn) / self._span_ends[0]
         is_due = any(at.new_clicks >= clicks and passed >= spans for clicks, spans in _TURNS)

@@ -25,11 +25,11 @@ class Concern:
         elif self.course == "sound" and (standing := self._standing()):
             self._warnings.note(standing, now, recovered=True, calm_looks=1)
 
-    def warn(self, what: str, since: float, now: Moment, value: str | None = None) -> None:
+    def warn(self, what: str, since: float, now: Moment, *, field: str | None = None, value: str | None = None) -> None:
         if self.course == "sound":
             self.course = "raised"
             began = Moment(now.events, since)
-            self._warnings.add(self.kind, what, began, now, 0.0, value=value, key=self._key, output="cvr")
+            self._warnings.add(self.kind, what, began, now, 0.0, field=field, value=value, key=self._key, output="cvr")
 
     def end(self, now: Moment) -> None:
         self.course = "sound"

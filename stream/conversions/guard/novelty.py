@@ -18,6 +18,7 @@ class Familiarity(NamedTuple):
     is_known: np.ndarray  # well enough to tell if it stops converting
     is_settled: np.ndarray  # and to tell if it converts half or twice as often
     spans: np.ndarray  # of which anything can be expected
+    known_values: np.ndarray  # not by click: the keys of the common values that are known
 
 
 class Novelty:
@@ -40,7 +41,10 @@ class Novelty:
         least = np.where(is_common, evidence, np.inf).min(axis=1)
         # Half as long again, or only the first few of its clicks would have passed the last of those spans.
         spans, is_known = np.searchsorted(1.5 * self._span_ends, age, "right"), least >= _KNOWN_CONVERSIONS
-        return Familiarity(is_known, (least >= _SETTLED_CONVERSIONS) & (age >= self._settling), spans * is_known)
+        is_settled = (least >= _SETTLED_CONVERSIONS) & (age >= self._settling)
+        known = np.unique(places[is_common & (evidence >= _KNOWN_CONVERSIONS)])
+        is_part = np.isin(common[known], values[counts < len(latest_keys)])  # one on every click is no segment
+        return Familiarity(is_known, is_settled, spans * is_known, common[known[is_part & (known > 0)]])
 
     def state(self) -> State:
         return State({}, {"keys": np.array([*self._since], np.uint64), "since": np.array([*self._since.values()])})

@@ -40,7 +40,7 @@ class ReuseWatch:
                 if self.concern.course == "accepted":  # that was another ID
                     self.concern.end(now)
                 what = f"The ID {json.dumps(text)} stands on {count:,} clicks or more, so they teach `cvr` nothing"
-                self.concern.warn(what, now.time or 0.0, now, text)
+                self.concern.warn(what, now.time or 0.0, now, value=text)
 
     def add_repeated(self, keys: np.ndarray, now: Moment) -> None:
         repeats = self._repeats

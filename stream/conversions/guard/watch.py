@@ -5,13 +5,17 @@ from collections.abc import Collection
 
 import numpy as np
 
-from model.conversions.learner import SPANS, ConversionLearner
+from model.batch import Batch
+from model.conversions.learner import SPANS, ConversionLearner, span_ends
 from model.conversions.slots import Slots
+from model.encoding.settings import FeatureSettings
 from model.state import State, Stateful, gather, scatter
 from stream.conversions.guard.anchor import Anchor
+from stream.conversions.guard.cohorts import Cohorts
 from stream.conversions.guard.concern import Concern
 from stream.conversions.guard.novelty import SAMPLE_CLICKS, Novelty
 from stream.conversions.guard.reuse import ReuseWatch
+from stream.conversions.guard.segments import Segments
 from stream.conversions.guard.shifts import ShiftWatch
 from stream.conversions.guard.unmatched import UnmatchedWatch
 from stream.conversions.matching import Converted
@@ -28,16 +32,18 @@ class FeedWatch:
     def __init__(
         self,
         learner: ConversionLearner,
-        span_ends: np.ndarray,
+        features: FeatureSettings,
         outages: Outages,
         warnings: Warnings,
         hold_on: Collection[WarningKind],
     ) -> None:
+        ends = span_ends(window := learner.settings.window_seconds)
         self._learner, self._outages, self._hold_on = learner, outages, hold_on
-        patience = min(_PATIENCE_SECONDS, _PATIENCE_WINDOWS * float(span_ends[-1]))
-        self._novelty, self._anchor = Novelty(span_ends, patience / 3), Anchor(learner, patience)
+        patience = min(_PATIENCE_SECONDS, _PATIENCE_WINDOWS * window)
+        self._novelty, self._anchor = Novelty(ends, patience / 3), Anchor(learner, patience)
+        self._cohorts = Cohorts(ends, Segments(features))
         self._silence = Concern(warnings, "conversion_shift", key=1)
-        self._shifts = ShiftWatch(Concern(warnings, "conversion_shift"), span_ends, outages, patience)
+        self._shifts = ShiftWatch(Concern(warnings, "conversion_shift"), self._cohorts, outages, window, patience)
         self._unmatched = UnmatchedWatch(Concern(warnings, "feedback_unmatched"), patience)
         self.reuse = ReuseWatch(Concern(warnings, "id_reused"))
         self._watches = self._shifts, self._unmatched, self.reuse
@@ -65,7 +71,9 @@ class FeedWatch:
         """Notes in the block how many spans of these new clicks are watched. Returns their `cvr`, or 0 if unsure."""
         keys, latest = block.keys[places], block.keys[max(0, block.count - SAMPLE_CLICKS) : block.count]
         forecast = self._learner.forecast(Slots(keys, block.plain))
-        is_known, is_settled, spans = self._novelty.familiarity(keys, forecast.evidence, latest, now, learned_until)
+        familiarity = self._novelty.familiarity(keys, forecast.evidence, latest, now, learned_until)
+        is_known, is_settled, spans, known_values = familiarity
+        self._cohorts.count_apart(known_values, now)
         block.watched[places] = spans + SETTLED * is_settled
         by_span = forecast.by_span * (np.arange(SPANS) < spans[:, None])
         if is_settled.any():
@@ -74,14 +82,19 @@ class FeedWatch:
         elif len(places) >= SAMPLE_CLICKS // 4:  # something new has taken over
             self._anchor.start_anew()
         if (watched := spans > 0).any():
-            self._shifts.expect(block.times[places[watched]], is_settled[watched], by_span[watched] / block.share)
+            times = block.times[places[watched]]
+            self._cohorts.expect(times, keys[watched], is_settled[watched], by_span[watched] / block.share)
         return forecast.cvr * is_known
+
+    def spell_suspect(self, events: Batch) -> None:
+        self._shifts.spell_suspect(events)
 
     def observe(self, converted: Converted) -> None:
         block, places, spans = converted
         marks = block.watched[places]
         watched = (spans < marks % SETTLED) & (marks < IGNORED)
-        self._shifts.observe(block.times[places[watched]], marks[watched] >= SETTLED, spans[watched], 1 / block.share)
+        places, is_settled = places[watched], marks[watched] >= SETTLED
+        self._cohorts.observe(block.times[places], block.keys[places], is_settled, spans[watched], 1 / block.share)
 
     def look(self, settled: tuple[np.ndarray, np.ndarray], until: float, share: float, now: Moment) -> None:
         """`settled` has conversions' times and outcomes, and `until` is how far spans could close."""
@@ -99,7 +112,7 @@ class FeedWatch:
 
     def start_anew(self) -> None:
         """The clicks that waited are gone, so what was expected of them will never come."""
-        self._shifts.start_anew()
+        self._cohorts.drop(len(self._cohorts.starts))
 
     def state(self) -> State:
         own = State({"courses": [concern.course for concern in self._concerns], "looked_until": self._looked_until})
@@ -117,6 +130,7 @@ class FeedWatch:
         return {
             "novelty": self._novelty,
             "anchor": self._anchor,
+            "cohorts": self._cohorts,
             "shifts": self._shifts,
             "unmatched": self._unmatched,
             "reuse": self.reuse,

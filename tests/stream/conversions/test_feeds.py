@@ -5,12 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from model.encoding.columns import TextColumn
+from model.encoding.encoder import Encoder
 from stream.publishing.publisher import Publisher
 from stream.status import Suspicions
 from stream.store.settings import StoreSettings
 from tests.support.campaigns import (
     DAY,
     DELIVERIES,
+    FEATURES,
     HOUR,
     START,
     WEEK,
@@ -26,6 +29,7 @@ from tests.support.campaigns import (
     mean_cvr,
     replay,
 )
+from tests.support.streams import new_loop
 
 QUICK, SLOW = Campaign("quick", 0.3, 2 * HOUR), Campaign("slow", 0.2, 20 * HOUR)
 CHANGE = START + 6 * DAY
@@ -122,10 +126,41 @@ def test_an_accepted_change_is_learned_and_is_the_new_normal(clicks, events, tmp
     assert mean_cvr(loop, QUICK) == pytest.approx(0.4 * QUICK.rate, rel=0.2)
 
 
+def test_a_model_that_gives_up_its_conversions_gives_up_their_warnings(clicks, events, tmp_path):
+    features, store = FEATURES.model_copy(update={"label": "click"}), StoreSettings(url=str(tmp_path))
+    loop = conversion_loop(features)
+    replay(loop, events, lost(clicks, events, 1, "conversion"), Publisher(store, loop.trainer, periodic=False), 21_000)
+    assert "cvr" in {warning.output for warning in loop.trainer.guard.warnings()}
+    without = new_loop(features, model=loop.trainer.learner.settings).trainer
+    with Publisher(store, without, periodic=False):
+        assert "cvr" not in {warning.output for warning in without.guard.warnings()}
+
+
 def test_with_no_holds_a_change_is_learned_at_once(clicks, events):
     replay(loop := conversion_loop(guard={"hold_on": []}), events, lost(clicks, events, 0.6, "click"))
     assert not loop.status().conversions.held_by
     assert mean_cvr(loop, QUICK) == pytest.approx(0.4 * QUICK.rate, rel=0.2)
+
+
+@pytest.mark.parametrize("then", ["goes on", "recovers", "stops"])
+def test_one_campaign_whose_conversions_vanish_is_named_and_keeps_its_price(then):
+    broken = Campaign("broken", 0.2, 4 * HOUR, last_day=8 if then == "stops" else np.inf)
+    clicks = clicks_on([broken, *(Campaign(f"c{n}", 0.2, 4 * HOUR) for n in range(5))], 11, 500)
+    cells = {name: [str(record[name]) for record in clicks.records] for name in clicks.records[0]}
+    events = Encoder(FEATURES).encode_columns({name: text_column(cells[name]) for name in cells}).batch
+    is_lost = (np.array(cells["campaign"]) == "broken") & (clicks.converted_at > CHANGE)
+    is_lost &= (clicks.converted_at < CHANGE + 2 * DAY) | (then != "recovers")
+    replay(loop := conversion_loop(), events, np.where(is_lost, np.nan, clicks.converted_at))
+    (warning,) = loop.trainer.guard.watch.warnings.raised
+    assert (warning.kind, warning.field, warning.value) == ("conversion_shift", "campaign", "broken")
+    assert bool(loop.status().conversions.held_by) == (then == "goes on")
+    assert mean_cvr(loop, broken) == pytest.approx(0.2, rel=0.15)
+
+
+def text_column(cells):
+    return TextColumn(
+        np.frombuffer("".join(cells).encode(), np.uint8), np.cumsum([0, *map(len, cells)], dtype=np.int32)
+    )
 
 
 def test_a_sudden_rise_is_held_too(clicks, events):
