@@ -11,6 +11,7 @@ from model.encoding.values import BadValue, parse_time
 
 _FARTHEST_SECONDS = 1e8  # the longest window. Logs that count from 0 rule out any fixed range of years
 _YEAR_1899 = -2_240_524_800
+_LONGEST_PLACEHOLDER = 100
 _NO_DATE = re.compile(
     r"-[\d.e+]*|[-+]?inf(inity)?|nil|undefined"
     r"|[0\W]*0[0\WTZ]*"  # MySQL's 0000-00-00
@@ -32,7 +33,7 @@ def _parse(value: Any, time_format: str | None) -> float | None:
     try:
         return parse_time(value)
     except BadValue:
-        if _NO_DATE(str(value).strip()):
+        if len(text := str(value).strip()) <= _LONGEST_PLACEHOLDER and _NO_DATE(text):
             return None
         raise
 
