@@ -80,13 +80,16 @@ def test_the_same_conversions_teach_the_same_however_they_are_delivered(
 
 
 def test_one_event_dated_2100_in_a_lull_moves_nothing(tmp_path, apache_broker, clicks):
+    """The conversions run half an hour ahead of the events, as they do of those that a join holds."""
     site, feed = Site(tmp_path, apache_broker), feed_of(clicks)
+    feed = feed._replace(delivered=feed.delivered - HOUR / 2)
     site.send(clicks, feed, end=START + DAY)
     site.learn()
     apache_broker.send(site.events, [{"ts": YEAR_2100, "campaign": "low", "impression_id": "stray"}], partition=0)
     site.learn()
-    site.send(clicks, feed, start=START + DAY)
-    site.learn()
+    for start, end in ((1, 4), (4, np.inf)):
+        site.send(clicks, feed, START + start * DAY, START + end * DAY)
+        site.learn()
     assert site.status().totals.conversions.outcomes["matched"] == len(feed.ids)
     assert served_cvr(tmp_path) == pytest.approx(TRUTH, rel=0.15)
 
@@ -105,10 +108,11 @@ def test_clicks_are_learned_while_the_conversions_topic_is_gone_and_it_is_read_w
         wait_for(lambda: (status := site.status()) and status.events == len(first))
         with apache_broker.admin() as admin:
             admin.delete_topics([site.conversions])
-        wait_for(lambda: "does not exist" in (site.status().source.conversions_fault or ""))
+        wait_for(lambda: "does not exist" in learner.log.read_text())
         apache_broker.send(site.events, events[len(first) :])
         wait_for(lambda: Store(str(tmp_path / "snapshots")).catalog().served().events == len(events))
-        assert site.status().conversions.held_by == ("conversion_shift",)
+        wait_for(lambda: site.status().conversions.held_by == ("conversion_shift",))
+        assert "does not exist" in site.status().source.conversions_fault
         assert served_cvr(tmp_path) == pytest.approx(TRUTH, rel=0.15)
 
         apache_broker.send(apache_broker.new_topic(2, site.conversions), feed.pick(feed.times >= middle).messages())
@@ -148,5 +152,5 @@ def test_with_no_conversion_ever_there_is_no_cvr(tmp_path, apache_broker, clicks
     site = Site(tmp_path, apache_broker)
     site.send(clicks, feed_of(clicks).pick(slice(0)))
     site.learn()
-    assert site.status().conversions.unfit_because == "no conversion has come yet"
     assert served_cvr(tmp_path) is None
+    assert site.status().conversions.unfit_because == "no conversion has come yet"
