@@ -140,7 +140,7 @@ class ConversionTrial(FeedbackTrial):
     subject, noun, event = "conversions", "conversion", "event"
 
     def _judge(self, matching: Matching) -> str:
-        share, in_time = matching.share(may_estimate=False), converts(matching.delays, self.window)
+        share, in_time = matching.share(may_estimate=False), converts(matching.delays, self.window, 0 * matching.delays)
         text, events = self._describe(matching, share, in_time), matching.events
         if len(in_time) >= ENOUGH and in_time.mean() < 0.5:
             advice = "Mend the clock of the sender, or check [conversions] time and window_seconds"

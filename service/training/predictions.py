@@ -37,7 +37,9 @@ class PredictionsFile:
     def note_conversions(self, batch: Batch) -> None:
         """As the batch is read. Only this file is told how its rows turned out in the end."""
         assert self._conversions and batch.converted_at is not None
-        converted = converts(batch.converted_at - batch.times, self._conversions.settings.window_seconds).astype(int)
+        converted = converts(
+            batch.converted_at - batch.times, self._conversions.settings.window_seconds, batch.converted_at
+        ).astype(int)
         self._waiting.append(
             [self._conversions.score(slots_of(batch)).tolist(), (converted * (batch.labels > 0)).tolist()]
         )

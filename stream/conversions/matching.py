@@ -12,20 +12,29 @@ from stream.ids import keys_as_written
 from stream.source import Conversions
 from stream.status import ConversionOutcome
 
-# A feed may give the date alone, or another zone's time. Any earlier than this, a time is none at all.
-EARLY_SECONDS = 86400.0
+EARLY_SECONDS = 86400.0  # how long before its click a conversion may be dated, if it has only a date
+_SKEW_SECONDS = 3600.0  # and any other, since clocks differ
 WAIT_SECONDS = 3600.0  # how long after its own time a conversion counts as unmatched
 _MOST_WAITING, _MOST_LINGERING = 1 << 20, 1 << 17
 _OUTCOMES: tuple[ConversionOutcome, ...] = get_args(ConversionOutcome)
 MATCHED, EARLY, REPEATED, LATE, IMPOSSIBLE, UNMATCHED, SAMPLED_OUT = range(len(_OUTCOMES))
 
 
-def converts(delays: np.ndarray, window_seconds: float) -> np.ndarray:
-    """Whether a conversion so long after its click counts."""
-    return (delays > -EARLY_SECONDS) & (delays <= window_seconds)
+def is_date(times: np.ndarray) -> np.ndarray:
+    """Whether each is a midnight in some zone."""
+    return times % 900 == 0
 
 
-_Judged = tuple[Conversions, np.ndarray]  # with their outcomes
+def is_possible(delays: np.ndarray, times: np.ndarray) -> np.ndarray:
+    return delays > -np.where(is_date(times), EARLY_SECONDS, _SKEW_SECONDS + 1)
+
+
+def converts(delays: np.ndarray, window_seconds: float, times: np.ndarray) -> np.ndarray:
+    """Whether a conversion of that time, so long after its click, counts."""
+    return is_possible(delays, times) & (delays <= window_seconds)
+
+
+_Judged = tuple[Conversions, np.ndarray, np.ndarray]  # with their outcomes, and their clicks' times or NaN
 
 
 class Converted(NamedTuple):
@@ -39,6 +48,7 @@ class Converted(NamedTuple):
 class Settled(NamedTuple):
     conversions: Conversions
     outcomes: np.ndarray
+    clicked: np.ndarray
     converted: list[Converted]
 
 
@@ -64,9 +74,10 @@ class Matcher:
         unfound.append(self._find(Conversions.concat(self.new), blocks, settled, converted))
         settled.append(self._give_up(Conversions.concat(unfound), lingering, now))
         self.new = []
-        outcomes = np.concatenate([each for _, each in settled])
+        parts, *columns = zip(*settled, strict=True)
+        outcomes, clicked = map(np.concatenate, columns)
         self.outcomes.update(dict(zip(_OUTCOMES, np.bincount(outcomes).tolist(), strict=False)))
-        return Settled(Conversions.concat([each for each, _ in settled]), outcomes, converted)
+        return Settled(Conversions.concat(parts), outcomes, clicked, converted)
 
     def respell(self, ids: np.ndarray, keys: np.ndarray) -> None:
         """Lets these clicks be found by conversions of a format 2 checkpoint, which have only their keys as written."""
@@ -101,7 +112,8 @@ class Matcher:
                 break
             found, places = block.find(left.keys_as_written if block.is_as_written else left.keys)
             if len(found):
-                settled.append((left.pick(found), self._judge(block, places, left.times[found], converted)))
+                outcomes = self._judge(block, places, left.times[found], converted)
+                settled.append((left.pick(found), outcomes, block.times[places]))
                 left = left.pick(np.delete(np.arange(len(left.keys)), found))
         return left
 
@@ -109,7 +121,7 @@ class Matcher:
         self, block: ClickBlock, places: np.ndarray, times: np.ndarray, converted: list[Converted]
     ) -> np.ndarray:
         delays = times - block.times[places]
-        outcomes = np.where(delays > -EARLY_SECONDS, REPEATED, IMPOSSIBLE)
+        outcomes = np.where(is_possible(delays, times), REPEATED, IMPOSSIBLE)
         possible = np.flatnonzero(outcomes == REPEATED)
         possible = possible[np.argsort(delays[possible], kind="stable")]
         earliest = possible[np.unique(places[possible], return_index=True)[1]]
@@ -132,4 +144,4 @@ class Matcher:
         is_kept = is_sampled(lost.keys, self._clicks.lowest_share)
         lingering = Conversions.concat([lingering, lost.pick(is_kept)])
         self._lingering = lingering.pick(np.flatnonzero(lingering.times >= now - EARLY_SECONDS)[-_MOST_LINGERING:])
-        return lost, np.where(is_kept, UNMATCHED, SAMPLED_OUT)
+        return lost, np.where(is_kept, UNMATCHED, SAMPLED_OUT), np.full(len(is_kept), np.nan)
