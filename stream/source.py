@@ -1,7 +1,7 @@
 """What the learning loop asks of Kafka, files and the simulator alike."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -63,8 +63,9 @@ class ConversionNews(NamedTuple):
     """From a topic of conversions. A file has them in its batches."""
 
     conversions: Conversions
-    feed_time: float | None  # how far the feed has been read, which in a backlog is ahead of the events
+    feed_time: float  # how far the feed has been read, which in a backlog is ahead of the events
     given_until: float  # those that were read and are dated later wait for the events. Infinite while they pause
+    macros: Mapping[int, str]  # by key, the IDs that look like a template which was never filled in
 
 
 class Verdicts(NamedTuple):

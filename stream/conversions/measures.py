@@ -9,7 +9,7 @@ from model.validation.metrics import Sums
 _AT_RISK, _CONVERTED, _EXPECTED = range(3)
 _RECENT_CONVERSIONS = 2000  # the recent figures fade over so many
 _SEEN_CONVERSIONS = 30  # of the clicks that have passed a span, for its own rate to say anything
-_LEVEL = 0.3  # the last span's share. With delays of a constant hazard, over four fifths have then come
+_TO_COME, _STEEP, _TELLING_SPAN = 0.25, 0.35, 5
 
 
 class Measures:
@@ -50,15 +50,18 @@ class Measures:
         (_, observed, expected), (_, lately, expected_lately) = self._spans.sum(axis=2).tolist()
         return expected, observed, expected_lately / lately if lately else None
 
-    def has_levelled_off(self) -> bool:
-        """Whether most of the conversions seem to come within the delays that have been seen."""
+    def levelled_off_by(self) -> int | None:
+        """The last span that enough clicks have passed, if few conversions seem left to come after it."""
         at_risk, converted, _ = self._spans[0]
         rates = converted / at_risk.clip(1e-9)
-        is_seen = at_risk * np.cumsum(rates) >= _SEEN_CONVERSIONS
-        if not is_seen.any():
-            return False
-        last = int(np.flatnonzero(is_seen)[-1])
-        return bool(last == SPANS - 1 or rates[last] <= _LEVEL * rates[: last + 1].sum())
+        seen = np.flatnonzero(at_risk * np.cumsum(rates) >= _SEEN_CONVERSIONS)
+        if not len(seen) or not (last := int(seen[-1])):
+            return None
+        # Each span is twice as long as the one before. An early fall must be steep, or a slow tail may yet show.
+        growth = min(rates[last] / max(rates[last - 1], 1e-9), 2.0)
+        growth = growth if growth <= _STEEP or last >= _TELLING_SPAN else 2.0
+        to_come = rates[last] * (growth ** np.arange(1, SPANS - last)).sum()
+        return last if to_come <= _TO_COME * rates[: last + 1].sum() else None
 
     def rates_by_delay(self) -> list[float]:
         """The share of clicks that convert by the end of each span that has ever closed, after Kaplan and Meier."""

@@ -19,7 +19,16 @@ from stream.clock import WITNESSES, EventClock
 from stream.conversions.guard.gate import ConversionGate
 from stream.conversions.guard.watch import FeedWatch
 from stream.conversions.lateness import LONGEST_SECONDS, Lateness
-from stream.conversions.matching import EARLY, EARLY_SECONDS, IMPOSSIBLE, SAMPLED_OUT, WAIT_SECONDS, Matcher, Settled
+from stream.conversions.matching import (
+    EARLY,
+    EARLY_SECONDS,
+    IMPOSSIBLE,
+    REPEATED,
+    SAMPLED_OUT,
+    WAIT_SECONDS,
+    Matcher,
+    Settled,
+)
 from stream.conversions.outages import Outages
 from stream.conversions.teaching import Teacher
 from stream.conversions.timeline import Timeline
@@ -35,6 +44,8 @@ log = logging.getLogger(__name__)
 
 # A turn has a fixed cost, so it waits for one of these: so many new clicks, and so many first spans of event time.
 _TURNS = ((1024, 0), (64, 1), (0, 4))
+# A sorted backlog doesn't show whether its feed comes once a day. One that is read in so many steps does not.
+_LIVE_MOVES, _DAILY_SECONDS = 50, 30 * 3600.0
 
 
 class _Standpoint(Struct):
@@ -42,6 +53,8 @@ class _Standpoint(Struct):
     rows_read: int = 0
     events_read: int = 0
     now: float | None = None  # by the events' clock
+    began: float = math.inf
+    feed_moves: int = 0  # how often the feed was read further
     feed_time: float = -math.inf  # these two as in the latest news
     given_until: float = math.inf
     last_turn: float = 0.0
@@ -69,6 +82,7 @@ class ConversionTracker:
         self._watch = FeedWatch(learner, features, self._outages, warnings, guard.hold_on)
         self._teacher = Teacher(learner, self._span_ends, self._waiting, self._outages)
         self._gate = ConversionGate(self._teacher.measures, guard.max_miscalibration)
+        self._states_silence = "silence_seconds" in settings.model_fields_set
         self.on_matured = self._teacher.on_matured
 
     def follow(self, batch: Batch, news: ConversionNews | None, is_trusted: np.ndarray, events_read: int) -> None:
@@ -95,7 +109,7 @@ class ConversionTracker:
         at = self._at
         if (now := at.now) is None or (highest := self._clock.highest) is None:
             return
-        at.new_clicks, at.last_turn = 0, now
+        at.new_clicks, at.last_turn, at.began = 0, now, min(at.began, now)
         at.respells_until = min(at.respells_until, now + 2 * WAIT_SECONDS)
         moment, strays_from = Moment(at.events_read, highest), highest + self.window + EARLY_SECONDS
         for block in self._waiting.blocks:
@@ -104,10 +118,12 @@ class ConversionTracker:
         settled = self._matcher.match(now)
         for block in self._waiting.blocks:
             block.fresh = 0
-        self._note_settled(settled, now, strays_from)
+        self._note_settled(settled, now, strays_from, moment)
 
         known_until = self._known_until(now)
         self._outages.forget_after(strays_from)
+        may_be_daily = at.has_ids and at.feed_moves < _LIVE_MOVES and not self._states_silence
+        self._outages.patience_seconds = _DAILY_SECONDS - self._lateness.seconds if may_be_daily else 0.0
         self._outages.note(
             *self._click_times.take(known_until), self._conversion_times.take(known_until)[0], known_until
         )
@@ -196,7 +212,12 @@ class ConversionTracker:
     def _take_news(self, news: ConversionNews, reached: float | None) -> None:
         """`reached` is the events' time before this batch. None of these was delivered any sooner."""
         at, conversions = self._at, news.conversions
-        at.feed_time, at.given_until = news.feed_time or -math.inf, news.given_until
+        at.feed_moves += news.feed_time != at.feed_time
+        at.feed_time, at.given_until = news.feed_time, news.given_until
+        if news.macros and (is_macro := np.isin(conversions.keys, np.array([*news.macros], np.uint64))).any():
+            keys, moment = conversions.keys[is_macro], Moment(at.events_read, at.now)
+            self._watch.reuse.add_repeated(keys, moment)
+            self._watch.reuse.name_reused([news.macros[key] for key in keys.tolist()], keys, moment)
         if len(conversions.keys):
             self._matcher.new.append(conversions._replace(delivered=conversions.delivered.clip(reached or 0.0)))
 
@@ -205,7 +226,8 @@ class ConversionTracker:
         if batch.conversion_ids is not None:
             rows = np.flatnonzero(is_click & (batch.conversion_ids != ""))
             keys = id_keys(ids := batch.conversion_ids[rows])
-            self._watch.reuse.name_reused(ids, keys, Moment(at.events_read, at.now))
+            self._watch.reuse.count_clicks(len(keys))
+            self._watch.reuse.name_reused(ids.tolist(), keys, Moment(at.events_read, at.now))
             if reached <= at.respells_until:
                 self._matcher.respell(ids, keys)
         else:
@@ -234,15 +256,20 @@ class ConversionTracker:
             is_timely = (times := block.times[fresh]) <= strays_from
             self._click_times.add(times[is_timely], chances[is_timely] if self._gate.is_grown else 1.0)
 
-    def _note_settled(self, settled: Settled, now: float, strays_from: float) -> None:
-        conversions, outcomes, converted = settled
+    def _note_settled(self, settled: Settled, now: float, strays_from: float, moment: Moment) -> None:
+        conversions, outcomes, clicked, converted = settled
         for each in converted:
             self._watch.observe(each)
+        is_first = (outcomes != REPEATED) & ~np.isnan(clicked)
+        delays = conversions.times - clicked
+        self._watch.offsets.add(clicked[is_first], delays[is_first], outcomes[is_first] <= EARLY, moment)
         fitting = conversions.pick((outcomes <= EARLY) & (conversions.times <= strays_from + self.window))
         self._conversion_times.add(fitting.times)
         self._lateness.add(fitting.delivered - fitting.times, now)
         if self._at.has_ids:
+            self._outages.note_delivered(fitting.times)
             is_judged = is_sampled(conversions.keys, self._waiting.lowest_share) & (outcomes != SAMPLED_OUT)
+            is_judged &= ~np.isnan(clicked) | (conversions.times >= self._at.began)  # a topic may reach further back
             is_stray = (outcomes == IMPOSSIBLE) | (conversions.times < now - LONGEST_SECONDS)
             times = np.where(is_stray, now, np.minimum(conversions.times, now))
             self._outcomes.add(times[is_judged], outcomes[is_judged])

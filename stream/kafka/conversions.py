@@ -1,5 +1,6 @@
 """Reads the topic of conversions, on a connection of its own, so that no fault in it holds up the events."""
 
+import math
 import time
 
 from model.batch import Batch
@@ -32,6 +33,10 @@ class ConversionFeed(Pacing):
     @property
     def fault(self) -> str | None:
         return str(self._feed.trouble) if self._feed.trouble else None
+
+    def look_again(self) -> None:
+        """The events' ends have moved. Conversions that were there by then must not seem to be late."""
+        self._feed.surveyed_at = -math.inf
 
     def close(self) -> None:
         self._feed.close()

@@ -4,6 +4,7 @@ A feed may deliver in any order. So a backlog is read far ahead of the events, b
 """
 
 import math
+import re
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -15,6 +16,8 @@ from stream.ids import id_keys, keys_as_written
 from stream.source import ConversionNews, Conversions
 
 _MOST_FOR_A_BATCH, _MOST_AHEAD = 1 << 16, 1 << 19
+# As ${AUCTION_ID}, {clickid}, %%CLICK_ID%%, [CLICK_ID] or __CLICKID__. With no digits, it is no event's own ID.
+_MACRO, _MOST_MACROS = re.compile(r"[$%{\[_<@#]{1,3}[A-Za-z_.:-]{2,40}[%}\]_>@#$]{1,3}").fullmatch, 16
 _FARTHEST_SECONDS = 400 * 86400.0  # one that is dated further ahead takes up no room while it waits for its time
 
 
@@ -26,6 +29,7 @@ class Pacing:
         self._ahead = Conversions.none()  # in the order of their times
         self._due: list[Conversions] = []
         self._has_paused = False
+        self._macros: dict[int, str] = {}
 
     @property
     def has_news(self) -> bool:
@@ -48,16 +52,20 @@ class Pacing:
     def news(self) -> ConversionNews:
         given_until = math.inf if self._has_paused else self._events_time
         due, self._due, self._has_paused = Conversions.concat(self._due), [], False
-        return ConversionNews(due, self._reached, given_until)
+        return ConversionNews(due, self._reached, given_until, self._macros)
 
     def state(self) -> State:
         waiting = Conversions.concat([*self._due, self._ahead])
-        own = State({"reached": self._reached, "events_time": self._events_time}, waiting._asdict())
+        own = State(
+            {"reached": self._reached, "events_time": self._events_time, "macros": [*self._macros.items()]},
+            waiting._asdict(),
+        )
         return gather({"own": own, "clock": self._clock.state()})
 
     def restore(self, state: State) -> None:
         saved = scatter(state)
         self._reached, self._events_time = saved["own"].values["reached"], saved["own"].values["events_time"]
+        self._macros = dict(saved["own"].values["macros"])
         self._clock.restore(saved["clock"])
         self._keep(Conversions(**saved["own"].arrays))
 
@@ -79,5 +87,8 @@ class Pacing:
             assert highest is not None
             before, self._reached = min(self._reached, highest), highest
             delivered[piece] = np.maximum.accumulate(np.where(times <= highest, times, -np.inf).clip(before))
-        ids = messages.join_ids
-        return Conversions(id_keys(ids), keys_as_written(ids), messages.times, delivered)
+        keys = id_keys(ids := messages.join_ids)
+        for key, text in zip(keys.tolist(), ids.tolist(), strict=True):
+            if len(self._macros) < _MOST_MACROS and _MACRO(text):
+                self._macros[key] = text
+        return Conversions(keys, keys_as_written(ids), messages.times, delivered)

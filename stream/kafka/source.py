@@ -147,6 +147,8 @@ class KafkaSource:
     def _survey(self) -> bool:
         if not (self._feed.survey() and self._send_letters()):
             return False
+        if self._conversions:
+            self._conversions.look_again()
         if self._first_lag is None:
             self._first_lag = self._lag_messages()
         return True

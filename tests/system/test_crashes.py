@@ -117,7 +117,7 @@ class Site:
         model = (
             checkpoint.files["dense"],
             checkpoint.files["rows"],
-            checkpoint.files["cvr"],
+            checkpoint.files.get("cvr"),
             rows["shared"].tobytes(),
             rows["keys"][by_key].tobytes(),
             rows["weights"][by_key].tobytes(),

@@ -29,6 +29,10 @@ class Cohorts:
     def starts(self) -> np.ndarray:
         return self._rows * self._step
 
+    @property
+    def segment_starts(self) -> np.ndarray:
+        return self.segments.from_rows * self._step
+
     def count_apart(self, keys: np.ndarray, now: float) -> None:
         """From the next row on. No click of that row has been counted yet, unless it was a stray."""
         if new := self.segments.add(keys, now // self._step + 1):
@@ -59,7 +63,7 @@ class Cohorts:
         """The oldest, and the segments that then have no click left."""
         if rows := max(rows, len(self._rows) - _MOST_ROWS):
             last, self._rows, self._counts = self._rows[rows - 1], self._rows[rows:], self._counts[:, :, rows:]
-            is_gone = ~self._counts[EXPECTED, FIRST_SEGMENT:].any(axis=(1, 2)) & self.segments.began_before(last)
+            is_gone = ~self._counts[EXPECTED, FIRST_SEGMENT:].any(axis=(1, 2)) & (self.segments.from_rows < last)
             if is_gone.any():
                 self.segments.keep(~is_gone)
                 self._counts = np.delete(self._counts, FIRST_SEGMENT + np.flatnonzero(is_gone), axis=1)

@@ -6,17 +6,21 @@ from model.state import State
 from stream.conversions.measures import Measures
 
 _ENOUGH_CONVERSIONS = 100  # their count is then within a tenth
+_LASTING_SPAN = 6  # by an eighth of the window, a slow tail behind the quick conversions has shown
 
 
 class ConversionGate:
     def __init__(self, measures: Measures, max_miscalibration: float) -> None:
         self.is_finite = True  # a later snapshot still holds the rows that an earlier one changed
         self._measures, self._max_miscalibration = measures, max_miscalibration
-        self.is_grown = False
+        self.is_grown = self._stays_grown = False
 
     def update(self) -> None:
         """After teaching."""
-        self.is_grown |= self._measures.conversions >= _ENOUGH_CONVERSIONS and self._measures.has_levelled_off()
+        if not self._stays_grown:
+            span = self._measures.levelled_off_by()
+            self.is_grown = self._measures.conversions >= _ENOUGH_CONVERSIONS and span is not None
+            self._stays_grown = self.is_grown and (span or 0) >= _LASTING_SPAN
 
     def objection(self, outcomes: Mapping[str, int], waiting: int) -> str | None:
         learned, calibration = self._measures.conversions, self._measures.so_far()[2]
@@ -34,8 +38,9 @@ class ConversionGate:
         return None
 
     def state(self) -> State:
-        return State({"is_finite": self.is_finite, "is_grown": self.is_grown})
+        return State({"is_finite": self.is_finite, "stays_grown": self._stays_grown})
 
     def restore(self, state: State) -> None:
-        self.is_finite, self.is_grown = state.values["is_finite"], state.values["is_grown"]
+        self.is_finite = state.values["is_finite"]
+        self.is_grown = self._stays_grown = state.values["stays_grown"]
         self.update()

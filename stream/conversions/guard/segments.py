@@ -17,20 +17,17 @@ class Segments:
     def __init__(self, features: FeatureSettings) -> None:
         self.keys = np.empty(0, np.uint64)
         self._features = features
-        self._from_rows = np.empty(0)  # the first row of clicks that each was counted in
+        self.from_rows = np.empty(0)  # the first row of clicks that each was counted in
         self._spelt: tuple[int, str, str | None] | None = None  # a key, its field and its text
 
     def add(self, keys: np.ndarray, from_row: float) -> int:
         """Returns how many are new."""
         new = np.setdiff1d(keys, self.keys)[: _MOST - len(self.keys)]
-        self.keys, self._from_rows = np.r_[self.keys, new], np.r_[self._from_rows, np.full(len(new), from_row)]
+        self.keys, self.from_rows = np.r_[self.keys, new], np.r_[self.from_rows, np.full(len(new), from_row)]
         return len(new)
 
     def keep(self, is_kept: np.ndarray) -> None:
-        self.keys, self._from_rows = self.keys[is_kept], self._from_rows[is_kept]
-
-    def began_before(self, row: float) -> np.ndarray:
-        return self._from_rows < row
+        self.keys, self.from_rows = self.keys[is_kept], self.from_rows[is_kept]
 
     def of(self, keys: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each pair of a click and a segment that it counts in, the places of both."""
@@ -38,7 +35,7 @@ class Segments:
             return np.empty(0, int), np.empty(0, int)
         order = np.argsort(self.keys)
         places = order[np.searchsorted(self.keys, keys, sorter=order).clip(max=len(order) - 1)]
-        clicks, slots = np.nonzero((self.keys[places] == keys) & (self._from_rows[places] <= rows[:, None]))
+        clicks, slots = np.nonzero((self.keys[places] == keys) & (self.from_rows[places] <= rows[:, None]))
         return clicks, places[clicks, slots]
 
     def spell(self, place: int, events: Batch) -> None:
@@ -60,8 +57,8 @@ class Segments:
         return f"Clicks whose {json.dumps(field)} is {'one value' if text is None else json.dumps(text)}", field, text
 
     def state(self) -> State:
-        return State({"spelt": self._spelt and list(self._spelt)}, {"keys": self.keys, "from_rows": self._from_rows})
+        return State({"spelt": self._spelt and list(self._spelt)}, {"keys": self.keys, "from_rows": self.from_rows})
 
     def restore(self, state: State) -> None:
         self._spelt = (spelt := state.values["spelt"]) and tuple(spelt)
-        self.keys, self._from_rows = state.arrays["keys"].copy(), state.arrays["from_rows"].copy()
+        self.keys, self.from_rows = state.arrays["keys"].copy(), state.arrays["from_rows"].copy()

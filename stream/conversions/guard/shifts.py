@@ -12,8 +12,9 @@ from stream.conversions.outages import RHYTHM, Outages
 from stream.warnings import Moment
 
 # The changes that are looked for. They fit better than none does below 0.32 and 0.65 of the expected, and above 1.56.
-# Only the first is looked for in a segment, and among clicks whose scores have yet to settle.
+# The other two are not looked for in a segment, or among clicks whose scores have yet to settle.
 _COLLAPSE, _FALL, _RISE = 0.05, 0.4, 2.3
+_SURGE = 5.0  # of a segment, from 2.5 times the expected
 _LEFT_OF_IT = 0.6  # in logs. A feed has recovered when no change fits better than this much of one
 _CALM_NATS, _DOUBT_NATS, _SURE_NATS = 1.5, 3.0, 12.0
 _SEGMENT_NATS = 4.0  # more, since there are many
@@ -66,9 +67,14 @@ class ShiftWatch:
     def _look_for_change(self, sums: np.ndarray, starts: np.ndarray, until: float, whole: int, now: Moment) -> int:
         """Returns how many of the oldest rows are of no more use. `whole` of them have no open span."""
         segments = self._cohorts.segments
-        groups = np.r_[ALL, SETTLED_ONLY, SETTLED_ONLY, FIRST_SEGMENT : sums.shape[1]]
-        ratios = np.r_[_COLLAPSE, _FALL, _RISE, np.full(len(segments.keys), _COLLAPSE)]
-        all_nats, rows = _best_fits(sums[:, groups], ratios)
+        groups = np.r_[ALL, SETTLED_ONLY, SETTLED_ONLY, FIRST_SEGMENT : sums.shape[1], FIRST_SEGMENT : sums.shape[1]]
+        ratios = np.r_[_COLLAPSE, _FALL, _RISE, np.repeat([_COLLAPSE, _SURGE], len(segments.keys))]
+        tried = sums[:, groups]
+        # A new value's score is still rising in its first hours.
+        tried[:, len(groups) - len(segments.keys) :] *= (
+            starts >= self._cohorts.segment_starts[:, None] + self._patience / 3
+        )
+        all_nats, rows = _best_fits(tried, ratios)
         # Of a feed that gives only dates, the last day's closed spans are those with no midnight in them.
         in_last_silence = sums[EXPECTED, groups][:, starts >= until - self._outages.usual_silence][:, :1].sum(axis=1)
         all_nats -= in_last_silence * (ratios < 1) + _SEGMENT_NATS * (groups >= FIRST_SEGMENT)

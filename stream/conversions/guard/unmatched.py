@@ -97,7 +97,7 @@ class UnmatchedWatch:
     def _causes(self) -> str:
         causes = {
             UNMATCHED: "name no known click",
-            IMPOSSIBLE: "are dated a day or more before their click",
+            IMPOSSIBLE: "are dated too long before their click",
             LATE: "are dated after its window",
         }
         return " and ".join(f"{self._fits.piece[at]:,} {what}" for at, what in causes.items() if self._fits.piece[at])

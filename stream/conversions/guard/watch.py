@@ -14,6 +14,7 @@ from stream.conversions.guard.anchor import Anchor
 from stream.conversions.guard.cohorts import Cohorts
 from stream.conversions.guard.concern import Concern
 from stream.conversions.guard.novelty import SAMPLE_CLICKS, Novelty
+from stream.conversions.guard.offsets import OffsetWatch
 from stream.conversions.guard.reuse import ReuseWatch
 from stream.conversions.guard.segments import Segments
 from stream.conversions.guard.shifts import ShiftWatch
@@ -26,6 +27,8 @@ from stream.warnings import Moment, Warnings
 
 # People buy at some hours more than at others, so a change is sure only once it has outlasted a day, or some windows.
 _PATIENCE_SECONDS, _PATIENCE_WINDOWS = 36 * 3600.0, 3
+
+_Watch = ShiftWatch | UnmatchedWatch | OffsetWatch | ReuseWatch
 
 
 class FeedWatch:
@@ -46,8 +49,10 @@ class FeedWatch:
         self._shifts = ShiftWatch(Concern(warnings, "conversion_shift"), self._cohorts, outages, window, patience)
         self._unmatched = UnmatchedWatch(Concern(warnings, "feedback_unmatched"), patience)
         self.reuse = ReuseWatch(Concern(warnings, "id_reused"))
-        self._watches = self._shifts, self._unmatched, self.reuse
+        self.offsets = OffsetWatch(Concern(warnings, "feedback_unmatched", key=1), window)
+        self._watches: tuple[_Watch, ...] = self._shifts, self._unmatched, self.offsets, self.reuse
         self._concerns = self._silence, *(watch.concern for watch in self._watches)
+        self._faulty_since: list[float | None] = [None] * len(self._watches)  # as of the last look
         self._looked_until = -math.inf
 
     @property
@@ -100,29 +105,39 @@ class FeedWatch:
         """`settled` has conversions' times and outcomes, and `until` is how far spans could close."""
         for concern in self._concerns:
             concern.update(now)
-        faults = [(each, each.since) for each in self._watches if each.concern.course == "raised"]
         self._look_at_silence(now)
         self._unmatched.add(*settled, now)
         if until != self._looked_until:
             self._looked_until = until
             self._shifts.look(until, share, now)
-        for watch, since in faults:
-            if since is not None and watch.concern.course == "sound" and watch.concern.kind in self._hold_on:
+        for number, watch in enumerate(self._watches):
+            since, course = self._faulty_since[number], watch.concern.course
+            if since is not None and course == "sound" and watch.concern.kind in self._hold_on:
                 self._outages.note_fault(since, max(until, now.time or until))
+            self._faulty_since[number] = watch.since if course == "raised" else None
 
     def start_anew(self) -> None:
         """The clicks that waited are gone, so what was expected of them will never come."""
         self._cohorts.drop(len(self._cohorts.starts))
 
     def state(self) -> State:
-        own = State({"courses": [concern.course for concern in self._concerns], "looked_until": self._looked_until})
+        own = State(
+            {
+                "courses": [concern.course for concern in self._concerns],
+                "looked_until": self._looked_until,
+                "faulty_since": list(self._faulty_since),
+            }
+        )
         return gather({"own": own} | {name: part.state() for name, part in self._parts().items()})
 
     def restore(self, state: State) -> None:
         saved = scatter(state)
         for name, part in self._parts().items():
             part.restore(saved[name])
-        self._looked_until = saved["own"].values["looked_until"]
+        self._looked_until, self._faulty_since = (
+            saved["own"].values["looked_until"],
+            list(saved["own"].values["faulty_since"]),
+        )
         for concern, course in zip(self._concerns, saved["own"].values["courses"], strict=True):
             concern.course = course
 
@@ -133,6 +148,7 @@ class FeedWatch:
             "cohorts": self._cohorts,
             "shifts": self._shifts,
             "unmatched": self._unmatched,
+            "offsets": self.offsets,
             "reuse": self.reuse,
         }
 

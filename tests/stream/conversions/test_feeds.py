@@ -194,13 +194,54 @@ def test_ids_that_stop_matching_are_warned_of_and_move_no_price(clicks, events, 
     [
         (lambda feed: feed._replace(ids="order-" + feed.ids), "name no known click"),
         (lambda feed: feed._replace(times=feed.times + 30 * HOUR), "are dated after its window"),
-        (lambda feed: feed._replace(times=feed.times / 1000), "are dated a day or more before their click"),
+        (lambda feed: feed._replace(times=feed.times / 1000), "are dated too long before their click"),
     ],
 )
 def test_a_feed_that_never_fits_gives_no_cvr_and_is_named(clicks, events, spoil, cause):
     loop = follow_feed(conversion_loop(window_seconds=DAY), events, spoil(feed_of(clicks)))
     assert "has fitted a click yet" in loop.trainer.conversions.objection()
     assert [cause in each.message for each in loop.status().warnings if each.kind == "feedback_unmatched"] == [True]
+
+
+@pytest.mark.parametrize(("hours", "side"), [(3, "hours after their clicks"), (-3, "hours before their clicks")])
+def test_one_platforms_wrong_clock_is_named(hours, side):
+    clicks = clicks_on([Campaign("a", 0.2, 600)], 2, 3000)
+    times = clicks.converted_at + hours * HOUR * (np.arange(len(clicks.records)) % 3 == 0)
+    loop = follow_feed(conversion_loop(window_seconds=HOUR), clicks.batch(), feed_of(Clicks(clicks.records, times)))
+    assert [side in warning.message for warning in loop.status().warnings] == [True]
+    assert loop.status().conversions.held_by == ("feedback_unmatched",)
+
+
+@pytest.mark.parametrize(("name", "held_by"), [("${AUCTION_ID}", ("id_reused",)), ("organic", ())])
+def test_a_macro_on_conversions_alone_is_named(clicks, events, name, held_by):
+    feed = feed_of(clicks)
+    feed.ids[::3] = name
+    assert follow_feed(conversion_loop(), events[:6000], feed).status().conversions.held_by == held_by
+
+
+def test_a_pixel_that_fires_on_every_click_of_one_campaign_is_held():
+    campaigns = [Campaign(f"c{n}", 0.1, 4 * HOUR) for n in range(8)]
+    events = (clicks := clicks_on(campaigns, 9, 400)).batch()
+    is_false = np.array([record["campaign"] == "c0" for record in clicks.records]) & (events.times > CHANGE)
+    replay(loop := conversion_loop(), events, np.where(is_false, events.times + 5, clicks.converted_at))
+    assert loop.status().conversions.held_by == ("conversion_shift",)
+    assert mean_cvr(loop, campaigns[0]) < 0.15
+
+
+def test_a_weekend_whose_purchases_are_booked_on_monday_is_no_outage(caplog):
+    clicks = clicks_on([QUICK], 25, 1000)
+    days = (clicks.converted_at - START) / DAY
+    booked = np.where(days % 7 >= 5, days // 7 * 7 + 7 + days % 1 / 3, days)
+    replay(loop := conversion_loop(), clicks.batch(), START + DAY * booked)
+    assert len(loop.trainer.guard.watch.warnings.raised) <= 1 and not loop.status().warnings  # the first can't be told
+    assert "Nothing is learned" not in caplog.text
+    assert mean_cvr(loop, QUICK) == pytest.approx(QUICK.rate, rel=0.15)
+
+
+def test_a_sorted_daily_feed_is_not_silent_on_the_day_after_its_backlog(clicks, events):
+    feed = feed_of(clicks, "daily sorted")
+    loop = follow_feed(conversion_loop(), events[:8900], feed.pick(feed.times < START + 2 * DAY), is_live=False)
+    assert not raised(loop)
 
 
 def test_clicks_that_share_an_id_are_named_and_never_learned(clicks, events, tmp_path):
@@ -238,6 +279,10 @@ def test_cvr_is_unfit_until_enough_conversions_have_come_and_their_delays_have_l
     assert "needs 100" in objection(QUICK, 2, 100)
     assert "still converting" in objection(SLOW, 0.5, 30_000)
     assert objection(QUICK, 1, 2000) is None
+    quick, tail = Campaign("a", 0.07, HOUR / 2), Campaign("a", 0.13, 3 * DAY)
+    mixed = clicks_on([quick, tail], 2, 3000)
+    replay(loop := conversion_loop(), mixed.batch(), mixed.converted_at)
+    assert "still converting" in loop.trainer.conversions.objection()
 
 
 def by_daylight(times):

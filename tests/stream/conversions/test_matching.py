@@ -47,6 +47,7 @@ def outcomes_of(clicks, conversions, delivered_at=60):
         ([32, 31, 31], {"matched": 1, "repeated": 2}),
         ([55], {"late": 1}),
         ([5], {"impossible": 1}),
+        ([27.1], {"impossible": 1}),
         ([5, 31], {"impossible": 1, "matched": 1}),
         ([(YEAR_2100 - START) / HOUR, 31], {"matched": 1, "repeated": 1}),
     ],
