@@ -15,8 +15,7 @@ log = logging.getLogger(__name__)
 
 _LONG, _TOO_LONG = 10, 30  # conversions that the clicks of a silence should have brought
 RHYTHM = 2.5  # a feed that stamps whole days is silent between them, so an outage is this many of its usual silences
-_STILL_OWED = 0.5
-_BACK, _DAY = 20, 86400.0
+_BACK, _DAY, _OVER_A_DAY = 20, 86400.0, 30 * 3600.0
 _RATE_CONVERSIONS = 1000  # the rate is that of about so many
 _CLICKS_FOR_A_FIRST = 10_000
 
@@ -31,9 +30,7 @@ class _Heard(Struct):
     outages: list[tuple[float, float]] = []
     is_silent: bool = False
     since_silence: int = 0  # conversions
-    gap: list[float] = []  # one that has ended, and may yet be made up for: its start and end, and what is missing
-    owed: float = 0.0  # of those, still
-    lull: float = 0.0  # the longest that was made up for, as when a weekend's purchases are booked on Monday
+    last_long_end: float = 0.0  # of a long silence
     faults: list[tuple[float, float]] = []  # spells in which the feed went on, but was wrong
 
 
@@ -46,7 +43,7 @@ class Outages:
     @property
     def heard_until(self) -> float | None:
         """No span may close after this: an outcome is known only as far as the feed has come."""
-        return self._heard.gap[0] if self._heard.gap else self._heard.until
+        return self._heard.until
 
     @property
     def is_silent(self) -> bool:
@@ -64,7 +61,7 @@ class Outages:
     @property
     def usual_silence(self) -> float:
         """In seconds, of a feed that has regular ones."""
-        return max(statistics.median(self._heard.long_silences), self._heard.lull)
+        return statistics.median(self._heard.long_silences)
 
     def note(self, click_times: np.ndarray, chances: np.ndarray, conversion_times: np.ndarray, now: float) -> None:
         """Of those that are dated since the last call, up to `now`. By then the feed has delivered all that it will.
@@ -86,18 +83,12 @@ class Outages:
         if len(new):
             starts = np.r_[heard.until or min(heard.started or new[0], new[0]), new[:-1]]
             for at in np.flatnonzero(self._expected(counts[:-1]) >= _LONG).tolist():
-                if self._is_outage(new[at] - starts[at], counts[at]):
-                    self._note_gap(float(starts[at]), float(new[at]), float(self._expected(counts[at])))
+                if self._note_long_silence(float(starts[at]), float(new[at]), counts[at]):
                     counts[at], heard.since_silence = 0, int(np.count_nonzero(conversion_times >= new[at]))
-                heard.long_silences = [*heard.long_silences[1:], float(new[at] - starts[at])]
             heard.until = float(new[-1])
-        if had_gap := bool(heard.gap):
-            self._settle_gap(conversion_times, weights[click_times > heard.gap[1]].sum())
         conversions = int(np.count_nonzero(conversion_times >= (heard.started or np.inf)))
-        is_usual = not had_gap  # what makes up for a gap would raise the rate
-        conversions *= is_usual
         fading = 1 / (1 + conversions / _RATE_CONVERSIONS)
-        heard.clicks = fading * (heard.clicks + float(counts[:-1].sum()) * is_usual)
+        heard.clicks = fading * (heard.clicks + float(counts[:-1].sum()))
         heard.conversions, heard.clicks_since = fading * (heard.conversions + conversions), float(counts[-1])
         self._note_silence(now)
 
@@ -131,7 +122,7 @@ class Outages:
         """What strays have left behind."""
         heard = self._heard
         if (heard.until or heard.started or time) > time:
-            heard.outages, heard.gap = [outage for outage in heard.outages if outage[1] <= time], []
+            heard.outages = [outage for outage in heard.outages if outage[1] <= time]
             heard.until, heard.started, heard.clicks_since, heard.long_silences = None, None, 0.0, [0.0] * 3
 
     def state(self) -> State:
@@ -150,25 +141,19 @@ class Outages:
         least = max(min(self._least, self._window), RHYTHM * self.usual_silence)
         return bool(self._expected(clicks) >= _TOO_LONG and seconds > least)
 
-    def _note_gap(self, start: float, end: float, missing: float) -> None:
-        """The odd conversion within a long silence does not cut it in two."""
-        heard = self._heard
-        first, _, missed = heard.gap or (start, end, 0.0)
-        heard.owed, heard.gap = heard.owed * bool(heard.gap) + missing, [first, end, missed + missing]
-
-    def _settle_gap(self, conversion_times: np.ndarray, clicks: float) -> None:
-        """It was an outage if, within as long again or a day, no surplus has made up for much of it."""
-        heard = self._heard
-        start, end, missing = heard.gap
-        heard.owed += float(self._expected(clicks)) - int(np.count_nonzero(conversion_times >= end))
-        if heard.owed <= _STILL_OWED * missing:
-            heard.lull, heard.gap = max(heard.lull, end - start), []
-        elif (heard.until or end) >= end + min(end - start, _DAY):
-            heard.outages, heard.gap = [*heard.outages, (start, end)], []
+    def _note_long_silence(self, start: float, end: float, clicks: float) -> bool:
+        """Says whether it is left out, as an outage is, and a regular lull of days such as a weekend."""
+        heard, seconds = self._heard, end - start
+        if is_outage := self._is_outage(seconds, clicks):
             log.warning(
                 "No conversion is dated from %s to %s, though clicks were. Nothing is learned from that spell",
                 *map(spell_time, (start, end)),
             )
+        is_lull = _OVER_A_DAY < seconds < 2 * (start - heard.last_long_end) and self._expected(clicks) >= _TOO_LONG
+        heard.long_silences, heard.last_long_end = [*heard.long_silences[1:], seconds], end
+        if is_outage or is_lull:  # with the time after it, when the missing ones may come all at once under new dates
+            heard.outages.append((start, end + min(seconds, _DAY)))
+        return bool(is_outage or is_lull)
 
     def _note_silence(self, now: float) -> None:
         heard = self._heard

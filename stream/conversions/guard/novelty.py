@@ -7,7 +7,8 @@ import numpy as np
 from model.state import State
 
 SAMPLE_CLICKS = 128
-_COMMON_SHARE = 0.1  # of the clicks. A rarer value, whatever its rate, doesn't move that of them all by much
+# Of the clicks. A rarer value, whatever its rate, doesn't move that of them all by much, but several new ones may.
+_COMMON_SHARE, _NEW_SHARE = 0.1, 0.015
 _KNOWN_CONVERSIONS, _SETTLED_CONVERSIONS = 40, 200
 _MOST_KEYS = 4096
 
@@ -30,20 +31,24 @@ class Novelty:
         self, keys: np.ndarray, evidence: np.ndarray, latest_keys: np.ndarray, now: float, learned_until: float
     ) -> Familiarity:
         values, counts = np.unique(latest_keys, return_counts=True)
-        common = np.union1d(values[counts >= _COMMON_SHARE * len(latest_keys)], [np.uint64(0)])  # 0 is the stream
+        common = np.union1d(values[counts >= max(2, _NEW_SHARE * len(latest_keys))], [np.uint64(0)])  # 0 is the stream
         since = [min(self._since.pop(key, now), now) for key in common.tolist()]
         self._since.update(zip(common.tolist(), since, strict=True))
         while len(self._since) > _MOST_KEYS:
             del self._since[next(iter(self._since))]
         places = np.searchsorted(common, keys).clip(max=len(common) - 1)
-        is_common = common[places] == keys
+        is_large = np.isin(common, values[counts >= _COMMON_SHARE * len(latest_keys)])
+        is_new = np.array(since) > since[0] + self._settling
+        is_common = (common[places] == keys) & (is_large | is_new)[places]
         age = learned_until - np.where(is_common, np.array(since)[places], since[0]).max(axis=1)
         least = np.where(is_common, evidence, np.inf).min(axis=1)
         # Half as long again, or only the first few of its clicks would have passed the last of those spans.
         spans, is_known = np.searchsorted(1.5 * self._span_ends, age, "right"), least >= _KNOWN_CONVERSIONS
         is_settled = (least >= _SETTLED_CONVERSIONS) & (age >= self._settling)
         known = np.unique(places[is_common & (evidence >= _KNOWN_CONVERSIONS)])
-        is_part = np.isin(common[known], values[counts < len(latest_keys)])  # one on every click is no segment
+        is_part = (
+            np.isin(common[known], values[counts < len(latest_keys)]) & is_large[known]
+        )  # one on every click is no segment
         return Familiarity(is_known, is_settled, spans * is_known, common[known[is_part & (known > 0)]])
 
     def state(self) -> State:

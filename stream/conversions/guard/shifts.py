@@ -16,8 +16,9 @@ from stream.warnings import Moment
 _COLLAPSE, _FALL, _RISE = 0.05, 0.4, 2.3
 _SURGE = 5.0  # of a segment, from 2.5 times the expected
 _LEFT_OF_IT = 0.6  # in logs. A feed has recovered when no change fits better than this much of one
-_CALM_NATS, _DOUBT_NATS, _SURE_NATS = 1.5, 3.0, 12.0
-_SEGMENT_NATS = 4.0  # more, since there are many
+_CALM_NATS, _DOUBT_NATS, _RECOVERED_NATS, _SURE_NATS = 1.5, 3.0, 12.0, 18.0
+_REACH, _SEGMENT_REACH = 3, 1.5  # times the patience
+_SEGMENT_NATS = 5.0  # more, since there are many
 
 
 class _Change(Struct):
@@ -74,6 +75,9 @@ class ShiftWatch:
         tried[:, len(groups) - len(segments.keys) :] *= (
             starts >= self._cohorts.segment_starts[:, None] + self._patience / 3
         )
+        # What takes longer than this to show was no sudden change, and a doubt must not stop the teaching for good.
+        patience = max(self._patience, RHYTHM * self._outages.usual_silence)
+        tried *= starts >= until - patience * np.where(groups < FIRST_SEGMENT, _REACH, _SEGMENT_REACH)[:, None]
         all_nats, rows = _best_fits(tried, ratios)
         # Of a feed that gives only dates, the last day's closed spans are those with no midnight in them.
         in_last_silence = sums[EXPECTED, groups][:, starts >= until - self._outages.usual_silence][:, :1].sum(axis=1)
@@ -87,8 +91,9 @@ class ShiftWatch:
         place = int(group) - FIRST_SEGMENT
         self._change = _Change(starts.item(row), ratio, int(segments.keys[place]) if place >= 0 else None)
         expected, observed = sums[:, group, row]
-        patience = self._patience / 3 if group == ALL and observed < _COLLAPSE * expected else self._patience
-        if nats < _SURE_NATS or until - starts[row] < max(patience, RHYTHM * self._outages.usual_silence):
+        if group == ALL and observed < _COLLAPSE * expected:
+            patience = max(self._patience / 3, RHYTHM * self._outages.usual_silence)
+        if nats < _SURE_NATS or until - starts[row] < patience:
             return min(whole, int(rows.min()))
         clicks, field, value = segments.name(place) if place >= 0 else ("Clicks like earlier ones", None, None)
         what = f"{clicks} brought {observed:,.0f} conversions, where {expected:,.0f} were expected"
@@ -108,7 +113,7 @@ class ShiftWatch:
             ):
                 return True  # its clicks have stopped
         (nats,), (row,) = _best_fits(sums[:, [group]], np.array([change.ratio**_LEFT_OF_IT]), sign=-1)
-        return bool(nats >= _SURE_NATS and until - starts[row] >= self._patience / 3)
+        return bool(nats >= _RECOVERED_NATS and until - starts[row] >= self._patience / 3)
 
     def _segment_of(self, change: _Change) -> int | None:
         keys = self._cohorts.segments.keys.tolist()

@@ -228,13 +228,12 @@ def test_a_pixel_that_fires_on_every_click_of_one_campaign_is_held():
     assert mean_cvr(loop, campaigns[0]) < 0.15
 
 
-def test_a_weekend_whose_purchases_are_booked_on_monday_is_no_outage(caplog):
+def test_a_weekend_whose_purchases_are_booked_on_monday_moves_no_price():
     clicks = clicks_on([QUICK], 25, 1000)
     days = (clicks.converted_at - START) / DAY
     booked = np.where(days % 7 >= 5, days // 7 * 7 + 7 + days % 1 / 3, days)
     replay(loop := conversion_loop(), clicks.batch(), START + DAY * booked)
-    assert len(loop.trainer.guard.watch.warnings.raised) <= 1 and not loop.status().warnings  # the first can't be told
-    assert "Nothing is learned" not in caplog.text
+    assert len(loop.trainer.guard.watch.warnings.raised) <= 2 and not loop.status().warnings  # until it is a habit
     assert mean_cvr(loop, QUICK) == pytest.approx(QUICK.rate, rel=0.15)
 
 

@@ -87,7 +87,7 @@ def test_a_feed_that_stops_is_named_and_teaches_nothing(twelve_days, caplog):
 
 def test_conversions_lost_in_an_outage_are_not_learned_as_none(twelve_days, caplog):
     (events, converted_at), loop = twelve_days, conversion_loop(window_seconds=2 * DAY)
-    is_lost = (converted_at > START + 4 * DAY) & (converted_at < START + 10.8 * DAY)
+    is_lost = (converted_at > START + 4 * DAY) & (converted_at < START + 11.8 * DAY)
     replay(loop, events, np.where(is_lost, np.nan, converted_at))
     assert not loop.status().conversions.is_silent and "Nothing is learned from that spell" in caplog.text
     assert mean_cvr(loop, QUICK) == pytest.approx(0.1, rel=0.25)
