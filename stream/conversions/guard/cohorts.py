@@ -7,6 +7,7 @@ the clicks from then on.
 import numpy as np
 
 from model.conversions.learner import SPANS
+from model.kernels.compiling import kernel
 from model.state import State, gather, scatter
 from stream.conversions.guard.segments import Segments
 from stream.conversions.outages import Outages
@@ -43,7 +44,7 @@ class Cohorts:
             places = np.searchsorted(self._rows, new)
             self._rows, self._counts = np.insert(self._rows, places, new), np.insert(self._counts, places, 0, axis=2)
         clicks, groups, rows = self._cells(times, keys, is_settled)
-        np.add.at(self._counts[EXPECTED], (groups, rows), by_span[clicks].astype(np.float32))
+        _add(self._counts[EXPECTED], groups, rows, clicks, by_span.astype(np.float32))
 
     def observe(
         self, times: np.ndarray, keys: np.ndarray, is_settled: np.ndarray, spans: np.ndarray, weight: float
@@ -62,7 +63,7 @@ class Cohorts:
     def drop(self, rows: int) -> None:
         """The oldest, and the segments that then have no click left."""
         if rows := max(rows, len(self._rows) - _MOST_ROWS):
-            last, self._rows, self._counts = self._rows[rows - 1], self._rows[rows:], self._counts[:, :, rows:]
+            last, self._rows, self._counts = self._rows[rows - 1], self._rows[rows:], self._counts[:, :, rows:].copy()
             is_gone = ~self._counts[EXPECTED, FIRST_SEGMENT:].any(axis=(1, 2)) & (self.segments.from_rows < last)
             if is_gone.any():
                 self.segments.keep(~is_gone)
@@ -85,3 +86,10 @@ class Cohorts:
         groups = np.concatenate([np.repeat([ALL, SETTLED_ONLY], [len(rows), len(settled)]), FIRST_SEGMENT + segments])
         has_row = np.isin(rows, self._rows)[clicks]
         return clicks[has_row], groups[has_row], np.searchsorted(self._rows, rows[clicks[has_row]])
+
+
+@kernel
+def _add(counts: np.ndarray, groups: np.ndarray, rows: np.ndarray, clicks: np.ndarray, by_span: np.ndarray) -> None:
+    for at in range(len(clicks)):
+        for span in range(by_span.shape[1]):
+            counts[groups[at], rows[at], span] += by_span[clicks[at], span]

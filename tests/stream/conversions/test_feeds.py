@@ -298,6 +298,12 @@ def healthy_streams(seed):
     plain = of(QUICK, SLOW)
     times = plain.batch().times
     yield "new campaigns every day", of(*daily_campaigns(10, seed), clicks_a_day=300)
+    random = np.random.default_rng(seed)
+    rotating = [
+        Campaign(f"k{n}", 0.03 * 10 ** random.random(), 400 * 200 ** random.random(), n // 3 - 2, n // 3 + 1)
+        for n in range(36)
+    ]
+    yield "small campaigns in rotation", of(*rotating, clicks_a_day=150)
     yield "a better campaign takes over", of(Campaign("a", 0.05, HOUR, last_day=5), Campaign("b", 0.4, 600, 5))
     yield "a worse campaign takes over", of(QUICK._replace(last_day=5), Campaign("b", 0.03, 30 * HOUR, 5))
     yield "rare conversions", of(Campaign("a", 0.01, 8 * HOUR))
