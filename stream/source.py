@@ -84,6 +84,8 @@ class JoinNews(NamedTuple):
     foreseen: Verdicts  # as `by_clock`, of the impressions that wait, while the join is young
     offset_seconds: float | None  # from their impressions, where most clicks outside the window have the same
     reused: Counter[str]  # the impressions that were left out, by their ID
+    placeholders: Counter[str]  # beside `by_match`: the clicks whose ID stands on many and names no impression
+    foreseen_placeholders: float  # their likely share of the clicks that the join holds
 
 
 class Cause(NamedTuple):

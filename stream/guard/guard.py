@@ -134,7 +134,9 @@ class Guard:
         if not objection and self.watch.lacks_every_field():
             return "no field has a value in the events. Compare the names under [features] with theirs, letter case too"
         if "feedback_unmatched" in self._settings.hold_on:
-            return objection or self.watch.unmatched.objection()
+            objection = objection or self.watch.unmatched.objection()
+        if "id_reused" in self._settings.hold_on:
+            objection = objection or self.watch.placeholders.objection()
         return objection
 
     def suspicions(self) -> Suspicions:

@@ -51,11 +51,11 @@ class _Share(msgspec.Struct):
             return
         self.doubted = Verdicts(self.doubted.sound + new.sound, self.doubted.faulty + new.faulty)
         if self.is_raised:
-            self.evidence = max(0.0, self.evidence - _nats(new, min(self.usual, self._bound), _RETURN))
+            self.evidence = max(0.0, self.evidence - nats(new, min(self.usual, self._bound), _RETURN))
             if self.evidence >= _RECOVERED_NATS:
                 self.start_anew(now)
             return
-        self.evidence = min(max(0.0, self.evidence + _nats(new, self.usual, _RISE)), 2 * _SURE_NATS)
+        self.evidence = min(max(0.0, self.evidence + nats(new, self.usual, _RISE)), 2 * _SURE_NATS)
         clicks, faulty = self.clicks + sum(self.doubted), self.faulty + self.doubted.faulty
         is_large = not self.accepted and clicks >= _ENOUGH_CLICKS and faulty >= _LARGE_SHARE * clicks
         if new.faulty and (is_large or self.evidence >= _SURE_NATS) and self._has_lasted(now):
@@ -67,7 +67,7 @@ class _Share(msgspec.Struct):
 
     def foresee(self, coming: Verdicts) -> None:
         self.foreseen = coming if any(coming) else self.foreseen
-        if not self.is_raised and coming.faulty >= self.fewest and _nats(coming, self.usual, _RISE) >= _SURE_NATS:
+        if not self.is_raised and coming.faulty >= self.fewest and nats(coming, self.usual, _RISE) >= _SURE_NATS:
             self.is_raised, self.evidence, self.doubted = True, 0.0, coming
 
     def start_anew(self, now: Moment) -> None:
@@ -115,7 +115,7 @@ class ClickMatchWatch:
     def objection(self) -> str | None:
         """A young model has no earlier one to go back to, so the first signs keep it from being served."""
         share = self._memory.by_clock
-        evidence = max(share.evidence, _nats(share.foreseen, share.usual, _RISE))
+        evidence = max(share.evidence, nats(share.foreseen, share.usual, _RISE))
         if share.is_young and not share.is_raised and evidence >= _DOUBT_NATS:
             return "many of its first clicks are dated far from their impressions"
         return None
@@ -128,6 +128,11 @@ class ClickMatchWatch:
         for share in shares:
             share.accepted = max(share.accepted, present)
             share.start_anew(now)
+
+    def moment_before(self, moment: Moment, seconds: float) -> Moment:
+        marks = self._memory.marks
+        place = bisect_right(marks, (moment.time or -math.inf) - seconds, key=lambda mark: mark.time or 0)
+        return marks[place - 1] if place else self._memory.first or Moment()
 
     def state(self) -> State:
         return State(msgspec.to_builtins(self._memory))
@@ -148,7 +153,7 @@ class ClickMatchWatch:
         if standing and not standing[0].calm and (memory.has_named_offset or not is_off):
             return
         share = memory.by_clock if memory.by_clock.is_raised else memory.by_match
-        began = share.began if share is memory.by_clock else self._moment_before(share.began, news.match_lag_seconds)
+        began = share.began if share is memory.by_clock else self.moment_before(share.began, news.match_lag_seconds)
         what = f"{share.doubted_share:.0%} of the latest clicks "
         if is_off and news.offset_seconds:
             what += f"are dated {_spell_offset(news.offset_seconds)}, and count for none. Check their sender's clock"
@@ -159,13 +164,8 @@ class ClickMatchWatch:
         memory.has_named_offset = is_off
         self._warnings.add("feedback_unmatched", what, began, now, share.usual, field=news.id_name, renew=True)
 
-    def _moment_before(self, moment: Moment, seconds: float) -> Moment:
-        marks = self._memory.marks
-        place = bisect_right(marks, (moment.time or -math.inf) - seconds, key=lambda mark: mark.time or 0)
-        return marks[place - 1] if place else self._memory.first or Moment()
 
-
-def _nats(verdicts: Verdicts, usual: float, above: tuple[float, float]) -> float:
+def nats(verdicts: Verdicts, usual: float, above: tuple[float, float]) -> float:
     """For the higher of two shares."""
     low, high = (min(usual + step, 0.999) for step in above)
     return verdicts.faulty * math.log(high / low) + verdicts.sound * math.log((1 - high) / (1 - low))

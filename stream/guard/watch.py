@@ -15,7 +15,7 @@ from stream.guard.mix import Mix, Score
 from stream.guard.odds import counts_of
 from stream.guard.rates import RateWatch
 from stream.guard.rejected import RejectedWatch
-from stream.guard.reused import JoinIdWatch
+from stream.guard.reused import OF_CLICKS, ClickIdWatch, JoinIdWatch
 from stream.guard.reversals import ReversalWatch
 from stream.guard.shifts import Shifts
 from stream.guard.unmatched import ClickMatchWatch
@@ -38,6 +38,7 @@ class TrafficWatch:
         self.rates = RateWatch(features, self.warnings, self.shifts, self.mix)
         self._rejected = RejectedWatch(self.warnings)
         self.unmatched, self._reused = ClickMatchWatch(self.warnings), JoinIdWatch(self.warnings)
+        self.placeholders = ClickIdWatch(self.warnings, self.unmatched.moment_before)
         self._unseen: list[Batch] = []
         self._unseen_events = self._unseen_keys = 0
         self._now = Moment()
@@ -71,6 +72,7 @@ class TrafficWatch:
         before, now = Moment(events_read - len(batch), self.time), Moment(events_read, self.time)
         self.unmatched.add(news, before, now)
         self._reused.add(news, before, now)
+        self.placeholders.add(news, now)
 
     def look_at_rejected(self, events_read: int) -> None:
         """When nothing more comes for now."""
@@ -118,6 +120,8 @@ class TrafficWatch:
                 self._rejected.accept()
             elif kind == "feedback_unmatched":
                 self.unmatched.accept(self._now)
+            elif kind == "id_reused" and standing.key == OF_CLICKS:
+                self.placeholders.accept(self._now)
             elif kind == "id_reused":
                 self._reused.accept()
             elif field:
@@ -152,6 +156,7 @@ class TrafficWatch:
             "rejected": self._rejected,
             "unmatched": self.unmatched,
             "reused": self._reused,
+            "placeholders": self.placeholders,
         }
 
     def _look(self, events_read: int) -> None:

@@ -106,6 +106,22 @@ def test_an_unfilled_macro_for_an_id_is_named_and_not_learned(site):
     site.assert_serves_the_truth(["android", "web"])
 
 
+@pytest.mark.parametrize("every", [1, 6], ids=["over half of the clicks", "a tenth"])
+def test_an_unfilled_macro_on_clicks_alone_is_unmatched_named_and_held(site, every):
+    for click in (lost := of_ios(site.clicks)[::every]):
+        click["impression_id"] = "${AUCTION_ID}"
+
+    site.learn_all()
+
+    site.assert_is_held("id_reused", '"${AUCTION_ID}" in "impression_id" stands on many clicks')
+    join = site.store.read_status().totals.join
+    assert join.repeated_clicks == 0
+    assert join.unmatched_clicks > 0.8 * len(lost)
+    call(site.folder, "accept")
+    site.learn()
+    site.assert_serves_the_truth(["android", "web"])
+
+
 @pytest.mark.parametrize(
     ("hours", "platforms", "words"),
     [(3, RATES, "about 3 hours after"), (-3, RATES, "about 3 hours before"), (3, ["android"], "about 3 hours after")],

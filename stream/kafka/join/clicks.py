@@ -2,23 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
-from heapq import heapify, heappop, heappush, nsmallest
+from heapq import heappop, heappush, nsmallest
 from itertools import compress, repeat
 from operator import itemgetter
 
 import numpy as np
 
 from model.state import Arrays, State, Stateful, gather, scatter
+from stream.ids import id_keys
 from stream.kafka.join.lateness import DeliveryLag
 from stream.kafka.join.outcomes import ClickOutcomes, common_offset
+from stream.kafka.join.placeholders import PlaceholderIds
 from stream.kafka.join.traces import Traces
 from stream.source import Verdicts
 
 # A click's fate. The guard is told of the sound and the faulty ones when they expire, and so in the order of time.
 _WAITING, _UNTOLD, _SOUND, _FAULTY, _EXPIRED = range(5)
-_MOST_WITH_A_KEY = 64
+_MOST_REPEATS = 64  # that are held, of an impression that has had its click
 _STRAGGLERS = 0.005  # so many clicks are not worth a model that is hours old
 _MET = math.inf  # the trace of an impression that has had a click, and of a click that has met its impression
 
@@ -35,10 +36,11 @@ class Clicks:
     def __init__(self, window_seconds: float) -> None:
         self.outcomes = ClickOutcomes(window_seconds)
         self.lateness = DeliveryLag(_STRAGGLERS)  # of the clicks that prove to lie within their window
+        self.placeholders = PlaceholderIds(window_seconds)
         self.waiting = 0
         self._window = window_seconds
         self._by_time: list[tuple[float, int, _Click]] = []  # a heap
-        self._by_key: dict[int, list[_Click]] = {}
+        self._by_key: dict[int, list[tuple[float, int, _Click]]] = {}  # a heap for each
         self._serial = 0
         self._dated: tuple[float, int, list[_Click]] = math.nan, 0, []  # the last search by time
         self._waiting_by_minute = Counter[float]()
@@ -54,22 +56,25 @@ class Clicks:
     def waiting_until(self, time: float) -> int:
         return sum(count for minute, count in self._waiting_by_minute.items() if 60 * minute <= time)
 
-    def add(self, keys: np.ndarray, times: np.ndarray, behind: np.ndarray, now: float) -> None:
-        shown_at, outside = self._labelled.find(keys), []
-        shown_at[self._expired.find(keys) == _MET] = _MET
+    def add(self, ids: np.ndarray, times: np.ndarray, behind: np.ndarray, now: float) -> None:
+        keys = id_keys(ids)
+        shown_at, expired_at, outside = self._labelled.find(keys), self._expired.find(keys), []
+        shown_at[expired_at == _MET] = _MET
         if (is_lost := (abs(times - shown_at) <= self._window) & (behind > 0)).any():
             self.lateness.add(behind[is_lost], int(is_lost.sum()), now, self._labelled.weights(keys[is_lost]))
         clicks = map(_Click, keys.tolist(), times.tolist(), repeat(_WAITING), behind.tolist())
-        for click, shown in zip(clicks, shown_at.tolist(), strict=True):
+        for index, (click, shown) in enumerate(zip(clicks, shown_at.tolist(), strict=True)):
             time, others = click.time, self._by_key.get(click.key, ())
-            if shown == _MET or (others and (others[0].fate != _WAITING or len(others) >= _MOST_WITH_A_KEY)):
+            if shown == _MET or (others and others[0][2].fate != _WAITING):
                 click.fate = _UNTOLD
                 self.outcomes.counts["repeated"] += 1
             elif not math.isnan(shown):
                 click.fate = _FAULTY
                 self.outcomes.count_first("late", time - shown)
                 outside += [(click, time - shown)] if abs(time - shown) > self._window else []
-            if len(others) < _MOST_WITH_A_KEY:
+            elif others or not math.isnan(expired_at.item(index)):
+                self.placeholders.note_repeat(click.key, ids.item(index), time)
+            if click.fate == _WAITING or len(others) < _MOST_REPEATS:
                 self._hold(click)
         self._labelled.put(met := keys[~np.isnan(shown_at)], np.full(len(met), _MET))
         self._note_outside(outside, is_in_turn=False)
@@ -110,19 +115,24 @@ class Clicks:
         """Lets go of the earlier clicks. Those before `told_from` may name impressions that were never read."""
         gone = []
         while self._by_time and self._by_time[0][0] < before:
-            gone.append(heappop(self._by_time)[2])
+            gone.append(click := heappop(self._by_time)[2])
+            heappop(listed := self._by_key[click.key])
+            if not listed:
+                del self._by_key[click.key]
         self._let_go(gone, told_from)
 
     def tell(self, since: float, until: float) -> None:
         """Gives the verdict on the clicks between two times, ahead of their expiry."""
         clicks = [click for time, _, click in self._by_time if since <= time < until]
+        self._look_for_placeholders(clicks)
         self.outcomes.by_match[False] += sum(click.fate == _SOUND for click in clicks)
         self.outcomes.by_match[True] += len({click.key for click in clicks if click.fate in (_WAITING, _FAULTY)})
 
     def drop_after(self, time: float) -> None:
         self._let_go([click for *_, click in sorted(self._by_time) if click.time > time], math.inf)
-        self._by_time = [entry for entry in self._by_time if entry[0] <= time]
-        heapify(self._by_time)
+        self._by_time, self._by_key = sorted(entry for entry in self._by_time if entry[0] <= time), {}
+        for entry in self._by_time:  # a sorted list is a heap
+            self._by_key.setdefault(entry[2].key, []).append(entry)
 
     def first_times(self, count: int, since: float) -> list[float]:
         return nsmallest(count, (time for time, *_ in self._by_time if time >= since))
@@ -142,6 +152,12 @@ class Clicks:
         delays = [min((click.time - times.item(index) for click in clicks), key=abs) for index, clicks in clicked]
         offset = common_offset(outside := [delay for delay in delays if abs(delay) > self._window])
         return Verdicts(len(delays) - len(outside), sum(self.outcomes.are_off_by(offset, outside))), offset
+
+    def placeholder_share(self, reached: float) -> float:
+        """Of the held clicks: those that share an ID with many, and whose first the impressions have passed by."""
+        heaps = filter(None, map(self._by_key.get, self.placeholders.suspects(reached)))
+        passed = sum(len(heap) for heap in heaps if heap[0][0] < reached and heap[0][2].fate == _WAITING)
+        return passed / max(len(self), 1)
 
     def state(self) -> State:
         clicks = [click for *_, click in sorted(self._by_time, key=itemgetter(1))]
@@ -167,7 +183,12 @@ class Clicks:
         self._labelled.put(keys[keys != 0], np.nan_to_num(times[keys != 0], nan=_MET))
 
     def _parts(self) -> dict[str, Stateful]:
-        return {"labelled": self._labelled, "expired": self._expired, "lateness": self.lateness}
+        return {
+            "labelled": self._labelled,
+            "expired": self._expired,
+            "lateness": self.lateness,
+            "placeholders": self.placeholders,
+        }
 
     def _take_up(self, saved: State, fates: np.ndarray, behind: np.ndarray) -> None:
         self.outcomes.restore(saved.values)
@@ -175,17 +196,20 @@ class Clicks:
         for click in map(_Click, *(column.tolist() for column in columns)):
             self._hold(click)
 
-    def _clicks_of(self, keys: np.ndarray) -> Iterator[tuple[int, list[_Click]]]:
+    def _clicks_of(self, keys: np.ndarray) -> list[tuple[int, list[_Click]]]:
         """For each impression that has any. One that comes far out of order may find the trace of an expired click."""
-        held = list(map(self._by_key.get, keys.tolist()))
+        listed = list(map(self._by_key.get, keys.tolist()))
+        held = {
+            index: [click for *_, click in sorted(listed[index] or ())] for index in compress(range(len(keys)), listed)
+        }
         traces = self._expired.find(keys)
         for index in np.flatnonzero(np.isfinite(traces)).tolist():
-            held[index] = [*(held[index] or ()), _Click(keys.item(index), traces.item(index), _EXPIRED)]
-        return ((index, held[index] or []) for index in compress(range(len(held)), held))
+            held.setdefault(index, []).append(_Click(keys.item(index), traces.item(index), _EXPIRED))
+        return sorted(held.items())
 
     def _hold(self, click: _Click) -> None:
-        heappush(self._by_time, (click.time, self._serial, click))
-        self._by_key.setdefault(click.key, []).append(click)
+        heappush(self._by_time, entry := (click.time, self._serial, click))
+        heappush(self._by_key.setdefault(click.key, []), entry)
         self._serial += 1
         if click.fate == _WAITING:
             self.waiting += 1
@@ -202,7 +226,12 @@ class Clicks:
         for (click, _), is_off in zip(outside, are_off, strict=True):
             click.fate = _UNTOLD if is_off else click.fate  # it has been told already
 
+    def _look_for_placeholders(self, clicks: list[_Click]) -> None:
+        if unmatched := [(click.key, click.time) for click in clicks if click.fate == _WAITING]:
+            self.placeholders.count(unmatched, [click.time for click in clicks if click.fate == _SOUND])
+
     def _let_go(self, clicks: list[_Click], told_from: float) -> None:
+        self._look_for_placeholders([click for click in clicks if click.time >= told_from])
         keys = np.array([click.key for click in clicks], np.uint64)
         known = self._expired.find(keys)
         named = set(keys[~np.isnan(known)].tolist())
@@ -211,9 +240,6 @@ class Clicks:
         traces = np.where(known >= traces - 2 * self._window, known, traces)
         self._expired.put(keys[::-1].copy(), traces[::-1].copy())
         for click in clicks:
-            (listed := self._by_key[click.key]).remove(click)
-            if not listed:
-                del self._by_key[click.key]
             if click.fate == _WAITING:
                 self.outcomes.counts["unmatched"] += 1
                 self._settle(click, _UNTOLD if click.key in named else _FAULTY)

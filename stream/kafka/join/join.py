@@ -111,6 +111,7 @@ class Join:
         if is_reused.any():
             self._reused.update(events.join_ids[is_reused].tolist())
             memory.reused_impressions += int(is_reused.sum())
+            self._clicks.placeholders.note_left_out(keys[is_reused].tolist(), float(places[is_reused].max()))
             events, keys = events[~is_reused], keys[~is_reused]
         labels = self._clicks.label(keys, events.times, places[~is_reused], self._delivery.highest)
         memory.unclicked = 0 if labels.any() else memory.unclicked + len(run)
@@ -134,7 +135,8 @@ class Join:
         self._foreseen, self._reused = (Verdicts(), None), Counter()
         lag = self.settings.window_seconds + self._slack + self._disorder.seconds
         offset = offset if foreseen.faulty else outcomes.offset_seconds
-        return JoinNews(self.settings.id, *outcomes.take_verdicts(), lag, foreseen, offset, reused)
+        placeholders = self._clicks.placeholders.take_found(), self._clicks.placeholder_share(self._memory.reached)
+        return JoinNews(self.settings.id, *outcomes.take_verdicts(), lag, foreseen, offset, reused, *placeholders)
 
     def stats(self) -> JoinStats:
         return replace(
@@ -198,7 +200,7 @@ class Join:
         if len(self._clicks) >= _MOST_HELD // 4 and max(map(len, impressions.queues)) > WITNESSES:
             self._clicks.expire(start - self._slack - self._disorder.seconds, math.inf)  # the topic begins long before
         behind = self._delivery.add(clicks.times, run.owners, len(run.queues), start)
-        self._clicks.add(id_keys(clicks.join_ids), clicks.times, behind, self._delivery.highest)
+        self._clicks.add(clicks.join_ids, clicks.times, behind, self._delivery.highest)
         self._memory.unclicked = 0
 
     def _last_word(self, impressions: Run, start: float) -> float:

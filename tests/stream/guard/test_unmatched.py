@@ -21,7 +21,9 @@ class Clicks:
             faulty = self.random.binomial(at_once, [off, unmatched]).tolist()
             verdicts = (Verdicts(at_once - count, count) for count in faulty)
             before, self.now = self.now, Moment(self.now.events + 500 * at_once, self.now.time + 5 * at_once)
-            self.watch.add(JoinNews("id", *verdicts, 1200, Verdicts(), 10_800, Counter()), before, self.now)
+            self.watch.add(
+                JoinNews("id", *verdicts, 1200, Verdicts(), 10_800, Counter(), Counter(), 0), before, self.now
+            )
             if self.warnings.standing:
                 return number
         return None

@@ -43,6 +43,11 @@ class Traffic:
         for click in self.some_clicks(share, **spell):
             click["id"] = f"junk {click['id']}"
 
+    def fill_in(self, name, share, **spell):
+        for click in (chosen := self.some_clicks(share, **spell)):
+            click["id"] = name
+        return chosen
+
     def play(self, joiner=None, step=np.inf, since=-np.inf, until=np.inf, size=100, restarts=0.0):
         """Delivers what is due, step by step, and gives the labels."""
         joiner, labels = joiner or Joiner([[], []], [[], [], []]), []
@@ -103,6 +108,7 @@ def test_a_backlog_gives_the_same_batches_and_warnings_whatever_the_fetches_and_
     traffic.shift(3 * HOUR, 0.5, since=9000, until=13_000)
     traffic.rename(0.1)
     in_batches(traffic, HOUR, lambda _: traffic.random.random())
+    traffic.fill_in("null", 0.15, since=7000)
     for shown in traffic.impressions[3000::50]:
         shown["id"] = "0"
 
@@ -114,6 +120,7 @@ def test_a_backlog_gives_the_same_batches_and_warnings_whatever_the_fetches_and_
 
     assert outcomes[0] == outcomes[1]
     assert outcomes[0][2].keys() == {"feedback_unmatched", "id_reused"}
+    assert {each.warning.value for each in outcomes[0][3]} >= {"0", "null"}
 
 
 @pytest.mark.parametrize("ahead", STRAYS)
@@ -381,6 +388,76 @@ def test_the_warning_of_a_reused_id_ends_with_its_use_or_with_accept():
     assert "null" not in dict(lasting.play(lasting.joiner, since=3000))
     assert ending.joiner.warnings == lasting.joiner.warnings == []
     assert ending.joiner.raised == lasting.joiner.raised == {"id_reused": 1}
+
+
+@pytest.mark.parametrize(("share", "since"), [(1, 0), (0.5, 0), (0.1, 0), (0.1, 6000)])
+@pytest.mark.parametrize("step", [np.inf, 200])
+def test_a_placeholder_on_clicks_alone_is_unmatched_and_named(share, since, step):
+    traffic = Traffic(8000)
+    lost = traffic.fill_in("${AUCTION_ID}", share, since=since)
+
+    traffic.play(step=step, restarts=0.1)
+
+    stats = traffic.joiner.join.stats()
+    assert stats.repeated_clicks == 0
+    assert 0.8 * len(lost) < stats.unmatched_clicks <= len(lost)
+    assert traffic.joiner.raised == {"id_reused": 1}
+    assert 'The ID "${AUCTION_ID}" in "id" stands on many clicks' in traffic.message
+    assert since / 2 - 1500 < traffic.joiner.warnings[0].began <= since / 2
+
+
+@pytest.mark.parametrize("case", ["rare clicks", "whole seconds", "many placeholders", "mended impressions"])
+def test_placeholders_are_noticed_in_other_feeds(case):
+    gap, rate = {"rare clicks": (60, 0.05), "whole seconds": (0.1, 0.9)}.get(case, (2, 0.2))
+    traffic = Traffic(20_000, gap, rate)
+    for click in traffic.fill_in("-1", 0.1):
+        click["id"] = f"campaign {traffic.random.randrange(8)}" if case == "many placeholders" else "-1"
+    for click in traffic.clicks:
+        click["ts"] //= 1
+    if case == "mended impressions":
+        for shown in traffic.impressions[:3000:5]:
+            shown["id"] = "-1"
+
+    traffic.play(step=traffic.seconds / 40)
+
+    assert "stands on many clicks" in traffic.message
+
+
+def test_the_warning_of_a_placeholder_ends_with_its_use_or_with_accept():
+    ending, lasting = Traffic(12_000), Traffic(12_000)
+    ending.fill_in("null", 0.2, until=8000)
+    lasting.fill_in("null", 0.2)
+    lasting.fill_in("null", 0.6, since=18_000)
+    ending.play()
+    lasting.play(until=6000)
+    lasting.joiner.accept()
+    lasting.play(lasting.joiner, since=6000, until=18_000)
+
+    assert ending.joiner.warnings == lasting.joiner.warnings == []
+    assert ending.joiner.raised == lasting.joiner.raised == {"id_reused": 1}
+    lasting.play(lasting.joiner, since=18_000)
+    assert lasting.joiner.raised == {"id_reused": 2}
+
+
+@pytest.mark.parametrize("case", ["robot", "burst", "double clicks", "one replayed", "all replayed"])
+@pytest.mark.parametrize("step", [np.inf, 200])
+def test_repeated_clicks_beside_a_rare_placeholder_raise_nothing(case, step):
+    traffic = Traffic(10_000)
+    junk = traffic.fill_in("null", 0.019)
+    traffic.clicks += {
+        "robot": [at("2000", 4000 + 5 * n) | {"due": 4000 + 5 * n} for n in range(900)],
+        "burst": [at("nobody", 4000 + n / 10) | {"due": 4000 + n / 10} for n in range(500)],
+        "double clicks": [click | {"ts": click["ts"] + 0.3} for click in traffic.clicks],
+        "one replayed": [junk[30] | {"due": junk[30]["due"] + 10 * n} for n in range(500)],
+        "all replayed": [click | {"due": 16_000} for click in traffic.some_clicks(1, until=16_000) * 2],
+    }[case]
+
+    traffic.play(step=step, until=1500)
+    assert traffic.joiner.watch.placeholders.objection() is None
+    traffic.play(traffic.joiner, step, since=1500)
+
+    assert traffic.joiner.raised == {}
+    assert case != "robot" or traffic.joiner.join.stats().repeated_clicks >= 899
 
 
 def test_copies_of_a_message_and_the_slots_of_a_request_are_no_reuse():
