@@ -32,7 +32,7 @@ _WARNINGS: dict[WarningKind, str] = {
     "time_reversed": "Event time has run far backwards, as in a replay.",
     "rejected": "A large share of the events is rejected. `onnstream rejected list` shows which.",
     "feedback_unmatched": "Many clicks name no known impression, or come after its window.",
-    "id_reused": "One ID stands on many impressions, so their clicks cannot be told apart.",
+    "id_reused": "One ID stands on many impressions or clicks, so they cannot be matched.",
 }
 _WARNINGS_OF_CVR: dict[WarningKind, str] = {
     "feedback_unmatched": "Many conversions cannot be matched to a click.",
