@@ -12,9 +12,12 @@ from model.encoding.encoder import Encoder
 from model.errors import Failure
 from service.checkup.events import Doubt
 from service.checkup.matching import ENOUGH, Matching, Share
-from service.checkup.stretches import Stretches
+from service.checkup.stretches import JUDGED, Stretches
 from service.config import Config
+from service.drafting.conversions import conversion_time
+from service.drafting.sample import Sample, sample_topic
 from stream.conversions.matching import converts
+from stream.files.records import is_blank
 from stream.formats.opening import open_format
 from stream.formats.settings import FormatSettings
 from stream.kafka.chunks import ChunkEncoder
@@ -24,6 +27,9 @@ _FAILING_ESTIMATE = 0.6  # it takes traffic to be steady, so it gets a wider mar
 _ENOUGH_CONVERSIONS = 100  # most may be other channels' sales
 _YOUNG_SECONDS = 3600  # the conversions on a topic so young may all be of clicks from before it began
 _FAILING_REUSE = 0.002  # of the events. At about this share, the learner holds its model
+_FAILING_STAND_INS = 0.02  # of the latest feedback
+_OFF_SHARE, _FEWEST_OFF = 0.15, 15  # of the conversions that name an event, dated by another clock
+_WIDEST_SECONDS = 26 * 3600  # between two zones
 _SHOWN_CHARACTERS = 60
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
@@ -51,7 +57,17 @@ class FeedbackTrial:
         matching = self._matching
         if not matching or not len(matching.times):
             return "too few to tell: there is nothing to match yet"
-        return self._judge(matching)
+        self._require_own_time()
+        if not (stand_ins := matching.stand_ins):
+            return self._judge(matching)
+        commonest, latest = max(stand_ins, key=stand_ins.__getitem__), min(JUDGED, len(matching.feedback.ids))
+        is_failing = sum(stand_ins.values()) >= _FAILING_STAND_INS * latest
+        text = self._describe(matching) if is_failing else self._judge(matching)
+        raise (Failure if is_failing else Doubt)(
+            f'id_reused: the "{self.id}" {json.dumps(commonest[:_SHOWN_CHARACTERS])} stands on '
+            f"{stand_ins[commonest]:,} of the latest {latest:,} {self.noun}s; {text}. "
+            f"Have the sender fill in the ID of each one's {self.event}"
+        )
 
     def try_ids(self) -> str:
         if not (matching := self._matching):
@@ -77,12 +93,31 @@ class FeedbackTrial:
 
         encoders = {config.kafka.topic: reading(config.kafka), self.topic: reading(self.messages_in, self.time)}
         events, feedback = Stretches(config.kafka, encoders).read(self.topic, self.window)
-        return Matching(events, feedback, self.window) if len(events.ids) else None
+        all_are_ours = self.subject == "join"
+        return Matching(events, feedback, self.window, all_are_ours=all_are_ours) if len(events.ids) else None
+
+    @cached_property
+    def _messages(self) -> Sample:
+        return sample_topic(self.config.kafka, self.topic, self.messages_in, self.config.limits)
+
+    @cached_property
+    def _lacked_time(self) -> str | None:
+        """The configured time, if no message has it."""
+        time = self.time or self.config.features.time
+        return time if time and all(map(is_blank, self._messages.columns.get(time, ()))) else None
+
+    def _require_own_time(self) -> None:
+        """Only conversions have a key that could name it."""
+
+    def _measure(self, matching: Matching) -> tuple[Share, np.ndarray]:
+        """The share that names an event, and which of those are in time."""
+        raise NotImplementedError
 
     def _judge(self, matching: Matching) -> str:
         raise NotImplementedError
 
-    def _describe(self, matching: Matching, share: Share, in_time: np.ndarray) -> str:
+    def _describe(self, matching: Matching) -> str:
+        share, in_time = self._measure(matching)
         noun, event, events = self.noun, self.event, matching.events
         if share.of >= ENOUGH:
             counted = f"about {share.of:,} expected" if share.is_estimate else f"{share.of:,}"
@@ -98,6 +133,10 @@ class FeedbackTrial:
             text += f"; {offset}"
         if difference := matching.near_miss:
             text += f"; many IDs match apart from {difference}"
+        if self._lacked_time:
+            text += f'; Kafka\'s timestamp stands in for "{self._lacked_time}", which the {noun}s lack'
+        elif not (self.time or self.config.features.time):
+            text += "; Kafka's timestamp stands in for each one's time"
         return text
 
     def _offset(self, matching: Matching, in_time: np.ndarray) -> str | None:
@@ -116,9 +155,11 @@ class FeedbackTrial:
 class ClickTrial(FeedbackTrial):
     subject, noun, event = "join", "click", "impression"
 
+    def _measure(self, matching: Matching) -> tuple[Share, np.ndarray]:
+        return matching.share(may_estimate=True), np.abs(matching.delays) <= self.window
+
     def _judge(self, matching: Matching) -> str:
-        share, in_time = matching.share(may_estimate=True), np.abs(matching.delays) <= self.window
-        text = self._describe(matching, share, in_time)
+        (share, in_time), text = self._measure(matching), self._describe(matching)
         late = 1 - in_time.mean() if len(in_time) else 0
         unmatched = 1 - share.matched / share.of if share.of >= ENOUGH else 0
         lost = 1 - (1 - late) * (1 - unmatched)
@@ -139,11 +180,32 @@ class ClickTrial(FeedbackTrial):
 class ConversionTrial(FeedbackTrial):
     subject, noun, event = "conversions", "conversion", "event"
 
+    def _require_own_time(self) -> None:
+        if self._lacked_time and (own := conversion_time(self._messages)):
+            rewrite = "Have the sender write it in ISO 8601, and set" if own.form or own.obstacle else "Set"
+            raise Failure(
+                f'the conversions have no "{self._lacked_time}", so Kafka\'s timestamp would stand in, though they '
+                f'hold a time in "{own.name}". {rewrite} [conversions] time = "{own.name}"'
+            )
+
+    def _measure(self, matching: Matching) -> tuple[Share, np.ndarray]:
+        return matching.share(may_estimate=False), converts(matching.delays, self.window, matching.matched_times)
+
+    def _count_off(self, delays: np.ndarray, in_time: np.ndarray) -> int:
+        """Those that are dated by another clock. Delays that are merely long begin right at the window's end."""
+        missed = delays[~in_time & (np.abs(delays) <= _WIDEST_SECONDS)]
+        late = missed[missed > 0]
+        is_piled = len(late) and (
+            np.quantile(late, 0.1) > 1.5 * self.window or np.quantile(delays, 0.05) > self.window / 2
+        )
+        return max(len(missed) - len(late), len(late) if is_piled else 0)
+
     def _judge(self, matching: Matching) -> str:
-        share, in_time = matching.share(may_estimate=False), converts(matching.delays, self.window, 0 * matching.delays)
-        text, events = self._describe(matching, share, in_time), matching.events
+        (share, in_time), text, events = self._measure(matching), self._describe(matching), matching.events
+        advice = "Mend the clock of the sender, or check [conversions] time and window_seconds"
+        if self._count_off(matching.delays, in_time) >= max(_FEWEST_OFF, _OFF_SHARE * len(in_time)):
+            raise Failure(f"feedback_unmatched: {text}. {advice}")
         if len(in_time) >= ENOUGH and in_time.mean() < 0.5:
-            advice = "Mend the clock of the sender, or check [conversions] time and window_seconds"
             raise Doubt(f"{text}. {advice}") if in_time.any() else Failure(f"feedback_unmatched: {text}. {advice}")
         advice = "Have both topics send the same ID, and name it as [conversions] id"
         is_near, is_young = matching.near_miss, events.end - events.start < min(self.window, _YOUNG_SECONDS)

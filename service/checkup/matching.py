@@ -13,6 +13,7 @@ ENOUGH = 20  # clicks or conversions, for a share to mean something
 _MANY_TIMES, _MANY_COPIES = 20, 80  # under one ID. Retries, and the slots of one request, share their time
 _SETTLING_SECONDS = 60  # by when most clicks have come
 _UP_TO_A_MARK = re.compile(r".*?[\W_]+").match
+_LIKE_A_MACRO = re.compile(r"(?!\{[0-9a-fA-F-]{32,36}\}$)[${%[_<@#]").match  # but for a UUID in braces
 
 
 class Share(NamedTuple):
@@ -22,9 +23,13 @@ class Share(NamedTuple):
 
 
 class Matching:
-    """An ID's feedback counts once, by its earliest time. An ID that stands on many events is left out."""
+    """An ID's feedback counts once, by its earliest time. An ID that stands on many events is left out.
 
-    def __init__(self, events: Stretch, feedback: Stretch, window_seconds: float) -> None:
+    A stand-in is an ID on much of the feedback, which counts each time: an unfilled macro, or any that names no event
+    if `all_are_ours`. Other channels' sales may well share one.
+    """
+
+    def __init__(self, events: Stretch, feedback: Stretch, window_seconds: float, *, all_are_ours: bool) -> None:
         self.events, self.feedback, self._window = events, feedback, window_seconds
         keys, firsts, counts = np.unique(events.keys, return_index=True, return_counts=True)
         often = np.isin(events.keys, keys[counts >= _MANY_TIMES])
@@ -33,13 +38,17 @@ class Matching:
         reused = np.flatnonzero((times_of_each >= _MANY_TIMES) | (counts >= _MANY_COPIES))
         self.reused: dict[str, int] = dict(zip(events.ids[firsts[reused]], counts[reused].tolist(), strict=True))
         order = np.argsort(feedback.times, kind="stable")
-        order = order[np.sort(np.unique(feedback.keys[order], return_index=True)[1])]
+        self.stand_ins = self._stand_ins(order[-JUDGED:], keys, all_are_ours)
+        is_counted = np.fromiter(map(self.stand_ins.__contains__, feedback.ids[order]), bool, len(order))
+        is_counted[np.unique(feedback.keys[order], return_index=True)[1]] = True
+        order = order[is_counted]
         self._rows = order[~np.isin(feedback.keys[order], keys[reused])]
         self.times = feedback.times[self._rows]
         places = np.searchsorted(keys, feedback.keys[self._rows]).clip(max=len(keys) - 1)
         self._is_matched = keys[places] == feedback.keys[self._rows]
         self._shown = events.times[firsts[places]][self._is_matched]
-        self.delays = (self.times[self._is_matched] - self._shown)[-JUDGED:]
+        self.matched_times = self.times[self._is_matched][-JUDGED:]
+        self.delays = self.matched_times - self._shown[-JUDGED:]
 
     def share(self, *, may_estimate: bool) -> Share:
         judged = self._judged
@@ -66,6 +75,17 @@ class Matching:
         if ours != theirs and are_found([t for t in bare if len(t) >= 8], [t.removeprefix(ours) for t in known]):
             return "a prefix"
         return None
+
+    def _stand_ins(self, latest: np.ndarray, known: np.ndarray, all_are_ours: bool) -> dict[str, int]:
+        feedback, found = self.feedback, {}
+        keys, counts = np.unique(feedback.keys[latest], return_counts=True)
+        for key in keys[counts >= _MANY_TIMES]:
+            rows = latest[feedback.keys[latest] == key]
+            text, has_many_times = feedback.ids[rows[0]], len(np.unique(feedback.times[rows])) >= _MANY_TIMES
+            is_macro = _LIKE_A_MACRO(text) and (has_many_times or len(rows) >= _MANY_COPIES)
+            if text not in self.reused and (is_macro or (all_are_ours and has_many_times and key not in known)):
+                found[text] = len(rows)
+        return found
 
     @cached_property
     def _judged(self) -> np.ndarray:

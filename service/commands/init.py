@@ -39,7 +39,7 @@ def init(
 
     Example: onnstream init clicks.csv --label click
     """
-    from service.drafting.conversions import ConversionDraft, conversion_column
+    from service.drafting.conversions import ConversionTopic, conversion_column
     from service.drafting.draft import ConfigDraft
     from service.drafting.join import draft_join
     from service.drafting.label import Label, choose_label, has_flags
@@ -62,15 +62,8 @@ def init(
 
     conversions = None
     if conversions_topic:
-        named = draft_join(
-            sample,
-            sample_topic(config.kafka, conversions_topic, config.kafka, config.limits),
-            conversions_topic,
-            "conversions",
-        )
-        conversions = ConversionDraft(
-            {"topic": (conversions_topic, "each names its click's event"), "id": (named.id, named.reason)}
-        )
+        messages = sample_topic(config.kafka, conversions_topic, config.kafka, config.limits)
+        conversions = ConversionTopic(draft_join(sample, messages, conversions_topic, "conversions"), messages)
     if clicks_topic and config.join:
         clicks = sample_topic(config.kafka, clicks_topic, config.join.format_beside(config.kafka), config.limits)
         joined = Label(label or "click", [None] * len(sample), "not read: the join supplies it")

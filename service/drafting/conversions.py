@@ -3,21 +3,24 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from model.encoding.conversion_times import parse_conversion_time
 from model.encoding.values import BadValue, category_text
+from service.drafting.join import JoinDraft
 from service.drafting.kinds import words_of
 from service.drafting.label import Label
 from service.drafting.sample import Sample
-from service.drafting.times import EVENT_WORDS, TimeColumn, event_time, time_column
+from service.drafting.times import EVENT_WORDS, TimeColumn, can_order_events, event_time, time_column
 from stream.files.dates import as_iso, packed_format
 from stream.files.settings import DateOrder
 
 _WORDS = {"conversion", "conv", "converted", "purchase", "purchased", "install", "installed", "attributed", "booked"}
 _MOMENT_WORDS = {"at", "ts", "time", "timestamp", "date", "datetime", "dt", "epoch"}
+_SALE_WORDS = _WORDS | {"order", "ordered", "sale", "transaction"}
+_EARLIER_WORDS = {"impression", "imp", "request", "req", "auction", "bid", "served"}
 _LIKELY_SECONDS = 1e9, 2.1e9  # 2001 to 2036
 _DAY = 86_400
 
@@ -33,6 +36,11 @@ class ConversionTimes:
     name: str
     cells: list[Any]  # None where there was no conversion
     clock: TimeColumn | None = None  # the rows' own time, in a log that counts seconds from its start
+
+
+class ConversionTopic(NamedTuple):
+    named: JoinDraft
+    messages: Sample
 
 
 def is_named_like_a_conversion_time(name: str) -> bool:
@@ -58,6 +66,34 @@ def conversion_column(sample: Sample, order: DateOrder | None) -> ConversionTime
         elif own and is_named_like_a_conversion_time(name) and len(set(written)) == 1:
             unseen = unseen or ConversionTimes(name, cells)  # the sample is too short to hold one
     return unseen
+
+
+def conversion_time(messages: Sample, of_the_events: str | None = None) -> TimeColumn | None:
+    """A message's own time, by its name: it may hold its click's too. A bare date counts if it is named as a sale's."""
+
+    def merit(time: TimeColumn) -> tuple[bool, bool, bool]:
+        return (
+            can_order_events(time, on_a_topic=True),
+            bool(words_of(time.name) & _SALE_WORDS),
+            time.name == of_the_events,
+        )
+
+    def is_named_so(name: str) -> bool:
+        words = words_of(name)
+        is_plain = words <= (_SALE_WORDS | EVENT_WORDS) - _EARLIER_WORDS and words & (_MOMENT_WORDS | {"created"})
+        return bool(is_plain) or is_named_like_a_conversion_time(name.rpartition(".")[2])
+
+    found = (time_column(name, messages, None) for name in filter(is_named_so, messages.columns))
+    return max((time for time in found if time and time.filled >= 0.9 and any(merit(time))), key=merit, default=None)
+
+
+def draft_topic(topic: ConversionTopic, of_the_events: str | None) -> ConversionDraft:
+    named, messages = topic
+    keys = {"topic": (named.clicks_topic, "each names its click's event"), "id": (named.id, named.reason)}
+    time = conversion_time(messages, of_the_events)
+    if time and time.name != of_the_events and not (time.form or time.obstacle):
+        keys["time"] = time.name, "when the conversion happened, in place of Kafka's timestamp"
+    return ConversionDraft(keys)
 
 
 def draft_column(column: ConversionTimes, label: Label, *, has_time: bool) -> ConversionDraft:

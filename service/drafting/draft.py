@@ -10,9 +10,10 @@ from model.network.layout import bytes_per_id
 from service.config import Config
 from service.drafting import times
 from service.drafting.conversions import (
-    ConversionDraft,
+    ConversionTopic,
     conversion_column,
     draft_column,
+    draft_topic,
     is_named_like_a_conversion_time,
 )
 from service.drafting.join import JoinDraft
@@ -34,11 +35,11 @@ class ConfigDraft:
         label: Label,
         join: JoinDraft | None,
         config: Config,
-        conversions: ConversionDraft | None = None,
+        conversions: ConversionTopic | None = None,
     ) -> None:
         """A label with no name means that every event is a click."""
         self._sample, self._label, self._join, self._config = sample, label, join, config
-        ids = join and join.id, conversions and conversions.keys["id"][0]
+        ids = join and join.id, conversions and conversions.named.id
         names = [name for name in sample.columns if name not in (label.name, *ids)]
         column = None if conversions else conversion_column(sample, config.files.dates)
         outcomes = [name for name in names if is_named_like_a_conversion_time(name) or (column and name == column.name)]
@@ -47,7 +48,11 @@ class ConfigDraft:
             timed.pop(column.name, None)
             timed |= {column.clock.name: column.clock} if column.clock else {}
         self._time = times.event_time(list(timed.values()))
-        self._conversions = draft_column(column, label, has_time=bool(self._time)) if column else conversions
+        self._conversions = draft_column(column, label, has_time=bool(self._time)) if column else None
+        if conversions:
+            self._conversions = draft_topic(
+                conversions, self._time.name if self._time and self._orders_events else None
+            )
 
         def verdict_on(name: str) -> Verdict:
             if name in timed:
@@ -116,7 +121,7 @@ class ConfigDraft:
         if self._logged:
             lines.append(f"logged_ctr = {_quote(self._logged.name)}  # {self._logged.reason}")
         if time := self._time:
-            if times.can_order_events(time, self._sample.is_topic or bool(self._join)) or self._learns_from_a_column:
+            if self._orders_events or self._learns_from_a_column:
                 lines.append(f"time = {_quote(time.name)}  # when the event happened, in place of Kafka's timestamp")
             if time.form:
                 lines.append(f"time_formats = {{ {_quote(time.name)} = {_quote(time.form)} }}  # a date, not seconds")
@@ -125,6 +130,10 @@ class ConfigDraft:
             lines += ["", "[features.edges]  # the sample's quantiles, where logarithmic buckets would be too few"]
             lines += [f"{_quote(verdict.name)} = {_quote(verdict.edges)}" for verdict in narrow]
         return [*lines, ""]
+
+    @property
+    def _orders_events(self) -> bool:
+        return bool(self._time and times.can_order_events(self._time, self._sample.is_topic or bool(self._join)))
 
     @property
     def _learns_from_a_column(self) -> bool:

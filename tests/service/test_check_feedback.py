@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from uuid import UUID
 
 import numpy as np
@@ -49,12 +50,12 @@ def topic_of(kafka_broker):
 
 @pytest.fixture
 def check(tmp_path, kafka_broker, topic_of):
-    def findings(events, clicks=None, conversions=None, status=0, **options):
+    def findings(events, clicks=None, conversions=None, status=0, window=7 * DAY, **options):
         sections = {"kafka": {"bootstrap_servers": kafka_broker.address, "topic": topic_of(events, **options)}}
         if clicks is not None:
             sections["join"] = {"clicks_topic": topic_of(clicks, **options)}
         if conversions is not None:
-            sections["conversions"] = {"topic": topic_of(conversions, **options)}
+            sections["conversions"] = {"topic": topic_of(conversions, **options), "window_seconds": window}
         features = {"time": "ts", "categorical": ["site"]} | ({} if clicks is None else {"label": "click"})
         write_config(tmp_path, features=features, table={"memory_mb": 64}, **sections)
         return by_subject(call(tmp_path, "check", status=status).stdout)
@@ -177,3 +178,82 @@ def test_init_finds_uuids_in_either_case_under_any_name(tmp_path, kafka_broker, 
     config = load_config(tmp_path / "onnstream.toml")
     assert config.join.id == config.conversions.id == "token"
     assert found["join"].startswith("ok 100% of ") and found["conversions"].startswith("ok 100% of ")
+
+
+@pytest.mark.parametrize(
+    ("subject", "text", "every", "outcome"),
+    [
+        ("join", "${AUCTION_ID}", 2, "FAILED"),
+        ("join", "0", 30, "FAILED"),
+        ("join", "${AUCTION_ID}", 70, "warning"),
+        ("conversions", "${AUCTION_ID}", 3, "FAILED"),
+        ("conversions", "__CLICK_ID__", 30, "FAILED"),
+        ("conversions", "organic", 2, "ok"),
+        ("conversions", f"{{{UUID(int=7)}}}", 2, "ok"),
+    ],
+)
+def test_one_id_on_much_of_the_feedback_is_named(check, subject, text, every, outcome):
+    events = impressions(6000)
+    messages = feedback(events, 3)[:1800]
+    for message in messages[::every]:
+        message["impression_id"] = text
+    sent = (messages, None) if subject == "join" else (None, messages)
+    found = check(events, *sent, status=int(outcome == "FAILED"))[subject]
+    named = f'id_reused: the "impression_id" "{text}" stands on {len(messages[::every])} of the latest 1,800 '
+    assert found.startswith("ok 100% of " if outcome == "ok" else f"{outcome} {named}")
+    assert outcome == "ok" or f" {1 - 1 / every:.0%} of " in found
+
+
+def test_one_impression_that_is_clicked_again_and_again_fails_nothing(check):
+    events = impressions()
+    again = [events[5] | {"ts": events[5]["ts"] + n} for n in range(100)]
+    assert check(events, again + feedback(events))["join"].startswith("ok 100% of ")
+
+
+def timed_by(name, messages):
+    """Beside times that are not the message's own."""
+    others = {"click_ts": START, "signup_date": "2020-01-01"}
+    return [
+        others | {"impression_id": each["impression_id"]} | ({name: each["ts"]} if name else {}) for each in messages
+    ]
+
+
+@pytest.mark.parametrize("name", ["converted_at", "order_time", "timestamp", "ts", None])
+def test_init_drafts_the_conversions_own_time(tmp_path, kafka_broker, topic_of, name):
+    events = impressions()
+    topics = "--topic", topic_of(events), "--conversions-topic", topic_of(timed_by(name, feedback(events)))
+    found = by_subject(call(tmp_path, "init", "--broker", kafka_broker.address, *topics).stdout)["conversions"]
+    assert load_config(tmp_path / "onnstream.toml").conversions.time == (None if name == "ts" else name)
+    assert ("seconds after" if name else "Kafka's timestamp stands in") in found
+
+
+def test_conversions_fail_if_their_own_time_is_not_read(check):
+    events = impressions()
+    found = check(events, conversions=timed_by("converted_at", feedback(events)), status=1)["conversions"]
+    assert found.startswith("FAILED") and '[conversions] time = "converted_at"' in found
+
+
+def test_it_is_said_where_kafkas_timestamp_stands_in(check):
+    events = [event | {"ts": int(time.time()) - 60} for event in impressions()]
+    found = check(events, timed_by("timestamp", feedback(events)), timed_by(None, feedback(events)))
+    for subject in ("join", "conversions"):
+        assert found[subject].startswith("ok ") and 'Kafka\'s timestamp stands in for "ts"' in found[subject]
+
+
+@pytest.mark.parametrize(
+    ("hours", "every", "words"), [(3, 3, "3 hours after"), (-5, 4, "5 hours before"), (3, 12, None), (-0.5, 3, None)]
+)
+def test_a_wrong_clock_on_a_part_of_the_conversions_fails_with_its_offset(check, hours, every, words):
+    events = impressions(apart=10)
+    conversions = feedback(events)
+    for conversion in conversions[::every]:
+        conversion["ts"] += int(hours * HOUR)
+    found = check(events, conversions=conversions, status=int(bool(words)), window=HOUR)["conversions"]
+    assert found.startswith("FAILED feedback_unmatched") and words in found if words else found.startswith("ok ")
+
+
+def test_a_tail_past_the_window_and_bare_dates_are_no_wrong_clock(check):
+    events = impressions(apart=100)
+    assert check(events, conversions=feedback(events, delay=HOUR), window=HOUR)["conversions"].startswith("ok ")
+    dates = [each | {"ts": each["ts"] // DAY * DAY} for each in feedback(events)]
+    assert check(events, conversions=dates)["conversions"].startswith("ok ")

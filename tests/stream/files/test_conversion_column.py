@@ -119,3 +119,32 @@ def test_a_column_that_holds_something_else_is_refused(tmp_path, none, converted
     write_config(tmp_path, features=features, conversions={"column": "converted_at"})
     assert words in call(tmp_path, "check", path, status=1).stdout
     assert words in call(tmp_path, "train", path, "--save", status=2).stderr
+
+
+def write_with_equal_times(folder, tick, none):
+    """`none` is what a row that did not convert holds, given its own time."""
+    times = (START + 7 * ROWS) // tick * tick
+    converted = np.where(CONVERTS, (times + 20) // tick * tick, list(map(none, times)))
+    rows = (f"{time},1,s{row % 7},{at}\n" for row, time, at in zip(ROWS, times, converted, strict=True))
+    (path := folder / "log.csv").write_text("ts,click,site,converted_at\n" + "".join(rows).replace(",1,s0", ",0,s0"))
+    features = {"label": "click", "time": "ts", "categorical": ["site"]}
+    write_config(folder, features=features, conversions={"column": "converted_at"})
+    return path
+
+
+@pytest.mark.parametrize("characters", [200, 1 << 20])
+def test_the_rows_own_time_in_place_of_none_is_refused(tmp_path, monkeypatch, characters):
+    for module in ("reading", "source"):
+        monkeypatch.setattr(f"stream.files.{module}.BLOCK_CHARACTERS", characters)
+    path = write_with_equal_times(tmp_path, 1, none=int)
+    assert "holds the row's own time" in call(tmp_path, "check", path, status=1).stdout
+    assert "holds the row's own time" in call(tmp_path, "train", path, "--save", status=2).stderr
+
+
+@pytest.mark.parametrize("tick", [60, 3600, 86_400])
+def test_equal_times_are_conversions_in_a_log_without_seconds(tmp_path, tick):
+    path = write_with_equal_times(tmp_path, tick, none=lambda _: 0)
+    config = load_config(tmp_path / "onnstream.toml")
+    with closing(FileSource([path], config.files, config.features, config.limits, converted_at="converted_at")) as log:
+        batch = Batch.concat(list(iter(lambda: log.read(1000), None)))
+    np.testing.assert_array_equal(batch.converted_at == batch.times, CONVERTS)
