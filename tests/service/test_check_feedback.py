@@ -257,3 +257,9 @@ def test_a_tail_past_the_window_and_bare_dates_are_no_wrong_clock(check):
     assert check(events, conversions=feedback(events, delay=HOUR), window=HOUR)["conversions"].startswith("ok ")
     dates = [each | {"ts": each["ts"] // DAY * DAY} for each in feedback(events)]
     assert check(events, conversions=dates)["conversions"].startswith("ok ")
+
+
+def test_a_clock_that_pushes_the_slower_conversions_past_the_window_fails(check):
+    events = impressions(apart=10)
+    found = check(events, conversions=feedback(events, shift=3000, delay=600), status=1, window=HOUR)["conversions"]
+    assert found.startswith("FAILED feedback_unmatched") and "the others are dated about 1.1 hours after" in found
