@@ -150,7 +150,12 @@ def memory() -> None:
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     for _ in range(1000):
         waiting.add(
-            Slots(keys, 39), ids=random.integers(2**64, size=count, dtype=np.uint64), times=ones, weights=ones, cvr=ones
+            Slots(keys, 39),
+            ones > 0,
+            ids=random.integers(2**64, size=count, dtype=np.uint64),
+            times=ones,
+            weights=ones,
+            cvr=ones,
         )
     for block in waiting.blocks:
         block.find(keys[0])

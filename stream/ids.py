@@ -7,6 +7,13 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 _UUID = re.compile(r"\{?[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}\}?").fullmatch
+# As ${AUCTION_ID}, {clickid}, %%CLICK_ID%%, [CLICK_ID] or __CLICKID__. With no digits, it is no event's own ID.
+_MACRO = re.compile(r"[$%{\[_<@#]{1,3}[A-Za-z_.:-]{2,40}[%}\]_>@#$]{0,3}").fullmatch
+
+
+def is_macro(text: str) -> bool:
+    """Whether it looks like a template that was never filled in."""
+    return bool(_MACRO(text))
 
 
 def id_keys(ids: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from service.checkup.stretches import JUDGED, Stretches
 from service.config import Config
 from service.drafting.conversions import conversion_time
 from service.drafting.sample import Sample, sample_topic
+from stream.conversions.guard.offsets import OFF_SHARE, by_another_clock
 from stream.conversions.matching import converts
 from stream.files.records import is_blank
 from stream.formats.opening import open_format
@@ -28,8 +29,7 @@ _ENOUGH_CONVERSIONS = 100  # most may be other channels' sales
 _YOUNG_SECONDS = 3600  # the conversions on a topic so young may all be of clicks from before it began
 _FAILING_REUSE = 0.002  # of the events. At about this share, the learner holds its model
 _FAILING_STAND_INS = 0.02  # of the latest feedback
-_OFF_SHARE, _FEWEST_OFF = 0.15, 15  # of the conversions that name an event, dated by another clock
-_WIDEST_SECONDS = 26 * 3600  # between two zones
+_FEWEST_OFF = 15  # conversions that are dated by another clock
 _SHOWN_CHARACTERS = 60
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
@@ -191,19 +191,10 @@ class ConversionTrial(FeedbackTrial):
     def _measure(self, matching: Matching) -> tuple[Share, np.ndarray]:
         return matching.share(may_estimate=False), converts(matching.delays, self.window, matching.matched_times)
 
-    def _count_off(self, delays: np.ndarray, in_time: np.ndarray) -> int:
-        """Those that are dated by another clock. Delays that are merely long begin right at the window's end."""
-        missed = delays[~in_time & (np.abs(delays) <= _WIDEST_SECONDS)]
-        late = missed[missed > 0]
-        is_piled = len(late) and (
-            np.quantile(late, 0.1) > 1.5 * self.window or np.quantile(delays, 0.05) > self.window / 2
-        )
-        return max(len(missed) - len(late), len(late) if is_piled else 0)
-
     def _judge(self, matching: Matching) -> str:
         (share, in_time), text, events = self._measure(matching), self._describe(matching), matching.events
         advice = "Mend the clock of the sender, or check [conversions] time and window_seconds"
-        if self._count_off(matching.delays, in_time) >= max(_FEWEST_OFF, _OFF_SHARE * len(in_time)):
+        if by_another_clock(matching.delays, in_time, self.window).sum() >= max(_FEWEST_OFF, OFF_SHARE * len(in_time)):
             raise Failure(f"feedback_unmatched: {text}. {advice}")
         if len(in_time) >= ENOUGH and in_time.mean() < 0.5:
             raise Doubt(f"{text}. {advice}") if in_time.any() else Failure(f"feedback_unmatched: {text}. {advice}")

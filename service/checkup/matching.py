@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from service.checkup.stretches import JUDGED, Stretch
+from stream.ids import is_macro
 
 ENOUGH = 20  # clicks or conversions, for a share to mean something
 _MANY_TIMES, _MANY_COPIES = 20, 80  # under one ID. Retries, and the slots of one request, share their time
 _SETTLING_SECONDS = 60  # by when most clicks have come
 _UP_TO_A_MARK = re.compile(r".*?[\W_]+").match
-_LIKE_A_MACRO = re.compile(r"(?!\{[0-9a-fA-F-]{32,36}\}$)[${%[_<@#]").match  # but for a UUID in braces
 
 
 class Share(NamedTuple):
@@ -82,8 +82,8 @@ class Matching:
         for key in keys[counts >= _MANY_TIMES]:
             rows = latest[feedback.keys[latest] == key]
             text, has_many_times = feedback.ids[rows[0]], len(np.unique(feedback.times[rows])) >= _MANY_TIMES
-            is_macro = _LIKE_A_MACRO(text) and (has_many_times or len(rows) >= _MANY_COPIES)
-            if text not in self.reused and (is_macro or (all_are_ours and has_many_times and key not in known)):
+            is_unfilled = is_macro(text) and (has_many_times or len(rows) >= _MANY_COPIES)
+            if text not in self.reused and (is_unfilled or (all_are_ours and has_many_times and key not in known)):
                 found[text] = len(rows)
         return found
 

@@ -4,7 +4,6 @@ A feed may deliver in any order. So a backlog is read far ahead of the events, b
 """
 
 import math
-import re
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -12,12 +11,11 @@ import numpy as np
 from model.batch import Batch
 from model.state import State, gather, scatter
 from stream.clock import WITNESSES, EventClock, believed
-from stream.ids import id_keys, keys_as_written
+from stream.ids import id_keys, is_macro, keys_as_written
 from stream.source import ConversionNews, Conversions
 
 _MOST_FOR_A_BATCH, _MOST_AHEAD = 1 << 16, 1 << 19
-# As ${AUCTION_ID}, {clickid}, %%CLICK_ID%%, [CLICK_ID] or __CLICKID__. With no digits, it is no event's own ID.
-_MACRO, _MOST_MACROS = re.compile(r"[$%{\[_<@#]{1,3}[A-Za-z_.:-]{2,40}[%}\]_>@#$]{1,3}").fullmatch, 16
+_MOST_MACROS = 16
 _FARTHEST_SECONDS = 400 * 86400.0  # one that is dated further ahead takes up no room while it waits for its time
 
 
@@ -89,6 +87,6 @@ class Pacing:
             delivered[piece] = np.maximum.accumulate(np.where(times <= highest, times, -np.inf).clip(before))
         keys = id_keys(ids := messages.join_ids)
         for key, text in zip(keys.tolist(), ids.tolist(), strict=True):
-            if len(self._macros) < _MOST_MACROS and _MACRO(text):
+            if len(self._macros) < _MOST_MACROS and is_macro(text):
                 self._macros[key] = text
         return Conversions(keys, keys_as_written(ids), messages.times, delivered)

@@ -7,9 +7,25 @@ from stream.conversions.guard.concern import Concern
 from stream.warnings import Moment
 
 _LATEST, _FEWEST = 400, 100  # conversions
-_OFF_SHARE, _CALM_SHARE = 0.15, 0.05
+OFF_SHARE, _CALM_SHARE = 0.15, 0.05
 _WIDEST_SECONDS = 26 * 3600.0  # between two zones
-_PAST_THE_WINDOW = 1.5  # delays that are merely long begin right at its end
+
+
+def by_another_clock(delays: np.ndarray, counts: np.ndarray, window_seconds: float) -> np.ndarray:
+    """A mask: of those that are dated too early to count, or of the late ones where they follow a gap."""
+    is_missed = ~counts & (abs(delays) <= _WIDEST_SECONDS)
+    is_early, is_late = is_missed & (delays < 0), is_missed & (delays > 0)
+    if is_late.any() and (
+        _has_gap(delays[is_late] - window_seconds, window_seconds) or _has_gap(delays, window_seconds)
+    ):
+        return max(is_early, is_late, key=np.count_nonzero)
+    return is_early
+
+
+def _has_gap(seconds: np.ndarray, window_seconds: float) -> bool:
+    """Delays that are merely long begin at once, and thin out."""
+    first, middle = np.quantile(seconds, [0.05, 0.5])
+    return bool(first > max(window_seconds / 2, middle - first))
 
 
 class OffsetWatch:
@@ -27,12 +43,8 @@ class OffsetWatch:
         if len(self._latest) < _FEWEST:
             return
         clicked, delays, counted = self._latest.T
-        is_off = (counted == 0) & (delays < 0)
-        if (is_late := delays > self._window).any():
-            is_piled = np.quantile(delays[is_late], 0.1) > _PAST_THE_WINDOW * self._window
-            if is_piled or np.quantile(delays, 0.05) > self._window / 2:
-                is_off = max(is_off, is_late, key=np.count_nonzero)
-        if is_off.mean() >= _OFF_SHARE and self.concern.course == "sound":
+        is_off = by_another_clock(delays, counted > 0, self._window)
+        if is_off.mean() >= OFF_SHARE and self.concern.course == "sound":
             self.since, hours = float(clicked[is_off].min()), float(np.median(delays[is_off])) / 3600
             side = "before their clicks" if hours < 0 else "after their clicks, and so after the window"
             what = f"{is_off.mean():.0%} of the latest conversions are dated about {abs(hours):.1f} hours {side}"

@@ -212,6 +212,12 @@ def test_one_platforms_wrong_clock_is_named(hours, side):
     assert loop.status().conversions.held_by == ("feedback_unmatched",)
 
 
+@pytest.mark.parametrize("hours", [6, 15])
+def test_delays_that_are_far_longer_than_the_window_are_no_wrong_clock(hours):
+    clicks = clicks_on([Campaign("a", 0.3, hours * HOUR)], 3, 3000)
+    assert not raised(follow_feed(conversion_loop(window_seconds=HOUR), clicks.batch(), feed_of(clicks)))
+
+
 @pytest.mark.parametrize(("name", "held_by"), [("${AUCTION_ID}", ("id_reused",)), ("organic", ())])
 def test_a_macro_on_conversions_alone_is_named(clicks, events, name, held_by):
     feed = feed_of(clicks)
