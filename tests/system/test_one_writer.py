@@ -26,9 +26,10 @@ def topic(tmp_path, kafka_broker, url):
 
 
 def written(url):
-    """The snapshots. The first writer goes on rewriting the other files."""
+    """The snapshots, but for the draft that a manifest leaves for a moment. The writer goes on with other files."""
     storage = open_storage(url)
-    return storage.names("manifests"), set(storage.names("data"))
+    manifests = {name: stamp for name, stamp in storage.names("manifests").items() if name.endswith(".json")}
+    return manifests, set(storage.names("data"))
 
 
 def refused(folder, *arguments):

@@ -46,9 +46,8 @@ class Novelty:
         spans, is_known = np.searchsorted(1.5 * self._span_ends, age, "right"), least >= _KNOWN_CONVERSIONS
         is_settled = (least >= _SETTLED_CONVERSIONS) & (age >= self._settling)
         known = np.unique(places[is_common & (evidence >= _KNOWN_CONVERSIONS)])
-        is_part = (
-            np.isin(common[known], values[counts < len(latest_keys)]) & is_large[known]
-        )  # one on every click is no segment
+        # One that is on every click is no segment.
+        is_part = np.isin(common[known], values[counts < len(latest_keys)]) & is_large[known]
         return Familiarity(is_known, is_settled, spans * is_known, common[known[is_part & (known > 0)]])
 
     def state(self) -> State:
