@@ -14,7 +14,7 @@ WITNESSES = 256  # the latest times, of which over half must agree to move the c
 _SLACK_SECONDS = 60.0
 _REACH = 4.0  # evenly spread times end two quarters past their median
 # A stream that stays this far behind its highest time never was there: a large group of strays had put it there.
-_UNDONE_SECONDS = 180 * 86400.0
+FAR_SECONDS = 180 * 86400.0
 
 
 class EventClock:
@@ -40,17 +40,14 @@ class EventClock:
 
     def add(self, times: np.ndarray) -> list[float]:
         """Returns the median of each block of witnesses that these complete. NaN is no time."""
-        self._since.append(known := times[~np.isnan(times)])
-        self._count_since += len(known)
+        if len(known := times[~np.isnan(times)]):
+            self._since.append(known)
+            self._count_since += len(known)
         if self._count_since < WITNESSES:
-            self._since = self._since if len(known) else self._since[:-1]
             return []
-        times, whole = np.concatenate(self._since), self._count_since - self._count_since % WITNESSES
-        self._whole, self._since, self._count_since = (
-            times[whole - WITNESSES : whole],
-            [times[whole:]],
-            len(times) - whole,
-        )
+        times, self._count_since = np.concatenate(self._since), self._count_since % WITNESSES
+        whole = len(times) - self._count_since
+        self._whole, self._since = times[whole - WITNESSES : whole], [times[whole:]]
         blocks = np.sort(times[:whole].reshape(-1, WITNESSES))
         for rising in blocks:
             self._highest = _further(self._highest, believed(rising))
@@ -89,4 +86,4 @@ def believed(rising: np.ndarray) -> float:
 
 
 def _further(highest: float, now: float) -> float:
-    return now if now < highest - _UNDONE_SECONDS else max(highest, now)
+    return now if now < highest - FAR_SECONDS else max(highest, now)

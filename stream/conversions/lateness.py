@@ -3,11 +3,11 @@
 import numpy as np
 
 from model.state import State
+from stream.clock import FAR_SECONDS
 
 _DAY = 86400.0
 LONGEST_SECONDS = 8 * _DAY  # no feed is waited for longer than a weekly one
 _BOUNDS = np.r_[0, np.geomspace(0.001, LONGEST_SECONDS, 240)]
-_IMPLAUSIBLE_SECONDS = 180 * _DAY
 _DAYS = 7
 _STRAGGLING_SHARE, _STRAGGLERS = 0.01, 4  # so many of a day's are not waited for
 _MARGIN = 1.05
@@ -34,7 +34,7 @@ class Lateness:
 
     def add(self, seconds: np.ndarray, now: float) -> None:
         """Of conversions that fit their clicks, so that no stray time counts."""
-        if not len(seconds := seconds[seconds < _IMPLAUSIBLE_SECONDS]):
+        if not len(seconds := seconds[seconds < FAR_SECONDS]):
             return
         if (day := int(now // _DAY)) != self._day:
             self._days_before = [*self._days_before, self._of_latest_day()][-_DAYS:] if self._measured else []

@@ -12,7 +12,7 @@ from stream.conversions.outages import RHYTHM, Outages
 from stream.warnings import Moment
 
 # The changes that are looked for. They fit better than none does below 0.32 and 0.65 of the expected, and above 1.56.
-# The other two are not looked for in a segment, or among clicks whose scores have yet to settle.
+# A fall and a rise are looked for only among the clicks whose scores have settled, and a collapse in each segment too.
 _COLLAPSE, _FALL, _RISE = 0.05, 0.4, 2.3
 _SURGE = 5.0  # of a segment, from 2.5 times the expected
 _LEFT_OF_IT = 0.6  # in logs. A feed has recovered when no change fits better than this much of one
@@ -48,10 +48,8 @@ class ShiftWatch:
         """At the spans that have closed. `share` of the clicks are kept, and the counts stand for all."""
         if not len(starts := self._cohorts.starts):
             return
-        sums, whole = (
-            share * self._cohorts.sums(until, self._outages),
-            int((starts < until - 1.01 * self._window).sum()),
-        )
+        sums = share * self._cohorts.sums(until, self._outages)
+        whole = int((starts < until - 1.01 * self._window).sum())
         if self.concern.course == "sound" or not self._change:
             self._cohorts.drop(self._look_for_change(sums, starts, until, whole, now))
         elif self._has_ended(self._change, sums, starts, until):
@@ -106,11 +104,10 @@ class ShiftWatch:
             return until - change.accepted_at >= 2 * self._patience
         group = ALL if change.ratio == _COLLAPSE else SETTLED_ONLY
         if change.key is not None:
-            place = self._segment_of(change)
-            if (
-                place is None
-                or not sums[EXPECTED, group := FIRST_SEGMENT + place, starts > until - self._patience].any()
-            ):
+            if (place := self._segment_of(change)) is None:
+                return True
+            group = FIRST_SEGMENT + place
+            if not sums[EXPECTED, group, starts > until - self._patience].any():
                 return True  # its clicks have stopped
         (nats,), (row,) = _best_fits(sums[:, [group]], np.array([change.ratio**_LEFT_OF_IT]), sign=-1)
         return bool(nats >= _RECOVERED_NATS and until - starts[row] >= self._patience / 3)
