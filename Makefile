@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
 LOWEST := .venv-lowest
+LINKS := .venv/links
 BENCH := step
 PORT := 8000
 
@@ -19,8 +20,10 @@ test: .venv/dev.installed
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/lint-imports
+	@rm -rf $(LINKS)/onnstream && mkdir -p $(LINKS)/onnstream
+	@ln -s $(abspath $(wildcard onnstream/*.py) model stream service) $(LINKS)/onnstream
+	cd $(LINKS) && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml
+	cd $(LINKS) && $(abspath $(BIN))/lint-imports $(CURDIR)/pyproject.toml
 
 # Trains and serves on the lowest versions that pyproject.toml allows, with every extra.
 lowest: $(LOWEST)/installed

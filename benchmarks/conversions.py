@@ -13,18 +13,18 @@ import numpy as np
 from benchmarks.accuracy import last_fifth
 from benchmarks.measuring import Work, hardware, print_table, rates_of
 from benchmarks.streams import batch_of
-from model.batch import Batch
-from model.conversions.slots import Slots
-from model.encoding.settings import FeatureSettings
-from model.encoding.values import parse_time
-from model.learner import Learner
-from model.settings import ModelSettings, StepSettings, TableSettings
-from service.config import Config
-from service.training.assembly import trainer_for
-from stream.conversions.waiting import WaitingClicks
-from stream.loop import Loop
-from stream.publishing.publisher import NoPublisher
-from stream.store.store import Store
+from onnstream.model.batch import Batch
+from onnstream.model.conversions.slots import Slots
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.encoding.values import parse_time
+from onnstream.model.learner import Learner
+from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
+from onnstream.service.config import Config
+from onnstream.service.training.assembly import trainer_for
+from onnstream.stream.conversions.waiting import WaitingClicks
+from onnstream.stream.loop import Loop
+from onnstream.stream.publishing.publisher import NoPublisher
+from onnstream.stream.store.store import Store
 from tests.support import campaigns
 from tests.support.campaigns import DAY, HOUR, START, WEEK, Campaign, conversion_loop, labelled, replay
 from tests.support.logs import LOGS

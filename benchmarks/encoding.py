@@ -11,8 +11,8 @@ from itertools import count, cycle, repeat
 
 from benchmarks.measuring import Work, hardware, print_table, rate_of, rates_of
 from benchmarks.streams import as_event, records_of
-from model.batch import Batch
-from model.encoding.encoder import Encoder
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoder
 from tests.model.events import encode_json
 from tests.support import bids
 from tests.support.logs import LOGS

@@ -8,10 +8,10 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.measuring import Rate, hardware, print_table
-from model.batch import Batch
-from service.config import build_config
-from service.training.plan import RunPlan
-from service.training.trial import Trial
+from onnstream.model.batch import Batch
+from onnstream.service.config import build_config
+from onnstream.service.training.plan import RunPlan
+from onnstream.service.training.trial import Trial
 from tests.support.logs import LOGS
 
 

@@ -16,12 +16,12 @@ from google.protobuf import message_factory
 
 from benchmarks.measuring import Work, hardware, print_table, rates_of
 from benchmarks.streams import as_event, records_of
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings, LimitSettings
-from stream.formats.interface import encode_messages
-from stream.formats.opening import open_format
-from stream.formats.protobuf.descriptors import local_file
-from stream.formats.settings import FormatSettings
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.stream.formats.interface import encode_messages
+from onnstream.stream.formats.opening import open_format
+from onnstream.stream.formats.protobuf.descriptors import local_file
+from onnstream.stream.formats.settings import FormatSettings
 from tests.support import bids
 from tests.support.logs import LOGS
 from tests.support.registries import StandInRegistry

@@ -11,15 +11,15 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.measuring import hardware, print_table
-from model.batch import Batch
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings
-from model.settings import ModelSettings
-from stream.guard.guard import Guard
-from stream.loop import Loop
-from stream.publishing.publisher import NoPublisher
-from stream.settings import GuardSettings
-from stream.store.store import Store
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.settings import ModelSettings
+from onnstream.stream.guard.guard import Guard
+from onnstream.stream.loop import Loop
+from onnstream.stream.publishing.publisher import NoPublisher
+from onnstream.stream.settings import GuardSettings
+from onnstream.stream.store.store import Store
 from tests.support import market
 from tests.support.faults import KINDS, break_from, with_times
 from tests.support.incidents import Incident, Site

@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks.kafka_rig import Learned, learn_topic
 from benchmarks.measuring import hardware, print_table
-from service.config import build_config
-from stream.simulator import Simulator
+from onnstream.service.config import build_config
+from onnstream.stream.simulator import Simulator
 from tests.support.brokers import Broker, apache_kafka
 
 WINDOW_SECONDS = 600

@@ -12,9 +12,9 @@ from benchmarks.measuring import Rate, hardware, print_table
 from benchmarks.simulated import learn
 from benchmarks.streams import as_event, records_of
 from benchmarks.vowpal import progressive_run
-from model.batch import Batch
-from model.learner import Learner
-from service.config import Config, build_config
+from onnstream.model.batch import Batch
+from onnstream.model.learner import Learner
+from onnstream.service.config import Config, build_config
 from tests.support.brokers import apache_kafka
 from tests.support.logs import LOGS
 

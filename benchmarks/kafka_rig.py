@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import psutil
 
-from model.batch import Batch
-from model.learner import Learner
-from model.state import State
-from service.config import Config
-from stream.kafka.opening import open_source
-from stream.loop import Loop
-from stream.publishing.publisher import Publisher
-from stream.source import Source
-from stream.trainer import Trainer
+from onnstream.model.batch import Batch
+from onnstream.model.learner import Learner
+from onnstream.model.state import State
+from onnstream.service.config import Config
+from onnstream.stream.kafka.opening import open_source
+from onnstream.stream.loop import Loop
+from onnstream.stream.publishing.publisher import Publisher
+from onnstream.stream.source import Source
+from onnstream.stream.trainer import Trainer
 
 _WARM_UP_EVENTS = 5000  # connecting and loading the kernels happen once, so they are left out
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.measuring import print_table
-from service.config import build_config
-from service.training.comparison import Comparison, Entry
-from service.training.plan import counted
-from service.training.plots import learning_curves
-from service.training.tables import METRIC_HEADINGS, metric_cells
-from service.training.variants import parse_variants
+from onnstream.service.config import build_config
+from onnstream.service.training.comparison import Comparison, Entry
+from onnstream.service.training.plan import counted
+from onnstream.service.training.plots import learning_curves
+from onnstream.service.training.tables import METRIC_HEADINGS, metric_cells
+from onnstream.service.training.variants import parse_variants
 from tests.support.logs import LOGS
 
 DOCS = Path(__file__).parents[1] / "docs"

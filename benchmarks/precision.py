@@ -4,9 +4,9 @@ import numpy as np
 
 from benchmarks.measuring import print_table
 from benchmarks.simulated import learn
-from model.learner import Learner
-from model.scorer import Scorer
-from model.settings import ModelSettings, StepSettings, TableSettings
+from onnstream.model.learner import Learner
+from onnstream.model.scorer import Scorer
+from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
 from tests.model.events import logloss
 from tests.support.logs import LOGS
 from tests.support.streams import real

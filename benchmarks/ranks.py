@@ -15,14 +15,14 @@ from benchmarks import serving_rig as rig
 from benchmarks.measuring import hardware, print_table, rates_of
 from benchmarks.step import BATCH, FEATURES, learning
 from benchmarks.streams import batch_of, endless
-from model.learner import Learner
-from model.network.layout import Layout
-from model.network.network import Network
-from model.ranks.learner import start_learner
-from model.settings import ModelSettings, TableSettings
-from service.config import LearnSettings
-from service.training.launching import ranks_for
-from stream.store.store import Store
+from onnstream.model.learner import Learner
+from onnstream.model.network.layout import Layout
+from onnstream.model.network.network import Network
+from onnstream.model.ranks.learner import start_learner
+from onnstream.model.settings import ModelSettings, TableSettings
+from onnstream.service.config import LearnSettings
+from onnstream.service.training.launching import ranks_for
+from onnstream.stream.store.store import Store
 from tests.support.processes import ONNSTREAM, write_config
 
 

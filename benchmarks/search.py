@@ -16,8 +16,8 @@ import numpy as np
 from benchmarks.accuracy import last_fifth
 from benchmarks.measuring import print_table
 from benchmarks.simulated import learn
-from model.learner import Learner
-from model.settings import ModelSettings, StepSettings, TableSettings
+from onnstream.model.learner import Learner
+from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
 from tests.support.logs import LOGS
 from tests.support.streams import real
 

@@ -23,18 +23,18 @@ from kafka import KafkaProducer
 
 from benchmarks import serving_rig as rig
 from benchmarks.measuring import hardware
-from model.encoding.settings import LimitSettings
-from model.network.layout import bytes_per_id
-from model.settings import ModelSettings
-from service.http.cache import private_cache
-from service.http.mirror import SnapshotMirror
-from service.http.reloader import Reloader
-from stream.kafka.embedded import embedded_broker
-from stream.status import Status
-from stream.store.roster import Roster
-from stream.store.settings import url_of_model
-from stream.store.store import Store
-from stream.store.watch import Watch
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.network.layout import bytes_per_id
+from onnstream.model.settings import ModelSettings
+from onnstream.service.http.cache import private_cache
+from onnstream.service.http.mirror import SnapshotMirror
+from onnstream.service.http.reloader import Reloader
+from onnstream.stream.kafka.embedded import embedded_broker
+from onnstream.stream.status import Status
+from onnstream.stream.store.roster import Roster
+from onnstream.stream.store.settings import url_of_model
+from onnstream.stream.store.store import Store
+from onnstream.stream.store.watch import Watch
 from tests.support.processes import run, running, wait_for, write_config
 from tests.support.s3 import new_store, seaweed
 from tests.support.s3_meter import dollars_a_month, metered

@@ -18,14 +18,14 @@ import uvicorn
 from fastapi import FastAPI
 
 from benchmarks.vowpal import NAMESPACES
-from model.conversions.learner import Lessons
-from model.conversions.slots import slots_of
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.learner import Learner
-from model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
-from stream.store.store import Store
-from stream.store.writer import Draft, Writer
+from onnstream.model.conversions.learner import Lessons
+from onnstream.model.conversions.slots import slots_of
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.learner import Learner
+from onnstream.model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
+from onnstream.stream.store.store import Store
+from onnstream.stream.store.writer import Draft, Writer
 from tests.support.processes import free_port, wait_for
 
 CONTEXT = tuple(f"context{n}" for n in range(26))

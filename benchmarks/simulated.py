@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.measuring import print_table
-from model.batch import Batch
-from model.encoding.encoder import Encoder
-from model.learner import Learner
-from model.settings import ModelSettings, StepSettings, TableSettings
-from stream.simulator import Simulator, logloss_floor
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.learner import Learner
+from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
+from onnstream.stream.simulator import Simulator, logloss_floor
 
 BLOCK = 16_384  # whole batches of any size
 

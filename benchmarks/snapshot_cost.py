@@ -9,17 +9,17 @@ from collections.abc import Iterator
 
 from benchmarks.measuring import hardware, print_table
 from benchmarks.streams import batch_of, endless
-from model.batch import Batch
-from model.learner import Learner
-from model.settings import ModelSettings, StepSettings, TableSettings
-from model.state import State
-from stream.loop import Loop
-from stream.publishing.publisher import NoPublisher, Publisher
-from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
-from stream.source import News, SourceStats
-from stream.status import Status
-from stream.store.settings import StoreSettings
-from stream.trainer import Trainer
+from onnstream.model.batch import Batch
+from onnstream.model.learner import Learner
+from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
+from onnstream.model.state import State
+from onnstream.stream.loop import Loop
+from onnstream.stream.publishing.publisher import NoPublisher, Publisher
+from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings
+from onnstream.stream.source import News, SourceStats
+from onnstream.stream.status import Status
+from onnstream.stream.store.settings import StoreSettings
+from onnstream.stream.trainer import Trainer
 from tests.support.logs import LOGS
 
 FEATURES = LOGS["criteo"].features

@@ -15,15 +15,15 @@ import torch
 from benchmarks.measuring import Rate, Work, hardware, print_table, rates_of
 from benchmarks.streams import batch_of, endless, is_frequent
 from benchmarks.vowpal import progressive_run
-from model.batch import Batch
-from model.kernels.threads import default_threads
-from model.learner import Learner
-from model.network.layout import Layout
-from model.settings import ModelSettings, StepSettings, TableSettings
-from model.step.devices import choose_device, has_native_bfloat16
-from model.table.plan import PlanSize, as_numpy
-from model.table.table import IdTable
-from model.table.terms import terms_of
+from onnstream.model.batch import Batch
+from onnstream.model.kernels.threads import default_threads
+from onnstream.model.learner import Learner
+from onnstream.model.network.layout import Layout
+from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
+from onnstream.model.step.devices import choose_device, has_native_bfloat16
+from onnstream.model.table.plan import PlanSize, as_numpy
+from onnstream.model.table.table import IdTable
+from onnstream.model.table.terms import terms_of
 from tests.support.logs import LOGS
 
 FEATURES = LOGS["criteo"].features

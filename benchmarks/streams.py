@@ -8,8 +8,8 @@ from itertools import count
 
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.encoder import Encoder
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoder
 from tests.support.logs import LOGS
 
 FREQUENT = 10  # sightings in the file

@@ -10,9 +10,9 @@ import numpy as np
 from benchmarks.measuring import hardware, print_table, rates_of
 from benchmarks.step import BATCH, FEATURES, learning
 from benchmarks.streams import batch_of, is_frequent, pieces
-from model.batch import Batch
-from model.learner import Learner
-from model.settings import ModelSettings, StepSettings, TableSettings
+from onnstream.model.batch import Batch
+from onnstream.model.learner import Learner
+from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
 
 
 def spread_over(log: Batch, ids: int) -> Iterator[Batch]:

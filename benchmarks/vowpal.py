@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from model.batch import Batch
+from onnstream.model.batch import Batch
 
 NAMESPACES = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"  # -q pairs them by first letter
 

@@ -30,6 +30,7 @@ RUN python -m venv /opt/onnstream \
     && /opt/onnstream/bin/pip install --no-cache-dir --no-deps -c constraints.txt \
         ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
 COPY pyproject.toml README.md ./
+COPY onnstream onnstream
 COPY model model
 COPY stream stream
 COPY service service

@@ -23,7 +23,7 @@ class Batch:
     times: np.ndarray  # float64 [events], seconds since 1970; NaN where unknown
     logged_ctr: np.ndarray  # float32 [events]; NaN where absent
     carried: np.ndarray  # object [events, carried names]: each value as category text, "" where missing
-    # object [events]: None, or for a few events their fields' raw text, which model.encoding.examples reads
+    # object [events]: None, or for a few events their fields' raw text, which encoding/examples.py reads
     examples: np.ndarray = field(default_factory=lambda: np.empty(0, object))
     # What ties an event to its feedback, where the source has it. An ID is category text, and "" where missing.
     join_ids: np.ndarray | None = None  # object [events]: by which its clicks name it

@@ -7,32 +7,32 @@ import numba
 import numpy as np
 import torch
 
-from model.batch import Batch
-from model.conversions.learner import ConversionLearner
-from model.conversions.served import sample_of
-from model.encoding.settings import FeatureSettings
-from model.errors import ConfigError
-from model.kernels.threads import default_threads, use_threads
-from model.network.layout import Layout
-from model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
-from model.snapshot.carry_over import carry_over
-from model.snapshot.definition import define, read_definition
-from model.snapshot.recent import RecentEvents
-from model.snapshot.sharing import share_of
-from model.snapshot.stored_settings import require_same
-from model.state import CVR, CVR_LEARNER, LEVEL_OFFSET, Arrays, ExportKind, ModelSnapshot
-from model.step import devices, schedule
-from model.step.backends.cpu import CpuBackend
-from model.step.backends.interface import Backend
-from model.step.dense import Dense
-from model.step.narrow import NarrowStep, is_narrow
-from model.step.passes import AutogradPass, DirectPass
-from model.step.runners import GraphRunner, Scores, WaitingRunner
-from model.step.step import Step
-from model.table.plan import Plan, PlanSize
-from model.table.table import IdTable, TableStats
-from model.table.terms import Terms, note_magnitudes, terms_of
-from model.validation.importance import Importance, importance_of
+from onnstream.model.batch import Batch
+from onnstream.model.conversions.learner import ConversionLearner
+from onnstream.model.conversions.served import sample_of
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import ConfigError
+from onnstream.model.kernels.threads import default_threads, use_threads
+from onnstream.model.network.layout import Layout
+from onnstream.model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
+from onnstream.model.snapshot.carry_over import carry_over
+from onnstream.model.snapshot.definition import define, read_definition
+from onnstream.model.snapshot.recent import RecentEvents
+from onnstream.model.snapshot.sharing import share_of
+from onnstream.model.snapshot.stored_settings import require_same
+from onnstream.model.state import CVR, CVR_LEARNER, LEVEL_OFFSET, Arrays, ExportKind, ModelSnapshot
+from onnstream.model.step import devices, schedule
+from onnstream.model.step.backends.cpu import CpuBackend
+from onnstream.model.step.backends.interface import Backend
+from onnstream.model.step.dense import Dense
+from onnstream.model.step.narrow import NarrowStep, is_narrow
+from onnstream.model.step.passes import AutogradPass, DirectPass
+from onnstream.model.step.runners import GraphRunner, Scores, WaitingRunner
+from onnstream.model.step.step import Step
+from onnstream.model.table.plan import Plan, PlanSize
+from onnstream.model.table.table import IdTable, TableStats
+from onnstream.model.table.terms import Terms, note_magnitudes, terms_of
+from onnstream.model.validation.importance import Importance, importance_of
 
 log = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.batch import Batch, SharedBags
-from model.conversions.served import ServedConversions
-from model.encoding.encoder import missing_keys
-from model.serving.clicks import ServedClicks, cells_with
-from model.serving.explaining import Shares
-from model.serving.layers import Precision
-from model.snapshot.definition import outputs_of, read_definition
-from model.state import ModelSnapshot, Output
+from onnstream.model.batch import Batch, SharedBags
+from onnstream.model.conversions.served import ServedConversions
+from onnstream.model.encoding.encoder import missing_keys
+from onnstream.model.serving.clicks import ServedClicks, cells_with
+from onnstream.model.serving.explaining import Shares
+from onnstream.model.serving.layers import Precision
+from onnstream.model.snapshot.definition import outputs_of, read_definition
+from onnstream.model.state import ModelSnapshot, Output
 
 
 class Scored(NamedTuple):

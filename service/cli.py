@@ -7,22 +7,22 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from model.errors import ConfigError, Failure
-from service.commands import models, rejected, snapshots
-from service.commands.accept import accept
-from service.commands.check import check
-from service.commands.compare import compare
-from service.commands.demo import demo
-from service.commands.explain import explain
-from service.commands.init import init
-from service.commands.learn import learn
-from service.commands.predict import predict
-from service.commands.produce import produce
-from service.commands.rewind import RewindCommand, rewind
-from service.commands.serve import serve
-from service.commands.simulate import simulate
-from service.commands.train import train
-from service.logs import log_to_stderr
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.service.commands import models, rejected, snapshots
+from onnstream.service.commands.accept import accept
+from onnstream.service.commands.check import check
+from onnstream.service.commands.compare import compare
+from onnstream.service.commands.demo import demo
+from onnstream.service.commands.explain import explain
+from onnstream.service.commands.init import init
+from onnstream.service.commands.learn import learn
+from onnstream.service.commands.predict import predict
+from onnstream.service.commands.produce import produce
+from onnstream.service.commands.rewind import RewindCommand, rewind
+from onnstream.service.commands.serve import serve
+from onnstream.service.commands.simulate import simulate
+from onnstream.service.commands.train import train
+from onnstream.service.logs import log_to_stderr
 
 # Plain help, because Rich would read "[features]" as markup.
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)

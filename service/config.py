@@ -7,15 +7,15 @@ from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.errors import ConfigError
-from model.settings import ModelSettings, Settings, StepSettings, TableSettings
-from service.config_keys import explain, parse_text, suggestion, with_choices_respelt
-from service.http.settings import ServeSettings
-from stream.files.settings import FileSettings
-from stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
-from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
-from stream.store.settings import MAIN, StoreSettings, url_of_model
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.errors import ConfigError
+from onnstream.model.settings import ModelSettings, Settings, StepSettings, TableSettings
+from onnstream.service.config_keys import explain, parse_text, suggestion, with_choices_respelt
+from onnstream.service.http.settings import ServeSettings
+from onnstream.stream.files.settings import FileSettings
+from onnstream.stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
+from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings
+from onnstream.stream.store.settings import MAIN, StoreSettings, url_of_model
 
 DEFAULT_CONFIG = Path("onnstream.toml")
 _PREFIX = "ONNSTREAM_"
@@ -82,7 +82,7 @@ class Config(Settings):
 
     def existing(self, name: str | None) -> Self:
         """For a model that the store must have. With no name, the one in service."""
-        from stream.store.roster import Roster
+        from onnstream.stream.store.roster import Roster
 
         if name == MAIN:
             return self
@@ -92,7 +92,7 @@ class Config(Settings):
 
     def enrol(self) -> None:
         """Lists a named model in its store."""
-        from stream.store.roster import Roster
+        from onnstream.stream.store.roster import Roster
 
         if self._named:
             Roster(self._named[0]).add(self._named[1])
@@ -108,9 +108,9 @@ class Config(Settings):
 
     def for_resuming(self) -> Self:
         """With the stored model's own settings wherever this configuration is silent."""
-        from model.snapshot.stored_settings import conversions_to_learn_with, settings_to_learn_with
-        from stream.publishing.resuming import definition_to_resume
-        from stream.store.store import Store
+        from onnstream.model.snapshot.stored_settings import conversions_to_learn_with, settings_to_learn_with
+        from onnstream.stream.publishing.resuming import definition_to_resume
+        from onnstream.stream.store.store import Store
 
         features = self.features
         if (definition := definition_to_resume(Store(self.store.url))) is None:

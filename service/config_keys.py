@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from model.errors import ConfigError
-from stream.files.names import nearest
+from onnstream.model.errors import ConfigError
+from onnstream.stream.files.names import nearest
 
 # Only values of choices, numbers and switches are quoted back, since no secret is one of those.
 _SAFE_TO_QUOTE = ("literal_", "int_", "float_", "bool_", "greater_", "less_", "finite_")

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import BaseModel, Field
 
-from model.batch import Batch, SharedBags
-from model.state import Output
+from onnstream.model.batch import Batch, SharedBags
+from onnstream.model.state import Output
 
 if TYPE_CHECKING:
-    from model.scorer import Scorer
+    from onnstream.model.scorer import Scorer
 
 
 class Explanation(BaseModel):

@@ -19,7 +19,6 @@ def log_to_stderr() -> None:
     logging.basicConfig(
         format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", handlers=[_StderrHandler()]
     )
-    for package in ("model", "stream", "service"):
-        logging.getLogger(package).setLevel(logging.INFO)
+    logging.getLogger("onnstream").setLevel(logging.INFO)
     # The client logs every failed attempt to connect; we report an outage ourselves, at a bounded rate.
     logging.getLogger("kafka").setLevel(logging.CRITICAL)

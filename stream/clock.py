@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from model.state import State
+from onnstream.model.state import State
 
 WITNESSES = 256  # the latest times, of which over half must agree to move the clock
 _SLACK_SECONDS = 60.0

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from model.state import State, gather, scatter
-from stream.period import Period
+from onnstream.model.state import State, gather, scatter
+from onnstream.stream.period import Period
 
 _KEY = "history"
 _NO_MARKS = np.empty(0, np.uint64)

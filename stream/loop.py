@@ -8,12 +8,12 @@ from typing import get_args
 
 import msgspec
 
-from model.batch import Batch
-from model.validation.metrics import Sums
-from stream.publishing.publisher import Publishing
-from stream.source import JoinStats, Source
-from stream.status import ConversionTotals, JoinTotals, RankStatus, Stage, Status, TableStatus, Totals
-from stream.trainer import Trainer
+from onnstream.model.batch import Batch
+from onnstream.model.validation.metrics import Sums
+from onnstream.stream.publishing.publisher import Publishing
+from onnstream.stream.source import JoinStats, Source
+from onnstream.stream.status import ConversionTotals, JoinTotals, RankStatus, Stage, Status, TableStatus, Totals
+from onnstream.stream.trainer import Trainer
 
 _STATUS_SECONDS = 0.5
 _RATE_STATUSES = 10  # the rate of events is taken over this many statuses

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from model.batch import Batch
-from model.state import State
+from onnstream.model.batch import Batch
+from onnstream.model.state import State
 
 MOST_TIES = 1 << 18  # events remembered at each end
 _MOST_STRAYS = 1 << 14

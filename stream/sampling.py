@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from model.batch import Batch
-from model.state import State
-from stream.settings import SamplingSettings
+from onnstream.model.batch import Batch
+from onnstream.model.state import State
+from onnstream.stream.settings import SamplingSettings
 
 
 class Sampler:

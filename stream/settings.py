@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from model.settings import Name, Settings
+from onnstream.model.settings import Name, Settings
 
 WarningKind = Literal[
     "rate_shift",

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from model.batch import Batch
-from model.state import State
+from onnstream.model.batch import Batch
+from onnstream.model.state import State
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from model.state import Output
-from model.validation.metrics import Quality, Sums
-from stream.settings import WarningKind
-from stream.source import SourceStats
+from onnstream.model.state import Output
+from onnstream.model.validation.metrics import Quality, Sums
+from onnstream.stream.settings import WarningKind
+from onnstream.stream.source import SourceStats
 
 Hold = Literal["pin", "gate", "breaker", "catch_up", "warning", "doubt"]
 # `stopped` is the last word of a `learn` that ended in good order, and `trained` that of `train --save`.

@@ -7,16 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from model.batch import Batch, ScoresToCome
-from model.learner import Learner
-from model.state import LEVEL_OFFSET, ExportKind, ModelSnapshot, Output, State, Stateful, gather, scatter
-from model.validation.ledger import Ledger, LedgerPage
-from model.validation.progressive import Validation
-from stream.conversions.tracker import ConversionTracker
-from stream.guard.guard import Guard
-from stream.sampling import Sampler
-from stream.settings import GuardSettings, MonitorSettings, SamplingSettings, TrackingSettings
-from stream.source import ConversionNews
+from onnstream.model.batch import Batch, ScoresToCome
+from onnstream.model.learner import Learner
+from onnstream.model.state import LEVEL_OFFSET, ExportKind, ModelSnapshot, Output, State, Stateful, gather, scatter
+from onnstream.model.validation.ledger import Ledger, LedgerPage
+from onnstream.model.validation.progressive import Validation
+from onnstream.stream.conversions.tracker import ConversionTracker
+from onnstream.stream.guard.guard import Guard
+from onnstream.stream.sampling import Sampler
+from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings, TrackingSettings
+from onnstream.stream.source import ConversionNews
 
 OnScored = Callable[[Batch, np.ndarray], None]
 

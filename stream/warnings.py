@@ -7,9 +7,9 @@ from collections.abc import Collection
 import msgspec
 from msgspec import Struct
 
-from model.state import Output, State
-from stream.settings import WarningKind
-from stream.status import DataWarning, spell_time
+from onnstream.model.state import Output, State
+from onnstream.stream.settings import WarningKind
+from onnstream.stream.status import DataWarning, spell_time
 
 logger = logging.getLogger(__name__)
 

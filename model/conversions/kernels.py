@@ -12,11 +12,11 @@ import math
 
 import numpy as np
 
-from model.conversions.slots import BAG_SLOTS
-from model.kernels import simd
-from model.kernels.compiling import inlined_part, kernel, part
-from model.kernels.simd import FLOAT_BYTES, address_of
-from model.serving.rows import REMOVED
+from onnstream.model.conversions.slots import BAG_SLOTS
+from onnstream.model.kernels import simd
+from onnstream.model.kernels.compiling import inlined_part, kernel, part
+from onnstream.model.kernels.simd import FLOAT_BYTES, address_of
+from onnstream.model.serving.rows import REMOVED
 
 # A row begins with its factors and its weight in the logit, which servers read.
 FACTORS = 4

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.conversions import kernels
-from model.conversions.slots import Slots
-from model.network.layout import BOOKKEEPING_BYTES
-from model.settings import ConversionModelSettings
-from model.state import Arrays, ExportKind
-from model.table.directory import Directory
-from model.table.terms import Terms
+from onnstream.model.conversions import kernels
+from onnstream.model.conversions.slots import Slots
+from onnstream.model.network.layout import BOOKKEEPING_BYTES
+from onnstream.model.settings import ConversionModelSettings
+from onnstream.model.state import Arrays, ExportKind
+from onnstream.model.table.directory import Directory
+from onnstream.model.table.terms import Terms
 
 SPANS = 10  # each ends twice as late as the one before
 _FIRST_CVR, _FACTOR_STD, _NOISE_KINDS = 0.05, 0.02, 256

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from model.batch import Batch, SharedBags
-from model.conversions import kernels
-from model.conversions.slots import BAG_SLOTS, Slots, slots_of
-from model.encoding.encoder import missing_keys
-from model.encoding.settings import FeatureSettings
-from model.errors import Failure
-from model.kernels.compiling import kernel
-from model.serving.explaining import Shares
-from model.serving.kernels import gather
-from model.serving.rows import REMOVED, ServedRows, addresses_of
-from model.state import CVR, Arrays, ModelSnapshot
+from onnstream.model.batch import Batch, SharedBags
+from onnstream.model.conversions import kernels
+from onnstream.model.conversions.slots import BAG_SLOTS, Slots, slots_of
+from onnstream.model.encoding.encoder import missing_keys
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import Failure
+from onnstream.model.kernels.compiling import kernel
+from onnstream.model.serving.explaining import Shares
+from onnstream.model.serving.kernels import gather
+from onnstream.model.serving.rows import REMOVED, ServedRows, addresses_of
+from onnstream.model.state import CVR, Arrays, ModelSnapshot
 
 _SAMPLE = "sample"
 _NO_ROW = np.zeros((1, kernels.SERVED_WIDTH), np.float32)

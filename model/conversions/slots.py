@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.batch import Batch, SharedBags
-from model.kernels.compiling import kernel
+from onnstream.model.batch import Batch, SharedBags
+from onnstream.model.kernels.compiling import kernel
 
 BAG_SLOTS = 8  # a longer list is stood for by its members with the smallest keys, which is a fair sample
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)

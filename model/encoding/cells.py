@@ -5,12 +5,12 @@ import math
 import numpy as np
 from numba import int64, uint64
 
-from model.encoding import spans, text, values
-from model.encoding.keys import NEGATIVE_BUCKETS, SCALED_BUCKET, ZERO_BUCKET
-from model.encoding.memory import byte_at, integer_at, word_at
-from model.encoding.xxh64 import hash_bytes, hash_integer
-from model.kernels.compiling import kernel, part
-from model.kernels.simd import address_of
+from onnstream.model.encoding import spans, text, values
+from onnstream.model.encoding.keys import NEGATIVE_BUCKETS, SCALED_BUCKET, ZERO_BUCKET
+from onnstream.model.encoding.memory import byte_at, integer_at, word_at
+from onnstream.model.encoding.xxh64 import hash_bytes, hash_integer
+from onnstream.model.kernels.compiling import kernel, part
+from onnstream.model.kernels.simd import address_of
 
 # A column's rule is a row in each of two tables. It points to its bucket edges, and to the keys of a missing bag.
 KIND, FIRST_EDGE, LAST_EDGE, FIRST_MISSING, LAST_MISSING, IS_ALWAYS_ODD, IS_ODD_IF_MISSING = range(7)

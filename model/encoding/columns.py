@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from model.encoding import keys, spans, values
-from model.encoding.conversion_times import parse_conversion_time
-from model.encoding.settings import FeatureSettings
+from onnstream.model.encoding import keys, spans, values
+from onnstream.model.encoding.conversion_times import parse_conversion_time
+from onnstream.model.encoding.settings import FeatureSettings
 
 
 class TextColumn(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from model.encoding.values import BadValue, parse_time
+from onnstream.model.encoding.values import BadValue, parse_time
 
 _FARTHEST_SECONDS = 1e8  # the longest window. Logs that count from 0 rule out any fixed range of years
 _YEAR_1899 = -2_240_524_800

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from model.batch import Batch
-from model.encoding import keys, paths, spans, values
-from model.encoding.columns import Column, TextColumn, column_of, conversion_column_of, field_columns
-from model.encoding.conversion_times import without_placeholders
-from model.encoding.hours import CalendarColumn, is_worked_out
-from model.encoding.reader import Cells, ColumnReader
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.errors import ConfigError
+from onnstream.model.batch import Batch
+from onnstream.model.encoding import keys, paths, spans, values
+from onnstream.model.encoding.columns import Column, TextColumn, column_of, conversion_column_of, field_columns
+from onnstream.model.encoding.conversion_times import without_placeholders
+from onnstream.model.encoding.hours import CalendarColumn, is_worked_out
+from onnstream.model.encoding.reader import Cells, ColumnReader
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.errors import ConfigError
 
 
 class Rejection(NamedTuple):

@@ -7,12 +7,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from model.encoding import keys, paths, spans, values
-from model.encoding.columns import Column, field_columns
-from model.encoding.settings import FeatureSettings
-from model.encoding.spans import Spans
-from model.encoding.xxh64 import hash_integer
-from model.kernels.compiling import kernel
+from onnstream.model.encoding import keys, paths, spans, values
+from onnstream.model.encoding.columns import Column, field_columns
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.encoding.spans import Spans
+from onnstream.model.encoding.xxh64 import hash_integer
+from onnstream.model.kernels.compiling import kernel
 
 ONE_IN = 16
 _VALUE_BYTES, _LIST_BYTES = 512, 2048  # the rest is cut off, and so has no name

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from model.encoding import keys, paths, spans
-from model.encoding.columns import Column
+from onnstream.model.encoding import keys, paths, spans
+from onnstream.model.encoding.columns import Column
 
 _QUARTER_HOUR = 900  # today's zones differ from UTC by whole quarters, and change on one
 _FIRST, _LAST = -6e10, 2.5e11  # within the years that Python has

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from model.encoding import keys, paths, spans
-from model.encoding.cells import SMALL, count_members, read_bags, read_cells, read_plain_cells
-from model.encoding.columns import Column, TextColumn
-from model.encoding.examples import keep_examples
-from model.encoding.json import syntax, tokens
-from model.encoding.json.routes import Routes
-from model.encoding.spans import Spans
-from model.encoding.values import BadValue, BareNumber
+from onnstream.model.encoding import keys, paths, spans
+from onnstream.model.encoding.cells import SMALL, count_members, read_bags, read_cells, read_plain_cells
+from onnstream.model.encoding.columns import Column, TextColumn
+from onnstream.model.encoding.examples import keep_examples
+from onnstream.model.encoding.json import syntax, tokens
+from onnstream.model.encoding.json.routes import Routes
+from onnstream.model.encoding.spans import Spans
+from onnstream.model.encoding.values import BadValue, BareNumber
 
 _SALT = np.uint64(secrets.randbits(64) | 1)  # no caller can choose members that crowd one stretch of a hash table
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from model.batch import Batch, Candidates, SharedBags, runs
-from model.encoding import spans
-from model.encoding.encoder import Encoder
-from model.encoding.reader import Cells
-from model.encoding.spans import Spans
-from model.encoding.values import BadValue
+from onnstream.model.batch import Batch, Candidates, SharedBags, runs
+from onnstream.model.encoding import spans
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.reader import Cells
+from onnstream.model.encoding.spans import Spans
+from onnstream.model.encoding.values import BadValue
 
 _SCORED_APART = (
     16  # from so many candidates on, working their context out once saves more than a pass of their own costs

@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from model.encoding import paths, values
-from model.settings import Name, Settings
+from onnstream.model.encoding import paths, values
+from onnstream.model.settings import Name, Settings
 
 Scalar = bool | int | float | str
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.kernels.compiling import part
+from onnstream.model.kernels.compiling import part
 
 # The kinds of column.
 CATEGORY, BUCKETED, SCALED, NUMBER, LABEL, TIME, BAG, CARRIED = range(8)

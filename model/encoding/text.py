@@ -8,8 +8,8 @@ import math
 import numpy as np
 from numba import int64, uint64
 
-from model.encoding.memory import byte_at, half_word_at, word_at
-from model.kernels.compiling import part
+from onnstream.model.encoding.memory import byte_at, half_word_at, word_at
+from onnstream.model.kernels.compiling import part
 
 MINUS, PLUS, POINT, COLON, ZERO, NINE, SPACE = b"-+.:09 "
 LOWER = 0x20  # turns a capital into a small letter, and a square bracket into a curly one

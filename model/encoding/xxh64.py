@@ -3,8 +3,8 @@
 import numpy as np
 from numba import uint64
 
-from model.encoding.memory import byte_at, half_word_at, word_at
-from model.kernels.compiling import inlined_part, part
+from onnstream.model.encoding.memory import byte_at, half_word_at, word_at
+from onnstream.model.kernels.compiling import inlined_part, part
 
 P1, P2, P3 = np.uint64(0x9E3779B185EBCA87), np.uint64(0xC2B2AE3D27D4EB4F), np.uint64(0x165667B19E3779F9)
 P4, P5 = np.uint64(0x85EBCA77C2B2AE63), np.uint64(0x27D4EB2F165667C5)

@@ -6,6 +6,8 @@ also watches only the kernel's own source file, though constants and parts of ot
 
 import ast
 import hashlib
+import inspect
+import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -36,24 +38,26 @@ class _FilesByContent(IndexDataCacheFile):
 class KernelCache(FunctionCache):
     def __init__(self, function: Any) -> None:
         super().__init__(function)
-        source = Path(function.__code__.co_filename)
-        stamp = _stamp_of(source, root=source.parents[function.__module__.count(".")])
-        self._cache_file = _FilesByContent(self.cache_path, self._impl.filename_base, stamp)
+        self._cache_file = _FilesByContent(self.cache_path, self._impl.filename_base, _stamp_of(function.__module__))
 
 
 @cache
-def _stamp_of(source: Path, root: Path) -> str:
-    """A hash of a module and of all that it imports from under `root`, however indirectly."""
-    sources = [source]
-    for each in sources:
-        sources += [imported for imported in _imports_of(each, root) if imported not in sources]
-    return hashlib.sha256(b"".join(each.read_bytes() for each in sources)).hexdigest()
+def _stamp_of(module: str) -> str:
+    """A hash of a module and of all that it imports from its own package, however indirectly."""
+    modules = [module]
+    for each in modules:
+        modules += [imported for imported in _imports_of(each) if imported not in modules]
+    return hashlib.sha256(b"".join(map(_source_of, modules))).hexdigest()
 
 
 @cache
-def _imports_of(source: Path, root: Path) -> list[Path]:
-    paths = (root / f"{name.replace('.', '/')}.py" for name in _imported_names(ast.parse(source.read_bytes())))
-    return [path for path in dict.fromkeys(paths) if path.exists()]
+def _imports_of(module: str) -> list[str]:
+    package, names = module.partition(".")[0], dict.fromkeys(_imported_names(ast.parse(_source_of(module))))
+    return [name for name in names if name.startswith(f"{package}.") and name in sys.modules]
+
+
+def _source_of(module: str) -> bytes:
+    return Path(inspect.getfile(sys.modules[module])).read_bytes()
 
 
 def _imported_names(module: ast.Module) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from numba import njit
 
-from model.kernels.caching import KernelCache
+from onnstream.model.kernels.caching import KernelCache
 
 
 def _cached(**options: Any) -> Callable[[Any], Any]:

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from model.kernels.compiling import part
+from onnstream.model.kernels.compiling import part
 
 FLOAT_BYTES = 4
 LINE_BYTES = 64

@@ -6,9 +6,9 @@ from itertools import accumulate, combinations
 from math import gcd
 from typing import Any, Literal, NamedTuple
 
-from model.encoding.settings import FeatureSettings
-from model.errors import ConfigError
-from model.settings import ModelSettings
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import ConfigError
+from onnstream.model.settings import ModelSettings
 
 BOOKKEEPING_BYTES = 80  # an ID's key, its place in the index and when it was last seen
 

@@ -9,9 +9,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from model.network.layout import Layout
-from model.network.operations import Features, Operations
-from model.state import Arrays
+from onnstream.model.network.layout import Layout
+from onnstream.model.network.operations import Features, Operations
+from onnstream.model.state import Arrays
 
 MAX_LOGIT = 15.0  # keeps a float32 probability inside (0, 1)
 ALL_PRODUCTS_SHARE = 200.0  # with many pairs each adds less of itself to the logit, or their steps together overshoot

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from model.network.layout import Layout, Span, starts_of
+from onnstream.model.network.layout import Layout, Span, starts_of
 
 
 class Features(NamedTuple):

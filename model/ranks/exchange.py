@@ -8,19 +8,19 @@ import torch
 from numba import uint64
 from torch import Tensor
 
-from model.kernels.compiling import kernel
-from model.network.layout import Layout
-from model.ranks.team import Team
-from model.snapshot.sharing import OWNER_BITS
-from model.step.backends.interface import Backend
-from model.step.dense import Dense
-from model.step.passes import AutogradPass, DirectPass
-from model.step.runners import WaitingRunner, WritePlan
-from model.step.step import Step
-from model.table.grouping import PlanWriter
-from model.table.plan import MAX_SQUARED_GRADIENT, Plan, PlanSize
-from model.table.table import IdTable
-from model.table.terms import Terms
+from onnstream.model.kernels.compiling import kernel
+from onnstream.model.network.layout import Layout
+from onnstream.model.ranks.team import Team
+from onnstream.model.snapshot.sharing import OWNER_BITS
+from onnstream.model.step.backends.interface import Backend
+from onnstream.model.step.dense import Dense
+from onnstream.model.step.passes import AutogradPass, DirectPass
+from onnstream.model.step.runners import WaitingRunner, WritePlan
+from onnstream.model.step.step import Step
+from onnstream.model.table.grouping import PlanWriter
+from onnstream.model.table.plan import MAX_SQUARED_GRADIENT, Plan, PlanSize
+from onnstream.model.table.table import IdTable
+from onnstream.model.table.terms import Terms
 
 KEY, FIELD, SIGHTINGS = range(3)  # what an owner is told of each key
 

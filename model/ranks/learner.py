@@ -11,22 +11,22 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from model.batch import Batch
-from model.encoding.settings import FeatureSettings
-from model.errors import ConfigError, Failure
-from model.learner import Learner, RankStats
-from model.ranks.exchange import SharedStep
-from model.ranks.team import Team
-from model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
-from model.snapshot.sharing import owners_of_keys, share_of
-from model.state import Arrays, ExportKind, ModelSnapshot, Shelf, part_of_rank
-from model.step import schedule
-from model.step.backends.interface import Backend
-from model.step.passes import AutogradPass
-from model.step.runners import Scores
-from model.table.plan import Plan
-from model.table.table import TableStats
-from model.table.terms import Terms, note_magnitudes, terms_of
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.model.learner import Learner, RankStats
+from onnstream.model.ranks.exchange import SharedStep
+from onnstream.model.ranks.team import Team
+from onnstream.model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
+from onnstream.model.snapshot.sharing import owners_of_keys, share_of
+from onnstream.model.state import Arrays, ExportKind, ModelSnapshot, Shelf, part_of_rank
+from onnstream.model.step import schedule
+from onnstream.model.step.backends.interface import Backend
+from onnstream.model.step.passes import AutogradPass
+from onnstream.model.step.runners import Scores
+from onnstream.model.table.plan import Plan
+from onnstream.model.table.table import TableStats
+from onnstream.model.table.terms import Terms, note_magnitudes, terms_of
 
 Result = TypeVar("Result")
 # An order's first number. The next is the events of a batch, and then come the keys in each slice's lists.

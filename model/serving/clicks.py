@@ -8,18 +8,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from model.batch import Batch, SharedBags
-from model.encoding.encoder import missing_keys
-from model.errors import Failure
-from model.kernels import simd
-from model.network.layout import Layout
-from model.network.network import MAX_LOGIT, stored_network
-from model.serving import kernels
-from model.serving.explaining import Shares, shares_of
-from model.serving.layers import Precision, served_layers
-from model.serving.rows import REMOVED, ServedRows, addresses_of
-from model.state import LEVEL_OFFSET, Arrays, ModelSnapshot, part_of_rank
-from model.table.terms import Terms, terms_of
+from onnstream.model.batch import Batch, SharedBags
+from onnstream.model.encoding.encoder import missing_keys
+from onnstream.model.errors import Failure
+from onnstream.model.kernels import simd
+from onnstream.model.network.layout import Layout
+from onnstream.model.network.network import MAX_LOGIT, stored_network
+from onnstream.model.serving import kernels
+from onnstream.model.serving.explaining import Shares, shares_of
+from onnstream.model.serving.layers import Precision, served_layers
+from onnstream.model.serving.rows import REMOVED, ServedRows, addresses_of
+from onnstream.model.state import LEVEL_OFFSET, Arrays, ModelSnapshot, part_of_rank
+from onnstream.model.table.terms import Terms, terms_of
 
 PIECE_EVENTS = 1024  # bounds the memory of a large request
 

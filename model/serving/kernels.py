@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from model.kernels import simd
-from model.kernels.compiling import kernel, part, summing_part
-from model.kernels.simd import FLOAT_BYTES, address_of
-from model.serving.rows import IS_HALF, REMOVED
+from onnstream.model.kernels import simd
+from onnstream.model.kernels.compiling import kernel, part, summing_part
+from onnstream.model.kernels.simd import FLOAT_BYTES, address_of
+from onnstream.model.serving.rows import IS_HALF, REMOVED
 
 
 @part

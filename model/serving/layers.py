@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model.kernels.compiling import kernel
-from model.network.layout import Layout
-from model.state import Arrays
+from onnstream.model.kernels.compiling import kernel
+from onnstream.model.network.layout import Layout
+from onnstream.model.state import Arrays
 
 Precision = Literal["float32", "bfloat16", "int8"]
 BATCH_NORM_EPSILON = 1e-5

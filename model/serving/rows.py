@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from model.state import Arrays
-from model.table import ids
+from onnstream.model.state import Arrays
+from onnstream.model.table import ids
 
 REMOVED = 1  # no row has this address
 IS_HALF = 1  # added to the address of a row of float16, which is even

@@ -8,13 +8,13 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from model.encoding.settings import FeatureSettings
-from model.network.layout import Layout, Span
-from model.network.network import seeded_network
-from model.snapshot.definition import read_definition
-from model.snapshot.stored_settings import require_fit, require_same
-from model.state import Arrays, ModelSnapshot
-from model.table.rows import EMBEDDING_STD
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.network.layout import Layout, Span
+from onnstream.model.network.network import seeded_network
+from onnstream.model.snapshot.definition import read_definition
+from onnstream.model.snapshot.stored_settings import require_fit, require_same
+from onnstream.model.state import Arrays, ModelSnapshot
+from onnstream.model.table.rows import EMBEDDING_STD
 
 
 def carry_over(checkpoint: ModelSnapshot, features: FeatureSettings, layout: Layout) -> dict[str, Arrays]:

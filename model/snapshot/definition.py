@@ -4,12 +4,12 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from model.encoding.keys import HASH
-from model.encoding.settings import FeatureSettings
-from model.errors import Failure
-from model.network.layout import Layout
-from model.settings import ConversionModelSettings, ModelSettings, Settings
-from model.state import Output
+from onnstream.model.encoding.keys import HASH
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import Failure
+from onnstream.model.network.layout import Layout
+from onnstream.model.settings import ConversionModelSettings, ModelSettings, Settings
+from onnstream.model.state import Output
 
 Section = TypeVar("Section", bound=Settings)
 

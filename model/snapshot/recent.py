@@ -4,8 +4,8 @@ from collections import deque
 
 import numpy as np
 
-from model.batch import Batch
-from model.state import Arrays
+from onnstream.model.batch import Batch
+from onnstream.model.state import Arrays
 
 _PIECES, _PIECE_EVENTS, _EVERY_STEPS, _MOST_BAG_KEYS = 16, 32, 8, 1 << 13
 _COLUMNS = ("keys", "scales", "bag_sizes", "bag_keys")

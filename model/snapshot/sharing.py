@@ -5,7 +5,7 @@ Each owns one range of keys, so a share comes from a few files, and from one whe
 
 import numpy as np
 
-from model.state import CVR, CVR_LEARNER, Arrays, ModelSnapshot, part_of_rank
+from onnstream.model.state import CVR, CVR_LEARNER, Arrays, ModelSnapshot, part_of_rank
 
 OWNER_BITS = 16  # the top ones of a key
 _OF_EACH_ID, _OF_EACH_ROW = ("keys", "fields", "weights"), ("optimizer", "last_seen")

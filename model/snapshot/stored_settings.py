@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from model.encoding.settings import FeatureSettings
-from model.errors import ConfigError
-from model.network.layout import Layout
-from model.settings import ModelSettings
-from model.snapshot.definition import Section, read_definition
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import ConfigError
+from onnstream.model.network.layout import Layout
+from onnstream.model.settings import ModelSettings
+from onnstream.model.snapshot.definition import Section, read_definition
 
 _SHAPING_KEYS = (
     "architecture",

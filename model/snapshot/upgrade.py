@@ -3,7 +3,7 @@
 from collections import ChainMap
 from dataclasses import replace
 
-from model.state import CVR, CVR_LEARNER, Arrays, ModelSnapshot
+from onnstream.model.state import CVR, CVR_LEARNER, Arrays, ModelSnapshot
 
 _PREFIX = "conversion:"
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from model.network.layout import Layout
-from model.network.network import seeded_network
+from onnstream.model.network.layout import Layout
+from onnstream.model.network.network import seeded_network
 
 
 class Dense:

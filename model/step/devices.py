@@ -7,12 +7,12 @@ import sysconfig
 
 import torch
 
-from model.errors import ConfigError, Failure
-from model.network.layout import Layout
-from model.settings import StepSettings
-from model.step.backends.cpu import CpuBackend
-from model.step.backends.interface import Backend
-from model.step.backends.reference import ReferenceBackend
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.model.network.layout import Layout
+from onnstream.model.settings import StepSettings
+from onnstream.model.step.backends.cpu import CpuBackend
+from onnstream.model.step.backends.interface import Backend
+from onnstream.model.step.backends.reference import ReferenceBackend
 
 
 def choose_device(settings: StepSettings) -> torch.device:
@@ -59,6 +59,6 @@ def choose_backend(layout: Layout, settings: StepSettings, device: torch.device)
         return ReferenceBackend(layout)
     if device.type == "cpu":
         return CpuBackend(layout)
-    from model.step.backends.cuda import CudaBackend  # builds of torch without CUDA bring no Triton
+    from onnstream.model.step.backends.cuda import CudaBackend  # builds of torch without CUDA bring no Triton
 
     return CudaBackend(layout, device)

@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model.kernels.compiling import kernel, summing_part
-from model.network.layout import Layout
-from model.network.network import MAX_LOGIT
-from model.step.backends.cpu import CpuBackend
-from model.step.backends.interface import Backend
-from model.step.dense import Dense
-from model.step.passes import AutogradPass, DirectPass
-from model.step.step import RATE_BOUND, Step
-from model.step.upsets import CAP, FORGETTING, MARGIN
-from model.table.plan import MAX_SQUARED_GRADIENT, Plan
-from model.table.rows import Rows
+from onnstream.model.kernels.compiling import kernel, summing_part
+from onnstream.model.network.layout import Layout
+from onnstream.model.network.network import MAX_LOGIT
+from onnstream.model.step.backends.cpu import CpuBackend
+from onnstream.model.step.backends.interface import Backend
+from onnstream.model.step.dense import Dense
+from onnstream.model.step.passes import AutogradPass, DirectPass
+from onnstream.model.step.step import RATE_BOUND, Step
+from onnstream.model.step.upsets import CAP, FORGETTING, MARGIN
+from onnstream.model.table.plan import MAX_SQUARED_GRADIENT, Plan
+from onnstream.model.table.rows import Rows
 
 _MOST_LATER_WEIGHTS = 5000  # past this, torch's matrix products win
 ZERO = np.float32(0)

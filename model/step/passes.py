@@ -6,12 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from model.network.layout import Layout
-from model.network.network import probabilities
-from model.network.operations import Features
-from model.step.backends.interface import Backend
-from model.step.dense import Dense
-from model.table.plan import Plan
+from onnstream.model.network.layout import Layout
+from onnstream.model.network.network import probabilities
+from onnstream.model.network.operations import Features
+from onnstream.model.step.backends.interface import Backend
+from onnstream.model.step.dense import Dense
+from onnstream.model.table.plan import Plan
 
 
 class Forward(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model.table.plan import Plan, PlanSize, as_numpy
+from onnstream.model.table.plan import Plan, PlanSize, as_numpy
 
 WritePlan = Callable[[Plan[np.ndarray]], None]
 RunStep = Callable[[Plan[Tensor]], Tensor]

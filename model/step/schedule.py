@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from model.network.layout import Layout
-from model.settings import ModelSettings
+from onnstream.model.network.layout import Layout
+from onnstream.model.settings import ModelSettings
 
 PAPER_BATCH = 2500
 GROWN_BATCH, GROWN_WIDE_BATCH = 256, 8192

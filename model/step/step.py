@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
-from model.network.layout import Layout
-from model.network.network import probabilities
-from model.step.backends.interface import Backend
-from model.step.dense import Dense
-from model.step.passes import AutogradPass, DirectPass
-from model.step.upsets import Upsets
-from model.table.plan import MAX_SQUARED_GRADIENT, Plan
-from model.table.rows import Rows
+from onnstream.model.network.layout import Layout
+from onnstream.model.network.network import probabilities
+from onnstream.model.step.backends.interface import Backend
+from onnstream.model.step.dense import Dense
+from onnstream.model.step.passes import AutogradPass, DirectPass
+from onnstream.model.step.upsets import Upsets
+from onnstream.model.table.plan import MAX_SQUARED_GRADIENT, Plan
+from onnstream.model.table.rows import Rows
 
 FIRST_LEVEL_PRECISION = 0.25
 RATE_BOUND = 1e-6

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from model.state import Arrays
-from model.table import ids
-from model.table.terms import Terms
+from onnstream.model.state import Arrays
+from onnstream.model.table import ids
+from onnstream.model.table.terms import Terms
 
 
 class Directory:

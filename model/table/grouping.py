@@ -3,9 +3,9 @@
 import numpy as np
 from numba import prange
 
-from model.kernels.compiling import kernel, part, threaded_kernel
-from model.table.plan import GROUPS, ROWS, Plan
-from model.table.terms import Terms
+from onnstream.model.kernels.compiling import kernel, part, threaded_kernel
+from onnstream.model.table.plan import GROUPS, ROWS, Plan
+from onnstream.model.table.terms import Terms
 
 GROUP_EVENTS = 32  # a frequent ID is split into groups of this many events, so that no thread waits on it
 SLOTS_PER_TERM = 2

@@ -3,9 +3,9 @@
 import numpy as np
 from numba import prange, uint64
 
-from model.kernels import simd
-from model.kernels.compiling import kernel, part, threaded_kernel
-from model.table.plan import ROWS, Plan
+from onnstream.model.kernels import simd
+from onnstream.model.kernels.compiling import kernel, part, threaded_kernel
+from onnstream.model.table.plan import ROWS, Plan
 
 # A map is uint64 [slots, 2]: a key and its value. The slots are a power of two, and the value 0 marks an empty one.
 # Keys are hashes already, so their low bits pick the slot.

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model.network.layout import Layout
+from onnstream.model.network.layout import Layout
 
 EMBEDDING_STD = 0.01
 NOISE_KINDS = 256

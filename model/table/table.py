@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from model.errors import ConfigError
-from model.network.layout import Layout
-from model.settings import TableSettings
-from model.state import Arrays
-from model.table import ids
-from model.table.directory import Directory
-from model.table.grouping import PlanWriter, plan_uses
-from model.table.plan import ROWS, Plan
-from model.table.rows import NOISE_KINDS, are_finite, first_rows, read_rows, weighted_sums, write_rows
-from model.table.terms import Terms
+from onnstream.model.errors import ConfigError
+from onnstream.model.network.layout import Layout
+from onnstream.model.settings import TableSettings
+from onnstream.model.state import Arrays
+from onnstream.model.table import ids
+from onnstream.model.table.directory import Directory
+from onnstream.model.table.grouping import PlanWriter, plan_uses
+from onnstream.model.table.plan import ROWS, Plan
+from onnstream.model.table.rows import NOISE_KINDS, are_finite, first_rows, read_rows, weighted_sums, write_rows
+from onnstream.model.table.terms import Terms
 
 # Adagrad forgets, so that its steps stop shrinking: over this many events or sightings, whichever takes longer.
 HORIZONS = (1e6, 200.0)

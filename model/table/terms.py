@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.batch import Batch
+from onnstream.model.batch import Batch
 
 MAX_UNITS = 20.0  # a scaled value counts for at most this many times its field's usual size
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.batch import Batch, runs
+from onnstream.model.batch import Batch, runs
 
 SAMPLE_EVENTS = 2048
 PAIRED_FIELDS = 12

@@ -9,8 +9,8 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from model.batch import Batch
-from model.state import State
+from onnstream.model.batch import Batch
+from onnstream.model.state import State
 
 _SCALES, _BITS_PER_SCALE, _SLOTS = 15, 2, 96
 # A slot's row. Sums are whole numbers of _UNIT, so that the order in which they are added up changes nothing.

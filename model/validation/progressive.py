@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from model.batch import Batch
-from model.state import State, Stateful, gather, scatter
-from model.validation.metrics import CurvePoint, Quality, Sums
-from model.validation.slices import Slices
-from model.validation.tally import SUMS, Outcomes, Tally
-from model.validation.window import Window
+from onnstream.model.batch import Batch
+from onnstream.model.state import State, Stateful, gather, scatter
+from onnstream.model.validation.metrics import CurvePoint, Quality, Sums
+from onnstream.model.validation.slices import Slices
+from onnstream.model.validation.tally import SUMS, Outcomes, Tally
+from onnstream.model.validation.window import Window
 
 _CURVE_POINTS = 256
 _FIRST_STRIDE = 500  # events between two points of a young model's curve

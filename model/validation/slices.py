@@ -5,9 +5,9 @@ from collections import Counter
 
 import numpy as np
 
-from model.state import State
-from model.validation.metrics import Slice, Sums
-from model.validation.tally import SUMS, Outcomes, sums_by_group
+from onnstream.model.state import State
+from onnstream.model.validation.metrics import Slice, Sums
+from onnstream.model.validation.tally import SUMS, Outcomes, sums_by_group
 
 _TRACKED = 256
 _REPORTED = 10

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from model.kernels.compiling import kernel, part
-from model.state import State
-from model.validation.metrics import Metrics, Sums
+from onnstream.model.kernels.compiling import kernel, part
+from onnstream.model.state import State
+from onnstream.model.validation.metrics import Metrics, Sums
 
 SUMS = len(Sums.__struct_fields__)
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from model.state import State
-from model.validation.metrics import CalibrationBin, Metrics, Sums
-from model.validation.tally import COARSE_BINS, SUMS, Outcomes, Tally, add_to_coarse_histogram, sums_by_group
+from onnstream.model.state import State
+from onnstream.model.validation.metrics import CalibrationBin, Metrics, Sums
+from onnstream.model.validation.tally import COARSE_BINS, SUMS, Outcomes, Tally, add_to_coarse_histogram, sums_by_group
 
 _CALIBRATION_EDGES = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0)
 _LEAVING_AT_ONCE = 2048

@@ -5,21 +5,21 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from model.encoding.encoder import Encoder
-from model.encoding.paths import argument_of
-from model.errors import Failure
-from service.config import Config
-from stream.files.conversion_column import ConversionColumn
-from stream.files.doubts import doubts_about
-from stream.files.names import nearest
-from stream.files.opening import name_of
-from stream.files.reading import Files
-from stream.files.records import Record, absent_names, flatten
-from stream.files.selection import Selection
-from stream.formats.interface import encode_messages
-from stream.formats.opening import open_format, plain_events
-from stream.formats.settings import FormatSettings
-from stream.kafka import probe
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.paths import argument_of
+from onnstream.model.errors import Failure
+from onnstream.service.config import Config
+from onnstream.stream.files.conversion_column import ConversionColumn
+from onnstream.stream.files.doubts import doubts_about
+from onnstream.stream.files.names import nearest
+from onnstream.stream.files.opening import name_of
+from onnstream.stream.files.reading import Files
+from onnstream.stream.files.records import Record, absent_names, flatten
+from onnstream.stream.files.selection import Selection
+from onnstream.stream.formats.interface import encode_messages
+from onnstream.stream.formats.opening import open_format, plain_events
+from onnstream.stream.formats.settings import FormatSettings
+from onnstream.stream.kafka import probe
 
 _SAMPLE_EVENTS = 1000
 _ENOUGH_FOR_BOTH_OUTCOMES = 20

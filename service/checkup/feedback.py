@@ -8,20 +8,20 @@ from functools import cached_property
 
 import numpy as np
 
-from model.encoding.encoder import Encoder
-from model.errors import Failure
-from service.checkup.events import Doubt
-from service.checkup.matching import ENOUGH, Matching, Share
-from service.checkup.stretches import JUDGED, Stretches
-from service.config import Config
-from service.drafting.conversions import conversion_time
-from service.drafting.sample import Sample, sample_topic
-from stream.conversions.guard.offsets import OFF_SHARE, by_another_clock
-from stream.conversions.matching import converts
-from stream.files.records import is_blank
-from stream.formats.opening import open_format
-from stream.formats.settings import FormatSettings
-from stream.kafka.chunks import ChunkEncoder
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.errors import Failure
+from onnstream.service.checkup.events import Doubt
+from onnstream.service.checkup.matching import ENOUGH, Matching, Share
+from onnstream.service.checkup.stretches import JUDGED, Stretches
+from onnstream.service.config import Config
+from onnstream.service.drafting.conversions import conversion_time
+from onnstream.service.drafting.sample import Sample, sample_topic
+from onnstream.stream.conversions.guard.offsets import OFF_SHARE, by_another_clock
+from onnstream.stream.conversions.matching import converts
+from onnstream.stream.files.records import is_blank
+from onnstream.stream.formats.opening import open_format
+from onnstream.stream.formats.settings import FormatSettings
+from onnstream.stream.kafka.chunks import ChunkEncoder
 
 _FAILING_SHARE, _DOUBTFUL_SHARE = 1 / 3, 0.1  # of the clicks, unmatched or late
 _FAILING_ESTIMATE = 0.6  # it takes traffic to be steady, so it gets a wider margin

@@ -6,17 +6,17 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from model.errors import Failure
-from model.network.layout import Layout
-from model.snapshot.stored_settings import settings_to_learn_with
-from model.step import devices
-from service.checkup import events, feedback
-from service.checkup.events import Doubt
-from service.checkup.stored import as_stored, require_whole_orders
-from service.config import Config
-from stream.formats.registry import reach_registry
-from stream.kafka import probe
-from stream.store.store import Store
+from onnstream.model.errors import Failure
+from onnstream.model.network.layout import Layout
+from onnstream.model.snapshot.stored_settings import settings_to_learn_with
+from onnstream.model.step import devices
+from onnstream.service.checkup import events, feedback
+from onnstream.service.checkup.events import Doubt
+from onnstream.service.checkup.stored import as_stored, require_whole_orders
+from onnstream.service.config import Config
+from onnstream.stream.formats.registry import reach_registry
+from onnstream.stream.kafka import probe
+from onnstream.stream.store.store import Store
 
 
 class Finding(NamedTuple):

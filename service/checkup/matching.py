@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from service.checkup.stretches import JUDGED, Stretch
-from stream.ids import is_macro
+from onnstream.service.checkup.stretches import JUDGED, Stretch
+from onnstream.stream.ids import is_macro
 
 ENOUGH = 20  # clicks or conversions, for a share to mean something
 _MANY_TIMES, _MANY_COPIES = 20, 80  # under one ID. Retries, and the slots of one request, share their time

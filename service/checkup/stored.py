@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
-from model.errors import Failure
-from model.snapshot.stored_settings import settings_to_learn_with
-from service.config import Config
-from stream.store.errors import DamagedOrder
-from stream.store.roster import Roster
-from stream.store.store import Store
+from onnstream.model.errors import Failure
+from onnstream.model.snapshot.stored_settings import settings_to_learn_with
+from onnstream.service.config import Config
+from onnstream.stream.store.errors import DamagedOrder
+from onnstream.stream.store.roster import Roster
+from onnstream.stream.store.store import Store
 
 
 def as_stored(config: Config) -> Config:

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from kafka import TopicPartition, errors
 
-from model.errors import Failure
-from stream.formats.interface import encode_messages
-from stream.ids import id_keys
-from stream.kafka.chunks import ChunkEncoder
-from stream.kafka.cluster import Cluster
-from stream.kafka.consumer import Consumer, Cursor
-from stream.kafka.settings import KafkaSettings
-from stream.kafka.survey import Survey
+from onnstream.model.errors import Failure
+from onnstream.stream.formats.interface import encode_messages
+from onnstream.stream.ids import id_keys
+from onnstream.stream.kafka.chunks import ChunkEncoder
+from onnstream.stream.kafka.cluster import Cluster
+from onnstream.stream.kafka.consumer import Consumer, Cursor
+from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.kafka.survey import Survey
 
 FEWEST_EVENTS, MOST_EVENTS, MOST_FEEDBACK = 100_000, 1_000_000, 200_000
 JUDGED = 2000  # of the latest clicks or conversions

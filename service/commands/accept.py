@@ -1,10 +1,10 @@
 """`onnstream accept`"""
 
-from model.errors import Failure
-from service.commands.options import ConfigOption, NameOption
-from service.config import DEFAULT_CONFIG, Config, load_config
-from stream.store.errors import SecondLearner
-from stream.store.settings import MAIN
+from onnstream.model.errors import Failure
+from onnstream.service.commands.options import ConfigOption, NameOption
+from onnstream.service.config import DEFAULT_CONFIG, Config, load_config
+from onnstream.stream.store.errors import SecondLearner
+from onnstream.stream.store.settings import MAIN
 
 
 def accept(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) -> None:
@@ -14,9 +14,9 @@ def accept(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) 
 
     Example: onnstream accept
     """
-    from stream.kafka.probe import gap_after
-    from stream.store import steering
-    from stream.store.store import Store
+    from onnstream.stream.kafka.probe import gap_after
+    from onnstream.stream.store import steering
+    from onnstream.stream.store.store import Store
 
     config = load_config(config_path).existing(name)
     status, read_again_from = steering.accept(
@@ -45,8 +45,8 @@ def accept(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) 
 
 def _publish(config: Config) -> bool:
     """False where a learner has started meanwhile."""
-    from service.training.accepting import take_up_orders
-    from service.training.tables import causes_of_cvr_hold, cvr_notices
+    from onnstream.service.training.accepting import take_up_orders
+    from onnstream.service.training.tables import causes_of_cvr_hold, cvr_notices
 
     try:
         checkpoint, status = take_up_orders(config)

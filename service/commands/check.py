@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from model.errors import Failure
-from service.commands.options import ConfigOption
-from service.config import DEFAULT_CONFIG, load_config
+from onnstream.model.errors import Failure
+from onnstream.service.commands.options import ConfigOption
+from onnstream.service.config import DEFAULT_CONFIG, load_config
 
 
 def check(
@@ -25,7 +25,7 @@ def check(
     """
     config = load_config(config_path)
     config.features  # noqa: B018 (without them nothing can be tried, and the exit status is 2)
-    from service.checkup.findings import check_up
+    from onnstream.service.checkup.findings import check_up
 
     failed = []
     for finding in check_up(config, paths or []):

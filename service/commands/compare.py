@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from model.errors import ConfigError
-from service.commands.options import (
+from onnstream.model.errors import ConfigError
+from onnstream.service.commands.options import (
     ConfigOption,
     EpochsOption,
     FilesArgument,
@@ -17,8 +17,8 @@ from service.commands.options import (
     check_fraction,
     check_output,
 )
-from service.config import DEFAULT_CONFIG, load_config
-from service.stopping import stop_on_signals
+from onnstream.service.config import DEFAULT_CONFIG, load_config
+from onnstream.service.stopping import stop_on_signals
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +64,8 @@ def compare(
 
     Example: onnstream compare clicks.csv --model linear,fm,onn --model 'onn operations=inner,outer' --last 0.2
     """
-    from service.training.plan import counted
-    from service.training.variants import parse_variants
+    from onnstream.service.training.plan import counted
+    from onnstream.service.training.variants import parse_variants
 
     config = load_config(config_path)
     variants = parse_variants(config, specs or [], learning_rates, varied or [])
@@ -75,9 +75,9 @@ def compare(
         raise ConfigError(f"--curves {curves}: end the name in .png, .svg or .pdf")
     check_output(curves, paths)
     with stop_on_signals() as stopping, counted(config, paths, epochs, holdout, last, stopping) as plan:
-        from service.training.comparison import Comparison
-        from service.training.plots import learning_curves
-        from service.training.tables import aligned
+        from onnstream.service.training.comparison import Comparison
+        from onnstream.service.training.plots import learning_curves
+        from onnstream.service.training.tables import aligned
 
         comparison = Comparison(plan, variants, stopping)
     print(json.dumps(comparison.as_json()) if as_json else aligned(comparison.rows()))

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from service.commands.options import ConfigOption
-from service.config import DEFAULT_CONFIG, load_config
-from service.demo.lifeline import continue_in_child
-from service.stopping import stop_on_signals
+from onnstream.service.commands.options import ConfigOption
+from onnstream.service.config import DEFAULT_CONFIG, load_config
+from onnstream.service.demo.lifeline import continue_in_child
+from onnstream.service.stopping import stop_on_signals
 
 
 def demo(
@@ -26,6 +26,6 @@ def demo(
     port = port or load_config(config_path).serve.port
     with stop_on_signals() as stopping:
         continue_in_child(stopping)  # before the imports, some of which start threads
-        from service.demo.run import run_demo
+        from onnstream.service.demo.run import run_demo
 
         run_demo(port, stopping)

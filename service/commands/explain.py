@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from model.errors import ConfigError, Failure
-from service.commands.options import ConfigOption, ServedNameOption
-from service.config import DEFAULT_CONFIG, load_config
-from service.stopping import stop_on_signals
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.service.commands.options import ConfigOption, ServedNameOption
+from onnstream.service.config import DEFAULT_CONFIG, load_config
+from onnstream.service.stopping import stop_on_signals
 
 if TYPE_CHECKING:
-    from service.explanations import ExplainedChange, Explanation
+    from onnstream.service.explanations import ExplainedChange, Explanation
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +40,11 @@ def explain(
     """
     numbers: list[int | None] = _parse_versions(versions) if versions else [None]
     config = load_config(config_path).existing(name)
-    from service.explanations import change_between, explanations, nothing_to_explain
-    from service.training.plan import rereadable
-    from stream.files.scoring import score_file
-    from stream.store.loading import load_scorer
-    from stream.store.store import Store
+    from onnstream.service.explanations import change_between, explanations, nothing_to_explain
+    from onnstream.service.training.plan import rereadable
+    from onnstream.stream.files.scoring import score_file
+    from onnstream.stream.store.loading import load_scorer
+    from onnstream.stream.store.store import Store
 
     scorers = []
     for scorer, manifest in (load_scorer(Store(config.store.url), number) for number in numbers):
@@ -107,7 +107,7 @@ def _print_text(rows: Rows) -> Iterator[object]:
 
 
 def _describe(row: "Explanation | ExplainedChange") -> str:
-    from service.explanations import Explanation
+    from onnstream.service.explanations import Explanation
 
     name, score = "cvr " * (row.output == "cvr"), attrgetter(row.output)
     if isinstance(row, Explanation):

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from model.errors import ConfigError, Failure
-from service.commands.options import ConfigOption
-from service.config import DEFAULT_CONFIG, build_config, load_config
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.service.commands.options import ConfigOption
+from onnstream.service.config import DEFAULT_CONFIG, build_config, load_config
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +39,11 @@ def init(
 
     Example: onnstream init clicks.csv --label click
     """
-    from service.drafting.conversions import ConversionTopic, conversion_column
-    from service.drafting.draft import ConfigDraft
-    from service.drafting.join import draft_join
-    from service.drafting.label import Label, choose_label, has_flags
-    from service.drafting.sample import sample_file, sample_topic
+    from onnstream.service.drafting.conversions import ConversionTopic, conversion_column
+    from onnstream.service.drafting.draft import ConfigDraft
+    from onnstream.service.drafting.join import draft_join
+    from onnstream.service.drafting.label import Label, choose_label, has_flags
+    from onnstream.service.drafting.sample import sample_file, sample_topic
 
     if config_path.exists():
         raise ConfigError(f"{config_path} exists, and is left as it is. Move it, or name a new file with --config")
@@ -79,7 +79,7 @@ def init(
     for doubt in draft.doubts():
         log.warning("%s", doubt)
     if sample.is_topic and (clicks_topic or conversions_topic):
-        from service.checkup.findings import try_feedback
+        from onnstream.service.checkup.findings import try_feedback
 
         for finding in try_feedback(load_config(config_path), [clicks_topic, conversions_topic]):
             print(finding, flush=True)

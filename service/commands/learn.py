@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from model.errors import Failure
-from service.commands.options import ConfigOption, NameOption
-from service.config import DEFAULT_CONFIG, Config, load_config
-from service.progress import Progress
-from service.stopping import stop_on_signals
-from service.training.launching import ranks_for
-from stream.store.settings import MAIN
+from onnstream.model.errors import Failure
+from onnstream.service.commands.options import ConfigOption, NameOption
+from onnstream.service.config import DEFAULT_CONFIG, Config, load_config
+from onnstream.service.progress import Progress
+from onnstream.service.stopping import stop_on_signals
+from onnstream.service.training.launching import ranks_for
+from onnstream.stream.store.settings import MAIN
 
 if TYPE_CHECKING:
-    from model.ranks.team import Team
+    from onnstream.model.ranks.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +48,11 @@ def follow_topic(
 
 def _learn(config: Config, stopping: threading.Event, stop_at_end: bool, team: "Team | None") -> bool:
     """Says whether it must start again."""
-    from service.metrics.learner import serve_learner_metrics
-    from service.training.assembly import trainer_for
-    from stream.kafka.opening import open_source
-    from stream.loop import Loop
-    from stream.publishing.publisher import Publisher
+    from onnstream.service.metrics.learner import serve_learner_metrics
+    from onnstream.service.training.assembly import trainer_for
+    from onnstream.stream.kafka.opening import open_source
+    from onnstream.stream.loop import Loop
+    from onnstream.stream.publishing.publisher import Publisher
 
     progress = Progress("learn")
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from model.errors import Failure
-from service.commands.options import ConfigOption, check_name
-from service.config import DEFAULT_CONFIG, load_config
+from onnstream.model.errors import Failure
+from onnstream.service.commands.options import ConfigOption, check_name
+from onnstream.service.config import DEFAULT_CONFIG, load_config
 
 if TYPE_CHECKING:
-    from stream.store.standings import ModelStanding, OutputStanding
+    from onnstream.stream.store.standings import ModelStanding, OutputStanding
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +33,9 @@ def list_models(
 
     Example: onnstream models list --json
     """
-    from service.training.tables import aligned
-    from stream.store.roster import Roster
-    from stream.store.standings import standings
+    from onnstream.service.training.tables import aligned
+    from onnstream.stream.store.roster import Roster
+    from onnstream.stream.store.standings import standings
 
     roster = Roster(load_config(config_path).store.url)
     models = roster.read()
@@ -57,7 +57,7 @@ def remove(name: NameArgument, config_path: ConfigOption = DEFAULT_CONFIG) -> No
 
     Example: onnstream models remove wide
     """
-    from stream.store.roster import Roster
+    from onnstream.stream.store.roster import Roster
 
     Roster(load_config(config_path).store.url).remove(name)
     print(f'Removed the model "{name}".')
@@ -72,12 +72,12 @@ def promote(
 
     Example: onnstream promote wide
     """
-    from model.encoding.encoder import Encoder
-    from model.snapshot.definition import read_definition
-    from stream.store.errors import DamagedOrder
-    from stream.store.loading import load_scorer
-    from stream.store.roster import Roster
-    from stream.store.standings import doubts_about
+    from onnstream.model.encoding.encoder import Encoder
+    from onnstream.model.snapshot.definition import read_definition
+    from onnstream.stream.store.errors import DamagedOrder
+    from onnstream.stream.store.loading import load_scorer
+    from onnstream.stream.store.roster import Roster
+    from onnstream.stream.store.standings import doubts_about
 
     config = load_config(config_path)
     roster = Roster(config.store.url)

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from model.errors import ConfigError
-from stream.store.settings import MODEL_NAME
+from onnstream.model.errors import ConfigError
+from onnstream.stream.store.settings import MODEL_NAME
 
 ConfigOption = Annotated[Path, typer.Option("--config", metavar="FILE", help="The configuration file.")]
 FilesArgument = Annotated[

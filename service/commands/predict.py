@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from model.errors import Failure
-from service.commands.options import ConfigOption, ServedNameOption
-from service.config import DEFAULT_CONFIG, load_config
+from onnstream.model.errors import Failure
+from onnstream.service.commands.options import ConfigOption, ServedNameOption
+from onnstream.service.config import DEFAULT_CONFIG, load_config
 
 if TYPE_CHECKING:
-    from model.batch import Batch
-    from model.scorer import Scorer
+    from onnstream.model.batch import Batch
+    from onnstream.model.scorer import Scorer
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +34,12 @@ def predict(
 
     Example: onnstream predict tomorrow.csv > ctr.csv
     """
-    from service.progress import Progress
-    from service.stopping import stop_on_signals
-    from stream.files.opening import require_files
-    from stream.files.scoring import score_file
-    from stream.store.loading import load_scorer
-    from stream.store.store import Store
+    from onnstream.service.progress import Progress
+    from onnstream.service.stopping import stop_on_signals
+    from onnstream.stream.files.opening import require_files
+    from onnstream.stream.files.scoring import score_file
+    from onnstream.stream.store.loading import load_scorer
+    from onnstream.stream.store.store import Store
 
     config = load_config(config_path).existing(name)
     require_files([path])

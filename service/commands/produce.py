@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 import typer
 
-from model.errors import Failure
-from service.commands.options import ConfigOption
-from service.config import DEFAULT_CONFIG, load_config
-from service.progress import Progress
-from service.stopping import stop_on_signals
-from stream.rejections import Rejections
+from onnstream.model.errors import Failure
+from onnstream.service.commands.options import ConfigOption
+from onnstream.service.config import DEFAULT_CONFIG, load_config
+from onnstream.service.progress import Progress
+from onnstream.service.stopping import stop_on_signals
+from onnstream.stream.rejections import Rejections
 
 if TYPE_CHECKING:
-    from stream.files.blocks import Block
+    from onnstream.stream.files.blocks import Block
 
 _PIECES_A_SECOND = 20
 _LARGEST_PIECE = 1000
@@ -43,11 +43,11 @@ def produce(
 
     Example: onnstream produce clicks.csv --rate 500
     """
-    from service.checkup.stored import as_stored
-    from stream.files.opening import CutOff
-    from stream.files.reading import Files, require_whole
-    from stream.files.selection import Selection
-    from stream.kafka.producer import EventProducer
+    from onnstream.service.checkup.stored import as_stored
+    from onnstream.stream.files.opening import CutOff
+    from onnstream.stream.files.reading import Files, require_whole
+    from onnstream.stream.files.selection import Selection
+    from onnstream.stream.kafka.producer import EventProducer
 
     config = load_config(config_path)
     selection = Selection()

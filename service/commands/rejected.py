@@ -10,10 +10,10 @@ from typing import Annotated
 
 import typer
 
-from model.errors import ConfigError, Failure
-from service.commands.options import ConfigOption, JsonOption, NameOption
-from service.config import DEFAULT_CONFIG, load_config
-from stream.store.settings import MAIN
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.service.commands.options import ConfigOption, JsonOption, NameOption
+from onnstream.service.config import DEFAULT_CONFIG, load_config
+from onnstream.stream.store.settings import MAIN
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def list_rejected(
 
     Example: onnstream rejected list --field price
     """
-    from service.rejected import listing
+    from onnstream.service.rejected import listing
 
     wanted = listing.Filter(reason, field, topic, partition, _EVERY_OFFSET)
     listed = listing.read_list(load_config(config_path).existing(name), wanted)
@@ -80,7 +80,7 @@ def show(
 
     Example: onnstream rejected show --field price --events > to-mend.jsonl
     """
-    from service.rejected import listing, showing
+    from onnstream.service.rejected import listing, showing
 
     if as_json and as_events:
         raise ConfigError("give --json or --events, not both")

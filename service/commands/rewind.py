@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from model.errors import ConfigError
-from service.commands.options import ConfigOption, NameOption
-from service.config import DEFAULT_CONFIG, load_config
-from stream.store.settings import MAIN
+from onnstream.model.errors import ConfigError
+from onnstream.service.commands.options import ConfigOption, NameOption
+from onnstream.service.config import DEFAULT_CONFIG, load_config
+from onnstream.stream.store.settings import MAIN
 
 
 class RewindCommand(TyperCommand):
@@ -43,8 +43,8 @@ def rewind(
 
     Example: onnstream rewind --to 2026-03-01T14:00 --skip 2026-03-01T14:00 2026-03-01T16:30
     """
-    from stream.store import steering
-    from stream.store.store import Store
+    from onnstream.stream.store import steering
+    from onnstream.stream.store.store import Store
 
     if (version is None) == (to is None):
         raise ConfigError("say where to go back to with either a checkpoint's number or --to TIME")
@@ -60,7 +60,7 @@ def rewind(
 
 
 def _parse_time(option: str, text: str) -> float:
-    from model.encoding.values import BadValue, parse_time
+    from onnstream.model.encoding.values import BadValue, parse_time
 
     try:
         seconds = parse_time(text)

@@ -1,8 +1,8 @@
 """`onnstream serve`."""
 
-from service.commands.options import ConfigOption
-from service.config import DEFAULT_CONFIG, load_config
-from service.stopping import stop_on_signals
+from onnstream.service.commands.options import ConfigOption
+from onnstream.service.config import DEFAULT_CONFIG, load_config
+from onnstream.service.stopping import stop_on_signals
 
 
 def serve(config_path: ConfigOption = DEFAULT_CONFIG) -> None:
@@ -13,7 +13,7 @@ def serve(config_path: ConfigOption = DEFAULT_CONFIG) -> None:
     Example: ONNSTREAM_STORE__URL=s3://bucket/clicks onnstream serve
     """
     with stop_on_signals() as stopping:
-        from service.http.supervisor import run_server
+        from onnstream.service.http.supervisor import run_server
 
         config = load_config(config_path)
         run_server(config.serve, config.limits, config.store.url, stopping)

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from model.errors import ConfigError
-from service.commands.options import ConfigOption
-from service.commands.produce import paced
-from service.config import DEFAULT_CONFIG, Config, load_config
-from service.progress import Progress
-from service.stopping import stop_on_signals
-from stream.settings import SimulatedFault
+from onnstream.model.errors import ConfigError
+from onnstream.service.commands.options import ConfigOption
+from onnstream.service.commands.produce import paced
+from onnstream.service.config import DEFAULT_CONFIG, Config, load_config
+from onnstream.service.progress import Progress
+from onnstream.service.stopping import stop_on_signals
+from onnstream.stream.settings import SimulatedFault
 
 if TYPE_CHECKING:
-    from stream.kafka.producer import EventProducer
-    from stream.simulator.feedback import SimulatedFeed, SimulatedMessage
+    from onnstream.stream.kafka.producer import EventProducer
+    from onnstream.stream.simulator.feedback import SimulatedFeed, SimulatedMessage
 
 log = logging.getLogger(__name__)
 
@@ -85,10 +85,10 @@ def simulate(
     """
     import numpy as np
 
-    from stream.kafka.producer import EventProducer
-    from stream.simulator import Simulator
-    from stream.simulator.feedback import SimulatedFeedback
-    from stream.status import spell_time
+    from onnstream.stream.kafka.producer import EventProducer
+    from onnstream.stream.simulator import Simulator
+    from onnstream.stream.simulator.feedback import SimulatedFeedback
+    from onnstream.stream.status import spell_time
 
     ways = {way.lower() for way in feedback or ()}
     if not (fault or ways) and (fault_after or fault_for):
@@ -157,7 +157,7 @@ def _time_name(config: Config, name: str | None = None) -> str | None:
 
 
 def _feeds(config: Config) -> tuple["SimulatedFeed | None", "SimulatedFeed | None"]:
-    from stream.simulator.feedback import SimulatedFeed
+    from onnstream.stream.simulator.feedback import SimulatedFeed
 
     clicks = conversions = None
     if join := config.join:
@@ -171,7 +171,7 @@ def _feeds(config: Config) -> tuple["SimulatedFeed | None", "SimulatedFeed | Non
 def _check_ways(
     ways: set[str], time_name: str | None, clicks: "SimulatedFeed | None", conversions: "SimulatedFeed | None"
 ) -> None:
-    from stream.simulator.feedback import WAYS
+    from onnstream.stream.simulator.feedback import WAYS
 
     feeds = {
         "clicks": (clicks, "[join]"),

@@ -8,13 +8,13 @@ import rich.console
 import rich.table
 import typer
 
-from service.commands.options import ConfigOption, NameOption
-from service.config import DEFAULT_CONFIG, load_config
-from stream.store.settings import MAIN
+from onnstream.service.commands.options import ConfigOption, NameOption
+from onnstream.service.config import DEFAULT_CONFIG, load_config
+from onnstream.stream.store.settings import MAIN
 
 if TYPE_CHECKING:
-    from stream.store.catalog import Catalog
-    from stream.store.manifest import Manifest
+    from onnstream.stream.store.catalog import Catalog
+    from onnstream.stream.store.manifest import Manifest
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def list_snapshots(
 
     Example: onnstream snapshots list --json
     """
-    from stream.store.store import Store
+    from onnstream.stream.store.store import Store
 
     store = Store(load_config(config_path).existing(name).store.url)
     catalog = store.catalog()
@@ -59,8 +59,8 @@ def pin(
 
     Example: onnstream snapshots pin 42
     """
-    from stream.store import steering
-    from stream.store.store import Store
+    from onnstream.stream.store import steering
+    from onnstream.stream.store.store import Store
 
     steering.pin(Store(load_config(config_path).existing(name).store.url), version)
     print(f"Pinned snapshot {version}. Servers take it within seconds.")
@@ -72,8 +72,8 @@ def unpin(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) -
 
     Example: onnstream snapshots unpin
     """
-    from stream.store.orders import Pin
-    from stream.store.store import Store
+    from onnstream.stream.store.orders import Pin
+    from onnstream.stream.store.store import Store
 
     Store(load_config(config_path).existing(name).store.url).remove_order(Pin)
     print("Nothing is pinned. Servers follow the latest published snapshot.")
@@ -129,6 +129,6 @@ def _print_table(catalog: "Catalog") -> None:
 
 
 def _spelt(seconds: float | None) -> str | None:
-    from stream.status import spell_time
+    from onnstream.stream.status import spell_time
 
     return None if seconds is None else spell_time(seconds)

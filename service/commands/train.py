@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from model.errors import Failure
-from service.commands.options import (
+from onnstream.model.errors import Failure
+from onnstream.service.commands.options import (
     ConfigOption,
     EpochsOption,
     FilesArgument,
@@ -18,13 +18,13 @@ from service.commands.options import (
     NameOption,
     check_output,
 )
-from service.config import DEFAULT_CONFIG, load_config
-from service.stopping import stop_on_signals
-from service.training.launching import ranks_for
-from stream.store.settings import MAIN
+from onnstream.service.config import DEFAULT_CONFIG, load_config
+from onnstream.service.stopping import stop_on_signals
+from onnstream.service.training.launching import ranks_for
+from onnstream.stream.store.settings import MAIN
 
 if TYPE_CHECKING:
-    from service.training.trial import Trial
+    from onnstream.service.training.trial import Trial
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def train(
 
     Example: onnstream train monday.csv.gz tuesday.csv.gz --save --report week.html
     """
-    from service.training.plan import planned
+    from onnstream.service.training.plan import planned
 
     config = load_config(config_path).named(name)
     if resume:
@@ -68,8 +68,8 @@ def train(
         with stop_on_signals() as stopping, ExitStack() as stack:
             team = whole.enter_context(ranks_for(config.learn))
             plan = stack.enter_context(planned(config, paths, epochs, holdout, stopping, resume=resume))
-            from service.training.predictions import whole_or_absent
-            from service.training.trial import Trial
+            from onnstream.service.training.predictions import whole_or_absent
+            from onnstream.service.training.trial import Trial
 
             scores = stack.enter_context(whole_or_absent(predictions)) if predictions else None
             # Going back to the first row would look to the breaker like a sudden change in the traffic.
@@ -99,7 +99,7 @@ def _require_published(trial: "Trial", option: str) -> None:
 
 
 def _require_fresh_cvr(trial: "Trial", option: str) -> None:
-    from service.training.tables import causes_of_cvr_hold
+    from onnstream.service.training.tables import causes_of_cvr_hold
 
     if trial.checkpoint and (causes := causes_of_cvr_hold(trial.loop.status())):
         fresh = " Its ctr is not held." * trial.has_clicks
@@ -110,7 +110,7 @@ def _require_fresh_cvr(trial: "Trial", option: str) -> None:
 
 
 def _show(trial: "Trial", paths: list[Path], as_json: bool, save: bool, report: Path | None) -> None:
-    from service.training import outcome
+    from onnstream.service.training import outcome
 
     print(json.dumps(outcome.as_json(trial)) if as_json else outcome.as_text(trial))
     if as_json and (passed_over := outcome.passed_over(trial)):
@@ -119,7 +119,7 @@ def _show(trial: "Trial", paths: list[Path], as_json: bool, save: bool, report: 
     if save:
         outcome.log_where_to_go_on(trial)
     if report and trial.events:
-        from service.training.report import render_report
+        from onnstream.service.training.report import render_report
 
         title = ", ".join(path.name for path in paths)
         report.write_text(render_report(trial, title, outcome.summary(trial)), encoding="utf-8", errors="replace")

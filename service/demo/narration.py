@@ -5,7 +5,7 @@ import shlex
 import sys
 import time
 
-from model.validation.metrics import Quality
+from onnstream.model.validation.metrics import Quality
 
 _REQUEST = {
     "features": {"interest": 3, "country": 0, "device": "phone", "site": 1, "position": 0, "user": 3},

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from model.errors import Failure
-from stream.kafka.settings import KafkaSettings
-from stream.simulator import TRUE_CTR, Simulator
+from onnstream.model.errors import Failure
+from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.simulator import TRUE_CTR, Simulator
 
 _CONFIG = """
 [features]
@@ -78,7 +78,7 @@ def running(command: str, folder: Path) -> Iterator[Part]:
     # The user's overrides could point the demo at a real topic or store.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("ONNSTREAM_")}
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "service", command],
+        [sys.executable, "-P", "-m", "onnstream", command],
         cwd=folder,
         env=environment | {"TMPDIR": str(folder)},
         stdin=subprocess.DEVNULL,

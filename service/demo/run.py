@@ -9,14 +9,14 @@ from pathlib import Path
 
 from kafka import KafkaAdminClient
 
-from model.errors import Failure
-from service.demo.narration import Commentary, invite, say
-from service.demo.parts import HOST, STORE, running, write_config
-from stream.kafka.embedded import embedded_broker
-from stream.kafka.producer import EventProducer
-from stream.kafka.settings import KafkaSettings
-from stream.simulator import Simulator
-from stream.store.store import Store
+from onnstream.model.errors import Failure
+from onnstream.service.demo.narration import Commentary, invite, say
+from onnstream.service.demo.parts import HOST, STORE, running, write_config
+from onnstream.stream.kafka.embedded import embedded_broker
+from onnstream.stream.kafka.producer import EventProducer
+from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.store.store import Store
 
 _TICK_SECONDS = 0.1
 _EVENTS_PER_TICK = 500

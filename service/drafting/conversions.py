@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from model.encoding.conversion_times import parse_conversion_time
-from model.encoding.values import BadValue, category_text
-from service.drafting.join import JoinDraft
-from service.drafting.kinds import words_of
-from service.drafting.label import Label
-from service.drafting.sample import Sample
-from service.drafting.times import EVENT_WORDS, TimeColumn, can_order_events, event_time, time_column
-from stream.files.dates import as_iso, packed_format
-from stream.files.settings import DateOrder
+from onnstream.model.encoding.conversion_times import parse_conversion_time
+from onnstream.model.encoding.values import BadValue, category_text
+from onnstream.service.drafting.join import JoinDraft
+from onnstream.service.drafting.kinds import words_of
+from onnstream.service.drafting.label import Label
+from onnstream.service.drafting.sample import Sample
+from onnstream.service.drafting.times import EVENT_WORDS, TimeColumn, can_order_events, event_time, time_column
+from onnstream.stream.files.dates import as_iso, packed_format
+from onnstream.stream.files.settings import DateOrder
 
 _WORDS = {"conversion", "conv", "converted", "purchase", "purchased", "install", "installed", "attributed", "booked"}
 _MOMENT_WORDS = {"at", "ts", "time", "timestamp", "date", "datetime", "dt", "epoch"}

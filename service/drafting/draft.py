@@ -4,23 +4,23 @@ import json
 import textwrap
 from collections.abc import Sequence
 
-from model.encoding.settings import FeatureSettings
-from model.errors import Failure
-from model.network.layout import bytes_per_id
-from service.config import Config
-from service.drafting import times
-from service.drafting.conversions import (
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import Failure
+from onnstream.model.network.layout import bytes_per_id
+from onnstream.service.config import Config
+from onnstream.service.drafting import times
+from onnstream.service.drafting.conversions import (
     ConversionTopic,
     conversion_column,
     draft_column,
     draft_topic,
     is_named_like_a_conversion_time,
 )
-from service.drafting.join import JoinDraft
-from service.drafting.kinds import Verdict, judge
-from service.drafting.label import Label
-from service.drafting.sample import Sample
-from stream.files.doubts import doubt_about_ids
+from onnstream.service.drafting.join import JoinDraft
+from onnstream.service.drafting.kinds import Verdict, judge
+from onnstream.service.drafting.label import Label
+from onnstream.service.drafting.sample import Sample
+from onnstream.stream.files.doubts import doubt_about_ids
 
 _FIELD_KINDS = ("categorical", "numeric", "multi_valued")
 _KAFKA_KEYS = ("bootstrap_servers", "topic", "schema_registry", "schema_file", "schema_message")

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from model.encoding.values import category_text
-from model.errors import ConfigError
-from service.drafting.kinds import words_of
-from service.drafting.sample import Sample
-from service.drafting.times import time_column
-from stream.ids import id_keys
+from onnstream.model.encoding.values import category_text
+from onnstream.model.errors import ConfigError
+from onnstream.service.drafting.kinds import words_of
+from onnstream.service.drafting.sample import Sample
+from onnstream.service.drafting.times import time_column
+from onnstream.stream.ids import id_keys
 
 _ID_WORDS = {"id", "uuid", "impression", "imp", "request", "req", "auction", "bid", "event"}
 _MOST_MACROS = 3

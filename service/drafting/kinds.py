@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from model.encoding.keys import bucket_of
-from model.encoding.values import BadValue, category_list, category_text, list_in_text, parse_number
+from onnstream.model.encoding.keys import bucket_of
+from onnstream.model.encoding.values import BadValue, category_list, category_text, list_in_text, parse_number
 
 Kind = Literal["categorical", "numeric", "multi_valued", "logged_ctr", "time", "left_out"]
 

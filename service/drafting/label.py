@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from model.encoding.values import BadValue, parse_label, parse_number
-from model.errors import ConfigError
-from service.drafting.kinds import words_of
-from service.drafting.sample import Sample
-from stream.files.names import MissingColumn, find
+from onnstream.model.encoding.values import BadValue, parse_label, parse_number
+from onnstream.model.errors import ConfigError
+from onnstream.service.drafting.kinds import words_of
+from onnstream.service.drafting.sample import Sample
+from onnstream.stream.files.names import MissingColumn, find
 
 _CLICK_NAMES = ("click", "clicked", "clicks", "clk")
 _OUTCOME_NAMES = (*_CLICK_NAMES, "label", "target", "y", "converted", "conversion", "attributed", "outcome")

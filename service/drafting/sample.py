@@ -12,23 +12,23 @@ from typing import Any
 
 import pyarrow as pa
 
-from model.encoding.settings import LimitSettings
-from model.errors import Failure
-from stream.files import parquet
-from stream.files.blocks import TableBlock
-from stream.files.decimals import Decimals
-from stream.files.delimited import BACKSLASH_ESCAPES
-from stream.files.doubts import refuse_wrapper
-from stream.files.opening import STANDARD_INPUT, CutOff, name_of, open_bytes
-from stream.files.reading import Files, NoHeader
-from stream.files.records import Record, flatten, is_blank, nested_in
-from stream.files.selection import Selection
-from stream.files.settings import FileSettings
-from stream.formats.opening import plain_events
-from stream.formats.settings import FormatSettings
-from stream.kafka import probe
-from stream.kafka.settings import KafkaSettings
-from stream.rejections import Rejections
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.errors import Failure
+from onnstream.stream.files import parquet
+from onnstream.stream.files.blocks import TableBlock
+from onnstream.stream.files.decimals import Decimals
+from onnstream.stream.files.delimited import BACKSLASH_ESCAPES
+from onnstream.stream.files.doubts import refuse_wrapper
+from onnstream.stream.files.opening import STANDARD_INPUT, CutOff, name_of, open_bytes
+from onnstream.stream.files.reading import Files, NoHeader
+from onnstream.stream.files.records import Record, flatten, is_blank, nested_in
+from onnstream.stream.files.selection import Selection
+from onnstream.stream.files.settings import FileSettings
+from onnstream.stream.formats.opening import plain_events
+from onnstream.stream.formats.settings import FormatSettings
+from onnstream.stream.kafka import probe
+from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.rejections import Rejections
 
 _MOST_CELLS = 1_500_000
 _PIPED_BYTES = 16 << 20

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from model.encoding.values import BadValue, category_text, parse_time
-from service.drafting.kinds import CODE_WORDS, Verdict, words_of
-from service.drafting.sample import Sample
-from stream.files.dates import as_iso, date_order, packed_format
-from stream.files.records import is_blank
-from stream.files.settings import DateOrder
+from onnstream.model.encoding.values import BadValue, category_text, parse_time
+from onnstream.service.drafting.kinds import CODE_WORDS, Verdict, words_of
+from onnstream.service.drafting.sample import Sample
+from onnstream.stream.files.dates import as_iso, date_order, packed_format
+from onnstream.stream.files.records import is_blank
+from onnstream.stream.files.settings import DateOrder
 
 _TIME_WORDS = {"ts", "time", "timestamp", "date", "datetime", "dt", "day", "hour", "at", "epoch", "created"}
 EVENT_WORDS = _TIME_WORDS | {

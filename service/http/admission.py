@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from service.http.refusal import Refusal
+from onnstream.service.http.refusal import Refusal
 
 _OVERHEAD_BYTES = 2048  # a request's fixed cost, as the size of body that takes as long
 _INLINE_BYTES = 4096  # up to here, the hop to a thread would cost a good share of the work

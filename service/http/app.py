@@ -12,23 +12,23 @@ from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field
 
-from model.encoding.settings import LimitSettings
-from service.http.admission import Admission
-from service.http.auth import TokenCheck, require_token
-from service.http.cache import Cache
-from service.http.explaining import MOST_CANDIDATES, Allowance, Explanations, explain_request
-from service.http.field_counts import write_counts
-from service.http.metrics import REQUESTS, SECONDS, server_registry
-from service.http.model_info import ModelInfo
-from service.http.query import batch_schema, query_schema, read_body
-from service.http.reference.routes import REFERENCE_SHELL, add_reference
-from service.http.refusal import Refusal, documented
-from service.http.reloader import Reloader
-from service.http.served import Served
-from service.http.settings import ServeSettings
-from service.http.shortcut import Shortcut
-from service.http.status_page.routes import PAGE_SHELL, page_routes
-from service.tokens import Tokens
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.service.http.admission import Admission
+from onnstream.service.http.auth import TokenCheck, require_token
+from onnstream.service.http.cache import Cache
+from onnstream.service.http.explaining import MOST_CANDIDATES, Allowance, Explanations, explain_request
+from onnstream.service.http.field_counts import write_counts
+from onnstream.service.http.metrics import REQUESTS, SECONDS, server_registry
+from onnstream.service.http.model_info import ModelInfo
+from onnstream.service.http.query import batch_schema, query_schema, read_body
+from onnstream.service.http.reference.routes import REFERENCE_SHELL, add_reference
+from onnstream.service.http.refusal import Refusal, documented
+from onnstream.service.http.reloader import Reloader
+from onnstream.service.http.served import Served
+from onnstream.service.http.settings import ServeSettings
+from onnstream.service.http.shortcut import Shortcut
+from onnstream.service.http.status_page.routes import PAGE_SHELL, page_routes
+from onnstream.service.tokens import Tokens
 
 Work = Callable[[Served, bytes], bytes]
 _NO_MODEL = "no model is loaded yet; the server's status page and its log say what it is waiting for"

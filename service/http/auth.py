@@ -6,8 +6,8 @@ from fastapi import Request
 from fastapi.exception_handlers import http_exception_handler
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from service.http.refusal import Refusal
-from service.tokens import NO_TOKEN, Tokens
+from onnstream.service.http.refusal import Refusal
+from onnstream.service.tokens import NO_TOKEN, Tokens
 
 
 def require_token(tokens: Tokens, request: Request) -> None:

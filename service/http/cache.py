@@ -14,13 +14,13 @@ from pathlib import Path
 
 import msgspec
 
-from model.state import ModelSnapshot
-from stream.status import Status
-from stream.store.manifest import Manifest
-from stream.store.settings import MAIN
-from stream.store.standings import ModelStanding
-from stream.store.store import Store
-from stream.store.tensors import map_arrays
+from onnstream.model.state import ModelSnapshot
+from onnstream.stream.status import Status
+from onnstream.stream.store.manifest import Manifest
+from onnstream.stream.store.settings import MAIN
+from onnstream.stream.store.standings import ModelStanding
+from onnstream.stream.store.store import Store
+from onnstream.stream.store.tensors import map_arrays
 
 _PREFIX = "onnstream-serve-"
 

@@ -20,10 +20,10 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from model.encoding.settings import LimitSettings
-from service.http.metrics import DROPPED_CONNECTIONS, DropReason
-from service.http.refusal import Refusal
-from service.http.settings import ServeSettings
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.service.http.metrics import DROPPED_CONNECTIONS, DropReason
+from onnstream.service.http.refusal import Refusal
+from onnstream.service.http.settings import ServeSettings
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from pydantic import BaseModel, Field
 
-from model.serving.explaining import passes_for
-from service.explanations import Explanation, explanations, nothing_to_explain
-from service.http.refusal import Refusal
-from service.http.served import Served
+from onnstream.model.serving.explaining import passes_for
+from onnstream.service.explanations import Explanation, explanations, nothing_to_explain
+from onnstream.service.http.refusal import Refusal
+from onnstream.service.http.served import Served
 
 MOST_CANDIDATES, _MOST_PASSES = 20, 2000
 _MOST_BODY_BYTES = 1 << 18

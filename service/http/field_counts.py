@@ -9,10 +9,10 @@ from itertools import groupby
 import numpy as np
 from prometheus_client import Counter
 
-from model.encoding import paths
-from model.encoding.json.routes import Routes, Scanned
-from model.encoding.settings import FeatureSettings
-from model.state import Output
+from onnstream.model.encoding import paths
+from onnstream.model.encoding.json.routes import Routes, Scanned
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.state import Output
 
 _MAX_NAMES, _MAX_NAME_LENGTH = 50, 64  # callers choose these labels
 _LIKENESS = 0.8

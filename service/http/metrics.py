@@ -9,11 +9,11 @@ from prometheus_client.core import Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from service.http.cache import Cache
-from service.http.model_info import ModelInfo
-from service.metrics.families import Families
-from service.metrics.status import StatusCollector
-from stream.store.standings import ModelStanding, OutputStanding
+from onnstream.service.http.cache import Cache
+from onnstream.service.http.model_info import ModelInfo
+from onnstream.service.metrics.families import Families
+from onnstream.service.metrics.status import StatusCollector
+from onnstream.stream.store.standings import ModelStanding, OutputStanding
 
 _REQUESTS = Counter(
     "onnstream_predict_requests", "Requests to /predict and /predict/batch, by status code.", ["code"], registry=None

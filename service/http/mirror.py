@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from model.errors import Failure
-from service.http.cache import Cache, Offer
-from stream.status import Status
-from stream.store.catalog import Catalog
-from stream.store.errors import Damaged, DamagedOrder, Unreachable
-from stream.store.manifest import Manifest
-from stream.store.roster import ONLY_MAIN, Models, Roster
-from stream.store.settings import MAIN
-from stream.store.standings import standings
-from stream.store.watch import Watch
+from onnstream.model.errors import Failure
+from onnstream.service.http.cache import Cache, Offer
+from onnstream.stream.status import Status
+from onnstream.stream.store.catalog import Catalog
+from onnstream.stream.store.errors import Damaged, DamagedOrder, Unreachable
+from onnstream.stream.store.manifest import Manifest
+from onnstream.stream.store.roster import ONLY_MAIN, Models, Roster
+from onnstream.stream.store.settings import MAIN
+from onnstream.stream.store.standings import standings
+from onnstream.stream.store.watch import Watch
 
 logger = logging.getLogger(__name__)
 

@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel, Field
 
-from model.encoding.settings import FeatureSettings
-from model.settings import ModelSettings
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.settings import ModelSettings
 
 
 class ModelInfo(BaseModel):

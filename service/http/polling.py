@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from model.errors import Failure
+from onnstream.model.errors import Failure
 
 logger = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from multiprocessing.context import ForkServerContext, SpawnContext
 from multiprocessing.process import BaseProcess
 from typing import cast
 
-from model.errors import Failure
-from model.kernels.threads import available_cpus
-from service.http.worker import DRAIN_SECONDS, Worker
+from onnstream.model.errors import Failure
+from onnstream.model.kernels.threads import available_cpus
+from onnstream.service.http.worker import DRAIN_SECONDS, Worker
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Pool:
         os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(16 << 20))
         os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(64 << 20))
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(self._worker.cache.metrics_folder)
-        os.environ["PYTHONSAFEPATH"] = "1"  # the fork server would import a model.py in the current folder
+        os.environ["PYTHONSAFEPATH"] = "1"  # the fork server would import from the current folder
 
     def _kept_running(self, process: BaseProcess, slot: int) -> BaseProcess:
         if process.exitcode is None:
@@ -76,7 +76,7 @@ def _context_for(workers: int) -> SpawnContext | ForkServerContext:
     """Importing torch takes hundreds of megabytes, which workers share if they fork from one process that did it."""
     if workers == 1:
         return multiprocessing.get_context("spawn")
-    multiprocessing.set_forkserver_preload(["model.scorer", "service.http.app"])
+    multiprocessing.set_forkserver_preload(["onnstream.model.scorer", "onnstream.service.http.app"])
     return multiprocessing.get_context("forkserver")
 
 

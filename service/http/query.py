@@ -9,12 +9,12 @@ from fastapi import Request
 from msgspec import Raw
 from starlette.requests import ClientDisconnect
 
-from model.encoding.json import syntax, tokens
-from model.encoding.json.routes import Scanned
-from model.encoding.reader import ColumnReader
-from model.encoding.request import Requests
-from model.encoding.settings import LimitSettings
-from service.http.refusal import Refusal
+from onnstream.model.encoding.json import syntax, tokens
+from onnstream.model.encoding.json.routes import Scanned
+from onnstream.model.encoding.reader import ColumnReader
+from onnstream.model.encoding.request import Requests
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.service.http.refusal import Refusal
 
 _SHAPE = 'A request is {"features": {...}, "candidates": [{...}, ...]}'
 _BATCH_SHAPE = 'A batch is {"requests": [{"features": {...}, "candidates": [...]}, ...]}'

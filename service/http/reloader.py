@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import LimitSettings
-from model.kernels.threads import available_memory
-from service.http.cache import Cache
-from service.http.field_counts import FieldCounts
-from service.http.metrics import RELOADS
-from service.http.model_info import ModelInfo
-from service.http.served import Served
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.kernels.threads import available_memory
+from onnstream.service.http.cache import Cache
+from onnstream.service.http.field_counts import FieldCounts
+from onnstream.service.http.metrics import RELOADS
+from onnstream.service.http.model_info import ModelInfo
+from onnstream.service.http.served import Served
 
 if TYPE_CHECKING:
-    from model.serving.layers import Precision
+    from onnstream.model.serving.layers import Precision
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Reloader:
 
     def refresh(self) -> None:
         # Here and not at the top, so that /healthz answers while torch loads.
-        from model.scorer import Scorer
+        from onnstream.model.scorer import Scorer
 
         offer, before = self._cache.read_offer(), self._served
         chain = offer.chain

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from model.batch import Candidates
-from model.encoding.encoder import Encoder
-from model.encoding.request import read_requests
-from model.encoding.settings import LimitSettings
-from model.encoding.values import BadValue
-from service.http.field_counts import FieldCounts
-from service.http.metrics import CANDIDATES
-from service.http.query import Query, find_bare_word, parse_query
-from service.http.refusal import Refusal
-from stream.store.manifest import Manifest
+from onnstream.model.batch import Candidates
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.request import read_requests
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.encoding.values import BadValue
+from onnstream.service.http.field_counts import FieldCounts
+from onnstream.service.http.metrics import CANDIDATES
+from onnstream.service.http.query import Query, find_bare_word, parse_query
+from onnstream.service.http.refusal import Refusal
+from onnstream.stream.store.manifest import Manifest
 
 if TYPE_CHECKING:
-    from model.scorer import Scored, Scorer
+    from onnstream.model.scorer import Scored, Scorer
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 
-from model.settings import Settings
+from onnstream.model.settings import Settings
 
 
 class ServeSettings(Settings):

@@ -6,7 +6,7 @@ from fastapi import Request, Response
 from fastapi.exception_handlers import http_exception_handler
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from service.http.refusal import Refusal
+from onnstream.service.http.refusal import Refusal
 
 
 class Shortcut:

@@ -10,16 +10,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from model.encoding.settings import LimitSettings
-from model.errors import Failure
-from service.http.cache import private_cache
-from service.http.mirror import SnapshotMirror, StatusMirror
-from service.http.polling import poll
-from service.http.pool import Pool
-from service.http.settings import ServeSettings
-from service.http.worker import Worker
-from stream.store.store import Store
-from stream.store.watch import Watch
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.errors import Failure
+from onnstream.service.http.cache import private_cache
+from onnstream.service.http.mirror import SnapshotMirror, StatusMirror
+from onnstream.service.http.polling import poll
+from onnstream.service.http.pool import Pool
+from onnstream.service.http.settings import ServeSettings
+from onnstream.service.http.worker import Worker
+from onnstream.stream.store.store import Store
+from onnstream.stream.store.watch import Watch
 
 logger = logging.getLogger(__name__)
 

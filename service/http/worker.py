@@ -12,16 +12,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from model.encoding.settings import LimitSettings
-from service.http.cache import Cache
-from service.http.polling import poll
-from service.http.settings import ServeSettings
-from service.logs import log_to_stderr
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.service.http.cache import Cache
+from onnstream.service.http.polling import poll
+from onnstream.service.http.settings import ServeSettings
+from onnstream.service.logs import log_to_stderr
 
 if TYPE_CHECKING:  # the supervisor imports this module too, and has no use for these
     import uvicorn
 
-    from service.http.reloader import Reloader
+    from onnstream.service.http.reloader import Reloader
 
 DRAIN_SECONDS = 20
 _OFFER_SECONDS = 0.05
@@ -39,8 +39,8 @@ class Worker:
     def run(self, loaded: MutableSequence[bool], slot: int) -> None:
         gc.freeze()  # a collection writes to each object, which would copy the pages shared with other workers
 
-        from service.http.field_counts import write_counts
-        from service.http.reloader import Reloader
+        from onnstream.service.http.field_counts import write_counts
+        from onnstream.service.http.reloader import Reloader
 
         log_to_stderr()
         sys.setswitchinterval(_GIL_SECONDS)
@@ -57,8 +57,8 @@ class Worker:
     def http_server(self, reloader: "Reloader") -> "uvicorn.Server":
         import uvicorn
 
-        from service.http.app import build_app
-        from service.http.connections import ConnectionBudget, HttpConnection
+        from onnstream.service.http.app import build_app
+        from onnstream.service.http.connections import ConnectionBudget, HttpConnection
 
         config = uvicorn.Config(
             build_app(self.settings, self.limits, self.cache, reloader),

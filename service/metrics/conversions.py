@@ -5,8 +5,8 @@ from typing import get_args
 
 from prometheus_client.core import Metric
 
-from service.metrics.families import Families
-from stream.status import ConversionOutcome, ConversionStatus, ConversionTotals
+from onnstream.service.metrics.families import Families
+from onnstream.stream.status import ConversionOutcome, ConversionStatus, ConversionTotals
 
 
 def conversion_metrics(families: Families, status: ConversionStatus, totals: ConversionTotals) -> Iterator[Metric]:

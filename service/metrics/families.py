@@ -8,7 +8,7 @@ from typing import Any
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
-from stream.store.settings import MAIN
+from onnstream.stream.store.settings import MAIN
 
 # One value, or one for each label value or tuple of them.
 Values = float | None | Mapping[Any, float | None]

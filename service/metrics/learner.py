@@ -16,13 +16,13 @@ from prometheus_client.exposition import ThreadingWSGIServer
 from prometheus_client.registry import Collector
 from pydantic import SecretStr
 
-from model.errors import Failure
-from model.state import ExportKind
-from service.metrics.families import Families, of_model
-from service.metrics.status import StatusCollector
-from service.tokens import NO_TOKEN, Tokens
-from stream.status import RankStatus, SnapshotStatus, Stage, Status
-from stream.store.settings import MAIN
+from onnstream.model.errors import Failure
+from onnstream.model.state import ExportKind
+from onnstream.service.metrics.families import Families, of_model
+from onnstream.service.metrics.status import StatusCollector
+from onnstream.service.tokens import NO_TOKEN, Tokens
+from onnstream.stream.status import RankStatus, SnapshotStatus, Stage, Status
+from onnstream.stream.store.settings import MAIN
 
 log = logging.getLogger(__name__)
 

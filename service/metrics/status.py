@@ -8,12 +8,12 @@ import numpy as np
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from model.encoding.values import REASONS
-from model.validation.metrics import CalibrationBin, Metrics, Slice, Sums
-from service.metrics.conversions import conversion_metrics
-from service.metrics.families import Families, of_model
-from stream.settings import WarningKind
-from stream.status import Check, Hold, JoinTotals, Status, Totals
+from onnstream.model.encoding.values import REASONS
+from onnstream.model.validation.metrics import CalibrationBin, Metrics, Slice, Sums
+from onnstream.service.metrics.conversions import conversion_metrics
+from onnstream.service.metrics.families import Families, of_model
+from onnstream.stream.settings import WarningKind
+from onnstream.stream.status import Check, Hold, JoinTotals, Status, Totals
 
 _OF_FIELDS = "segment_shift", "field_missing", "field_unknown"
 _OF_FEEDBACK = "feedback_unmatched", "id_reused"

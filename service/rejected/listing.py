@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from model.encoding.values import REASONS
-from model.errors import ConfigError, Failure
-from model.state import State, scatter
-from service.config import Config
-from stream.kafka.rejected.listing import ListedRange, RejectedList
-from stream.status import spell_time
-from stream.store.errors import Damaged
-from stream.store.manifest import STREAM_PART, Manifest
-from stream.store.store import Store
+from onnstream.model.encoding.values import REASONS
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.model.state import State, scatter
+from onnstream.service.config import Config
+from onnstream.stream.kafka.rejected.listing import ListedRange, RejectedList
+from onnstream.stream.status import spell_time
+from onnstream.stream.store.errors import Damaged
+from onnstream.stream.store.manifest import STREAM_PART, Manifest
+from onnstream.stream.store.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from model.encoding.paths import ABSENT
-from model.encoding.values import BadValue
-from service.checkup.stored import as_stored
-from service.config import Config
-from service.rejected.listing import Listed
-from stream.formats.interface import Format
-from stream.kafka.encoders import open_encoders
-from stream.kafka.rejected.rereading import Reread, Rereader
-from stream.status import spell_time
+from onnstream.model.encoding.paths import ABSENT
+from onnstream.model.encoding.values import BadValue
+from onnstream.service.checkup.stored import as_stored
+from onnstream.service.config import Config
+from onnstream.service.rejected.listing import Listed
+from onnstream.stream.formats.interface import Format
+from onnstream.stream.kafka.encoders import open_encoders
+from onnstream.stream.kafka.rejected.rereading import Reread, Rereader
+from onnstream.stream.status import spell_time
 
 _SHOWN_CHARACTERS = 2000
 

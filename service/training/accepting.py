@@ -3,16 +3,16 @@
 import threading
 from collections import Counter
 
-from model.batch import Batch
-from model.state import State
-from service.config import Config
-from service.training.assembly import trainer_for
-from service.training.launching import ranks_for
-from stream.loop import Loop
-from stream.publishing.publisher import Publisher
-from stream.source import News, SourceStats
-from stream.status import Status
-from stream.store.manifest import Manifest
+from onnstream.model.batch import Batch
+from onnstream.model.state import State
+from onnstream.service.config import Config
+from onnstream.service.training.assembly import trainer_for
+from onnstream.service.training.launching import ranks_for
+from onnstream.stream.loop import Loop
+from onnstream.stream.publishing.publisher import Publisher
+from onnstream.stream.source import News, SourceStats
+from onnstream.stream.status import Status
+from onnstream.stream.store.manifest import Manifest
 
 
 def take_up_orders(config: Config) -> tuple[Manifest, Status]:

@@ -1,10 +1,10 @@
 """Puts a trainer together from the configuration."""
 
-from model.learner import Learner
-from model.ranks.learner import start_learner
-from model.ranks.team import Team
-from service.config import Config
-from stream.trainer import OnScored, Trainer
+from onnstream.model.learner import Learner
+from onnstream.model.ranks.learner import start_learner
+from onnstream.model.ranks.team import Team
+from onnstream.service.config import Config
+from onnstream.stream.trainer import OnScored, Trainer
 
 
 def trainer_for(config: Config, on_scored: OnScored | None = None, team: Team | None = None) -> Trainer:

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from model.errors import Failure
-from model.settings import ModelSettings
-from model.validation.metrics import Metrics
-from service.training.curve import Curve, Interval
-from service.training.outcome import conversions_as_json
-from service.training.plan import RunPlan
-from service.training.scorecard import headline
-from service.training.tables import LOGGED, METRIC_HEADINGS, metric_cells
-from service.training.trial import Trial
-from service.training.variants import Variant
+from onnstream.model.errors import Failure
+from onnstream.model.settings import ModelSettings
+from onnstream.model.validation.metrics import Metrics
+from onnstream.service.training.curve import Curve, Interval
+from onnstream.service.training.outcome import conversions_as_json
+from onnstream.service.training.plan import RunPlan
+from onnstream.service.training.scorecard import headline
+from onnstream.service.training.tables import LOGGED, METRIC_HEADINGS, metric_cells
+from onnstream.service.training.trial import Trial
+from onnstream.service.training.variants import Variant
 
 log = logging.getLogger(__name__)
 

@@ -1,8 +1,8 @@
 """Where a run stands in its epochs, so that one that is resumed learns each row as often as an unbroken one."""
 
-from model.state import State
-from stream.files.source import FileSource
-from stream.history import History
+from onnstream.model.state import State
+from onnstream.stream.files.source import FileSource
+from onnstream.stream.history import History
 
 
 class Epochs:

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from model.errors import ConfigError, Failure
-from model.kernels.threads import available_cpus, default_threads
-from service.config import LearnSettings
-from service.logs import log_to_stderr
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.model.kernels.threads import available_cpus, default_threads
+from onnstream.service.config import LearnSettings
+from onnstream.service.logs import log_to_stderr
 
 if TYPE_CHECKING:
     import torch.distributed as dist
 
-    from model.ranks.team import Team
+    from onnstream.model.ranks.team import Team
 
 _STARTED = "started"
 
@@ -36,7 +36,7 @@ def ranks_for(settings: LearnSettings) -> Iterator["Team | None"]:
     if (launched or settings.devices) == 1:
         yield None
         return
-    from model.ranks.learner import dismiss
+    from onnstream.model.ranks.learner import dismiss
 
     with _launched(settings) if launched else _started_here(settings) as team:
         if team.rank:
@@ -107,11 +107,11 @@ def _run_follower(index: int, port: int, settings: LearnSettings) -> None:
 
 
 def _follow(team: "Team") -> None:
-    from model.ranks.learner import follow
+    from onnstream.model.ranks.learner import follow
 
     for number in (signal.SIGINT, signal.SIGTERM):  # rank 0 needs them all for its last checkpoint
         signal.signal(number, signal.SIG_IGN)
-    logging.getLogger("model").setLevel(logging.WARNING)
+    logging.getLogger("onnstream.model").setLevel(logging.WARNING)
     follow(team)
     team.close()
 
@@ -121,8 +121,8 @@ def _join(
 ) -> "Team":
     import torch
 
-    from model.ranks.team import Team
-    from model.step.devices import choose_device
+    from onnstream.model.ranks.team import Team
+    from onnstream.model.step.devices import choose_device
 
     _require_devices(settings, local_size)
     if (device := choose_device(settings)).type == "cuda":

@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from model.validation.metrics import Quality
-from service.training.scorecard import headline
-from service.training.tables import aligned, conversion_lines, cvr_notices, delay_rows, quality_rows
-from service.training.trial import Trial
-from stream.kafka.handover import doubt_about_end
-from stream.status import spell_time, spell_waiting
+from onnstream.model.validation.metrics import Quality
+from onnstream.service.training.scorecard import headline
+from onnstream.service.training.tables import aligned, conversion_lines, cvr_notices, delay_rows, quality_rows
+from onnstream.service.training.trial import Trial
+from onnstream.stream.kafka.handover import doubt_about_end
+from onnstream.stream.status import spell_time, spell_waiting
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from model.errors import ConfigError, Failure
-from service.config import Config
-from service.progress import Progress
-from stream.files.names import MissingColumn
-from stream.files.opening import name_of, open_bytes, require_files
-from stream.files.source import FileSource
-from stream.history import History
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.service.config import Config
+from onnstream.service.progress import Progress
+from onnstream.stream.files.names import MissingColumn
+from onnstream.stream.files.opening import name_of, open_bytes, require_files
+from onnstream.stream.files.source import FileSource
+from onnstream.stream.history import History
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, Locator, LogLocator, MaxNLocator, NullLocator
 
-from model.validation.metrics import CalibrationBin
-from service.training.curve import Curve
+from onnstream.model.validation.metrics import CalibrationBin
+from onnstream.service.training.curve import Curve
 
 _FEWEST_CLICKS_IN_A_BIN = 3
 _PANEL_INCHES = (3.7, 3.3)  # as wide as a phone's page, so that no label is scaled down there

@@ -8,10 +8,10 @@ from typing import TextIO
 
 import numpy as np
 
-from model.batch import Batch
-from model.conversions.slots import slots_of
-from model.learner import Learner
-from stream.conversions.matching import converts
+from onnstream.model.batch import Batch
+from onnstream.model.conversions.slots import slots_of
+from onnstream.model.learner import Learner
+from onnstream.stream.conversions.matching import converts
 
 
 @contextmanager

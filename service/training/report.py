@@ -9,9 +9,9 @@ from string import Template
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from service.training import plots
-from service.training.curve import Curve
-from service.training.tables import (
+from onnstream.service.training import plots
+from onnstream.service.training.curve import Curve
+from onnstream.service.training.tables import (
     LOGGED,
     OURS,
     conversion_lines,
@@ -20,7 +20,7 @@ from service.training.tables import (
     measured,
     quality_columns,
 )
-from service.training.trial import Trial
+from onnstream.service.training.trial import Trial
 
 _MOST_BARS = 20
 _ENOUGH_CLICKS = 100  # chance alone moves a rate of this many by a tenth

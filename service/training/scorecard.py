@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from model.batch import Batch
-from model.validation.metrics import Metrics, Quality
-from model.validation.progressive import Validation
-from service.training.curve import Curve
-from stream.settings import MonitorSettings
+from onnstream.model.batch import Batch
+from onnstream.model.validation.metrics import Metrics, Quality
+from onnstream.model.validation.progressive import Validation
+from onnstream.service.training.curve import Curve
+from onnstream.stream.settings import MonitorSettings
 
 _EVENTS_AT_ONCE = 4096
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from model.validation.metrics import Metrics, Quality
-from service.training.scorecard import headline
-from stream.status import ConversionStatus, ConversionTotals, Status
+from onnstream.model.validation.metrics import Metrics, Quality
+from onnstream.service.training.scorecard import headline
+from onnstream.stream.status import ConversionStatus, ConversionTotals, Status
 
 METRIC_HEADINGS = ("logloss", "AUC", "Pearson's R", "RMSE", "calibration")
 OURS, LOGGED = "onnstream", "logged_ctr"

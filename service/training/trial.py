@@ -12,26 +12,26 @@ from typing import TextIO
 
 import numpy as np
 
-from model.batch import Batch
-from model.errors import ConfigError
-from model.ranks.team import Team
-from model.state import State
-from service.progress import Progress
-from service.training.assembly import trainer_for
-from service.training.epochs import Epochs
-from service.training.plan import RunPlan
-from service.training.predictions import PredictionsFile
-from service.training.scorecard import Scorecard
-from stream.files.source import FileSource
-from stream.history import History
-from stream.loop import Loop
-from stream.publishing.publisher import NoPublisher, Publisher, Publishing
-from stream.publishing.resuming import restore_trainer
-from stream.sampling import Sampler
-from stream.source import News, SourceStats
-from stream.status import DataWarning
-from stream.store.manifest import Manifest
-from stream.store.store import Store
+from onnstream.model.batch import Batch
+from onnstream.model.errors import ConfigError
+from onnstream.model.ranks.team import Team
+from onnstream.model.state import State
+from onnstream.service.progress import Progress
+from onnstream.service.training.assembly import trainer_for
+from onnstream.service.training.epochs import Epochs
+from onnstream.service.training.plan import RunPlan
+from onnstream.service.training.predictions import PredictionsFile
+from onnstream.service.training.scorecard import Scorecard
+from onnstream.stream.files.source import FileSource
+from onnstream.stream.history import History
+from onnstream.stream.loop import Loop
+from onnstream.stream.publishing.publisher import NoPublisher, Publisher, Publishing
+from onnstream.stream.publishing.resuming import restore_trainer
+from onnstream.stream.sampling import Sampler
+from onnstream.stream.source import News, SourceStats
+from onnstream.stream.status import DataWarning
+from onnstream.stream.store.manifest import Manifest
+from onnstream.stream.store.store import Store
 
 log = logging.getLogger(__name__)
 

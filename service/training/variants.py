@@ -7,10 +7,10 @@ from typing import Annotated, Any, NamedTuple, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from model.errors import ConfigError
-from model.settings import Architecture, ModelSettings, Settings
-from service.config import Config
-from service.config_keys import explain, keys_of, parse_text, suggestion, with_choices_respelt
+from onnstream.model.errors import ConfigError
+from onnstream.model.settings import Architecture, ModelSettings, Settings
+from onnstream.service.config import Config
+from onnstream.service.config_keys import explain, keys_of, parse_text, suggestion, with_choices_respelt
 
 ARCHITECTURES: tuple[str, ...] = get_args(Architecture)
 _PRESETS: tuple[str, ...] = get_args(ModelSettings.model_fields["preset"].annotation)

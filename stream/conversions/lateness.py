@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from model.state import State
-from stream.clock import FAR_SECONDS
+from onnstream.model.state import State
+from onnstream.stream.clock import FAR_SECONDS
 
 _DAY = 86400.0
 LONGEST_SECONDS = 8 * _DAY  # no feed is waited for longer than a weekly one

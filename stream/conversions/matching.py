@@ -5,12 +5,12 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from model.conversions.learner import SPANS
-from model.state import State, gather, scatter
-from stream.conversions.waiting import NOT_CONVERTED, ClickBlock, WaitingClicks, is_sampled
-from stream.ids import keys_as_written
-from stream.source import Conversions
-from stream.status import ConversionOutcome
+from onnstream.model.conversions.learner import SPANS
+from onnstream.model.state import State, gather, scatter
+from onnstream.stream.conversions.waiting import NOT_CONVERTED, ClickBlock, WaitingClicks, is_sampled
+from onnstream.stream.ids import keys_as_written
+from onnstream.stream.source import Conversions
+from onnstream.stream.status import ConversionOutcome
 
 EARLY_SECONDS = 86400.0  # how long before its click a conversion may be dated, if it has only a date
 _SKEW_SECONDS = 3600.0  # and any other, since clocks differ

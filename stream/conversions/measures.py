@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from model.conversions.learner import SPANS
-from model.state import State
-from model.validation.metrics import Sums
+from onnstream.model.conversions.learner import SPANS
+from onnstream.model.state import State
+from onnstream.model.validation.metrics import Sums
 
 _AT_RISK, _CONVERTED, _EXPECTED = range(3)
 _RECENT_CONVERSIONS = 2000  # the recent figures fade over so many

@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from model.state import State
-from stream.conversions.matching import is_date
-from stream.status import spell_time
+from onnstream.model.state import State
+from onnstream.stream.conversions.matching import is_date
+from onnstream.stream.status import spell_time
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from model.batch import Batch, runs
-from model.conversions.learner import SPANS, ConversionLearner, Lessons
-from model.conversions.slots import Slots
-from stream.conversions.matching import Converted
-from stream.conversions.measures import Measures
-from stream.conversions.outages import Outages
-from stream.conversions.waiting import IGNORED, ClickBlock, WaitingClicks
+from onnstream.model.batch import Batch, runs
+from onnstream.model.conversions.learner import SPANS, ConversionLearner, Lessons
+from onnstream.model.conversions.slots import Slots
+from onnstream.stream.conversions.matching import Converted
+from onnstream.stream.conversions.measures import Measures
+from onnstream.stream.conversions.outages import Outages
+from onnstream.stream.conversions.waiting import IGNORED, ClickBlock, WaitingClicks
 
 _LESSONS_AT_ONCE = 4096
 _MANY_OVERDUE = 0.05  # of the conversions of the same time's clicks

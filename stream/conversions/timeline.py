@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from model.state import State
+from onnstream.model.state import State
 
 
 class Timeline:

@@ -10,16 +10,16 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from model.batch import Batch
-from model.conversions.learner import SPANS, ConversionLearner, span_ends
-from model.conversions.slots import slots_of
-from model.encoding.settings import FeatureSettings
-from model.state import State, Stateful, gather, scatter
-from stream.clock import WITNESSES, EventClock
-from stream.conversions.guard.gate import ConversionGate
-from stream.conversions.guard.watch import FeedWatch
-from stream.conversions.lateness import LONGEST_SECONDS, Lateness
-from stream.conversions.matching import (
+from onnstream.model.batch import Batch
+from onnstream.model.conversions.learner import SPANS, ConversionLearner, span_ends
+from onnstream.model.conversions.slots import slots_of
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.state import State, Stateful, gather, scatter
+from onnstream.stream.clock import WITNESSES, EventClock
+from onnstream.stream.conversions.guard.gate import ConversionGate
+from onnstream.stream.conversions.guard.watch import FeedWatch
+from onnstream.stream.conversions.lateness import LONGEST_SECONDS, Lateness
+from onnstream.stream.conversions.matching import (
     EARLY,
     EARLY_SECONDS,
     IMPOSSIBLE,
@@ -29,16 +29,16 @@ from stream.conversions.matching import (
     Matcher,
     Settled,
 )
-from stream.conversions.outages import Outages
-from stream.conversions.teaching import Teacher
-from stream.conversions.timeline import Timeline
-from stream.conversions.upgrade import upgraded
-from stream.conversions.waiting import FRESH, ClickBlock, WaitingClicks, is_sampled
-from stream.ids import id_keys
-from stream.settings import GuardSettings, TrackingSettings
-from stream.source import ConversionNews, Conversions
-from stream.status import ConversionStatus, ConversionTotals
-from stream.warnings import Moment, Warnings
+from onnstream.stream.conversions.outages import Outages
+from onnstream.stream.conversions.teaching import Teacher
+from onnstream.stream.conversions.timeline import Timeline
+from onnstream.stream.conversions.upgrade import upgraded
+from onnstream.stream.conversions.waiting import FRESH, ClickBlock, WaitingClicks, is_sampled
+from onnstream.stream.ids import id_keys
+from onnstream.stream.settings import GuardSettings, TrackingSettings
+from onnstream.stream.source import ConversionNews, Conversions
+from onnstream.stream.status import ConversionStatus, ConversionTotals
+from onnstream.stream.warnings import Moment, Warnings
 
 log = logging.getLogger(__name__)
 

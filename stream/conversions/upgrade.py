@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from model.state import State, gather, scatter
-from stream.source import Conversions
+from onnstream.model.state import State, gather, scatter
+from onnstream.stream.source import Conversions
 
 
 def upgraded(saved: dict[str, State], blank: dict[str, State]) -> dict[str, State]:

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from model.conversions.learner import SPANS
-from model.conversions.slots import Slots
-from model.kernels.compiling import kernel
-from model.state import Arrays, State, gather, scatter
+from onnstream.model.conversions.learner import SPANS
+from onnstream.model.conversions.slots import Slots
+from onnstream.model.kernels.compiling import kernel
+from onnstream.model.state import Arrays, State, gather, scatter
 
 log = logging.getLogger(__name__)
 

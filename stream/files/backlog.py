@@ -6,12 +6,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.encoder import Encoder
-from stream.files.blocks import Fault
-from stream.files.marks import Mark, RowPlace
-from stream.files.unread import Piece, contents_of
-from stream.source import sortable
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.stream.files.blocks import Fault
+from onnstream.stream.files.marks import Mark, RowPlace
+from onnstream.stream.files.unread import Piece, contents_of
+from onnstream.stream.source import sortable
 
 
 class RejectedRow(NamedTuple):

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from model.encoding.columns import TextColumn
-from model.encoding.encoder import Encoded, Encoder, Rejection
-from stream.files.records import Record, as_json, objects_in, records_in
-from stream.formats.interface import encode_messages
-from stream.formats.json import JsonFormat
+from onnstream.model.encoding.columns import TextColumn
+from onnstream.model.encoding.encoder import Encoded, Encoder, Rejection
+from onnstream.stream.files.records import Record, as_json, objects_in, records_in
+from onnstream.stream.formats.interface import encode_messages
+from onnstream.stream.formats.json import JsonFormat
 
 _FEW = 100
 

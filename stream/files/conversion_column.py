@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from model.encoding.conversion_times import without_placeholders
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.errors import ConfigError
-from stream.files.blocks import Block
+from onnstream.model.encoding.conversion_times import without_placeholders
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.errors import ConfigError
+from onnstream.stream.files.blocks import Block
 
 _EARLIEST_SECONDS = 86400.0  # before its row. A log may give the date alone
 _MOST_PLACEHOLDERS = 4

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser, tz
 
-from model.errors import Failure
-from stream.files.blocks import TableBlock
-from stream.files.settings import DateOrder
+from onnstream.model.errors import Failure
+from onnstream.stream.files.blocks import TableBlock
+from onnstream.stream.files.settings import DateOrder
 
 _NUMBER_OR_ISO = r"^(\d*(\.\d*)?([eE]\+?\d+)?|\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[-+][\d:]+)?)?)$"
 _YEAR_FIRST = re.compile(r"\d{4}\D")

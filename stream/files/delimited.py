@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from stream.files.blocks import Contents, Fault, TableBlock, too_long
-from stream.files.decimals import Decimals
-from stream.files.dialect import Dialect
-from stream.files.doubts import Doubts
-from stream.files.opening import UNDECODED, WRONG_ENCODING, CutOff, Lines, as_bytes
-from stream.files.quoting import RARELY_QUOTED, Splitter
-from stream.files.settings import FileSettings
+from onnstream.stream.files.blocks import Contents, Fault, TableBlock, too_long
+from onnstream.stream.files.decimals import Decimals
+from onnstream.stream.files.dialect import Dialect
+from onnstream.stream.files.doubts import Doubts
+from onnstream.stream.files.opening import UNDECODED, WRONG_ENCODING, CutOff, Lines, as_bytes
+from onnstream.stream.files.quoting import RARELY_QUOTED, Splitter
+from onnstream.stream.files.settings import FileSettings
 
 BACKSLASH_ESCAPES = 'a quote is written as \\", as Spark does. Set [files] quotes = "backslash"'
 _UNCLOSED = 'a quote is opened and never closed. If no value in the file is quoted, set [files] quotes = "none"'

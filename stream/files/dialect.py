@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from model.errors import ConfigError, Failure
-from stream.files.names import LABELS, plain
-from stream.files.opening import UNDECODED, WRONG_ENCODING, EmptyFile
-from stream.files.quoting import RARELY_QUOTED, Splitter
-from stream.files.selection import Selection
-from stream.files.settings import FileSettings
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.stream.files.names import LABELS, plain
+from onnstream.stream.files.opening import UNDECODED, WRONG_ENCODING, EmptyFile
+from onnstream.stream.files.quoting import RARELY_QUOTED, Splitter
+from onnstream.stream.files.selection import Selection
+from onnstream.stream.files.settings import FileSettings
 
 _SEPARATORS = "\t;,|"  # on a tie the earlier wins: it is the less likely to stand inside a value
 _SAMPLE_LINES = 100

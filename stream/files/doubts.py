@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from model.encoding.paths import argument_of, lookup
-from model.errors import Failure
-from stream.files.blocks import Block
-from stream.files.dates import packed_format
-from stream.files.names import MissingColumn
-from stream.files.records import Record, absent_names, flatten, is_blank
-from stream.files.selection import Selection
+from onnstream.model.encoding.paths import argument_of, lookup
+from onnstream.model.errors import Failure
+from onnstream.stream.files.blocks import Block
+from onnstream.stream.files.dates import packed_format
+from onnstream.stream.files.names import MissingColumn
+from onnstream.stream.files.records import Record, absent_names, flatten, is_blank
+from onnstream.stream.files.selection import Selection
 
 log = logging.getLogger(__name__)
 

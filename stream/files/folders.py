@@ -6,8 +6,8 @@ from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
-from model.errors import ConfigError
-from stream.files.opening import STANDARD_INPUT, require_files
+from onnstream.model.errors import ConfigError
+from onnstream.stream.files.opening import STANDARD_INPUT, require_files
 
 _PARTITION = re.compile(r"[^=]+=.*")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from stream.files.blocks import Contents, JsonBlock
-from stream.files.opening import CutOff, Lines, OpenFile, as_bytes
-from stream.files.records import as_json, objects_in
+from onnstream.stream.files.blocks import Contents, JsonBlock
+from onnstream.stream.files.opening import CutOff, Lines, OpenFile, as_bytes
+from onnstream.stream.files.records import as_json, objects_in
 
 _START = re.compile(r'(.*\n)?[\s\x1e]*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$')  # perhaps below a comment
 _STRING = r'"(?:[^"\\\n]++|\\.?)*+'  # without its closing quote, which a broken one lacks

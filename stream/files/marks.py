@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from stream.files.blocks import Contents
+from onnstream.stream.files.blocks import Contents
 
 
 class RowPlace(NamedTuple):

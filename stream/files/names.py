@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from model.errors import ConfigError
+from onnstream.model.errors import ConfigError
 
 LABELS = ("0", "1", "-1", "0.0", "1.0", "true", "false", "yes")  # "No" may head a column of row numbers
 _is_name = re.compile(r"[^\d@][^@]*").fullmatch  # some logs have addresses or IDs as their keys

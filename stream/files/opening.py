@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from model.errors import ConfigError, Failure
+from onnstream.model.errors import ConfigError, Failure
 
 STANDARD_INPUT = Path("-")
 UNDECODED = re.compile("[\udc80-\udcff]")

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from model.encoding.values import category_text
-from model.errors import ConfigError, Failure
-from stream.files.blocks import Contents, TableBlock
-from stream.files.opening import OpenFile
-from stream.files.selection import Selection
+from onnstream.model.encoding.values import category_text
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.stream.files.blocks import Contents, TableBlock
+from onnstream.stream.files.opening import OpenFile
+from onnstream.stream.files.selection import Selection
 
 MAGIC = b"PAR1"
 _BLOCK_ROWS = 16_384

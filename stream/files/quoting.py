@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from itertools import chain
 
-from stream.files.settings import Quotes
+from onnstream.stream.files.settings import Quotes
 
 csv.field_size_limit(2**31 - 1)  # [limits] event_bytes is the limit that holds
 

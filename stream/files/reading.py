@@ -10,24 +10,24 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from model.encoding.paths import argument_of
-from model.encoding.settings import LimitSettings
-from model.encoding.values import BadValue
-from model.errors import Failure
-from stream.files import parquet
-from stream.files.blocks import Block, Contents, Fault, RecordBlock, TableBlock
-from stream.files.dates import Dates
-from stream.files.delimited import DelimitedReader
-from stream.files.dialect import find_dialect
-from stream.files.doubts import Doubts
-from stream.files.folders import files_in, partition_of
-from stream.files.json_text import is_json, read_json
-from stream.files.names import MissingColumn
-from stream.files.opening import EmptyFile, Lines, OpenFile, is_rereadable
-from stream.files.records import Record, as_json, is_blank, nested_in
-from stream.files.selection import Chosen, Selection
-from stream.files.settings import FileSettings
-from stream.formats import container
+from onnstream.model.encoding.paths import argument_of
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.encoding.values import BadValue
+from onnstream.model.errors import Failure
+from onnstream.stream.files import parquet
+from onnstream.stream.files.blocks import Block, Contents, Fault, RecordBlock, TableBlock
+from onnstream.stream.files.dates import Dates
+from onnstream.stream.files.delimited import DelimitedReader
+from onnstream.stream.files.dialect import find_dialect
+from onnstream.stream.files.doubts import Doubts
+from onnstream.stream.files.folders import files_in, partition_of
+from onnstream.stream.files.json_text import is_json, read_json
+from onnstream.stream.files.names import MissingColumn
+from onnstream.stream.files.opening import EmptyFile, Lines, OpenFile, is_rereadable
+from onnstream.stream.files.records import Record, as_json, is_blank, nested_in
+from onnstream.stream.files.selection import Chosen, Selection
+from onnstream.stream.files.settings import FileSettings
+from onnstream.stream.formats import container
 
 BLOCK_CHARACTERS = 1 << 20
 _OTHER_FORMATS = {

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from model.encoding.paths import ABSENT, argument_of, lookup
-from model.encoding.values import BadValue, list_in_text, parse_number
+from onnstream.model.encoding.paths import ABSENT, argument_of, lookup
+from onnstream.model.encoding.values import BadValue, list_in_text, parse_number
 
 Record = dict[str, Any]
 

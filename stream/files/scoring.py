@@ -9,16 +9,16 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.encoder import Encoded, Encoder
-from model.encoding.settings import LimitSettings
-from model.scorer import Scorer
-from stream.files.blocks import Block
-from stream.files.read_ahead import ReadAhead
-from stream.files.reading import Files, require_whole
-from stream.files.selection import Selection
-from stream.files.settings import FileSettings
-from stream.rejections import Rejections
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoded, Encoder
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.scorer import Scorer
+from onnstream.stream.files.blocks import Block
+from onnstream.stream.files.read_ahead import ReadAhead
+from onnstream.stream.files.reading import Files, require_whole
+from onnstream.stream.files.selection import Selection
+from onnstream.stream.files.settings import FileSettings
+from onnstream.stream.rejections import Rejections
 
 _ROWS_AT_ONCE = 2048
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
-from model.encoding.paths import argument_of, next_keys
-from model.encoding.settings import FeatureSettings
-from stream.files.names import MissingColumn, find, plain
+from onnstream.model.encoding.paths import argument_of, next_keys
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.stream.files.names import MissingColumn, find, plain
 
 
 class Chosen(NamedTuple):

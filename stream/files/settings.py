@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from model.settings import Name, Settings
+from onnstream.model.settings import Name, Settings
 
 DateOrder = Literal["day-first", "month-first"]
 Quotes = Literal["doubled", "backslash", "none"]

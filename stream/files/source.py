@@ -10,27 +10,27 @@ from pathlib import Path
 
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.errors import Failure
-from model.kernels.threads import available_cpus
-from model.state import State
-from stream.files.backlog import Backlog, EncodedPiece
-from stream.files.conversion_column import ConversionColumn
-from stream.files.folders import files_in
-from stream.files.marks import Marks
-from stream.files.opening import name_of
-from stream.files.read_ahead import ReadAhead
-from stream.files.reading import BLOCK_CHARACTERS, Files
-from stream.files.selection import Selection
-from stream.files.settings import FileSettings
-from stream.files.unread import unread_pieces
-from stream.history import History
-from stream.period import MOST_TIES, Period
-from stream.rejections import Rejections
-from stream.source import Cause, News, SourceStats
-from stream.status import spell_time
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.errors import Failure
+from onnstream.model.kernels.threads import available_cpus
+from onnstream.model.state import State
+from onnstream.stream.files.backlog import Backlog, EncodedPiece
+from onnstream.stream.files.conversion_column import ConversionColumn
+from onnstream.stream.files.folders import files_in
+from onnstream.stream.files.marks import Marks
+from onnstream.stream.files.opening import name_of
+from onnstream.stream.files.read_ahead import ReadAhead
+from onnstream.stream.files.reading import BLOCK_CHARACTERS, Files
+from onnstream.stream.files.selection import Selection
+from onnstream.stream.files.settings import FileSettings
+from onnstream.stream.files.unread import unread_pieces
+from onnstream.stream.history import History
+from onnstream.stream.period import MOST_TIES, Period
+from onnstream.stream.rejections import Rejections
+from onnstream.stream.source import Cause, News, SourceStats
+from onnstream.stream.status import spell_time
 
 MOST_REJECTED = 10_000  # in one read, so that a long stretch of them neither fills the memory nor goes unnoticed
 _MOST_WORKERS = 6

@@ -10,11 +10,11 @@ from typing import IO, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from stream.files.blocks import Block, Contents
-from stream.files.folders import partition_of
-from stream.files.marks import Mark, Marks, RowPlace, Trail
-from stream.files.opening import is_rereadable, name_of
-from stream.files.reading import Files
+from onnstream.stream.files.blocks import Block, Contents
+from onnstream.stream.files.folders import partition_of
+from onnstream.stream.files.marks import Mark, Marks, RowPlace, Trail
+from onnstream.stream.files.opening import is_rereadable, name_of
+from onnstream.stream.files.reading import Files
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from model.encoding.settings import LimitSettings
-from model.encoding.values import BadValue
-from stream.formats.binary.format import BinarySchema
-from stream.formats.registry import NotRegistered, RegistryClient
-from stream.formats.schema import BadSchema, Schema, needing_extra
-from stream.formats.settings import FormatSettings
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.encoding.values import BadValue
+from onnstream.stream.formats.binary.format import BinarySchema
+from onnstream.stream.formats.registry import NotRegistered, RegistryClient
+from onnstream.stream.formats.schema import BadSchema, Schema, needing_extra
+from onnstream.stream.formats.settings import FormatSettings
 
 _MOST_KEPT = 1000  # of schemas, and of failures
 _UNKNOWN_SECONDS = 2.0  # short, since a registry's follower may be a moment behind its leader
@@ -79,11 +79,11 @@ class SchemaCatalog:
     def _read(self, schema: Schema) -> Opened | None:
         if schema.kind == "AVRO":
             with needing_extra("avro"):
-                from stream.formats.avro.messages import AvroMessages
+                from onnstream.stream.formats.avro.messages import AvroMessages
             return AvroMessages(schema, self._limits)
         if schema.kind == "PROTOBUF":
             with needing_extra("protobuf"):
-                from stream.formats.protobuf.messages import ProtobufFile
+                from onnstream.stream.formats.protobuf.messages import ProtobufFile
             return ProtobufFile(schema, self._limits, numbers=self._settings.protobuf_numbers)
         if schema.kind == "JSON":
             return None

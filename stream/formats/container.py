@@ -9,11 +9,11 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from model.encoding.encoder import not_an_object
-from model.encoding.settings import LimitSettings
-from model.encoding.values import BadValue
-from model.errors import Failure
-from stream.formats.schema import BadSchema, Schema, needing_extra
+from onnstream.model.encoding.encoder import not_an_object
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.encoding.values import BadValue
+from onnstream.model.errors import Failure
+from onnstream.stream.formats.schema import BadSchema, Schema, needing_extra
 
 MAGIC = b"Obj\x01"
 
@@ -30,7 +30,7 @@ class _Damaged(Exception):
 def read_container(stream: BinaryIO, name: str, limits: LimitSettings) -> Iterator[list[dict[str, Any] | BadValue]]:
     """Runs of rows, in order. A row is a record with JSON's types only, or why it is rejected."""
     with needing_extra("avro"):
-        from stream.formats.avro.messages import AvroMessages
+        from onnstream.stream.formats.avro.messages import AvroMessages
 
     rows: list[dict[str, Any] | BadValue] = []
     done = 0

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.encoder import Encoded, Encoder, Rejection
-from model.encoding.reader import Cells, ColumnReader
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoded, Encoder, Rejection
+from onnstream.model.encoding.reader import Cells, ColumnReader
 
 
 class Decoded(NamedTuple):

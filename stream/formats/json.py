@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from model.encoding import spans
-from model.encoding.encoder import Rejection, not_an_object
-from model.encoding.json import syntax, tokens
-from model.encoding.reader import Cells, ColumnReader
-from model.encoding.settings import LimitSettings
-from model.encoding.values import BadValue
-from stream.formats.interface import Decoded
+from onnstream.model.encoding import spans
+from onnstream.model.encoding.encoder import Rejection, not_an_object
+from onnstream.model.encoding.json import syntax, tokens
+from onnstream.model.encoding.reader import Cells, ColumnReader
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.encoding.values import BadValue
+from onnstream.stream.formats.interface import Decoded
 
 _RUN = 4096  # events scanned at a time, which bounds the memory of their cells
 _PLAIN_RUN = 256  # events decoded at a time, so that their objects stay in the processor's cache

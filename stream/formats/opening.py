@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from model.encoding.encoder import Rejection
-from model.encoding.settings import LimitSettings
-from stream.formats.json import JsonFormat
-from stream.formats.settings import FormatSettings
-from stream.formats.topics import BareFormat, FramedFormat, events_in
+from onnstream.model.encoding.encoder import Rejection
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.stream.formats.json import JsonFormat
+from onnstream.stream.formats.settings import FormatSettings
+from onnstream.stream.formats.topics import BareFormat, FramedFormat, events_in
 
 
 class PlainEvents(NamedTuple):

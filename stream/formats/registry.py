@@ -13,9 +13,9 @@ from urllib.parse import quote
 import msgspec
 from pydantic import SecretStr
 
-from model.errors import ConfigError, Failure
-from stream.formats.schema import Schema
-from stream.formats.settings import FormatSettings
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.stream.formats.schema import Schema
+from onnstream.stream.formats.settings import FormatSettings
 
 Answer = TypeVar("Answer")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from model.errors import ConfigError
+from onnstream.model.errors import ConfigError
 
 
 class Schema(NamedTuple):

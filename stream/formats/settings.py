@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from model.settings import Name, Settings
+from onnstream.model.settings import Name, Settings
 
 
 class SchemaFileSettings(Settings):

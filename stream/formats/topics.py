@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from model.encoding.encoder import Rejection, not_an_object
-from model.encoding.reader import ColumnReader
-from model.encoding.settings import LimitSettings
-from model.encoding.values import BadValue
-from model.errors import ConfigError
-from stream.formats.binary.format import BinarySchema, Packed, Workspace
-from stream.formats.catalog import SchemaCatalog
-from stream.formats.interface import Decoded
-from stream.formats.json import JsonFormat
-from stream.formats.schema import BadSchema, Schema, needing_extra
-from stream.formats.settings import FormatSettings
+from onnstream.model.encoding.encoder import Rejection, not_an_object
+from onnstream.model.encoding.reader import ColumnReader
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.encoding.values import BadValue
+from onnstream.model.errors import ConfigError
+from onnstream.stream.formats.binary.format import BinarySchema, Packed, Workspace
+from onnstream.stream.formats.catalog import SchemaCatalog
+from onnstream.stream.formats.interface import Decoded
+from onnstream.stream.formats.json import JsonFormat
+from onnstream.stream.formats.schema import BadSchema, Schema, needing_extra
+from onnstream.stream.formats.settings import FormatSettings
 
 _FRAME = 5  # a zero, and the schema's ID in four bytes
 _UNFRAMED = 1 << 32  # in place of an ID
@@ -134,12 +134,12 @@ def _open_schema_file(path: Path, settings: FormatSettings, limits: LimitSetting
     content = path.read_bytes()
     if path.suffix.lower() in (".avsc", ".json") or content.startswith((b"{", b"[")):
         with needing_extra("avro"):
-            from stream.formats.avro.messages import AvroMessages
+            from onnstream.stream.formats.avro.messages import AvroMessages
         if settings.schema_message:
             raise BadSchema("schema_message is for Protobuf, and this is Avro")
         return AvroMessages(Schema("AVRO", content.decode(json.detect_encoding(content), "replace"), {}), limits)
     with needing_extra("protobuf"):
-        from stream.formats.protobuf.messages import open_local
+        from onnstream.stream.formats.protobuf.messages import open_local
     return open_local(path, settings.schema_message, limits, numbers=settings.protobuf_numbers)
 
 

@@ -17,16 +17,16 @@ from dataclasses import asdict, dataclass
 import msgspec
 import numpy as np
 
-from model.batch import Batch
-from model.state import State
-from stream.guard.evidence import Change, recovery_evidence
-from stream.guard.kept import arrays_of, batches_from, bytes_of, numbers_of
-from stream.guard.leaps import LeapWatch, Verdict
-from stream.guard.odds import logit, rarer, rate_of
-from stream.guard.shifts import Shifts
-from stream.settings import GuardSettings
-from stream.status import BreakerStatus
-from stream.warnings import Moment
+from onnstream.model.batch import Batch
+from onnstream.model.state import State
+from onnstream.stream.guard.evidence import Change, recovery_evidence
+from onnstream.stream.guard.kept import arrays_of, batches_from, bytes_of, numbers_of
+from onnstream.stream.guard.leaps import LeapWatch, Verdict
+from onnstream.stream.guard.odds import logit, rarer, rate_of
+from onnstream.stream.guard.shifts import Shifts
+from onnstream.stream.settings import GuardSettings
+from onnstream.stream.status import BreakerStatus
+from onnstream.stream.warnings import Moment
 
 logger = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from numba import uint64
 
-from model.batch import Batch, runs
-from model.kernels.compiling import kernel
-from stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, WEIGHT
+from onnstream.model.batch import Batch, runs
+from onnstream.model.kernels.compiling import kernel
+from onnstream.stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, WEIGHT
 
 COMMON_VALUES, _WAYS = 256, 4
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from model.kernels.compiling import kernel
-from stream.guard.odds import logit
+from onnstream.model.kernels.compiling import kernel
+from onnstream.stream.guard.odds import logit
 
 _TINY = 1e-9
 _RANGE_CLICKS = 200_000  # over which the known range forgets

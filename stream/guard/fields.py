@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.encoder import missing_keys
-from model.state import Arrays, State
-from stream.guard.counting import (
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import missing_keys
+from onnstream.model.state import Arrays, State
+from onnstream.stream.guard.counting import (
     BIRTHS,
     CELLS,
     CHANGES,
@@ -24,10 +24,10 @@ from stream.guard.counting import (
     blocks_of,
     count_known,
 )
-from stream.guard.mix import FieldRoles
-from stream.guard.stretches import CALM_LOOKS, FIRST_LOOK, RECENT, REFERENCE, Swings, onset, pushed
-from stream.settings import WarningKind
-from stream.warnings import Moment, Warnings
+from onnstream.stream.guard.mix import FieldRoles
+from onnstream.stream.guard.stretches import CALM_LOOKS, FIRST_LOOK, RECENT, REFERENCE, Swings, onset, pushed
+from onnstream.stream.settings import WarningKind
+from onnstream.stream.warnings import Moment, Warnings
 
 _LONGEST = 10_000  # events in a stretch
 _EVENTS_FOR_A_FIRST_VALUE = 10_000

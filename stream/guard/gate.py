@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from model.batch import Batch
-from model.state import State
-from model.validation.tally import Outcomes
-from model.validation.window import Window
-from stream.settings import GuardSettings
+from onnstream.model.batch import Batch
+from onnstream.model.state import State
+from onnstream.model.validation.tally import Outcomes
+from onnstream.model.validation.window import Window
+from onnstream.stream.settings import GuardSettings
 
 _YOUNG_WINDOWS = 2  # until then the window holds scores from a model that knew next to nothing
 _WINDOW_CLICKS = 150

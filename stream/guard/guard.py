@@ -6,21 +6,21 @@ from collections.abc import Collection, Mapping
 import msgspec
 import numpy as np
 
-from model.batch import Batch, ScoresToCome
-from model.encoding.settings import FeatureSettings
-from model.state import State, Stateful
-from stream.guard.breaker import Breaker
-from stream.guard.gate import Gate
-from stream.guard.hold import Hold
-from stream.guard.leaps import LeapWatch
-from stream.guard.level import level_offset
-from stream.guard.mix import Score
-from stream.guard.upgrade import upgraded
-from stream.guard.watch import TrafficWatch
-from stream.settings import GuardSettings
-from stream.source import Cause, JoinNews
-from stream.status import Check, DataWarning, Suspicions
-from stream.warnings import Moment, Standing
+from onnstream.model.batch import Batch, ScoresToCome
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.state import State, Stateful
+from onnstream.stream.guard.breaker import Breaker
+from onnstream.stream.guard.gate import Gate
+from onnstream.stream.guard.hold import Hold
+from onnstream.stream.guard.leaps import LeapWatch
+from onnstream.stream.guard.level import level_offset
+from onnstream.stream.guard.mix import Score
+from onnstream.stream.guard.upgrade import upgraded
+from onnstream.stream.guard.watch import TrafficWatch
+from onnstream.stream.settings import GuardSettings
+from onnstream.stream.source import Cause, JoinNews
+from onnstream.stream.status import Check, DataWarning, Suspicions
+from onnstream.stream.warnings import Moment, Standing
 
 _RATE_SHIFT = "rate_shift", None
 

@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, field
 import msgspec
 import numpy as np
 
-from model.batch import Batch
-from model.state import State
-from stream.warnings import Standing
+from onnstream.model.batch import Batch
+from onnstream.model.state import State
+from onnstream.stream.warnings import Standing
 
 logger = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from model.batch import NUMBER_COLUMNS, Batch, runs
-from model.state import Arrays, State
-from stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, WEIGHT
+from onnstream.model.batch import NUMBER_COLUMNS, Batch, runs
+from onnstream.model.state import Arrays, State
+from onnstream.stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, WEIGHT
 
 _STRETCH_BYTES, _STRETCH_EVENTS = 2 << 20, 2048
 _GOLDEN = 0.6180339887498949  # its multiples fall evenly, whatever period the traffic has

@@ -16,14 +16,14 @@ from typing import Literal
 
 import msgspec
 
-from model.batch import Batch
-from model.state import State
-from stream.guard.evidence import evidence_against, shift_evidence
-from stream.guard.mix import Mix
-from stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, chance_in, log_odds, rarer, rate_of
-from stream.guard.shifts import LEAST_SHIFT, Shifts
-from stream.guard.spells import FEWEST_CLICKS, Spells
-from stream.warnings import Moment
+from onnstream.model.batch import Batch
+from onnstream.model.state import State
+from onnstream.stream.guard.evidence import evidence_against, shift_evidence
+from onnstream.stream.guard.mix import Mix
+from onnstream.stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, chance_in, log_odds, rarer, rate_of
+from onnstream.stream.guard.shifts import LEAST_SHIFT, Shifts
+from onnstream.stream.guard.spells import FEWEST_CLICKS, Spells
+from onnstream.stream.warnings import Moment
 
 Verdict = Literal["sound", "fresh", "excused", "likely", "serious", "leap"]
 

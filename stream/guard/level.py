@@ -6,9 +6,9 @@ alone moves it by a tenth or more. A snapshot is shifted to fit the clicks of th
 
 import numpy as np
 
-from stream.guard.mix import Score
-from stream.guard.odds import CLICKS, EVENTS, logit, rate_of
-from stream.guard.spells import FEWEST_CLICKS, Spells
+from onnstream.stream.guard.mix import Score
+from onnstream.stream.guard.odds import CLICKS, EVENTS, logit, rate_of
+from onnstream.stream.guard.spells import FEWEST_CLICKS, Spells
 
 _RARE_CLICKS = 0.05  # of the events
 _FEWEST_KEPT = 200

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.encoder import missing_keys
-from stream.guard.kept import has_value
-from stream.guard.odds import logit
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import missing_keys
+from onnstream.stream.guard.kept import has_value
+from onnstream.stream.guard.odds import logit
 
 Score = Callable[[Batch], np.ndarray]
 

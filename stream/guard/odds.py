@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from model.batch import Batch
+from onnstream.model.batch import Batch
 
 EVENTS, CLICKS, WEIGHT, CLICK_WEIGHT = range(4)  # the first two measure evidence, and the others the real traffic
 _TINY = 1e-30

@@ -9,17 +9,17 @@ import json
 import msgspec
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.settings import FeatureSettings
-from model.state import State
-from stream.guard.counting import COMMON_VALUES, blocks_of, count_common
-from stream.guard.kept import KeptEvents, has_value, shares_to_keep
-from stream.guard.mix import Mix
-from stream.guard.odds import CLICKS, EVENTS, counts_of, log_odds, rarer, rate_of
-from stream.guard.shifts import LEAST_SHIFT, Shifts
-from stream.guard.spellings import Spellings, Value
-from stream.guard.stretches import CALM_LOOKS, FIRST_LOOK, KEPT, RECENT, REFERENCE, Swings, onset, pushed
-from stream.warnings import Moment, Standing, Warnings
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.state import State
+from onnstream.stream.guard.counting import COMMON_VALUES, blocks_of, count_common
+from onnstream.stream.guard.kept import KeptEvents, has_value, shares_to_keep
+from onnstream.stream.guard.mix import Mix
+from onnstream.stream.guard.odds import CLICKS, EVENTS, counts_of, log_odds, rarer, rate_of
+from onnstream.stream.guard.shifts import LEAST_SHIFT, Shifts
+from onnstream.stream.guard.spellings import Spellings, Value
+from onnstream.stream.guard.stretches import CALM_LOOKS, FIRST_LOOK, KEPT, RECENT, REFERENCE, Swings, onset, pushed
+from onnstream.stream.warnings import Moment, Standing, Warnings
 
 # A young model's stretches are short, so that it is watched soon. They grow to a share of all that it has read.
 _FIRST_CLICKS, _STRETCH_CLICKS, _SHARE_OF_LIFE = 80, 300, 1 / 12

@@ -4,9 +4,9 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 
-from model.state import State
-from stream.source import Cause
-from stream.warnings import Moment, Warnings
+from onnstream.model.state import State
+from onnstream.stream.source import Cause
+from onnstream.stream.warnings import Moment, Warnings
 
 _BLOCK = 1000  # events, good and bad. Two blocks are judged together
 _LARGE_SHARE, _RECOVERED_SHARE = 0.25, 0.1

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import msgspec
 
-from model.state import State
-from stream.guard.unmatched import nats
-from stream.source import JoinNews, Verdicts
-from stream.warnings import Moment, Warnings
+from onnstream.model.state import State
+from onnstream.stream.guard.unmatched import nats
+from onnstream.stream.source import JoinNews, Verdicts
+from onnstream.stream.warnings import Moment, Warnings
 
 _FADING_EVENTS = 10_000
 _FEWEST = 16  # left out lately

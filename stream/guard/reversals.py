@@ -3,9 +3,9 @@
 It goes by the median of each block of events, which a few stray times or a steady disorder don't move.
 """
 
-from model.state import State
-from stream.status import spell_time
-from stream.warnings import Moment, Warnings
+from onnstream.model.state import State
+from onnstream.stream.status import spell_time
+from onnstream.stream.warnings import Moment, Warnings
 
 
 class ReversalWatch:

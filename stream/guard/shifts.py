@@ -7,9 +7,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from model.state import State
-from stream.guard.odds import EVENTS, log_odds, percent, rate_of
-from stream.warnings import Moment, Warnings
+from onnstream.model.state import State
+from onnstream.stream.guard.odds import EVENTS, log_odds, percent, rate_of
+from onnstream.stream.warnings import Moment, Warnings
 
 LEAST_SHIFT = 0.56  # in log odds. Losing half the clicks moves them by 0.69 or more
 _LOOK_CLICKS, _LOOKS = 50, 3  # a recovery from a fourfold shift shows in so many; a smaller one needs longer looks

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from model.batch import Batch
-from model.encoding.examples import text_of_key
-from model.encoding.settings import FeatureSettings
-from stream.guard.kept import has_value
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.examples import text_of_key
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.stream.guard.kept import has_value
 
 _MAX_SPELLING = 200
 

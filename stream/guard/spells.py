@@ -8,11 +8,11 @@ from dataclasses import asdict, dataclass, field
 import msgspec
 import numpy as np
 
-from model.batch import Batch
-from model.state import State
-from stream.guard.evidence import KnownRange
-from stream.guard.kept import KeptEvents, shares_to_keep
-from stream.guard.odds import EVENTS, counts_of, rarer, rate_of
+from onnstream.model.batch import Batch
+from onnstream.model.state import State
+from onnstream.stream.guard.evidence import KnownRange
+from onnstream.stream.guard.kept import KeptEvents, shares_to_keep
+from onnstream.stream.guard.odds import EVENTS, counts_of, rarer, rate_of
 
 FEWEST_CLICKS = 20  # with fewer there is no usual rate
 _SPELL_CLICKS, _SPELL_EVENTS = 25, 1000  # at least

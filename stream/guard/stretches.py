@@ -8,7 +8,7 @@ stretches wholly from after it.
 
 import numpy as np
 
-from stream.warnings import Moment
+from onnstream.stream.warnings import Moment
 
 KEPT = 12
 RECENT, REFERENCE = slice(-3, None), slice(None, -4)

@@ -6,9 +6,9 @@ from bisect import bisect_right
 
 import msgspec
 
-from model.state import State
-from stream.source import JoinNews, Verdicts
-from stream.warnings import Moment, Warnings
+from onnstream.model.state import State
+from onnstream.stream.source import JoinNews, Verdicts
+from onnstream.stream.warnings import Moment, Warnings
 
 _LARGE_SHARE, _ENOUGH_CLICKS = 1 / 3, 400
 _PRIOR_CLICKS, _USUAL_CLICKS, _YOUNG_CLICKS = 100, 2000, 100

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from model.state import State, gather, scatter
-from stream.guard.odds import logit
-from stream.status import DataWarning
-from stream.warnings import Moment, Standing
+from onnstream.model.state import State, gather, scatter
+from onnstream.stream.guard.odds import logit
+from onnstream.stream.status import DataWarning
+from onnstream.stream.warnings import Moment, Standing
 
 
 def upgraded(saved: Mapping[str, State]) -> Mapping[str, State]:

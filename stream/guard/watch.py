@@ -5,23 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.settings import FeatureSettings
-from model.state import Output, State, Stateful, gather, scatter
-from stream.clock import EventClock
-from stream.guard.fields import FieldWatch
-from stream.guard.kept import arrays_of, batches_from
-from stream.guard.mix import Mix, Score
-from stream.guard.odds import counts_of
-from stream.guard.rates import RateWatch
-from stream.guard.rejected import RejectedWatch
-from stream.guard.reused import OF_CLICKS, ClickIdWatch, JoinIdWatch
-from stream.guard.reversals import ReversalWatch
-from stream.guard.shifts import Shifts
-from stream.guard.unmatched import ClickMatchWatch
-from stream.settings import GuardSettings
-from stream.source import Cause, JoinNews
-from stream.warnings import Moment, Warnings
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.state import Output, State, Stateful, gather, scatter
+from onnstream.stream.clock import EventClock
+from onnstream.stream.guard.fields import FieldWatch
+from onnstream.stream.guard.kept import arrays_of, batches_from
+from onnstream.stream.guard.mix import Mix, Score
+from onnstream.stream.guard.odds import counts_of
+from onnstream.stream.guard.rates import RateWatch
+from onnstream.stream.guard.rejected import RejectedWatch
+from onnstream.stream.guard.reused import OF_CLICKS, ClickIdWatch, JoinIdWatch
+from onnstream.stream.guard.reversals import ReversalWatch
+from onnstream.stream.guard.shifts import Shifts
+from onnstream.stream.guard.unmatched import ClickMatchWatch
+from onnstream.stream.settings import GuardSettings
+from onnstream.stream.source import Cause, JoinNews
+from onnstream.stream.warnings import Moment, Warnings
 
 # Events are looked at in pieces of at least one of these sizes, since each look has a fixed cost.
 _PIECE_EVENTS, _PIECE_BAG_KEYS = 1000, 1 << 18

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.encoder import Encoder, Rejection
-from stream.formats.interface import Format, encode_messages
-from stream.kafka.records import Messages
-from stream.source import Cause
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoder, Rejection
+from onnstream.stream.formats.interface import Format, encode_messages
+from onnstream.stream.kafka.records import Messages
+from onnstream.stream.source import Cause
 
 
 class Place(NamedTuple):

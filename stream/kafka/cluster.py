@@ -10,9 +10,9 @@ from typing import Any
 from kafka import KafkaAdminClient, TopicPartition, errors
 from kafka.structs import OffsetAndMetadata
 
-from model.errors import Failure
-from stream.kafka.connection import BrokerDown, broker_down, connect
-from stream.kafka.settings import KafkaSettings
+from onnstream.model.errors import Failure
+from onnstream.stream.kafka.connection import BrokerDown, broker_down, connect
+from onnstream.stream.kafka.settings import KafkaSettings
 
 _REQUEST_SECONDS = 10
 _STRAGGLER_SECONDS = 1  # how long the other brokers have once one has answered

@@ -7,10 +7,10 @@ from contextlib import closing
 
 from kafka import TopicPartition
 
-from model.errors import Failure
-from stream.kafka.cluster import Cluster
-from stream.kafka.connection import BrokerDown
-from stream.kafka.settings import KafkaSettings
+from onnstream.model.errors import Failure
+from onnstream.stream.kafka.cluster import Cluster
+from onnstream.stream.kafka.connection import BrokerDown
+from onnstream.stream.kafka.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
 
-from model.errors import ConfigError, Failure
-from stream.kafka.settings import KafkaSettings
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.stream.kafka.settings import KafkaSettings
 
 Client = TypeVar("Client")
 

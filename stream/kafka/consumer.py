@@ -15,10 +15,10 @@ from kafka.record import MemoryRecords
 from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
 from kafka.structs import OffsetAndMetadata
 
-from model.errors import Failure
-from stream.kafka.connection import connect
-from stream.kafka.records import Messages, unpack
-from stream.kafka.settings import KafkaSettings
+from onnstream.model.errors import Failure
+from onnstream.stream.kafka.connection import connect
+from onnstream.stream.kafka.records import Messages, unpack
+from onnstream.stream.kafka.settings import KafkaSettings
 
 _POLL_MS = 100
 

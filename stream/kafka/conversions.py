@@ -3,15 +3,15 @@
 import math
 import time
 
-from model.batch import Batch
-from model.errors import Failure
-from model.state import State, scatter
-from stream.kafka.feed import Feed
-from stream.kafka.ordering.merge import next_run
-from stream.kafka.pacing import Pacing
-from stream.kafka.settings import KafkaSettings
-from stream.kafka.survey import MissingTopic
-from stream.kafka.topics import Topic
+from onnstream.model.batch import Batch
+from onnstream.model.errors import Failure
+from onnstream.model.state import State, scatter
+from onnstream.stream.kafka.feed import Feed
+from onnstream.stream.kafka.ordering.merge import next_run
+from onnstream.stream.kafka.pacing import Pacing
+from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.kafka.survey import MissingTopic
+from onnstream.stream.kafka.topics import Topic
 
 _AT_ONCE = 1024
 _SURVEY_SECONDS = 1.0

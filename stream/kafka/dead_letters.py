@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from kafka import KafkaProducer, TopicPartition, errors
 
-from stream.kafka.chunks import Rejected
-from stream.kafka.producer import close_producer, open_producer, send_failure
-from stream.kafka.settings import KafkaSettings
+from onnstream.stream.kafka.chunks import Rejected
+from onnstream.stream.kafka.producer import close_producer, open_producer, send_failure
+from onnstream.stream.kafka.settings import KafkaSettings
 
 _DETAIL_CHARACTERS = 200
 _CONFIRM_SECONDS = 10

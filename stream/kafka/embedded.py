@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from model.errors import Failure
+from onnstream.model.errors import Failure
 
 _HOST = "127.0.0.1"
 _START_SECONDS = 30

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.errors import ConfigError
-from stream.formats.opening import open_format
-from stream.kafka.chunks import ChunkEncoder
-from stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.errors import ConfigError
+from onnstream.stream.formats.opening import open_format
+from onnstream.stream.kafka.chunks import ChunkEncoder
+from onnstream.stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
 
 
 def open_encoders(

@@ -12,15 +12,15 @@ from collections.abc import Sequence
 
 from kafka import TopicPartition
 
-from model.errors import Failure
-from stream.kafka.cluster import Cluster
-from stream.kafka.connection import BrokerDown, broker_down
-from stream.kafka.fetching import Delivery, Fetchers, Want, open_fetchers
-from stream.kafka.ordering.queues import PartitionQueue
-from stream.kafka.settings import KafkaSettings
-from stream.kafka.survey import MissingTopic, Survey
-from stream.kafka.topics import Topic
-from stream.kafka.transactions import BlockedPartitions, report_unread
+from onnstream.model.errors import Failure
+from onnstream.stream.kafka.cluster import Cluster
+from onnstream.stream.kafka.connection import BrokerDown, broker_down
+from onnstream.stream.kafka.fetching import Delivery, Fetchers, Want, open_fetchers
+from onnstream.stream.kafka.ordering.queues import PartitionQueue
+from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.kafka.survey import MissingTopic, Survey
+from onnstream.stream.kafka.topics import Topic
+from onnstream.stream.kafka.transactions import BlockedPartitions, report_unread
 
 log = logging.getLogger(__name__)
 

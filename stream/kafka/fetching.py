@@ -13,15 +13,15 @@ from typing import NamedTuple, Protocol
 
 from kafka import TopicPartition, errors
 
-from model.errors import Failure
-from model.kernels.threads import available_cpus
-from stream.formats.registry import RegistryDown
-from stream.kafka.chunks import Chunk, ChunkEncoder
-from stream.kafka.cluster import Unsettled
-from stream.kafka.connection import broker_down
-from stream.kafka.consumer import Consumer, Cursor
-from stream.kafka.records import Messages
-from stream.kafka.settings import KafkaSettings
+from onnstream.model.errors import Failure
+from onnstream.model.kernels.threads import available_cpus
+from onnstream.stream.formats.registry import RegistryDown
+from onnstream.stream.kafka.chunks import Chunk, ChunkEncoder
+from onnstream.stream.kafka.cluster import Unsettled
+from onnstream.stream.kafka.connection import broker_down
+from onnstream.stream.kafka.consumer import Consumer, Cursor
+from onnstream.stream.kafka.records import Messages
+from onnstream.stream.kafka.settings import KafkaSettings
 
 _FETCH_SECONDS = 0.25
 

@@ -5,14 +5,14 @@ import math
 import time
 from datetime import datetime
 
-from model.batch import Batch
-from model.errors import ConfigError
-from model.state import State
-from stream.history import History
-from stream.kafka.settings import KafkaSettings
-from stream.period import MOST_TIES, Period
-from stream.source import News, Source, SourceStats
-from stream.status import spell_time
+from onnstream.model.batch import Batch
+from onnstream.model.errors import ConfigError
+from onnstream.model.state import State
+from onnstream.stream.history import History
+from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.period import MOST_TIES, Period
+from onnstream.stream.source import News, Source, SourceStats
+from onnstream.stream.status import spell_time
 
 log = logging.getLogger(__name__)
 

@@ -5,16 +5,16 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.state import State
-from stream.history import History
-from stream.kafka.conversions import ConversionFeed
-from stream.kafka.encoders import open_encoders
-from stream.kafka.handover import Handover, taught_by_files
-from stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
-from stream.kafka.source import KafkaSource
-from stream.kafka.topics import Topic
-from stream.source import Source
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.state import State
+from onnstream.stream.history import History
+from onnstream.stream.kafka.conversions import ConversionFeed
+from onnstream.stream.kafka.encoders import open_encoders
+from onnstream.stream.kafka.handover import Handover, taught_by_files
+from onnstream.stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
+from onnstream.stream.kafka.source import KafkaSource
+from onnstream.stream.kafka.topics import Topic
+from onnstream.stream.source import Source
 
 
 def open_source(

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from model.batch import Batch
-from model.state import State, gather, scatter
-from stream.clock import WITNESSES, EventClock, believed
-from stream.ids import id_keys, is_macro, keys_as_written
-from stream.source import ConversionNews, Conversions
+from onnstream.model.batch import Batch
+from onnstream.model.state import State, gather, scatter
+from onnstream.stream.clock import WITNESSES, EventClock, believed
+from onnstream.stream.ids import id_keys, is_macro, keys_as_written
+from onnstream.stream.source import ConversionNews, Conversions
 
 _MOST_FOR_A_BATCH, _MOST_AHEAD = 1 << 16, 1 << 19
 _MOST_MACROS = 16

@@ -7,11 +7,11 @@ from typing import Any
 
 from kafka import TopicPartition, errors
 
-from model.errors import Failure
-from stream.kafka.cluster import Cluster
-from stream.kafka.consumer import Consumer, Cursor
-from stream.kafka.settings import KafkaSettings
-from stream.kafka.survey import OffsetSpan, Survey
+from onnstream.model.errors import Failure
+from onnstream.stream.kafka.cluster import Cluster
+from onnstream.stream.kafka.consumer import Consumer, Cursor
+from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.kafka.survey import OffsetSpan, Survey
 
 _SAMPLE_SECONDS = 30
 

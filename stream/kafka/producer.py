@@ -10,11 +10,11 @@ from typing import Any, Self
 import msgspec
 from kafka import KafkaProducer, errors
 
-from model.errors import Failure
-from stream.kafka.cluster import Cluster
-from stream.kafka.connection import broker_down, connect
-from stream.kafka.settings import KafkaSettings
-from stream.rejections import Rejections
+from onnstream.model.errors import Failure
+from onnstream.stream.kafka.cluster import Cluster
+from onnstream.stream.kafka.connection import broker_down, connect
+from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.rejections import Rejections
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from model.kernels.compiling import checked_kernel, checked_part
+from onnstream.model.kernels.compiling import checked_kernel, checked_part
 
 
 class Messages(NamedTuple):

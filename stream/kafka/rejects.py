@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 from kafka import TopicPartition
 
-from model.state import State
-from stream.kafka.chunks import Place, Rejected
-from stream.kafka.dead_letters import DeadLetters
-from stream.kafka.ordering.clock import WITNESSES
-from stream.kafka.ordering.merge import Run
-from stream.kafka.rejected.listing import Origin, RejectedList
-from stream.kafka.rejected.waiting import WaitingRejections
-from stream.kafka.settings import KafkaSettings
-from stream.kafka.topics import Topic
-from stream.rejections import Rejections
-from stream.source import Cause
+from onnstream.model.state import State
+from onnstream.stream.kafka.chunks import Place, Rejected
+from onnstream.stream.kafka.dead_letters import DeadLetters
+from onnstream.stream.kafka.ordering.clock import WITNESSES
+from onnstream.stream.kafka.ordering.merge import Run
+from onnstream.stream.kafka.rejected.listing import Origin, RejectedList
+from onnstream.stream.kafka.rejected.waiting import WaitingRejections
+from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.kafka.topics import Topic
+from onnstream.stream.rejections import Rejections
+from onnstream.stream.source import Cause
 
 _NOTHING_COUNTED = Place(0)
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, TypeAdapter, ValidationError, field_validator, model_validator
 
-from model.settings import ConversionModelSettings, Name
-from stream.formats.settings import FormatSettings, SchemaFileSettings
-from stream.settings import TrackingSettings
+from onnstream.model.settings import ConversionModelSettings, Name
+from onnstream.stream.formats.settings import FormatSettings, SchemaFileSettings
+from onnstream.stream.settings import TrackingSettings
 
 _ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?")
 

@@ -6,19 +6,19 @@ import time
 
 from kafka import TopicPartition
 
-from model.batch import Batch
-from model.errors import Failure
-from model.state import State, gather
-from stream.kafka.commits import Committer
-from stream.kafka.connection import BrokerDown
-from stream.kafka.conversions import ConversionFeed
-from stream.kafka.feed import Feed
-from stream.kafka.join.join import Join
-from stream.kafka.ordering.merge import Run, next_run
-from stream.kafka.rejects import Rejects
-from stream.kafka.settings import JoinSettings, KafkaSettings
-from stream.kafka.topics import Topic
-from stream.source import News, SourceStats
+from onnstream.model.batch import Batch
+from onnstream.model.errors import Failure
+from onnstream.model.state import State, gather
+from onnstream.stream.kafka.commits import Committer
+from onnstream.stream.kafka.connection import BrokerDown
+from onnstream.stream.kafka.conversions import ConversionFeed
+from onnstream.stream.kafka.feed import Feed
+from onnstream.stream.kafka.join.join import Join
+from onnstream.stream.kafka.ordering.merge import Run, next_run
+from onnstream.stream.kafka.rejects import Rejects
+from onnstream.stream.kafka.settings import JoinSettings, KafkaSettings
+from onnstream.stream.kafka.topics import Topic
+from onnstream.stream.source import News, SourceStats
 
 log = logging.getLogger(__name__)
 

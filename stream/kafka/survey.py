@@ -17,8 +17,8 @@ from kafka import TopicPartition, errors
 from kafka.protocol.consumer import IsolationLevel, ListOffsetsRequest, OffsetForLeaderEpochRequest, OffsetSpec
 from kafka.protocol.metadata import MetadataRequest
 
-from model.errors import Failure
-from stream.kafka.cluster import Cluster, Unsettled
+from onnstream.model.errors import Failure
+from onnstream.stream.kafka.cluster import Cluster, Unsettled
 
 _SETTLE_SECONDS = 5  # an election takes far less, and needs no warning
 _SETTLE_PAUSE_SECONDS = 0.1

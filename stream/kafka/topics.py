@@ -9,13 +9,13 @@ from typing import Any
 
 from kafka import TopicPartition
 
-from model.errors import Failure
-from stream.kafka.chunks import ChunkEncoder, Place
-from stream.kafka.cluster import Unsettled
-from stream.kafka.ordering.queues import Bookmark, PartitionQueue
-from stream.kafka.settings import KafkaSettings
-from stream.kafka.survey import OffsetSpan, Survey, TopicExtent
-from stream.status import spell_time
+from onnstream.model.errors import Failure
+from onnstream.stream.kafka.chunks import ChunkEncoder, Place
+from onnstream.stream.kafka.cluster import Unsettled
+from onnstream.stream.kafka.ordering.queues import Bookmark, PartitionQueue
+from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.kafka.survey import OffsetSpan, Survey, TopicExtent
+from onnstream.stream.status import spell_time
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from kafka import TopicPartition
 
-from stream.kafka.ordering.queues import PartitionQueue
+from onnstream.stream.kafka.ordering.queues import PartitionQueue
 
 log = logging.getLogger(__name__)
 

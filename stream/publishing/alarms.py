@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from stream.guard.guard import Guard
+from onnstream.stream.guard.guard import Guard
 
 Alarm = Literal["trip", "hold", "rejected"]
 

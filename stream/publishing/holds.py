@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Mapping
 
-from model.state import State
-from stream.status import Hold
-from stream.store.manifest import HeldBy, Manifest
-from stream.trainer import Trainer
+from onnstream.model.state import State
+from onnstream.stream.status import Hold
+from onnstream.stream.store.manifest import HeldBy, Manifest
+from onnstream.stream.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 

@@ -7,27 +7,27 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
-from model.errors import ConfigError, Failure
-from model.state import ExportKind, State, Stateful, gather, scatter
-from stream.publishing.alarms import Alarm, Alarms
-from stream.publishing.holds import Holds
-from stream.publishing.reporter import Reporter
-from stream.publishing.resuming import resume
-from stream.publishing.schedule import Headway, Schedule
-from stream.publishing.writes import Write, Writes
-from stream.source import Source
-from stream.status import Hold, Status, Suspicions
-from stream.store.catalog import Catalog
-from stream.store.errors import Unreachable
-from stream.store.holding import is_grown
-from stream.store.lease import take_lease
-from stream.store.manifest import HeldBy, Manifest, Traffic
-from stream.store.orders import Accept, Rewind
-from stream.store.pruning import remove_provisional
-from stream.store.settings import StoreSettings
-from stream.store.store import Store
-from stream.store.writer import Draft, Writer
-from stream.trainer import Trainer
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.model.state import ExportKind, State, Stateful, gather, scatter
+from onnstream.stream.publishing.alarms import Alarm, Alarms
+from onnstream.stream.publishing.holds import Holds
+from onnstream.stream.publishing.reporter import Reporter
+from onnstream.stream.publishing.resuming import resume
+from onnstream.stream.publishing.schedule import Headway, Schedule
+from onnstream.stream.publishing.writes import Write, Writes
+from onnstream.stream.source import Source
+from onnstream.stream.status import Hold, Status, Suspicions
+from onnstream.stream.store.catalog import Catalog
+from onnstream.stream.store.errors import Unreachable
+from onnstream.stream.store.holding import is_grown
+from onnstream.stream.store.lease import take_lease
+from onnstream.stream.store.manifest import HeldBy, Manifest, Traffic
+from onnstream.stream.store.orders import Accept, Rewind
+from onnstream.stream.store.pruning import remove_provisional
+from onnstream.stream.store.settings import StoreSettings
+from onnstream.stream.store.store import Store
+from onnstream.stream.store.writer import Draft, Writer
+from onnstream.stream.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import msgspec
 from msgspec.structs import replace
 
-from model.state import State
-from model.validation.ledger import LedgerPage
-from stream.status import Status, Totals
-from stream.store.errors import DamagedOrder, Unreachable
-from stream.store.lease import Lease
-from stream.store.orders import Accept, Rewind
-from stream.store.store import Store
+from onnstream.model.state import State
+from onnstream.model.validation.ledger import LedgerPage
+from onnstream.stream.status import Status, Totals
+from onnstream.stream.store.errors import DamagedOrder, Unreachable
+from onnstream.stream.store.lease import Lease
+from onnstream.stream.store.orders import Accept, Rewind
+from onnstream.stream.store.store import Store
 
 logger = logging.getLogger(__name__)
 

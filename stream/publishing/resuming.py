@@ -3,16 +3,16 @@
 import logging
 from typing import Any
 
-from model.errors import Failure
-from model.learner import Learner
-from model.state import State, scatter
-from stream.store.catalog import Catalog
-from stream.store.errors import Damaged, NewerFormat, Unreachable
-from stream.store.manifest import STREAM_PART, Manifest
-from stream.store.orders import Rewind
-from stream.store.parts import StoredParts
-from stream.store.store import Store
-from stream.trainer import Trainer
+from onnstream.model.errors import Failure
+from onnstream.model.learner import Learner
+from onnstream.model.state import State, scatter
+from onnstream.stream.store.catalog import Catalog
+from onnstream.stream.store.errors import Damaged, NewerFormat, Unreachable
+from onnstream.stream.store.manifest import STREAM_PART, Manifest
+from onnstream.stream.store.orders import Rewind
+from onnstream.stream.store.parts import StoredParts
+from onnstream.stream.store.store import Store
+from onnstream.stream.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 

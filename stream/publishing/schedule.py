@@ -3,8 +3,8 @@
 import time
 from typing import NamedTuple, Self
 
-from stream.status import Status, Totals
-from stream.store.settings import StoreSettings
+from onnstream.stream.status import Status, Totals
+from onnstream.stream.store.settings import StoreSettings
 
 _FIRST_EVENTS = 2000
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from model.state import State
-from stream.status import SnapshotStatus
-from stream.store.catalog import Catalog
-from stream.store.errors import Unreachable
-from stream.store.manifest import Manifest
-from stream.store.writer import Draft, Writer
+from onnstream.model.state import State
+from onnstream.stream.status import SnapshotStatus
+from onnstream.stream.store.catalog import Catalog
+from onnstream.stream.store.errors import Unreachable
+from onnstream.stream.store.manifest import Manifest
+from onnstream.stream.store.writer import Draft, Writer
 
 
 class Write(NamedTuple):

@@ -11,7 +11,7 @@ from uuid import UUID
 
 import numpy as np
 
-from stream.simulator.traffic import Record, phases_of
+from onnstream.stream.simulator.traffic import Record, phases_of
 
 _OF_EITHER_FEED = (
     *("late", "daily", "by-campaign", "repeated", "paused"),

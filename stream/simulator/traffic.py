@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from model.encoding.columns import TextColumn
-from model.encoding.settings import FeatureSettings
-from stream.settings import SimulatedFault
+from onnstream.model.encoding.columns import TextColumn
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.stream.settings import SimulatedFault
 
 Record = dict[str, Any]
 TRUE_CTR = "true_ctr"

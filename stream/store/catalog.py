@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from model.errors import Failure
-from stream.store.errors import Damaged
-from stream.store.manifest import Manifest
-from stream.store.orders import Pin
+from onnstream.model.errors import Failure
+from onnstream.stream.store.errors import Damaged
+from onnstream.stream.store.manifest import Manifest
+from onnstream.stream.store.orders import Pin
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The ways in which a store fails, which call for different answers."""
 
-from model.errors import Failure
+from onnstream.model.errors import Failure
 
 
 class Damaged(Failure):

@@ -1,7 +1,7 @@
 """Chooses the snapshot that servers go back to when the learner finds a fault in what it has learned."""
 
-from stream.store.catalog import Catalog
-from stream.store.manifest import Manifest
+from onnstream.stream.store.catalog import Catalog
+from onnstream.stream.store.manifest import Manifest
 
 _GROWN_CLICKS = 100
 # The guard dates a fault some clicks early. That is no reason to go back much further, as from the end of one day's

@@ -18,9 +18,9 @@ from weakref import WeakSet
 
 import msgspec
 
-from stream.store.errors import SecondLearner, Undeletable, Unreachable
-from stream.store.settings import S3_SCHEME
-from stream.store.storage import Bucket, Folder
+from onnstream.stream.store.errors import SecondLearner, Undeletable, Unreachable
+from onnstream.stream.store.settings import S3_SCHEME
+from onnstream.stream.store.storage import Bucket, Folder
 
 logger = logging.getLogger(__name__)
 

@@ -2,12 +2,12 @@
 
 import logging
 
-from model.errors import Failure
-from model.scorer import Scorer
-from stream.store.catalog import Catalog
-from stream.store.errors import Damaged, DamagedOrder
-from stream.store.manifest import Manifest
-from stream.store.store import Store
+from onnstream.model.errors import Failure
+from onnstream.model.scorer import Scorer
+from onnstream.stream.store.catalog import Catalog
+from onnstream.stream.store.errors import Damaged, DamagedOrder
+from onnstream.stream.store.manifest import Manifest
+from onnstream.stream.store.store import Store
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ import numpy as np
 import xxhash
 from msgspec import Struct
 
-from model.snapshot.upgrade import upgrade
-from model.state import CVR, Arrays, ExportKind, ModelSnapshot, Output
-from stream.store.errors import Damaged, NewerFormat
+from onnstream.model.snapshot.upgrade import upgrade
+from onnstream.model.state import CVR, Arrays, ExportKind, ModelSnapshot, Output
+from onnstream.stream.store.errors import Damaged, NewerFormat
 
 FORMAT = 3
 STREAM_PART = "stream"  # the arrays of the stream's state; every other part is the model's

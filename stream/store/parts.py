@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from model.state import Arrays
-from stream.store.manifest import Manifest, StoredFile
-from stream.store.store import Store
+from onnstream.model.state import Arrays
+from onnstream.stream.store.manifest import Manifest, StoredFile
+from onnstream.stream.store.store import Store
 
 
 class StoredParts(Mapping[str, Arrays]):

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from stream.store.catalog import Catalog
-from stream.store.errors import Damaged, DamagedOrder, NewerFormat
-from stream.store.manifest import Manifest
-from stream.store.orders import Order, Pin, Rewind
-from stream.store.store import Store
+from onnstream.stream.store.catalog import Catalog
+from onnstream.stream.store.errors import Damaged, DamagedOrder, NewerFormat
+from onnstream.stream.store.manifest import Manifest
+from onnstream.stream.store.orders import Order, Pin, Rewind
+from onnstream.stream.store.store import Store
 
 _NEWEST_SNAPSHOTS = 10
 _NEWEST_CHECKPOINTS = 4

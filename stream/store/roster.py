@@ -12,12 +12,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from model.errors import Failure
-from stream.store.errors import DamagedOrder
-from stream.store.lease import take_lease
-from stream.store.settings import MAIN, MODEL_NAME, url_of_model
-from stream.store.storage import open_storage
-from stream.store.store import Store
+from onnstream.model.errors import Failure
+from onnstream.stream.store.errors import DamagedOrder
+from onnstream.stream.store.lease import take_lease
+from onnstream.stream.store.settings import MAIN, MODEL_NAME, url_of_model
+from onnstream.stream.store.storage import open_storage
+from onnstream.stream.store.store import Store
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import Field, field_validator
 
-from model.settings import Settings
+from onnstream.model.settings import Settings
 
 S3_SCHEME = "s3://"
 MAIN = "main"

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from model.snapshot.definition import outputs_of
-from model.state import Output
-from model.validation.ledger import HeadToHead, LedgerPage, compare
-from stream.status import Hold, Phase, Status
-from stream.store.manifest import Manifest
-from stream.store.store import Store
+from onnstream.model.snapshot.definition import outputs_of
+from onnstream.model.state import Output
+from onnstream.model.validation.ledger import HeadToHead, LedgerPage, compare
+from onnstream.stream.status import Hold, Phase, Status
+from onnstream.stream.store.manifest import Manifest
+from onnstream.stream.store.store import Store
 
 _FAR_BEHIND_SECONDS = 300
 _CLEARLY_WORSE = 0.005  # as a share of the logloss; enough traffic shows even a difference that is worth nothing

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from model.errors import Failure
-from stream.status import Status, Suspicions
-from stream.store.errors import Damaged, Undeletable
-from stream.store.manifest import Manifest
-from stream.store.orders import Accept, Accepted, Pin, Rewind
-from stream.store.store import Store
+from onnstream.model.errors import Failure
+from onnstream.stream.status import Status, Suspicions
+from onnstream.stream.store.errors import Damaged, Undeletable
+from onnstream.stream.store.manifest import Manifest
+from onnstream.stream.store.orders import Accept, Accepted, Pin, Rewind
+from onnstream.stream.store.store import Store
 
 logger = logging.getLogger(__name__)
 

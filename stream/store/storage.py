@@ -10,10 +10,10 @@ from pathlib import Path
 
 import fsspec
 
-from model.errors import ConfigError
-from stream.store.errors import Undeletable, Unreachable
-from stream.store.settings import S3_SCHEME
-from stream.store.tensors import CHUNK_BYTES
+from onnstream.model.errors import ConfigError
+from onnstream.stream.store.errors import Undeletable, Unreachable
+from onnstream.stream.store.settings import S3_SCHEME
+from onnstream.stream.store.tensors import CHUNK_BYTES
 
 Pieces = Iterable[bytes | memoryview]
 _DRAFT_SUFFIX = ".draft"

@@ -12,16 +12,16 @@ from typing import TypeVar
 import msgspec
 import xxhash
 
-from model.state import Arrays
-from model.validation.ledger import LedgerPage
-from stream.status import Status
-from stream.store.catalog import Catalog
-from stream.store.errors import Damaged, DamagedOrder, Undeletable
-from stream.store.manifest import Manifest, StoredFile
-from stream.store.orders import Accept, Order, Pin, Rewind
-from stream.store.settings import S3_SCHEME
-from stream.store.storage import open_storage
-from stream.store.tensors import encode_arrays, map_arrays
+from onnstream.model.state import Arrays
+from onnstream.model.validation.ledger import LedgerPage
+from onnstream.stream.status import Status
+from onnstream.stream.store.catalog import Catalog
+from onnstream.stream.store.errors import Damaged, DamagedOrder, Undeletable
+from onnstream.stream.store.manifest import Manifest, StoredFile
+from onnstream.stream.store.orders import Accept, Order, Pin, Rewind
+from onnstream.stream.store.settings import S3_SCHEME
+from onnstream.stream.store.storage import open_storage
+from onnstream.stream.store.tensors import encode_arrays, map_arrays
 
 logger = logging.getLogger(__name__)
 

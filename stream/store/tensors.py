@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from model.state import Arrays
+from onnstream.model.state import Arrays
 
 CHUNK_BYTES = 4 << 20
 _LENGTH_BYTES = 8

@@ -6,9 +6,9 @@ release's learner, one that is killed at any step, and an order that is removed 
 
 import threading
 
-from stream.store.catalog import Catalog
-from stream.store.settings import S3_SCHEME
-from stream.store.store import Store
+from onnstream.stream.store.catalog import Catalog
+from onnstream.stream.store.settings import S3_SCHEME
+from onnstream.stream.store.store import Store
 
 _LOOKS_BETWEEN_CHECKS = 3  # that the newest manifest is still there
 _LOOKS_BETWEEN_LISTINGS = 120  # for what nothing else shows, such as an old manifest that is put right

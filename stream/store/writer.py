@@ -11,14 +11,14 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from model.state import CVR, ExportKind, ModelSnapshot, State
-from stream.store.errors import SecondLearner, Unreachable
-from stream.store.holding import version_to_hold
-from stream.store.lease import Lease
-from stream.store.manifest import STREAM_PART, HeldBy, Manifest, Traffic
-from stream.store.parts import FolderShelf
-from stream.store.pruning import Pruner
-from stream.store.store import Store
+from onnstream.model.state import CVR, ExportKind, ModelSnapshot, State
+from onnstream.stream.store.errors import SecondLearner, Unreachable
+from onnstream.stream.store.holding import version_to_hold
+from onnstream.stream.store.lease import Lease
+from onnstream.stream.store.manifest import STREAM_PART, HeldBy, Manifest, Traffic
+from onnstream.stream.store.parts import FolderShelf
+from onnstream.stream.store.pruning import Pruner
+from onnstream.stream.store.store import Store
 
 logger = logging.getLogger(__name__)
 

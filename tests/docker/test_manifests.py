@@ -9,8 +9,8 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from model.errors import ConfigError
-from service.config import load_config
+from onnstream.model.errors import ConfigError
+from onnstream.service.config import load_config
 from tests.support.shipping import DOCKER, ROOT, compose_services, mounts, output_of, program
 
 KUBERNETES_VERSION = "1.30"

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings
-from model.learner import Learner
-from model.settings import ModelSettings, StepSettings, TableSettings
-from stream.formats.interface import encode_messages
-from stream.formats.json import JsonFormat
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.learner import Learner
+from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
+from onnstream.stream.formats.interface import encode_messages
+from onnstream.stream.formats.json import JsonFormat
 
 PLAIN = FeatureSettings(label="y", categorical=["a", "b", "c"], numeric=["n"])
 MIXED = FeatureSettings(label="y", categorical=["a", "b"], numeric=["n"], scaled=["s"], multi_valued=["m", "k"])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from model.scorer import Scorer
-from model.table.rows import COPY_BYTES, read_rows
+from onnstream.model.scorer import Scorer
+from onnstream.model.table.rows import COPY_BYTES, read_rows
 from tests.model.events import MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
 from tests.model.step.twins import CASES, WIDE, assert_matches_reference
 
@@ -15,7 +15,7 @@ CUDA = {"device": "cuda"}
 
 @pytest.mark.parametrize("case", [*CASES.values(), WIDE], ids=[*CASES, "wide"])
 def test_triton_kernels_match_the_reference_on_a_gpu(case):
-    from model.step.backends.cuda import CudaBackend
+    from onnstream.model.step.backends.cuda import CudaBackend
 
     device = torch.device("cuda")
     assert_matches_reference(lambda layout: CudaBackend(layout, device), *case, device)

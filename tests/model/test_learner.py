@@ -6,10 +6,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings
-from model.errors import ConfigError
-from model.scorer import Scorer
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import ConfigError
+from onnstream.model.scorer import Scorer
 from tests.model.events import MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
 
 MODELS = [

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.encoding.encoder import Encoder
-from model.encoding.request import encode_request
-from model.errors import Failure
-from model.scorer import Scorer
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.request import encode_request
+from onnstream.model.errors import Failure
+from onnstream.model.scorer import Scorer
 from tests.model.events import MIXED, batch_of, learn_all, records, tiny_learner
 
 ENCODER = Encoder(MIXED, scoring=True)

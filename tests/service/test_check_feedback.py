@@ -8,8 +8,8 @@ from uuid import UUID
 import numpy as np
 import pytest
 
-from service.checkup import stretches
-from service.config import load_config
+from onnstream.service.checkup import stretches
+from onnstream.service.config import load_config
 from tests.support.commands import call
 from tests.support.processes import write_config
 

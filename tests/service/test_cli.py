@@ -8,16 +8,16 @@ import sys
 import pytest
 import typer.main
 
-from service import progress
-from service.cli import app
-from stream.store.store import Store
+from onnstream.service import progress
+from onnstream.service.cli import app
+from onnstream.stream.store.store import Store
 from tests.support.commands import call, simulated_site
 from tests.support.processes import ONNSTREAM, run
 
 
 def test_help_loads_nothing_heavy():
     done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "service", "--help"], capture_output=True, text=True
+        [sys.executable, "-X", "importtime", "-m", "onnstream", "--help"], capture_output=True, text=True
     )
     assert "train" in done.stdout
     assert not {"torch", "numba", "pyarrow", "kafka"} & {line.split()[-1] for line in done.stderr.splitlines()}

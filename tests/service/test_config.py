@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from model.errors import ConfigError
-from service.config import build_config, load_config
+from onnstream.model.errors import ConfigError
+from onnstream.service.config import build_config, load_config
 
 FEATURES = '[features]\nlabel = "click"\ncategorical = ["site"]\n'
 

@@ -6,8 +6,8 @@ import tomllib
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from service.config import Config, build_config
-from service.config_keys import keys_of
+from onnstream.service.config import Config, build_config
+from onnstream.service.config_keys import keys_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"
 FIRST_TABLE = "### [features]"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from stream.store.orders import Pin
-from stream.store.roster import Roster
-from stream.store.settings import url_of_model
+from onnstream.stream.store.orders import Pin
+from onnstream.stream.store.roster import Roster
+from onnstream.stream.store.settings import url_of_model
 from tests.stream.store.history import EVENTS, STEP, History
 from tests.support.commands import call, call_json, simulated_site
 from tests.support.processes import free_port, wait_for

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from stream.simulator import Simulator
+from onnstream.stream.simulator import Simulator
 from tests.support.commands import call, call_json
 from tests.support.processes import write_config
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stream.source import SourceStats
-from stream.status import Status
-from stream.store.manifest import Traffic
-from stream.store.orders import Pin
-from stream.store.roster import Roster
-from stream.store.writer import Draft, Writer
+from onnstream.stream.source import SourceStats
+from onnstream.stream.status import Status
+from onnstream.stream.store.manifest import Traffic
+from onnstream.stream.store.orders import Pin
+from onnstream.stream.store.roster import Roster
+from onnstream.stream.store.writer import Draft, Writer
 from tests.support.commands import call
 from tests.support.servers import Author
 from tests.support.streams import new_loop, run_loop, simulated

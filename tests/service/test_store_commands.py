@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from stream.store.orders import Rewind
+from onnstream.stream.store.orders import Rewind
 from tests.stream.store.history import History
 from tests.support.commands import call, call_json
 from tests.support.processes import write_config

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stream.clock import WITNESSES, EventClock
+from onnstream.stream.clock import WITNESSES, EventClock
 
 START, YEAR_2100 = 1_700_000_000.0, 4_102_444_800.0
 

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from model.batch import Batch
-from model.settings import StepSettings
-from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
+from onnstream.model.batch import Batch
+from onnstream.model.settings import StepSettings
+from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings
 from tests.support.logs import LOGS
 from tests.support.streams import new_loop, real, run_loop, simulated, weights_of
 

@@ -3,15 +3,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings
-from model.errors import ConfigError
-from model.state import State
-from stream import period as period_module
-from stream.history import History
-from stream.kafka.handover import taught_by_files
-from stream.kafka.settings import KafkaSettings
-from stream.period import Period
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import ConfigError
+from onnstream.model.state import State
+from onnstream.stream import period as period_module
+from onnstream.stream.history import History
+from onnstream.stream.kafka.handover import taught_by_files
+from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.period import Period
 
 FEATURES = FeatureSettings(label="click", categorical=["n"], time="ts")
 EPOCH = 1_700_000_000

@@ -1,4 +1,4 @@
-from stream.rejections import Rejections
+from onnstream.stream.rejections import Rejections
 
 
 def test_every_rejection_is_counted_and_a_flood_is_not_logged(caplog):

@@ -4,8 +4,8 @@ from uuid import UUID
 import numpy as np
 import pytest
 
-from stream.simulator import Simulator
-from stream.simulator.feedback import MACRO, ODD_PLATFORM, WAYS, SimulatedFeed, SimulatedFeedback, true_cvr
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.simulator.feedback import MACRO, ODD_PLATFORM, WAYS, SimulatedFeed, SimulatedFeedback, true_cvr
 from tests.support.campaigns import DAY, HOUR, START
 from tests.support.commands import call
 

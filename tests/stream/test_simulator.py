@@ -7,8 +7,8 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import OneHotEncoder
 
-from model.encoding.encoder import Encoder
-from stream.simulator import Simulator, logloss_floor
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.stream.simulator import Simulator, logloss_floor
 from tests.model.events import encode_json
 
 

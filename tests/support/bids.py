@@ -9,8 +9,8 @@ from pathlib import Path
 
 from google.protobuf import json_format, message_factory
 
-from model.encoding.settings import FeatureSettings
-from stream.formats.protobuf.descriptors import local_file
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.stream.formats.protobuf.descriptors import local_file
 
 PROTO = Path(__file__).with_name("schemas") / "bid.proto"
 FEATURES = FeatureSettings(

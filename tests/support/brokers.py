@@ -17,7 +17,7 @@ import psutil
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 
-from stream.kafka.embedded import embedded_broker, start_tied, wait_until_listening
+from onnstream.stream.kafka.embedded import embedded_broker, start_tied, wait_until_listening
 from tests.support.processes import free_port, wait_for
 from tests.support.requirements import require
 

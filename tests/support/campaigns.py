@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.batch import Batch
-from model.conversions.slots import slots_of
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings
-from model.state import State
-from service.config import Config
-from service.training.assembly import trainer_for
-from stream.kafka.pacing import Pacing
-from stream.loop import Loop
-from stream.publishing.publisher import NoPublisher
+from onnstream.model.batch import Batch
+from onnstream.model.conversions.slots import slots_of
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.state import State
+from onnstream.service.config import Config
+from onnstream.service.training.assembly import trainer_for
+from onnstream.stream.kafka.pacing import Pacing
+from onnstream.stream.loop import Loop
+from onnstream.stream.publishing.publisher import NoPublisher
 from tests.support.streams import MemorySource
 
 HOUR, DAY, START = 3600, 86_400, 1_700_006_400

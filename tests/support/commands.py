@@ -11,8 +11,8 @@ from unittest.mock import patch
 import pyarrow.csv
 import pytest
 
-from service.cli import main
-from stream.simulator import Simulator
+from onnstream.service.cli import main
+from onnstream.stream.simulator import Simulator
 from tests.support.processes import write_config
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.encoder import missing_keys
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import missing_keys
 
 KINDS = {
     "half the clicks lost": "rate_shift",

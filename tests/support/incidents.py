@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from model.settings import ModelSettings
-from stream.publishing.publisher import Publisher
-from stream.store.loading import load_scorer
-from stream.store.settings import StoreSettings
-from stream.store.store import Store
+from onnstream.model.settings import ModelSettings
+from onnstream.stream.publishing.publisher import Publisher
+from onnstream.stream.store.loading import load_scorer
+from onnstream.stream.store.settings import StoreSettings
+from onnstream.stream.store.store import Store
 from tests.support.market import FEATURES, Market
 from tests.support.streams import MemorySource, new_loop
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from model.encoding.settings import FeatureSettings
+from onnstream.model.encoding.settings import FeatureSettings
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings
 from tests.support.streams import MemorySource
 
 FEATURES = FeatureSettings(label="click", categorical=("publisher", "slot", "device", "segment", "campaign", "ad"))

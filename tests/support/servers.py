@@ -12,18 +12,18 @@ import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.learner import Learner
-from model.settings import ModelSettings, StepSettings, TableSettings
-from service.http.cache import Cache
-from service.http.mirror import SnapshotMirror
-from service.http.reloader import Reloader
-from service.http.settings import ServeSettings
-from service.http.worker import Worker
-from stream.store.store import Store
-from stream.store.watch import Watch
-from stream.store.writer import Draft, Writer
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.learner import Learner
+from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
+from onnstream.service.http.cache import Cache
+from onnstream.service.http.mirror import SnapshotMirror
+from onnstream.service.http.reloader import Reloader
+from onnstream.service.http.settings import ServeSettings
+from onnstream.service.http.worker import Worker
+from onnstream.stream.store.store import Store
+from onnstream.stream.store.watch import Watch
+from onnstream.stream.store.writer import Draft, Writer
 from tests.support.processes import free_port, running, wait_for, write_config
 
 FEATURES = FeatureSettings(

@@ -1,7 +1,7 @@
 """Parts of a learner's status, made up."""
 
-from model.validation.metrics import Sums
-from stream.status import ConversionStatus, DataWarning
+from onnstream.model.validation.metrics import Sums
+from onnstream.stream.status import ConversionStatus, DataWarning
 
 
 def conversion_status(**changes):

@@ -6,21 +6,21 @@ from concurrent.futures import wait
 from contextlib import closing
 from functools import cache
 
-from model.batch import Batch
-from model.encoding.encoder import Encoder
-from model.encoding.settings import LimitSettings
-from model.learner import Learner
-from model.settings import ModelSettings, StepSettings, TableSettings
-from model.state import State
-from stream.files.settings import FileSettings
-from stream.files.source import FileSource
-from stream.loop import Loop
-from stream.publishing.publisher import NoPublisher, Publisher
-from stream.settings import GuardSettings, MonitorSettings, SamplingSettings
-from stream.simulator import Simulator
-from stream.source import News, SourceStats
-from stream.store.settings import StoreSettings
-from stream.trainer import Trainer
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.learner import Learner
+from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
+from onnstream.model.state import State
+from onnstream.stream.files.settings import FileSettings
+from onnstream.stream.files.source import FileSource
+from onnstream.stream.loop import Loop
+from onnstream.stream.publishing.publisher import NoPublisher, Publisher
+from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.source import News, SourceStats
+from onnstream.stream.store.settings import StoreSettings
+from onnstream.stream.trainer import Trainer
 from tests.support.logs import GUARD_LOGS
 
 SMALL = ModelSettings(preset="small")

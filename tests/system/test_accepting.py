@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from stream.simulator import Simulator
-from stream.store.store import Store
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.store.store import Store
 from tests.stream.kafka.test_source import expire
 from tests.support.commands import call
 from tests.support.processes import free_port, running, wait_for, write_config

@@ -7,7 +7,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from stream.store.store import Store
+from onnstream.stream.store.store import Store
 from tests.support.commands import call
 from tests.support.processes import running, write_config
 from tests.system.test_rare_clicks import in_arrays, status_shows

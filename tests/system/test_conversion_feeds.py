@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from stream.store.store import Store
+from onnstream.stream.store.store import Store
 from tests.support.campaigns import DAY, HOUR, START, WEEK, YEAR_2100, Campaign, clicks_on, feed_of
 from tests.support.commands import call
 from tests.support.processes import running, wait_for, write_config

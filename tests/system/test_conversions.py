@@ -9,8 +9,8 @@ import pytest
 from playwright.sync_api import expect
 from sklearn.metrics import log_loss
 
-from service.config import load_config
-from stream.store.store import Store
+from onnstream.service.config import load_config
+from onnstream.stream.store.store import Store
 from tests.support.campaigns import DAY, HOUR, START, Campaign, clicks_on
 from tests.support.commands import call, call_json
 from tests.support.logs import LOGS

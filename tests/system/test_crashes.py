@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from service.commands.learn import follow_topic
-from service.config import load_config
-from stream.simulator import Simulator
-from stream.store.store import Store
+from onnstream.service.commands.learn import follow_topic
+from onnstream.service.config import load_config
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.store.store import Store
 from tests.support.processes import write_config
 
 EVENTS = 40_000

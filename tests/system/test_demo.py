@@ -11,7 +11,7 @@ import psutil
 import pytest
 from kafka import KafkaConsumer, TopicPartition
 
-from service.config import load_config
+from onnstream.service.config import load_config
 from tests.support.processes import free_port, run, running, wait_for
 from tests.support.shipping import program
 

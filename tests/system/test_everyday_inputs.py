@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from service.config import load_config
-from stream.kafka.probe import sample_messages
-from stream.kafka.settings import KafkaSettings
-from stream.store.store import Store
+from onnstream.service.config import load_config
+from onnstream.stream.kafka.probe import sample_messages
+from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.store.store import Store
 from tests.support.commands import call, call_json
 from tests.support.processes import write_config
 from tests.support.servers import serving

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from stream.history import History
-from stream.simulator import Simulator
-from stream.store.store import Store
+from onnstream.stream.history import History
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.store.store import Store
 from tests.support.commands import call, call_json
 from tests.support.processes import write_config
 

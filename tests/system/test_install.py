@@ -25,7 +25,7 @@ def check_output(*command, cwd=None):
 def repository(tmp_path_factory):
     """A copy of the working tree's package, so that the build leaves nothing in the checkout."""
     folder = tmp_path_factory.mktemp("repository")
-    for package in ("model", "stream", "service"):
+    for package in ("onnstream", "model", "stream", "service"):
         shutil.copytree(CHECKOUT / package, folder / package, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(CHECKOUT / name, folder)
@@ -59,4 +59,6 @@ def test_installed_command_trains_in_a_folder_with_its_own_model_py(repository, 
         python.with_name("onnstream"), "train", "clicks.csv", "--json", "--report", "r.html", cwd=site
     )
     assert json.loads(result)["events"] == 500
-    assert str(environment) in check_output(python, "-P", "-c", "import model; print(model.__file__)", cwd=site)
+    assert str(environment) in check_output(python, "-P", "-c", "from onnstream import model; print(model)", cwd=site)
+    gained = {path.name.partition("-")[0] for path in packages.iterdir()}
+    assert gained == {"onnstream", "dependencies.pth"}

@@ -12,8 +12,8 @@ from kafka.net.manager import KafkaConnectionManager
 from kafka.protocol.admin import ElectionType
 from kafka.protocol.metadata import MetadataRequest
 
-from stream.kafka.cluster import Cluster
-from stream.store.store import Store
+from onnstream.stream.kafka.cluster import Cluster
+from onnstream.stream.store.store import Store
 from tests.stream.kafka.reading import EPOCH, event, numbers_of, source_on
 from tests.support.brokers import apache_cluster, require_java
 from tests.support.processes import running, wait_for, write_config
@@ -100,7 +100,7 @@ def test_one_broker_that_is_behind_with_the_news_changes_nothing(cluster, caplog
             for _ in range(3):
                 with source_on(cluster, topic, position=position) as restarted:
                     assert numbers_of(restarted) == []
-    assert [record.getMessage() for record in caplog.records if record.name.startswith("stream")] == []
+    assert [record.getMessage() for record in caplog.records if record.name.startswith("onnstream.stream")] == []
 
 
 def test_fewer_partitions_under_the_same_id_are_waited_out_whoever_says_so(cluster, caplog):

@@ -10,9 +10,9 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from model.encoding.settings import FeatureSettings
-from stream.kafka.settings import JoinSettings
-from stream.store.store import Store
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.stream.kafka.settings import JoinSettings
+from onnstream.stream.store.store import Store
 from tests.stream.kafka.reading import batches_of, labels_of, source_on
 from tests.support.commands import call, call_json, simulated_site
 from tests.support.logs import LOGS

@@ -5,7 +5,7 @@ import socket
 import pytest
 import torch
 
-from service.config import load_config
+from onnstream.service.config import load_config
 from tests.support.commands import call
 from tests.support.processes import free_port, write_config
 

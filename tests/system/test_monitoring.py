@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from stream.simulator import TRUE_CTR, Simulator
+from onnstream.stream.simulator import TRUE_CTR, Simulator
 from tests.support.monitoring import alert_rules, check_exposition, metric_names, panel_queries, prometheus
 from tests.support.processes import free_port, running, wait_for
 from tests.support.registries import StandInRegistry

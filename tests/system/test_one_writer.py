@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from stream.simulator import Simulator
-from stream.store.storage import open_storage
-from stream.store.store import Store
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.store.storage import open_storage
+from onnstream.stream.store.store import Store
 from tests.support.commands import call, call_json, simulated_site
 from tests.support.processes import running, wait_for
 

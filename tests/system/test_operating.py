@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from stream.simulator import Simulator
+from onnstream.stream.simulator import Simulator
 from tests.support.commands import call, call_json
 from tests.support.processes import running, wait_for
 from tests.support.servers import serving

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
-from stream.store.store import Store
+from onnstream.stream.store.store import Store
 from tests.support.campaigns import DAY, HOUR, START, Campaign, clicks_on
 from tests.support.commands import call, call_json
 from tests.support.processes import running, wait_for, write_config

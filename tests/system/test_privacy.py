@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings, LimitSettings
-from stream.formats.interface import encode_messages
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.stream.formats.interface import encode_messages
 from tests.stream.formats.decoding import avro_bytes, mutations, opened, varint
 from tests.support.commands import call
 from tests.support.processes import wait_for, write_config

@@ -16,11 +16,11 @@ import numpy as np
 import psutil
 import pytest
 
-from model.snapshot.sharing import share_of
-from model.state import ModelSnapshot
-from stream.simulator import Simulator
-from stream.store.parts import StoredParts
-from stream.store.store import Store
+from onnstream.model.snapshot.sharing import share_of
+from onnstream.model.state import ModelSnapshot
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.store.parts import StoredParts
+from onnstream.stream.store.store import Store
 from tests.fixtures import make_store
 from tests.model.events import MIXED, records
 from tests.support.commands import call
@@ -113,7 +113,7 @@ def test_two_launchers_resume_a_store_of_format_1_as_two_machines_would(tmp_path
     ]
     launchers = [
         subprocess.Popen(
-            [*launch, f"--node-rank={node}", "--nproc-per-node=1", "-m", "service", *train],
+            [*launch, f"--node-rank={node}", "--nproc-per-node=1", "-m", "onnstream", *train],
             cwd=tmp_path / "two",
             env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
         )

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow.csv
 import pytest
 
-from stream.simulator import Simulator
-from stream.store.store import Store
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.store.store import Store
 from tests.support.commands import call, call_json
 from tests.support.logs import LOGS
 from tests.support.processes import running, wait_for, write_config

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pyarrow.csv
 
-from stream.simulator import Simulator
+from onnstream.stream.simulator import Simulator
 from tests.support.commands import call
 from tests.support.processes import ONNSTREAM, free_port, running, wait_for
 from tests.support.shipping import program

@@ -7,8 +7,8 @@ import random
 import pytest
 from kafka import TopicPartition
 
-from stream.kafka.rejected import listing
-from stream.store.store import Store
+from onnstream.stream.kafka.rejected import listing
+from onnstream.stream.store.store import Store
 from tests.stream.formats.decoding import avro_bytes
 from tests.support.commands import call, call_json
 from tests.support.processes import wait_for, write_config

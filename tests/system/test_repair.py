@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stream.simulator import Simulator
-from stream.status import spell_time
-from stream.store.loading import load_scorer
-from stream.store.store import Store
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.status import spell_time
+from onnstream.stream.store.loading import load_scorer
+from onnstream.stream.store.store import Store
 from tests.support.commands import call, call_json
 from tests.support.processes import write_config
 from tests.support.streams import new_loop, run_loop, simulated

@@ -14,9 +14,9 @@ import pyarrow.csv
 import pytest
 from playwright.sync_api import expect
 
-from stream.simulator import Simulator
-from stream.store.roster import Roster
-from stream.store.settings import url_of_model
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.store.roster import Roster
+from onnstream.stream.store.settings import url_of_model
 from tests.support.commands import call, call_json, simulated_site
 from tests.support.processes import running, wait_for
 from tests.support.servers import FEATURES, PROBE, Author, serving

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from stream.simulator import Simulator
-from stream.store.store import Store
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.store.store import Store
 from tests.support.campaigns import DAY, HOUR
 from tests.support.commands import call
 from tests.support.processes import write_config

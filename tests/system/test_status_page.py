@@ -12,11 +12,11 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
-from stream.kafka.embedded import embedded_broker
-from stream.simulator import TRUE_CTR, Simulator
-from stream.source import JoinStats, SourceStats
-from stream.status import DataWarning
-from stream.store.store import Store
+from onnstream.stream.kafka.embedded import embedded_broker
+from onnstream.stream.simulator import TRUE_CTR, Simulator
+from onnstream.stream.source import JoinStats, SourceStats
+from onnstream.stream.status import DataWarning
+from onnstream.stream.store.store import Store
 from tests.support.brokers import Broker
 from tests.support.commands import call
 from tests.support.processes import running, wait_for, write_config

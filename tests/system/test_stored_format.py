@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from model.settings import ModelSettings
-from model.snapshot.stored_settings import settings_to_learn_with
-from stream.publishing.publisher import Publisher
-from stream.publishing.resuming import definition_to_resume
-from stream.store.loading import load_scorer
-from stream.store.manifest import FORMAT
-from stream.store.settings import StoreSettings
-from stream.store.store import Store
+from onnstream.model.settings import ModelSettings
+from onnstream.model.snapshot.stored_settings import settings_to_learn_with
+from onnstream.stream.publishing.publisher import Publisher
+from onnstream.stream.publishing.resuming import definition_to_resume
+from onnstream.stream.store.loading import load_scorer
+from onnstream.stream.store.manifest import FORMAT
+from onnstream.stream.store.settings import StoreSettings
+from onnstream.stream.store.store import Store
 from tests.fixtures import make_store
 from tests.fixtures.make_store import FEATURES, encode, fixture_loop, records
 from tests.support.servers import serving

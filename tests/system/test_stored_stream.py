@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import xxhash
 
-from stream.store.manifest import FORMAT
+from onnstream.stream.store.manifest import FORMAT
 from tests.fixtures import make_kafka_store
 from tests.fixtures.make_kafka_store import CLICKS_TOPIC, IMPRESSIONS, TOPIC, messages, outcome, prepare
 from tests.support.commands import call

@@ -3,8 +3,8 @@ import time
 
 import numpy as np
 
-from stream.simulator import Simulator
-from stream.store.store import Store
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.store.store import Store
 from tests.support.commands import call
 from tests.support.processes import write_config
 

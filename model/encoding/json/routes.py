@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.encoding import paths
-from model.encoding.json import scanning
-from model.encoding.json.scanning import FOUND, MEMBER, NO_OUTPUT, NO_STOP, REFUSED, SINGLE, WHOLE_BAG
-from model.encoding.spans import OTHER, Spans
-from model.encoding.xxh64 import P1, P2
+from onnstream.model.encoding import paths
+from onnstream.model.encoding.json import scanning
+from onnstream.model.encoding.json.scanning import FOUND, MEMBER, NO_OUTPUT, NO_STOP, REFUSED, SINGLE, WHOLE_BAG
+from onnstream.model.encoding.spans import OTHER, Spans
+from onnstream.model.encoding.xxh64 import P1, P2
 
 _MOST_STRANGERS = 256
 _MOST_MEMBERS = 1 << 21  # the lists that find no room are left to Python

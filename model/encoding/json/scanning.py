@@ -3,13 +3,13 @@
 import numpy as np
 from numba import int64, uint64
 
-from model.encoding import spans
-from model.encoding.json import tokens
-from model.encoding.memory import byte_at, count_digits, integer_at, set_byte, set_integer, word_at
-from model.encoding.text import COLON, LOWER, SPACE
-from model.encoding.xxh64 import P1, P2
-from model.kernels.compiling import kernel, part
-from model.kernels.simd import address_of
+from onnstream.model.encoding import spans
+from onnstream.model.encoding.json import tokens
+from onnstream.model.encoding.memory import byte_at, count_digits, integer_at, set_byte, set_integer, word_at
+from onnstream.model.encoding.text import COLON, LOWER, SPACE
+from onnstream.model.encoding.xxh64 import P1, P2
+from onnstream.model.kernels.compiling import kernel, part
+from onnstream.model.kernels.simd import address_of
 
 # A stop is a place in an event that some column's name leads through. Its outputs are the columns that end there.
 FIRST_OUTPUT, EACH_STOP = range(2)

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from model.encoding.values import BareNumber
+from onnstream.model.encoding.values import BareNumber
 
 MAX_DIGITS = sys.int_info.default_max_str_digits
 

@@ -3,11 +3,11 @@
 import numpy as np
 from numba import uint64
 
-from model.encoding import spans
-from model.encoding.memory import LANES, byte_at, finder_of, set_byte, word_at
-from model.encoding.text import COLON, LOWER, MINUS, NINE, POINT, SPACE, ZERO
-from model.kernels.compiling import kernel, part
-from model.kernels.simd import address_of
+from onnstream.model.encoding import spans
+from onnstream.model.encoding.memory import LANES, byte_at, finder_of, set_byte, word_at
+from onnstream.model.encoding.text import COLON, LOWER, MINUS, NINE, POINT, SPACE, ZERO
+from onnstream.model.kernels.compiling import kernel, part
+from onnstream.model.kernels.simd import address_of
 
 PADDING = b" " * (LANES + 1)
 QUOTE, BACKSLASH, COMMA, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT = b'"\\,[]{}'

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model.kernels import simd
-from model.network.layout import Layout
-from model.step.backends import cpu_embeddings, cpu_updates
-from model.step.backends.interface import Extracted, pair_tables
-from model.table.plan import GROUPS, Plan, as_numpy
-from model.table.rows import Rows
+from onnstream.model.kernels import simd
+from onnstream.model.network.layout import Layout
+from onnstream.model.step.backends import cpu_embeddings, cpu_updates
+from onnstream.model.step.backends.interface import Extracted, pair_tables
+from onnstream.model.table.plan import GROUPS, Plan, as_numpy
+from onnstream.model.table.rows import Rows
 
 
 class CpuBackend:

@@ -10,10 +10,10 @@ lie as [inputs, events]. The work is done one pair of fields at a time, which th
 import numpy as np
 from numba import prange
 
-from model.kernels import simd
-from model.kernels.compiling import part, threaded_kernel
-from model.kernels.simd import FLOAT_BYTES, LINE_BYTES, address_of
-from model.table.plan import Plan
+from onnstream.model.kernels import simd
+from onnstream.model.kernels.compiling import part, threaded_kernel
+from onnstream.model.kernels.simd import FLOAT_BYTES, LINE_BYTES, address_of
+from onnstream.model.table.plan import Plan
 
 
 @part

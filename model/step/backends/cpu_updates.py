@@ -3,12 +3,12 @@
 import numpy as np
 from numba import prange
 
-from model.kernels import simd
-from model.kernels.compiling import part, summing_part, threaded_kernel
-from model.kernels.simd import FLOAT_BYTES, address_of
-from model.step.backends.cpu_embeddings import prefetch, weighted_sum
-from model.table import plan as places
-from model.table.plan import Plan
+from onnstream.model.kernels import simd
+from onnstream.model.kernels.compiling import part, summing_part, threaded_kernel
+from onnstream.model.kernels.simd import FLOAT_BYTES, address_of
+from onnstream.model.step.backends.cpu_embeddings import prefetch, weighted_sum
+from onnstream.model.table import plan as places
+from onnstream.model.table.plan import Plan
 
 STRIPES = 64  # pieces of work for the threads
 ONE, MOST_ADAPTATION, TRACE_FADING = map(np.float32, (1, places.MOST_ADAPTATION, places.TRACE_FADING))

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from model.network.layout import Layout
-from model.step.backends import cuda_embeddings, cuda_updates, reference
-from model.step.backends.interface import Extracted, pair_tables
-from model.table.plan import GROUPS, ROWS, Plan
-from model.table.rows import Rows
+from onnstream.model.network.layout import Layout
+from onnstream.model.step.backends import cuda_embeddings, cuda_updates, reference
+from onnstream.model.step.backends.interface import Extracted, pair_tables
+from onnstream.model.table.plan import GROUPS, ROWS, Plan
+from onnstream.model.table.rows import Rows
 
 PROGRAMS = 8192  # enough to fill the largest cards; each takes every 8192nd group or row
 TILE = 1024

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from model.table import plan
+from onnstream.model.table import plan
 
 EMBEDDING_RATE, EMBEDDING_DAMPING = tl.constexpr(plan.EMBEDDING_RATE), tl.constexpr(plan.EMBEDDING_DAMPING)
 LINEAR_RATE, LINEAR_DAMPING = tl.constexpr(plan.LINEAR_RATE), tl.constexpr(plan.LINEAR_DAMPING)

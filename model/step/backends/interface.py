@@ -4,8 +4,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from torch import Tensor
 
-from model.table.plan import Plan
-from model.table.rows import Rows
+from onnstream.model.table.plan import Plan
+from onnstream.model.table.rows import Rows
 
 
 class Extracted(NamedTuple):

@@ -5,12 +5,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from model.network.layout import Layout
-from model.network.operations import Operations
-from model.step.backends.interface import Extracted
-from model.table import plan as places
-from model.table.plan import Plan
-from model.table.rows import Rows
+from onnstream.model.network.layout import Layout
+from onnstream.model.network.operations import Operations
+from onnstream.model.step.backends.interface import Extracted
+from onnstream.model.table import plan as places
+from onnstream.model.table.plan import Plan
+from onnstream.model.table.rows import Rows
 
 
 def _weighted_sums(source: Tensor, starts: Tensor, members: Tensor, weights: Tensor) -> Tensor:

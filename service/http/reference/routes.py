@@ -8,9 +8,9 @@ from typing import Any
 from fastapi import FastAPI, HTTPException, Response
 from fastapi.responses import FileResponse, JSONResponse
 
-from model.encoding.paths import function_of
-from model.encoding.settings import FeatureSettings
-from service.http.reloader import Reloader
+from onnstream.model.encoding.paths import function_of
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.service.http.reloader import Reloader
 
 _HERE = Path(__file__).parent
 _SWAGGER = Path(str(files("fastapi_offline") / "static"))

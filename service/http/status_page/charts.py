@@ -5,7 +5,7 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from model.validation.metrics import CurvePoint, Quality, Sums
+from onnstream.model.validation.metrics import CurvePoint, Quality, Sums
 
 _WINDOWS_IN_A_LIFE = 32  # a long history is averaged over longer windows, or its curve would be a band of noise
 _CLICKS_IN_A_FIRST_POINT = 10

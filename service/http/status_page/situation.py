@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from service.http.cache import Offer
-from service.http.model_info import ModelInfo
-from stream.status import Status
-from stream.store.standings import ModelStanding
+from onnstream.service.http.cache import Offer
+from onnstream.service.http.model_info import ModelInfo
+from onnstream.stream.status import Status
+from onnstream.stream.store.standings import ModelStanding
 
 # `silent` has missed its reports. `cut_off` is the same while this server cannot read the store, and so cannot tell.
 LearnerState = Literal["absent", "trained", "stopped", "silent", "cut_off", "idle", "learning"]

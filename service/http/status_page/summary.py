@@ -4,14 +4,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from model.encoding.settings import FeatureSettings
-from model.state import Output
-from service.http.model_info import ModelInfo
-from service.http.status_page.charts import LossPoint, calibration_curve, loss_curve
-from service.http.status_page.situation import LearnerState, Situation
-from service.http.status_page.verdict import Notice, Tone, notices_of, verdict_on
-from stream.status import ConversionStatus, Status, spell_time, spell_waiting
-from stream.store.standings import OutputStanding
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.state import Output
+from onnstream.service.http.model_info import ModelInfo
+from onnstream.service.http.status_page.charts import LossPoint, calibration_curve, loss_curve
+from onnstream.service.http.status_page.situation import LearnerState, Situation
+from onnstream.service.http.status_page.verdict import Notice, Tone, notices_of, verdict_on
+from onnstream.stream.status import ConversionStatus, Status, spell_time, spell_waiting
+from onnstream.stream.store.standings import OutputStanding
 
 _TRUE_CTR = "true_ctr"  # the simulator's name for its own probabilities; importing it would load Arrow into a server
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from model.validation.metrics import Sums
-from service.http.status_page.situation import LearnerState, Situation
-from stream.status import Status, WarningKind
+from onnstream.model.validation.metrics import Sums
+from onnstream.service.http.status_page.situation import LearnerState, Situation
+from onnstream.stream.status import Status, WarningKind
 
 Tone = Literal["waiting", "good", "caution", "bad"]
 

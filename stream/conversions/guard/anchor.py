@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.conversions.learner import SPANS, ConversionLearner
-from model.conversions.slots import Slots
-from model.state import State, gather, scatter
+from onnstream.model.conversions.learner import SPANS, ConversionLearner
+from onnstream.model.conversions.slots import Slots
+from onnstream.model.state import State, gather, scatter
 
 _PROBES, _PROBE_CLICKS = 6, 128
 _MOST = 0.75  # is learned before a doubt. A larger move is that of clicks which no longer come

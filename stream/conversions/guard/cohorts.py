@@ -6,11 +6,11 @@ the clicks from then on.
 
 import numpy as np
 
-from model.conversions.learner import SPANS
-from model.kernels.compiling import kernel
-from model.state import State, gather, scatter
-from stream.conversions.guard.segments import Segments
-from stream.conversions.outages import Outages
+from onnstream.model.conversions.learner import SPANS
+from onnstream.model.kernels.compiling import kernel
+from onnstream.model.state import State, gather, scatter
+from onnstream.stream.conversions.guard.segments import Segments
+from onnstream.stream.conversions.outages import Outages
 
 EXPECTED, OBSERVED = range(2)
 ALL, SETTLED_ONLY, FIRST_SEGMENT = range(3)  # the groups of clicks

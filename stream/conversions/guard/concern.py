@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from stream.settings import WarningKind
-from stream.warnings import Moment, Standing, Warnings
+from onnstream.stream.settings import WarningKind
+from onnstream.stream.warnings import Moment, Standing, Warnings
 
 # While it is `accepted`, the same change raises nothing again.
 Course = Literal["sound", "raised", "accepted"]

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from model.state import State
-from stream.conversions.measures import Measures
+from onnstream.model.state import State
+from onnstream.stream.conversions.measures import Measures
 
 _ENOUGH_CONVERSIONS = 100  # their count is then within a tenth
 _LASTING_SPAN = 6  # by an eighth of the window, a slow tail behind the quick conversions has shown

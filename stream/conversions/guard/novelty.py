@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.state import State
+from onnstream.model.state import State
 
 SAMPLE_CLICKS = 128
 # Of the clicks. A rarer value, whatever its rate, doesn't move that of them all by much, but several new ones may.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from model.state import State
-from stream.conversions.guard.concern import Concern
-from stream.warnings import Moment
+from onnstream.model.state import State
+from onnstream.stream.conversions.guard.concern import Concern
+from onnstream.stream.warnings import Moment
 
 _LATEST, _FEWEST = 400, 100  # conversions
 OFF_SHARE, _CALM_SHARE = 0.15, 0.05

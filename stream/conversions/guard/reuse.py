@@ -6,9 +6,9 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from model.state import State
-from stream.conversions.guard.concern import Concern
-from stream.warnings import Moment
+from onnstream.model.state import State
+from onnstream.stream.conversions.guard.concern import Concern
+from onnstream.stream.warnings import Moment
 
 _MANY, _LEAST_SHARE = 20, 0.002
 _MOST_SUSPECTS = 64

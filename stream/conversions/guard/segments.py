@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.examples import text_of_key
-from model.encoding.settings import FeatureSettings
-from model.state import State
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.examples import text_of_key
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.state import State
 
 _MOST = 48
 _SHOWN_CHARACTERS = 200

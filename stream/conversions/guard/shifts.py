@@ -4,12 +4,12 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from model.batch import Batch
-from model.state import State
-from stream.conversions.guard.cohorts import ALL, EXPECTED, FIRST_SEGMENT, OBSERVED, SETTLED_ONLY, Cohorts
-from stream.conversions.guard.concern import Concern
-from stream.conversions.outages import RHYTHM, Outages
-from stream.warnings import Moment
+from onnstream.model.batch import Batch
+from onnstream.model.state import State
+from onnstream.stream.conversions.guard.cohorts import ALL, EXPECTED, FIRST_SEGMENT, OBSERVED, SETTLED_ONLY, Cohorts
+from onnstream.stream.conversions.guard.concern import Concern
+from onnstream.stream.conversions.outages import RHYTHM, Outages
+from onnstream.stream.warnings import Moment
 
 # The changes that are looked for. They fit better than none does below 0.32 and 0.65 of the expected, and above 1.56.
 # A fall and a rise are looked for only among the clicks whose scores have settled, and a collapse in each segment too.

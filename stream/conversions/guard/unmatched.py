@@ -4,10 +4,10 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from model.state import State
-from stream.conversions.guard.concern import Concern
-from stream.conversions.matching import IMPOSSIBLE, LATE, REPEATED, UNMATCHED
-from stream.warnings import Moment
+from onnstream.model.state import State
+from onnstream.stream.conversions.guard.concern import Concern
+from onnstream.stream.conversions.matching import IMPOSSIBLE, LATE, REPEATED, UNMATCHED
+from onnstream.stream.warnings import Moment
 
 _FEWEST, _FEWEST_FOUND = 100, 40  # in a piece, which is what is judged: conversions, and those expected to fit
 _FEWEST_FOR_NONE, _SECONDS_FOR_NONE = 200, 3600.0

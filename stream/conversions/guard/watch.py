@@ -5,25 +5,25 @@ from collections.abc import Collection
 
 import numpy as np
 
-from model.batch import Batch
-from model.conversions.learner import SPANS, ConversionLearner, span_ends
-from model.conversions.slots import Slots
-from model.encoding.settings import FeatureSettings
-from model.state import State, Stateful, gather, scatter
-from stream.conversions.guard.anchor import Anchor
-from stream.conversions.guard.cohorts import Cohorts
-from stream.conversions.guard.concern import Concern
-from stream.conversions.guard.novelty import SAMPLE_CLICKS, Novelty
-from stream.conversions.guard.offsets import OffsetWatch
-from stream.conversions.guard.reuse import ReuseWatch
-from stream.conversions.guard.segments import Segments
-from stream.conversions.guard.shifts import ShiftWatch
-from stream.conversions.guard.unmatched import UnmatchedWatch
-from stream.conversions.matching import Converted
-from stream.conversions.outages import Outages
-from stream.conversions.waiting import IGNORED, SETTLED, ClickBlock
-from stream.settings import WarningKind
-from stream.warnings import Moment, Warnings
+from onnstream.model.batch import Batch
+from onnstream.model.conversions.learner import SPANS, ConversionLearner, span_ends
+from onnstream.model.conversions.slots import Slots
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.state import State, Stateful, gather, scatter
+from onnstream.stream.conversions.guard.anchor import Anchor
+from onnstream.stream.conversions.guard.cohorts import Cohorts
+from onnstream.stream.conversions.guard.concern import Concern
+from onnstream.stream.conversions.guard.novelty import SAMPLE_CLICKS, Novelty
+from onnstream.stream.conversions.guard.offsets import OffsetWatch
+from onnstream.stream.conversions.guard.reuse import ReuseWatch
+from onnstream.stream.conversions.guard.segments import Segments
+from onnstream.stream.conversions.guard.shifts import ShiftWatch
+from onnstream.stream.conversions.guard.unmatched import UnmatchedWatch
+from onnstream.stream.conversions.matching import Converted
+from onnstream.stream.conversions.outages import Outages
+from onnstream.stream.conversions.waiting import IGNORED, SETTLED, ClickBlock
+from onnstream.stream.settings import WarningKind
+from onnstream.stream.warnings import Moment, Warnings
 
 # People buy at some hours more than at others, so a change is sure only once it has outlasted a day, or some windows.
 _PATIENCE_SECONDS, _PATIENCE_WINDOWS = 36 * 3600.0, 3

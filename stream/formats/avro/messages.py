@@ -7,16 +7,26 @@ from typing import Any
 import fastavro
 import numpy as np
 
-from model.encoding.settings import LimitSettings
-from model.encoding.spans import Spans
-from model.encoding.values import BadValue
-from stream.formats.avro import walk
-from stream.formats.avro.schema import TIMESTAMP_DIGITS, parse_schema
-from stream.formats.binary.format import BinarySchema, too_deep
-from stream.formats.binary.plan import NOWHERE, Child, Node, NodeOf, WalkPlan, Wanted, list_node, make_plan, map_node
-from stream.formats.binary.reading import PADDING
-from stream.formats.binary.writing import Sheet
-from stream.formats.schema import Schema
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.encoding.spans import Spans
+from onnstream.model.encoding.values import BadValue
+from onnstream.stream.formats.avro import walk
+from onnstream.stream.formats.avro.schema import TIMESTAMP_DIGITS, parse_schema
+from onnstream.stream.formats.binary.format import BinarySchema, too_deep
+from onnstream.stream.formats.binary.plan import (
+    NOWHERE,
+    Child,
+    Node,
+    NodeOf,
+    WalkPlan,
+    Wanted,
+    list_node,
+    make_plan,
+    map_node,
+)
+from onnstream.stream.formats.binary.reading import PADDING
+from onnstream.stream.formats.binary.writing import Sheet
+from onnstream.stream.formats.schema import Schema
 
 _RUN = 4096  # records of a block that are checked at a time
 _PLAIN_KINDS = {

@@ -9,8 +9,8 @@ import fastavro
 from fastavro.read import LOGICAL_READERS
 from fastavro.schema import SchemaParseException, UnknownType
 
-from stream.formats.binary import spelling
-from stream.formats.schema import BadSchema, Schema
+from onnstream.stream.formats.binary import spelling
+from onnstream.stream.formats.schema import BadSchema, Schema
 
 TIMESTAMP_DIGITS = {"millis": 3, "micros": 6, "nanos": 9}
 _OURS = "onnstream"  # the logical type under which fastavro calls us

@@ -6,10 +6,10 @@ fastavro believes what a message claims, so it is given only messages that this 
 import numpy as np
 from numba import int64
 
-from model.encoding import spans
-from model.kernels.compiling import inlined_part, kernel, part
-from stream.formats.binary import writing
-from stream.formats.binary.plan import (
+from onnstream.model.encoding import spans
+from onnstream.model.kernels.compiling import inlined_part, kernel, part
+from onnstream.stream.formats.binary import writing
+from onnstream.stream.formats.binary.plan import (
     END_CHILD,
     FIRST_CHILD,
     IS_ODD,
@@ -23,7 +23,7 @@ from stream.formats.binary.plan import (
     TEXT_START,
     WalkPlan,
 )
-from stream.formats.binary.reading import (
+from onnstream.stream.formats.binary.reading import (
     is_utf8,
     item_node,
     keyed_child,
@@ -31,7 +31,7 @@ from stream.formats.binary.reading import (
     read_varint,
     unzigzag,
 )
-from stream.formats.binary.writing import Sheet, write_value
+from onnstream.stream.formats.binary.writing import Sheet, write_value
 
 NULL, BOOLEAN, INTEGER, FLOAT, DOUBLE, STRING, BYTES, DECIMAL, ENUM, DATE, UTC_TIME, LOCAL_TIME = range(12)
 UNION, RECORD, ARRAY, MAP = range(12, 16)

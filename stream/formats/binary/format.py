@@ -8,16 +8,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from model.encoding import spans
-from model.encoding.columns import Column
-from model.encoding.paths import lookup
-from model.encoding.reader import ColumnReader
-from model.encoding.settings import LimitSettings
-from model.encoding.values import BadValue
-from stream.formats.binary.plan import LISTS, NUMBERS, TEXT, TIMES, WalkPlan, Wanted
-from stream.formats.binary.reading import PADDING
-from stream.formats.binary.writing import Sheet
-from stream.formats.interface import Decoded
+from onnstream.model.encoding import spans
+from onnstream.model.encoding.columns import Column
+from onnstream.model.encoding.paths import lookup
+from onnstream.model.encoding.reader import ColumnReader
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.encoding.values import BadValue
+from onnstream.stream.formats.binary.plan import LISTS, NUMBERS, TEXT, TIMES, WalkPlan, Wanted
+from onnstream.stream.formats.binary.reading import PADDING
+from onnstream.stream.formats.binary.writing import Sheet
+from onnstream.stream.formats.interface import Decoded
 
 _MOST_KEPT_BYTES = 64 << 20
 _PRINTED_BYTES = 32  # room for each cell's text, where it is printed and not found in the message

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from model.encoding.paths import EACH, next_index, next_keys
+from onnstream.model.encoding.paths import EACH, next_index, next_keys
 
 # What a column takes. A number or a time need not be printed for one that would only parse it again.
 NOTHING, TEXT, LISTS, NUMBERS, TIMES = range(5)

@@ -3,10 +3,10 @@
 import numpy as np
 from numba import int64, uint64
 
-from model.encoding.memory import word_at
-from model.kernels.compiling import inlined_part, part
-from model.kernels.simd import address_of
-from stream.formats.binary.plan import END_CHILD, FIRST_CHILD, NODE, NUMBER, OTHERS, TEXT_END, TEXT_START
+from onnstream.model.encoding.memory import word_at
+from onnstream.model.kernels.compiling import inlined_part, part
+from onnstream.model.kernels.simd import address_of
+from onnstream.stream.formats.binary.plan import END_CHILD, FIRST_CHILD, NODE, NUMBER, OTHERS, TEXT_END, TEXT_START
 
 PADDING = 8
 _TOP_BITS = np.uint64(0x8080808080808080)

@@ -3,9 +3,9 @@
 import numpy as np
 from numba import int64, uint64
 
-from model.encoding import spans
-from model.kernels.compiling import inlined_part, part
-from stream.formats.binary.plan import COLUMN, END_LEAF, FIRST_LEAF, IS_MEMBER, NUMBERS, TAKEN_AS, TIMES
+from onnstream.model.encoding import spans
+from onnstream.model.kernels.compiling import inlined_part, part
+from onnstream.stream.formats.binary.plan import COLUMN, END_LEAF, FIRST_LEAF, IS_MEMBER, NUMBERS, TAKEN_AS, TIMES
 
 # What a value's two numbers are.
 (

@@ -19,8 +19,8 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorP
 from google.protobuf.message import DecodeError
 from google.type import date_pb2
 
-from model.errors import Failure
-from stream.formats.schema import BadSchema, Schema
+from onnstream.model.errors import Failure
+from onnstream.stream.formats.schema import BadSchema, Schema
 
 _ROOT = "schema.proto"
 _FIXED_FILES = ("google/protobuf/descriptor.proto", "google/protobuf/struct.proto")

@@ -9,15 +9,25 @@ from google.protobuf import message_factory
 from google.protobuf.descriptor import Descriptor, FieldDescriptor, FileDescriptor
 from google.protobuf.message import DecodeError
 
-from model.encoding.settings import LimitSettings
-from model.encoding.values import BadValue
-from stream.formats.binary.format import BinarySchema
-from stream.formats.binary.plan import NOWHERE, Child, Node, NodeOf, WalkPlan, Wanted, list_node, make_plan, map_node
-from stream.formats.binary.writing import Sheet
-from stream.formats.protobuf import records, walk
-from stream.formats.protobuf.descriptors import local_file, messages_in, registered_file
-from stream.formats.protobuf.shortcuts import with_shortcuts
-from stream.formats.schema import BadSchema, Schema
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.encoding.values import BadValue
+from onnstream.stream.formats.binary.format import BinarySchema
+from onnstream.stream.formats.binary.plan import (
+    NOWHERE,
+    Child,
+    Node,
+    NodeOf,
+    WalkPlan,
+    Wanted,
+    list_node,
+    make_plan,
+    map_node,
+)
+from onnstream.stream.formats.binary.writing import Sheet
+from onnstream.stream.formats.protobuf import records, walk
+from onnstream.stream.formats.protobuf.descriptors import local_file, messages_in, registered_file
+from onnstream.stream.formats.protobuf.shortcuts import with_shortcuts
+from onnstream.stream.formats.schema import BadSchema, Schema
 
 _SCALARS = "INT32 INT64 UINT32 UINT64 SINT32 SINT64 BOOL FIXED64 SFIXED64 DOUBLE FIXED32 SFIXED32 FLOAT STRING BYTES"
 _KINDS = {getattr(FieldDescriptor, f"TYPE_{name}"): getattr(walk, name) for name in _SCALARS.split()}

@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-from stream.formats.binary import plan as tables
-from stream.formats.binary.plan import WalkPlan
-from stream.formats.protobuf import walk
+from onnstream.stream.formats.binary import plan as tables
+from onnstream.stream.formats.binary.plan import WalkPlan
+from onnstream.stream.formats.protobuf import walk
 
 _MOST_FIELDS = 512
 _NUMBERS = {walk.INT32: walk.TAKE_INT32, walk.INT64: walk.TAKE_INT64}

@@ -7,10 +7,10 @@ broken, has a group, gives a field twice, or comes near a limit.
 import numpy as np
 from numba import int64, uint64
 
-from model.encoding import spans
-from model.kernels.compiling import inlined_part, kernel, part
-from stream.formats.binary import writing
-from stream.formats.binary.plan import (
+from onnstream.model.encoding import spans
+from onnstream.model.kernels.compiling import inlined_part, kernel, part
+from onnstream.stream.formats.binary import writing
+from onnstream.stream.formats.binary.plan import (
     END_CHILD,
     FIRST_CHILD,
     IS_IMPLICIT,
@@ -26,7 +26,7 @@ from stream.formats.binary.plan import (
     TEXT_START,
     WalkPlan,
 )
-from stream.formats.binary.reading import (
+from onnstream.stream.formats.binary.reading import (
     is_utf8,
     item_node,
     keyed_child,
@@ -35,7 +35,7 @@ from stream.formats.binary.reading import (
     read_varint,
     unzigzag,
 )
-from stream.formats.binary.writing import Sheet, write_value
+from onnstream.stream.formats.binary.writing import Sheet, write_value
 
 # A kind's last three bits are its wire type.
 _VARINT, _EIGHT_BYTES, _DELIMITED, _GROUP, _FOUR_BYTES = 0, 1, 2, 3, 5

@@ -9,13 +9,13 @@ from operator import itemgetter
 
 import numpy as np
 
-from model.state import Arrays, State, Stateful, gather, scatter
-from stream.ids import id_keys
-from stream.kafka.join.lateness import DeliveryLag
-from stream.kafka.join.outcomes import ClickOutcomes, common_offset
-from stream.kafka.join.placeholders import PlaceholderIds
-from stream.kafka.join.traces import Traces
-from stream.source import Verdicts
+from onnstream.model.state import Arrays, State, Stateful, gather, scatter
+from onnstream.stream.ids import id_keys
+from onnstream.stream.kafka.join.lateness import DeliveryLag
+from onnstream.stream.kafka.join.outcomes import ClickOutcomes, common_offset
+from onnstream.stream.kafka.join.placeholders import PlaceholderIds
+from onnstream.stream.kafka.join.traces import Traces
+from onnstream.stream.source import Verdicts
 
 # A click's fate. The guard is told of the sound and the faulty ones when they expire, and so in the order of time.
 _WAITING, _UNTOLD, _SOUND, _FAULTY, _EXPIRED = range(5)

@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
-from model.kernels.compiling import kernel
-from model.state import State, gather, scatter
-from stream.clock import WITNESSES, believed
-from stream.kafka.join.lateness import LONGEST_WAIT_SECONDS, DeliveryLag
-from stream.kafka.ordering.clock import FAR_SECONDS
+from onnstream.model.kernels.compiling import kernel
+from onnstream.model.state import State, gather, scatter
+from onnstream.stream.clock import WITNESSES, believed
+from onnstream.stream.kafka.join.lateness import LONGEST_WAIT_SECONDS, DeliveryLag
+from onnstream.stream.kafka.ordering.clock import FAR_SECONDS
 
 _RECENT, _BLOCK = 512, 64  # clicks. Over half a block must agree on a leap
 _STEP_SECONDS, _STEP_GAPS, _FEWEST_FOR_A_PACE = 120.0, 8, 9

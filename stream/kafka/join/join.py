@@ -10,20 +10,20 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from model.batch import Batch
-from model.state import State, Stateful, gather, scatter
-from stream.clock import EventClock, believed
-from stream.ids import id_keys, keys_as_written
-from stream.kafka.join.clicks import Clicks
-from stream.kafka.join.delivery import ClickDelivery
-from stream.kafka.join.lateness import DeliveryLag
-from stream.kafka.join.reuse import ReusedIds
-from stream.kafka.ordering.clock import FAR_SECONDS, LONG_LEAP_SECONDS, WITNESSES
-from stream.kafka.ordering.merge import Run, next_run
-from stream.kafka.ordering.queues import PartitionQueue
-from stream.kafka.settings import JoinSettings
-from stream.source import JoinNews, JoinStats, Verdicts
-from stream.status import spell_time
+from onnstream.model.batch import Batch
+from onnstream.model.state import State, Stateful, gather, scatter
+from onnstream.stream.clock import EventClock, believed
+from onnstream.stream.ids import id_keys, keys_as_written
+from onnstream.stream.kafka.join.clicks import Clicks
+from onnstream.stream.kafka.join.delivery import ClickDelivery
+from onnstream.stream.kafka.join.lateness import DeliveryLag
+from onnstream.stream.kafka.join.reuse import ReusedIds
+from onnstream.stream.kafka.ordering.clock import FAR_SECONDS, LONG_LEAP_SECONDS, WITNESSES
+from onnstream.stream.kafka.ordering.merge import Run, next_run
+from onnstream.stream.kafka.ordering.queues import PartitionQueue
+from onnstream.stream.kafka.settings import JoinSettings
+from onnstream.stream.source import JoinNews, JoinStats, Verdicts
+from onnstream.stream.status import spell_time
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from model.state import State
+from onnstream.model.state import State
 
 LONGEST_WAIT_SECONDS = 30 * 3600.0  # covers a daily batch. What is later still is taken for a stray
 _BOUNDS = np.geomspace(1.0, LONGEST_WAIT_SECONDS, 120)  # a tenth apart

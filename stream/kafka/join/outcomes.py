@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stream.source import JoinStats, Verdicts
+from onnstream.stream.source import JoinStats, Verdicts
 
 _DELAY_BOUNDS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600, 86400, math.inf)
 _OUTCOMES = ("matched", "repeated", "late", "unmatched")

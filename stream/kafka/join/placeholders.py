@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from model.state import State
+from onnstream.model.state import State
 
 # Copies of a click share a time, and a robot's burst has few. Times are told apart by a bit for each tick, in a ring.
 _TICK_SECONDS, _RING, _MANY_TIMES = 4.0, 61, 20

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from model.kernels.compiling import kernel
-from model.state import Arrays, State
-from stream.ids import id_keys
-from stream.kafka.ordering.merge import Run
-from stream.kafka.ordering.queues import PartitionQueue
+from onnstream.model.kernels.compiling import kernel
+from onnstream.model.state import Arrays, State
+from onnstream.stream.ids import id_keys
+from onnstream.stream.kafka.ordering.merge import Run
+from onnstream.stream.kafka.ordering.queues import PartitionQueue
 
 _AHEAD = 8192  # impressions, shared out among the partitions
 _SLOTS = 1 << 15

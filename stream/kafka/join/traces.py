@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from model.kernels.compiling import kernel, part
-from model.state import State
+from onnstream.model.kernels.compiling import kernel, part
+from onnstream.model.state import State
 
 _SLOTS = 1 << 16  # for the latest of all keys
 _SAMPLES, _SAMPLE_SLOTS = 4, 1 << 14  # each sample has a sixteenth of the keys of the one before, and so lasts longer

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from model.kernels.compiling import kernel, part
+from onnstream.model.kernels.compiling import kernel, part
 
 WITNESSES, _MOST_WITNESSES = 64, 1024  # how many of the events after a leap decide whether it is real, and a long one
 _LEAP_SECONDS, LONG_LEAP_SECONDS, FAR_SECONDS = 60.0, 3600.0, 180 * 86400.0

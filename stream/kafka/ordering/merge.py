@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from model.batch import Batch
-from stream.kafka.ordering.queues import PartitionQueue
+from onnstream.model.batch import Batch
+from onnstream.stream.kafka.ordering.queues import PartitionQueue
 
 
 @dataclass(frozen=True)

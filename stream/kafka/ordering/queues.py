@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.batch import Batch
-from stream.kafka.chunks import Chunk, Place, Rejected
-from stream.kafka.consumer import Cursor
-from stream.kafka.ordering.clock import LONG_LEAP_SECONDS, WITNESSES, steady_times
+from onnstream.model.batch import Batch
+from onnstream.stream.kafka.chunks import Chunk, Place, Rejected
+from onnstream.stream.kafka.consumer import Cursor
+from onnstream.stream.kafka.ordering.clock import LONG_LEAP_SECONDS, WITNESSES, steady_times
 
 
 class Bookmark(NamedTuple):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from model.state import State
-from stream.kafka.rejected.ranges import as_table, coarsened, from_table, joined, no_ranges, oldest_first
-from stream.source import Cause
+from onnstream.model.state import State
+from onnstream.stream.kafka.rejected.ranges import as_table, coarsened, from_table, joined, no_ranges, oldest_first
+from onnstream.stream.source import Cause
 
 MOST_RANGES = 1 << 14  # of 72 bytes each
 _KEY, _PASSED, _AHEAD = "rejected_list", "rejected_passed", "rejected_ahead"

@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 from kafka import TopicPartition, errors
 
-from model.errors import Failure
-from stream.kafka.chunks import ChunkEncoder, Place
-from stream.kafka.cluster import Cluster
-from stream.kafka.connection import broker_down
-from stream.kafka.consumer import Consumer, Cursor
-from stream.kafka.records import Messages
-from stream.kafka.rejected.listing import ListedRange, Origin
-from stream.kafka.settings import KafkaSettings
-from stream.kafka.survey import MissingTopic, OffsetSpan, Survey
-from stream.source import Cause
+from onnstream.model.errors import Failure
+from onnstream.stream.kafka.chunks import ChunkEncoder, Place
+from onnstream.stream.kafka.cluster import Cluster
+from onnstream.stream.kafka.connection import broker_down
+from onnstream.stream.kafka.consumer import Consumer, Cursor
+from onnstream.stream.kafka.records import Messages
+from onnstream.stream.kafka.rejected.listing import ListedRange, Origin
+from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.kafka.survey import MissingTopic, OffsetSpan, Survey
+from onnstream.stream.source import Cause
 
 log = logging.getLogger(__name__)
 

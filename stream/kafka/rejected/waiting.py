@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stream.kafka.chunks import Place, Rejected
-from stream.kafka.ordering.queues import PartitionQueue
-from stream.kafka.rejected.listing import Origin, RejectedList
-from stream.kafka.rejected.ranges import RANGE, coarsened, joined, no_ranges
-from stream.source import Cause, sortable
+from onnstream.stream.kafka.chunks import Place, Rejected
+from onnstream.stream.kafka.ordering.queues import PartitionQueue
+from onnstream.stream.kafka.rejected.listing import Origin, RejectedList
+from onnstream.stream.kafka.rejected.ranges import RANGE, coarsened, joined, no_ranges
+from onnstream.stream.source import Cause, sortable
 
 _MOST_RANGES = 4096  # or one for each cause between each two waiting events, if those are more
 _MOST_LETTERS, _MOST_LETTER_BYTES = 1000, 1 << 20

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from model.conversions import kernels
-from model.conversions.learner import SPANS, ConversionLearner, Lessons, span_ends
-from model.conversions.slots import Slots
-from model.settings import ConversionModelSettings
+from onnstream.model.conversions import kernels
+from onnstream.model.conversions.learner import SPANS, ConversionLearner, Lessons, span_ends
+from onnstream.model.conversions.slots import Slots
+from onnstream.model.settings import ConversionModelSettings
 from tests.support.campaigns import DAY, HOUR, WEEK, Campaign
 
 QUICK, SLOW = Campaign("quick", 0.1, 2 * HOUR), Campaign("slow", 0.2, 36 * HOUR)

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from numba import njit
 from numpy.linalg import inv
 
-from model.batch import SharedBags
-from model.conversions import kernels
-from model.conversions.learner import SPANS, Lessons, _first_common
-from model.conversions.slots import BAG_SLOTS, Slots, slots_of
-from model.encoding.encoder import Encoder
-from model.learner import Learner
-from model.scorer import Scorer
-from model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
+from onnstream.model.batch import SharedBags
+from onnstream.model.conversions import kernels
+from onnstream.model.conversions.learner import SPANS, Lessons, _first_common
+from onnstream.model.conversions.slots import BAG_SLOTS, Slots, slots_of
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.learner import Learner
+from onnstream.model.scorer import Scorer
+from onnstream.model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
 from tests.model.events import MIXED, batch_of
 
 slopes_of = njit(lambda *arguments: kernels._slopes(*arguments))

@@ -3,15 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from model.conversions.learner import SPANS, Lessons
-from model.conversions.slots import slots_of
-from model.encoding.encoder import Encoder
-from model.encoding.request import encode_request
-from model.learner import Learner
-from model.scorer import Scorer
-from model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
-from model.snapshot.upgrade import upgrade
-from model.state import ModelSnapshot
+from onnstream.model.conversions.learner import SPANS, Lessons
+from onnstream.model.conversions.slots import slots_of
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.request import encode_request
+from onnstream.model.learner import Learner
+from onnstream.model.scorer import Scorer
+from onnstream.model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
+from onnstream.model.snapshot.upgrade import upgrade
+from onnstream.model.state import ModelSnapshot
 from tests.model.events import MIXED, batch_of, learn_all
 
 ENCODER, EVENTS = Encoder(MIXED, scoring=True), batch_of(MIXED, 3000)

@@ -7,14 +7,14 @@ import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model.encoding import keys, spans
-from model.encoding.columns import TextColumn
-from model.encoding.encoder import Encoder
-from model.encoding.json.tokens import nesting_depth
-from model.encoding.request import encode_request
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.encoding.values import BadValue
-from model.errors import ConfigError
+from onnstream.model.encoding import keys, spans
+from onnstream.model.encoding.columns import TextColumn
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.json.tokens import nesting_depth
+from onnstream.model.encoding.request import encode_request
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.encoding.values import BadValue
+from onnstream.model.errors import ConfigError
 from tests.model.events import encode_json
 
 FEATURES = FeatureSettings(

@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
-from model.batch import Batch
-from model.encoding.encoder import Encoder
-from model.encoding.examples import text_of_key
-from model.encoding.settings import FeatureSettings
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.examples import text_of_key
+from onnstream.model.encoding.settings import FeatureSettings
 from tests.model.encoding.test_encoder import text_column
 from tests.model.events import encode_json
 

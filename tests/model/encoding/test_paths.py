@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from model.encoding import keys, paths
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings, LimitSettings
-from stream.formats.interface import encode_messages
-from stream.formats.json import JsonFormat
+from onnstream.model.encoding import keys, paths
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.stream.formats.interface import encode_messages
+from onnstream.stream.formats.json import JsonFormat
 from tests.model.encoding.test_encoder import text_column
 from tests.model.encoding.twins import assert_same_batch
 from tests.model.events import encode_json

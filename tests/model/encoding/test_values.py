@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model.encoding import keys, values
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings
+from onnstream.model.encoding import keys, values
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings
 from tests.model.encoding.test_encoder import text_column
 from tests.model.encoding.twins import assert_cells_are_as_defined, assert_same_batch
 from tests.model.events import encode_json

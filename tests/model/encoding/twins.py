@@ -6,9 +6,9 @@ import random
 import numpy as np
 from hypothesis import strategies as st
 
-from model.encoding import paths, spans
-from model.encoding.settings import FeatureSettings
-from model.encoding.values import BadValue
+from onnstream.model.encoding import paths, spans
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.encoding.values import BadValue
 
 COLUMNS = ("keys", "scales", "bag_sizes", "bag_keys", "labels", "weights", "times", "logged_ctr", "carried")
 

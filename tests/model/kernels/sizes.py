@@ -10,9 +10,9 @@ import numba
 import numpy as np
 import torch
 
-from model.kernels import simd
-from model.step.backends.cpu_embeddings import gather
-from model.table.plan import PlanSize, as_numpy
+from onnstream.model.kernels import simd
+from onnstream.model.step.backends.cpu_embeddings import gather
+from onnstream.model.table.plan import PlanSize, as_numpy
 
 SIZES = (4, 5, 8, 10)
 GROUPS, VECTORS = 3, 2

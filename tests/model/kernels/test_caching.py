@@ -22,15 +22,17 @@ def test_kernels_that_separate_processes_cached_for_four_sizes_work_together_in_
 
 
 def test_a_cached_kernel_is_compiled_again_only_when_a_module_that_it_reads_has_changed(tmp_path):
-    (tmp_path / "near.py").write_text("from far import FAR\nNEAR = FAR + 1\n")
-    (tmp_path / "own.py").write_text(
-        "import near\nfrom model.kernels.compiling import kernel\n@kernel\ndef answer():\n    return near.NEAR\n"
+    (package := tmp_path / "package").mkdir()
+    (package / "near.py").write_text("from package.far import FAR\nNEAR = FAR + 1\n")
+    (package / "own.py").write_text(
+        "from package import near\nfrom onnstream.model.kernels.compiling import kernel\n"
+        "@kernel\ndef answer():\n    return near.NEAR\n"
     )
 
     def answer_and_compilations(far, unrelated):
-        (tmp_path / "far.py").write_text(f"FAR = {far}\n")
-        (tmp_path / "unrelated.py").write_text(f"OTHER = {unrelated}\n")
-        program = "from own import answer; print([answer(), len(answer.stats.cache_misses)])"
+        (package / "far.py").write_text(f"FAR = {far}\n")
+        (package / "unrelated.py").write_text(f"OTHER = {unrelated}\n")
+        program = "from package.own import answer; print([answer(), len(answer.stats.cache_misses)])"
         return python("-B", "-c", program, cache=tmp_path / "cache", cwd=tmp_path)
 
     assert answer_and_compilations(far=1, unrelated=1) == [2, 1]

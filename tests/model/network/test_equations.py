@@ -7,9 +7,9 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings
-from model.scorer import Scorer
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.scorer import Scorer
 from tests.model.events import tiny_learner
 
 FEATURES = FeatureSettings(label="y", categorical=["a", "b"], scaled=["c"], multi_valued=["d"])

@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.encoding.encoder import Encoder
-from model.encoding.request import encode_request
-from model.scorer import Scorer
-from model.serving import kernels
-from model.serving.rows import addresses_of
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.request import encode_request
+from onnstream.model.scorer import Scorer
+from onnstream.model.serving import kernels
+from onnstream.model.serving.rows import addresses_of
 from tests.model.events import MIXED, batch_of, learn_all, logloss, records, tiny_learner
 
 ENCODER = Encoder(MIXED, scoring=True)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from model.encoding.settings import FeatureSettings
-from model.errors import ConfigError
-from model.scorer import Scorer
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import ConfigError
+from onnstream.model.scorer import Scorer
 from tests.model.events import PLAIN, batch_of, learn_all, logloss, tiny_learner
 
 WITHOUT_A = FeatureSettings(label="y", categorical=["c", "b"], numeric=["n"])

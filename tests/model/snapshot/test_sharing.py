@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.snapshot.sharing import owners_of_keys, share_of
-from model.state import ModelSnapshot, part_of_rank
+from onnstream.model.snapshot.sharing import owners_of_keys, share_of
+from onnstream.model.state import ModelSnapshot, part_of_rank
 from tests.model.events import PLAIN, batch_of, learn_all, tiny_learner
 
 

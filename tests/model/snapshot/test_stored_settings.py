@@ -1,11 +1,11 @@
 import pytest
 
-from model.encoding.settings import FeatureSettings
-from model.errors import ConfigError, Failure
-from model.network.layout import Layout
-from model.settings import ModelSettings
-from model.snapshot.definition import define, read_definition
-from model.snapshot.stored_settings import settings_to_learn_with
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.model.network.layout import Layout
+from onnstream.model.settings import ModelSettings
+from onnstream.model.snapshot.definition import define, read_definition
+from onnstream.model.snapshot.stored_settings import settings_to_learn_with
 from tests.model.events import PLAIN
 
 STORED = ModelSettings(preset="small", hidden=(8,), embedding_rate=0.02, seed=5)

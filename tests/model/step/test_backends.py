@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from model.step.backends.cpu import CpuBackend
+from onnstream.model.step.backends.cpu import CpuBackend
 from tests.model.step.twins import CASES, WIDE, assert_matches_reference
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from model.errors import Failure
-from model.settings import StepSettings
-from model.step.devices import choose_device
+from onnstream.model.errors import Failure
+from onnstream.model.settings import StepSettings
+from onnstream.model.step.devices import choose_device
 
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 

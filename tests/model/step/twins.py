@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch.testing import assert_close
 
-from model.encoding.settings import FeatureSettings
-from model.network.layout import Layout
-from model.settings import ModelSettings, TableSettings
-from model.step.backends.reference import ReferenceBackend
-from model.step.runners import WaitingRunner
-from model.table.plan import GROUPS, PlanSize
-from model.table.rows import Rows
-from model.table.table import IdTable
-from model.table.terms import terms_of
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.network.layout import Layout
+from onnstream.model.settings import ModelSettings, TableSettings
+from onnstream.model.step.backends.reference import ReferenceBackend
+from onnstream.model.step.runners import WaitingRunner
+from onnstream.model.table.plan import GROUPS, PlanSize
+from onnstream.model.table.rows import Rows
+from onnstream.model.table.table import IdTable
+from onnstream.model.table.terms import terms_of
 from tests.model.events import MIXED, PLAIN, batch_of
 
 CASES = {
@@ -103,8 +103,8 @@ class CompiledForHopper:
 
 
 def main(mode, case):
-    from model.step.backends import cuda_embeddings, cuda_updates
-    from model.step.backends.cuda import CudaBackend
+    from onnstream.model.step.backends import cuda_embeddings, cuda_updates
+    from onnstream.model.step.backends.cuda import CudaBackend
 
     cpu = torch.device("cpu")
     arguments = lambda layout: CudaBackend(layout, cpu), *CASES[case], cpu

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings
-from model.errors import ConfigError
-from model.scorer import Scorer
-from model.table import rows
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import ConfigError
+from onnstream.model.scorer import Scorer
+from onnstream.model.table import rows
 from tests.model.events import learn_all, tiny_learner
 
 FEATURES = FeatureSettings(label="y", categorical=["id"])

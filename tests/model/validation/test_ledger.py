@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from model.batch import Batch
-from model.validation.ledger import Ledger, compare
+from onnstream.model.batch import Batch
+from onnstream.model.validation.ledger import Ledger, compare
 
 EVENTS = 20_000
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 
-from model.batch import Batch
-from model.validation.progressive import Validation
+from onnstream.model.batch import Batch
+from onnstream.model.validation.progressive import Validation
 
 
 def batch_of(labels, weights=None, logged=None, carried=None):

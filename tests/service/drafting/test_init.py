@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss
 
-from service.config import load_config
+from onnstream.service.config import load_config
 from tests.stream.files.reading import read_events
 from tests.support.commands import call
 from tests.support.logs import LOGS

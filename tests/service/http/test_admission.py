@@ -3,8 +3,8 @@ import threading
 
 import pytest
 
-from service.http.admission import Admission
-from service.http.refusal import Refusal
+from onnstream.service.http.admission import Admission
+from onnstream.service.http.refusal import Refusal
 
 LARGE = b" " * 200_000
 

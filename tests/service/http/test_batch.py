@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.encoding.settings import LimitSettings
+from onnstream.model.encoding.settings import LimitSettings
 from tests.support.processes import free_port, run, wait_for
 from tests.support.servers import ADS, PROBE, Author, serving, serving_here
 

@@ -10,9 +10,9 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from model.encoding.settings import LimitSettings
-from service.http import connections, worker
-from service.http.metrics import DROPPED_CONNECTIONS
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.service.http import connections, worker
+from onnstream.service.http.metrics import DROPPED_CONNECTIONS
 from tests.support.processes import wait_for
 from tests.support.servers import Author, serving_here
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from service.http.cache import Cache
-from service.http.mirror import SnapshotMirror, StatusMirror
-from stream.status import SnapshotStatus, Status
-from stream.store.errors import Unreachable
-from stream.store.orders import Pin
-from stream.store.storage import open_storage
-from stream.store.store import Store
-from stream.store.watch import Watch
+from onnstream.service.http.cache import Cache
+from onnstream.service.http.mirror import SnapshotMirror, StatusMirror
+from onnstream.stream.status import SnapshotStatus, Status
+from onnstream.stream.store.errors import Unreachable
+from onnstream.stream.store.orders import Pin
+from onnstream.stream.store.storage import open_storage
+from onnstream.stream.store.store import Store
+from onnstream.stream.store.watch import Watch
 from tests.support.s3_meter import dollars_a_month, metered
 from tests.support.servers import Author
 
@@ -66,8 +66,8 @@ def test_an_idle_server_costs_under_five_dollars_a_month(rig):
 
 @pytest.mark.parametrize("state", ["empty", "emptied but for its status", "pinned", "a file is missing"])
 def test_a_store_that_stands_still_is_not_listed(rig, monkeypatch, state):
-    monkeypatch.setattr("service.http.mirror._RETRY_SECONDS", 0)
-    monkeypatch.setattr("service.http.mirror._RETRY_SHARE", 1e9)
+    monkeypatch.setattr("onnstream.service.http.mirror._RETRY_SECONDS", 0)
+    monkeypatch.setattr("onnstream.service.http.mirror._RETRY_SHARE", 1e9)
     if state != "empty":
         rig.write(1, 2)
         rig.report(2)
@@ -99,7 +99,7 @@ def test_a_snapshot_after_a_gap_is_found_by_the_status_or_else_by_the_rare_listi
     rig.look()
     assert rig.watch.catalog().versions == [1, 3]
     rig.write(5)
-    monkeypatch.setattr("stream.store.watch._LOOKS_BETWEEN_LISTINGS", 5)
+    monkeypatch.setattr("onnstream.stream.store.watch._LOOKS_BETWEEN_LISTINGS", 5)
     rig.look(4)
     assert rig.watch.catalog().versions == [1, 3, 5]
 

@@ -10,14 +10,14 @@ import msgspec
 import psutil
 import pytest
 
-from model.encoding.settings import LimitSettings
-from service.http import mirror
-from service.http.cache import Cache
-from service.http.reloader import Reloader
-from stream.store.errors import Unreachable
-from stream.store.orders import Pin
-from stream.store.store import Store
-from stream.store.watch import Watch
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.service.http import mirror
+from onnstream.service.http.cache import Cache
+from onnstream.service.http.reloader import Reloader
+from onnstream.stream.store.errors import Unreachable
+from onnstream.stream.store.orders import Pin
+from onnstream.stream.store.store import Store
+from onnstream.stream.store.watch import Watch
 from tests.support.processes import wait_for
 from tests.support.servers import PROBE, Author
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from model.encoding.settings import FeatureSettings
+from onnstream.model.encoding.settings import FeatureSettings
 from tests.support.servers import FEATURES, Author, serving_here
 
 pytest_plugins = ["tests.support.browser"]

@@ -14,12 +14,12 @@ import httpx
 import psutil
 import pytest
 
-from model.validation.metrics import Sums
-from service.http import supervisor
-from service.http.cache import private_cache
-from service.http.settings import ServeSettings
-from stream.status import Status, Totals
-from stream.store.orders import Pin
+from onnstream.model.validation.metrics import Sums
+from onnstream.service.http import supervisor
+from onnstream.service.http.cache import private_cache
+from onnstream.service.http.settings import ServeSettings
+from onnstream.stream.status import Status, Totals
+from onnstream.stream.store.orders import Pin
 from tests.support.processes import free_port, run, wait_for, write_config
 from tests.support.servers import PROBE, Author, serving
 

@@ -11,15 +11,15 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydantic import SecretStr
 from sklearn.metrics import log_loss
 
-from model.encoding.encoder import Encoder
-from model.errors import Failure
-from model.validation.progressive import Validation
-from service.metrics.learner import PipelineCollector, serve_learner_metrics
-from service.metrics.status import StatusCollector
-from stream.settings import WarningKind
-from stream.simulator import Simulator
-from stream.source import JoinStats, SourceStats
-from stream.status import DataWarning, JoinTotals, Status, Totals
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.errors import Failure
+from onnstream.model.validation.progressive import Validation
+from onnstream.service.metrics.learner import PipelineCollector, serve_learner_metrics
+from onnstream.service.metrics.status import StatusCollector
+from onnstream.stream.settings import WarningKind
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.source import JoinStats, SourceStats
+from onnstream.stream.status import DataWarning, JoinTotals, Status, Totals
 from tests.support.monitoring import check_exposition
 from tests.support.processes import free_port
 from tests.support.statuses import conversion_status, cvr_warning

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from model.errors import ConfigError
-from model.learner import Learner
-from model.settings import ModelSettings
-from service.config import Config
-from service.training.curve import Curve
-from service.training.plots import learning_curves
-from service.training.variants import ARCHITECTURES, parse_variants
+from onnstream.model.errors import ConfigError
+from onnstream.model.learner import Learner
+from onnstream.model.settings import ModelSettings
+from onnstream.service.config import Config
+from onnstream.service.training.curve import Curve
+from onnstream.service.training.plots import learning_curves
+from onnstream.service.training.variants import ARCHITECTURES, parse_variants
 from tests.support.commands import call, call_json, simulated_site
 from tests.support.processes import write_config
 

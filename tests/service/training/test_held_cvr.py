@@ -5,8 +5,8 @@ import math
 
 import pytest
 
-from stream.simulator import Simulator
-from stream.store.store import Store
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.store.store import Store
 from tests.support.campaigns import DAY, HOUR, START, Campaign, clicks_on
 from tests.support.commands import call, call_json
 from tests.support.processes import write_config

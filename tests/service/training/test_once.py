@@ -12,9 +12,9 @@ from unittest.mock import patch
 import pyarrow.csv
 import pytest
 
-from stream.store import steering
-from stream.store.store import Store
-from stream.trainer import Trainer
+from onnstream.stream.store import steering
+from onnstream.stream.store.store import Store
+from onnstream.stream.trainer import Trainer
 from tests.service.training.test_train import scores, split
 from tests.support.commands import call, call_json, simulated_site
 

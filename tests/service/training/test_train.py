@@ -5,8 +5,8 @@ import pyarrow.csv
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from stream.simulator import Simulator
-from stream.store.store import Store
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.store.store import Store
 from tests.support.commands import call, call_json, simulated_site
 
 

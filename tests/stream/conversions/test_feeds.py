@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from model.encoding.columns import TextColumn
-from model.encoding.encoder import Encoder
-from stream.publishing.publisher import Publisher
-from stream.status import Suspicions
-from stream.store.settings import StoreSettings
+from onnstream.model.encoding.columns import TextColumn
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.stream.publishing.publisher import Publisher
+from onnstream.stream.status import Suspicions
+from onnstream.stream.store.settings import StoreSettings
 from tests.support.campaigns import (
     DAY,
     DELIVERIES,

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream.publishing.publisher import Publisher
-from stream.store.settings import StoreSettings
+from onnstream.stream.publishing.publisher import Publisher
+from onnstream.stream.store.settings import StoreSettings
 from tests.support.campaigns import (
     DAY,
     HOUR,

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from stream.conversions.waiting import BYTES_BESIDE_KEYS
-from stream.publishing.publisher import Publisher
-from stream.store.settings import StoreSettings
-from stream.store.store import Store
+from onnstream.stream.conversions.waiting import BYTES_BESIDE_KEYS
+from onnstream.stream.publishing.publisher import Publisher
+from onnstream.stream.store.settings import StoreSettings
+from onnstream.stream.store.store import Store
 from tests.support.campaigns import (
     DAY,
     FEATURES,

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from model.batch import Batch
-from model.encoding.encoder import Encoder
-from model.encoding.settings import LimitSettings
-from stream.files.reading import Files
-from stream.files.selection import Selection
-from stream.files.settings import FileSettings
-from stream.formats.interface import encode_messages
-from stream.formats.json import JsonFormat
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.stream.files.reading import Files
+from onnstream.stream.files.selection import Selection
+from onnstream.stream.files.settings import FileSettings
+from onnstream.stream.formats.interface import encode_messages
+from onnstream.stream.formats.json import JsonFormat
 
 
 def read_events(path, features, size=1 << 20, limits=None, **settings):

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from model.batch import Batch
-from service.config import load_config
-from stream.files.source import FileSource
+from onnstream.model.batch import Batch
+from onnstream.service.config import load_config
+from onnstream.stream.files.source import FileSource
 from tests.support.commands import call, call_json
 from tests.support.processes import write_config
 
@@ -135,7 +135,7 @@ def write_with_equal_times(folder, tick, none):
 @pytest.mark.parametrize("characters", [200, 1 << 20])
 def test_the_rows_own_time_in_place_of_none_is_refused(tmp_path, monkeypatch, characters):
     for module in ("reading", "source"):
-        monkeypatch.setattr(f"stream.files.{module}.BLOCK_CHARACTERS", characters)
+        monkeypatch.setattr(f"onnstream.stream.files.{module}.BLOCK_CHARACTERS", characters)
     path = write_with_equal_times(tmp_path, 1, none=int)
     assert "holds the row's own time" in call(tmp_path, "check", path, status=1).stdout
     assert "holds the row's own time" in call(tmp_path, "train", path, "--save", status=2).stderr

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from model.encoding.settings import FeatureSettings
-from model.errors import Failure
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import Failure
 from tests.stream.files.reading import read_events
 from tests.stream.files.test_reading import PACKERS
 

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from model.encoding.settings import FeatureSettings
-from model.errors import ConfigError
-from stream.files.folders import files_in
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import ConfigError
+from onnstream.stream.files.folders import files_in
 from tests.stream.files.reading import assert_reads_as
 
 FEATURES = FeatureSettings(label="click", categorical=["site", "day", "country", "weekday(day)"])

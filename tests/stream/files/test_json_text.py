@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model.encoding.settings import FeatureSettings, LimitSettings
-from stream.files.reading import Files
-from stream.files.selection import Selection
-from stream.files.settings import FileSettings
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.stream.files.reading import Files
+from onnstream.stream.files.selection import Selection
+from onnstream.stream.files.settings import FileSettings
 from tests.stream.files.reading import assert_reads_as, produced, read_events
 
 FEATURES = FeatureSettings(label="click", categorical=["site"])

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from model.encoding.paths import ABSENT, lookup
-from model.encoding.settings import FeatureSettings
-from model.errors import ConfigError
-from stream.files.records import flatten
+from onnstream.model.encoding.paths import ABSENT, lookup
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import ConfigError
+from onnstream.stream.files.records import flatten
 from tests.stream.files.reading import assert_reads_as, read_events
 
 FEATURES = FeatureSettings(

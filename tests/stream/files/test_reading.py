@@ -14,11 +14,11 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.errors import ConfigError, Failure
-from stream.files.reading import Files
-from stream.files.selection import Selection
-from stream.files.settings import FileSettings
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.stream.files.reading import Files
+from onnstream.stream.files.selection import Selection
+from onnstream.stream.files.settings import FileSettings
 from tests.stream.files.reading import assert_reads_as, read_events
 
 FEATURES = FeatureSettings(label="click", categorical=["site", "floor"], scaled=["price"])

@@ -14,12 +14,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.state import State
-from stream.files import source as file_source
-from stream.files.settings import FileSettings
-from stream.files.source import FileSource
-from stream.history import History
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.state import State
+from onnstream.stream.files import source as file_source
+from onnstream.stream.files.settings import FileSettings
+from onnstream.stream.files.source import FileSource
+from onnstream.stream.history import History
 from tests.stream.files.test_cuts import as_avro, as_parquet
 from tests.stream.files.test_nested import TYPED
 

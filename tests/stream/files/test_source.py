@@ -6,12 +6,12 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.errors import ConfigError
-from stream.files.read_ahead import ReadAhead
-from stream.files.settings import FileSettings
-from stream.files.source import FileSource
-from stream.source import Cause
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.errors import ConfigError
+from onnstream.stream.files.read_ahead import ReadAhead
+from onnstream.stream.files.settings import FileSettings
+from onnstream.stream.files.source import FileSource
+from onnstream.stream.source import Cause
 
 FEATURES = FeatureSettings(label="click", scaled=["n"])
 

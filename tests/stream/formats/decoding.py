@@ -6,12 +6,12 @@ import random
 import fastavro
 import numpy as np
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import LimitSettings
-from stream.formats.interface import encode_messages
-from stream.formats.opening import open_format
-from stream.formats.settings import FormatSettings
-from stream.formats.topics import decode_plainly
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.stream.formats.interface import encode_messages
+from onnstream.stream.formats.opening import open_format
+from onnstream.stream.formats.settings import FormatSettings
+from onnstream.stream.formats.topics import decode_plainly
 from tests.model.encoding.twins import assert_same_batch
 
 

@@ -6,10 +6,10 @@ import fastavro
 import pyarrow as pa
 import pytest
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import LimitSettings
-from model.errors import Failure
-from stream.formats.container import read_container
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.errors import Failure
+from onnstream.stream.formats.container import read_container
 from tests.model.encoding.twins import assert_same_batch
 from tests.stream.formats.decoding import avro_bytes, mutations, varint
 from tests.support import bids
@@ -35,8 +35,8 @@ def rows_of(content, **limits):
 
 @pytest.mark.parametrize("codec", ["null", "deflate", "snappy", "bzip2", "xz"])
 def test_rows_get_the_keys_of_the_same_events_in_json(codec, monkeypatch):
-    monkeypatch.setattr("stream.formats.container._RUN", 7)
-    monkeypatch.setattr("stream.formats.avro.messages._RUN", 2)
+    monkeypatch.setattr("onnstream.stream.formats.container._RUN", 7)
+    monkeypatch.setattr("onnstream.stream.formats.avro.messages._RUN", 2)
     events, encoder = bids.draw_bids(30), Encoder(bids.FEATURES)
     rows = rows_of(written(bids.avro_schema(), map(bids.for_avro, events), codec))
     assert_same_batch(encoder.encode_records(rows).batch, encoder.encode_records(events).batch)
@@ -80,7 +80,7 @@ def test_cut_file_gives_its_whole_blocks_and_then_says_so():
 )
 def test_sizes_that_a_file_only_claims_are_not_allocated(content, monkeypatch):
     if b"deflate" in content:
-        monkeypatch.setattr("stream.formats.container._MOST_BLOCK_BYTES", 1 << 20)
+        monkeypatch.setattr("onnstream.stream.formats.container._MOST_BLOCK_BYTES", 1 << 20)
     rows_of(written(LINK, [{"x": "a"}]))
     tracemalloc.start()
     with pytest.raises(Failure, match=r"^log\.avro"):

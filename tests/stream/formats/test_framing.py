@@ -9,12 +9,12 @@ import time
 import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.errors import ConfigError, Failure
-from stream.formats.opening import plain_events
-from stream.formats.registry import RegistryDown
-from stream.formats.settings import FormatSettings
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.stream.formats.opening import plain_events
+from onnstream.stream.formats.registry import RegistryDown
+from onnstream.stream.formats.settings import FormatSettings
 from tests.model.encoding.twins import assert_same_batch
 from tests.stream.formats.decoding import (
     assert_walk_equals_library,
@@ -179,7 +179,7 @@ def test_flood_of_unknown_ids_spares_the_registry_and_memory_and_a_new_schema_is
 ):
     now, rng = [1000.0], random.Random(0)
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    monkeypatch.setattr("stream.formats.catalog._MOST_KEPT", 50)
+    monkeypatch.setattr("onnstream.stream.formats.catalog._MOST_KEPT", 50)
     flood = [frame(number) for number in range(5000, 8000)] + [frame(rng.getrandbits(32)) for _ in range(3000)]
     assert reasons(encode(framed, flood, FEATURES)) == ["unknown_schema"] * len(flood)
     assert len(registry.asked) < 200
@@ -223,7 +223,7 @@ def test_format_that_has_read_messages_can_be_sent_to_a_worker(registry, framed)
     ("extra", "library", "suffix"), [("avro", "fastavro", "avsc"), ("protobuf", "google.protobuf", "proto")]
 )
 def test_missing_extra_is_named_in_one_line(registry, framed, monkeypatch, tmp_path, extra, library, suffix):
-    for name in [name for name in sys.modules if name.startswith(f"stream.formats.{extra}.")]:
+    for name in [name for name in sys.modules if name.startswith(f"onnstream.stream.formats.{extra}.")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, library, None)
     monkeypatch.delattr("google.protobuf", raising=False)

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.encoding.encoder import Encoder
-from model.encoding.json import syntax
-from model.encoding.settings import FeatureSettings, LimitSettings
-from stream.formats.interface import encode_messages
-from stream.formats.json import JsonFormat, PlainJsonFormat
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.json import syntax
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.stream.formats.interface import encode_messages
+from onnstream.stream.formats.json import JsonFormat, PlainJsonFormat
 from tests.model.encoding import twins
 from tests.model.events import encode_json
 

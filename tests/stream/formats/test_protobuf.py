@@ -8,10 +8,10 @@ from google.protobuf import json_format, message_factory
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.errors import ConfigError
-from stream.formats.protobuf.descriptors import local_file
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.errors import ConfigError
+from onnstream.stream.formats.protobuf.descriptors import local_file
 from tests.model.encoding.twins import assert_same_batch
 from tests.stream.formats.decoding import (
     assert_walk_equals_library,

@@ -7,10 +7,10 @@ import subprocess
 import pytest
 from pydantic import ValidationError
 
-from model.errors import ConfigError, Failure
-from service.config import build_config
-from stream.formats.registry import NotRegistered, RegistryClient, RegistryDown, reach_registry
-from stream.formats.settings import FormatSettings
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.service.config import build_config
+from onnstream.stream.formats.registry import NotRegistered, RegistryClient, RegistryDown, reach_registry
+from onnstream.stream.formats.settings import FormatSettings
 from tests.support.processes import free_port
 from tests.support.registries import StandInRegistry
 from tests.support.requirements import require
@@ -121,7 +121,7 @@ def test_only_a_registrys_own_word_makes_an_id_unknown(registry, status):
 def test_wrong_path_and_a_silent_registry_are_waited_out(registry, monkeypatch):
     with pytest.raises(RegistryDown, match="path wrong"):
         reach_registry(FormatSettings(schema_registry=registry.url + "/api"))
-    monkeypatch.setattr("stream.formats.registry._ANSWER_SECONDS", 0.05)
+    monkeypatch.setattr("onnstream.stream.formats.registry._ANSWER_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(RegistryDown, match="timed out"):
         ask(f"http://127.0.0.1:{silent.getsockname()[1]}")
 

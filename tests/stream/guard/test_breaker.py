@@ -4,19 +4,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from model.batch import Batch
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings
-from model.settings import StepSettings
-from stream.guard.guard import Guard
-from stream.publishing.publisher import Publisher
-from stream.settings import GuardSettings, SamplingSettings
-from stream.simulator import Simulator
-from stream.source import SourceStats
-from stream.store import steering
-from stream.store.loading import load_scorer
-from stream.store.settings import StoreSettings
-from stream.store.store import Store
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.settings import StepSettings
+from onnstream.stream.guard.guard import Guard
+from onnstream.stream.publishing.publisher import Publisher
+from onnstream.stream.settings import GuardSettings, SamplingSettings
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.source import SourceStats
+from onnstream.stream.store import steering
+from onnstream.stream.store.loading import load_scorer
+from onnstream.stream.store.settings import StoreSettings
+from onnstream.stream.store.store import Store
 from tests.support.logs import LOGS
 from tests.support.streams import MemorySource, new_loop, real, run_loop, simulated, weights_of
 
@@ -189,7 +189,7 @@ def test_the_end_of_the_stream_lets_no_outage_through(simulated_store, tmp_path)
 
 
 def test_what_waits_is_bounded_in_bytes(monkeypatch):
-    monkeypatch.setattr("stream.guard.breaker._MAX_WAITING_BYTES", 4 << 20)
+    monkeypatch.setattr("onnstream.stream.guard.breaker._MAX_WAITING_BYTES", 4 << 20)
     features = FeatureSettings(label="y", multi_valued=["tags"])
     guard, template = new_guard(features), Encoder(features).encode_records([{"y": 0}] * 100).batch
     feed(guard, 0.1, 0.1, 10_000, template, np.random.default_rng(0))

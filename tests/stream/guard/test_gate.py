@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from model.settings import StepSettings
-from stream.guard.gate import Gate
-from stream.settings import GuardSettings, MonitorSettings
-from stream.store.loading import load_scorer
-from stream.store.store import Store
+from onnstream.model.settings import StepSettings
+from onnstream.stream.guard.gate import Gate
+from onnstream.stream.settings import GuardSettings, MonitorSettings
+from onnstream.stream.store.loading import load_scorer
+from onnstream.stream.store.store import Store
 from tests.support.streams import new_loop, run_loop, simulated
 
 EVENTS = simulated(2000)

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from model.batch import Batch
-from model.encoding.encoder import missing_keys
-from stream.publishing.publisher import NoPublisher
-from stream.settings import GuardSettings
-from stream.store import steering
-from stream.store.store import Store
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import missing_keys
+from onnstream.stream.publishing.publisher import NoPublisher
+from onnstream.stream.settings import GuardSettings
+from onnstream.stream.store import steering
+from onnstream.stream.store.store import Store
 from tests.support.incidents import Site, default_loop, follow, served, served_over_truth, with_clicks_times
 from tests.support.logs import GUARD_LOGS
 from tests.support.market import FEATURES, GreedyBidder, Market

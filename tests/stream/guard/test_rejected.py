@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream.guard.rejected import RejectedWatch
-from stream.source import Cause
-from stream.warnings import Moment, Warnings
+from onnstream.stream.guard.rejected import RejectedWatch
+from onnstream.stream.source import Cause
+from onnstream.stream.warnings import Moment, Warnings
 
 CAUSES = {"price": Cause("bad_value", "price"), "label": Cause("bad_label", "click")}
 

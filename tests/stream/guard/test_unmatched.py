@@ -3,9 +3,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from stream.guard.unmatched import ClickMatchWatch
-from stream.source import JoinNews, Verdicts
-from stream.warnings import Moment, Warnings
+from onnstream.stream.guard.unmatched import ClickMatchWatch
+from onnstream.stream.source import JoinNews, Verdicts
+from onnstream.stream.warnings import Moment, Warnings
 
 
 class Clicks:

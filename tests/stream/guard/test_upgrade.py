@@ -3,10 +3,10 @@ from pathlib import Path
 
 import msgspec
 
-from model.state import State, scatter
-from stream.guard.upgrade import upgraded
-from stream.store.store import Store
-from stream.warnings import Standing
+from onnstream.model.state import State, scatter
+from onnstream.stream.guard.upgrade import upgraded
+from onnstream.stream.store.store import Store
+from onnstream.stream.warnings import Standing
 
 FORMAT_2 = Path(__file__).parents[2] / "fixtures" / "store_format_2"
 

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.batch import Batch
-from model.encoding.encoder import Encoder
-from model.encoding.settings import FeatureSettings
-from stream.guard.watch import TrafficWatch
-from stream.settings import GuardSettings, SimulatedFault
-from stream.simulator import Simulator
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.stream.guard.watch import TrafficWatch
+from onnstream.stream.settings import GuardSettings, SimulatedFault
+from onnstream.stream.simulator import Simulator
 from tests.support import market
 from tests.support.faults import KINDS, break_from, with_times
 from tests.support.incidents import default_loop, with_clicks_times

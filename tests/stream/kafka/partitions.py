@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 
-from stream.kafka.ordering.queues import Bookmark, PartitionQueue
-from stream.kafka.records import Messages
+from onnstream.stream.kafka.ordering.queues import Bookmark, PartitionQueue
+from onnstream.stream.kafka.records import Messages
 
 
 class Partitions:

@@ -5,11 +5,11 @@ import threading
 import time
 from contextlib import closing
 
-from model.batch import Batch
-from model.encoding.settings import FeatureSettings, LimitSettings
-from model.state import State
-from stream.kafka.opening import open_source
-from stream.kafka.settings import KafkaSettings
+from onnstream.model.batch import Batch
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.state import State
+from onnstream.stream.kafka.opening import open_source
+from onnstream.stream.kafka.settings import KafkaSettings
 
 FEATURES = FeatureSettings(label="click", categorical=["site"], time="ts")
 EPOCH = 1_700_000_000

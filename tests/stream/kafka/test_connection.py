@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
 
-from model.errors import ConfigError, Failure
-from stream.kafka.connection import BrokerDown
-from stream.kafka.probe import reach_broker
-from stream.kafka.settings import KafkaSettings
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.stream.kafka.connection import BrokerDown
+from onnstream.stream.kafka.probe import reach_broker
+from onnstream.stream.kafka.settings import KafkaSettings
 from tests.stream.kafka.reading import event, numbers_of, source_on
 from tests.support.brokers import apache_kafka, require_java
 from tests.support.processes import free_port, run, write_config

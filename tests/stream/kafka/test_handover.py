@@ -1,12 +1,12 @@
 import threading
 from contextlib import closing
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import LimitSettings
-from stream.history import History
-from stream.kafka.opening import open_source
-from stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
-from stream.period import Period
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.stream.history import History
+from onnstream.stream.kafka.opening import open_source
+from onnstream.stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
+from onnstream.stream.period import Period
 from tests.stream.kafka.reading import FEATURES, event
 
 

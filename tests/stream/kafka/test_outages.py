@@ -12,9 +12,9 @@ import pytest
 from kafka import TopicPartition
 from kafka.errors import LogTruncationError
 
-from model.errors import Failure
-from stream.kafka.consumer import Consumer, Cursor
-from stream.kafka.settings import KafkaSettings
+from onnstream.model.errors import Failure
+from onnstream.stream.kafka.consumer import Consumer, Cursor
+from onnstream.stream.kafka.settings import KafkaSettings
 from tests.stream.kafka.reading import event, numbers_of, source_on
 from tests.support.brokers import apache_kafka, require_java
 from tests.support.processes import wait_for
@@ -151,7 +151,7 @@ def test_retention_that_overtakes_a_running_learner_is_reported(own_broker):
 
 _READ_UNTIL_KILLED = """
 import sys
-from stream.kafka.embedded import embedded_broker
+from onnstream.stream.kafka.embedded import embedded_broker
 from tests.stream.kafka.reading import event, numbers_of, source_on
 from tests.support.brokers import Broker
 

@@ -1,7 +1,7 @@
 import json
 
-from stream.kafka.probe import find_topic, sample_messages
-from stream.kafka.settings import KafkaSettings
+from onnstream.stream.kafka.probe import find_topic, sample_messages
+from onnstream.stream.kafka.settings import KafkaSettings
 
 
 def test_a_sample_holds_the_latest_messages_of_the_partitions_that_have_any(kafka_broker):

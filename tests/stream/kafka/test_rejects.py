@@ -6,14 +6,14 @@ from collections import Counter
 
 import pytest
 
-from model.encoding.settings import FeatureSettings
-from model.state import State
-from stream.kafka import source as kafka_source
-from stream.kafka.feed import Feed
-from stream.kafka.rejected import waiting
-from stream.kafka.rejected.listing import RejectedList
-from stream.kafka.settings import JoinSettings
-from stream.source import Cause
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.state import State
+from onnstream.stream.kafka import source as kafka_source
+from onnstream.stream.kafka.feed import Feed
+from onnstream.stream.kafka.rejected import waiting
+from onnstream.stream.kafka.rejected.listing import RejectedList
+from onnstream.stream.kafka.settings import JoinSettings
+from onnstream.stream.source import Cause
 from tests.stream.kafka.reading import EPOCH, batches_of, event, numbers_of, source_on
 
 BAD_LABEL, NOT_JSON = Cause("bad_label", "click"), Cause("not_json")

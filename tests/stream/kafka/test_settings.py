@@ -3,7 +3,7 @@ from datetime import UTC, date, datetime
 import pytest
 from pydantic import ValidationError
 
-from stream.kafka.settings import KafkaSettings
+from onnstream.stream.kafka.settings import KafkaSettings
 
 
 @pytest.mark.parametrize(

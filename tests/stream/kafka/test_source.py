@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 import pytest
 from kafka import TopicPartition
 
-from model.encoding.settings import FeatureSettings
-from model.errors import Failure
-from model.state import State
-from stream.kafka.feed import Feed
-from stream.kafka.settings import JoinSettings
+from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.errors import Failure
+from onnstream.model.state import State
+from onnstream.stream.kafka.feed import Feed
+from onnstream.stream.kafka.settings import JoinSettings
 from tests.stream.kafka.reading import EPOCH, batches_of, event, labels_of, numbers_of, source_on
 from tests.support.brokers import Broker
 from tests.support.processes import free_port, wait_for

@@ -9,8 +9,8 @@ from kafka import TopicPartition
 from kafka.protocol.consumer import FetchRequest
 from kafka.record import MemoryRecords
 
-from stream.kafka import transactions
-from stream.kafka.settings import JoinSettings
+from onnstream.stream.kafka import transactions
+from onnstream.stream.kafka.settings import JoinSettings
 from tests.stream.kafka.reading import EPOCH, batches_of, event, labels_of, numbers_of, source_on
 from tests.support.processes import wait_for
 

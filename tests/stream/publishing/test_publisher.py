@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from model.errors import ConfigError, Failure
-from model.settings import ModelSettings
-from stream.simulator import Simulator
-from stream.store import steering
-from stream.store.errors import SecondLearner, Unreachable
-from stream.store.loading import load_scorer
-from stream.store.manifest import FORMAT
-from stream.store.orders import Pin, Rewind
-from stream.store.store import Store
+from onnstream.model.errors import ConfigError, Failure
+from onnstream.model.settings import ModelSettings
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.store import steering
+from onnstream.stream.store.errors import SecondLearner, Unreachable
+from onnstream.stream.store.loading import load_scorer
+from onnstream.stream.store.manifest import FORMAT
+from onnstream.stream.store.orders import Pin, Rewind
+from onnstream.stream.store.store import Store
 from tests.stream.store.history import EVENTS, STEP
 from tests.support.streams import Crash, new_loop, run_loop, simulated, snapshot_each_batch, weights_of
 

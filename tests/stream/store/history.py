@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from model.settings import StepSettings
-from model.state import State
-from stream.store.loading import load_scorer
-from stream.store.store import Store
-from stream.store.writer import Draft, Writer
+from onnstream.model.settings import StepSettings
+from onnstream.model.state import State
+from onnstream.stream.store.loading import load_scorer
+from onnstream.stream.store.store import Store
+from onnstream.stream.store.writer import Draft, Writer
 from tests.support.streams import new_loop, simulated
 
 STEP = StepSettings(device="cpu", batch_size=100, precision="float32")

@@ -2,9 +2,9 @@
 
 import pytest
 
-from stream.store.errors import SecondLearner
-from stream.store.orders import Pin, Rewind
-from stream.store.store import Store
+from onnstream.stream.store.errors import SecondLearner
+from onnstream.stream.store.orders import Pin, Rewind
+from onnstream.stream.store.store import Store
 from tests.stream.store.history import History
 from tests.support.commands import call, simulated_site
 from tests.support.processes import free_port, write_config

@@ -6,11 +6,11 @@ import threading
 
 import pytest
 
-from stream.store import lease
-from stream.store.errors import DamagedOrder, SecondLearner, Unreachable
-from stream.store.lease import take_lease
-from stream.store.storage import Bucket, open_storage
-from stream.store.writer import Writer
+from onnstream.stream.store import lease
+from onnstream.stream.store.errors import DamagedOrder, SecondLearner, Unreachable
+from onnstream.stream.store.lease import take_lease
+from onnstream.stream.store.storage import Bucket, open_storage
+from onnstream.stream.store.writer import Writer
 from tests.stream.store.history import EVENTS, STEP, History
 from tests.support.processes import wait_for
 from tests.support.s3 import KEY_THAT_MAY_NOT_DELETE
@@ -18,7 +18,7 @@ from tests.support.streams import Crash, new_loop, run_loop, snapshot_each_batch
 
 HOLDER_WITH_A_CHILD = """
 import os, sys
-from stream.store.lease import take_lease
+from onnstream.stream.store.lease import take_lease
 held = take_lease(sys.argv[1])
 if not os.fork():
     print("held", flush=True)

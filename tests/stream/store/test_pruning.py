@@ -1,8 +1,8 @@
 import pytest
 
-from stream.store.catalog import Catalog
-from stream.store.manifest import Manifest
-from stream.store.pruning import versions_to_keep
+from onnstream.stream.store.catalog import Catalog
+from onnstream.stream.store.manifest import Manifest
+from onnstream.stream.store.pruning import versions_to_keep
 
 DAY = 86_400
 

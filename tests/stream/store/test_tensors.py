@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as np_st
 
-from stream.store.tensors import encode_arrays, map_arrays
+from onnstream.stream.store.tensors import encode_arrays, map_arrays
 
 DTYPES = st.sampled_from(["?", "u1", "u4", "u8", "i4", "i8", "f2", "f4", "f8"])
 ARRAYS = np_st.arrays(DTYPES, np_st.array_shapes(min_dims=0, min_side=0)).map(np.transpose)

@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 
-from model.errors import Failure
-from stream.store import storage
-from stream.store.errors import SecondLearner, Unreachable
-from stream.store.loading import load_scorer
-from stream.store.manifest import FORMAT
-from stream.store.orders import Pin
-from stream.store.store import Store
+from onnstream.model.errors import Failure
+from onnstream.stream.store import storage
+from onnstream.stream.store.errors import SecondLearner, Unreachable
+from onnstream.stream.store.loading import load_scorer
+from onnstream.stream.store.manifest import FORMAT
+from onnstream.stream.store.orders import Pin
+from onnstream.stream.store.store import Store
 from tests.stream.store.history import History
 
 

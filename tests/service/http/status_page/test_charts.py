@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from model.validation.progressive import Validation
-from service.http.status_page.charts import calibration_curve, loss_curve
+from onnstream.model.validation.progressive import Validation
+from onnstream.service.http.status_page.charts import calibration_curve, loss_curve
 from tests.model.validation.test_progressive import batch_of, record, traffic
 
 

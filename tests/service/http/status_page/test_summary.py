@@ -4,16 +4,16 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from model.settings import ModelSettings
-from model.validation.metrics import Metrics, Quality
-from service.http.cache import Offer
-from service.http.model_info import ModelInfo
-from service.http.status_page.situation import Situation
-from service.http.status_page.summary import summarise
-from stream.settings import WarningKind
-from stream.simulator import Simulator
-from stream.source import JoinStats, SourceStats
-from stream.status import DataWarning, SnapshotStatus, Status
+from onnstream.model.settings import ModelSettings
+from onnstream.model.validation.metrics import Metrics, Quality
+from onnstream.service.http.cache import Offer
+from onnstream.service.http.model_info import ModelInfo
+from onnstream.service.http.status_page.situation import Situation
+from onnstream.service.http.status_page.summary import summarise
+from onnstream.stream.settings import WarningKind
+from onnstream.stream.simulator import Simulator
+from onnstream.stream.source import JoinStats, SourceStats
+from onnstream.stream.status import DataWarning, SnapshotStatus, Status
 from tests.support.shipping import ROOT
 from tests.support.statuses import conversion_status, cvr_warning
 

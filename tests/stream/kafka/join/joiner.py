@@ -3,16 +3,16 @@
 import json
 from random import Random
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import LimitSettings
-from model.state import State
-from stream.formats.json import JsonFormat
-from stream.guard.watch import TrafficWatch
-from stream.kafka.chunks import ChunkEncoder
-from stream.kafka.join.join import Join
-from stream.kafka.ordering.merge import next_run
-from stream.kafka.settings import JoinSettings
-from stream.settings import GuardSettings
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.state import State
+from onnstream.stream.formats.json import JsonFormat
+from onnstream.stream.guard.watch import TrafficWatch
+from onnstream.stream.kafka.chunks import ChunkEncoder
+from onnstream.stream.kafka.join.join import Join
+from onnstream.stream.kafka.ordering.merge import next_run
+from onnstream.stream.kafka.settings import JoinSettings
+from onnstream.stream.settings import GuardSettings
 from tests.stream.kafka.partitions import Partitions
 from tests.stream.kafka.reading import EPOCH, FEATURES
 

@@ -7,11 +7,11 @@ from random import Random
 import numpy as np
 import pytest
 
-from model.state import State
-from stream.ids import keys_as_written
-from stream.kafka.join import join
-from stream.kafka.join.traces import Traces
-from stream.kafka.ordering.queues import Bookmark
+from onnstream.model.state import State
+from onnstream.stream.ids import keys_as_written
+from onnstream.stream.kafka.join import join
+from onnstream.stream.kafka.join.traces import Traces
+from onnstream.stream.kafka.ordering.queues import Bookmark
 from tests.stream.kafka.join.joiner import WINDOW, Joiner, at
 from tests.stream.kafka.reading import EPOCH
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stream.kafka.join import join
+from onnstream.stream.kafka.join import join
 from tests.stream.kafka.join.joiner import WINDOW, Joiner, at
 
 YEARS = 3 * 365 * 86400

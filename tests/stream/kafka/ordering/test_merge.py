@@ -5,13 +5,13 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from model.encoding.encoder import Encoder
-from model.encoding.settings import LimitSettings
-from stream.clock import believed
-from stream.formats.json import JsonFormat
-from stream.kafka.chunks import ChunkEncoder
-from stream.kafka.ordering.clock import WITNESSES, steady_times
-from stream.kafka.ordering.merge import next_run
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.stream.clock import believed
+from onnstream.stream.formats.json import JsonFormat
+from onnstream.stream.kafka.chunks import ChunkEncoder
+from onnstream.stream.kafka.ordering.clock import WITNESSES, steady_times
+from onnstream.stream.kafka.ordering.merge import next_run
 from tests.stream.kafka.partitions import Partitions
 from tests.stream.kafka.reading import FEATURES, event
 

@@ -2,10 +2,10 @@ import json
 
 import numpy as np
 
-from model.state import State
-from stream.kafka.rejected.listing import MOST_RANGES, Origin, RejectedList
-from stream.kafka.rejected.ranges import RANGE
-from stream.source import Cause
+from onnstream.model.state import State
+from onnstream.stream.kafka.rejected.listing import MOST_RANGES, Origin, RejectedList
+from onnstream.stream.kafka.rejected.ranges import RANGE
+from onnstream.stream.source import Cause
 
 CAUSES = [Cause("bad_value", "price"), Cause("not_json")]
 
