@@ -1,17 +1,12 @@
-"""From raw Criteo messages to IDs: on one core against json.loads, and in worker processes that feed a learner."""
+"""From raw Criteo messages to IDs: on one core against json.loads."""
 
 import argparse
 import json
-import multiprocessing
-from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
-from itertools import count, cycle, repeat
+from itertools import cycle, repeat
 
-from benchmarks.measuring import Work, hardware, print_table, rate_of, rates_of
+from benchmarks.measuring import Work, hardware, print_table, rates_of
 from benchmarks.streams import as_event, records_of
-from onnstream.model.batch import Batch
 from onnstream.model.encoding.encoder import Encoder
 from tests.model.events import encode_json
 from tests.support import bids
@@ -28,22 +23,8 @@ def message_batches() -> list[list[bytes]]:
     return [messages[start : start + BATCH] for start in range(0, len(messages) - BATCH, BATCH)]
 
 
-def encode(turn: int) -> Batch:
-    return encode_json(Encoder(FEATURES), message_batches()[turn % len(message_batches())]).batch
-
-
-def from_workers(pool: ProcessPoolExecutor, workers: int) -> Iterator[Batch]:
-    """In order, with a bounded number waiting. Each worker has the messages already, as if it had fetched them."""
-    waiting = deque()
-    for turn in count():
-        waiting.append(pool.submit(encode, turn))
-        if len(waiting) > 2 * workers:
-            yield waiting.popleft().result()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, nargs="*", default=[], help="counts of worker processes to try")
     parser.add_argument("--seconds", type=float, default=1.0, help="of each of five repeats")
     options = parser.parse_args()
 
@@ -65,15 +46,6 @@ def main() -> None:
     )
     parsing, reading = rates_of(dict(zip("ab", bid_works, strict=True)), options.seconds).values()
     size = sum(map(len, bid_messages)) / BATCH / 1000
-    pools = {workers: ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) for workers in options.workers}
-    for pool in pools.values():
-        pool.submit(int).result()  # forks them now, before there are threads or a CUDA context
-    for workers, pool in pools.items():
-        from benchmarks.step import learning, new_learner
-
-        with pool:
-            rate = rate_of(learning(new_learner("stream", BATCH), from_workers(pool, workers)), options.seconds)
-        rates[f"bytes to learned, {workers} workers"] = rate
     print(hardware(), end="\n\n")
     print_table(
         ["", "events a second (range)", "over `json.loads`"],

@@ -1,6 +1,6 @@
-"""Times one peer's training step, in the peers' own environment: peers.py NAME DATA.npz DEVICE THREADS SECONDS.
+"""Times one peer's training step, in the peers' own environment. Its arguments are a name, a file and a `Run` as JSON.
 
-Each peer gets its fastest settings: no regularisation, and IDs that are already numbered and on the device.
+Each peer gets its fastest settings: no regularisation or norm, and IDs that are already numbered and on the device.
 """
 
 import json
@@ -9,24 +9,33 @@ import tempfile
 import types
 from collections.abc import Callable
 from itertools import cycle
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from benchmarks.measuring import Work, rate_of
 
-BATCH, DIM, HIDDEN = 2500, 10, [400, 400, 400]
 TrainStep = Callable[[torch.Tensor, torch.Tensor], object]
 
 
-def deepctr(sizes: list[int], device: str) -> TrainStep:
+class Run(NamedTuple):
+    dim: int
+    hidden: list[int]
+    batch: int
+    device: str
+    threads: int
+    seconds: float
+
+
+def deepctr(sizes: list[int], run: Run) -> TrainStep:
     # Importing the package would otherwise ask PyPI for its latest version.
     sys.modules["deepctr_torch.utils"] = types.SimpleNamespace(check_version=lambda version: None)
     from deepctr_torch.inputs import SparseFeat
     from deepctr_torch.models import ONN
 
-    columns = [SparseFeat(f"f{field}", size, DIM) for field, size in enumerate(sizes)]
-    model = ONN(columns, columns, HIDDEN, l2_reg_embedding=0, l2_reg_linear=0, dnn_use_bn=True, device=device)
+    columns = [SparseFeat(f"f{field}", size, run.dim) for field, size in enumerate(sizes)]
+    model = ONN(columns, columns, run.hidden, l2_reg_embedding=0, l2_reg_linear=0, device=run.device)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
     def step(ids: torch.Tensor, labels: torch.Tensor) -> None:
@@ -37,7 +46,7 @@ def deepctr(sizes: list[int], device: str) -> TrainStep:
     return step
 
 
-def fuxictr(sizes: list[int], device: str) -> TrainStep:
+def fuxictr(sizes: list[int], run: Run) -> TrainStep:
     """Its package on PyPI has the layers and the training step but not the model zoo, so ONN is assembled here."""
     from fuxictr.features import FeatureMap
     from fuxictr.pytorch.layers import FeatureEmbedding, MLP_Block
@@ -49,30 +58,31 @@ def fuxictr(sizes: list[int], device: str) -> TrainStep:
         {f"f{n}": {"type": "categorical", "source": "", "vocab_size": s} for n, s in enumerate(sizes)}
     )
     features.labels, features.num_fields = ["click"], fields
-    i, j = torch.triu_indices(fields, fields, 1, device=device)
+    i, j = torch.triu_indices(fields, fields, 1, device=run.device)
 
     class Onn(BaseModel):
         def forward(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-            e = self.rows(self.get_inputs(batch)).view(-1, fields, fields, DIM)
+            e = self.rows(self.get_inputs(batch)).view(-1, fields, fields, run.dim)
             inputs = torch.cat([e.diagonal(dim1=1, dim2=2).flatten(1), (e * e.transpose(1, 2)).sum(3)[:, i, j]], 1)
             return {"y_pred": self.output_activation(self.layers(inputs))}
 
-    model = Onn(features, gpu=0 if device == "cuda" else -1, verbose=0, model_root=features.data_dir, metrics=[])
-    model.rows = FeatureEmbedding(features, fields * DIM)
-    model.layers = MLP_Block(fields * DIM + len(i), hidden_units=HIDDEN, output_dim=1, batch_norm=True)
+    model = Onn(features, gpu=0 if run.device == "cuda" else -1, verbose=0, model_root=features.data_dir, metrics=[])
+    model.rows = FeatureEmbedding(features, fields * run.dim)
+    model.layers = MLP_Block(fields * run.dim + len(i), hidden_units=run.hidden, output_dim=1)
     model.compile("adam", "binary_crossentropy", 1e-3)
     model.model_to_device()
     model._max_gradient_norm = 10.0
     return lambda ids, labels: model.train_step({"click": labels} | {f"f{n}": ids[:, n] for n in range(fields)})
 
 
-def main(name: str, data: str, device: str, threads: str, seconds: str) -> None:
-    torch.set_num_threads(int(threads))
-    ids, labels = (torch.from_numpy(array).to(device) for array in np.load(data).values())
-    step = {"deepctr": deepctr, "fuxictr": fuxictr}[name]((ids.amax(0) + 1).tolist(), device)
-    batches = cycle(list(zip(ids.split(BATCH), labels.split(BATCH), strict=True))[:-1])
-    print(json.dumps(rate_of(Work(lambda batch: step(*batch), batches, BATCH), float(seconds)).repeats))
+def main(name: str, data: str, run: Run) -> None:
+    torch.set_num_threads(run.threads)
+    torch.set_float32_matmul_precision("high")  # a GPU's tensor cores
+    ids, labels = (torch.from_numpy(array).to(run.device) for array in np.load(data).values())
+    step = {"deepctr": deepctr, "fuxictr": fuxictr}[name]((ids.amax(0) + 1).tolist(), run)
+    batches = cycle(list(zip(ids.split(run.batch), labels.split(run.batch), strict=True))[:-1])
+    print(json.dumps(rate_of(Work(lambda batch: step(*batch), batches, run.batch), run.seconds).repeats))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1], sys.argv[2], Run(*json.loads(sys.argv[3])))

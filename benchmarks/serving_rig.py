@@ -17,7 +17,6 @@ import numpy as np
 import uvicorn
 from fastapi import FastAPI
 
-from benchmarks.vowpal import NAMESPACES
 from onnstream.model.conversions.learner import Lessons
 from onnstream.model.conversions.slots import slots_of
 from onnstream.model.encoding.encoder import Encoder
@@ -73,7 +72,7 @@ def costly_requests():
 
 def vowpal_lines(candidates):
     def line(row):
-        return " ".join(f"|{space} {value}x" for space, value in zip(NAMESPACES, row.values(), strict=False)) + "\n"
+        return "| " + " ".join(f"{field}x{value}" for field, value in enumerate(row.values())) + "\n"
 
     queries = map(json.loads, islice(request_bodies(candidates), 20))
     return cycle(

@@ -4,7 +4,7 @@ import csv
 import gzip
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
+from itertools import compress, count
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from onnstream.model.encoding.encoder import Encoder
 from tests.support.logs import LOGS
 
 FREQUENT = 10  # sightings in the file
+LAP = "@@"
 
 
 def records_of(name: str) -> list[dict[str, str]]:
@@ -50,3 +51,17 @@ def pieces(batch: Batch, size: int) -> list[Batch]:
 def as_event(row: dict[str, str]) -> dict[str, str | int]:
     """A Criteo row as an ad server would send it: numbers as numbers, and no key for a missing value."""
     return {name: text if name.startswith("C") else int(text) for name, text in row.items() if text}
+
+
+def renamed_rows() -> list[dict[str, str]]:
+    """Criteo's rows, in which each rare code ends in LAP. Replacing that brings new IDs, as `endless` does."""
+    rows, features = records_of("criteo"), LOGS["criteo"].features
+    is_rare = ~is_frequent(Encoder(features).encode_records(rows).batch.keys)
+    for place, field in enumerate(features.categorical):
+        for row in compress(rows, is_rare[:, place].tolist()):
+            row[field] = row[field][: -len(LAP)] + LAP
+    return rows
+
+
+def in_lap(text: bytes, lap: int) -> bytes:
+    return text.replace(LAP.encode(), b"%02x" % lap)
