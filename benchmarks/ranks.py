@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from benchmarks.streams import batch_of, endless
 from onnstream.model.learner import Learner
 from onnstream.model.network.layout import Layout
 from onnstream.model.network.network import Network
-from onnstream.model.ranks.learner import start_learner
+from onnstream.model.ranks.engine import start_ranks
 from onnstream.model.settings import ModelSettings, TableSettings
 from onnstream.service.config import LearnSettings
 from onnstream.service.training.launching import ranks_for
@@ -31,7 +32,7 @@ def speed() -> None:
     with ranks_for(step) as team:
         for preset in ("stream", "online"):
             settings = FEATURES, ModelSettings(preset=preset), TableSettings(), step
-            learners = {"one": Learner(*settings), "two": start_learner(team, *settings)}
+            learners = {"one": Learner(*settings), "two": Learner(*settings, None, partial(start_ranks, team))}
             one, two = rates_of(
                 {name: learning(each, endless(log, BATCH)) for name, each in learners.items()}, 1.5
             ).values()

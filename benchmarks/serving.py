@@ -47,13 +47,13 @@ def milliseconds(seconds, percentile=50):
     return 1000 * float(np.percentile(seconds, percentile))
 
 
-def ratio_row(name, ours, baseline_name, baseline, target="", unit="ms"):
-    return name, f"{ours:.2f} {unit}", f"{baseline_name}, {baseline:.2f} {unit}", f"{ours / baseline:.2f}", target
+def ratio_row(name, ours, baseline_name, baseline, unit="ms"):
+    return name, f"{ours:.2f} {unit}", f"{baseline_name}, {baseline:.2f} {unit}", f"{ours / baseline:.2f}"
 
 
-def dense_layers(rows):
-    """A function that times the paper's dense layers alone, in plain float32 torch."""
-    model, fields = ModelSettings(preset="paper"), len(rig.FEATURES.fields)
+def dense_layers(preset, rows):
+    """A function that times a preset's dense layers alone, in plain float32 torch."""
+    model, fields = ModelSettings(preset=preset), len(rig.FEATURES.fields)
     sizes = [fields * model.embedding_dim + fields * (fields - 1) // 2, *model.hidden]
     hidden = [layer for shape in pairwise(sizes) for layer in (torch.nn.Linear(*shape), torch.nn.ReLU())]
     network, inputs = torch.nn.Sequential(*hidden, torch.nn.Linear(sizes[-1], 1)), torch.randn(rows, sizes[0])
@@ -95,15 +95,16 @@ class Parts:
             (", `online`", self._online, "float32", (500,)),
             (", `online` in `int8`", self._online, "int8", (500,)),
         ):
+            preset = "stream" if snapshots is self._default else "online"
             with self._serving(snapshots.store, precision=precision) as server, rig.caller(server.port) as call:
                 for count in counts:
                     is_main = not name and count == 500
                     seconds = (10 if is_main else 2) * self._size
-                    ours, dense = in_turns(self._request(call, count), dense_layers(count), seconds)
+                    ours, dense = in_turns(self._request(call, count), dense_layers(preset, count), seconds)
                     case, median = f"{count} candidates{name}", milliseconds(ours)
-                    yield ratio_row(f"{case}: median", median, "dense layers", milliseconds(dense), "0.4" * is_main)
+                    yield ratio_row(f"{case}: median", median, "its dense layers", milliseconds(dense))
                     if is_main:
-                        yield ratio_row(f"{case}: p99", milliseconds(ours, 99), "its median", median, "2")
+                        yield ratio_row(f"{case}: p99", milliseconds(ours, 99), "its median", median)
 
     def overhead(self):
         with (
@@ -114,15 +115,11 @@ class Parts:
             rig.caller(port) as call_empty,
         ):
             ours, empty = in_turns(self._request(call, 1), self._request(call_empty, 1), 4 * self._size)
-            yield ratio_row(
-                "1 candidate: median", milliseconds(ours), "an empty FastAPI route", milliseconds(empty), "2"
-            )
+            yield ratio_row("1 candidate: median", milliseconds(ours), "an empty FastAPI route", milliseconds(empty))
             bodies = rig.request_bodies(1)
             batch = b'{"requests": [%s]}' % b",".join(islice(bodies, 100))
             together, alone = in_turns(lambda: call_batch(batch), self._request(call, 1), 3 * self._size)
-        yield ratio_row(
-            "100 such requests in a batch", milliseconds(together), "one by one", 100 * milliseconds(alone), "0.2"
-        )
+        yield ratio_row("100 such requests in a batch", milliseconds(together), "one by one", 100 * milliseconds(alone))
 
     def vowpal(self):
         """Its daemon with all pairs of fields, which is sent each candidate as a whole line."""
@@ -144,7 +141,7 @@ class Parts:
             for count in (500, 1):
                 ours, without = in_turns(self._request(call, count), self._request(call_plain, count), 3 * self._size)
                 name = f"{count} candidate{'s' * (count > 1)} with `cvr`: median"
-                yield ratio_row(name, milliseconds(ours), "without", milliseconds(without), "1.15")
+                yield ratio_row(name, milliseconds(ours), "without", milliseconds(without))
 
     def lists(self):
         """On 39 fields and one list."""
@@ -156,7 +153,7 @@ class Parts:
                 json.dumps({"features": {"list": [*range(n)]}, "candidates": candidates}).encode() for n in (1000, 1)
             )
             times = map(milliseconds, in_turns(lambda: call(long), lambda: call(short), 0))
-            yield ratio_row("5,000 candidates that share 1,000 values", next(times), "one value", next(times), "1.5")
+            yield ratio_row("5,000 candidates that share 1,000 values", next(times), "one value", next(times))
             (worker,) = server.workers()
             before = worker.memory_info().rss
             seconds, name = max((call(body), name) for name, body in rig.costly_requests())
@@ -166,7 +163,6 @@ class Parts:
             f"{seconds:.2f} s, {(peak - before) / 1e6:.0f} MB",
             "",
             "",
-            "2 s, 500 MB",
         )
 
     def promotions(self):
@@ -186,7 +182,7 @@ class Parts:
                 delays.append(time.monotonic() - started)
                 busy += repeat(request, 2 - delays[-1])
         name = f"500 candidates in the 2 s after each of 4 promotions, which took up to {max(delays):.1f} s: p99"
-        yield ratio_row(name, milliseconds(busy, 99), "with none", milliseconds(quiet, 99), "1.5")
+        yield ratio_row(name, milliseconds(busy, 99), "with none", milliseconds(quiet, 99))
 
     def reloads(self):
         def publish_each_second(done):
@@ -207,7 +203,7 @@ class Parts:
                     publisher.join()
             reloads = server.metric("model_reloads_total") - 1
         name = f"500 candidates, {reloads:.0f} snapshots a second apart, no request failed: p99"
-        yield ratio_row(name, milliseconds(busy, 99), "with none", milliseconds(quiet, 99), "1.5")
+        yield ratio_row(name, milliseconds(busy, 99), "with none", milliseconds(quiet, 99))
 
     def memory(self):
         """The server's own mirror and reloader, driven from here: a server looks at its store too seldom for this."""
@@ -222,7 +218,7 @@ class Parts:
                 assert json.loads(reloader.served.answer(body))["version"] == version
                 resident.append(psutil.Process().memory_info().rss / 1e6)
         name = f"Peak memory in the last tenth of {count:,} reloads"
-        yield ratio_row(name, max(resident[-count // 10 :]), "in the first", max(resident[: count // 10]), "flat", "MB")
+        yield ratio_row(name, max(resident[-count // 10 :]), "in the first", max(resident[: count // 10]), "MB")
 
     def overload(self):
         with self._serving(self._default.store) as server, rig.caller(server.port) as call:
@@ -245,7 +241,7 @@ class Parts:
                 server.post("/predict", content=body).raise_for_status()
             private = max(worker.memory_full_info().uss for worker in server.workers()) / 1e6
         name = f"Private memory of a second worker, {self._table_mb:,} MiB table"
-        yield name, f"{private:.0f} MB", "", "", "400 MB"
+        yield name, f"{private:.0f} MB", "", ""
 
     def freshness(self):
         store, folder, delays = self._large_store, self._folder / "large", []
@@ -265,7 +261,7 @@ class Parts:
                     time.sleep(pause)
                     delays.append(seconds_until_served())
         name = f"From the topic to a changed prediction, {self._table_mb:,} MiB table: slowest of {len(delays)}"
-        yield name, f"{max(delays):.1f} s", f"`every_seconds`, {EVERY_SECONDS} s", "", "1.5 s"
+        yield name, f"{max(delays):.1f} s", f"`every_seconds`, {EVERY_SECONDS} s", ""
 
     def s3(self):
         """An idle server's requests, counted on their way to SeaweedFS. Needs `weed` on the path."""
@@ -286,9 +282,9 @@ class Parts:
                     delays.append(time.monotonic() - started)
         counts = ", ".join(f"{count} {kind}" for kind, count in sorted(idle.items()))
         name = f"An idle server's S3 requests at AWS's prices: {counts} in {seconds:.0f} s"
-        yield name, f"${dollars_a_month(idle, seconds):.2f} a month", "", "", "$5"
+        yield name, f"${dollars_a_month(idle, seconds):.2f} a month", "", ""
         name = f"From a manifest on S3 to a served snapshot: slowest of {len(delays)}"
-        yield name, f"{max(delays):.1f} s", "", "", "2 s"
+        yield name, f"{max(delays):.1f} s", "", ""
 
     @property
     def _events(self):
@@ -347,7 +343,7 @@ def main():
         parser.error(f"no such part: {', '.join(unknown)}")
     torch.set_num_threads(1)
     print(hardware(), end="\n\n")
-    print("| measure | onnstream | against | ratio | target |\n|---|---|---|---|---|")
+    print("| measure | onnstream | against | ratio |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         parts = Parts(Path(folder), arguments.size)
         for name in arguments.parts or names:

@@ -33,8 +33,7 @@ class ModelSnapshot:
     definition: dict[str, Any]
     parts: Mapping[str, Arrays]
     unfit: dict[Output, str] = field(default_factory=dict)  # the outputs that are served as null, and why
-    # Has the other ranks start to put their parts on a shelf. Its result waits for them, and gives what the shelf did.
-    write_elsewhere: Callable[["Shelf"], Callable[[], dict[str, Any]]] | None = None
+    write_elsewhere: "WriteElsewhere | None" = None
 
     @property
     def ranks(self) -> int:
@@ -43,6 +42,8 @@ class ModelSnapshot:
 
 # Stores one part. It can be pickled, so that another process may be given it.
 Shelf = Callable[[str, Arrays], Any]
+# Has the other ranks start to put their parts on a shelf. Its result waits for them, and gives what the shelf did.
+WriteElsewhere = Callable[[Shelf], Callable[[], dict[str, Any]]]
 
 
 def part_of_rank(part: str, rank: int) -> str:

@@ -80,7 +80,7 @@ class SharedStep(Step):
             sightings = np.r_[of_shared_rows, wanted[:, SIGHTINGS] - answered.unowned]
             self._table.plan_updating(rows, of_fields, sightings, plan, events_after or 0)
 
-        plan = self._runners[0].plan(PlanSize(terms.events, fields, len(terms.keys)), write_slice)
+        plan = self._runners[0].plan(PlanSize.of(terms), write_slice)
         if events_after:
             room = 1 << (fields + len(wanted)).bit_length()  # a size that seldom changes keeps its buffer
             self._update = self._runners[1].plan(PlanSize(1, room, room), write_update)._replace(rates=plan.rates)
@@ -124,7 +124,7 @@ class SharedStep(Step):
         super()._forget(self._update, memory)
 
     def _update_rows(self, plan: Plan[Tensor], group_gradients: Tensor, squared_slopes: Tensor) -> Tensor:
-        team, fields, dense = self._team, len(plan.group_of), self._dense.gradient
+        team, fields, dense = self._team, len(plan.group_of), self.dense.gradient
         sums, received = self._local.weights, self._buffer("owned", fields + sum(self._expected))
         sums[:fields] = 0
         self._backend.sum_by_row(group_gradients, plan, sums)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from enum import Enum
 from itertools import count
 from typing import Any, NoReturn
 
@@ -19,6 +20,10 @@ _FOR_EVER = timedelta(days=365)  # a quiet topic leaves ranks waiting for any ti
 _BEAT_SECONDS = 0.5
 _VERDICT_SECONDS = 2.5  # after a broken connection, in which a living rank is sure to beat
 _STUCK_TIMEOUTS = 10  # a living rank may be compiling kernels or copying its table, so it is given longer
+
+
+class Order(Enum):
+    STOP, START, STEP, RESTORE, STATS, IS_FINITE, AVERAGE, EXPORT = range(8)
 
 
 class Team:
@@ -67,11 +72,22 @@ class Team:
             dist.all_gather_object(messages, message, self._saving if saving else None)
         return messages
 
-    def announce(self, numbers: np.ndarray) -> np.ndarray:
-        """Writes rank 0's over the others', whenever it is ready."""
+    def lead(self, order: Order, *arguments: Any) -> None:
+        """Has the other ranks join what rank 0 does next. On them it does nothing, as they have just been told."""
+        if not self.rank:
+            self._announce((order, arguments))
+
+    def orders(self) -> Iterator[tuple[Order, tuple]]:
+        """What rank 0 leads them to, until it stops."""
+        while (told := self._announce(None))[0] != Order.STOP:
+            yield told
+
+    def _announce(self, told: Any) -> Any:
+        """Rank 0 may take any time to be ready, so this wait is not timed."""
+        box = [told]
         with self._together(is_counted=False):
-            dist.broadcast(torch.from_numpy(numbers), 0)
-        return numbers
+            dist.broadcast_object_list(box, 0)
+        return box[0]
 
     def swap_arrays(self, sent: np.ndarray, sizes: list[int], expected: list[int]) -> np.ndarray:
         """On the host. Each rank gets its run of the first axis, and this returns the runs from each rank."""

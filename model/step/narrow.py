@@ -27,9 +27,8 @@ ZERO = np.float32(0)
 
 
 def is_narrow(layout: Layout) -> bool:
-    """Models that do not adapt are older than this step, and go on with the very arithmetic that they began with."""
     hidden = layout.settings.hidden
-    return layout.adapts and sum(a * b for a, b in zip(hidden, [*hidden[1:], 1], strict=True)) <= _MOST_LATER_WEIGHTS
+    return sum(a * b for a, b in zip(hidden, [*hidden[1:], 1], strict=True)) <= _MOST_LATER_WEIGHTS
 
 
 class NarrowStep(Step):
@@ -39,7 +38,6 @@ class NarrowStep(Step):
         self, backend: Backend, rows: Rows, dense: Dense, passes: AutogradPass | DirectPass, layout: Layout
     ) -> None:
         super().__init__(backend, rows, dense, passes, layout)
-        assert self.upsets
         self._sizes, self._first_product = np.array([*layout.settings.hidden, 1]), layout.products.start
         first = layout.input_size * layout.settings.hidden[0]
         self._first_weight, self._first_gradient = (
@@ -48,11 +46,11 @@ class NarrowStep(Step):
         self._later_weights, self._later_gradient = dense.weights[first:].numpy(), dense.gradient[first:].numpy()
         self._gradient, self._share = dense.gradient.numpy(), dense.network.product_share.numpy()
         self._level, self._precision = dense.network.level.numpy(), self.level_precision.numpy()
-        self._bank = self.upsets.state.numpy()
+        self._bank = self.upsets.state.numpy() if self.upsets else np.empty(0, np.float32)
         self._is_finite = torch.tensor(False), torch.tensor(True)
 
     def learn(self, plan: Plan[Tensor]) -> Tensor:
-        backend, dense, arrays = self._backend, self._dense, self._backend.arrays_of(plan)
+        backend, dense, arrays = self._backend, self.dense, self._backend.arrays_of(plan)
         inputs, linear, group_gradients = backend.extract(self._gather(plan), plan)
         by_input = inputs.T
         first, products = torch.mm(inputs, self._first_weight), by_input.numpy()[self._first_product :]
@@ -147,11 +145,12 @@ def _slopes(logits: np.ndarray, plan: Plan, drift: float, precision: float, bank
         moved, label = logit + level_step, plan.labels[event]
         slopes[event] = plan.weights[event] * (1 / (1 + math.exp(-moved)) - label)
         loss += plan.weights[event] * (_softplus(moved) - label * moved)
-    gain = total * _softplus(_logit(rate)) - clicks * _logit(rate) - loss
-    bank[0] = min(max(bank[0] + (gain if math.isfinite(gain) else 0.0), 0.0), CAP)
-    if bank[0] < bank[1]:
-        plan.row_memory[:] *= np.float32(math.exp(-FORGETTING * (bank[1] - bank[0])))
-    bank[1] = CAP - MARGIN if bank[0] == CAP else min(bank[0], bank[1])
+    if len(bank):
+        gain = total * _softplus(_logit(rate)) - clicks * _logit(rate) - loss
+        bank[0] = min(max(bank[0] + (gain if math.isfinite(gain) else 0.0), 0.0), CAP)
+        if bank[0] < bank[1]:
+            plan.row_memory[:] *= np.float32(math.exp(-FORGETTING * (bank[1] - bank[0])))
+        bank[1] = CAP - MARGIN if bank[0] == CAP else min(bank[0], bank[1])
     return ctr, slopes, level_step, precision + total * rate * (1 - rate)
 
 

@@ -1,11 +1,12 @@
 """The size of each step's batch, and its learning rates. Both follow from counts alone, so a resume changes nothing."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from onnstream.model.network.layout import Layout
-from onnstream.model.settings import ModelSettings
+from onnstream.model.settings import ModelSettings, StepSettings
 
 PAPER_BATCH = 2500
 GROWN_BATCH, GROWN_WIDE_BATCH = 256, 8192
@@ -14,6 +15,14 @@ _AGE_IN_BATCHES = 400  # after those, a batch doubles once the model has seen th
 _USUAL_FIELDS, _FEW_FIELDS = 20, 10
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 _DENSE_CLICKS, _REMEMBERED_CLICKS = 0.05, 1000
+
+
+class Age(NamedTuple):
+    """Of a model, with the batch in hand."""
+
+    events: int
+    steps: int
+    click_share: float
 
 
 class ClickShare:
@@ -31,8 +40,10 @@ class ClickShare:
         self.counts *= min(1.0, _REMEMBERED_CLICKS / self.counts[1])
 
 
-def grown_batch_size(settings: ModelSettings, *, is_wide: bool) -> int:
+def grown_batch_size(settings: ModelSettings, step: StepSettings, *, is_wide: bool) -> int:
     """A GPU, or several ranks, need wide batches."""
+    if step.max_batch_size:
+        return step.max_batch_size
     if settings.preset == "paper":
         return PAPER_BATCH
     return GROWN_WIDE_BATCH if is_wide and settings.preset == "stream" else GROWN_BATCH
@@ -46,14 +57,14 @@ def batch_size(settings: ModelSettings, events: int, grown: int) -> int:
     return min(grown, first if events < _YOUNG_EVENTS else 1 << (events // _AGE_IN_BATCHES).bit_length() >> 1)
 
 
-def rates(layout: Layout, step: int, batch_events: int, click_share: float) -> tuple[float, ...]:
+def rates(layout: Layout, age: Age, batch_events: int) -> tuple[float, ...]:
     """In the order of Plan.rates."""
     settings, fields = layout.settings, len(layout.fields)
-    adam_rate = settings.learning_rate * math.sqrt(1 - BETA2**step) / (1 - BETA1**step)
+    adam_rate = settings.learning_rate * math.sqrt(1 - BETA2**age.steps) / (1 - BETA1**age.steps)
     # Adam's step doesn't shrink with its batch, so the few events of a quiet second would otherwise shake the layers.
     adam_rate *= math.sqrt(min(1.0, batch_events / GROWN_BATCH))
     if settings.preset == "stream":  # so would each click, where most batches have none
-        adam_rate *= math.sqrt(min(1.0, click_share / _DENSE_CLICKS))
+        adam_rate *= math.sqrt(min(1.0, age.click_share / _DENSE_CLICKS))
     # The steps of all the pairs add up. The damping keeps pace, so that a rare ID's first steps stay as they are.
     scale = (_USUAL_FIELDS / max(fields, _FEW_FIELDS)) ** settings.fields_power
     embeddings = scale * settings.embedding_rate, scale * settings.embedding_damping

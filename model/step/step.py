@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from onnstream.model.network.layout import Layout
 from onnstream.model.network.network import probabilities
+from onnstream.model.state import Arrays
 from onnstream.model.step.backends.interface import Backend
 from onnstream.model.step.dense import Dense
 from onnstream.model.step.passes import AutogradPass, DirectPass
@@ -23,7 +25,7 @@ class Step:
     def __init__(
         self, backend: Backend, rows: Rows, dense: Dense, passes: AutogradPass | DirectPass, layout: Layout
     ) -> None:
-        self._backend, self._rows, self._dense, self._passes = backend, rows, dense, passes
+        self._backend, self._rows, self.dense, self._passes = backend, rows, dense, passes
         self._drift, self.upsets = layout.settings.bias_drift, Upsets(dense.weights.device) if layout.adapts else None
         self._statistics = [buffer for name, buffer in dense.network.named_buffers() if "running" in name]
         self.skipped = torch.zeros(1, dtype=torch.int64, device=dense.weights.device)
@@ -34,7 +36,7 @@ class Step:
 
     def learn(self, plan: Plan[Tensor]) -> Tensor:
         """Returns the scores from before the update."""
-        dense = self._dense
+        dense = self.dense
         statistics = [buffer.clone() for buffer in self._statistics]
         ctr, logits, backward = self._passes.forward(self._gather(plan), plan)
         # The bias takes up a change in the click rate first, so that thousands of other weights need not.
@@ -60,6 +62,25 @@ class Step:
         self.skipped += ~is_finite
         return ctr
 
+    def is_finite(self) -> bool:
+        return all(tensor.isfinite().all() for tensor in self.dense.network.state_dict().values())
+
+    def served_state(self) -> Arrays:
+        return _copied(self.dense.network.state_dict())
+
+    def learning_state(self) -> Arrays:
+        return _copied(self._learning_tensors())
+
+    def restore(self, served: Arrays, learning: Arrays) -> None:
+        """In place, since CUDA graphs hold the tensors' addresses."""
+        arrays = {"upsets": np.zeros(2, np.float32)} | served | learning  # a model that did not adapt has none
+        for name, tensor in (self.dense.network.state_dict() | self._learning_tensors()).items():
+            tensor.copy_(torch.tensor(arrays[name]).view(tensor.shape))
+
+    def _learning_tensors(self) -> dict[str, Tensor]:
+        own = {"level_precision": self.level_precision, "skipped": self.skipped}
+        return self.dense.optimizer_state() | own | ({"upsets": self.upsets.state} if self.upsets else {})
+
     def _gather(self, plan: Plan[Tensor]) -> Tensor:
         return self._backend.gather(self._rows, plan)
 
@@ -68,7 +89,7 @@ class Step:
 
     def _update_rows(self, plan: Plan[Tensor], group_gradients: Tensor, squared_slopes: Tensor) -> Tensor:
         """Returns whether the step is finite."""
-        is_finite = self._dense.gradient.dot(self._dense.gradient) + squared_slopes < MAX_SQUARED_GRADIENT
+        is_finite = self.dense.gradient.dot(self.dense.gradient) + squared_slopes < MAX_SQUARED_GRADIENT
         self._backend.update_rows(self._rows, plan, group_gradients, is_finite)
         return is_finite
 
@@ -87,3 +108,7 @@ class Step:
         rate = expected.lerp(observed, information / (information + precision))
         level = rate.logit(RATE_BOUND)
         return level - expected.logit(RATE_BOUND), level, precision + total * rate * (1 - rate)
+
+
+def _copied(tensors: dict[str, Tensor]) -> Arrays:
+    return {name: np.atleast_1d(tensor.to("cpu", copy=True).numpy()) for name, tensor in tensors.items()}

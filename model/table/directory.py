@@ -44,13 +44,16 @@ class Directory:
         """If few rows are free, frees the stalest and returns them. Ties go by key, so a resume evicts the same IDs."""
         if len(self._free) >= self.capacity // 32:
             return self._free[:0]
-        count, rows = self.capacity // 16 - len(self._free), self.seen_after(0)
+        seen, wanted = self.last_seen[self.shared :], self.capacity // 16  # the free rows count as the stalest of all
+        edge = np.partition(seen, wanted - 1)[wanted - 1]
+        rows = np.flatnonzero(seen <= edge) + self.shared
         seen = self.last_seen[rows]
-        rows = rows[seen <= np.partition(seen, count - 1)[count - 1]]
-        stale = rows[np.lexsort((self.keys[rows], self.last_seen[rows]))[:count]]
+        tied = rows[seen == edge]
+        tied = tied[np.argsort(self.keys[tied])[: wanted - len(rows) + len(tied)]]
+        stale = np.concatenate([rows[(seen > 0) & (seen < edge)], tied])
+        ids.remove(self._slots, self.keys[stale])
         self.last_seen[stale] = 0
         self._free = np.concatenate([self._free, stale], dtype=np.int32)
-        self._index(room=self.capacity)
         return stale
 
     def seen_after(self, events: int) -> np.ndarray:

@@ -32,8 +32,24 @@ def _slot_of(slots: np.ndarray, key: np.uint64) -> np.uint64:
 @kernel
 def put(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
     for at in range(len(keys)):
+        _prefetch(slots, keys[min(at + AHEAD, len(keys) - 1)])
         slot = _slot_of(slots, keys[at])
         slots[slot, 0], slots[slot, 1] = keys[at], values[at]
+
+
+@kernel
+def remove(slots: np.ndarray, keys: np.ndarray) -> None:
+    """Later keys that were pushed past a gap move back into it, or a lookup would stop short of them."""
+    mask, one = uint64(len(slots) - 1), uint64(1)
+    for at in range(len(keys)):
+        _prefetch(slots, keys[min(at + AHEAD, len(keys) - 1)])
+        gap = _slot_of(slots, keys[at])
+        slot = (gap + one) & mask
+        while slots[slot, 1] != 0:
+            if (slot - slots[slot, 0]) & mask >= (slot - gap) & mask:
+                slots[gap, 0], slots[gap, 1], gap = slots[slot, 0], slots[slot, 1], slot
+            slot = (slot + one) & mask
+        slots[gap, 0] = slots[gap, 1] = 0
 
 
 @kernel

@@ -11,6 +11,8 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 import torch
 
+from onnstream.model.table.terms import Terms
+
 Array = TypeVar("Array", np.ndarray, torch.Tensor)
 
 MAX_SQUARED_GRADIENT = 1e30  # a larger gradient, or a NaN, is not applied: sums of such squares would overflow
@@ -56,6 +58,10 @@ class PlanSize(NamedTuple):
     events: int
     fields: int
     terms: int
+
+    @staticmethod
+    def of(terms: Terms) -> "PlanSize":
+        return PlanSize(terms.events, len(terms.field_starts) - 1, len(terms.keys))
 
     def _shapes(self) -> list[tuple[int, ...]]:
         shapes = dict.fromkeys(Plan._fields, (self.terms + 1,))

@@ -3,7 +3,7 @@
 It joins three parts that don't know each other: the directory of IDs, the rows, and the writer of a step's plan.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ import torch
 from onnstream.model.errors import ConfigError
 from onnstream.model.network.layout import Layout
 from onnstream.model.settings import TableSettings
-from onnstream.model.state import Arrays
+from onnstream.model.state import Arrays, ExportKind, WriteElsewhere
 from onnstream.model.table import ids
 from onnstream.model.table.directory import Directory
 from onnstream.model.table.grouping import PlanWriter, plan_uses
@@ -24,28 +24,47 @@ HORIZONS = (1e6, 200.0)
 MIN_IDS = 64
 
 
+class ShardStats(NamedTuple):
+    ids: int
+    capacity: int
+    waiting_seconds: float  # for the other ranks, and for what they send
+
+
 class TableStats(NamedTuple):
     ids: int
     capacity: int
     admitted: int
     evicted: int
+    shards: tuple[ShardStats, ...] = ()  # by rank, where there are several
+
+
+class Table(Protocol):
+    """What a learner asks of its rows, whether they lie on one device or on several."""
+
+    @property
+    def write_elsewhere(self) -> WriteElsewhere | None: ...
+
+    def stats(self) -> TableStats: ...
+
+    def is_finite(self) -> bool: ...
+
+    def average_rows(self, terms: Terms | None) -> np.ndarray: ...
+
+    def export(self, kind: ExportKind, events: int) -> dict[str, Arrays]: ...
 
 
 class IdTable:
     """Keys are looked up on the host, and the rows live on the device. No result depends on which row an ID has."""
 
+    write_elsewhere = None
+
     def __init__(self, layout: Layout, settings: TableSettings, device: torch.device) -> None:
-        self._settings, self.admit_after = settings, settings.admit_after
-        shared = len(layout.fields)
+        self._settings, self.admit_after, self._bytes_per_id = settings, settings.admit_after, layout.bytes_per_id
+        self._shared_rows = np.arange(shared := len(layout.fields))
         self.capacity = (settings.memory_mb << 20) // layout.bytes_per_id - shared
-        if self.capacity < MIN_IDS:
-            needed = ((shared + MIN_IDS) * layout.bytes_per_id >> 20) + 1
-            raise ConfigError(
-                f"[table] memory_mb = {settings.memory_mb} is too small for this model: give it {needed} or more"
-            )
+        self._require(MIN_IDS, "is too small for this model")
         self.rows = first_rows(layout, shared + self.capacity, device)
         self._directory, self._plans = Directory(shared, self.capacity), PlanWriter()
-        self._shared_rows = np.arange(shared)
         # What the next delta must tell the servers.
         self._is_exported = np.zeros(shared + self.capacity, np.bool_)
         self._removed: list[np.ndarray] = []
@@ -57,6 +76,14 @@ class IdTable:
     def stats(self) -> TableStats:
         admitted = self._directory.admitted
         return TableStats(len(self), self.capacity, admitted, admitted - len(self))
+
+    def require_room(self, stored_ids: int) -> None:
+        self._require(stored_ids, f"cannot hold the checkpoint's {stored_ids:,} IDs")
+
+    def _require(self, ids: int, or_else: str) -> None:
+        if ids > self.capacity:
+            needed = ((len(self._shared_rows) + ids) * self._bytes_per_id >> 20) + 1
+            raise ConfigError(f"[table] memory_mb = {self._settings.memory_mb} {or_else}: give it {needed} or more")
 
     def plan_scoring(self, terms: Terms, plan: Plan[np.ndarray]) -> None:
         self._plans.write(plan, terms, self._directory.find(terms))
@@ -109,26 +136,26 @@ class IdTable:
         weights = np.r_[np.ones(len(terms.keys) - len(terms.weights), np.float32), terms.weights] / terms.events
         return weighted_sums(self.rows.weights, self._directory.find(terms), terms.field_starts[:-1], weights * counted)
 
-    def export_rows(self, events: int, *, changed_only: bool) -> Arrays:
-        directory = self._directory
-        rows = directory.seen_after(self._exported_at) if changed_only else directory.in_order_of_key()
-        removed = np.concatenate([np.empty(0, np.uint64), *(self._removed if changed_only else ())])
+    def export(self, kind: ExportKind, events: int) -> dict[str, Arrays]:
+        """The part `rows`, and in a checkpoint the rows' share of `learner`, where the shared rows come first."""
+        directory, weights, is_delta = self._directory, self.rows.weights, kind == "delta"
+        rows = directory.seen_after(self._exported_at) if is_delta else directory.in_order_of_key()
+        removed = np.concatenate([np.empty(0, np.uint64), *(self._removed if is_delta else ())])
         self._is_exported[rows], self._removed, self._exported_at = True, [], events
-        return {
-            "shared": read_rows(self.rows.weights, self._shared_rows),
+        served = {
+            "shared": read_rows(weights, self._shared_rows),
             "keys": directory.keys[rows],
             "fields": directory.fields[rows],
-            "weights": read_rows(self.rows.weights, rows, self._settings.served_rows),
+            "weights": read_rows(weights, rows, self._settings.served_rows),
             "removed": removed,
         }
-
-    def export_learner_state(self) -> Arrays:
-        """For the shared rows, and then for the others in the order of a full export."""
-        rows = np.r_[self._shared_rows, self._directory.in_order_of_key()]
-        state = {"optimizer": read_rows(self.rows.optimizer, rows)} | self._directory.state(rows)
+        if kind != "checkpoint":
+            return {"rows": served}
+        with_shared = np.r_[self._shared_rows, rows]
+        learner = {"optimizer": read_rows(self.rows.optimizer, with_shared)} | directory.state(with_shared)
         if self._settings.served_rows != "float32":
-            state["exact_weights"] = read_rows(self.rows.weights, rows[len(self._shared_rows) :])
-        return state
+            learner["exact_weights"] = read_rows(weights, rows)
+        return {"rows": served, "learner": learner}
 
     def restore(self, rows: Arrays, state: Arrays) -> None:
         write_rows(self.rows.weights, rows["shared"])
