@@ -3,16 +3,13 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
 from typing import get_args
 
 import msgspec
 
-from onnstream.model.batch import Batch
-from onnstream.model.validation.metrics import Sums
 from onnstream.stream.publishing.publisher import Publishing
 from onnstream.stream.source import JoinStats, Source
-from onnstream.stream.status import ConversionTotals, JoinTotals, RankStatus, Stage, Status, TableStatus, Totals
+from onnstream.stream.status import JoinTotals, Stage, Status, Totals
 from onnstream.stream.trainer import Trainer
 
 _STATUS_SECONDS = 0.5
@@ -36,18 +33,22 @@ class Loop:
     def _run(self, source: Source, stopping: threading.Event, publisher: Publishing) -> None:
         publisher.start(source, self._take_status(source))
         self._report(source, publisher)
-        trainer, guard, stage = self.trainer, self.trainer.guard, self._stopwatch.start
+        trainer, stage = self.trainer, self._stopwatch.start
+        has_ended = False
 
-        for batch in self._batches(source, stopping):
+        while not (has_ended or stopping.is_set()):
+            stage("read")
+            batch = source.read(trainer.next_batch_size())  # an empty one for each silence
             stage("learn")
-            scores = trainer.score(batch)  # fused with the update wherever the guard has no doubt
-            news = source.news()
-            admitted = guard.admit(batch, scores, news.rejected, news.join)
-            publisher.save_before_doubt()
-            trainer.learn(admitted)
-            trainer.follow_conversions(batch, news.conversions)
+            if batch is None:
+                trainer.finish(source.news(), publisher.save_before_doubt)
+                has_ended = True
+            else:
+                if not len(batch) and source.stats().lag_messages == 0:  # a stall in a backlog must change nothing
+                    trainer.guard.note_quiet()
+                trainer.step(batch, source.news(), publisher.save_before_doubt)
             stage("validate")
-            trainer.validate(batch, scores)
+            trainer.settle(trainer.learner.steps_in_flight)
             stage("snapshot")
             publisher.follow_orders()
             publisher.save_if_due()
@@ -67,20 +68,6 @@ class Loop:
     def refresh_status(self, source: Source, publisher: Publishing) -> None:
         self._status = publisher.complete(self._take_status(source))
 
-    def _batches(self, source: Source, stopping: threading.Event) -> Iterator[Batch]:
-        """With an empty one for each silence and for the end, at which the guard may let waiting events go."""
-        trainer = self.trainer
-        while not stopping.is_set():
-            self._stopwatch.start("read")
-            batch = source.read(trainer.next_batch_size())
-            if batch is None:
-                trainer.guard.note_end()
-                yield Batch.none()
-                return
-            if not len(batch) and source.stats().lag_messages == 0:  # a stall in a backlog must change nothing
-                trainer.guard.note_quiet()
-            yield trainer.sampler.weigh(batch)
-
     def _report_if_due(self, source: Source, publisher: Publishing) -> None:
         if time.monotonic() - self._progress[-1][0] >= _STATUS_SECONDS or publisher.status_due():
             self._report(source, publisher)
@@ -90,44 +77,13 @@ class Loop:
         publisher.send_if_due(self._status)
 
     def _take_status(self, source: Source) -> Status:
-        trainer, learner = self.trainer, self.trainer.learner
-        trainer.settle()
-        quality, stats, breaker = trainer.validation.quality(), source.stats(), trainer.guard.breaker.status()
-        table = TableStatus(*learner.table_stats())
-        totals = Totals(
-            scored=msgspec.convert(msgspec.structs.asdict(quality.lifetime), Sums),
-            logged=msgspec.convert(msgspec.structs.asdict(quality.logged_lifetime), Sums),
-            learned_events=trainer.events,
-            skipped_events=trainer.guard.skipped_events,
-            breaker_trips=trainer.guard.breaker.trips,
-            rejected=dict(stats.rejected),
-            missing_values=trainer.guard.watch.missing_values(),
-            warnings=dict(trainer.guard.watch.warnings.counts),
-            admitted_ids=table.admitted,
-            evicted_ids=table.evicted,
-            join=msgspec.convert(stats.join or JoinStats(), JoinTotals, from_attributes=True),
-            conversions=trainer.conversions.totals() if trainer.conversions else ConversionTotals(),
-        )
-        return Status(
-            time=time.time(),
-            device=learner.device_name,
-            events=trainer.events,
-            events_per_second=self._rate(quality.lifetime.events or trainer.events),
-            totals=totals,
-            fields=learner.features.fields,
-            quality=quality,
-            source=stats,
-            stage_seconds=dict(self._stopwatch.seconds),
-            skipped_steps=learner.skipped_steps,
-            table=table,
-            breaker=breaker,
-            warnings=trainer.guard.warnings(),
-            suspicions=trainer.guard.suspicions(),
-            waiting_checks=trainer.guard.waiting_checks(),
-            holds=("breaker",) if breaker.open else (),
-            conversions=trainer.conversions.status() if trainer.conversions else None,
-            ranks=tuple(RankStatus(*stats) for stats in learner.rank_stats()),
-        )
+        stats = source.stats()
+        join = msgspec.convert(stats.join or JoinStats(), JoinTotals, from_attributes=True)
+        totals = Totals(rejected=dict(stats.rejected), join=join)
+        status = Status(time.time(), totals=totals, source=stats, stage_seconds=dict(self._stopwatch.seconds))
+        status = self.trainer.guard.complete(self.trainer.complete(status))
+        rate = self._rate(status.quality.lifetime.events or status.events)
+        return msgspec.structs.replace(status, events_per_second=rate)
 
     def _rate(self, events: float) -> float:
         self._progress.append((time.monotonic(), events))

@@ -6,39 +6,34 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from msgspec import convert, structs
 
 from onnstream.model.batch import Batch, ScoresToCome
 from onnstream.model.learner import Learner
 from onnstream.model.state import LEVEL_OFFSET, ExportKind, ModelSnapshot, Output, State, Stateful, gather, scatter
 from onnstream.model.validation.ledger import Ledger, LedgerPage
+from onnstream.model.validation.metrics import Sums
 from onnstream.model.validation.progressive import Validation
 from onnstream.stream.conversions.tracker import ConversionTracker
 from onnstream.stream.guard.guard import Guard
 from onnstream.stream.sampling import Sampler
 from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings, TrackingSettings
-from onnstream.stream.source import ConversionNews
+from onnstream.stream.source import News
+from onnstream.stream.status import ConversionTotals, RankStatus, Status, TableStatus
 
 OnScored = Callable[[Batch, np.ndarray], None]
 
 
-class _PutOffScores:
+@dataclass
+class _OwnPass:
     """An update scores its events on the way. So a batch gets a pass of its own only if its scores are needed first."""
 
-    def __init__(self, learner: Learner, batch: Batch) -> None:
-        self.batch = batch
-        self.from_update: ScoresToCome | None = None
-        self._learner = learner
+    score: Callable[[Batch], np.ndarray]
+    batch: Batch
 
     @cached_property
     def ctr(self) -> np.ndarray:
-        return self.from_update.ctr if self.from_update else self._learner.score(self.batch)
-
-
-@dataclass(frozen=True)
-class _NoScores:
-    """Where every event is a click."""
-
-    ctr: np.ndarray
+        return self.score(self.batch)
 
 
 class Trainer:
@@ -71,7 +66,6 @@ class Trainer:
         kinds = {"categorical", "numeric", "scaled", "multi_valued"}
         self._fields = learner.features.model_dump(mode="json", include=kinds)
         self._on_scored = on_scored
-        self._put_off: _PutOffScores | None = None
         # A GPU's scores come a step late, and wait here for that.
         self._for_validation: deque[tuple[Batch, ScoresToCome]] = deque()
         self._for_gate: deque[tuple[Batch, ScoresToCome]] = deque()
@@ -79,36 +73,32 @@ class Trainer:
     def next_batch_size(self) -> int:
         return self.sampler.events_to_fill(self.learner.next_batch_size())
 
-    def score(self, batch: Batch) -> ScoresToCome:
-        """The scores of the model as it is now, whenever they are looked at."""
-        if not self._has_clicks:
-            return _NoScores(np.full(len(batch), np.nan, np.float32))
-        self._put_off = _PutOffScores(self.learner, batch)
-        return self._put_off
-
-    def learn(self, events: Batch) -> None:
-        """Any number of events, in steps of the usual size."""
-        while len(events):
-            size = self.next_batch_size()
-            if len(events) <= size:
-                self._update(events)
-                return
-            self._update(events[:size])
-            events = events[size:]
-
-    def follow_conversions(self, batch: Batch, news: ConversionNews | None) -> None:
-        if not (self.conversions and self.guard.is_watching):  # a replay has nothing new for them
-            return
-        if batch.keys.ndim > 1:
-            self.conversions.follow(batch, news, self.guard.trusted(batch), self.guard.events_read)
-        else:  # the stream has ended
-            self.conversions.finish()
-
-    def validate(self, batch: Batch, scores: ScoresToCome) -> None:
-        self._stop_putting_off()
+    def step(self, batch: Batch, news: News, before_learning: Callable[[], None] = lambda: None) -> ScoresToCome:
+        """Scores the batch, and learns what the guard lets through of it and of the events that waited."""
+        batch, none_waited = self.sampler.weigh(batch), not self.guard.breaker.is_holding_events
+        scores: ScoresToCome = _OwnPass(self._score, batch)
+        admitted = self.guard.admit(batch, scores, news.rejected, news.join)
+        before_learning()
+        is_whole = none_waited and 0 < len(admitted) == len(batch) <= self.next_batch_size()
+        if is_whole and self.sampler.keeps_all and self._has_clicks:
+            scores = self._update(batch) or scores
+        else:
+            _ = scores.ctr  # before the model moves on
+            self._learn(admitted)
+        if self.conversions and self.guard.is_watching:  # a replay has nothing new for them
+            self.conversions.follow(batch, news.conversions, self.guard.trusted(batch), self.guard.events_read)
         if len(batch):
             self._for_validation.append((batch, scores))
-        self.settle(self.learner.steps_in_flight)
+        return scores
+
+    def finish(self, news: News, before_learning: Callable[[], None] = lambda: None) -> None:
+        """The stream has ended, so nothing waits for more evidence."""
+        self.guard.note_end()
+        admitted = self.guard.admit(Batch.none(), _OwnPass(self._score, Batch.none()), news.rejected, news.join)
+        before_learning()
+        self._learn(admitted)
+        if self.conversions and self.guard.is_watching:
+            self.conversions.finish()
 
     def settle(self, steps_left: int = 0) -> None:
         """Waits for the scores of steps that are still on the device, and records them."""
@@ -122,6 +112,32 @@ class Trainer:
                 self._ledger.record(batch, scores.ctr)
             if self._on_scored:
                 self._on_scored(batch, scores.ctr)
+
+    def complete(self, status: Status) -> Status:
+        """Adds the learning's side to the loop's status."""
+        self.settle()
+        learner, quality, table = self.learner, self.validation.quality(), self.learner.table_stats()
+        totals = structs.replace(
+            status.totals,
+            scored=convert(structs.asdict(quality.lifetime), Sums),
+            logged=convert(structs.asdict(quality.logged_lifetime), Sums),
+            learned_events=self.events,
+            admitted_ids=table.admitted,
+            evicted_ids=table.evicted,
+            conversions=self.conversions.totals() if self.conversions else ConversionTotals(),
+        )
+        return structs.replace(
+            status,
+            device=learner.device_name,
+            events=self.events,
+            totals=totals,
+            fields=learner.features.fields,
+            quality=quality,
+            skipped_steps=learner.skipped_steps,
+            table=TableStatus(table.ids, table.capacity, table.admitted, table.evicted),
+            conversions=self.conversions.status() if self.conversions else None,
+            ranks=tuple(RankStatus(*stats) for stats in table.shards),
+        )
 
     def export(self, kind: ExportKind) -> ModelSnapshot:
         """The model for the servers. Just after its fields have changed, no kept event fits it, and no score moves."""
@@ -168,23 +184,23 @@ class Trainer:
         parts: dict[str, Stateful] = {"validation": self.validation, "sampler": self.sampler, "ledger": self._ledger}
         return parts | ({"conversions": self.conversions, "cvr_ledger": self._cvr_ledger} if self.conversions else {})
 
-    def _update(self, batch: Batch) -> None:
+    def _score(self, batch: Batch) -> np.ndarray:
+        """NaN where every event is a click."""
+        return self.learner.score(batch) if self._has_clicks else np.full(len(batch), np.nan, np.float32)
+
+    def _learn(self, events: Batch) -> None:
+        """Any number of events, in steps of the usual size."""
+        while len(events):
+            size = self.next_batch_size()
+            self._update(events[:size])
+            events = events[size:]
+
+    def _update(self, batch: Batch) -> ScoresToCome | None:
+        """Gives the scores of what was sampled, if anything was."""
         self.events += len(batch)
         if not self._has_clicks:
             self.learner.remember(batch)
-            return
-        if not len(sample := self.sampler.sample(batch)):
-            return
-        if self._put_off and self._put_off.batch is sample:
-            scores = self._put_off.from_update = self.learner.learn(sample)
-            self._put_off = None
-        else:
-            self._stop_putting_off()
-            scores = self.learner.learn(sample)
-        self._for_gate.append((sample, scores))
-
-    def _stop_putting_off(self) -> None:
-        """Before the model moves on."""
-        if self._put_off:
-            self._put_off.ctr  # noqa: B018 (works them out)
-            self._put_off = None
+        elif len(sample := self.sampler.sample(batch)):
+            self._for_gate.append((sample, scores := self.learner.learn(sample)))
+            return scores
+        return None
