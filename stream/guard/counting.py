@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numba import uint64
+from numba import prange, uint64
 
 from onnstream.model.batch import Batch, runs
-from onnstream.model.kernels.compiling import kernel
+from onnstream.model.kernels.compiling import threaded_kernel
 from onnstream.stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, WEIGHT
 
 COMMON_VALUES, _WAYS = 256, 4
@@ -30,7 +30,7 @@ def blocks_of(batch: Batch) -> Iterator[tuple[slice, np.ndarray, slice | np.ndar
             yield slice(plain + bag, plain + bag + 1), keys, np.arange(len(batch)).repeat(sizes)
 
 
-@kernel
+@threaded_kernel
 def count_common(
     keys: np.ndarray,
     labels: np.ndarray,
@@ -44,7 +44,7 @@ def count_common(
 
     `held`, `votes` and `ages` are [fields, COMMON_VALUES], and `counts` has four numbers for each of those.
     """
-    for field in range(uint64(len(held))):
+    for field in prange(uint64(len(held))):
         for row in range(uint64(len(keys))):
             key = keys[row, field]
             first = (key & uint64(COMMON_VALUES // _WAYS - 1)) * uint64(_WAYS)
@@ -62,7 +62,7 @@ def count_common(
             sums[WEIGHT], sums[CLICK_WEIGHT] = kept * sums[WEIGHT] + weight, kept * sums[CLICK_WEIGHT] + weight * label
 
 
-@kernel
+@threaded_kernel
 def count_known(
     keys: np.ndarray,
     stride: int,
@@ -77,7 +77,7 @@ def count_known(
 
     A value that comes often gains lives, and loses one whenever another value wants its place.
     """
-    for field in range(uint64(len(seen))):
+    for field in prange(uint64(len(seen))):
         missing = previous = missing_keys[field]
         counts[field, CELLS] += len(keys)
         lacking, returns, lacked = 0, 0, False

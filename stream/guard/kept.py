@@ -74,7 +74,7 @@ class KeptEvents:
             return
         batches, firsts, *shares = zip(*self._offered, strict=True)
         self._offered, self._offered_events, self._offered_keys = [], 0, 0
-        (events,), sizes = batches_from(arrays_of(batches), copy=False), np.array([len(batch) for batch in batches])
+        events, sizes = Batch.concat([*map(numbers_of, batches)]), np.array([len(batch) for batch in batches])
         draws = runs(np.array(firsts), sizes) * _GOLDEN % 1
         picked = np.flatnonzero(draws < np.where(events.labels, *np.repeat(shares, sizes, axis=1)))
         ends = self._in_hand_bytes + 8 * np.cumsum(events.keys.shape[1] + events.bag_sizes[picked].sum(axis=1))
@@ -123,9 +123,9 @@ def arrays_of(batches: Sequence[Batch]) -> Arrays:
     )
 
 
-def batches_from(arrays: Arrays, *, copy: bool = True) -> list[Batch]:
+def batches_from(arrays: Arrays) -> list[Batch]:
     """One batch, or none where `arrays_of` got none."""
     if "keys" not in arrays:
         return []
-    count, columns = len(arrays["keys"]), {name: np.array(arrays[name], copy=copy or None) for name in NUMBER_COLUMNS}
+    count, columns = len(arrays["keys"]), {name: np.array(arrays[name]) for name in NUMBER_COLUMNS}
     return [Batch(carried=np.empty((count, 0), object), examples=np.empty(count, object), **columns)]
