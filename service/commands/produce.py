@@ -77,7 +77,7 @@ def _events_in(blocks: Iterable["Block"]) -> Iterator[list[msgspec.Raw]]:
     """Rows that cannot be read are logged and left out."""
     rejections = Rejections()
     for block in blocks:
-        for fault in sorted([*block.faults, *block.undecodable()]):
+        for fault in block.unreadable():
             rejections.add(fault.reason, block.place_of(fault), fault.detail)
         yield list(map(msgspec.Raw, block.events()))
 

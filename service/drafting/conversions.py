@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnstream.model.encoding.conversion_times import parse_conversion_time
-from onnstream.model.encoding.values import BadValue, category_text
+from onnstream.model.encoding.values import BadValue
 from onnstream.service.drafting.join import JoinDraft
 from onnstream.service.drafting.kinds import words_of
 from onnstream.service.drafting.label import Label
 from onnstream.service.drafting.sample import Sample
-from onnstream.service.drafting.times import EVENT_WORDS, TimeColumn, can_order_events, event_time, time_column
+from onnstream.service.drafting.times import EVENT_WORDS, TimeColumn, can_order_events, event_time, text_of, time_column
 from onnstream.stream.files.dates import as_iso, packed_format
 from onnstream.stream.files.settings import DateOrder
 
@@ -56,7 +56,7 @@ def conversion_column(sample: Sample, order: DateOrder | None) -> ConversionTime
     for name in named:
         if not own and is_named_like_a_conversion_time(name) and (counted := _counted_from_the_start(sample, name)):
             return counted
-        written = list(map(_text, sample.columns[name]))
+        written = list(map(text_of, sample.columns[name]))
         cells = _without_placeholders(written)
         if None not in cells:
             continue
@@ -110,12 +110,6 @@ def draft_column(column: ConversionTimes, label: Label, *, has_time: bool) -> Co
     return ConversionDraft(keys)
 
 
-def _text(cell: Any) -> str:
-    with suppress(BadValue):
-        return category_text(cell)
-    return ""
-
-
 def _seconds(text: str) -> float | None:
     """0 for none, and None where it cannot be read."""
     with suppress(BadValue):
@@ -135,7 +129,7 @@ def _counted_from_the_start(sample: Sample, name: str) -> ConversionTimes | None
     """Some column that is named like the rows' time rises, and no conversion comes before it."""
 
     def numbers(column: str) -> np.ndarray:
-        texts = list(map(_text, sample.columns[column]))
+        texts = list(map(text_of, sample.columns[column]))
         read = {text: _seconds(text) for text in set(texts)}
         return np.array([read[text] for text in texts], float)
 

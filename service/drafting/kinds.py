@@ -20,21 +20,9 @@ CODE_WORDS = {
     *("site", "user", "ad", "app", "campaign", "advertiser", "publisher", "creative", "device", "slot"),
 }
 _AMOUNT_WORDS = {
-    *(
-        "price",
-        "bid",
-        "floor",
-        "bidfloor",
-        "cost",
-        "amount",
-        "revenue",
-        "spend",
-        "budget",
-        "income",
-        "balance",
-        "score",
-    ),
+    *("price", "bid", "floor", "bidfloor", "cost", "amount", "revenue", "spend", "budget", "income", "balance"),
     *("count", "num", "total", "quantity", "views", "visits", "age", "duration", "seconds", "days", "distance"),
+    "score",
 }
 _SCORE_NAMES = {"pctr", "p_ctr", "logged_ctr", "predicted_ctr", "served_ctr", "prediction"}
 _ROW_ID = "different in nearly every row, like a row ID"

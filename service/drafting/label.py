@@ -33,7 +33,7 @@ class Label:
 
 
 @dataclass(frozen=True)
-class _Column:
+class _Candidate:
     name: str
     values: list[float | None]
     blank: int
@@ -41,7 +41,7 @@ class _Column:
     has_counts: bool
 
     @classmethod
-    def of(cls, name: str, cells: Sequence[Any]) -> "_Column":
+    def of(cls, name: str, cells: Sequence[Any]) -> "_Candidate":
         read = [(None, "bad") if isinstance(cell, list | dict) else _read(cell) for cell in cells]
         forms = [form for _, form in read]
         return cls(name, [value for value, _ in read], forms.count("blank"), forms.count("bad"), "count" in forms)
@@ -88,7 +88,7 @@ def choose_label(sample: Sample, asked: str | None) -> tuple[Sample, Label]:
     if asked and (not sample.declared or asked in names):
         if (place := find(asked, names, sample.origin)) is None:
             raise MissingColumn(asked, sample.origin, names)
-        column = _Column.of(names[place], sample.columns[names[place]])
+        column = _Candidate.of(names[place], sample.columns[names[place]])
         if not column.could_be_label:
             raise ConfigError(f'--label "{column.name}" does not hold {_FORMS}. Name one that does')
         return sample, column.as_label(column.name)
@@ -99,14 +99,15 @@ def choose_label(sample: Sample, asked: str | None) -> tuple[Sample, Label]:
 def has_flags(sample: Sample) -> bool:
     """Whether any column could be taken for a label."""
     return any(
-        _stem(name) in _CLICK_NAMES or _Column.of(name, cells[:2000]).is_flag for name, cells in sample.columns.items()
+        _stem(name) in _CLICK_NAMES or _Candidate.of(name, cells[:2000]).is_flag
+        for name, cells in sample.columns.items()
     )
 
 
-def _guess(sample: Sample) -> tuple[_Column, str | None]:
-    flags = [name for name, cells in sample.columns.items() if _Column.of(name, cells[:2000]).is_flag]
+def _guess(sample: Sample) -> tuple[_Candidate, str | None]:
+    flags = [name for name, cells in sample.columns.items() if _Candidate.of(name, cells[:2000]).is_flag]
     for usual in _OUTCOME_NAMES:
-        named = [_Column.of(name, cells) for name, cells in sample.columns.items() if _stem(name) == usual]
+        named = [_Candidate.of(name, cells) for name, cells in sample.columns.items() if _stem(name) == usual]
         counts = usual in _CLICK_NAMES
         fitting = [c for c in named if c.could_be_label and c.blank < len(sample) and (counts or not c.has_counts)]
         plainest = [column for column in fitting if column.name.lower() == usual] or fitting
@@ -120,13 +121,13 @@ def _guess(sample: Sample) -> tuple[_Column, str | None]:
                 f"Mend it, or name the label with --label. {_about_joining(sample)}"
             )
     first = next(iter(sample.columns))
-    if sample.declared and (column := _Column.of(first, sample.columns[first])).could_be_label:
+    if sample.declared and (column := _Candidate.of(first, sample.columns[first])).could_be_label:
         if column.is_flag or not flags:
             return column, None
         raise _question(sample, [first, *flags])
     if len(flags) == 1 and not sample.is_topic and not words_of(flags[0]) & _TRAIT_WORDS and "." not in flags[0]:
         doubt = f'"{flags[0]}" is taken for the label only because no other column could be. Check that it is.'
-        return _Column.of(flags[0], sample.columns[flags[0]]), doubt
+        return _Candidate.of(flags[0], sample.columns[flags[0]]), doubt
     raise _question(sample, flags)
 
 

@@ -1,5 +1,6 @@
 """A sample of events by column, read as `train` and `learn` would read them."""
 
+import logging
 import re
 import shutil
 import tempfile
@@ -21,7 +22,7 @@ from onnstream.stream.files.delimited import BACKSLASH_ESCAPES
 from onnstream.stream.files.doubts import refuse_wrapper
 from onnstream.stream.files.opening import STANDARD_INPUT, CutOff, name_of, open_bytes
 from onnstream.stream.files.reading import Files, NoHeader
-from onnstream.stream.files.records import Record, flatten, is_blank, nested_in
+from onnstream.stream.files.records import NOT_JSON, Record, flatten, from_json, is_blank
 from onnstream.stream.files.selection import Selection
 from onnstream.stream.files.settings import FileSettings
 from onnstream.stream.formats.opening import plain_events
@@ -29,6 +30,8 @@ from onnstream.stream.formats.settings import FormatSettings
 from onnstream.stream.kafka import probe
 from onnstream.stream.kafka.settings import KafkaSettings
 from onnstream.stream.rejections import Rejections
+
+log = logging.getLogger(__name__)
 
 _MOST_CELLS = 1_500_000
 _PIPED_BYTES = 16 << 20
@@ -98,7 +101,7 @@ def _sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> S
     try:
         for block in Files([path], settings, limits, Selection(with_others=True)).blocks():
             records += block.records()
-            faults += [(block.place_of(fault), fault) for fault in sorted([*block.faults, *block.undecodable()])]
+            faults += [(block.place_of(fault), fault) for fault in block.unreadable()]
             table = block if isinstance(block, TableBlock) else None
             width = width or len(flatten(records[:10]))
             if len(records) * width + 100 * len(faults) >= _MOST_CELLS:
@@ -131,10 +134,13 @@ def _by_column(records: list[Record]) -> dict[str, list[Any]]:
 def _with_cells_opened(records: list[Record]) -> list[Record]:
     """A warehouse exports a nested column as JSON text."""
     first = (cell for record in records[:1000] for cell in record.items())
-    for name in {name for name, cell in first if isinstance(cell, str) and _HOLDS_OBJECTS.match(cell)}:
+    examples = {name: cell for name, cell in first if isinstance(cell, str) and _HOLDS_OBJECTS.match(cell)}
+    for name, example in examples.items():
+        if from_json(example) is None:
+            log.warning('An object in the column "%s" %s', name, NOT_JSON)
         for record in records:
             if isinstance(cell := record.get(name), str):
-                record[name] = nested_in(cell) if cell.startswith(("{", "[")) else None
+                record[name] = from_json(cell) if cell.startswith(("{", "[")) else None
     return records
 
 

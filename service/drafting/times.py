@@ -1,7 +1,7 @@
 """Finds the columns of a sample that hold times, and the one that says when each event happened."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -60,9 +60,9 @@ class TimeColumn:
 
 def time_column(name: str, sample: Sample, order: DateOrder | None) -> TimeColumn | None:
     cells = sample.columns[name][:: max(1, len(sample) // _ROWS)]
-    texts = [text for text in map(_text, cells) if text]
+    texts = _filled(cells)
     filled = len(texts) / len(cells)
-    texts = texts or [text for text in map(_text, filter(None, sample.columns[name])) if text][:_ROWS]
+    texts = texts or _filled(filter(None, sample.columns[name]))[:_ROWS]
     if not texts:
         return None
     words = words_of(name)
@@ -99,10 +99,15 @@ def can_order_events(time: TimeColumn, on_a_topic: bool) -> bool:
     return time.is_finer_than(_HOUR if on_a_topic else _DAY)
 
 
-def _text(cell: Any) -> str:
+def text_of(cell: Any) -> str:
+    """Empty for a list or an object."""
     with suppress(BadValue):
-        return "" if is_blank(cell) else category_text(cell)
+        return category_text(cell)
     return ""
+
+
+def _filled(cells: Iterable[Any]) -> list[str]:
+    return [text for cell in cells if not is_blank(cell) and (text := text_of(cell))]
 
 
 def _dates(name: str, texts: list[str], filled: float, order: DateOrder | None, is_table: bool) -> TimeColumn:

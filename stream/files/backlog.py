@@ -101,24 +101,23 @@ class Backlog:
         """For each file that has been reached, the place of what is to be taken next."""
         reached = dict(self._reached)
         if self._pieces:
-            encoded, events_before, rejected_before = self._pieces[0]
-            piece, event, row = (
-                encoded.piece,
-                self._taken_events - events_before,
-                self._taken_rejected - rejected_before,
-            )
+            encoded, event, row = self._place_in_first_piece()
             places = [*map(RowPlace._make, encoded.places[event : event + 1].tolist())]
             places += [rejected.place for rejected in encoded.rejected[row : row + 1]]
+            piece = encoded.piece
             assert piece.block
             reached[piece.file] = piece.trail.mark_at(min(places), contents_of(piece.block))
         return [mark for mark in reached.values() if mark.size]
 
+    def _place_in_first_piece(self) -> tuple[EncodedPiece, int, int]:
+        """With how many of its events, and of its rejected rows, have been taken."""
+        encoded, events_before, rejected_before = self._pieces[0]
+        return encoded, self._taken_events - events_before, self._taken_rejected - rejected_before
+
     def _pass_pieces(self) -> None:
         while self._pieces:
-            encoded, events_before, rejected_before = self._pieces[0]
-            if self._taken_events < events_before + len(encoded.batch) or self._taken_rejected < rejected_before + len(
-                encoded.rejected
-            ):
+            encoded, events, rejected = self._place_in_first_piece()
+            if events < len(encoded.batch) or rejected < len(encoded.rejected):
                 return
             piece = self._pieces.popleft().encoded.piece
             if piece.found:

@@ -1,7 +1,7 @@
 """A run of rows from one file, in whichever form its reader gets them."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple, Self
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from onnstream.model.encoding.columns import TextColumn
 from onnstream.model.encoding.encoder import Encoded, Encoder, Rejection
-from onnstream.stream.files.records import Record, as_json, objects_in, records_in
+from onnstream.stream.files.records import Record, as_json, objects_in
 from onnstream.stream.formats.interface import encode_messages
 from onnstream.stream.formats.json import JsonFormat
 
@@ -69,9 +69,9 @@ class Block:
         """A few records in which one of these names may hold a text such as 1e+05. It is quick where none does."""
         return self.records(_FEW)
 
-    def undecodable(self) -> list[Fault]:
+    def unreadable(self) -> Sequence[Fault]:
         """The rows that `records` and `events` leave out."""
-        return []
+        return self.faults
 
     def faults_with(self, encoded: Encoded) -> list[Fault]:
         """Every bad row in the order of the file, whether the reader or the encoder found it."""
@@ -123,15 +123,15 @@ class JsonBlock(Block):
         return encode_messages(self.messages, JsonFormat(encoder.limits), encoder)
 
     def records(self, most: int | None = None) -> list[Record]:
-        return records_in(self.messages[:most])[:most]
+        return _records_in(self.messages[:most])[:most]
 
     def with_exponents(self, names: Collection[str]) -> list[Record]:
         has_exponent = re.compile(rb'\+(?<=\d[eE]\+)\d+"').search
         if not has_exponent(b"".join(self.messages)):
             return []
-        return records_in(list(islice(filter(has_exponent, self.messages), _FEW)))
+        return _records_in(islice(filter(has_exponent, self.messages), _FEW))
 
-    def undecodable(self) -> list[Fault]:
+    def unreadable(self) -> Sequence[Fault]:
         return [
             Fault(int(line), "too_large", too_long(self.longest))
             if len(message) > self.longest
@@ -139,6 +139,10 @@ class JsonBlock(Block):
             for line, message in zip(self.lines, self.messages, strict=True)
             if objects_in(message) is None
         ]
+
+
+def _records_in(messages: Iterable[bytes]) -> list[Record]:
+    return [record for message in messages for record in objects_in(message) or ()]
 
 
 def _has_plus(texts: Any) -> bool:

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 from onnstream.model.errors import ConfigError, Failure
 from onnstream.stream.files.names import LABELS, plain
 from onnstream.stream.files.opening import UNDECODED, WRONG_ENCODING, EmptyFile
-from onnstream.stream.files.quoting import RARELY_QUOTED, Splitter
+from onnstream.stream.files.quoting import Quoting
 from onnstream.stream.files.selection import Selection
 from onnstream.stream.files.settings import FileSettings
 
@@ -23,7 +24,7 @@ class Dialect:
     header: str = ""  # the line itself, which recurs where files were joined
 
 
-class _Row(NamedTuple):
+class _SampleRow(NamedTuple):
     last_line: int
     cells: list[str]
 
@@ -33,10 +34,10 @@ def find_dialect(text: str, file: str, selection: Selection, settings: FileSetti
     lines = [line + "\n" for line in text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]]
     wanted, declared = set(map(plain, selection.sources)), settings.columns
 
-    def named(row: _Row) -> int:
+    def named(row: _SampleRow) -> int:
         return len(wanted.intersection(map(plain, row.cells)))
 
-    tables = {separator: _split(lines, Splitter(separator, settings.quotes)) for separator in _SEPARATORS}
+    tables = {separator: _rows_in("".join(lines), Quoting(separator, settings.quotes)) for separator in _SEPARATORS}
     if not all(tables.values()):
         raise EmptyFile(file)
 
@@ -65,30 +66,26 @@ def find_dialect(text: str, file: str, selection: Selection, settings: FileSetti
     return Dialect(separator, (*header.cells, *[""] * width)[:width], header.last_line, line)
 
 
-def _split(lines: list[str], splitter: Splitter) -> list[_Row]:
-    rows: list[_Row] = []
-    place = 0
-    while place < len(lines):
-        cells, span = splitter.cells(lines[place]), 1
-        if cells and cells[-1].endswith("\n"):
-            across, span = splitter.flawless_row(lines[place], lines[place + 1 :])
-            bare, last = (splitter.bare_cells(lines[at]) for at in (place, place + max(span, 1) - 1))
-            if across and not (splitter.separator in RARELY_QUOTED and len(across) == len(bare) == len(last)):
-                cells = across
-            else:
-                cells, span = bare, 1
-        place += span
-        if any(cells := [cell.strip() for cell in cells]):
-            rows.append(_Row(place, cells))
-    return rows
+def _rows_in(text: str, quoting: Quoting) -> list[_SampleRow]:
+    rows, start = [], 0
+    while start < len(text):
+        row = quoting.forgiving(line := text[start : text.index("\n", start) + 1])
+        if row.has_open_quote:
+            row = quoting.row_at(text, start) or row
+            if row.has_open_quote or (quoting.is_rarely_used and quoting.looks_like_several(row)):
+                row = quoting.bare(line)
+        rows.append(row)
+        start += len(row.written)
+    found = map(_SampleRow, accumulate(row.lines for row in rows), quoting.cells_of(rows))
+    return [row for row in found if any(row.cells)]
 
 
-def _usual_width(rows: list[_Row]) -> tuple[int, int]:
+def _usual_width(rows: list[_SampleRow]) -> tuple[int, int]:
     """The commonest number of cells, the greater on a tie, and how many rows have it."""
     return max(Counter(len(row.cells) for row in rows).items(), key=lambda item: item[::-1])
 
 
-def _first_full_row(rows: list[_Row], width: int) -> _Row:
+def _first_full_row(rows: list[_SampleRow], width: int) -> _SampleRow:
     """A title, a note or a row of group names fills fewer cells than the header or data below it."""
     filled = [1 + sum(map(bool, row.cells[1:])) for row in rows]  # pandas and R leave the first name empty
     usual = sorted(filled)[len(rows) // 2]
@@ -99,12 +96,12 @@ def _first_full_row(rows: list[_Row], width: int) -> _Row:
     )
 
 
-def _is_data(row: _Row) -> bool:
+def _is_data(row: _SampleRow) -> bool:
     """Every row of a log has a label, and no header has a column named like one."""
     return any(cell.lower() in LABELS or cell == "no" for cell in row.cells)
 
 
-def _is_like_the_rest(first: _Row, rows: list[_Row]) -> bool:
+def _is_like_the_rest(first: _SampleRow, rows: list[_SampleRow]) -> bool:
     """Whether most of a row's cells are numbers, or recur below it."""
     below = {cell for row in rows if row.cells != first.cells for cell in enumerate(row.cells)}
     filled = [(place, cell) for place, cell in enumerate(first.cells) if cell]

@@ -56,7 +56,7 @@ def _by_line(run: Lines, file: str, longest: int) -> _Run:
     if _SIDE_BY_SIDE.search(data):  # as where `cat` joined two files, and the first had no last line end
         kept = [(number, event) for number, line in kept for event in _apart(line)]
     if run.lacks_line_end and 0 < len(lines[-2].strip()) <= longest and kept and objects_in(kept[-1][1]) is None:
-        raise CutOff(file, f"it ends inside the event in line {kept[-1][0]}")
+        raise CutOff.in_row(file, f"it ends inside the event in line {kept[-1][0]}")
     return [number for number, _ in kept], [message for _, message in kept]
 
 
@@ -76,9 +76,9 @@ def _by_brackets(pieces: Iterator[Lines], file: str, longest: int) -> Iterator[_
         open_arrays += scan.opened_arrays
         if piece is None and scan.is_inside_event:
             last_line = line + text.rstrip().count("\n")
-            raise CutOff(file, f"it ends inside an event, in line {last_line}")
+            raise CutOff.in_row(file, f"it ends inside an event, in line {last_line}")
         if piece is None and open_arrays > 0:
-            raise CutOff(file, "its JSON array is never closed", "Copy or export it again")
+            raise CutOff(f"{file} is cut off: its JSON array is never closed. Copy or export it again")
         spans, unfinished = scan.spans, text[scan.done :]
         is_too_long = len(unfinished.strip(_BETWEEN_EVENTS)) > longest
         if is_too_long:

@@ -12,7 +12,7 @@ from contextlib import closing
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pyarrow as pa
 
@@ -32,8 +32,11 @@ class Lines(NamedTuple):
 
 
 class CutOff(Failure):
-    def __init__(self, name: str, sign: str, advice: str = "Copy it again, or mend or remove that row") -> None:
-        super().__init__(f"{name} is cut off: {sign}. {advice}")
+    """A file ends too early, so the rows before this error are not all."""
+
+    @classmethod
+    def in_row(cls, name: str, sign: str) -> Self:
+        return cls(f"{name} is cut off: {sign}. Copy it again, or mend or remove that row")
 
 
 class EmptyFile(Failure):
@@ -41,14 +44,8 @@ class EmptyFile(Failure):
         super().__init__(f"{name} is empty")
 
 
-class _Packing(NamedTuple):
-    name: str
-    magic: bytes  # a pattern
-    open: Callable[[io.BufferedReader], Callable[[int], bytes]]
-
-
 class _Streams:
-    """Unpacks streams that follow each other. BZ2File and LZMAFile take a damaged or padded one for the file's end."""
+    """Unpacks streams that follow each other. bz2.open and lzma.open silently stop at a damaged or padded one."""
 
     def __init__(
         self, packed: io.BufferedReader, new_unpacker: Callable[[], bz2.BZ2Decompressor | lzma.LZMADecompressor]
@@ -64,20 +61,19 @@ class _Streams:
                     return b""
                 self._unpacker = self._new_unpacker()
             elif self._unpacker.needs_input and not (data := self._packed.read1()):
-                raise EOFError
+                raise EOFError("the data has no end")
             if unpacked := self._unpacker.decompress(data, size):
                 return unpacked
 
 
-_PACKINGS = (
-    _Packing("gzip", rb"\x1f(\x8b|\Z)", lambda packed: gzip.GzipFile(fileobj=packed).read1),
-    _Packing("bzip2", rb"BZh[1-9](1AY&SY|\x17rE8P)", lambda packed: _Streams(packed, bz2.BZ2Decompressor).read),
-    _Packing(
-        "xz", rb"\xfd7zXZ\0", lambda packed: _Streams(packed, partial(lzma.LZMADecompressor, lzma.FORMAT_XZ)).read
-    ),
-    _Packing("Zstandard", rb"\x28\xb5\x2f\xfd|P\x2a\x4d\x18", lambda packed: pa.input_stream(packed, "zstd").read),
-    _Packing("LZ4", rb"\x04\x22\x4d\x18", lambda packed: pa.input_stream(packed, "lz4").read),
-)
+# By how the content begins, since a pipe has no name to go by.
+_UNPACKERS: dict[bytes, Callable[[io.BufferedReader], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": lambda packed: _Streams(packed, bz2.BZ2Decompressor),
+    rb"\xfd7zXZ\0": lambda packed: _Streams(packed, partial(lzma.LZMADecompressor, lzma.FORMAT_XZ)),
+    rb"\x28\xb5\x2f\xfd|P\x2a\x4d\x18": lambda packed: pa.input_stream(packed, "zstd"),
+    rb"\x04\x22\x4d\x18": lambda packed: pa.input_stream(packed, "lz4"),
+}
 
 
 def name_of(path: Path) -> str:
@@ -105,47 +101,40 @@ def require_files(paths: Sequence[Path]) -> None:
             raise ConfigError(f"{path} does not exist. Check the name and the working directory")
 
 
-class _Content(io.RawIOBase):
-    """A file's bytes, unpacked."""
-
-    def __init__(self, packed: io.BufferedReader, name: str) -> None:
-        self.packing = next((packing for packing in _PACKINGS if re.match(packing.magic, packed.peek())), None)
-        self._read = self.packing.open(packed) if self.packing else packed.read1
-        self._name = name
+class _Unpacked(io.RawIOBase):
+    def __init__(self, read: Callable[[int], bytes], name: str) -> None:
+        self._read, self._name, self._position = read, name, 0
 
     def readable(self) -> bool:
         return True
 
+    def tell(self) -> int:
+        return self._position
+
     def readinto(self, buffer: Any) -> int:
         """Fills the buffer, so that a file's format is told from as many bytes however a pipe delivers them."""
         filled = 0
-        while filled < len(buffer) and (piece := self._piece(min(len(buffer) - filled, _HEAD_BYTES))):
-            buffer[filled : filled + len(piece)] = piece
-            filled += len(piece)
-        return filled
-
-    def _piece(self, size: int) -> bytes:
         try:
-            return self._read(size)
+            while filled < len(buffer) and (piece := self._read(min(len(buffer) - filled, _HEAD_BYTES))):
+                buffer[filled : filled + len(piece)] = piece
+                filled += len(piece)
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
-            if not self.packing:
-                raise
-            kind = self.packing.name
-            if isinstance(error, EOFError) or "Truncated" in str(error):  # Arrow has no class for it
-                raise CutOff(self._name, f"its {kind} data has no end", "Copy or pack it again") from None
-            raise Failure(f"{self._name} is a damaged {kind} file ({error}). Copy or pack it again") from None
+            raise CutOff(f"{self._name} is cut off or damaged ({error}). Copy or pack it again") from None
+        self._position += filled
+        return filled
 
 
 class OpenFile(closing[Any]):
     def __init__(self, path: Path) -> None:
         self.name = name_of(path)
-        self.packed = open_bytes(path)
-        super().__init__(self.packed)
-        self._size = os.fstat(self.packed.fileno()).st_size if self.packed.seekable() else 0
-        content = _Content(self.packed, self.name)
-        self.bytes = io.BufferedReader(content, _HEAD_BYTES)
+        self.packed = packed = open_bytes(path)
+        super().__init__(packed)
+        self._size = os.fstat(packed.fileno()).st_size if packed.seekable() else 0
+        unpack = next((unpack for start, unpack in _UNPACKERS.items() if re.match(start, packed.peek())), None)
+        self.is_packed = unpack is not None
+        read = unpack(packed).read if unpack else packed.read1
+        self.bytes = io.BufferedReader(_Unpacked(read, self.name), _HEAD_BYTES)
         self.head = self.bytes.peek()
-        self.is_packed = content.packing is not None
 
     @property
     def fraction_read(self) -> float | None:

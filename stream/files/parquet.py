@@ -14,6 +14,7 @@ from onnstream.model.errors import ConfigError, Failure
 from onnstream.stream.files.blocks import Contents, TableBlock
 from onnstream.stream.files.opening import OpenFile
 from onnstream.stream.files.selection import Selection
+from onnstream.stream.formats.binary.spelling import bytes_text
 
 MAGIC = b"PAR1"
 _BLOCK_ROWS = 16_384
@@ -141,7 +142,7 @@ def _plain(values: Any) -> pa.Array:
     except pa.ArrowInvalid:
         if not pa.types.is_binary(kind) and not pa.types.is_large_binary(kind) and kind.id != pa.binary(1).id:
             raise
-        return _each(values, _bytes_text)
+        return _each(values, bytes_text)
 
 
 def _decimal_text(values: pa.Array) -> pa.Array:
@@ -150,13 +151,6 @@ def _decimal_text(values: pa.Array) -> pa.Array:
     if pc.any(pc.match_substring_regex(text, r"E|^-?0\.0000")).as_py():  # Arrow writes zero as 0E-9
         return _each(values, category_text)
     return pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
-
-
-def _bytes_text(raw: bytes) -> str:
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return raw.hex()
 
 
 def _each(values: pa.Array, as_text: Any) -> pa.Array:

@@ -1,6 +1,6 @@
 """Tells each file's format from its content, and reads it in blocks."""
 
-import codecs
+import json
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
@@ -12,10 +12,9 @@ import pyarrow as pa
 
 from onnstream.model.encoding.paths import argument_of
 from onnstream.model.encoding.settings import LimitSettings
-from onnstream.model.encoding.values import BadValue
 from onnstream.model.errors import Failure
-from onnstream.stream.files import parquet
-from onnstream.stream.files.blocks import Block, Contents, Fault, RecordBlock, TableBlock
+from onnstream.stream.files import avro, parquet
+from onnstream.stream.files.blocks import Block, Fault, RecordBlock, TableBlock
 from onnstream.stream.files.dates import Dates
 from onnstream.stream.files.delimited import DelimitedReader
 from onnstream.stream.files.dialect import find_dialect
@@ -24,18 +23,11 @@ from onnstream.stream.files.folders import files_in, partition_of
 from onnstream.stream.files.json_text import is_json, read_json
 from onnstream.stream.files.names import MissingColumn
 from onnstream.stream.files.opening import EmptyFile, Lines, OpenFile, is_rereadable
-from onnstream.stream.files.records import Record, as_json, is_blank, nested_in
+from onnstream.stream.files.records import NOT_JSON, from_json, is_blank
 from onnstream.stream.files.selection import Chosen, Selection
 from onnstream.stream.files.settings import FileSettings
-from onnstream.stream.formats import container
 
 BLOCK_CHARACTERS = 1 << 20
-_OTHER_FORMATS = {
-    b"PK\3\4": "a zip archive or a workbook",
-    b"\xd0\xcf\x11\xe0": "a workbook",
-    b"ARROW1": "an Arrow file",
-    b"SQLite format 3": "a database",
-}
 
 
 class NoHeader(Failure):
@@ -113,42 +105,33 @@ class _FileReader:
         file = self._file
         if file.head.startswith(parquet.MAGIC):
             unit, blocks = "row", self._parquet()
-        elif file.head.startswith(container.MAGIC):
-            unit, blocks = "row", self._avro()
+        elif file.head.startswith(avro.MAGIC):
+            unit, blocks = "row", avro.read_avro(file, self._limits, self._constants, self._selection.with_contents)
         else:
             unit, blocks = "line", self._text()
         return (replace(block, counted_in=f"{file.name}, {unit}") for block in blocks)
 
     def _parquet(self) -> Iterator[Block]:
-        reader, selection = parquet.ParquetReader(self._file), self._selection
-        chosen = selection.choose(reader.columns, self._file.name)
-        blocks = reader.blocks(chosen.places, selection)
-        return self._finish(blocks, chosen, reader.columns)
-
-    def _avro(self) -> Iterator[Block]:
-        done = 0
-        for rows in container.read_container(self._file.bytes, self._file.name, self._limits):
-            numbered = list(enumerate(rows, done + 1))
-            good = {number: self._constants | row for number, row in numbered if not isinstance(row, BadValue)}
-            faults = [Fault(number, row.reason, row.detail) for number, row in numbered if isinstance(row, BadValue)]
-            done += len(rows)
-            contents = Contents.of(list(map(_avro_bytes, rows))) if self._selection.with_contents else None
-            lines = np.array(list(good), np.int64)
-            yield RecordBlock(lines, faults, self._file.fraction_read, list(good.values()), contents=contents)
+        reader = parquet.ParquetReader(self._file)
+        chosen = self._selection.choose(reader.columns, self._file.name)
+        return self._finish(reader.blocks(chosen.places, self._selection), chosen, reader.columns)
 
     def _text(self) -> Iterator[Block]:
-        file, encoding, longest = self._file, self._settings.encoding, self._limits.event_bytes
-        # JSON is UTF-8 whatever the CSV files beside it are, unless PowerShell wrote it.
-        of_json = encoding if codecs.lookup(encoding).name.startswith("utf-16") and b"\0" in file.head else "utf-8"
-        head = file.head.decode(of_json, "replace").removeprefix("\ufeff").replace("\r", "\n")
+        file, longest = self._file, self._limits.event_bytes
+        encoding = json.detect_encoding(file.head)  # JSON states its own, whatever the CSV files beside it are in
+        head = file.head.decode(encoding, "replace").replace("\r", "\n")
         if is_json(head):
-            return read_json(file, head, of_json, self._size, longest, self._constants, self._selection.with_contents)
-        return self._delimited(file.lines(encoding, self._size, longest))
+            return read_json(file, head, encoding, self._size, longest, self._constants, self._selection.with_contents)
+        return self._delimited(file.lines(self._settings.encoding, self._size, longest))
 
     def _delimited(self, runs: Iterator[Lines]) -> Iterator[Block]:
         name = self._file.name
         first = next(runs, Lines("", 1, None))
-        _require_text(self._file, first.text.split("\n", 1)[0])
+        if "\0" in first.text[:100]:
+            raise Failure(
+                f'{name} is not CSV, TSV, JSON Lines or Parquet, nor Avro. If it is "Unicode text" from Windows, set '
+                '[files] encoding = "utf-16". Unpack a zip archive, and export a workbook or a database as CSV'
+            )
         dialect = find_dialect(first.text, name, self._selection, self._settings)
         if not any(dialect.columns):
             raise NoHeader(name, len(dialect.columns))
@@ -179,10 +162,6 @@ class _FileReader:
             raise MissingColumn(argument_of(name) or name, self._file.name, columns, name)
 
 
-def _avro_bytes(row: Record | BadValue) -> bytes:
-    return row.reason.encode() if isinstance(row, BadValue) else as_json(row)
-
-
 def _is_nested(cell: str | None) -> bool:
     return bool(cell and cell.startswith(("{", "[")))
 
@@ -190,20 +169,10 @@ def _is_nested(cell: str | None) -> bool:
 def _opened(block: TableBlock, columns: set[str]) -> RecordBlock:
     rows, faults = {}, list(block.faults)
     for line, record in zip(block.lines.tolist(), block.records(), strict=True):
-        inner = {name: nested_in(record[name]) for name in columns if _is_nested(record[name])}
+        inner = {name: from_json(record[name]) for name in columns if _is_nested(record[name])}
         if broken := [name for name, value in inner.items() if value is None]:
-            faults.append(Fault(line, "bad_value", f"{broken[0]}: a path leads into it, and it is not JSON", broken[0]))
+            faults.append(Fault(line, "bad_value", f"{broken[0]}: a path leads into it, and it {NOT_JSON}", broken[0]))
         else:
             rows[line] = record | inner
     lines = np.array(list(rows), np.int64)
     return RecordBlock(lines, sorted(faults), block.fraction_read, list(rows.values()), contents=block.contents)
-
-
-def _require_text(file: OpenFile, first_line: str) -> None:
-    refusal = f"{file.name} is not CSV, TSV, JSON Lines or Parquet, nor Avro"
-    if kind := next((kind for magic, kind in _OTHER_FORMATS.items() if file.head.startswith(magic)), None):
-        raise Failure(f"{refusal}: it is {kind}. Export it as one of those")
-    if first_line.startswith(("\udcff\udcfe", "\udcfe\udcff")) or first_line[1:8:2] == "\0" * 4:
-        raise Failure(f'{refusal} in UTF-8. If it is "Unicode text" from Windows, set [files] encoding = "utf-16"')
-    if "\0" in first_line:
-        raise Failure(f"{refusal}. Export it as one of those, packed with gzip, Zstandard, bzip2, xz or LZ4 if at all")

@@ -1,19 +1,16 @@
 """Events as plain records, for looking at a sample or sending rows on. Learning goes through the encoder."""
 
-import ast
 import json
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-import msgspec
-
 from onnstream.model.encoding.paths import ABSENT, argument_of, lookup
-from onnstream.model.encoding.values import BadValue, list_in_text, parse_number
+from onnstream.model.encoding.values import BadValue, parse_number
 
 Record = dict[str, Any]
+
+NOT_JSON = "is not JSON. In pandas, map such a column with json.dumps before you save it"
 
 _MOST_COLUMNS = 1000
 _MOST_KEYS = 300  # an object whose keys are IDs would give a column for each
@@ -24,21 +21,17 @@ _OF_MANY = {"data", "segment", "segments", "eids", "uids", "deals"}
 
 def objects_in(message: bytes) -> list[Record] | None:
     """None unless the message is an object or an array of them."""
-    decoded = _from_json(message)
+    decoded = from_json(message)
     objects = decoded if isinstance(decoded, list) else [decoded]
     return objects if all(isinstance(item, dict) for item in objects) else None
 
 
-def _from_json(text: bytes) -> Any:
-    with suppress(ValueError, RecursionError):
-        return msgspec.json.decode(text)
-    with suppress(ValueError, RecursionError):
-        return json.loads(text.decode())  # which takes the bare NaN that it writes
-    return None
-
-
-def records_in(messages: Sequence[bytes]) -> list[Record]:
-    return [record for message in messages for record in objects_in(message) or ()]
+def from_json(text: str | bytes) -> Any:
+    """None if it is not JSON. Unlike msgspec, `json` takes a bare NaN, which costs an event only in a field."""
+    try:
+        return json.loads(text if isinstance(text, str) else text.decode())
+    except (ValueError, RecursionError):
+        return None
 
 
 def as_json(record: Record) -> bytes:
@@ -52,18 +45,6 @@ def is_blank(cell: Any) -> bool:
         return parse_number(cell) is None
     except BadValue:
         return False
-
-
-def nested_in(cell: str) -> Any:
-    """The object or list that a table's cell holds, as JSON or as pandas writes it. None if it holds neither."""
-    if (decoded := _from_json(cell.encode())) is not None:
-        return decoded
-    with (
-        suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
-        warnings.catch_warnings(action="ignore"),
-    ):
-        return _from_json(json.dumps(ast.literal_eval(cell)).encode())
-    return list_in_text(cell)
 
 
 def absent_names(records: Sequence[Record], names: Sequence[str]) -> list[str]:

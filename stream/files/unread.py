@@ -52,7 +52,7 @@ def unread_pieces(files: Files, marks: Marks, *, quiet: bool) -> Iterator[Piece]
             yield Piece(number, reached=end)
 
 
-class _Step(NamedTuple):
+class _TracedBlock(NamedTuple):
     before: Trail
     block: Block
     after: Trail
@@ -63,10 +63,10 @@ def _first_trail(files: Files, number: int) -> Trail:
     return Trail(xxh3_64_intdigest(ascii(partition).encode()) if partition else 0)
 
 
-def _steps(trail: Trail, blocks: Iterator[Block]) -> Iterator[_Step]:
+def _traced(trail: Trail, blocks: Iterator[Block]) -> Iterator[_TracedBlock]:
     for block in blocks:
         before, trail = trail, trail.after(contents_of(block))
-        yield _Step(before, block, trail)
+        yield _TracedBlock(before, block, trail)
 
 
 class _Search:
@@ -80,10 +80,10 @@ class _Search:
         self._doubted_from, self._doubted = _first_trail(files, number), 0
         self._copy: IO[bytes] | None = None
 
-    def run(self, marks: Marks, *, quiet: bool) -> Generator[Piece, None, tuple[Mark | None, Iterator[_Step]]]:
+    def run(self, marks: Marks, *, quiet: bool) -> Generator[Piece, None, tuple[Mark | None, Iterator[_TracedBlock]]]:
         """Returns that mark, and the file from its block or an earlier one."""
         found, waiting, is_alike = None, [], False
-        for step in (steps := _steps(self._doubted_from, self._blocks)):
+        for step in (steps := _traced(self._doubted_from, self._blocks)):
             if not step.before.rows:
                 waiting = marks.with_head(step.after.head, step.after.partition) if step.after.rows else []
                 is_alike = bool(waiting)
@@ -91,7 +91,7 @@ class _Search:
                 if step.before.fits(mark := waiting.pop(0), contents_of(step.block)):
                     found, self._doubted_from, self._doubted = mark, step.before, 0
             if step.after.rows and not waiting and not self._doubted:
-                rest: Iterator[_Step] = chain([step], steps)
+                rest: Iterator[_TracedBlock] = chain([step], steps)
                 break
             if not is_alike:
                 if step.block.contents is None:  # nothing is to be recognised
@@ -119,9 +119,9 @@ class _Search:
             pickle.dump(block, self._copy)
         self._doubted += 1
 
-    def _again(self) -> Iterator[_Step]:
+    def _again(self) -> Iterator[_TracedBlock]:
         if copy := self._copy:
             copy.seek(0)
-            return _steps(self._doubted_from, chain((pickle.load(copy) for _ in range(self._doubted)), self._blocks))
+            return _traced(self._doubted_from, chain((pickle.load(copy) for _ in range(self._doubted)), self._blocks))
         blocks = self._stack.enter_context(closing(self._files.blocks_of(self._number)))
-        return _steps(_first_trail(self._files, self._number), blocks)
+        return _traced(_first_trail(self._files, self._number), blocks)

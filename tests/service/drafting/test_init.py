@@ -186,6 +186,12 @@ def test_json_in_the_cells_of_a_table_gets_paths(tmp_path):
     assert_all_is_learned(tmp_path, 60)
 
 
+def test_objects_as_python_prints_them_are_left_out_with_the_cause(tmp_path):
+    write_log(tmp_path, click=CLICKS, site=SITES, user=[{"device": site} for site in SITES])
+    assert 'column "user" is not JSON' in call(tmp_path, "init", "log.csv").stderr
+    assert load_config(tmp_path / "onnstream.toml").features.fields == ("site",)
+
+
 def test_object_whose_keys_are_ids_is_left_out_and_hides_nothing_after_it(tmp_path):
     events = [{"seen": {f"ad{n}-{m}": 1 for m in range(20)}, "click": n % 2, "site": n % 3} for n in range(60)]
     (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, events)))

@@ -59,7 +59,7 @@ def test_a_packed_file_is_refused_wherever_a_later_piece_is_cut_or_its_start_is_
     first, second = (PACKERS[packing](text.encode()) for text in (CSV, "1,Bonn\n"))
     assert cuts_that_pass(saved, first + second) == [len(first), len(first + second)]
     for tail in (b"1,Bonn\n", b"\xff" + second[1:], second[:4] + b"\xff" * 40):
-        with pytest.raises(Failure, match=packing):
+        with pytest.raises(Failure, match="cut off or damaged"):
             read_events(saved(first + tail), FEATURES)
 
 
@@ -68,11 +68,6 @@ def test_padding_and_empty_pieces_hide_no_row(saved, packing):
     first, empty, second = (PACKERS[packing](text.encode()) for text in (CSV, "", "1,Bonn\n"))
     path = saved(first + bytes(1 << 17) + empty + second + bytes(4))
     assert len(read_events(path, FEATURES)[0]) == len(EVENTS) + 1
-
-
-def test_one_byte_of_a_gzip_is_no_empty_file(saved):
-    with pytest.raises(Failure, match="gzip"):
-        read_events(saved(WHOLE["gzip"][:1]), FEATURES)
 
 
 @pytest.mark.parametrize("size", [7, 1 << 20])

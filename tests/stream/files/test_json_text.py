@@ -31,7 +31,7 @@ def test_any_events_survive_however_they_are_laid_out_and_cut(tmp_path_factory, 
     path.write_text(json.dumps(events, indent=indent) if between == "in an array" else apart)
     blocks = list(Files([path], FileSettings(), LimitSettings(), Selection(), size).blocks())
     assert [record for block in blocks for record in block.records()] == events
-    assert [fault for block in blocks for fault in block.undecodable()] == []
+    assert [fault for block in blocks for fault in block.unreadable()] == []
 
 
 @pytest.mark.parametrize("size", [7, 50, 1 << 20])
@@ -52,10 +52,10 @@ def test_array_on_one_line_may_be_far_longer_than_an_event(saved):
     assert (batch.labels.tolist(), faults) == ([event["click"] for event in events], [])
 
 
-def test_json_from_powershell_is_read_when_its_encoding_is_stated(saved):
+def test_json_from_powershell_is_read_whatever_the_encoding_of_csv_files(saved):
     events = [{"click": 1, "site": "Köln"}]
     text = json.dumps(events, indent=4, ensure_ascii=False)
-    assert_reads_as(saved(text.encode("utf-16")), events, FEATURES, encoding="utf-16")
+    assert_reads_as(saved(text.encode("utf-16")), events, FEATURES)
     assert_reads_as(saved(text), events, FEATURES, encoding="cp1252")
 
 

@@ -70,13 +70,18 @@ FORMS = {
     "Parquet with JSON in its cells": lambda: as_parquet(pa.Table.from_pylist(with_cells(json.dumps))),
     "CSV with a column for each path": lambda: as_csv([flat(event) for event in EVENTS]),
     "CSV with JSON in its cells": lambda: as_csv(with_cells(json.dumps)),
-    "CSV from pandas": lambda: as_csv(with_cells(repr)),
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_nested_events_mean_the_same_in_every_kind_of_file(saved, form):
     assert_reads_as(saved(FORMS[form]()), EVENTS, FEATURES)
+
+
+def test_object_as_python_prints_it_is_rejected_with_the_cause(saved):
+    _, lines, faults = read_events(saved(as_csv(with_cells(repr)[:2])), FEATURES)
+    assert (lines, len(faults)) == ([], 2)
+    assert "is not JSON. In pandas, map such a column with json.dumps" in faults[0].detail
 
 
 def test_hour_comes_from_a_column_of_its_name_or_else_from_a_time_in_any_spelling(saved):

@@ -74,6 +74,11 @@ def test_backslash_before_a_quote_is_never_misread_and_the_message_names_the_key
     assert_reads_as(path, rows, FEATURES, quotes="backslash")
 
 
+def test_backslash_before_a_quote_needs_no_key_in_a_column_that_is_not_read(saved):
+    path = saved('click,query,note,site\n0,a,"say \\"hi\\" now",s0\n')
+    assert read_events(path, FEATURES)[1:] == ([2], [])
+
+
 def test_backslash_at_the_end_of_a_quoted_value_needs_no_key(saved):
     assert_reads_as(saved(joined(events('"C:\\"', '"a\\""b"'), ",")), events("C:\\", 'a\\"b'), FEATURES)
 

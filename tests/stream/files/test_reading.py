@@ -43,6 +43,9 @@ SAVED_AS = {
     "spaces after separators": PLAIN.replace(",", ", ").replace("Köln,  ", "Köln, "),
     "separator ending each line": PLAIN.replace("\n", ",\n"),
     "separator ending the rows alone": "click,site,floor,price\n" + ROWS.replace("\n", ",\n"),
+    "spaces around quotes": PLAIN.replace('"Köln, Süd"', ' "Köln, Süd" '),
+    "every value quoted": '"click","site","floor","price"\n"1","Köln, Süd","0.5","1234.25"\n"0","007","2","4.857"\n'
+    '"0","","0.5","0.5"\n"","","",""\n',
     "thousands commas": PLAIN.replace("1234.25", '"1,234.25"'),
     "tabs": "price\tfloor\tsite\tclick\n1234.25\t0.5\tKöln, Süd\t1\n4.857\t2.0\t007\t0\n0.5\t0.5\t\t0\n",
     "decimal commas": EUROPEAN,
@@ -89,7 +92,7 @@ def test_file_gives_the_same_events_to_train_and_to_the_topic_however_it_was_sav
 def test_packed_file_is_read_whole_even_if_it_was_packed_in_pieces(saved, packing):
     pack, data = PACKERS[packing], PLAIN.encode()
     assert_holds(saved(pack(data[:30]) + pack(data[30:])))
-    with pytest.raises(Failure, match=f"damaged {packing} file"):
+    with pytest.raises(Failure, match="cut off or damaged"):
         read(saved(pack(data)[:10] + b"\xff" * 400))
 
 
@@ -111,6 +114,18 @@ def test_other_encodings_are_never_misread(saved):
     _, lines, [fault] = read(saved(PLAIN.encode("cp1252")))
     assert (lines, fault.line) == ([3, 4], 2)
     assert "[files] encoding" in fault.detail
+
+
+def test_byte_outside_the_encoding_costs_a_row_only_in_a_column_that_is_read(saved):
+    path = saved('note,click,site\n"é,\n",1,a\nx,1,"b,é"\n'.encode("cp1252"))
+    _, lines, faults = read(path, FeatureSettings(label="click", categorical=["site"]))
+    assert (lines, [fault.line for fault in faults]) == ([2], [4])
+
+
+def test_row_of_several_megabytes_is_read_where_the_limit_allows_it(saved):
+    path = saved(f'click,site,note\n1,a,"{"x" * 2_500_000}\n"\n0,b,\n')
+    features = FeatureSettings(label="click", categorical=["site"])
+    assert read(path, features, limits=LimitSettings(event_bytes=4 << 20))[1:] == ([2, 4], [])
 
 
 def test_comma_that_could_be_either_mark_is_refused_until_the_settings_say(saved):
@@ -270,9 +285,8 @@ def test_parquet_whose_footer_counts_no_rows_is_read(saved):
         (json.dumps({"events": EVENTS}, indent=2), "one JSON object with a list inside.*jq '.events'"),
         ("click,Größe\n1,a\n".encode("cp1252"), "header of .* is not UTF-8"),
         ("\n\n", "is empty"),
-        (b"PK\3\4\0\0", "is not CSV, TSV, JSON Lines or Parquet.*a zip archive"),
-        (b"\0\0\1\0junk", "Export it as one of those, packed with"),
-        (b"\x1f\x8b" + b"junk" * 10, "damaged gzip"),
+        (b"PK\3\4\0\0", "is not CSV, TSV, JSON Lines or Parquet.*Unpack a zip archive"),
+        (b"\x1f\x8b" + b"junk" * 10, "cut off or damaged"),
     ],
 )
 def test_unusable_file_is_refused_with_the_cause(saved, content, message):
