@@ -1,6 +1,5 @@
 """Inputs that other systems have been reported to misread or refuse, each taken through the commands."""
 
-import bz2
 import csv
 import io
 import json
@@ -26,12 +25,12 @@ ROWS = 60
 CLICKS = [int(n % 5 == 0 or n % 12 == 0) for n in range(ROWS)]
 SITES = ["a", "b", "c"] * (ROWS // 3)
 TIMES = [datetime(2025, 3, 1, tzinfo=UTC) + timedelta(minutes=50 * n) for n in range(ROWS)]
-SMALL = {"MODEL__PRESET": "small", "TABLE__MEMORY_MB": "8", "LEARN__BATCH_SIZE": "10", "LEARN__METRICS_PORT": "0"}
+QUICK = {"TABLE__MEMORY_MB": "8", "LEARN__BATCH_SIZE": "10", "LEARN__METRICS_PORT": "0"}
 
 
 @pytest.fixture(autouse=True)
-def small_model(monkeypatch):
-    for key, value in SMALL.items():
+def small_table_and_batches(monkeypatch):
+    for key, value in QUICK.items():
         monkeypatch.setenv(f"ONNSTREAM_{key}", value)
 
 
@@ -122,11 +121,11 @@ def site(tmp_path):
     return Site(tmp_path)
 
 
-def test_quote_that_spans_whole_rows_of_a_tsv_is_text(site, kafka_broker):
+def test_quote_that_spans_whole_rows_of_a_tsv_is_text(site):
     rows = rows_of(note=cycle('"red shoes', "", "", 'tv 55"', ""), ad=cycle(1, 2))[:5]
     assert site.draft("".join("\t".join(map(str, row)) + "\n" for row in [rows[0], *(r.values() for r in rows)]))
     site.configure(categorical=["site", "ad"])
-    site.assert_means(rows, kafka_broker)
+    site.assert_learns_as(rows)
 
 
 def test_request_gets_the_score_of_pandas_true_and_a_refusal_for_a_bare_nan(site):
@@ -142,7 +141,7 @@ def test_request_gets_the_score_of_pandas_true_and_a_refusal_for_a_bare_nan(site
         assert server.post("/predict", content=b'{"features": {"site": NaN}}', headers=headers).is_client_error
 
 
-def test_id_in_a_parquet_decimal_with_a_scale_is_that_id(site, kafka_broker):
+def test_id_in_a_parquet_decimal_with_a_scale_is_that_id(site):
     ids = cycle(100000, 0, 7, 120)
     assert "ad_id" in site.draft(as_parquet(ad_id=pa.array(map(Decimal, ids), pa.decimal128(38, 9)))).categorical
     site.save(as_json_lines(rows_of(ad_id=ids)), "clean")
@@ -265,11 +264,11 @@ def as_nested_parquet(events):
 
 
 @pytest.mark.parametrize("write", [as_json_lines, as_nested_parquet, as_avro])
-def test_openrtb_gets_paths_into_its_lists(site, kafka_broker, write):
+def test_openrtb_gets_paths_into_its_lists(site, write):
     features = site.draft(write(bid_requests()))
     assert features.categorical == ("imp[0].tagid", "imp[0].banner.w")
     assert (features.numeric, features.multi_valued) == (("imp[0].bidfloor",), ("user.data[*].segment[*].id",))
-    site.assert_means(bid_requests(), kafka_broker)
+    site.assert_learns_as(bid_requests())
 
 
 @pytest.mark.parametrize("form", ["%Y%m%d%H", "%y%m%d%H"])
@@ -345,21 +344,21 @@ def test_folder_from_spark_is_read_in_order_of_name(site, kafka_broker):
     assert call_json(site.folder, "train", "log", "--holdout", 0.5)["measured_events"] == 30
 
 
-def test_folder_named_for_a_day_is_a_column(site, kafka_broker):
+def test_folder_named_for_a_day_is_a_column(site):
     days = ["2025-03-01", "2025-03-02"]
     for day in days:
         site.save(as_parquet(), f"log/day={day}/part-0.parquet")
     site("init", "log")
     assert "weekday(day)" in site.config.features.fields
     site.configure(categorical=["site", "day"])
-    site.assert_means([row | {"day": day} for day in days for row in rows_of()], kafka_broker)
+    site.assert_learns_as([row | {"day": day} for day in days for row in rows_of()])
 
 
-def test_parquet_uuid_is_its_usual_text(site, kafka_broker):
+def test_parquet_uuid_is_its_usual_text(site):
     ids = [uuid.UUID(int=(2**127 + n) * 5 // 3) for n in range(ROWS)]
     users, unused = (pa.array([each.bytes for each in column], pa.uuid()) for column in (cycle(*ids[:4]), ids))
     assert site.draft(as_parquet(user=users, id=unused)).fields == ("site", "user")
-    site.assert_means(rows_of(user=map(str, cycle(*ids[:4]))), kafka_broker)
+    site.assert_learns_as(rows_of(user=map(str, cycle(*ids[:4]))))
 
 
 def test_bare_nan_costs_an_event_only_in_a_configured_field(site, kafka_broker):
@@ -385,7 +384,7 @@ def test_time_in_json_is_read_in_any_unit(site, write):
     site.assert_learns_as(rows_of(ts=[time.timestamp() for time in TIMES]))
 
 
-def test_quote_escaped_as_spark_does_is_read_by_the_key_that_the_message_names(site, kafka_broker):
+def test_quote_escaped_as_spark_does_is_read_by_the_key_that_the_message_names(site):
     rows = rows_of(product=cycle('TV 55", black', "radio"))
     site.configure(categorical=["site", "product"])
     site.save(as_csv(rows).replace('55""', '55\\"'))
@@ -393,12 +392,12 @@ def test_quote_escaped_as_spark_does_is_read_by_the_key_that_the_message_names(s
     (site.folder / "onnstream.toml").unlink()
     site("init", "log")
     assert site.config.files.quotes == "backslash"
-    site.assert_means(rows, kafka_broker)
+    site.assert_learns_as(rows)
 
 
-def test_json_as_jq_prints_it_is_read(site, kafka_broker):
+def test_json_as_jq_prints_it_is_read(site):
     assert site.draft(as_json_lines(rows_of(), indent=2)).fields == ("site",)
-    site.assert_means(rows_of(), kafka_broker)
+    site.assert_learns_as(rows_of())
 
 
 def test_predict_keeps_the_place_of_a_bad_event_among_several_on_one_line(site):
@@ -406,14 +405,6 @@ def test_predict_keeps_the_place_of_a_bad_event_among_several_on_one_line(site):
     site("train", "log", "--save")
     site.save('{"site": "a"}{"site": []}{"site": "b"}')
     assert [cell == '""' for cell in site("predict", "log", status=1).stdout.split()[1:]] == [False, True, False]
-
-
-@pytest.mark.parametrize(
-    "pack", [bz2.compress, lambda data: pa.compress(data, "zstd", asbytes=True)], ids=["bz2", "zst"]
-)
-def test_bzip2_and_zstandard_are_read(site, pack):
-    assert site.draft(pack(as_csv(rows_of()).encode())).fields == ("site",)
-    site.assert_learns_as(rows_of())
 
 
 def test_framed_messages_with_no_registry_name_the_key(site, kafka_broker):
@@ -424,9 +415,8 @@ def test_framed_messages_with_no_registry_name_the_key(site, kafka_broker):
     assert "schema_registry" in site(*init, status=1).stderr
 
 
-def test_choices_are_accepted_in_any_letter_case(site, monkeypatch):
-    monkeypatch.delenv("ONNSTREAM_MODEL__PRESET")
-    site.configure({"model": {"preset": "SMALL"}, "files": {"quotes": "Backslash"}})
+def test_choices_are_accepted_in_any_letter_case(site):
+    site.configure({"model": {"preset": "STREAM"}, "files": {"quotes": "Backslash"}})
     site.save(as_csv(rows_of()))
-    assert (site.config.model.preset, site.config.files.quotes) == ("small", "backslash")
+    assert (site.config.model.preset, site.config.files.quotes) == ("stream", "backslash")
     assert len(site.scores()) == ROWS

@@ -212,7 +212,7 @@ def test_drafted_features_learn_a_real_log_as_well_as_the_known_ones(tmp_path, n
     time = {"avazu": "hour", "talkingdata": "click_time"}.get(name)
     from_time = {f"hour({time})", f"weekday({time})"} if time else set()
     assert set(drafted.fields) - {"duration"} == (set(log.features.fields) - {time}) | from_time
-    drafted_logloss = last_fifth_logloss()
     if drafted != log.features:
+        drafted_logloss = last_fifth_logloss()
         write_config(tmp_path, features=log.features.model_dump(exclude_defaults=True), files={"columns": log.columns})
         assert drafted_logloss <= 1.02 * last_fifth_logloss()

@@ -7,7 +7,7 @@ from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.errors import Failure
 from tests.model.encoding.twins import assert_same_batch
-from tests.stream.files.reading import read_events
+from tests.stream.files.reading import assert_reads_as, read_events
 from tests.stream.formats.decoding import avro_bytes, mutations, varint
 from tests.support import bids
 from tests.support.bids import record
@@ -39,6 +39,12 @@ def test_rows_get_the_keys_of_the_same_events_in_json(saved, codec, monkeypatch)
     batch, lines, _ = read_events(saved(written(bids.avro_schema(), map(bids.for_avro, events), codec)), bids.FEATURES)
     assert_same_batch(batch, Encoder(bids.FEATURES).encode_records(events).batch)
     assert lines == list(range(1, 31))
+
+
+def test_rows_reach_a_topic_as_the_same_events_with_their_folder_s_name(saved):
+    features = FeatureSettings(label="click", categorical=["x", "next.x", "day"])
+    path = saved(written(LINK, [link("a", link("b"))]), "day=7/part-0")
+    assert_reads_as(path, [link("a", link("b")) | {"day": 7}], features)
 
 
 def test_file_with_no_rows_gives_none(saved):

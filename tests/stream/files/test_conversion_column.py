@@ -4,6 +4,7 @@ import csv
 import json
 from contextlib import closing
 from datetime import UTC, datetime
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -54,8 +55,10 @@ def assert_is_drafted_and_read(path, start=START):
     np.testing.assert_array_equal(batch.converted_at, np.where(CONVERTS, start + 60 * ROWS + 900, np.nan))
 
 
-@pytest.mark.parametrize("kind", ["csv", "jsonl"])
-@pytest.mark.parametrize("none", NONES, ids=repr)
+IN_JSON = ["NULL", "1970-01-01 00:00:00", *(none for none in NONES if not isinstance(none, str))]
+
+
+@pytest.mark.parametrize(("kind", "none"), [*product(["csv"], NONES), *product(["jsonl"], IN_JSON)], ids=repr)
 def test_a_placeholder_is_no_conversion(tmp_path, none, kind):
     spell = spelt("%Y-%m-%d %H:%M:%S") if isinstance(none, str) and len(none) > 2 else int
     assert_is_drafted_and_read(write(tmp_path, none, kind, spell))

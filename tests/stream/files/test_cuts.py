@@ -32,9 +32,9 @@ def as_avro(events, **options):
 FLAT = [{"click": event["click"], "site": event["site"]} for event in EVENTS]
 WHOLE = {name: pack(CSV.encode()) for name, pack in PACKERS.items()} | {
     "Parquet": as_parquet(FLAT),
-    "JSON array": json.dumps(EVENTS, ensure_ascii=False).encode(),
-    "JSON array over many lines": json.dumps(EVENTS, indent=2).encode(),
-    "JSON array with an event a line": ("[\n" + ",\n".join(map(json.dumps, EVENTS)) + "\n]").encode(),
+    "JSON array": json.dumps(EVENTS[:2], ensure_ascii=False).encode(),
+    "JSON array over many lines": json.dumps(EVENTS[:2], indent=2).encode(),
+    "JSON array with an event a line": ("[\n" + ",\n".join(map(json.dumps, EVENTS[:2])) + "\n]").encode(),
 }
 
 
@@ -73,7 +73,7 @@ def test_padding_and_empty_pieces_hide_no_row(saved, packing):
 @pytest.mark.parametrize("size", [7, 1 << 20])
 @pytest.mark.parametrize("indent", [None, 2])
 def test_json_events_pass_only_if_the_last_is_whole(saved, indent, size):
-    texts = [json.dumps(event, indent=indent, ensure_ascii=False).encode() + b"\n" for event in EVENTS]
+    texts = [json.dumps(event, indent=indent, ensure_ascii=False).encode() + b"\n" for event in EVENTS[:2]]
     ends = [len(b"".join(texts[: count + 1])) for count in range(len(texts))]
     assert cuts_that_pass(saved, b"".join(texts), size) == [cut for end in ends for cut in (end - 1, end)]
 

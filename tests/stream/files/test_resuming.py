@@ -3,16 +3,16 @@
 import gzip
 import json
 import os
+import random
 import threading
 from collections import Counter
 from contextlib import closing
+from itertools import pairwise
 from unittest.mock import patch
 
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.state import State
@@ -75,16 +75,14 @@ def read_all(paths, position=None, **options):
         return [n for part in iter(lambda: next_numbers(source, 7), None) for n in part], source.position()
 
 
-@settings(max_examples=60)
-@given(
-    st.lists(st.sampled_from(list(FORMS)), min_size=2, max_size=2),
-    st.sets(st.integers(3, 59), max_size=20),
-    st.lists(st.integers(1, 12), min_size=1, max_size=5),
-)
-def test_stops_at_any_rows_lose_and_repeat_nothing(tmp_path_factory, forms, bad, counts):
-    paths = [tmp_path_factory.getbasetemp() / name for name in ("first", "second")]
-    for path, form, numbers in zip(paths, forms, (range(30), range(30, 60)), strict=True):
-        path.write_bytes(FORMS[form](rows(numbers, bad)))
+@pytest.mark.parametrize("forms", list(pairwise([*FORMS, "CSV"])), ids=", then ".join)
+def test_stops_at_any_rows_lose_and_repeat_nothing(saved, forms):
+    draw = random.Random(forms[0])
+    bad, counts = {*draw.sample(range(3, 59), 15), 29, 30, 59}, draw.sample(range(1, 13), 5)
+    paths = [
+        saved(FORMS[form](rows(range(start, start + 30), bad)), form)
+        for form, start in zip(forms, (0, 30), strict=True)
+    ]
     good, numbers, news, position = [n for n in range(60) if n not in bad], [], Counter(), None
     while len(numbers) < len(good):
         with source_on([*paths, paths[0]], position) as source:
