@@ -127,7 +127,7 @@ class _FileReader:
     def _delimited(self, runs: Iterator[Lines]) -> Iterator[Block]:
         name = self._file.name
         first = next(runs, Lines("", 1, None))
-        if "\0" in first.text[:100]:
+        if "\0" in first.text[: max(16, first.text.find("\n"))]:  # a binary file's first "line" may be very short
             raise Failure(
                 f'{name} is not CSV, TSV, JSON Lines or Parquet, nor Avro. If it is "Unicode text" from Windows, set '
                 '[files] encoding = "utf-16". Unpack a zip archive, and export a workbook or a database as CSV'

@@ -122,6 +122,10 @@ def test_byte_outside_the_encoding_costs_a_row_only_in_a_column_that_is_read(sav
     assert (lines, [fault.line for fault in faults]) == ([2], [4])
 
 
+def test_zero_byte_in_a_value_does_not_make_the_file_a_binary_one(saved):
+    assert read(saved(PLAIN.replace("Süd", "\0")))[1:] == ([2, 3, 4], [])
+
+
 def test_row_of_several_megabytes_is_read_where_the_limit_allows_it(saved):
     path = saved(f'click,site,note\n1,a,"{"x" * 2_500_000}\n"\n0,b,\n')
     features = FeatureSettings(label="click", categorical=["site"])
@@ -285,7 +289,7 @@ def test_parquet_whose_footer_counts_no_rows_is_read(saved):
         (json.dumps({"events": EVENTS}, indent=2), "one JSON object with a list inside.*jq '.events'"),
         ("click,Größe\n1,a\n".encode("cp1252"), "header of .* is not UTF-8"),
         ("\n\n", "is empty"),
-        (b"PK\3\4\0\0", "is not CSV, TSV, JSON Lines or Parquet.*Unpack a zip archive"),
+        (b"PK\3\4\n\0", "is not CSV, TSV, JSON Lines or Parquet.*Unpack a zip archive"),
         (b"\x1f\x8b" + b"junk" * 10, "cut off or damaged"),
     ],
 )
