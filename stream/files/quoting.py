@@ -58,11 +58,11 @@ class Quoting:
         self.separator, self.quotes = separator, quotes
         # Programs choose a tab or a bar because no value holds one, and most then write a value's quotes as they are.
         self.is_rarely_used = separator in "\t|"
-        opened, end = rf' *"({_INSIDE_QUOTES[quotes]})', rf"{separator}\n"
-        cell = rf'(?:{opened}" *|(?! *")[^{end}]*+)'
+        inside, end = _INSIDE_QUOTES[quotes], rf"{separator}\n"
+        cell = rf'(?: *"{inside}" *|(?! *")[^{end}]*+)'
         self._row = re.compile(rf"(?:{cell}[{separator}])*+{cell}\n", re.DOTALL)
-        self._open_row = re.compile(rf"(?:{cell}[{separator}])*+{opened}\Z", re.DOTALL)
-        self._quoted = re.compile(rf'(?<![^{end}]){opened}(?:"|\Z)', re.DOTALL)
+        self._open_row = re.compile(rf'(?:{cell}[{separator}])*+ *"{inside}\Z', re.DOTALL)
+        self._quoted = re.compile(rf'(?<![^{end}]) *"({inside})(?:"|\Z)', re.DOTALL)
         self._quoted_or_separator = re.compile(rf'(?<![^{end}])("{_INSIDE_QUOTES["doubled"]}")|[{separator}]')
         self._standard_lines = rf'^(( *([^ "{end}][^{end}]*)?{_STANDARD_CELL[quotes]})[{end}])*$'
 

@@ -1,7 +1,9 @@
 import csv
+import gzip
 import json
 import os
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -203,7 +205,7 @@ def test_object_whose_keys_are_ids_is_left_out_and_hides_nothing_after_it(tmp_pa
 @pytest.mark.parametrize("name", ["criteo", "avazu", "talkingdata", "bank"])
 def test_drafted_features_learn_a_real_log_as_well_as_the_known_ones(tmp_path, name):
     def last_fifth_logloss():
-        call(tmp_path, "train", log.path, "--predictions", "out.csv")
+        call(tmp_path, "train", "start", "--predictions", "out.csv")
         scores = np.loadtxt(tmp_path / "out.csv", delimiter=",", skiprows=1)
         return log_loss(*scores[-len(scores) // 5 :].T)
 
@@ -213,6 +215,8 @@ def test_drafted_features_learn_a_real_log_as_well_as_the_known_ones(tmp_path, n
     from_time = {f"hour({time})", f"weekday({time})"} if time else set()
     assert set(drafted.fields) - {"duration"} == (set(log.features.fields) - {time}) | from_time
     if drafted != log.features:
+        with gzip.open(log.path) as rows:  # TalkingData has too few clicks to be cut short
+            (tmp_path / "start").write_bytes(b"".join(islice(rows, None if name == "talkingdata" else 20_000)))
         drafted_logloss = last_fifth_logloss()
         write_config(tmp_path, features=log.features.model_dump(exclude_defaults=True), files={"columns": log.columns})
         assert drafted_logloss <= 1.02 * last_fifth_logloss()

@@ -85,6 +85,7 @@ def test_backslash_at_the_end_of_a_quoted_value_needs_no_key(saved):
 
 @given(st.lists(st.tuples(*[st.text('a,"\\\n', max_size=6)] * 2), min_size=1, max_size=20), st.integers(20, 200))
 def test_any_values_that_spark_wrote_survive_wherever_the_blocks_are_cut(tmp_path_factory, rows, size):
+    rows = [("a", "b")] * 15 + rows  # the first block shows the width, and these blocks may hold only half a row
     path = tmp_path_factory.getbasetemp() / "spark.csv"
     path.write_text("n,a,b\n" + "".join(f"1,{as_spark_writes(a, ',')},{as_spark_writes(b, ',')}\n" for a, b in rows))
     blocks = Files([path], FileSettings(quotes="backslash"), LimitSettings(), Selection(["n", "a", "b"]), size).blocks()

@@ -236,6 +236,7 @@ def test_bad_rows_are_reported_with_their_lines_and_the_rest_are_used(saved, siz
 def test_any_values_survive_wherever_the_blocks_are_cut(tmp_path_factory, rows, separator, quoting, size):
     for first, *others in (f"1\t{a}\t{b}".split("\n") for a, b in rows if separator == "\t"):
         assume(not (others and first.count("\t") == others[-1].count("\t") == 2))  # they would be two rows of a TSV
+    rows = [("a", "b")] * 15 + rows  # the first block shows the width, and these blocks may hold only half a row
     text = io.StringIO()
     csv.writer(text, delimiter=separator, quoting=quoting).writerows([("click", "a", "b"), *((1, *r) for r in rows)])
     path = tmp_path_factory.getbasetemp() / "any.csv"
