@@ -44,8 +44,8 @@ def _rows_in(file: OpenFile, limits: LimitSettings) -> Iterator[Record | BadValu
         messages = AvroMessages(Schema("AVRO", blocks.metadata["avro.schema"], {}), limits)
         end = file.bytes.tell()
         for block in blocks:
-            end = file.bytes.tell()
-            for row in messages.parse_block(block.bytes_.getvalue(), block.num_records):
+            end, unpacked = file.bytes.tell(), block.bytes_.getvalue()  # type: ignore[attr-defined]
+            for row in messages.parse_block(unpacked, block.num_records):
                 yield row if isinstance(row, dict | BadValue) else BadValue(*not_an_object(0, 0, row)[2:4])
         if file.bytes.tell() > end:  # fastavro takes half of a block's count for the file's end
             raise EOFError
