@@ -1,7 +1,9 @@
 import csv
+import gzip
 import json
 import os
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -186,6 +188,12 @@ def test_json_in_the_cells_of_a_table_gets_paths(tmp_path):
     assert_all_is_learned(tmp_path, 60)
 
 
+def test_objects_as_python_prints_them_are_left_out_with_the_cause(tmp_path):
+    write_log(tmp_path, click=CLICKS, site=SITES, user=[{"device": site} for site in SITES])
+    assert 'column "user" is not JSON' in call(tmp_path, "init", "log.csv").stderr
+    assert load_config(tmp_path / "onnstream.toml").features.fields == ("site",)
+
+
 def test_object_whose_keys_are_ids_is_left_out_and_hides_nothing_after_it(tmp_path):
     events = [{"seen": {f"ad{n}-{m}": 1 for m in range(20)}, "click": n % 2, "site": n % 3} for n in range(60)]
     (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, events)))
@@ -197,7 +205,7 @@ def test_object_whose_keys_are_ids_is_left_out_and_hides_nothing_after_it(tmp_pa
 @pytest.mark.parametrize("name", ["criteo", "avazu", "talkingdata", "bank"])
 def test_drafted_features_learn_a_real_log_as_well_as_the_known_ones(tmp_path, name):
     def last_fifth_logloss():
-        call(tmp_path, "train", log.path, "--predictions", "out.csv")
+        call(tmp_path, "train", "start", "--predictions", "out.csv")
         scores = np.loadtxt(tmp_path / "out.csv", delimiter=",", skiprows=1)
         return log_loss(*scores[-len(scores) // 5 :].T)
 
@@ -206,7 +214,9 @@ def test_drafted_features_learn_a_real_log_as_well_as_the_known_ones(tmp_path, n
     time = {"avazu": "hour", "talkingdata": "click_time"}.get(name)
     from_time = {f"hour({time})", f"weekday({time})"} if time else set()
     assert set(drafted.fields) - {"duration"} == (set(log.features.fields) - {time}) | from_time
-    drafted_logloss = last_fifth_logloss()
     if drafted != log.features:
+        with gzip.open(log.path) as rows:  # TalkingData has too few clicks to be cut short
+            (tmp_path / "start").write_bytes(b"".join(islice(rows, None if name == "talkingdata" else 20_000)))
+        drafted_logloss = last_fifth_logloss()
         write_config(tmp_path, features=log.features.model_dump(exclude_defaults=True), files={"columns": log.columns})
         assert drafted_logloss <= 1.02 * last_fifth_logloss()
