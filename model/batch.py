@@ -1,7 +1,7 @@
 """Encoded events, held by column."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -23,16 +23,11 @@ class Batch:
     times: np.ndarray  # float64 [events], seconds since 1970; NaN where unknown
     logged_ctr: np.ndarray  # float32 [events]; NaN where absent
     carried: np.ndarray  # object [events, carried names]: each value as category text, "" where missing
-    # object [events]: None, or for a few events their fields' raw text, which encoding/examples.py reads
-    examples: np.ndarray = field(default_factory=lambda: np.empty(0, object))
     # What ties an event to its feedback, where the source has it. An ID is category text, and "" where missing.
     join_ids: np.ndarray | None = None  # object [events]: by which its clicks name it
     conversion_ids: np.ndarray | None = None  # object [events]: by which its conversions do
     converted_at: np.ndarray | None = None  # float64 [events]: the time of its conversion; NaN for none
-
-    def __post_init__(self) -> None:
-        if len(self.examples) != len(self.keys):
-            object.__setattr__(self, "examples", np.empty(len(self.keys), object))
+    sampled_text: np.ndarray | None = None  # object [events]: None for most. See encoding/naming.py
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -72,7 +67,7 @@ class Batch:
 
 _OPTIONAL = tuple(column.name for column in fields(Batch) if column.default is None)
 _COLUMNS = tuple(column.name for column in fields(Batch) if column.name not in _OPTIONAL)
-NUMBER_COLUMNS = tuple(name for name in _COLUMNS if name not in ("carried", "examples"))  # all that a model learns from
+NUMBER_COLUMNS = tuple(name for name in _COLUMNS if name != "carried")  # all that a model learns from
 
 
 class SharedBags(NamedTuple):

@@ -11,6 +11,7 @@ from onnstream.model.encoding import keys, paths, spans, values
 from onnstream.model.encoding.columns import Column, TextColumn, column_of, conversion_column_of, field_columns
 from onnstream.model.encoding.conversion_times import without_placeholders
 from onnstream.model.encoding.hours import CalendarColumn, is_worked_out
+from onnstream.model.encoding.naming import sample_text
 from onnstream.model.encoding.reader import Cells, ColumnReader
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.errors import ConfigError
@@ -64,6 +65,7 @@ class Encoder:
         if len(self.fields) > limits.fields:
             raise ConfigError(f"[features] names {len(self.fields)} fields, and [limits] fields allows {limits.fields}")
         self.missing_keys = missing_keys(self.fields)
+        self._sampled = np.flatnonzero([each.kind in (spans.CATEGORY, spans.BAG) and not scoring for each in columns])
 
         roles = _role_columns(features, labelled) if features and with_fields and not scoring else {}
         if time := features.time if features and not scoring else time:
@@ -88,8 +90,7 @@ class Encoder:
                 calendar = CalendarColumn(column, features.timezone)
                 columns[place] = calendar.given
                 self._calendar.append((calendar, place, times[argument]))
-        self.times = tuple(times)
-        self.reader = ColumnReader(columns, example_fields=0 if scoring else len(self.fields))
+        self.reader = ColumnReader(columns)
         self.names = tuple(dict.fromkeys(self.reader.names))
         self._scaled = [place for place, column in enumerate(columns) if column.kind == spans.SCALED]
 
@@ -106,21 +107,20 @@ class Encoder:
 
     def encode_records(self, records: Sequence[Any]) -> Encoded:
         origins = [origin for origin, record in enumerate(records) if isinstance(record, dict)]
-        rejections = [not_an_object(origin, 0, r) for origin, r in enumerate(records) if not isinstance(r, dict)]
         cells = self.reader.read_records([records[origin] for origin in origins])
-        encoded = self.encode_cells(cells, origins, [0] * len(origins), rejections)
-        rejections.sort()
-        return encoded
+        encoded = self.encode_cells(cells, np.array(origins, np.int64), np.zeros(len(origins), np.int64))
+        others = [not_an_object(origin, 0, r) for origin, r in enumerate(records) if not isinstance(r, dict)]
+        return encoded._replace(rejections=sorted(encoded.rejections + others))
 
     def encode_columns(self, columns: Mapping[str, TextColumn]) -> Encoded:
         """A name that has no column is missing in every row."""
         count = len(next(iter(columns.values())).offsets) - 1
         absent = TextColumn(np.empty(0, np.uint8), np.zeros(count + 1, np.int32))
         cells = self.reader.read_text([columns.get(name, absent) for name in self.reader.names])
-        return self.encode_cells(cells, np.arange(count), np.zeros(count, np.int64), [])
+        return self.encode_cells(cells, np.arange(count), np.zeros(count, np.int64))
 
-    def batch_of(self, cells: Cells, clock: np.ndarray | float = math.nan) -> Batch:
-        """`clock` is the time of the rows that have none of their own."""
+    def batch_of(self, cells: Cells, clock: np.ndarray | float, places: np.ndarray | None = None) -> Batch:
+        """`clock` is the time of the rows that have none of their own. `places` numbers the rows in their source."""
         count = len(cells.keys)
         for calendar, place, time in self._calendar:
             if place < self._first_carried:
@@ -151,7 +151,7 @@ class Encoder:
             times=times,
             logged_ctr=numbers("logged_ctr", np.nan),
             carried=cells.carried[:, : self._carried],
-            examples=cells.examples,
+            sampled_text=sample_text(cells.found, self._sampled, places) if places is not None else None,
             converted_at=converted_at,
             **{column: cells.carried[:, place] for column, place in self._ids.items()},
         )
@@ -159,18 +159,20 @@ class Encoder:
     def encode_cells(
         self,
         cells: Cells,
-        origins: list[int] | np.ndarray,
-        items: list[int] | np.ndarray,
-        rejections: list[Rejection],
+        origins: np.ndarray,
+        items: np.ndarray,
         times: np.ndarray | None = None,
+        offsets: np.ndarray | None = None,
     ) -> Encoded:
-        """Leaves out the rows with a fault, and adds them to `rejections`. `times` has a clock for each origin."""
-        origins, items = np.asarray(origins, np.int64), np.asarray(items, np.int64)
-        batch = self.batch_of(cells, math.nan if times is None else times[origins])
-        if not cells.faults:
-            return Encoded(batch, origins, items, rejections)
-        for row, bad in cells.faults.items():
-            rejections.append(Rejection(int(origins[row]), int(items[row]), bad.reason, bad.detail, bad.field))
+        """Rejects the rows with a fault. `times` and `offsets` have a clock and a place for each origin."""
+        places = (origins if offsets is None else offsets[origins]) + items if len(self._sampled) else None
+        batch = self.batch_of(cells, math.nan if times is None else times[origins], places)
+        rejections = [
+            Rejection(origins.item(row), items.item(row), bad.reason, bad.detail, bad.field)
+            for row, bad in cells.faults.items()
+        ]
+        if not rejections:
+            return Encoded(batch, origins, items, [])
         good = np.delete(np.arange(len(batch)), list(cells.faults))
         return Encoded(batch[good], origins[good], items[good], rejections)
 

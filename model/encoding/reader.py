@@ -13,7 +13,6 @@ import numpy as np
 from onnstream.model.encoding import keys, paths, spans
 from onnstream.model.encoding.cells import SMALL, count_members, read_bags, read_cells, read_plain_cells
 from onnstream.model.encoding.columns import Column, TextColumn
-from onnstream.model.encoding.examples import keep_examples
 from onnstream.model.encoding.json import syntax, tokens
 from onnstream.model.encoding.json.routes import Routes
 from onnstream.model.encoding.spans import Spans
@@ -28,21 +27,18 @@ class Cells(NamedTuple):
     bag_sizes: np.ndarray  # int32 [rows, multi-valued columns]
     bag_keys: np.ndarray  # uint64, row by row and then column by column
     carried: np.ndarray  # object [rows, carried columns]
-    examples: np.ndarray  # object [rows]
+    found: Spans  # that they were read from
     faults: dict[int, BadValue]  # by row: its first bad value
 
 
 class ColumnReader:
-    """A few rows keep the text of their first `example_fields` columns."""
-
-    def __init__(self, columns: Sequence[Column], example_fields: int = 0) -> None:
+    def __init__(self, columns: Sequence[Column]) -> None:
         self.columns = tuple(columns)
         self.names = tuple(column.name for column in columns)
         self._paths = [(place, name) for place, name in enumerate(self.names) if paths.is_path(name)]
         self._spelling = columns[0].spelling
         kinds = np.array([column.kind for column in columns])
         self.bags, self._carried = np.flatnonzero(kinds == spans.BAG), np.flatnonzero(kinds == spans.CARRIED).tolist()
-        self._example_kinds, self._turns = kinds[:example_fields], -1
         self._edges = np.array([edge for column in columns for edge in column.edges], np.float64)
         missing_bags = [column.read(None)[2] if column.kind == spans.BAG else () for column in columns]
         self._missing_bags = np.array([key for bag in missing_bags for key in bag], np.uint64)
@@ -123,14 +119,8 @@ class ColumnReader:
         rules = (self._rules, self._ranges, self._edges, self._spelling)
         read_cells(*found[:3], left, *rules, *written, odd)
         bag_sizes, bag_keys = self._read_bags(found, odd, shape[0])
-        cells = Cells(cell_keys, numbers, bag_sizes, bag_keys, self._carried_text(found, odd), _NO_EXAMPLES, {})
-        if len(odd_cells := odd.nonzero()[0]):
-            cells = self._read_odd(cells, found, odd_cells, value_at)
-        if not len(self._example_kinds):
-            return cells
-        good = np.delete(np.arange(shape[0]), list(cells.faults)) if cells.faults else np.arange(shape[0])
-        self._turns += 1
-        return cells._replace(examples=keep_examples(found, shape, good, self._example_kinds, self._turns))
+        cells = Cells(cell_keys, numbers, bag_sizes, bag_keys, self._carried_text(found, odd), found, {})
+        return self._read_odd(cells, odd.nonzero()[0], value_at) if odd.any() else cells
 
     def _read_bags(self, found: Spans, odd: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
         sizes = np.empty((rows, len(self.bags)), np.int32)
@@ -154,8 +144,9 @@ class ColumnReader:
             carried[:, place] = [str(data[start:end], "utf-8") for start, end in bounds.tolist()]
         return carried
 
-    def _read_odd(self, cells: Cells, found: Spans, odd_cells: np.ndarray, value_at: Callable[[int], object]) -> Cells:
-        data, width, bags = found.data.data, len(self.columns), []
+    def _read_odd(self, cells: Cells, odd_cells: np.ndarray, value_at: Callable[[int], object]) -> Cells:
+        found, width, bags = cells.found, len(self.columns), []
+        data = found.data.data
         forms, (starts, ends) = found.forms[odd_cells].tolist(), found.bounds[odd_cells].T.tolist()
         for cell, form, start, end in zip(odd_cells.tolist(), forms, starts, ends, strict=True):
             row, place = divmod(cell, width)
@@ -191,7 +182,6 @@ _JSON_WRITERS = [
     ).encode
     for form in ("string", "number")
 ]
-_NO_EXAMPLES = np.empty(0, object)
 
 
 def _runs(pieces: Sequence[Sized]) -> Iterator[tuple[int, int]]:

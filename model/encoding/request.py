@@ -79,7 +79,7 @@ def read_requests(
         shared = SharedBags(shared_keys, of_contexts, np.arange(len(counts)).repeat(counts))
         bag_sizes = bag_sizes * ~is_shared[:, reader.bags]
         bag_keys = bag_keys[runs(firsts[own].ravel(), bag_sizes.ravel())]
-    rows = Cells(keys, numbers, bag_sizes, bag_keys, cells.carried[own], cells.examples, {})
+    rows = Cells(keys, numbers, bag_sizes, bag_keys, cells.carried[own], found, {})
     return Candidates(encoder.batch_of(rows, now), shared, cuts)
 
 

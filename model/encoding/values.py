@@ -10,7 +10,6 @@ from functools import lru_cache
 from typing import Any
 
 from onnstream.model.encoding.lists import list_in_text
-from onnstream.model.encoding.paths import ABSENT, lookup  # noqa: F401
 
 REASONS = (
     *("empty", "too_large", "too_deep", "not_json", "not_avro", "not_protobuf", "unknown_schema", "bad_schema"),

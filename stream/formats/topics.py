@@ -1,31 +1,25 @@
 """The formats of a topic that has schemas: framed for a registry, or bare. Either may hold plain JSON too."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from onnstream.model.encoding.encoder import Rejection, not_an_object
 from onnstream.model.encoding.reader import ColumnReader
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.encoding.values import BadValue
 from onnstream.model.errors import ConfigError
 from onnstream.stream.formats.binary.format import BinarySchema, Packed, Workspace
 from onnstream.stream.formats.catalog import SchemaCatalog
-from onnstream.stream.formats.interface import Decoded
-from onnstream.stream.formats.json import JsonFormat
+from onnstream.stream.formats.interface import Decoded, Messages
+from onnstream.stream.formats.json import FRAME_BYTES, JsonFormat
 from onnstream.stream.formats.schema import BadSchema, Schema, needing_extra
 from onnstream.stream.formats.settings import FormatSettings
 
-_FRAME = 5  # a zero, and the schema's ID in four bytes
 _UNFRAMED = 1 << 32  # in place of an ID
 _RUN = 1024  # messages walked at a time, so that their cells stay in the processor's cache
-_PLAIN_RUN_BYTES = 1 << 18  # of messages whose objects are held at a time
-
-Messages = Sequence[bytes | None]
 
 
 class _TopicFormat:
@@ -46,12 +40,10 @@ class _TopicFormat:
     def _is_within_limits(self, message: bytes | None) -> bool:
         return 0 < len(message or b"") <= self._limits.event_bytes
 
-    def _as_json(self, messages: Messages, origins: np.ndarray, reader: ColumnReader, skip: int) -> Iterator[Decoded]:
-        places = origins.tolist()
-        picked = [message and message[skip:] for message in map(messages.__getitem__, places)]
-        for run in self._json.decode(picked, reader):
-            rejections = [rejection._replace(origin=places[rejection.origin]) for rejection in run.rejections]
-            yield Decoded(run.cells, origins[run.origins], run.items, rejections)
+    def _walk_json(self, messages: Messages, origins: np.ndarray, reader: ColumnReader, skip: int) -> Iterator[Decoded]:
+        picked = [message and message[skip:] for message in map(messages.__getitem__, origins.tolist())]
+        for run in self._json.walk(picked, reader):
+            yield run._replace(origins=origins[run.origins])
 
 
 class FramedFormat(_TopicFormat):
@@ -60,40 +52,29 @@ class FramedFormat(_TopicFormat):
         self._catalog = SchemaCatalog(settings, limits)
 
     def parse(self, message: bytes | None) -> Any:
-        if not (message and self._is_within_limits(message) and len(message) >= _FRAME and message[0] == 0):
+        if not (message and self._is_within_limits(message) and len(message) >= FRAME_BYTES and message[0] == 0):
             return self._json.parse(message)
-        opened, payload = self._catalog.open(int.from_bytes(message[1:_FRAME])), message[_FRAME:]
+        opened, payload = self._catalog.open(int.from_bytes(message[1:FRAME_BYTES])), message[FRAME_BYTES:]
         if not opened:
             return self._json.parse(payload)
         schema, skip = opened.find(payload)
         return schema.parse(payload[skip:])
 
-    def decode(self, messages: Messages, reader: ColumnReader) -> Iterator[Decoded]:
-        is_left = np.ones(len(messages), np.bool_)
+    def walk(self, messages: Messages, reader: ColumnReader) -> Iterator[Decoded]:
         for packed, sizes in self._runs(messages):
-            rejections: list[Rejection] = []
             for schema_id, group in _by_schema_id(packed, sizes):
                 if schema_id == _UNFRAMED:
-                    yield from self._as_json(messages, group.origins, reader, 0)
-                    is_left[group.origins] = False
+                    yield from self._walk_json(messages, group.origins, reader, 0)
                     continue
                 try:
                     opened = self._catalog.open(schema_id)
-                except BadValue as bad:
-                    rejections += [Rejection(origin, 0, bad.reason, bad.detail) for origin in group.origins.tolist()]
+                except BadValue:
                     continue
-                if not opened:
-                    yield from self._as_json(messages, group.origins, reader, _FRAME)
-                    is_left[group.origins] = False
-                    continue
-                for schema, payloads in _by_type(group, opened.find):
-                    for run in schema.decode(payloads, reader, self._workspace):
-                        is_left[run.origins] = False
-                        yield run
-            if rejections:
-                is_left[[rejection.origin for rejection in rejections]] = False
-                yield _read_plainly(reader, [], [], rejections)
-        yield from decode_plainly(messages, is_left, self.parse, reader)
+                if opened:
+                    for schema, payloads in _by_type(group, opened.find):
+                        yield from schema.walk(payloads, reader, self._workspace)
+                else:
+                    yield from self._walk_json(messages, group.origins, reader, FRAME_BYTES)
 
 
 class BareFormat(_TopicFormat):
@@ -108,11 +89,8 @@ class BareFormat(_TopicFormat):
             raise ConfigError(f"schema_file: {path} is not a schema that can be used: {error}") from None
 
     def parse(self, message: bytes | None) -> Any:
-        if not (message and self._is_within_limits(message)):
+        if not (message and self._is_within_limits(message)) or self._is_json(message):
             return self._json.parse(message)
-        if message.lstrip().startswith((b"{", b"[")):
-            with suppress(BadValue):
-                return self._json.parse(message)
         try:
             return self._schema.parse(message)
         except BadValue as bad:
@@ -121,13 +99,17 @@ class BareFormat(_TopicFormat):
                 raise BadValue(bad.reason, f"{bad.detail}. {hint}") from None
             raise
 
-    def decode(self, messages: Messages, reader: ColumnReader) -> Iterator[Decoded]:
+    def walk(self, messages: Messages, reader: ColumnReader) -> Iterator[Decoded]:
         is_left = np.ones(len(messages), np.bool_)
         for packed, sizes in self._runs(messages):
-            for run in self._schema.decode(packed.pick(sizes > 0), reader, self._workspace):
+            for run in self._schema.walk(packed.pick(sizes > 0), reader, self._workspace):
                 is_left[run.origins] = False
                 yield run
-        yield from decode_plainly(messages, is_left, self.parse, reader)
+        in_json = [origin for origin in is_left.nonzero()[0].tolist() if self._is_json(messages[origin])]
+        yield from self._walk_json(messages, np.array(in_json, np.int64), reader, 0)
+
+    def _is_json(self, message: bytes | None) -> bool:
+        return (message or b"").lstrip().startswith((b"{", b"[")) and self._json.is_valid(message)
 
 
 def _open_schema_file(path: Path, settings: FormatSettings, limits: LimitSettings) -> BinarySchema:
@@ -145,13 +127,13 @@ def _open_schema_file(path: Path, settings: FormatSettings, limits: LimitSetting
 
 def _by_schema_id(packed: Packed, sizes: np.ndarray) -> Iterator[tuple[int, Packed]]:
     """The most frequent first, since in a flood of unknown IDs not all are asked for."""
-    ids = np.where(sizes >= _FRAME, np.minimum(packed.heads() >> 24, _UNFRAMED), _UNFRAMED)
+    ids = np.where(sizes >= FRAME_BYTES, np.minimum(packed.heads() >> 24, _UNFRAMED), _UNFRAMED)
     distinct = ids[:1]
     if (ids != ids[0]).any():
         distinct, counts = np.unique(ids, return_counts=True)
         distinct = distinct[np.argsort(-counts, kind="stable")]
     for schema_id in distinct.tolist():
-        yield schema_id, packed.pick(ids == schema_id, _FRAME)
+        yield schema_id, packed.pick(ids == schema_id, FRAME_BYTES)
 
 
 def _by_type(rest: Packed, find: Callable[[bytes], tuple[BinarySchema, int]]) -> Iterator[tuple[BinarySchema, Packed]]:
@@ -170,42 +152,3 @@ def _by_type(rest: Packed, find: Callable[[bytes], tuple[BinarySchema, int]]) ->
         if is_same.all():
             return
         rest = rest.pick(~is_same)
-
-
-def decode_plainly(
-    messages: Messages, which: np.ndarray, parse: Callable[[bytes | None], Any], reader: ColumnReader
-) -> Iterator[Decoded]:
-    """The plain twin of the walks. It gives at least one run where there are no messages at all."""
-    records, places, rejections, size = [], [], [], 0
-    for origin in which.nonzero()[0].tolist():
-        for item, event in events_in(messages[origin], origin, parse):
-            if isinstance(event, Rejection):
-                rejections.append(event)
-            else:
-                records.append(event)
-                places.append((origin, item))
-        size += len(messages[origin] or b"")
-        if size >= _PLAIN_RUN_BYTES:
-            yield _read_plainly(reader, records, places, rejections)
-            records, places, rejections, size = [], [], [], 0
-    if size or rejections or not messages:
-        yield _read_plainly(reader, records, places, rejections)
-
-
-def events_in(
-    message: bytes | None, origin: int, parse: Callable[[bytes | None], Any]
-) -> Iterator[tuple[int, dict[str, Any] | Rejection]]:
-    try:
-        parsed = parse(message)
-    except BadValue as bad:
-        yield 0, Rejection(origin, 0, bad.reason, bad.detail)
-        return
-    for item, event in enumerate(parsed if isinstance(parsed, list) else [parsed]):
-        yield item, event if isinstance(event, dict) else not_an_object(origin, item, event)
-
-
-def _read_plainly(
-    reader: ColumnReader, records: list[dict[str, Any]], places: list[tuple[int, int]], rejections: list[Rejection]
-) -> Decoded:
-    origins, items = np.array(places, np.int64).reshape(-1, 2).T
-    return Decoded(reader.read_records(records), origins, items, rejections)

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnstream.model.kernels.compiling import checked_kernel, checked_part
+from onnstream.model.errors import Failure
+from onnstream.model.kernels.compiling import kernel
+from onnstream.stream.formats.binary.reading import read_zigzag
 
 
 class Messages(NamedTuple):
@@ -26,36 +28,29 @@ def unpack(batches: Sequence[Any]) -> Messages:
     )
     counts = headers[:, 0]
     _, base_offsets, first_times, append_times, stamped_by_broker = np.repeat(headers, counts, axis=0).T
-    time_deltas, offset_deltas, starts, sizes = _find_values(np.frombuffer(data, np.uint8), counts.sum())
+    time_deltas, offset_deltas, sizes, starts = found = np.empty((4, counts.sum()), np.int64)
+    if not _find_values(np.frombuffer(data, np.uint8), found):
+        raise Failure(f"Kafka sent a damaged batch of records, at or after offset {batches[0].base_offset}")
     milliseconds = np.where(stamped_by_broker, append_times, first_times + time_deltas)
     spans = zip(starts.tolist(), sizes.tolist(), strict=True)
     values = [data[start : start + size] if size >= 0 else None for start, size in spans]
     return Messages(base_offsets + offset_deltas, milliseconds / 1000, values)
 
 
-@checked_kernel
-def _find_values(data: np.ndarray, count: int) -> np.ndarray:
+@kernel
+def _find_values(data: np.ndarray, found: np.ndarray) -> bool:
     """Walks records in Kafka's format 2: length, attributes, time delta, offset delta, key, value, headers."""
-    found = np.empty((4, count), np.int64)
-    place = 0
-    for record in range(count):
-        length, place = _varint(data, place)
-        following = place + length
-        found[0, record], place = _varint(data, place + 1)
-        found[1, record], place = _varint(data, place)
-        key_size, place = _varint(data, place)
-        found[3, record], found[2, record] = _varint(data, place + max(key_size, 0))
-        place = following
-    return found
-
-
-@checked_part
-def _varint(data: np.ndarray, place: int) -> tuple[int, int]:
-    """A zigzag integer, and the place after it."""
-    value = shift = 0
-    while True:
-        byte = int(data[place])
-        value |= (byte & 0x7F) << shift
-        place, shift = place + 1, shift + 7
-        if byte < 0x80:
-            return (value >> 1) ^ -(value & 1), place
+    end = 0
+    for record in range(found.shape[1]):
+        length, at = read_zigzag(data, end, len(data))
+        if at < 0 or not 0 < length <= len(data) - at:
+            return False
+        end = at + length
+        found[0, record], at = read_zigzag(data, at + 1, end)
+        found[1, record], at = read_zigzag(data, at, end)
+        key_size, at = read_zigzag(data, at, end)
+        found[2, record], at = read_zigzag(data, at + max(key_size, 0), end)
+        found[3, record] = at
+        if at < 0 or found[2, record] > end - at:
+            return False
+    return True

@@ -5,12 +5,11 @@ import json
 import numpy as np
 
 from onnstream.model.batch import Batch
-from onnstream.model.encoding.examples import text_of_key
+from onnstream.model.encoding.naming import name_of
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.state import State
 
 _MOST = 48
-_SHOWN_CHARACTERS = 200
 
 
 class Segments:
@@ -45,9 +44,8 @@ class Segments:
             return
         rows, fields = np.nonzero(events.keys == self.keys[place])
         if len(rows):
-            examples = events.examples[rows]
-            text = text_of_key(self._features, examples[examples.astype(bool)][:4], int(fields[0]), key)
-            self._spelt = key, self._features.fields[fields[0]], text and text[:_SHOWN_CHARACTERS]
+            field = int(fields[0])
+            self._spelt = key, self._features.fields[field], name_of(self._features, field, key, events[rows])
 
     def name(self, place: int) -> tuple[str, str | None, str | None]:
         """The words for its clicks, its field and its value."""

@@ -12,7 +12,7 @@ from onnstream.model.encoding.spans import Spans
 from onnstream.model.encoding.values import BadValue
 from onnstream.stream.formats.avro import walk
 from onnstream.stream.formats.avro.schema import TIMESTAMP_DIGITS, parse_schema
-from onnstream.stream.formats.binary.format import BinarySchema, too_deep
+from onnstream.stream.formats.binary.format import BinarySchema
 from onnstream.stream.formats.binary.plan import (
     NOWHERE,
     Child,
@@ -26,6 +26,7 @@ from onnstream.stream.formats.binary.plan import (
 )
 from onnstream.stream.formats.binary.reading import PADDING
 from onnstream.stream.formats.binary.writing import Sheet
+from onnstream.stream.formats.interface import too_deep, too_large
 from onnstream.stream.formats.schema import Schema
 
 _RUN = 4096  # records of a block that are checked at a time
@@ -75,9 +76,7 @@ class AvroMessages(BinarySchema):
                 if outcome > walk.TOO_DEEP:
                     raise self._fault(outcome)
                 if end - start > self.limits.event_bytes:
-                    yield BadValue(
-                        "too_large", f"{end - start} bytes; [limits] event_bytes is {self.limits.event_bytes}"
-                    )
+                    yield too_large(end - start, self.limits)
                 else:
                     yield self._fault(outcome) if outcome == walk.TOO_DEEP else self._parse_checked(block[start:end])
                 start = end
@@ -105,7 +104,7 @@ class AvroMessages(BinarySchema):
             raise BadValue("bad_schema", f"fastavro cannot read its schema ({type(error).__name__})") from None
         return record["value"]
 
-    def _walk(self, plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
+    def _fill(self, plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
         return walk.walk_messages(plan, sheet, starts, ends, width, self.limits.nesting, False) == walk.SURE
 
     def _make_plan(self, wanted: Wanted) -> WalkPlan:

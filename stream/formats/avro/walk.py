@@ -28,8 +28,7 @@ from onnstream.stream.formats.binary.reading import (
     item_node,
     keyed_child,
     read_fixed,
-    read_varint,
-    unzigzag,
+    read_zigzag,
 )
 from onnstream.stream.formats.binary.writing import Sheet, write_value
 
@@ -97,7 +96,7 @@ def _walk(
 
         shape, one, two = int64(writing.SPAN), int64(0), int64(0)
         if kind == UNION or kind == ENUM:  # noqa: SIM109 (a tuple would be built)
-            index, at = _read_long(data, at, end)
+            index, at = read_zigzag(data, at, end)
             if at < 0:
                 return CUT_SHORT, at
             if not 0 <= index < nodes[node, SIZE]:
@@ -167,16 +166,10 @@ def _walk(
 
 
 @inlined_part
-def _read_long(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
-    value, at = read_varint(data, at, end)
-    return unzigzag(value), at
-
-
-@inlined_part
 def _read_block_count(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
-    count, at = _read_long(data, at, end)
+    count, at = read_zigzag(data, at, end)
     if count < 0:  # then the block's size follows
-        count, at = -count, _read_long(data, at, end)[1]
+        count, at = -count, read_zigzag(data, at, end)[1]
     return count, -1 if count < 0 else at
 
 
@@ -184,7 +177,7 @@ def _read_block_count(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
 def _read_span(data: np.ndarray, at: int, end: int, size: int) -> tuple[int, int]:
     """A size of -1 is read from the bytes."""
     if size < 0:
-        size, at = _read_long(data, at, end)
+        size, at = read_zigzag(data, at, end)
     return at, at + size if at >= 0 and 0 <= size <= end - at else -1
 
 
@@ -208,7 +201,7 @@ def _read_value(data: np.ndarray, at: int, end: int, kind: int, size: int, scale
             fits &= unscaled >> 55 == sign
             unscaled = unscaled << 8 | int64(data[place])
         return writing.DECIMAL if fits else writing.UNSPELLED, unscaled, scale, at
-    count, at = _read_long(data, at, end)
+    count, at = read_zigzag(data, at, end)
     if kind in (INTEGER, DATE):
         return writing.SIGNED if kind == INTEGER else writing.DATE, count, 0, at
     seconds, fraction = divmod(count, scale)  # the scale is the count in a second

@@ -98,7 +98,6 @@ class WalkPlan(NamedTuple):
     children: np.ndarray
     leaves: np.ndarray
     texts: np.ndarray  # uint8, which the children's start and end point into
-    shortcuts: np.ndarray = np.empty(0, np.int64)  # a format's own
 
 
 NodeOf = Callable[[Hashable, Wanted], int]

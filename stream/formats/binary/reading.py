@@ -14,11 +14,11 @@ _TOP_BITS = np.uint64(0x8080808080808080)
 
 @inlined_part
 def read_varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
-    """Its 64 bits as a signed number, and the position after it."""
-    if at < end and data[uint64(at)] < 0x80:
+    """Its 64 bits as a signed number, and the position after it. After a position of -1 comes -1 again."""
+    if uint64(at) < uint64(end) and data[uint64(at)] < 0x80:
         return int64(data[uint64(at)]), at + 1
     value = shift = 0
-    while at < end:
+    while uint64(at) < uint64(end):
         byte = int64(data[uint64(at)])
         if shift == 63 and byte > 1:
             break
@@ -33,6 +33,13 @@ def read_varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
 @inlined_part
 def unzigzag(value: int) -> int:
     return int64(uint64(value) >> uint64(1)) ^ -(value & 1)
+
+
+@inlined_part
+def read_zigzag(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
+    """A signed number, as Avro, Kafka's records and a registry's message indexes write one."""
+    value, at = read_varint(data, at, end)
+    return unzigzag(value), at
 
 
 @inlined_part

@@ -26,7 +26,6 @@ from onnstream.stream.formats.binary.plan import (
 from onnstream.stream.formats.binary.writing import Sheet
 from onnstream.stream.formats.protobuf import records, walk
 from onnstream.stream.formats.protobuf.descriptors import local_file, messages_in, registered_file
-from onnstream.stream.formats.protobuf.shortcuts import with_shortcuts
 from onnstream.stream.formats.schema import BadSchema, Schema
 
 _SCALARS = "INT32 INT64 UINT32 UINT64 SINT32 SINT64 BOOL FIXED64 SFIXED64 DOUBLE FIXED32 SFIXED32 FLOAT STRING BYTES"
@@ -46,9 +45,9 @@ class ProtobufMessages(BinarySchema):
             raise BadValue("not_protobuf", f"not Protobuf of the type {self._descriptor.full_name}") from None
 
     def _make_plan(self, wanted: Wanted) -> WalkPlan:
-        return with_shortcuts(make_plan(self._descriptor, wanted, _describe))
+        return make_plan(self._descriptor, wanted, _describe)
 
-    def _walk(self, plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
+    def _fill(self, plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int) -> np.ndarray:
         return walk.walk_messages(plan, sheet, starts, ends, width, self.limits.nesting, records.MOST_ZEROS)
 
 
@@ -62,10 +61,10 @@ class ProtobufFile:
 
     def find(self, payload: bytes) -> tuple[ProtobufMessages, int]:
         """The reader of the payload's type, and how many bytes the indexes take."""
-        count, at = _read_index(payload, 0)
-        choices = self._top
+        data, choices = np.frombuffer(payload, np.uint8), self._top
+        count, at = _read_index(data, 0)
         for _ in range(count or 1):  # ends at the first index that fails, whatever the count
-            index, at = _read_index(payload, at) if count else (0, at)
+            index, at = _read_index(data, at) if count else (0, at)
             descriptor = _choose(choices, index)
             choices = messages_in(descriptor)
         if descriptor not in self._opened:
@@ -88,16 +87,11 @@ def open_local(path: Path, name: str | None, limits: LimitSettings, *, numbers: 
     raise BadSchema(f'schema_message = "{name}" is not in it. It has {", ".join(m.name for m in top[:20]) or "none"}')
 
 
-def _read_index(payload: bytes, at: int) -> tuple[int, int]:
-    """A zigzag varint, which is never negative here."""
-    value = 0
-    for size, byte in enumerate(payload[at : at + 3]):
-        value |= (byte & 0x7F) << 7 * size
-        if byte < 0x80:
-            if value & 1 or (size and not byte):
-                break
-            return value >> 1, at + size + 1
-    raise BadValue("not_protobuf", "the message indexes after the schema's ID are missing or broken")
+def _read_index(data: np.ndarray, at: int) -> tuple[int, int]:
+    index, at = walk.read_index(data, at)
+    if index < 0 or at < 0:
+        raise BadValue("not_protobuf", "the message indexes after the schema's ID are missing or broken")
+    return index, at
 
 
 def _choose(messages: Sequence[Descriptor], index: int) -> Descriptor:

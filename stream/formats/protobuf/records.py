@@ -8,7 +8,7 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.encoding.values import BadValue
 from onnstream.stream.formats.binary import spelling
-from onnstream.stream.formats.binary.format import too_deep
+from onnstream.stream.formats.interface import too_deep
 
 TIMESTAMP, DURATION, DECIMAL = "google.protobuf.Timestamp", "google.protobuf.Duration", "confluent.type.Decimal"
 MOST_ZEROS = 1_000_000  # they take no bytes, so [limits] event_bytes does not bound them

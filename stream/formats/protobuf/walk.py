@@ -33,6 +33,7 @@ from onnstream.stream.formats.binary.reading import (
     numbered_child,
     read_fixed,
     read_varint,
+    read_zigzag,
     unzigzag,
 )
 from onnstream.stream.formats.binary.writing import Sheet, write_value
@@ -44,15 +45,18 @@ FIXED64, SFIXED64, DOUBLE = range(_EIGHT_BYTES, 24, 8)
 FIXED32, SFIXED32, FLOAT = range(_FOUR_BYTES, 24, 8)
 STRING, BYTES, TIMESTAMP = range(_DELIMITED, 24, 8)
 GROUP = _GROUP
-# A message's SIZE counts its implicit fields, its SCALE is 1 if any of those is wanted, and its OTHERS is where its
-# shortcuts start. A wrapper adds no level to the JSON.
+# A message's SIZE counts its implicit fields, and its SCALE is 1 if any of those is wanted. A wrapper adds no level to
+# the JSON.
 MESSAGE, WRAPPER, REPEATED, MAP = range(128 + _DELIMITED, 160, 8)
-
-# A shortcut says what to do for a tag, in one word: one of these, a column times 8, and a child times 2 ** 32.
-NO_SHORTCUT, PASS, CHECK_TEXT, TAKE_TEXT, TAKE_INT32, TAKE_INT64 = range(6)
 
 _MOST_FRAMES = 64  # the library stops at 100
 _FIRST_KEY = 1 << 3 | _DELIMITED
+
+
+@kernel
+def read_index(data: np.ndarray, at: int) -> tuple[int, int]:
+    """One of the numbers by which a framed message names its type, and the position after it."""
+    return read_zigzag(data, at, len(data))
 
 
 @kernel
@@ -97,9 +101,6 @@ def _walk(
     holder, start, level = int64(0), at, int64(nodes[0, KIND] == MESSAGE)
     depth = packed_end = field = wire = int64(0)
     while True:
-        if at >= packed_end:
-            first = nodes[uint64(holder), OTHERS]
-            at = _take_shortcuts(plan.shortcuts, first, sheet, marks, start, at, end, first_cell)
         if at == end:
             if nodes[uint64(holder), SCALE] and not _write_zeros(plan, sheet, marks, holder, start, first_cell):
                 return False
@@ -167,39 +168,6 @@ def _walk(
                 shape, one, two = _meaning(nodes, children, data, node, value, at)
             if not write_value(sheet, nodes, leaves, node, first_cell, shape, one, two):
                 return False
-
-
-@inlined_part
-def _take_shortcuts(
-    shortcuts: np.ndarray, first: int, sheet: Sheet, marks: np.ndarray, start: int, at: int, end: int, first_cell: int
-) -> int:
-    """Reads the commonest fields with few instructions. Returns the position of the first that is anything else."""
-    data, forms, bounds = sheet[0], sheet[1], sheet[2]
-    tags = shortcuts[uint64(first)]  # in place of the tag 0
-    while at < end:
-        tag, after = int64(data[uint64(at)]), at + 1
-        if tag >= 0x80:  # if it has a third byte, this is more than `tags`
-            tag, after = tag - 0x80 + (int64(data[uint64(after)]) << 7), after + 1
-        shortcut = shortcuts[uint64(first + tag)] if tag < tags else NO_SHORTCUT
-        action = shortcut & 7
-        if action == NO_SHORTCUT:
-            break
-        value, after = _read_wire(data, after, end, tag & 7)
-        if after < 0 or (CHECK_TEXT <= action <= TAKE_TEXT and not is_utf8(data, value, after)):
-            break
-        if action >= TAKE_TEXT:
-            cell, child, form = uint64(first_cell + (shortcut >> 3 & 0x1FFFFFFF)), uint64(shortcut >> 32), spans.TEXT
-            if action != TAKE_TEXT:
-                if action == TAKE_INT32:
-                    value = int64(np.int32(value))
-                if not -writing.EXACT < value < writing.EXACT:
-                    break
-                form, value = spans.FLOAT, writing.bits_of(float(value))
-            if forms[cell] != spans.NOWHERE:
-                break
-            forms[cell], bounds[cell, 0], bounds[cell, 1], marks[child, 0] = form, value, after, start
-        at = after
-    return at
 
 
 @inlined_part

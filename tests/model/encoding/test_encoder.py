@@ -29,6 +29,7 @@ FEATURES = FeatureSettings(
     logged_ctr="p",
 )
 ENCODER = Encoder(FEATURES, carried=("id",))
+FIRST_RULES = Encoder(FEATURES.model_copy(update={"spelling": 1}), scoring=True)
 
 
 def encode(**event):
@@ -56,9 +57,8 @@ def test_keys_match_the_pinned_vectors():
 
 @given(st.text(max_size=120).filter(lambda text: not text.endswith(".0")))
 def test_a_key_is_the_librarys_hash_of_the_text(text):
-    first_rules = Encoder(FEATURES.model_copy(update={"spelling": 1}), scoring=True)
     assert key("site", f"<{text}>") == xxhash.xxh64_intdigest(f"<{text}>".encode(), xxhash.xxh64_intdigest(b"site"))
-    found = encode_json(first_rules, [json.dumps({"site": text}).encode()]).batch.keys[0, 0]
+    found = encode_json(FIRST_RULES, [json.dumps({"site": text}).encode()]).batch.keys[0, 0]
     assert found == xxhash.xxh64_intdigest(text.encode(), xxhash.xxh64_intdigest(b"site"))
 
 

@@ -4,7 +4,6 @@ import json
 import random
 
 import numpy as np
-from hypothesis import strategies as st
 
 from onnstream.model.encoding import paths, spans
 from onnstream.model.encoding.settings import FeatureSettings
@@ -109,9 +108,6 @@ class JsonWriter:
 
     def message(self):
         return self.random.choice([self.event, self.event, lambda: f" {self.list_of(self.event)}\n"])()
-
-
-writers = st.integers(0, 2**32).map(JsonWriter)
 
 
 def assert_same_batch(left, right, columns=COLUMNS):

@@ -4,14 +4,12 @@ import io
 import random
 
 import fastavro
-import numpy as np
 
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.stream.formats.interface import encode_messages
 from onnstream.stream.formats.opening import open_format
 from onnstream.stream.formats.settings import FormatSettings
-from onnstream.stream.formats.topics import decode_plainly
 from tests.model.encoding.twins import assert_same_batch
 
 
@@ -36,28 +34,26 @@ def reasons(encoded):
     return [rejection.reason for rejection in encoded.rejections]
 
 
-class _Plain:
-    def __init__(self, message_format):
-        self._parse = message_format.parse
+class WithoutWalk:
+    """A format that leaves every message to its library."""
 
-    def decode(self, messages, reader):
-        return decode_plainly(messages, np.ones(len(messages), bool), self._parse, reader)
+    def __init__(self, message_format):
+        self.parse = message_format.parse
+
+    def walk(self, messages, reader):
+        return ()
 
 
 def assert_walk_equals_library(message_format, messages, features):
     """Returns what both gave, and how many of the messages the walk left to the library."""
-    left, parse = [], message_format.parse
-    plain = encode(_Plain(message_format), messages, features)
-    message_format.parse = lambda message: left.append(message) or parse(message)
-    try:
-        fast = encode(message_format, messages, features)
-    finally:
-        del message_format.parse
+    encoder = Encoder(features)
+    fast, plain = (encode_messages(messages, each, encoder) for each in (message_format, WithoutWalk(message_format)))
+    walked = {origin for run in message_format.walk(messages, encoder.reader) for origin in run.origins.tolist()}
     assert [rejection[:3] for rejection in fast.rejections] == [rejection[:3] for rejection in plain.rejections]
     assert fast.origins.tolist() == plain.origins.tolist()
     assert_same_batch(fast.batch, plain.batch)
     assert {*fast.origins.tolist(), *(rejection.origin for rejection in fast.rejections)} == set(range(len(messages)))
-    return fast, len(left)
+    return fast, len(messages) - len(walked)
 
 
 def mutations(messages, count, seed=0, keep=0):

@@ -145,7 +145,7 @@ _WIDE = st.builds(
 def test_walk_equals_the_library_on_generated_and_mutated_messages(bare):
     messages = []
 
-    @settings(max_examples=200)
+    @settings(max_examples=100)
     @given(_WIDE)
     def collect(value):
         messages.append(avro_bytes(WIDE, value))

@@ -2,45 +2,45 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.json import syntax
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.stream.formats.interface import encode_messages
-from onnstream.stream.formats.json import JsonFormat, PlainJsonFormat
+from onnstream.stream.formats.json import JsonFormat
 from tests.model.encoding import twins
 from tests.model.events import encode_json
+from tests.stream.formats.decoding import WithoutWalk
 
 LIMITS = LimitSettings(nesting=7)
+JSON = JsonFormat(LIMITS)
 ENCODERS = [Encoder(twins.nested_features(spelling), LIMITS, carried=("id", "m")[:spelling]) for spelling in (1, 2)]
 SIMPLE = Encoder(FeatureSettings(label="click", categorical=["site"], numeric=["price"], multi_valued=["tags"]))
-encoders = st.sampled_from(ENCODERS)
+each_encoder = pytest.mark.parametrize("encoder", ENCODERS, ids=["spelling 1", "spelling 2"])
 
 
 def assert_equal_to_the_twin(encoder, messages):
-    fast, plain = (encode_messages(messages, kind(LIMITS), encoder) for kind in (JsonFormat, PlainJsonFormat))
+    fast, plain = (encode_messages(messages, each, encoder) for each in (JSON, WithoutWalk(JSON)))
     assert [rejection[:3] for rejection in fast.rejections] == [rejection[:3] for rejection in plain.rejections]
     assert (fast.origins.tolist(), fast.items.tolist()) == (plain.origins.tolist(), plain.items.tolist())
     twins.assert_same_batch(fast.batch, plain.batch)
     return fast
 
 
-@settings(max_examples=30)
-@given(encoders, twins.writers)
-def test_the_scan_equals_its_twin(encoder, writer):
-    assert len(assert_equal_to_the_twin(encoder, [writer.message().encode() for _ in range(100)]).batch) > 20
+@each_encoder
+def test_the_scan_equals_its_twin(encoder):
+    writer = twins.JsonWriter(0)
+    assert len(assert_equal_to_the_twin(encoder, [writer.message().encode() for _ in range(1000)]).batch) > 200
 
 
-@settings(max_examples=30)
-@given(encoders, twins.writers)
-def test_the_scan_and_its_twin_read_each_value_as_plain_python_does(encoder, writer):
-    messages = [writer.event().encode() for _ in range(100)]
+@each_encoder
+def test_the_scan_and_its_twin_read_each_value_as_plain_python_does(encoder):
+    writer = twins.JsonWriter(1)
+    messages = [writer.event().encode() for _ in range(1000)]
     records = list(map(syntax.decode, messages))
-    for kind in (JsonFormat, PlainJsonFormat):
-        (decoded,) = kind(LimitSettings(nesting=200)).decode(messages, encoder.reader)
-        twins.assert_cells_are_as_defined(encoder.reader, records, decoded.cells)
+    (scanned,) = JsonFormat(LimitSettings(nesting=200)).walk(messages, encoder.reader)
+    for cells in (scanned.cells, encoder.reader.read_records(records)):
+        twins.assert_cells_are_as_defined(encoder.reader, records, cells)
 
 
 def test_mutated_messages_are_learned_or_rejected_as_the_twin_has_it():

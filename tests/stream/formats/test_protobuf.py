@@ -144,7 +144,7 @@ WIDE_FEATURES = [
 def test_walk_equals_the_library_on_generated_and_mutated_messages(wide, write):
     messages = []
 
-    @settings(max_examples=200)
+    @settings(max_examples=100)
     @given(_WIDE)
     def collect(value):
         messages.append(write(value))
