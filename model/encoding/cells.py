@@ -45,13 +45,13 @@ def read_plain_cells(
             cell, kind = uint64(first + column), integer_at(rule + 8 * KIND)
             form, start, end = forms[cell], base + integer_at(place), base + integer_at(place + 8)
             is_left = kind != spans.BAG
-            if kind == spans.BUCKETED and form == spans.FLOAT:
-                number = np.int64(start - base).view(np.float64)
-                if 0 <= number < SMALL and number == int64(number):
-                    keys[cell], is_left = small_keys[uint64(column), uint64(number)], False
-            elif kind > spans.BUCKETED or form > spans.TOKEN:
+            if kind > spans.BUCKETED or form > spans.TOKEN:
                 if kind == spans.LABEL and spans.NOWHERE < form <= spans.TOKEN and end - start == 1:
                     numbers[cell], is_left = byte_at(start) & 1, byte_at(start) >> 1 != text.ZERO >> 1
+                elif kind == spans.BUCKETED and form == spans.FLOAT:
+                    number = np.int64(start - base).view(np.float64)
+                    if 0 <= number < SMALL and number == int64(number):
+                        keys[cell], is_left = small_keys[uint64(column), uint64(number)], False
             elif form == spans.NOWHERE or start == end:
                 keys[cell], is_left = word_at(rule + 8 * MISSING_KEY), False
             elif kind == spans.CATEGORY:

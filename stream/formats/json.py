@@ -63,8 +63,9 @@ class JsonFormat:
             sizes = np.fromiter(map(len, messages), np.int64, len(messages))
             if sizes.max() <= self.limits.event_bytes:
                 deque(map(syntax.check_strictly, messages), 0)
-                deque(map(bytes.decode, messages), 0)
-                return bytearray().join([*messages, tokens.PADDING]), sizes, np.arange(len(messages))
+                json = bytearray().join([*messages, tokens.PADDING])
+                deque(map(bytes.decode, () if json.isascii() else messages), 0)  # msgspec has not checked the UTF-8
+                return json, sizes, np.arange(len(messages))
         valid = np.flatnonzero(list(map(self.is_valid, messages)))
         kept = [messages[place] for place in valid.tolist()]
         return bytearray().join([*kept, tokens.PADDING]), np.fromiter(map(len, kept), np.int64), valid
