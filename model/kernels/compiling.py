@@ -24,11 +24,9 @@ def _cached(**options: Any) -> Callable[[Any], Any]:
 # Called from Python, and cached between starts.
 kernel = _cached()
 threaded_kernel = _cached(parallel={"prange": True})
-checked_kernel = _cached(boundscheck=True)  # for bytes from outside: a bad index raises IndexError
 
 # Called from a kernel. These allocate nothing, and so keep no count of references, which threads would fight over.
 _PART = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
 part = njit(**_PART)
 summing_part = njit(**_PART, fastmath={"reassoc", "contract"})  # may add in any order, which lets it use vectors
 inlined_part = njit(**_PART, forceinline=True)  # for a hot one that takes many arrays, which are slow to pass
-checked_part = njit(**_PART | {"_nrt": True}, boundscheck=True)

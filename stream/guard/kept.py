@@ -128,4 +128,4 @@ def batches_from(arrays: Arrays) -> list[Batch]:
     if "keys" not in arrays:
         return []
     count, columns = len(arrays["keys"]), {name: np.array(arrays[name]) for name in NUMBER_COLUMNS}
-    return [Batch(carried=np.empty((count, 0), object), examples=np.empty(count, object), **columns)]
+    return [Batch(carried=np.empty((count, 0), object), **columns)]

@@ -55,7 +55,7 @@ class ChunkEncoder:
 
     def encode(self, messages: Messages) -> Chunk:
         events, origins, items, rejections = encode_messages(
-            messages.values, self.message_format, self.encoder, messages.times
+            messages.values, self.message_format, self.encoder, messages.times, messages.offsets
         )
         kept = events.times >= self.not_before
         too_early = len(events) - int(kept.sum())
