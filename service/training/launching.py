@@ -36,7 +36,7 @@ def ranks_for(settings: LearnSettings) -> Iterator["Team | None"]:
     if (launched or settings.devices) == 1:
         yield None
         return
-    from onnstream.model.ranks.learner import dismiss
+    from onnstream.model.ranks.engine import dismiss
 
     with _launched(settings) if launched else _started_here(settings) as team:
         if team.rank:
@@ -107,7 +107,7 @@ def _run_follower(index: int, port: int, settings: LearnSettings) -> None:
 
 
 def _follow(team: "Team") -> None:
-    from onnstream.model.ranks.learner import follow
+    from onnstream.model.ranks.engine import follow
 
     for number in (signal.SIGINT, signal.SIGTERM):  # rank 0 needs them all for its last checkpoint
         signal.signal(number, signal.SIG_IGN)
