@@ -7,6 +7,7 @@ also watches only the kernel's own source file, though constants and parts of ot
 import ast
 import hashlib
 import inspect
+import logging
 import sys
 from collections.abc import Iterator
 from functools import cache
@@ -14,7 +15,20 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
+
+log = logging.getLogger(__name__)
+
+
+def cache_for(function: Any) -> Any:
+    """Under NUMBA_CACHE_DIR, beside the source or in the user's home: the first of these that can be written.
+
+    A temporary folder is never tried. A cached kernel is code, and another user could leave one there.
+    """
+    try:
+        return _KernelCache(function)
+    except RuntimeError:  # Numba found no such folder
+        return _NoCache()
 
 
 class _FilesByContent(IndexDataCacheFile):
@@ -35,10 +49,29 @@ class _FilesByContent(IndexDataCacheFile):
         self._save_data(self._name_for(key), data)
 
 
-class KernelCache(FunctionCache):
+class _KernelCache(FunctionCache):
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         self._cache_file = _FilesByContent(self.cache_path, self._impl.filename_base, _stamp_of(function.__module__))
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except OSError:  # such as a full disk
+            _warn_once()
+
+
+class _NoCache(NullCache):
+    def load_overload(self, signature: Any, context: Any) -> None:
+        _warn_once()
+
+
+@cache
+def _warn_once() -> None:
+    log.warning(
+        "Compiled kernels cannot be saved, so each start compiles them again, which can take a minute. "
+        "Set NUMBA_CACHE_DIR to a folder that only this user can write"
+    )
 
 
 @cache

@@ -1,8 +1,11 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+from tests.support.processes import write_config
 
 ROOT = Path(__file__).parents[3]
 
@@ -16,7 +19,7 @@ def python(*arguments, cache, cwd=ROOT):
 
 def test_kernels_that_separate_processes_cached_for_four_sizes_work_together_in_any_order(tmp_path):
     alone, together = python("-m", "tests.model.kernels.sizes", cache=tmp_path)
-    expected = {str(size): list(range(0, 12 * size, 2)) for size in (4, 5, 8, 10)}
+    expected = {str(size): [2] * size + [1] * (16 - size) for size in (4, 5, 8, 10)}
     assert alone == [{"results": {size: numbers}, "compiled": 1} for size, numbers in expected.items()]
     assert together == [{"results": expected, "compiled": 0}] * 2
 
@@ -38,3 +41,32 @@ def test_a_cached_kernel_is_compiled_again_only_when_a_module_that_it_reads_has_
     assert answer_and_compilations(far=1, unrelated=1) == [2, 1]
     assert answer_and_compilations(far=1, unrelated=2) == [2, 0]
     assert answer_and_compilations(far=41, unrelated=2) == [42, 1]
+
+
+def test_a_command_runs_where_neither_the_install_nor_the_home_can_be_written(tmp_path):
+    """Permissions don't bind root, so a file stands wherever a cache's folder would go."""
+    install, home, temporary = tmp_path / "install", tmp_path / "home", tmp_path / "tmp"
+    for source, place in (("onnstream", ""), ("model", "model"), ("stream", "stream"), ("service", "service")):
+        shutil.copytree(ROOT / source, install / "onnstream" / place, ignore=shutil.ignore_patterns("__pycache__"))
+    for package in list(install.rglob("__init__.py")):
+        package.with_name("__pycache__").touch()
+    home.touch()
+    temporary.mkdir()
+    write_config(tmp_path, features={"label": "click", "categorical": ["ad"]})
+    (tmp_path / "log.csv").write_text("click,ad\n1,a\n0,b\n")
+    environment = {"PYTHONPATH": install, "HOME": home, "TMPDIR": temporary}
+    command = [sys.executable, "-m", "onnstream", "check", "log.csv"]
+    done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "the first 2 in log.csv all fit" in done.stdout
+    assert done.stderr.count("Set NUMBA_CACHE_DIR") == 1
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_a_kernel_that_cannot_be_saved_still_runs(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from onnstream.model.kernels.compiling import kernel\n@kernel\ndef answer():\n    return 42\n"
+    )
+    spoil = "shutil.rmtree('cache'); open('cache', 'w')"
+    program = f"import shutil; from own import answer; {spoil}; print(answer())"
+    assert python("-c", program, cache=tmp_path / "cache", cwd=tmp_path) == 42
