@@ -15,7 +15,7 @@ from onnstream.service.http.settings import ServeSettings
 from onnstream.stream.files.settings import FileSettings
 from onnstream.stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
 from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings
-from onnstream.stream.store.settings import MAIN, StoreSettings, url_of_model
+from onnstream.stream.store.settings import StoreSettings
 
 DEFAULT_CONFIG = Path("onnstream.toml")
 _PREFIX = "ONNSTREAM_"
@@ -47,7 +47,6 @@ class Config(Settings):
     serve: ServeSettings = Field(default_factory=ServeSettings)
 
     _path: Path = PrivateAttr(DEFAULT_CONFIG)
-    _named: tuple[str, str] | None = PrivateAttr(None)  # the whole store's URL, and this model's name in it
 
     @property
     def path(self) -> Path:
@@ -55,47 +54,14 @@ class Config(Settings):
 
     @property
     def features(self) -> FeatureSettings:
-        """Asked for only by the commands that need it: a server finds the features in its snapshot."""
+        return self.require_features()
+
+    def require_features(self) -> FeatureSettings:
+        """Only some commands need them: a server finds the features in its snapshot."""
         if self.declared_features is None:
             lack = "has no [features] section" if self.path.exists() else "does not exist"
             raise ConfigError(f"{self.path} {lack}. Write one with `onnstream init SAMPLE`, or give --config FILE")
         return self.declared_features
-
-    @property
-    def name(self) -> str:
-        return self._named[1] if self._named else MAIN
-
-    def named(self, name: str) -> Self:
-        """For one of the store's models. It gets a consumer group of its own, and a free port unless one is set."""
-        if name == MAIN:
-            return self
-        port = self.learn.metrics_port if "metrics_port" in self.learn.model_fields_set else 0
-        config = self.model_copy(
-            update={
-                "store": self.store.model_copy(update={"url": url_of_model(self.store.url, name)}),
-                "kafka": self.kafka.model_copy(update={"group_id": f"{self.kafka.group_id}-{name}"}),
-                "learn": self.learn.model_copy(update={"metrics_port": port}),
-            }
-        )
-        config._named = self.store.url, name
-        return config
-
-    def existing(self, name: str | None) -> Self:
-        """For a model that the store must have. With no name, the one in service."""
-        from onnstream.stream.store.roster import Roster
-
-        if name == MAIN:
-            return self
-        roster = Roster(self.store.url)
-        roster.require(name := name or roster.read().serving)
-        return self.named(name)
-
-    def enrol(self) -> None:
-        """Lists a named model in its store."""
-        from onnstream.stream.store.roster import Roster
-
-        if self._named:
-            Roster(self._named[0]).add(self._named[1])
 
     def conversion_column(self) -> str | None:
         """For reading files."""
@@ -105,19 +71,6 @@ class Config(Settings):
                 "[conversions] column, and the row's own as [features] time"
             )
         return self.conversions.column if self.conversions else None
-
-    def for_resuming(self) -> Self:
-        """With the stored model's own settings wherever this configuration is silent."""
-        from onnstream.model.snapshot.stored_settings import conversions_to_learn_with, settings_to_learn_with
-        from onnstream.stream.publishing.resuming import definition_to_resume
-        from onnstream.stream.store.store import Store
-
-        features = self.features
-        if (definition := definition_to_resume(Store(self.store.url))) is None:
-            return self
-        features, model = settings_to_learn_with(definition, features, self.model)
-        conversions = self.conversions and conversions_to_learn_with(definition, self.conversions)
-        return self.model_copy(update={"declared_features": features, "model": model, "conversions": conversions})
 
     @model_validator(mode="after")
     def _check_label(self) -> Self:

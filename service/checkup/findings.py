@@ -8,14 +8,15 @@ from typing import Literal, NamedTuple
 
 from onnstream.model.errors import Failure
 from onnstream.model.network.layout import Layout
-from onnstream.model.snapshot.stored_settings import settings_to_learn_with
 from onnstream.model.step import devices
 from onnstream.service.checkup import events, feedback
 from onnstream.service.checkup.events import Doubt
-from onnstream.service.checkup.stored import as_stored, require_whole_orders
 from onnstream.service.config import Config
+from onnstream.service.stored import as_stored, with_stored_settings
 from onnstream.stream.formats.registry import reach_registry
 from onnstream.stream.kafka import probe
+from onnstream.stream.store.errors import DamagedOrder
+from onnstream.stream.store.roster import Roster
 from onnstream.stream.store.store import Store
 
 
@@ -95,11 +96,22 @@ def _describe(config: Config) -> str:
 def _open_store(config: Config) -> str:
     store = Store(config.store.url)
     store.check_writable()
-    require_whole_orders(store.url)
+    _require_whole_orders(store.url)
     catalog = store.catalog()
     if catalog.unreadable:
         raise Doubt(f"{next(iter(catalog.unreadable.values()))}. See `onnstream snapshots list`")
     if not (checkpoints := catalog.checkpoints()):
         return f"{store.url} is writable, and a new model would start in it"
-    settings_to_learn_with(checkpoints[0].definition, config.features, config.model)
+    with_stored_settings(config, checkpoints[0].definition)
     return f"{store.url} is writable, and learning would go on from checkpoint {checkpoints[0].version}"
+
+
+def _require_whole_orders(url: str) -> None:
+    """Those of each model, and the record of which is in service."""
+    roster = Roster(url)
+    found = [damage] if (damage := roster.damage()) else []
+    for name in roster.names():
+        store = roster.store_of(name)
+        found += [f'model "{name}": {damage}' for damage in store.order_damage(store.catalog()).values()]
+    if found:
+        raise DamagedOrder(". ".join(found))

@@ -24,7 +24,7 @@ def check(
     Example: onnstream check --config production.toml
     """
     config = load_config(config_path)
-    config.features  # noqa: B018 (without them nothing can be tried, and the exit status is 2)
+    config.require_features()
     from onnstream.service.checkup.findings import check_up
 
     failed = []

@@ -39,15 +39,15 @@ def explain(
     Example: onnstream explain rows.csv --versions 41,57
     """
     numbers: list[int | None] = _parse_versions(versions) if versions else [None]
-    config = load_config(config_path).existing(name)
+    config = load_config(config_path)
     from onnstream.service.explanations import change_between, explanations, nothing_to_explain
+    from onnstream.service.stored import existing_store
     from onnstream.service.training.plan import rereadable
     from onnstream.stream.files.scoring import score_file
     from onnstream.stream.store.loading import load_scorer
-    from onnstream.stream.store.store import Store
 
-    scorers = []
-    for scorer, manifest in (load_scorer(Store(config.store.url), number) for number in numbers):
+    store, scorers = existing_store(config, name), []
+    for scorer, manifest in (load_scorer(store, number) for number in numbers):
         if why := nothing_to_explain(scorer):
             raise Failure(f"in snapshot {manifest.version} {why}")
         for output, why in scorer.unfit.items():

@@ -33,38 +33,41 @@ def learn(
 
     Example: onnstream learn --stop-at-end
     """
-    config = load_config(config_path).named(name)
+    config = load_config(config_path)
     with stop_on_signals() as stopping, ranks_for(config.learn) as team:
-        follow_topic(config, stopping, stop_at_end=stop_at_end, team=team)
+        follow_topic(config, stopping, stop_at_end=stop_at_end, team=team, name=name)
 
 
 def follow_topic(
-    config: Config, stopping: threading.Event, stop_at_end: bool = False, team: "Team | None" = None
+    config: Config, stopping: threading.Event, stop_at_end: bool = False, team: "Team | None" = None, name: str = MAIN
 ) -> None:
-    while _learn(config.for_resuming(), stopping, stop_at_end, team) and not stopping.is_set():
+    from onnstream.service.training.assembly import config_to_resume
+
+    while _learn(config_to_resume(config, name), name, stopping, stop_at_end, team) and not stopping.is_set():
         log.info("The change was accepted. Going back to read again the events that the breaker skipped")
         gc.collect()  # so that two tables are never in memory
 
 
-def _learn(config: Config, stopping: threading.Event, stop_at_end: bool, team: "Team | None") -> bool:
+def _learn(config: Config, name: str, stopping: threading.Event, stop_at_end: bool, team: "Team | None") -> bool:
     """Says whether it must start again."""
     from onnstream.service.metrics.learner import serve_learner_metrics
-    from onnstream.service.training.assembly import trainer_for
+    from onnstream.service.training.assembly import publisher_for, trainer_for
     from onnstream.stream.kafka.opening import open_source
     from onnstream.stream.loop import Loop
-    from onnstream.stream.publishing.publisher import Publisher
 
-    progress = Progress("learn")
+    progress, kafka, port = Progress("learn"), config.kafka, config.learn.metrics_port
+    if name != MAIN:  # it runs beside the learner of `main`, often on a copy of its configuration
+        kafka = kafka.model_copy(update={"group_id": f"{kafka.group_id}-{name}"})
+        port = port if "metrics_port" in config.learn.model_fields_set else 0
 
     def show_progress(*_: object) -> None:
         status = loop.status()
         progress.show(status.events, status.quality.recent.logloss, status.source.fraction_read)
 
     loop = Loop(trainer_for(config, show_progress, team))
-    with Publisher(config.store, loop.trainer) as publisher:
-        config.enrol()
+    with publisher_for(config, name, loop.trainer) as publisher:
         source = open_source(
-            config.kafka,
+            kafka,
             config.join,
             config.features,
             config.limits,
@@ -77,9 +80,7 @@ def _learn(config: Config, stopping: threading.Event, stop_at_end: bool, team: "
             stopping=stopping,
         )
         loop.refresh_status(source, publisher)  # so that no scrape sees a resumed learner's counters at zero
-        metrics = serve_learner_metrics(
-            config.learn.metrics_host, config.learn.metrics_port, loop.status, config.name, tokens=config.serve.tokens
-        )
+        metrics = serve_learner_metrics(config.learn.metrics_host, port, loop.status, name, tokens=config.serve.tokens)
         with closing(source), metrics, progress:
             loop.run(source, stopping, publisher)
     totals = loop.status().totals

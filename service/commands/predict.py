@@ -36,14 +36,14 @@ def predict(
     """
     from onnstream.service.progress import Progress
     from onnstream.service.stopping import stop_on_signals
+    from onnstream.service.stored import existing_store
     from onnstream.stream.files.opening import require_files
     from onnstream.stream.files.scoring import score_file
     from onnstream.stream.store.loading import load_scorer
-    from onnstream.stream.store.store import Store
 
-    config = load_config(config_path).existing(name)
+    config = load_config(config_path)
     require_files([path])
-    scorer, manifest = load_scorer(Store(config.store.url), version)
+    scorer, manifest = load_scorer(existing_store(config, name), version)
     for output, why in scorer.unfit.items():
         log.warning("%s is empty, since it is not fit to bid on in snapshot %d: %s", output, manifest.version, why)
     header = ",".join(scorer.outputs) + "\n"  # it waits until the file has proved readable

@@ -52,7 +52,7 @@ def list_rejected(
     from onnstream.service.rejected import listing
 
     wanted = listing.Filter(reason, field, topic, partition, _EVERY_OFFSET)
-    listed = listing.read_list(load_config(config_path).existing(name), wanted)
+    listed = listing.read_list(load_config(config_path), name, wanted)
     print(json.dumps(listing.as_object(listed, limit), indent=2) if as_json else listing.as_text(listed, limit))
 
 
@@ -84,11 +84,11 @@ def show(
 
     if as_json and as_events:
         raise ConfigError("give --json or --events, not both")
-    config = load_config(config_path).existing(name)
+    config = load_config(config_path)
     if as_events:
         topic = topic or config.kafka.topic  # `produce` would send a click to the topic of events
     wanted = listing.Filter(reason, field, topic, partition, _parse_offsets(offsets))
-    listed = listing.read_list(config, wanted)
+    listed = listing.read_list(config, name, wanted)
     for note in listed.notes():
         log.info("%s", note)
     if not listed.entries:
@@ -98,7 +98,7 @@ def show(
         limit = 0 if as_json or as_events else _ON_A_SCREEN
     write = showing.as_json if as_json else showing.as_event if as_events else showing.as_text
     shown = left_out = 0
-    with closing(showing.read_again(config, listed, wanted.offsets)) as found:
+    with closing(showing.read_again(config, name, listed, wanted.offsets)) as found:
         for line in map(write, islice(found, limit or None)):
             shown, left_out = shown + (line is not None), left_out + (line is None)
             if line is not None:

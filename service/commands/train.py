@@ -59,9 +59,11 @@ def train(
     """
     from onnstream.service.training.plan import planned
 
-    config = load_config(config_path).named(name)
+    config = load_config(config_path)
     if resume:
-        config = config.for_resuming()
+        from onnstream.service.training.assembly import config_to_resume
+
+        config = config_to_resume(config, name)
     for output in (predictions, report):
         check_output(output, [*paths, config_path])
     with ExitStack() as whole:
@@ -75,7 +77,7 @@ def train(
             # Going back to the first row would look to the breaker like a sudden change in the traffic.
             trial = Trial(plan, breaker=epochs == 1, predictions=scores, team=team)
             if save or resume:
-                trial.use_store(stack, resume=resume, save=save)
+                trial.use_store(stack, name, resume=resume, save=save)
             trial.run("train", stopping)
             if stopping.is_set():
                 log.warning("stopped after %d events; the results cover those", trial.events)

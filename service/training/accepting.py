@@ -6,21 +6,20 @@ from collections import Counter
 from onnstream.model.batch import Batch
 from onnstream.model.state import State
 from onnstream.service.config import Config
-from onnstream.service.training.assembly import trainer_for
+from onnstream.service.training.assembly import config_to_resume, publisher_for, trainer_for
 from onnstream.service.training.launching import ranks_for
 from onnstream.stream.loop import Loop
-from onnstream.stream.publishing.publisher import Publisher
 from onnstream.stream.source import News, SourceStats
 from onnstream.stream.status import Status
 from onnstream.stream.store.manifest import Manifest
 
 
-def take_up_orders(config: Config) -> tuple[Manifest, Status]:
+def take_up_orders(config: Config, name: str) -> tuple[Manifest, Status]:
     """Runs the loop over no events, and gives its checkpoint and its last status."""
-    config = config.for_resuming()
+    config = config_to_resume(config, name)
     with ranks_for(config.learn) as team:
         loop = Loop(trainer_for(config, team=team))
-        with Publisher(config.store, loop.trainer, periodic=False) as publisher:
+        with publisher_for(config, name, loop.trainer, periodic=False) as publisher:
             loop.run(_NothingNew(publisher.position or State({"kind": "files"})), threading.Event(), publisher)
     assert publisher.last
     return publisher.last, loop.status()

@@ -1,13 +1,41 @@
-"""Puts a trainer together from the configuration."""
+"""Puts a trainer and its publisher together, from the configuration and for one of the store's models."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from onnstream.model.learner import Learner
 from onnstream.model.ranks.learner import start_learner
 from onnstream.model.ranks.team import Team
 from onnstream.service.config import Config
+from onnstream.service.stored import with_stored_settings
+from onnstream.stream.publishing.publisher import Publisher
+from onnstream.stream.publishing.resuming import definition_to_resume
+from onnstream.stream.store.roster import Roster
+from onnstream.stream.store.settings import MAIN, url_of_model
+from onnstream.stream.store.store import Store
 from onnstream.stream.trainer import OnScored, Trainer
+
+
+def config_to_resume(config: Config, name: str) -> Config:
+    """With the settings of the checkpoint that a learner would start from, wherever the configuration is silent."""
+    config.require_features()
+    definition = definition_to_resume(Store(url_of_model(config.store.url, name)))
+    return with_stored_settings(config, definition) if definition else config
 
 
 def trainer_for(config: Config, on_scored: OnScored | None = None, team: Team | None = None) -> Trainer:
     settings = config.features, config.model, config.table, config.learn, config.conversions
     learner = start_learner(team, *settings) if team else Learner(*settings)
     return Trainer(learner, config.sampling, config.guard, config.monitor, on_scored, config.conversions)
+
+
+@contextmanager
+def publisher_for(
+    config: Config, name: str, trainer: Trainer, *, periodic: bool = True, may_resume: bool = True
+) -> Iterator[Publisher]:
+    """Holds the model's lease, and lists a new name in the store."""
+    settings = config.store.model_copy(update={"url": url_of_model(config.store.url, name)})
+    with Publisher(settings, trainer, periodic=periodic, may_resume=may_resume) as publisher:
+        if name != MAIN:
+            Roster(config.store.url).add(name)
+        yield publisher

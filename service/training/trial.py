@@ -17,7 +17,7 @@ from onnstream.model.errors import ConfigError
 from onnstream.model.ranks.team import Team
 from onnstream.model.state import State
 from onnstream.service.progress import Progress
-from onnstream.service.training.assembly import trainer_for
+from onnstream.service.training.assembly import publisher_for, trainer_for
 from onnstream.service.training.epochs import Epochs
 from onnstream.service.training.plan import RunPlan
 from onnstream.service.training.predictions import PredictionsFile
@@ -25,12 +25,13 @@ from onnstream.service.training.scorecard import Scorecard
 from onnstream.stream.files.source import FileSource
 from onnstream.stream.history import History
 from onnstream.stream.loop import Loop
-from onnstream.stream.publishing.publisher import NoPublisher, Publisher, Publishing
+from onnstream.stream.publishing.publisher import NoPublisher, Publishing
 from onnstream.stream.publishing.resuming import restore_trainer
 from onnstream.stream.sampling import Sampler
 from onnstream.stream.source import News, SourceStats
 from onnstream.stream.status import DataWarning
 from onnstream.stream.store.manifest import Manifest
+from onnstream.stream.store.settings import url_of_model
 from onnstream.stream.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -102,13 +103,15 @@ class Trial:
         is_held = last and last.held_by not in (None, "catch_up") and self.plan.config.guard.hold_on
         return last if is_held else None
 
-    def use_store(self, stack: ExitStack, *, resume: bool, save: bool) -> None:
+    def use_store(self, stack: ExitStack, name: str, *, resume: bool, save: bool) -> None:
         """Loads the latest checkpoint, if there is one and `resume` allows it. To save, `stack` holds the lease."""
-        settings, trainer = self.plan.config.store, self.loop.trainer
+        config, trainer = self.plan.config, self.loop.trainer
         if save:
-            self._publisher = stack.enter_context(Publisher(settings, trainer, periodic=False, may_resume=resume))
-            self.plan.config.enrol()
-        position = self._publisher.position if save else restore_trainer(Store(settings.url), trainer)
+            publisher = publisher_for(config, name, trainer, periodic=False, may_resume=resume)
+            self._publisher = stack.enter_context(publisher)
+            position = self._publisher.position
+        else:
+            position = restore_trainer(Store(url_of_model(config.store.url, name)), trainer)
         self._skipped_before = self.skipped
         history = History.of(position, self.learner.features.fields, trainer.guard.watch.event_time())
         self._epochs = Epochs(self.plan.epochs, history)
