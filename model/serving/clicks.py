@@ -6,14 +6,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from onnstream.model.batch import Batch, SharedBags
 from onnstream.model.encoding.encoder import missing_keys
 from onnstream.model.errors import Failure
 from onnstream.model.kernels import simd
-from onnstream.model.network.layout import Layout
-from onnstream.model.network.network import MAX_LOGIT, stored_network
+from onnstream.model.network.layout import MAX_LOGIT, Layout
 from onnstream.model.serving import kernels
 from onnstream.model.serving.explaining import Shares, shares_of
 from onnstream.model.serving.layers import Precision, served_layers
@@ -57,7 +55,9 @@ class ServedClicks:
             self._level, self._product_share = dense["level"][0], dense["product_share"][0]
             self._layers = served_layers(layout, dense, self._precision)
         else:
-            self._network = stored_network(layout, dense)
+            from onnstream.model.serving.with_torch import PlainNetwork
+
+            self._network = PlainNetwork(layout, dense, in_bfloat16=self._precision == "bfloat16")
 
     def _checked(self, rows: Arrays) -> Arrays:
         """The kernels read rows by address, so a wrong shape must never reach them."""
@@ -138,17 +138,11 @@ class ServedClicks:
     def _logits(self, cells: np.ndarray) -> np.ndarray:
         """The fields that all rows share have their pairs, and their share of the first layer, worked out once."""
         if not self._layout.is_fusable:
-            return self._plain_logits(cells)
+            rows = np.empty((cells.size, self._width), np.float32)
+            kernels.gather(cells.T.ravel(), rows)
+            return self._network.logits(rows.reshape(*cells.T.shape, self._width))
         *inputs, shortcut = kernels.extract_apart(self._vector, cells, self._width, self._product_share, self._level)
         return shortcut + self._layers.logits(*inputs)
-
-    def _plain_logits(self, cells: np.ndarray) -> np.ndarray:
-        layout = self._layout
-        rows = np.empty((cells.size, layout.width), np.float32)
-        kernels.gather(cells.T.ravel(), rows)
-        features = self._network.operations(torch.from_numpy(rows).view(cells.shape[1], -1, layout.width))
-        with torch.autocast("cpu", torch.bfloat16, enabled=self._precision == "bfloat16"):
-            return self._network(features).numpy()
 
 
 def cells_with(test: Callable[[np.ndarray], np.ndarray], batch: Batch, shared: SharedBags | None) -> np.ndarray:

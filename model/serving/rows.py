@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnstream.model.state import Arrays
-from onnstream.model.table import ids
+from onnstream.model.table import keymap
 
 REMOVED = 1  # no row has this address
 IS_HALF = 1  # added to the address of a row of float16, which is even
@@ -47,9 +47,9 @@ class ServedRows:
         while maps and len(maps[0]) <= 8 * sum(len(keys) for keys, _ in entries) + 1:
             older = maps.pop(0)
             entries.insert(0, tuple(np.ascontiguousarray(older[older[:, 1] != 0].T)))
-        newest = ids.empty_map(sum(len(keys) for keys, _ in entries))
+        newest = keymap.empty_map(sum(len(keys) for keys, _ in entries))
         for keys, addresses in entries:
-            ids.put(newest, keys, addresses)
+            keymap.put(newest, keys, addresses)
         held = (files[0]["shared"], *weights, *self._held[1:])
         return ServedRows(addresses_of(files[0]["shared"]), int(count), (newest, *maps), held)
 
@@ -57,5 +57,5 @@ class ServedRows:
         """Each key's address; at most REMOVED where it has none."""
         addresses = np.zeros(len(keys), np.uint64)
         for slots in self._maps:
-            ids.fill_in(slots, keys, addresses)
+            keymap.fill_in(slots, keys, addresses)
         return addresses

@@ -13,14 +13,14 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field
 
 from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.serving.query import BadQuery
 from onnstream.service.http.admission import Admission
 from onnstream.service.http.auth import TokenCheck, require_token
-from onnstream.service.http.cache import Cache
+from onnstream.service.http.bodies import batch_schema, query_schema, read_body
 from onnstream.service.http.explaining import MOST_CANDIDATES, Allowance, Explanations, explain_request
 from onnstream.service.http.field_counts import write_counts
 from onnstream.service.http.metrics import REQUESTS, SECONDS, server_registry
 from onnstream.service.http.model_info import ModelInfo
-from onnstream.service.http.query import batch_schema, query_schema, read_body
 from onnstream.service.http.reference.routes import REFERENCE_SHELL, add_reference
 from onnstream.service.http.refusal import Refusal, documented
 from onnstream.service.http.reloader import Reloader
@@ -29,8 +29,10 @@ from onnstream.service.http.settings import ServeSettings
 from onnstream.service.http.shortcut import Shortcut
 from onnstream.service.http.status_page.routes import PAGE_SHELL, page_routes
 from onnstream.service.tokens import Tokens
+from onnstream.stream.following.cache import Cache
 
 Work = Callable[[Served, bytes], bytes]
+_STATUS_OF = {"not_json": 400, "too_large": 413, "invalid": 422}
 _NO_MODEL = "no model is loaded yet; the server's status page and its log say what it is waiting for"
 
 
@@ -71,7 +73,10 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
         body = await read_body(request, limits)
         if not (served := reloader.served):
             raise Refusal(503, _NO_MODEL)
-        return await queue.run(partial(work, served), body)
+        try:
+            return await queue.run(partial(work, served), body)
+        except BadQuery as bad:
+            raise Refusal(_STATUS_OF[bad.kind], str(bad)) from None
 
     async def counted(request: Request, work: Work) -> Response:
         started, status = time.perf_counter(), 500

@@ -27,15 +27,14 @@ class Explanations(BaseModel):
 def explain_request(served: Served, body: bytes) -> bytes:
     if len(body) > _MOST_BODY_BYTES:
         raise Refusal(413, f"the body is too large: /explain takes {_MOST_BODY_BYTES} bytes")
-    if why := nothing_to_explain(served.scorer):
+    scorer = served.model.scorer
+    if why := nothing_to_explain(scorer):
         raise Refusal(422, why)
     candidates = served.read(body)
-    most = max(1, min(MOST_CANDIDATES, _MOST_PASSES // passes_for(len(served.encoder.fields))))
+    most = max(1, min(MOST_CANDIDATES, _MOST_PASSES // passes_for(len(scorer.features.fields))))
     if (count := len(candidates.batch)) > most:
         raise Refusal(422, f"candidates: there are {count}, and /explain takes {most} for this model")
-    answer = Explanations(
-        explanations=explanations(served.scorer, candidates.batch, candidates.shared), **served.origin
-    )
+    answer = Explanations(explanations=explanations(scorer, candidates.batch, candidates.shared), **served.origin)
     return answer.model_dump_json(exclude_unset=True).encode()
 
 

@@ -9,10 +9,10 @@ from prometheus_client.core import Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from onnstream.service.http.cache import Cache
 from onnstream.service.http.model_info import ModelInfo
 from onnstream.service.metrics.families import Families
 from onnstream.service.metrics.status import StatusCollector
+from onnstream.stream.following.cache import Cache
 from onnstream.stream.store.standings import ModelStanding, OutputStanding
 
 _REQUESTS = Counter(

@@ -15,6 +15,7 @@ from typing import cast
 
 from onnstream.model.errors import Failure
 from onnstream.model.kernels.threads import available_cpus
+from onnstream.service.http.settings import ServeSettings
 from onnstream.service.http.worker import DRAIN_SECONDS, Worker
 
 logger = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ _WATCH_SECONDS = 0.2
 class Pool:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._context = _context_for(worker.settings.workers)
+        self._context = _context_for(worker.settings)
         self._loaded = cast(MutableSequence[bool], self._context.RawArray(ctypes.c_bool, worker.settings.workers))
 
     def run(self, stopping: threading.Event) -> None:
@@ -72,11 +73,12 @@ class Pool:
         return process
 
 
-def _context_for(workers: int) -> SpawnContext | ForkServerContext:
-    """Importing torch takes hundreds of megabytes, which workers share if they fork from one process that did it."""
-    if workers == 1:
+def _context_for(settings: ServeSettings) -> SpawnContext | ForkServerContext:
+    """Libraries take most of a worker's memory, which workers share if they fork from one process that loaded them."""
+    if settings.workers == 1:
         return multiprocessing.get_context("spawn")
-    multiprocessing.set_forkserver_preload(["onnstream.model.scorer", "onnstream.service.http.app"])
+    with_torch = [] if settings.precision == "float32" else ["onnstream.model.serving.with_torch"]
+    multiprocessing.set_forkserver_preload([*with_torch, "onnstream.service.http.app"])
     return multiprocessing.get_context("forkserver")
 
 

@@ -1,44 +1,32 @@
-"""One version of the model, ready to answer."""
+"""The answers that one version of the model gives, as JSON."""
 
 import time
 from dataclasses import dataclass
 from itertools import accumulate, compress, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from onnstream.model.batch import Candidates
-from onnstream.model.encoding.encoder import Encoder
-from onnstream.model.encoding.request import read_requests
-from onnstream.model.encoding.settings import LimitSettings
-from onnstream.model.encoding.values import BadValue
+from onnstream.model.scorer import Scored
+from onnstream.model.serving.query import Query, parse_query
 from onnstream.service.http.field_counts import FieldCounts
 from onnstream.service.http.metrics import CANDIDATES
-from onnstream.service.http.query import Query, find_bare_word, parse_query
-from onnstream.service.http.refusal import Refusal
-from onnstream.stream.store.manifest import Manifest
-
-if TYPE_CHECKING:
-    from onnstream.model.scorer import Scored, Scorer
+from onnstream.stream.following.follower import LoadedModel
 
 
 @dataclass(frozen=True)
 class Served:
-    """It never changes, so each response comes wholly from the version that it names."""
+    """Each method that takes a body may raise BadQuery."""
 
-    manifest: Manifest
-    chain: tuple[str, ...]
-    scorer: "Scorer"
-    encoder: Encoder
+    model: LoadedModel
     field_counts: FieldCounts
-    name: str | None = None  # where the store has several models
 
     def answer(self, body: bytes) -> bytes:
-        scores = self._score_and_count(parse_query(body, self.encoder.reader, self.encoder.limits))
-        return msgspec.json.encode(scores | self.origin)
+        return msgspec.json.encode(self._score_and_count(self._parse(body)) | self.origin)
 
     def answer_batch(self, body: bytes) -> bytes:
-        query = parse_query(body, self.encoder.reader, self.encoder.limits, is_batch=True)
+        query = self._parse(body, is_batch=True)
         scores, origin = self._score_and_count(query) if len(query.events) else {}, self.origin
         responses = [
             {output: values and values[start:end] for output, values in scores.items()} | origin
@@ -51,42 +39,30 @@ class Served:
 
         It adds, for each row, the fields with a value that the first output does not know, and the same for a second.
         """
-        scorer, candidates = self.scorer, self.read(body)
+        scorer, candidates = self.model.scorer, self.read(body)
         answer = self.origin | _lists_of(scorer.score(*candidates))
         for key, output in zip(("unknown", "cvr_unknown"), scorer.outputs, strict=False):
             rows = scorer.unknown_cells(candidates.batch, candidates.shared, output).tolist()
-            answer[key] = [[*compress(self.encoder.fields, row)] for row in rows]
+            answer[key] = [[*compress(scorer.features.fields, row)] for row in rows]
         return msgspec.json.encode(answer)
 
     def read(self, body: bytes) -> Candidates:
-        return self._encode(parse_query(body, self.encoder.reader, self.encoder.limits))
+        return self._parse(body).candidates(self.model.encoder, time.time())
 
     @property
     def origin(self) -> dict[str, Any]:
-        return {"version": self.manifest.version} | ({"name": self.name} if self.name else {})
+        return {"version": self.model.manifest.version} | ({"name": self.model.name} if self.model.name else {})
 
-    def warm_up(self) -> None:
-        """Has the kernels compiled or loaded before a caller has to wait for that."""
-        find_bare_word(b"", self.encoder.limits)
-        for request in ({}, {"candidates": [{}, {self.encoder.fields[0]: 1}]}):
-            query = parse_query(msgspec.json.encode(request), self.encoder.reader, LimitSettings())
-            self.scorer.score(*self._encode(query))
-        self.scorer.warm_up()
+    def _parse(self, body: bytes, *, is_batch: bool = False) -> Query:
+        return parse_query(body, self.model.encoder.reader, self.model.encoder.limits, is_batch=is_batch)
 
     def _score_and_count(self, query: Query) -> dict[str, list[float] | None]:
-        candidates = self._encode(query)
-        scored = self.scorer.score(*candidates)
-        self.field_counts.record(query.scanned, self.encoder.reader.routes, scored.missing, scored.unknown)
+        candidates = query.candidates(self.model.encoder, time.time())
+        scored = self.model.scorer.score(*candidates)
+        self.field_counts.record(query.scanned, self.model.encoder.reader.routes, scored.missing, scored.unknown)
         CANDIDATES.inc(len(candidates.batch))
         return _lists_of(scored)
 
-    def _encode(self, query: Query) -> Candidates:
-        json, events, scanned, requests = query
-        try:
-            return read_requests(self.encoder, json, events, scanned.spans, time.time(), requests)
-        except BadValue as bad:
-            raise Refusal(422, bad.detail) from None
 
-
-def _lists_of(scored: "Scored") -> dict[str, list[float] | None]:
+def _lists_of(scored: Scored) -> dict[str, list[float] | None]:
     return {output: None if scores is None else scores.tolist() for output, scores in scored.scores.items()}

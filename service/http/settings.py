@@ -27,7 +27,8 @@ class ServeSettings(Settings):
         30, description="How long a caller may take to send a request, and again to read its answer."
     )
     connections: PositiveInt = Field(
-        10_000, description="Open connections for each worker. Past this, those that have waited longest are closed."
+        10_000,
+        description="Open connections for each worker. Past this, the oldest unfinished or idle ones are closed.",
     )
     buffer_mb: PositiveInt = Field(
         256,

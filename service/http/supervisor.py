@@ -12,12 +12,12 @@ from pathlib import Path
 
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.errors import Failure
-from onnstream.service.http.cache import private_cache
-from onnstream.service.http.mirror import SnapshotMirror, StatusMirror
-from onnstream.service.http.polling import poll
 from onnstream.service.http.pool import Pool
 from onnstream.service.http.settings import ServeSettings
 from onnstream.service.http.worker import Worker
+from onnstream.stream.following.cache import private_cache
+from onnstream.stream.following.mirror import SnapshotMirror, StatusMirror
+from onnstream.stream.following.polling import poll
 from onnstream.stream.store.store import Store
 from onnstream.stream.store.watch import Watch
 

@@ -13,10 +13,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from onnstream.model.encoding.settings import LimitSettings
-from onnstream.service.http.cache import Cache
-from onnstream.service.http.polling import poll
 from onnstream.service.http.settings import ServeSettings
 from onnstream.service.logs import log_to_stderr
+from onnstream.stream.following.cache import Cache
+from onnstream.stream.following.polling import poll
 
 if TYPE_CHECKING:  # the supervisor imports this module too, and has no use for these
     import uvicorn

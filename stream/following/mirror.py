@@ -1,4 +1,4 @@
-"""Keeps the cache in step with the store. It runs in the supervisor, so a slow store never delays a request."""
+"""Keeps the cache in step with the store. It runs apart from the scoring, so a slow store never delays a request."""
 
 import logging
 import threading
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from onnstream.model.errors import Failure
-from onnstream.service.http.cache import Cache, Offer
+from onnstream.stream.following.cache import Cache, Offer
 from onnstream.stream.status import Status
 from onnstream.stream.store.catalog import Catalog
 from onnstream.stream.store.errors import Damaged, DamagedOrder, Unreachable
@@ -49,7 +49,7 @@ class SnapshotMirror:
         self._reported: set[str] = set()
 
     def refresh(self) -> None:
-        """Offers the workers the best whole snapshot."""
+        """Offers the best whole snapshot."""
         try:
             catalog = self._look()
             if self._offered and not catalog.versions:
@@ -167,12 +167,8 @@ class StatusMirror:
     """Workers read one copy of the learner's status, so its counters never run backwards between two of them."""
 
     def __init__(self, url: str, cache: Cache, watch: Watch, snapshots: SnapshotMirror) -> None:
-        self._store_of, self._cache, self._watch, self._snapshots = (
-            lru_cache(Roster(url).store_of),
-            cache,
-            watch,
-            snapshots,
-        )
+        self._store_of = lru_cache(Roster(url).store_of)
+        self._cache, self._watch, self._snapshots = cache, watch, snapshots
         self._status: tuple[str, Status | None] = MAIN, None
         self._compared: tuple[Models, float] = ONLY_MAIN, 0.0  # and when
 

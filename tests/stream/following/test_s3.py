@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from onnstream.service.http.cache import Cache
-from onnstream.service.http.mirror import SnapshotMirror, StatusMirror
+from onnstream.stream.following.cache import Cache
+from onnstream.stream.following.mirror import SnapshotMirror, StatusMirror
 from onnstream.stream.status import SnapshotStatus, Status
 from onnstream.stream.store.errors import Unreachable
 from onnstream.stream.store.orders import Pin
@@ -66,8 +66,8 @@ def test_an_idle_server_costs_under_five_dollars_a_month(rig):
 
 @pytest.mark.parametrize("state", ["empty", "emptied but for its status", "pinned", "a file is missing"])
 def test_a_store_that_stands_still_is_not_listed(rig, monkeypatch, state):
-    monkeypatch.setattr("onnstream.service.http.mirror._RETRY_SECONDS", 0)
-    monkeypatch.setattr("onnstream.service.http.mirror._RETRY_SHARE", 1e9)
+    monkeypatch.setattr("onnstream.stream.following.mirror._RETRY_SECONDS", 0)
+    monkeypatch.setattr("onnstream.stream.following.mirror._RETRY_SHARE", 1e9)
     if state != "empty":
         rig.write(1, 2)
         rig.report(2)

@@ -1,6 +1,6 @@
-"""The private folder through which the supervisor hands verified snapshots to its workers.
+"""The private folder through which a mirror hands verified snapshots to its followers, such as a server's workers.
 
-Workers map these copies, never the store's own files, which may be pruned or cut short while they are read.
+They map these copies, never the store's own files, which may be pruned or cut short while they are read.
 """
 
 import fcntl
@@ -26,7 +26,7 @@ _PREFIX = "onnstream-serve-"
 
 
 class Offer(msgspec.Struct, frozen=True):
-    """What the supervisor found at its last look at the store."""
+    """What the mirror found at its last look at the store."""
 
     chain: tuple[str, ...] = ()  # the snapshots to serve, each by its manifest's folder, base first
     pinned: int | None = None
@@ -54,7 +54,7 @@ class Cache:
         _replace(folder / "manifest", msgspec.structs.replace(manifest, state=None))
 
     def keep_only(self, names: set[str]) -> None:
-        """A worker that has mapped a removed file can go on reading it."""
+        """A follower that has mapped a removed file can go on reading it."""
         for folder in self._snapshots.glob("*"):
             if folder.name not in names:
                 shutil.rmtree(folder)

@@ -1,25 +1,34 @@
-"""The body of POST /predict and of /predict/batch: its schema, and how it is read within the limits."""
+"""Reads a request for scores, or a batch of requests, from JSON and within the limits."""
 
 import re
-from typing import Any, NamedTuple, NoReturn
+from typing import Literal, NamedTuple, NoReturn
 
 import msgspec
 import numpy as np
-from fastapi import Request
 from msgspec import Raw
-from starlette.requests import ClientDisconnect
 
+from onnstream.model.batch import Candidates
+from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.json import syntax, tokens
 from onnstream.model.encoding.json.routes import Scanned
 from onnstream.model.encoding.reader import ColumnReader
-from onnstream.model.encoding.request import Requests
+from onnstream.model.encoding.request import Requests, read_requests
 from onnstream.model.encoding.settings import LimitSettings
-from onnstream.service.http.refusal import Refusal
+from onnstream.model.encoding.values import BadValue
+from onnstream.model.errors import Failure
 
 _SHAPE = 'A request is {"features": {...}, "candidates": [{...}, ...]}'
 _BATCH_SHAPE = 'A batch is {"requests": [{"features": {...}, "candidates": [...]}, ...]}'
 _BATCH_LEVELS = 2  # around each request
 _BARE_WORD = re.compile(rb"-?Infinity|NaN")
+
+
+class BadQuery(Failure):
+    """Its message names the place and the cause."""
+
+    def __init__(self, kind: Literal["not_json", "too_large", "invalid"], detail: str) -> None:
+        super().__init__(detail)
+        self.kind = kind
 
 
 class Query(NamedTuple):
@@ -29,6 +38,13 @@ class Query(NamedTuple):
     events: np.ndarray  # int64 [events, 2]: their bounds in json
     scanned: Scanned
     requests: Requests
+
+    def candidates(self, encoder: Encoder, now: float) -> Candidates:
+        """The rows to score. `now` stands in for a time that a request leaves out."""
+        try:
+            return read_requests(encoder, self.json, self.events, self.scanned.spans, now, self.requests)
+        except BadValue as bad:
+            raise BadQuery("invalid", bad.detail) from None
 
 
 class _Envelope(msgspec.Struct, forbid_unknown_fields=True):
@@ -60,53 +76,9 @@ _open_envelopes = msgspec.json.Decoder(list[_Envelope]).decode
 _open_batch_envelope = msgspec.json.Decoder(_BatchEnvelope).decode
 
 
-def query_schema(limits: LimitSettings) -> dict[str, Any]:
-    event = {"type": "object", "maxProperties": limits.fields}
-    return {
-        "type": "object",
-        "additionalProperties": False,
-        "properties": {
-            "features": event | {"description": "Values by field name, shared by all the candidates."},
-            "candidates": {
-                "type": "array",
-                "items": event,
-                "maxItems": limits.candidates,
-                "description": "Each is laid over `features`, field by field. Leave it out to score `features` alone.",
-            },
-        },
-        "examples": [{"features": {"site_id": "a91"}, "candidates": [{"ad": 1}, {"ad": 2}]}],
-    }
-
-
-def batch_schema(limits: LimitSettings) -> dict[str, Any]:
-    request = query_schema(limits)
-    requests = {"type": "array", "items": request, "description": "The limits count over all of them together."}
-    return {
-        "type": "object",
-        "additionalProperties": False,
-        "required": ["requests"],
-        "properties": {"requests": requests},
-        "examples": [{"requests": [*request["examples"], {"features": {"site_id": "b07", "ad": 1}}]}],
-    }
-
-
-async def read_body(request: Request, limits: LimitSettings) -> bytes:
-    """Stops at the limit, and reads nothing of a body that declares a size past it."""
-    _check_body_size(int(request.headers.get("content-length", 0)), limits)
-    pieces, size = [], 0
-    try:
-        async for piece in request.stream():
-            size += len(piece)
-            _check_body_size(size, limits)
-            pieces.append(piece)
-    except ClientDisconnect:
-        raise Refusal(400, "the connection closed before the body ended") from None
-    return b"".join(pieces)
-
-
 def parse_query(body: bytes, reader: ColumnReader, limits: LimitSettings, *, is_batch: bool = False) -> Query:
     if tokens.nesting_depth(body) > limits.nesting + _BATCH_LEVELS * is_batch:
-        raise Refusal(422, f"the body is nested too deep: [limits] nesting allows {limits.nesting} levels")
+        raise BadQuery("invalid", f"the body is nested too deep: [limits] nesting allows {limits.nesting} levels")
     try:
         envelopes = _open_batch(body, limits) if is_batch else [_open_envelope(body)]
         body.decode()
@@ -126,14 +98,17 @@ def parse_query(body: bytes, reader: ColumnReader, limits: LimitSettings, *, is_
             _refuse(body, limits, is_batch)
         if (rows := rows + max(count, 1)) > limits.candidates:
             found = f"{rows} or more in the batch" if is_batch else rows
-            raise Refusal(422, f"candidates: there are {found}, and [limits] candidates allows {limits.candidates}")
+            raise BadQuery(
+                "invalid", f"candidates: there are {found}, and [limits] candidates allows {limits.candidates}"
+            )
         starts.append(starts[-1] + 1 + count)
         at = context_end + len(candidates)
     events, requests = events[: starts[-1]], Requests(starts, has_candidates, is_batch)
     scanned = reader.routes.scan(data, events[:, 0].copy(), len(json), with_strangers=True)
+    query = Query(json, events, scanned, requests)
     if len(json) > min(limits.event_bytes, 5 * limits.fields):  # a key and its value take five bytes or more
-        _check_events(Query(json, events, scanned, requests), limits)
-    return Query(json, events, scanned, requests)
+        _check_events(query, limits)
+    return query
 
 
 def _open_batch(body: bytes, limits: LimitSettings) -> list[_Envelope]:
@@ -142,13 +117,8 @@ def _open_batch(body: bytes, limits: LimitSettings) -> list[_Envelope]:
     data, none = tokens.buffer_of(b"".join([requests, tokens.PADDING])), np.empty((0, 2), np.int64)
     count = tokens.find_containers(data, 0, tokens.OPEN_OBJECT, none)[0] if data[0] == tokens.OPEN_LIST else 0
     if count > limits.candidates:
-        raise Refusal(422, f"requests: there are {count}, and [limits] candidates allows {limits.candidates}")
+        raise BadQuery("invalid", f"requests: there are {count}, and [limits] candidates allows {limits.candidates}")
     return _open_envelopes(requests)
-
-
-def _check_body_size(size: int, limits: LimitSettings) -> None:
-    if size > limits.request_bytes:
-        raise Refusal(413, f"the body is too large: [limits] request_bytes allows {limits.request_bytes} bytes")
 
 
 def _check_events(query: Query, limits: LimitSettings) -> None:
@@ -157,24 +127,28 @@ def _check_events(query: Query, limits: LimitSettings) -> None:
     for index in ((top_keys > limits.fields) | (events[:, 1] - events[:, 0] > limits.event_bytes)).nonzero()[0]:
         event = syntax.decode(json[events[index, 0] : events[index, 1]])
         if len(event) > limits.fields:
-            raise Refusal(422, f"{place_of(index)}: {len(event)} fields, and [limits] fields allows {limits.fields}")
+            raise BadQuery(
+                "invalid", f"{place_of(index)}: {len(event)} fields, and [limits] fields allows {limits.fields}"
+            )
         if (size := len(msgspec.json.encode(event))) > limits.event_bytes:
-            raise Refusal(413, f"{place_of(index)}: {size} bytes, and [limits] event_bytes allows {limits.event_bytes}")
+            raise BadQuery(
+                "too_large", f"{place_of(index)}: {size} bytes, and [limits] event_bytes allows {limits.event_bytes}"
+            )
 
 
 def _refuse(body: bytes, limits: LimitSettings, is_batch: bool) -> NoReturn:
     """Says why a body is not a request."""
     if bare_word := find_bare_word(body, limits):
-        raise Refusal(422, bare_word)
+        raise BadQuery("invalid", bare_word)
     try:
         msgspec.json.decode(body, type=_TypedBatch if is_batch else _TypedEnvelope)
     except msgspec.ValidationError as error:
-        raise Refusal(422, f"{str(error).replace('`$.', '`')}. {_BATCH_SHAPE if is_batch else _SHAPE}") from None
+        raise BadQuery("invalid", f"{str(error).replace('`$.', '`')}. {_BATCH_SHAPE if is_batch else _SHAPE}") from None
     except msgspec.DecodeError as error:
-        raise Refusal(400, f"the body is not JSON: {error}") from None
+        raise BadQuery("not_json", f"the body is not JSON: {error}") from None
     except UnicodeDecodeError:
         pass
-    raise Refusal(400, "the body holds text that is not UTF-8")
+    raise BadQuery("not_json", "the body holds text that is not UTF-8")
 
 
 def find_bare_word(body: bytes, limits: LimitSettings) -> str | None:

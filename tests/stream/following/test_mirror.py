@@ -1,6 +1,5 @@
-"""Which snapshot is served, whatever happens to the store. Supervisor and worker take turns in this process."""
+"""Which snapshot is served, whatever happens to the store. A mirror and its follower take turns in this process."""
 
-import gc
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +10,10 @@ import psutil
 import pytest
 
 from onnstream.model.encoding.settings import LimitSettings
-from onnstream.service.http import mirror
-from onnstream.service.http.cache import Cache
-from onnstream.service.http.reloader import Reloader
+from onnstream.model.serving.query import parse_query
+from onnstream.stream.following import mirror
+from onnstream.stream.following.cache import Cache
+from onnstream.stream.following.follower import Follower
 from onnstream.stream.store.errors import Unreachable
 from onnstream.stream.store.orders import Pin
 from onnstream.stream.store.store import Store
@@ -33,20 +33,21 @@ class Replica:
         root.mkdir()
         self.author, self.cache = author, Cache(root)
         self.mirror = mirror.SnapshotMirror(Watch(Store(author.store.url)), self.cache)
-        self.reloader = Reloader(self.cache, LimitSettings(), "float32", [False], 0)
+        self.follower = Follower(self.cache, LimitSettings(), "float32")
 
     def follow(self):
         self.mirror.refresh()
-        self.reloader.refresh()
+        self.follower.refresh()
         return self.version()
 
     def version(self):
-        """The one that a response names, once its score has proved to be that version's."""
-        if not self.reloader.served:
+        """The one that is loaded, once its score has proved to be that version's."""
+        if not (model := self.follower.model):
             return None
-        answer = msgspec.json.decode(self.reloader.served.answer(msgspec.json.encode({"features": PROBE})))
-        assert answer["ctr"] == [pytest.approx(self.author.expected[answer["version"]], abs=1e-5)]
-        return answer["version"]
+        query = parse_query(msgspec.json.encode({"features": PROBE}), model.encoder.reader, LimitSettings())
+        (ctr,) = model.scorer.score(*query.candidates(model.encoder, now=0)).ctr
+        assert ctr == pytest.approx(self.author.expected[model.manifest.version], abs=1e-5)
+        return model.manifest.version
 
 
 @pytest.fixture
@@ -56,8 +57,7 @@ def author(tmp_path):
 
 @pytest.fixture
 def replica(author, tmp_path):
-    yield Replica(author, tmp_path / "cache")
-    gc.unfreeze()
+    return Replica(author, tmp_path / "cache")
 
 
 def file_of(author, manifest, part):
@@ -118,10 +118,10 @@ def test_a_pin_moves_the_server_either_way_and_unpinning_leaves_a_held_back_snap
     for version in (1, 2, 4):
         author.store.write_order(Pin(version))
         assert replica.follow() == version
-        assert replica.reloader.model_info().pinned
+        assert replica.cache.read_offer().pinned == version
     author.store.remove_order(Pin)
     assert replica.follow() == 3
-    assert not replica.reloader.model_info().pinned
+    assert replica.cache.read_offer().pinned is None
 
 
 def test_the_model_outlives_its_store_and_gives_way_to_a_new_one(author, replica):

@@ -1,0 +1,82 @@
+"""Turns what a mirror offers into a model that is ready to score."""
+
+import mmap
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import msgspec
+import numpy as np
+
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.kernels.threads import available_memory
+from onnstream.model.scorer import Scorer
+from onnstream.model.serving.layers import Precision
+from onnstream.model.serving.query import find_bare_word, parse_query
+from onnstream.stream.following.cache import Cache
+from onnstream.stream.store.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    """It never changes, so whoever holds it gets every score from the version that it names."""
+
+    manifest: Manifest
+    chain: tuple[str, ...]
+    scorer: Scorer
+    encoder: Encoder
+    name: str | None  # where the store has several models
+
+
+class Follower:
+    """One thread calls `refresh`, and any may read `model`."""
+
+    def __init__(self, cache: Cache, limits: LimitSettings, precision: Precision) -> None:
+        self._cache, self._limits, self._precision = cache, limits, precision
+        self.model: LoadedModel | None = None
+
+    def refresh(self) -> None:
+        offer = self._cache.read_offer()
+        if self.model and self.model.chain == offer.chain:
+            if self.model.name != offer.name:
+                self.model = replace(self.model, name=offer.name)
+        elif offer.chain:
+            with suppress(FileNotFoundError):  # a newer offer has taken this one's place
+                self.model = self._load(offer.chain, offer.name)
+
+    def _load(self, chain: tuple[str, ...], name: str | None) -> LoadedModel:
+        """Where the chain goes on from the present model's, only the new deltas are read."""
+        before = self.model
+        start = before if before and chain[: len(before.chain)] == before.chain else None
+        scorer = start.scorer if start else None
+        for folder in chain[len(start.chain) if start else 0 :]:
+            manifest, snapshot = self._cache.open(folder)
+            _touch_pages([array for part in snapshot.parts.values() for array in part.values()])
+            scorer = scorer.with_delta(snapshot) if scorer else Scorer(snapshot, self._precision)
+        assert scorer
+        if before and before.scorer.features == scorer.features:
+            encoder = before.encoder
+        else:
+            encoder = Encoder(scorer.features, self._limits, scoring=True)
+        _warm_up(scorer, encoder)
+        return LoadedModel(manifest, chain, scorer, encoder, name)
+
+
+def _warm_up(scorer: Scorer, encoder: Encoder) -> None:
+    """Has the kernels compiled or loaded before a caller has to wait for that."""
+    find_bare_word(b"", encoder.limits)
+    for request in ({}, {"candidates": [{}, {encoder.fields[0]: 1}]}):
+        query = parse_query(msgspec.json.encode(request), encoder.reader, LimitSettings())
+        scorer.score(*query.candidates(encoder, time.time()))
+    scorer.warm_up()
+
+
+def _touch_pages(arrays: list[np.ndarray]) -> None:
+    """Takes the page faults of a new map now, in place of the first requests. NumPy lets go of the GIL for it.
+
+    A table that would not stay in memory is left on the disk, or reading it would push out the rows that are in use.
+    """
+    fits = 2 * sum(array.nbytes for array in arrays) < available_memory()
+    for array in arrays if fits else ():
+        array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].max(initial=0)
