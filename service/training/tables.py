@@ -62,9 +62,7 @@ def conversion_lines(status: ConversionStatus, totals: ConversionTotals) -> list
     counts = ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in totals.outcomes.items() if count)
     lines = [f"Conversions within {spell_duration(status.window_seconds)}: {counts or 'none'}."]
     if status.calibration_so_far is not None:
-        lines.append(
-            f"Lately the model expected {status.calibration_so_far:.2f} times as many as had come by their time."
-        )
+        lines.append(f"Predicted over observed conversions so far: {status.calibration_so_far:.2f}.")
     if status.sampled_share < 1:
         lines.append(
             f"Only {status.sampled_share:.1%} of the clicks were kept, to stay within [conversions] memory_mb."

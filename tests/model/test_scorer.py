@@ -14,7 +14,7 @@ ENCODER = Encoder(MIXED, scoring=True)
 
 @pytest.fixture(scope="module", params=[{}, {"preset": "paper"}, {"architecture": "pnn"}], ids=str)
 def learner(request):
-    learner = tiny_learner(MIXED, **request.param)
+    learner = tiny_learner(MIXED, table={"served_rows": "float32"}, **request.param)
     learn_all(learner, batch_of(MIXED, 2000))
     return learner
 

@@ -1,4 +1,4 @@
-"""Scoring with the default model loads no torch, which would treble a server's memory and its time to start."""
+"""Scoring with the default model loads no torch, which would more than double a server's memory and start-up time."""
 
 import subprocess
 import sys

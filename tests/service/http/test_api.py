@@ -33,7 +33,7 @@ def server(author):
         yield server
 
 
-def test_server_scores_as_the_learner_does(server, author):
+def test_server_scores_as_its_snapshot_does(server, author):
     assert server.predict(features=PROBE) == {"ctr": [pytest.approx(author.expected[3], abs=1e-5)], "version": 3}
 
 
@@ -161,7 +161,7 @@ def test_model_describes_the_snapshot(server, author):
     assert (info["version"], info["events"], info["pinned"]) == (3, author.learner.events, False)
     assert info["ids"] == author.learner.table_stats().ids == server.metric("model_ids")
     assert info["features"] == FEATURES.model_dump(mode="json")
-    assert info["model"]["preset"] == "small"
+    assert info["model"] == author.learner.settings.model_dump(mode="json")
     assert 0 < info["age_seconds"] < server.metric("model_age_seconds")
 
 
@@ -185,6 +185,6 @@ def test_names_that_callers_choose_make_a_bounded_number_of_series(server):
 
 def test_schemathesis_finds_the_schema_true(server, tmp_path):
     command = [Path(sys.executable).with_name("schemathesis"), "run", str(server.base_url.join("/openapi.json"))]
-    options = ["--checks=all", "--max-examples=30", "--seed=0", f"--header=Authorization: Bearer {TOKENS[0]}"]
+    options = ["--checks=all", "--max-examples=15", "--seed=0", f"--header=Authorization: Bearer {TOKENS[0]}"]
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

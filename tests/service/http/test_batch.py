@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnstream.model.encoding.settings import LimitSettings
-from tests.support.processes import free_port, run, wait_for
+from onnstream.service.http import explaining
+from tests.support.commands import call
+from tests.support.processes import free_port, wait_for
 from tests.support.servers import ADS, PROBE, Author, serving, serving_here
 
 EVENT = st.fixed_dictionaries(
@@ -74,7 +76,7 @@ def test_it_needs_a_token_too(server, path):
     assert server.post(path, json={}, headers={"Authorization": "Bearer wrong"}).status_code == 401
 
 
-def test_explain_adds_up_marks_values_and_is_bounded(server):
+def test_explain_adds_up_marks_values_and_is_bounded(server, monkeypatch):
     request = {"features": PROBE | {"price": None, "tags": ["x", "new"]}, "candidates": [{"ad": 2}, {"ad": "new"}]}
     known, new = server.post("/explain", json=request).json()["explanations"]
     assert [known["ctr"], new["ctr"]] == pytest.approx(server.predict(**request)["ctr"])
@@ -82,10 +84,13 @@ def test_explain_adds_up_marks_values_and_is_bounded(server):
     assert known["baseline"] + sum(known["shares"].values()) == pytest.approx(known["logit"])
     assert server.post("/explain", json={"candidates": [{}] * 21}).status_code == 422
 
-    answers = (server.post("/explain", json={"candidates": [{}] * 20}) for _ in range(20_000))  # with no pause
+    monkeypatch.setattr(explaining, "_SHARE_OF_TIME", 0)  # or on a busy machine it would gain time as fast as it spent
+    answers = (server.post("/explain", json={"candidates": [{}] * 20}) for _ in range(20_000))
     refused = next(answer for answer in answers if answer.is_error)
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
     assert server.predict(**request)
+    monkeypatch.undo()
+    wait_for(lambda: server.post("/explain", json=request).is_success)
 
 
 def test_the_socket_serves_like_the_port_and_is_never_taken_from_a_living_server(author, tmp_path, monkeypatch):
@@ -107,6 +112,6 @@ def test_the_socket_serves_like_the_port_and_is_never_taken_from_a_living_server
         assert [server.metric("predict_requests_total", code=code) for code in ("200", "401")] == [1, 1]
         assert server.metric("predict_candidates_total") == 3
         monkeypatch.setenv("ONNSTREAM_SERVE__PORT", str(free_port()))
-        assert "[serve] socket" in run(tmp_path, "serve", status=1).stderr
+        assert "[serve] socket" in call(tmp_path, "serve", status=1).stderr
         assert local.get("/healthz").is_success
     assert not (tmp_path / "s").exists()

@@ -16,11 +16,12 @@ import pytest
 
 from onnstream.model.validation.metrics import Sums
 from onnstream.service.http import supervisor
-from onnstream.service.http.cache import private_cache
 from onnstream.service.http.settings import ServeSettings
+from onnstream.stream.following.cache import private_cache
 from onnstream.stream.status import Status, Totals
 from onnstream.stream.store.orders import Pin
-from tests.support.processes import free_port, run, wait_for, write_config
+from tests.support.commands import call
+from tests.support.processes import free_port, wait_for, write_config
 from tests.support.servers import PROBE, Author, serving
 
 
@@ -44,12 +45,12 @@ def steady_load(server):
     """Yields the list of answers. A request that fails fails the test."""
     answers, done = [], threading.Event()
 
-    def call():
+    def ask():
         while not done.wait(0.005):
             answers.append(server.predict(features=PROBE))
 
     with ThreadPoolExecutor() as threads:
-        callers = [threads.submit(call) for _ in range(2)]
+        callers = [threads.submit(ask) for _ in range(2)]
         try:
             yield answers
         finally:
@@ -78,7 +79,7 @@ def test_server_follows_its_store_from_empty_through_reloads_a_pin_and_a_new_fie
                 author.store.write_status(Status(time.time(), totals=Totals(Sums(events=events)), holds=("pin",)))
                 wait_for(lambda events=events: server.metric("progressive_events_total") == events)
             assert server.metric("progressive_hold", reason="pin") == server.metric("model_pinned") == 1
-            assert server.metric("model_version") == 1
+            assert server.metric("model_version") == 1 and server.get("/model").json()["pinned"]
 
             author.add_field("<script>")
             author.store.remove_order(Pin)
@@ -153,11 +154,11 @@ def test_overload_is_refused_and_sigterm_finishes_the_requests_in_flight(tmp_pat
     assert not list(tmp_path.glob("tmp/onnstream-*"))
 
 
-@pytest.mark.parametrize(("workers", "ending"), [(1, "ctrl-c"), (2, "ctrl-c"), (1, "kill")])
-def test_nothing_is_left_behind(tmp_path, workers, ending):
-    """The test of two workers, above, ends with their kill."""
+@pytest.mark.parametrize("workers", [1, 2])
+def test_ctrl_c_leaves_nothing_behind(tmp_path, workers):
+    """The tests of two workers and of S3 end with a kill."""
     with serving(tmp_path, {"workers": workers}) as server:
-        assert_ends_leaving_nothing(server, tmp_path, ending)
+        assert_ends_leaving_nothing(server, tmp_path, "ctrl-c")
 
 
 def test_the_cache_of_a_killed_server_is_removed_and_that_of_a_live_one_is_not(tmp_path, monkeypatch):
@@ -173,13 +174,14 @@ def test_server_needs_only_the_url_of_a_store_on_s3(tmp_path, s3_url):
     with serving(tmp_path, store={"url": s3_url}) as server:
         server.wait_for_version(author.publish("delta").version)
         assert server.predict(features=PROBE)["ctr"] == [pytest.approx(author.expected[2], abs=1e-5)]
+        assert_ends_leaving_nothing(server, tmp_path, "kill")
 
 
 def test_a_port_in_use_is_one_line_with_the_fix(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         write_config(tmp_path, serve={"port": port})
-        (line,) = run(tmp_path, "serve", status=1).stderr.splitlines()
+        (line,) = call(tmp_path, "serve", status=1).stderr.splitlines()
     assert f"127.0.0.1:{port}: Address already in use" in line and "[serve] port" in line
 
 

@@ -127,7 +127,7 @@ def test_a_finished_model_is_freed_without_waiting_for_a_collection(tmp_path, mo
     learners.clear()
     gc.disable()
     try:
-        call(tmp_path, "compare", path, "--model", "small seed=1", "--model", "small seed=2", "--model", "small seed=3")
+        call(tmp_path, "compare", path, "--model", "seed=1", "--model", "seed=2", "--model", "seed=3")
     finally:
         gc.enable()
     assert alive[1:] == [0, 0, 0]
@@ -149,7 +149,7 @@ def test_vary_tries_every_combination_and_ends_with_lines_that_give_the_best(tmp
     assert call(tmp_path, "compare", "clicks.csv", *varied).stdout.endswith(result["lines_to_paste"] + "\n")
 
     pasted, sections = tomllib.loads(result["lines_to_paste"]), tomllib.loads((tmp_path / "onnstream.toml").read_text())
-    write_config(tmp_path, **{name: keys | pasted.get(name, {}) for name, keys in sections.items()})
+    write_config(tmp_path, **{name: sections.get(name, {}) | pasted.get(name, {}) for name in sections | pasted})
     assert call_json(tmp_path, "train", "clicks.csv")["logloss"] == pytest.approx(result["models"][0]["logloss"])
 
 

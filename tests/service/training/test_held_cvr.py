@@ -11,7 +11,7 @@ from tests.support.campaigns import DAY, HOUR, START, Campaign, clicks_on
 from tests.support.commands import call, call_json
 from tests.support.processes import write_config
 
-SMALL = {"model": {"preset": "small"}, "table": {"memory_mb": 16}, "learn": {"metrics_port": 0}}
+SMALL = {"table": {"memory_mb": 16}, "learn": {"metrics_port": 0}}
 CONVERSIONS = {"window_seconds": DAY, "table_mb": 16}
 
 

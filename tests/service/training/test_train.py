@@ -139,7 +139,7 @@ def test_no_model_is_published_from_a_stream_that_cannot_be_what_was_meant(kafka
 
 
 def test_a_stored_model_keeps_its_settings_where_the_configuration_is_silent(tmp_path):
-    path = simulated_site(tmp_path, 500, model={"preset": "small", "embedding_dim": 5, "linear_rate": 0.5})
+    path = simulated_site(tmp_path, 500, model={"preset": "small", "hidden": [8], "linear_rate": 0.5})
     call(tmp_path, "train", path, "--save")
     simulated_site(tmp_path, 1000, model={})
     split(path, 500)
