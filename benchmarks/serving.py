@@ -26,9 +26,9 @@ from benchmarks.measuring import hardware
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.network.layout import bytes_per_id
 from onnstream.model.settings import ModelSettings
-from onnstream.service.http.cache import private_cache
-from onnstream.service.http.mirror import SnapshotMirror
 from onnstream.service.http.reloader import Reloader
+from onnstream.stream.following.cache import private_cache
+from onnstream.stream.following.mirror import SnapshotMirror
 from onnstream.stream.kafka.embedded import embedded_broker
 from onnstream.stream.status import Status
 from onnstream.stream.store.roster import Roster

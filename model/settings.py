@@ -90,7 +90,7 @@ class ModelSettings(Settings):
     inherit_embeddings: bool = Field(
         False, description="Whether a new row starts with the shared row's embeddings, or with its linear weight alone."
     )
-    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the first weights, dropout and sampling.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the first weights and dropout, but not `[sampling]`.")
 
     @model_validator(mode="wrap")
     @classmethod

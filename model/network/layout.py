@@ -10,6 +10,7 @@ from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import ConfigError
 from onnstream.model.settings import ModelSettings
 
+MAX_LOGIT = 15.0  # keeps a float32 probability inside (0, 1)
 BOOKKEEPING_BYTES = 80  # an ID's key, its place in the index and when it was last seen
 
 

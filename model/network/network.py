@@ -9,11 +9,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from onnstream.model.network.layout import Layout
+from onnstream.model.network.layout import MAX_LOGIT, Layout
 from onnstream.model.network.operations import Features, Operations
 from onnstream.model.state import Arrays
 
-MAX_LOGIT = 15.0  # keeps a float32 probability inside (0, 1)
 ALL_PRODUCTS_SHARE = 200.0  # with many pairs each adds less of itself to the logit, or their steps together overshoot
 BATCH_NORM_MOMENTUM = 0.1
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnstream.model.state import Arrays
-from onnstream.model.table import ids
+from onnstream.model.table import ids, keymap
 from onnstream.model.table.terms import Terms
 
 
@@ -19,7 +19,7 @@ class Directory:
         self.admitted = 0
         self._sightings = np.zeros((ids.SIGHTING_BUCKETS, ids.WAYS), np.uint32)
         self._free = np.arange(shared, size, dtype=np.int32)
-        self._slots = ids.empty_map(0)
+        self._slots = keymap.empty_map(0)
 
     def __len__(self) -> int:
         return self.capacity - len(self._free)
@@ -51,7 +51,7 @@ class Directory:
         tied = rows[seen == edge]
         tied = tied[np.argsort(self.keys[tied])[: wanted - len(rows) + len(tied)]]
         stale = np.concatenate([rows[(seen > 0) & (seen < edge)], tied])
-        ids.remove(self._slots, self.keys[stale])
+        keymap.remove(self._slots, self.keys[stale])
         self.last_seen[stale] = 0
         self._free = np.concatenate([self._free, stale], dtype=np.int32)
         return stale
@@ -67,8 +67,8 @@ class Directory:
 
     def _index(self, room: int = 0) -> None:
         rows = self.seen_after(0)
-        self._slots = ids.empty_map(min(len(rows) + room, self.capacity))
-        ids.put(self._slots, self.keys[rows], rows.astype(np.uint64))
+        self._slots = keymap.empty_map(min(len(rows) + room, self.capacity))
+        keymap.put(self._slots, self.keys[rows], rows.astype(np.uint64))
 
     def state(self, rows: np.ndarray) -> Arrays:
         sighted = np.flatnonzero(self._sightings)

@@ -1,63 +1,15 @@
-"""An open-addressed map from keys to rows, and the sightings of keys that have no row yet."""
+"""Finds the rows of keys, and counts the sightings of keys that have no row yet."""
 
 import numpy as np
 from numba import prange, uint64
 
 from onnstream.model.kernels import simd
 from onnstream.model.kernels.compiling import kernel, part, threaded_kernel
+from onnstream.model.table.keymap import AHEAD, prefetch, slot_of
 from onnstream.model.table.plan import ROWS, Plan
-
-# A map is uint64 [slots, 2]: a key and its value. The slots are a power of two, and the value 0 marks an empty one.
-# Keys are hashes already, so their low bits pick the slot.
 
 WAYS = 4
 SIGHTING_BUCKETS = 1 << 20
-AHEAD = 16  # lookups miss the cache, so each starts this many turns early
-
-
-@part
-def _prefetch(buckets: np.ndarray, key: np.uint64) -> None:
-    simd.prefetch(simd.address_of(buckets) + np.int64(key & uint64(len(buckets) - 1)) * buckets.strides[0])
-
-
-@part
-def _slot_of(slots: np.ndarray, key: np.uint64) -> np.uint64:
-    mask = uint64(len(slots) - 1)
-    slot = key & mask
-    while slots[slot, 0] != key and slots[slot, 1] != 0:
-        slot = (slot + uint64(1)) & mask
-    return slot
-
-
-@kernel
-def put(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
-    for at in range(len(keys)):
-        _prefetch(slots, keys[min(at + AHEAD, len(keys) - 1)])
-        slot = _slot_of(slots, keys[at])
-        slots[slot, 0], slots[slot, 1] = keys[at], values[at]
-
-
-@kernel
-def remove(slots: np.ndarray, keys: np.ndarray) -> None:
-    """Later keys that were pushed past a gap move back into it, or a lookup would stop short of them."""
-    mask, one = uint64(len(slots) - 1), uint64(1)
-    for at in range(len(keys)):
-        _prefetch(slots, keys[min(at + AHEAD, len(keys) - 1)])
-        gap = _slot_of(slots, keys[at])
-        slot = (gap + one) & mask
-        while slots[slot, 1] != 0:
-            if (slot - slots[slot, 0]) & mask >= (slot - gap) & mask:
-                slots[gap, 0], slots[gap, 1], gap = slots[slot, 0], slots[slot, 1], slot
-            slot = (slot + one) & mask
-        slots[gap, 0] = slots[gap, 1] = 0
-
-
-@kernel
-def fill_in(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
-    """Looks up the keys whose value is still 0."""
-    for at in range(len(keys)):
-        if values[at] == 0:
-            values[at] = slots[_slot_of(slots, keys[at]), 1]
 
 
 @threaded_kernel
@@ -66,8 +18,8 @@ def find_rows(slots: np.ndarray, keys: np.ndarray, field_starts: np.ndarray) -> 
     rows = np.empty(len(keys), np.int32)
     for field in prange(len(field_starts) - 1):
         for at in range(field_starts[field], field_starts[field + 1]):
-            _prefetch(slots, keys[min(at + AHEAD, len(keys) - 1)])
-            row = np.int64(slots[_slot_of(slots, keys[at]), 1])
+            prefetch(slots, keys[min(at + AHEAD, len(keys) - 1)])
+            row = np.int64(slots[slot_of(slots, keys[at]), 1])
             rows[at] = row if row else np.int64(field)
     return rows
 
@@ -108,9 +60,9 @@ def admit(
         count += rows[at] < fields
     for number in range(count):
         at, later = int(np.int64(unknown[number])), keys[unknown[min(number + AHEAD, count - 1)]]
-        _prefetch(slots, later)
-        _prefetch(sightings, later)
-        slot = _slot_of(slots, keys[at])
+        prefetch(slots, later)
+        prefetch(sightings, later)
+        slot = slot_of(slots, keys[at])
         if slots[slot, 1] == 0:
             if not _is_due(sightings, keys[at], admit_after, turn + at) or taken == len(free_rows):
                 continue
@@ -163,8 +115,3 @@ def read_shared_rows(plan: Plan) -> None:
                 for term in range(plan.term_starts[plan.use_group[use]], plan.term_starts[plan.use_group[use] + 1]):
                     if plan.term_row[term] == plan.row[at]:
                         plan.term_row[term] = plan.row_field[at]
-
-
-def empty_map(keys: int) -> np.ndarray:
-    """A map with room for so many keys, at most half full."""
-    return np.zeros((1 << (2 * keys).bit_length(), 2), np.uint64)

@@ -14,13 +14,13 @@ def accept(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) 
 
     Example: onnstream accept
     """
+    from onnstream.service.stored import existing_store
     from onnstream.stream.kafka.probe import gap_after
     from onnstream.stream.store import steering
-    from onnstream.stream.store.store import Store
 
-    config = load_config(config_path).existing(name)
+    config = load_config(config_path)
     status, read_again_from = steering.accept(
-        Store(config.store.url), lambda checkpoint: gap_after(config.kafka, checkpoint.position)
+        existing_store(config, name), lambda checkpoint: gap_after(config.kafka, checkpoint.position)
     )
     if status.breaker.open:
         print("Accepted: the change that opened the breaker.")
@@ -30,7 +30,7 @@ def accept(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) 
         print("Accepted: what the model has learned of a fault that has ended.")
     for warning in status.warnings:
         print(f"Accepted: {warning.kind}. {warning.message}.")
-    if status.phase == "trained" and _publish(config):
+    if status.phase == "trained" and _publish(config, name):
         if read_again_from:
             print(
                 "To learn the rows that the breaker skipped, run `onnstream train --resume --save` on the same files."
@@ -43,13 +43,13 @@ def accept(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) 
         print(f"It goes back to checkpoint {read_again_from.version}, and learns the events that the breaker skipped.")
 
 
-def _publish(config: Config) -> bool:
+def _publish(config: Config, name: str) -> bool:
     """False where a learner has started meanwhile."""
     from onnstream.service.training.accepting import take_up_orders
     from onnstream.service.training.tables import causes_of_cvr_hold, cvr_notices
 
     try:
-        checkpoint, status = take_up_orders(config)
+        checkpoint, status = take_up_orders(config, name)
     except SecondLearner:
         return False
     if not checkpoint.published:

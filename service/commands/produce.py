@@ -43,7 +43,7 @@ def produce(
 
     Example: onnstream produce clicks.csv --rate 500
     """
-    from onnstream.service.checkup.stored import as_stored
+    from onnstream.service.stored import as_stored
     from onnstream.stream.files.opening import CutOff
     from onnstream.stream.files.reading import Files, require_whole
     from onnstream.stream.files.selection import Selection

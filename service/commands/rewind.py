@@ -43,14 +43,14 @@ def rewind(
 
     Example: onnstream rewind --to 2026-03-01T14:00 --skip 2026-03-01T14:00 2026-03-01T16:30
     """
+    from onnstream.service.stored import existing_store
     from onnstream.stream.store import steering
-    from onnstream.stream.store.store import Store
 
     if (version is None) == (to is None):
         raise ConfigError("say where to go back to with either a checkpoint's number or --to TIME")
     times = skip or []
     spans = list(map(_parse_span, times[::2], times[1::2]))
-    store = Store(load_config(config_path).existing(name).store.url)
+    store = existing_store(load_config(config_path), name)
     if version is None:
         version = steering.checkpoint_before(store, _parse_time("--to", to or "")).version
     steering.rewind(store, version, spans)

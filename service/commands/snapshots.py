@@ -35,9 +35,9 @@ def list_snapshots(
 
     Example: onnstream snapshots list --json
     """
-    from onnstream.stream.store.store import Store
+    from onnstream.service.stored import existing_store
 
-    store = Store(load_config(config_path).existing(name).store.url)
+    store = existing_store(load_config(config_path), name)
     catalog = store.catalog()
     for damage in store.order_damage(catalog).values():
         logger.warning("%s", damage)
@@ -59,10 +59,10 @@ def pin(
 
     Example: onnstream snapshots pin 42
     """
+    from onnstream.service.stored import existing_store
     from onnstream.stream.store import steering
-    from onnstream.stream.store.store import Store
 
-    steering.pin(Store(load_config(config_path).existing(name).store.url), version)
+    steering.pin(existing_store(load_config(config_path), name), version)
     print(f"Pinned snapshot {version}. Servers take it within seconds.")
 
 
@@ -72,10 +72,10 @@ def unpin(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) -
 
     Example: onnstream snapshots unpin
     """
+    from onnstream.service.stored import existing_store
     from onnstream.stream.store.orders import Pin
-    from onnstream.stream.store.store import Store
 
-    Store(load_config(config_path).existing(name).store.url).remove_order(Pin)
+    existing_store(load_config(config_path), name).remove_order(Pin)
     print("Nothing is pinned. Servers follow the latest published snapshot.")
 
 

@@ -9,6 +9,7 @@ from onnstream.model.encoding.values import REASONS
 from onnstream.model.errors import ConfigError, Failure
 from onnstream.model.state import State, scatter
 from onnstream.service.config import Config
+from onnstream.service.stored import existing_store
 from onnstream.stream.kafka.rejected.listing import ListedRange, RejectedList
 from onnstream.stream.status import spell_time
 from onnstream.stream.store.errors import Damaged
@@ -54,10 +55,10 @@ class Listed(NamedTuple):
         return notes
 
 
-def read_list(config: Config, wanted: Filter) -> Listed:
+def read_list(config: Config, name: str, wanted: Filter) -> Listed:
     if wanted.reason not in (None, *REASONS):
         raise ConfigError(f'--reason: "{wanted.reason}" is no reason. Give one of {", ".join(REASONS)}')
-    checkpoint, position = _newest_position(Store(config.store.url))
+    checkpoint, position = _newest_position(existing_store(config, name))
     if position.values.get("kind") != "kafka":
         raise Failure(
             f"checkpoint {checkpoint.version} has read only files, and this lists messages in Kafka. "

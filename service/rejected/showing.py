@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from onnstream.model.encoding.paths import ABSENT
 from onnstream.model.encoding.values import BadValue
-from onnstream.service.checkup.stored import as_stored
 from onnstream.service.config import Config
 from onnstream.service.rejected.listing import Listed
+from onnstream.service.stored import as_stored
 from onnstream.stream.formats.interface import Format
 from onnstream.stream.kafka.encoders import open_encoders
 from onnstream.stream.kafka.rejected.rereading import Reread, Rereader
@@ -25,8 +25,8 @@ class Shown(NamedTuple):
     event: Any  # as JSON would hold it, whatever the format; ABSENT where the message can't be decoded
 
 
-def read_again(configured: Config, listed: Listed, offsets: range) -> Generator[Shown, None, None]:
-    config = as_stored(configured)
+def read_again(configured: Config, name: str, listed: Listed, offsets: range) -> Generator[Shown, None, None]:
+    config = as_stored(configured, name)
     encoders = open_encoders(
         config.kafka, config.join, config.conversions, config.features, config.limits, config.monitor.fields
     )

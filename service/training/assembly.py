@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-
 from functools import partial
 
 from onnstream.model.engine import OneDevice

@@ -16,11 +16,11 @@ from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.learner import Learner
 from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
-from onnstream.service.http.cache import Cache
-from onnstream.service.http.mirror import SnapshotMirror
 from onnstream.service.http.reloader import Reloader
 from onnstream.service.http.settings import ServeSettings
 from onnstream.service.http.worker import Worker
+from onnstream.stream.following.cache import Cache
+from onnstream.stream.following.mirror import SnapshotMirror
 from onnstream.stream.store.store import Store
 from onnstream.stream.store.watch import Watch
 from onnstream.stream.store.writer import Draft, Writer

@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from onnstream.service.http.cache import Cache
 from onnstream.service.http.reloader import Reloader
 from onnstream.service.http.served import Served
 from onnstream.service.http.status_page.situation import Situation
 from onnstream.service.http.status_page.summary import summarise
+from onnstream.stream.following.cache import Cache
 
 _STATIC = Path(__file__).with_name("static")
 PAGE_SHELL = ("/", *(f"/status/{path.name}" for path in _STATIC.iterdir()))  # these say nothing of the model

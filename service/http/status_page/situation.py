@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from onnstream.service.http.cache import Offer
 from onnstream.service.http.model_info import ModelInfo
+from onnstream.stream.following.cache import Offer
 from onnstream.stream.status import Status
 from onnstream.stream.store.standings import ModelStanding
 

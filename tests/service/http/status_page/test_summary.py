@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from onnstream.model.settings import ModelSettings
 from onnstream.model.validation.metrics import Metrics, Quality
-from onnstream.service.http.cache import Offer
 from onnstream.service.http.model_info import ModelInfo
 from onnstream.service.http.status_page.situation import Situation
 from onnstream.service.http.status_page.summary import summarise
+from onnstream.stream.following.cache import Offer
 from onnstream.stream.settings import WarningKind
 from onnstream.stream.simulator import Simulator
 from onnstream.stream.source import JoinStats, SourceStats
