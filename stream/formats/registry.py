@@ -6,14 +6,13 @@ import re
 import ssl
 import urllib.error
 import urllib.request
-from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
-from pydantic import SecretStr
 
 from onnstream.model.errors import ConfigError, Failure
+from onnstream.stream.credentials import read_secret, tls_context
 from onnstream.stream.formats.schema import Schema
 from onnstream.stream.formats.settings import FormatSettings
 
@@ -137,9 +136,13 @@ class RegistryClient:
     def _authorization(self) -> dict[str, str]:
         settings = self._settings
         if user := settings.schema_registry_username:
-            password = _secret(settings.schema_registry_password, settings.schema_registry_password_file, "password")
+            password = read_secret(
+                settings.schema_registry_password, settings.schema_registry_password_file, "schema_registry_password"
+            )
             return {"Authorization": f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"}
-        token = _secret(settings.schema_registry_token, settings.schema_registry_token_file, "token").strip()
+        token = read_secret(
+            settings.schema_registry_token, settings.schema_registry_token_file, "schema_registry_token"
+        ).strip()
         if not re.fullmatch("[!-~]*", token):  # http.client would refuse it too, and quote it
             raise ConfigError("[kafka] schema_registry_token must be one word of ASCII. Leave out the word Bearer")
         return {"Authorization": f"Bearer {token}"} if token else {}
@@ -150,35 +153,9 @@ class RegistryClient:
 
     def _tls_context(self) -> ssl.SSLContext:
         settings = self._settings
-        authority, certificate = settings.schema_registry_cafile, settings.schema_registry_certfile
-        try:
-            context = ssl.create_default_context(cafile=authority)
-        except OSError as error:
-            raise ConfigError(
-                f"[kafka] schema_registry_cafile: {authority} is no readable PEM certificate ({error})"
-            ) from None
-        if certificate:
-            # With no password at all, OpenSSL would ask for one on the terminal.
-            password = _secret(settings.schema_registry_key_password, None, "key_password")
-            try:
-                context.load_cert_chain(certificate, settings.schema_registry_keyfile, password)
-            except OSError as error:
-                raise ConfigError(
-                    f"[kafka] schema_registry_certfile: cannot load {certificate} ({error}). It and "
-                    "schema_registry_keyfile must be a matching PEM pair, and an encrypted key needs "
-                    "schema_registry_key_password"
-                ) from None
-        return context
-
-
-def _secret(given: SecretStr | None, file: Path | None, key: str) -> str:
-    if not file:
-        return given.get_secret_value() if given else ""
-    try:
-        return file.read_text(encoding="utf-8-sig").rstrip("\r\n")
-    except (OSError, UnicodeDecodeError) as error:
-        why = error.strerror if isinstance(error, OSError) else "it is not text"
-        raise ConfigError(f"[kafka] schema_registry_{key}_file: cannot read {file}: {why}") from None
+        files = settings.schema_registry_cafile, settings.schema_registry_certfile, settings.schema_registry_keyfile
+        password = settings.schema_registry_key_password
+        return tls_context(*files, password, prefix="schema_registry", password_key="schema_registry_key_password")
 
 
 def _down(url: str, cause: object) -> RegistryDown:

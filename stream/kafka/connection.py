@@ -10,9 +10,11 @@ from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
 
 from onnstream.model.errors import ConfigError, Failure
+from onnstream.stream.credentials import read_secret, tls_context
 from onnstream.stream.kafka.settings import KafkaSettings
 
 Client = TypeVar("Client")
+Receive = Callable[[], tuple[bytes, Exception | None]]
 
 _CONNECT_SECONDS = 5
 
@@ -36,6 +38,25 @@ class _Connections(KafkaConnectionManager):
 
     def _keep(self, error: Exception) -> None:
         self.last_error = error
+
+    async def _build_transport(self, *arguments: Any, **keywords: Any) -> Any:
+        transport = await super()._build_transport(*arguments, **keywords)
+        transport._sock_recv = _keeping_last_words(transport._sock_recv)
+        return transport
+
+
+def _keeping_last_words(receive: Receive) -> Receive:
+    """A broker hangs up once it has sent a refusal. A client that reads both at once would drop the refusal."""
+    ended: Exception | None = None
+
+    def receive_then_end() -> tuple[bytes, Exception | None]:
+        nonlocal ended
+        if ended:
+            return b"", ended
+        received, ended = receive()
+        return received, None if received else ended
+
+    return receive_then_end
 
 
 def connect(make_client: Callable[..., Client], kafka: KafkaSettings) -> Client:
@@ -95,37 +116,15 @@ def _refusal(error: Exception | None) -> str | None:
 
 
 def _tls_context(kafka: KafkaSettings) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        if kafka.ssl_cafile:
-            context.load_verify_locations(kafka.ssl_cafile)
-        else:
-            context.load_default_certs()
-    except OSError as error:
-        raise ConfigError(f"[kafka] ssl_cafile: {kafka.ssl_cafile} is no readable PEM certificate ({error})") from None
-    if kafka.ssl_certfile:
-        # With no password at all, OpenSSL would ask for one on the terminal.
-        password = kafka.ssl_password.get_secret_value() if kafka.ssl_password else ""
-        try:
-            context.load_cert_chain(kafka.ssl_certfile, kafka.ssl_keyfile, password)
-        except OSError as error:
-            raise ConfigError(
-                f"[kafka] ssl_certfile: cannot load the client certificate {kafka.ssl_certfile} ({error}). "
-                "It and ssl_keyfile must be a matching PEM pair, and an encrypted key needs ssl_password"
-            ) from None
-    return context
+    files = kafka.ssl_cafile, kafka.ssl_certfile, kafka.ssl_keyfile
+    return tls_context(*files, kafka.ssl_password, prefix="ssl", password_key="ssl_password")
 
 
 def _sasl_password(kafka: KafkaSettings) -> str:
-    if kafka.sasl_username and kafka.sasl_password:
-        return kafka.sasl_password.get_secret_value()
-    if not (kafka.sasl_username and kafka.sasl_password_file):
+    password = read_secret(kafka.sasl_password, kafka.sasl_password_file, "sasl_password")
+    if not (kafka.sasl_username and password):
         raise ConfigError(
             f"[kafka] security_protocol = {kafka.security_protocol} needs sasl_username, and a password in "
             "ONNSTREAM_KAFKA__SASL_PASSWORD or sasl_password_file"
         )
-    try:
-        return kafka.sasl_password_file.read_text(encoding="utf-8").rstrip("\r\n")
-    except (OSError, UnicodeDecodeError) as error:
-        why = error.strerror if isinstance(error, OSError) else "it is not text"
-        raise ConfigError(f"[kafka] sasl_password_file: cannot read {kafka.sasl_password_file}: {why}") from None
+    return password
