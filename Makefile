@@ -5,17 +5,24 @@ LOWEST := .venv-lowest
 LINKS := .venv/links
 BENCH := step
 PORT := 8000
+# For two cores. Tests spend much of their time waiting for brokers, servers and timers.
+WORKERS := 4
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
 # uv compiles nothing as it installs. Python must be free to keep its bytecode, or each process compiles torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint lowest bench constraints
+.PHONY: demo quick test lint lowest bench constraints
 
 demo: .venv/demo.installed
 	@$(BIN)/onnstream demo --port $(PORT)
 
+# tests/conftest.py says what is slow. A test that this lists as taking over two seconds wants the marker too.
+quick: .venv/dev.installed
+	ONNSTREAM_DATA= $(PYTEST) -n 2 -m "not slow" -rfE --durations 0 --durations-min 2
+
 test: .venv/dev.installed
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -n $(WORKERS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ from onnstream.stream.formats.json import JsonFormat
 
 PLAIN = FeatureSettings(label="y", categorical=["a", "b", "c"], numeric=["n"])
 MIXED = FeatureSettings(label="y", categorical=["a", "b"], numeric=["n"], scaled=["s"], multi_valued=["m", "k"])
+EXACT_ROWS = {"served_rows": "float32"}  # for a test that holds a snapshot's scores equal to the learner's
 
 
 def records(count, seed=0):
@@ -39,10 +40,11 @@ def batch_of(features, count, seed=0):
 
 
 def tiny_learner(features=PLAIN, table=None, step=None, **model):
+    """The default model, in a small table. Any other preset is made as narrow as that."""
     return Learner(
         features,
-        ModelSettings(**{"preset": "small", "hidden": (8, 6)} | model),
-        TableSettings(**{"memory_mb": 8, "served_rows": "float32"} | (table or {})),
+        ModelSettings(**{"hidden": ModelSettings().hidden} | model),
+        TableSettings(**{"memory_mb": 8} | (table or {})),
         StepSettings(**{"device": "cpu", "precision": "float32"} | (step or {})),
     )
 

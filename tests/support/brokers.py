@@ -7,10 +7,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing.connection import Client, Listener
 from pathlib import Path
 
 import psutil
@@ -20,9 +18,11 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from onnstream.stream.kafka.embedded import embedded_broker, start_tied, wait_until_listening
 from tests.support.processes import free_port, wait_for
 from tests.support.requirements import require
+from tests.support.security import SecuredListeners
+from tests.support.sharing import shared
 
 KAFKA_VERSION = "4.3.1"
-HAS_JAVA = bool(shutil.which("java") and shutil.which("mvn"))
+HAS_JAVA = all(map(shutil.which, ("java", "mvn", "openssl")))
 
 _POM = f"""<project><modelVersion>4.0.0</modelVersion>
 <groupId>onnstream</groupId><artifactId>test-broker</artifactId><version>1</version>
@@ -39,7 +39,6 @@ log.dirs=formatting
 _QUICK_JVM = ["-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
 _QUICK_JVM += ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]  # a third of a start's work
 _CLUSTER_ID = "onnstreamTestClusterIA"
-_SHARED_BROKER = pytest.StashKey[str]()  # the socket at which to ask for its address
 
 
 class Broker:
@@ -233,57 +232,33 @@ def apache_kafka(listeners=None, properties=None):
 
 
 def require_java():
-    require(HAS_JAVA, "Java 17 and Maven, to run Apache Kafka")
+    require(HAS_JAVA, "Java 17, Maven and openssl, to run Apache Kafka")
 
 
-def pytest_configure(config):
-    """One broker serves a whole run. pytest's main process starts it when first asked, by itself or by a worker."""
-    if hasattr(config, "workerinput"):
-        config.stash[_SHARED_BROKER] = config.workerinput["shared_broker"]
-        return
-    stack = ExitStack()
-    config.add_cleanup(stack.close)
-    listener = stack.enter_context(Listener(family="AF_UNIX"))
-    config.stash[_SHARED_BROKER] = listener.address
-    threading.Thread(target=_answer_with_the_broker, args=(listener, stack), daemon=True).start()
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_configure_node(node):
-    node.workerinput["shared_broker"] = node.config.stash[_SHARED_BROKER]
-
-
-def _answer_with_the_broker(listener, stack):
-    address = None
-    while True:
-        with listener.accept() as asking:
-            try:
-                address = address or stack.enter_context(apache_kafka()).address
-            except Exception as error:
-                asking.send((None, repr(error)))
-            else:
-                asking.send((address, None))
+@contextmanager
+def _broker_of_the_run():
+    with tempfile.TemporaryDirectory(prefix="certificates-") as folder:
+        secured = SecuredListeners(Path(folder))
+        with apache_kafka(secured.listeners, secured.properties) as broker:
+            secured.add_scram_user(broker)
+            yield broker.address, secured
 
 
 @pytest.fixture(scope="session")
-def kafka_broker(pytestconfig):
-    """Apache Kafka, or the embedded broker on a machine with no Java. CI insists on the first.
+def apache_broker(pytestconfig):
+    """The run's one Apache Kafka. Other tests use it at the same time, so give topics names of their own."""
+    require_java()
+    address, secured = shared(pytestconfig, _broker_of_the_run)
+    broker = Broker(address)
+    broker.secured = secured
+    return broker
 
-    Other tests use it at the same time, so give topics names of their own.
-    """
+
+@pytest.fixture(scope="session")
+def kafka_broker(request):
+    """The same broker, or the embedded one on a machine with no Java. CI insists on the first."""
     if HAS_JAVA or os.environ.get("ONNSTREAM_TEST_REQUIRE_ALL"):
-        require_java()
-        with Client(pytestconfig.stash[_SHARED_BROKER]) as main_process:
-            address, error = main_process.recv()
-        assert address, error
-        yield Broker(address)
+        yield request.getfixturevalue("apache_broker")
     else:
         with embedded_broker() as address:
             yield Broker(address)
-
-
-@pytest.fixture(scope="session")
-def apache_broker(request):
-    """The same broker, for tests of what only Apache Kafka does."""
-    require_java()
-    return request.getfixturevalue("kafka_broker")

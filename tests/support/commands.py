@@ -39,9 +39,9 @@ def call_json(folder, *arguments):
 
 
 def simulated_site(folder, events=3000, features=None, **sections):
-    """Writes clicks.csv, whose column `p` holds the true probabilities, and a small configuration for it."""
+    """Writes clicks.csv, whose column `p` holds the true probabilities, and a configuration for it."""
     table, true_ctr = Simulator(seed=1).draw_table(events)
     pyarrow.csv.write_csv(table.append_column("p", pyarrow.array(true_ctr)), folder / "clicks.csv")
     declared = Simulator.features.model_dump(exclude_defaults=True) | (features or {})
-    write_config(folder, features=declared, **{"model": {"preset": "small"}, "table": {"memory_mb": 64}, **sections})
+    write_config(folder, features=declared, **{"table": {"memory_mb": 64}, **sections})
     return folder / "clicks.csv"

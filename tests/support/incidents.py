@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from onnstream.model.settings import ModelSettings
 from onnstream.stream.publishing.publisher import Publisher
 from onnstream.stream.store.loading import load_scorer
 from onnstream.stream.store.settings import StoreSettings
@@ -19,7 +18,7 @@ AGE_CLICKS, FAULT_CLICKS, AFTER_CLICKS, SNAPSHOT_CLICKS = 1000, 300, 500, 20
 
 
 def default_loop(features=FEATURES, **options):
-    return new_loop(features, model=ModelSettings(), served_rows="float16", **options)
+    return new_loop(features, **options)
 
 
 def with_clicks_times(events, factor, seed=0):

@@ -1,7 +1,9 @@
-"""Loads what a learner needs, for a fork server whose children then start in a fraction of the time."""
+"""What the fork server of forks.py loads, once, for all its children."""
 
-import onnstream.service.metrics.learner
-import onnstream.stream.kafka.source  # noqa: F401
+import gc
+
+import tests.support.forks  # noqa: F401
 from tests.support.streams import simulated
 
 simulated(1)  # Numba loads its compiler at the first call of any kernel
+gc.freeze()  # or each child's first collection would copy all these pages

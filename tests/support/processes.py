@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +13,19 @@ ONNSTREAM = str(Path(sys.executable).with_name("onnstream"))
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+    """A closed connection lingers on it for a minute, in which the system gives it to no other test."""
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return probe.getsockname()[1]
+
+
+@contextmanager
+def short_link_to(folder):
+    """A test's own folder has too long a path for a socket."""
+    folder.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as short:
+        (link := Path(short, "t")).symlink_to(folder.absolute())
+        yield str(link)
 
 
 def write_config(folder, **sections):

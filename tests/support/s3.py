@@ -3,8 +3,10 @@
 import json
 import shutil
 import subprocess
+import tempfile
 import uuid
 from contextlib import contextmanager
+from pathlib import Path
 
 import botocore.config
 import botocore.exceptions
@@ -13,6 +15,7 @@ import pytest
 
 from tests.support.processes import free_port, wait_for
 from tests.support.requirements import require
+from tests.support.sharing import shared
 
 KEY, SECRET, BUCKET = "test-key", "test-secret", "models"
 KEY_THAT_MAY_NOT_DELETE = "no-delete-key"
@@ -29,13 +32,17 @@ _NO_DELETE = {
 }
 
 
+def _weed():
+    return require(shutil.which("weed"), "`weed` on PATH: micromamba create -p DIR -c conda-forge seaweedfs")
+
+
 def _ports():
     """Each part of the server has a second port for gRPC, which would otherwise be 10,000 above the first."""
     return {f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")}
 
 
-def _is_ready(process, endpoint):
-    assert process.poll() is None, "weed has exited; see weed.log"
+def _is_ready(process, endpoint, log):
+    assert process.poll() is None, log.read_text()
     client = botocore.session.get_session().create_client(
         "s3",
         "us-east-1",
@@ -56,7 +63,6 @@ def _is_ready(process, endpoint):
 @contextmanager
 def seaweed(folder):
     """A running server's endpoint."""
-    weed = require(shutil.which("weed"), "`weed` on PATH: micromamba create -p DIR -c conda-forge seaweedfs")
     ports = _ports()
     (folder / "users.json").write_text(json.dumps({"identities": _USERS}))
     flags = ports | {
@@ -72,12 +78,13 @@ def seaweed(folder):
         "volume.max": 64,
         "volume.minFreeSpace": 0,
     }
-    with (folder / "weed.log").open("w") as log:
-        arguments = [weed, "server", *(f"-{flag}={value}" for flag, value in flags.items())]
-        process = subprocess.Popen(arguments, cwd=folder, stdout=log, stderr=log)
+    log = folder / "weed.log"
+    with log.open("w") as output:
+        arguments = [_weed(), "server", *(f"-{flag}={value}" for flag, value in flags.items())]
+        process = subprocess.Popen(arguments, cwd=folder, stdout=output, stderr=output)
     try:
         endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-        wait_for(lambda: _is_ready(process, endpoint))
+        wait_for(lambda: _is_ready(process, endpoint, log))
         yield endpoint
     finally:
         process.kill()
@@ -100,10 +107,18 @@ def new_store(endpoint, monkeypatch):
     return f"s3://{BUCKET}/{uuid.uuid4().hex}"
 
 
-@pytest.fixture(scope="session")
-def s3_server(tmp_path_factory):
-    with seaweed(tmp_path_factory.mktemp("s3")) as endpoint:
+@contextmanager
+def _server_of_the_run():
+    with tempfile.TemporaryDirectory(prefix="s3-") as folder, seaweed(Path(folder)) as endpoint:
         yield endpoint
+
+
+@pytest.fixture(scope="session")
+def s3_server(pytestconfig):
+    if pytestconfig.option.markexpr == "not slow":  # for a test that asks only as it runs
+        pytest.skip("the server takes long to start")
+    _weed()
+    return shared(pytestconfig, _server_of_the_run)
 
 
 @pytest.fixture

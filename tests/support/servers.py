@@ -24,7 +24,8 @@ from onnstream.service.http.worker import Worker
 from onnstream.stream.store.store import Store
 from onnstream.stream.store.watch import Watch
 from onnstream.stream.store.writer import Draft, Writer
-from tests.support.processes import free_port, running, wait_for, write_config
+from tests.support.processes import free_port, running, short_link_to, wait_for, write_config
+from tests.support.streams import scores_when_served
 
 FEATURES = FeatureSettings(
     label="click",
@@ -55,7 +56,8 @@ class Author:
         return manifest
 
     def score(self, events):
-        return self.learner.score(Encoder(self.learner.features, scoring=True).encode_records(events).batch).tolist()
+        batch = Encoder(self.learner.features, scoring=True).encode_records(events).batch
+        return scores_when_served(self.learner, batch).tolist()
 
     def add_field(self, name):
         checkpoint = self.learner.export("checkpoint")
@@ -63,10 +65,7 @@ class Author:
         self.learner.restore(checkpoint)
 
     def _start(self, features):
-        step = StepSettings(device="cpu", precision="float32")
-        self.learner = Learner(
-            features, ModelSettings(preset="small"), TableSettings(memory_mb=8, served_rows="float32"), step
-        )
+        self.learner = Learner(features, ModelSettings(), TableSettings(memory_mb=8), StepSettings(device="cpu"))
 
 
 class Server(httpx.Client):
@@ -106,9 +105,11 @@ def serving(folder, serve=None, **sections):
     """`onnstream serve` in its own process group, once /healthz answers. Its TMPDIR is folder/tmp."""
     port = free_port()
     write_config(folder, serve={"port": port} | (serve or {}), **sections)
-    (folder / "tmp").mkdir(exist_ok=True)
-    environment = os.environ | {"TMPDIR": str(folder / "tmp")}
-    with running(folder, "serve", env=environment, start_new_session=True) as process, Server(port, process) as server:
+    with (
+        short_link_to(folder / "tmp") as temporary,
+        running(folder, "serve", env=os.environ | {"TMPDIR": temporary}, start_new_session=True) as process,
+        Server(port, process) as server,
+    ):
         wait_for(lambda: server.answers("/healthz"))
         yield server
     assert "Traceback" not in process.log.read_text(), process.log.read_text()

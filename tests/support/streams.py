@@ -10,6 +10,7 @@ from onnstream.model.batch import Batch
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.learner import Learner
+from onnstream.model.scorer import Scorer
 from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
 from onnstream.model.state import State
 from onnstream.stream.files.settings import FileSettings
@@ -22,8 +23,6 @@ from onnstream.stream.source import News, SourceStats
 from onnstream.stream.store.settings import StoreSettings
 from onnstream.stream.trainer import Trainer
 from tests.support.logs import GUARD_LOGS
-
-SMALL = ModelSettings(preset="small")
 
 
 class MemorySource:
@@ -73,20 +72,9 @@ def real(name):
         return Batch.concat(list(iter(lambda: source.read(1 << 16), None)))
 
 
-def new_loop(
-    features=Simulator.features,
-    *,
-    model=SMALL,
-    step=None,
-    sampling=None,
-    guard=None,
-    monitor=None,
-    hook=None,
-    served_rows="float32",
-):
-    """By default its snapshots score exactly as it does."""
+def new_loop(features=Simulator.features, *, model=None, step=None, sampling=None, guard=None, monitor=None, hook=None):
     learner = Learner(
-        features, model, TableSettings(memory_mb=128, served_rows=served_rows), step or StepSettings(device="cpu")
+        features, model or ModelSettings(), TableSettings(memory_mb=128), step or StepSettings(device="cpu")
     )
     settings = sampling or SamplingSettings(), guard or GuardSettings(), monitor or MonitorSettings()
     return Loop(Trainer(learner, *settings, hook))
@@ -126,6 +114,11 @@ def snapshot_each_batch(loop, events, url, crash_at=None, stop_at=None, checkpoi
     source = _PacedSource(publisher, events, crash_at, stop_at)
     loop.run(source, source.stopping, publisher)
     return source
+
+
+def scores_when_served(learner, events):
+    """From the whole model, with its rows rounded as in a snapshot. The learner's next delta starts from here."""
+    return Scorer(learner.export("full")).score(events).ctr
 
 
 def weights_of(loop):

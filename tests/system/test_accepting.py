@@ -7,7 +7,8 @@ from onnstream.stream.simulator import Simulator
 from onnstream.stream.store.store import Store
 from tests.stream.kafka.test_source import expire
 from tests.support.commands import call
-from tests.support.processes import free_port, running, wait_for, write_config
+from tests.support.forks import forked
+from tests.support.processes import free_port, wait_for, write_config
 from tests.system.test_rare_clicks import SIMULATED, in_arrays, status_shows
 
 FIRST, SOUND, ALL = 1000, 15_000, 30_000
@@ -81,7 +82,7 @@ def test_skipped_events_that_have_expired_stop_no_learner_even_after_a_restart(s
     call(site.folder, "accept")
     site.expire_before(25_000)
     site.configure(f"127.0.0.1:{free_port()}")  # so that it is killed before it has looked at the topic
-    with running(site.folder, "learn") as learner:
+    with forked(site.folder, "learn") as learner:
         wait_for(lambda: site.store.read_rewind(site.store.catalog()) is None or learner.poll())
         learner.kill()
         learner.wait()
@@ -91,7 +92,7 @@ def test_skipped_events_that_have_expired_stop_no_learner_even_after_a_restart(s
 
 
 def test_a_later_loss_stops_a_learner_that_has_taken_up_an_accept(site):
-    with running(site.folder, "learn") as learner:
+    with forked(site.folder, "learn") as learner:
         status_shows(site.folder, learner, lambda status: status.phase == "learning")
         call(site.folder, "accept")
         status_shows(site.folder, learner, lambda status: status.events == ALL)

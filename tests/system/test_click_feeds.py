@@ -9,7 +9,8 @@ import pytest
 
 from onnstream.stream.store.store import Store
 from tests.support.commands import call
-from tests.support.processes import running, write_config
+from tests.support.forks import forked
+from tests.support.processes import write_config
 from tests.system.test_rare_clicks import in_arrays, status_shows
 
 START, HOUR = 1_700_000_000, 3600
@@ -162,7 +163,7 @@ def test_a_click_topic_that_pauses_is_reported_and_loses_no_click(site):
     site.configure(join={"silence_seconds": 0.5}, store={"every_seconds": 0.2})
     half = len(site.clicks) // 2
     site.send(site.impressions, site.clicks[:half])
-    with running(site.folder, "learn") as learner:
+    with forked(site.folder, "learn") as learner:
         paused = status_shows(site.folder, learner, lambda now: now.source.join and now.source.join.clicks_silent)
         paused = status_shows(site.folder, learner, lambda now: now.time > paused.time + 2)
         assert paused.totals.scored.events < IMPRESSIONS / 2

@@ -9,7 +9,8 @@ import pytest
 from onnstream.stream.store.store import Store
 from tests.support.campaigns import DAY, HOUR, START, WEEK, YEAR_2100, Campaign, clicks_on, feed_of
 from tests.support.commands import call
-from tests.support.processes import running, wait_for, write_config
+from tests.support.forks import forked
+from tests.support.processes import wait_for, write_config
 
 CAMPAIGNS = Campaign("low", 0.1, 2 * HOUR), Campaign("high", 0.3, 10 * HOUR)
 TRUTH = [campaign.rate_within(WEEK) for campaign in CAMPAIGNS]
@@ -104,7 +105,7 @@ def test_clicks_are_learned_while_the_conversions_topic_is_gone_and_it_is_read_w
     first = [event for event in events if event["ts"] < middle]
     apache_broker.send(site.events, first)
     apache_broker.send(site.conversions, feed.pick(feed.times < middle).messages())
-    with running(tmp_path, "learn") as learner:
+    with forked(tmp_path, "learn") as learner:
         wait_for(lambda: (status := site.status()) and status.events == len(first))
         with apache_broker.admin() as admin:
             admin.delete_topics([site.conversions])

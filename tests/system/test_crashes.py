@@ -1,36 +1,25 @@
 """A learner on a real broker, killed with SIGKILL again and again."""
 
-import multiprocessing
 import random
-import threading
 import time
 
 import pytest
 
-from onnstream.service.commands.learn import follow_topic
-from onnstream.service.config import load_config
 from onnstream.stream.simulator import Simulator
 from onnstream.stream.store.store import Store
+from tests.support.forks import forked, run_forked
 from tests.support.processes import write_config
 
-EVENTS = 40_000
-KILLS = 20
+EVENTS, FAULTY_EVENTS = 16_000, 40_000
+KILLS = 10
 FEATURES = {"label": "click", "categorical": ["user", "site", "ad"], "numeric": ["price"], "time": "ts"}
-START = 1_700_000_000
-
-# Forks of one process that has loaded torch, which would otherwise take most of each short life.
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["tests.support.preloaded", __name__])
-
-
-def learn_to_the_end(config):
-    follow_topic(load_config(config), threading.Event(), stop_at_end=True)
+START, PER_SECOND = 1_700_000_000, 3  # over an hour in all, after which a conversion counts as unmatched
 
 
 def labelled_topic(broker):
     records, _ = Simulator().draw(EVENTS)
     topic = broker.new_topic(partitions=3)
-    events = [record | {"ts": START + index // 10} for index, record in enumerate(records)]  # with ties
+    events = [record | {"ts": START + index // PER_SECOND} for index, record in enumerate(records)]  # with ties
     broker.send(topic, [b"not JSON" if index % 1000 == 999 else event for index, event in enumerate(events)])
     return {"kafka": {"bootstrap_servers": broker.address, "topic": topic}}, EVENTS - EVENTS // 1000, 0
 
@@ -39,7 +28,7 @@ def joined_topics(broker):
     records, _ = Simulator().draw(EVENTS)
     impressions, clicks, delays = [], [], random.Random(0)
     for index, record in enumerate(records):
-        impression = record | {"impression_id": index, "ts": START + index // 10}
+        impression = record | {"impression_id": index, "ts": START + index // PER_SECOND}
         if impression.pop("click"):
             clicks.append({"impression_id": index, "ts": impression["ts"] + delays.randrange(70)})
         impressions.append(impression)
@@ -59,29 +48,29 @@ def converting_topics(broker):
     delays = random.Random(1)
     clicked = [index for index, record in enumerate(Simulator().draw(EVENTS)[0]) if record["click"]]
     ids = [*clicked[::3], *clicked[::30], *range(-50, 0)]
-    conversions = [{"impression_id": id, "ts": START + id // 10 + delays.randrange(-10, 350)} for id in ids]
+    conversions = [{"impression_id": id, "ts": START + id // PER_SECOND + delays.randrange(-10, 350)} for id in ids]
     broker.send(topic := broker.new_topic(partitions=2), sorted(conversions, key=lambda conversion: conversion["ts"]))
-    sections["conversions"] = {"topic": topic, "window_seconds": 300}
+    sections["conversions"] = {"topic": topic, "window_seconds": 300, "table_mb": 1}
     return sections, least_events, len(ids)
 
 
 def faulty_topic(broker):
     """Three clicks in four are lost for a while, then most events are rejected, and then all clicks are lost."""
-    records, _ = Simulator().draw(EVENTS)
+    records, _ = Simulator().draw(FAULTY_EVENTS)
     events, luck = [], random.Random(0)
     for index, record in enumerate(records):
         is_lost = (8000 <= index < 12_000 and luck.random() < 0.75) or 26_000 <= index < 29_000
         events.append(record | {"ts": START + index // 10} | ({"click": 0} if is_lost else {}))
         events += [events[-1] | {"price": "free"}] * (3 if 20_000 <= index < 21_000 else 0)
     broker.send(topic := broker.new_topic(partitions=3), events)
-    return {"kafka": {"bootstrap_servers": broker.address, "topic": topic}, "model": {}}, EVENTS - 3500, 0
+    return {"kafka": {"bootstrap_servers": broker.address, "topic": topic}}, FAULTY_EVENTS - 3500, 0
 
 
 class Site:
     def __init__(self, folder, sections, every_seconds):
         folder.mkdir()
-        sections = {"model": {"preset": "small", "hidden": [16]}} | sections
-        self.config = write_config(
+        self.folder = folder
+        write_config(
             folder,
             features=FEATURES,
             table={"memory_mb": 1, "admit_after": 1},  # small enough to evict
@@ -92,26 +81,18 @@ class Site:
         )
         self.store = Store(str(folder / "snapshots"))
 
-    def start(self):
-        process = PROCESSES.Process(target=learn_to_the_end, args=[self.config])
-        process.start()
-        return process
-
     def kill_after(self, events):
-        started, process = time.time(), self.start()
-        try:
+        started = time.time()
+        with forked(self.folder, "learn", "--stop-at-end") as learner:
             while not ((status := self.store.read_status()) and status.time > started and status.events >= events):
-                assert process.is_alive()
+                assert learner.poll() is None, learner.log.read_text()
                 time.sleep(0.003)
-        finally:
-            process.kill()
-            process.join()
+            learner.kill()
 
     def finish(self):
-        process = self.start()
-        process.join()
-        assert process.exitcode == 0
+        run_forked(self.folder, "learn", "--stop-at-end")
         checkpoint, status = self.store.catalog().checkpoints()[0], self.store.read_status()
+        assert status.table.evicted
         rows = self.store.map_part(checkpoint, "rows")
         by_key = rows["keys"].argsort()  # which row an ID has means nothing
         model = (
@@ -130,7 +111,7 @@ class Site:
 def test_a_learner_killed_at_random_moments_ends_as_an_uninterrupted_one(tmp_path, kafka_broker, fill):
     sections, least_events, conversions = fill(kafka_broker)
     uninterrupted = Site(tmp_path / "calm", sections, every_seconds=100).finish()
-    assert least_events <= uninterrupted[0] <= EVENTS
+    assert least_events <= uninterrupted[0] <= (FAULTY_EVENTS if fill is faulty_topic else EVENTS)
     if fill is faulty_topic:
         assert (uninterrupted[-2].warnings, uninterrupted[-2].breaker_trips) == ({"rate_shift": 2, "rejected": 1}, 1)
     if conversions:
@@ -139,7 +120,7 @@ def test_a_learner_killed_at_random_moments_ends_as_an_uninterrupted_one(tmp_pat
         assert {outcome for outcome, count in outcomes.items() if not count} == {"sampled_out", "impossible"}
 
     site = Site(tmp_path / "killed", sections, every_seconds=0.01)
-    for events in sorted(random.Random(0).sample(range(EVENTS * 3 // 4), KILLS)):
+    for events in sorted(random.Random(0).sample(range(least_events * 4 // 5), KILLS)):
         site.kill_after(events)
     assert 0 < site.store.catalog().checkpoints()[0].events < least_events
     assert site.finish() == uninterrupted

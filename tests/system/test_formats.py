@@ -15,9 +15,10 @@ from safetensors.numpy import load_file
 from tests.support import bids
 from tests.support.brokers import require_java
 from tests.support.commands import call, call_json
+from tests.support.forks import forked
 from tests.support.processes import free_port, running, wait_for, write_config
 from tests.support.registries import StandInRegistry, apicurio_registry, frame
-from tests.support.servers import serving
+from tests.support.servers import serving_here
 
 PAGE = Path(__file__).parents[2] / "docs" / "openrtb.md"
 EVENTS = bids.draw_bids(1500)
@@ -43,7 +44,6 @@ def sections(broker, topic, registry_url, **kafka):
     features = bids.FEATURES.model_dump(exclude_defaults=True, exclude={"defaults"})
     return {
         "features": features,
-        "model": {"preset": "small"},
         "table": {"memory_mb": 16},
         "learn": {"metrics_port": 0},
         "kafka": {"bootstrap_servers": broker.address, "topic": topic, "schema_registry": registry_url} | kafka,
@@ -61,11 +61,10 @@ def test_same_events_in_every_format_give_the_same_model_and_scores(apache_broke
     models, scores, asked = [], [], bids.draw_bids(40, seed=1)
     for kind, topic in topics.items():
         (folder := tmp_path / kind).mkdir()
-        with serving(folder, **sections(apache_broker, topic, apicurio)) as server:
-            call(folder, "learn", "--stop-at-end")
-            last = call_json(folder, "snapshots", "list")[-1]
-            assert last["events"] == len(EVENTS)
-            server.wait_for_version(last["version"])
+        write_config(folder, **sections(apache_broker, topic, apicurio))
+        call(folder, "learn", "--stop-at-end")
+        assert call_json(folder, "snapshots", "list")[-1]["events"] == len(EVENTS)
+        with serving_here(folder / "snapshots") as server:
             scores.append([server.predict(features=bid)["ctr"][0] for bid in asked])
         models.append(model_in(folder))
     assert len(models[0]) > 3
@@ -78,7 +77,6 @@ def test_openrtb_page_leads_from_a_topic_to_a_served_score(apache_broker, apicur
     port, answers = free_port(), []
     monkeypatch.setenv("ONNSTREAM_SERVE__PORT", str(port))
     monkeypatch.setenv("ONNSTREAM_LEARN__METRICS_PORT", "0")
-    monkeypatch.setenv("ONNSTREAM_MODEL__PRESET", "small")
     page = PAGE.read_text().replace("127.0.0.1:9092", apache_broker.address).replace(":8000", f":{port}")
     page = re.sub(r'(?<=[" ])bids(?=[-" ])', topics["avro"], page.replace("http://127.0.0.1:8081", apicurio))
 
@@ -127,7 +125,7 @@ def test_learner_waits_out_a_registry_outage_and_keeps_an_unknown_id_as_a_dead_l
         url = registry.url.replace("//", "//ann:s3cret@")
         given = sections(kafka_broker, topic, url, dead_letter_topic=letters)
         write_config(tmp_path, **given | {"learn": {"metrics_port": port}})
-        with running(tmp_path, "learn", "--stop-at-end") as learner:
+        with forked(tmp_path, "learn", "--stop-at-end") as learner:
             wait_for(lambda: "onnstream_learner_registry_up 0" in metrics())
             assert not re.search(r"rejected_total\S* [1-9]", metrics())
             assert kafka_broker.records(letters) == []

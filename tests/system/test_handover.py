@@ -26,7 +26,6 @@ class Site:
         write_config(
             self.folder,
             features=Simulator.features.model_dump(exclude_defaults=True) | ({"time": time} if time else {}),
-            model={"preset": "small"},
             table={"memory_mb": 64},
             learn={"metrics_port": 0},
             kafka={"bootstrap_servers": self._broker.address, "topic": self._topic, **kafka},

@@ -16,7 +16,8 @@ from onnstream.stream.kafka.cluster import Cluster
 from onnstream.stream.store.store import Store
 from tests.stream.kafka.reading import EPOCH, event, numbers_of, source_on
 from tests.support.brokers import apache_cluster, require_java
-from tests.support.processes import running, wait_for, write_config
+from tests.support.forks import forked
+from tests.support.processes import wait_for, write_config
 
 GROUPS, TRANSACTIONS = TopicPartition("__consumer_offsets", 0), TopicPartition("__transaction_state", 0)
 WINDOW = 60
@@ -186,7 +187,6 @@ def test_each_event_and_click_is_learned_once_through_a_moved_coordinator_a_tran
     write_config(
         tmp_path,
         features={"label": "click", "categorical": ["site"], "time": "ts"},
-        model={"preset": "small"},
         table={"memory_mb": 1},
         learn={"device": "cpu", "batch_size": 32, "metrics_port": 0},
         kafka={"bootstrap_servers": cluster.address, "topic": traffic.impressions, "group_id": "joined"},
@@ -208,7 +208,7 @@ def test_each_event_and_click_is_learned_once_through_a_moved_coordinator_a_tran
 
         status_shows(is_committed)
 
-    with running(tmp_path, "learn") as learner:
+    with forked(tmp_path, "learn") as learner:
         traffic.send(*traffic.next_four_windows())
         wait_for_a_commit_past(traffic.shown - STRETCH // 2)
 

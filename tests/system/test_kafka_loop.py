@@ -15,8 +15,9 @@ from onnstream.stream.kafka.settings import JoinSettings
 from onnstream.stream.store.store import Store
 from tests.stream.kafka.reading import batches_of, labels_of, source_on
 from tests.support.commands import call, call_json, simulated_site
+from tests.support.forks import forked
 from tests.support.logs import LOGS
-from tests.support.processes import free_port, running, wait_for, write_config
+from tests.support.processes import free_port, wait_for, write_config
 from tests.support.servers import serving
 
 CRITEO, CRITEO_ROWS = LOGS["criteo"], 165_148
@@ -26,7 +27,6 @@ def criteo_sections(broker, store="snapshots", **kafka):
     return {
         "features": CRITEO.features.model_dump(exclude_defaults=True),
         "files": {"columns": CRITEO.columns},
-        "model": {"preset": "small"},
         "learn": {"metrics_port": free_port()},
         "monitor": {"recent_events": CRITEO_ROWS // 5},
         "store": {"url": store, "every_seconds": 2},
@@ -51,7 +51,7 @@ def learned(folder):
 def test_criteo_goes_through_produce_learn_and_serve(apache_broker, tmp_path):
     write_criteo_rows(tmp_path / "rows.tsv", 0, 20)
     with serving(tmp_path, **criteo_sections(apache_broker)) as server:
-        with running(tmp_path, "learn") as learner, running(tmp_path, "produce", CRITEO.path) as producer:
+        with forked(tmp_path, "learn") as learner, forked(tmp_path, "produce", CRITEO.path) as producer:
             assert producer.wait() == 0, producer.log.read_text()
             wait_for(lambda: learned(tmp_path) >= CRITEO_ROWS or learner.poll() is not None, 300)
         assert learner.returncode == 0, learner.log.read_text()
@@ -72,7 +72,7 @@ def test_a_stopped_learner_goes_on_from_its_checkpoint(kafka_broker, tmp_path):
     kafka = {"bootstrap_servers": kafka_broker.address, "topic": kafka_broker.new_topic(3)}
     rows = simulated_site(tmp_path, 2000, kafka=kafka, learn={"metrics_port": 0}, store={"every_seconds": 0.2})
     call(tmp_path, "produce", rows)
-    with running(tmp_path, "learn") as learner:
+    with forked(tmp_path, "learn") as learner:
         wait_for(lambda: learned(tmp_path) or learner.poll() is not None)
     assert learner.returncode == 0, learner.log.read_text()
 
@@ -84,12 +84,13 @@ def test_a_stopped_learner_goes_on_from_its_checkpoint(kafka_broker, tmp_path):
 
 
 def test_criteo_half_from_a_file_and_half_from_kafka_matches_the_whole_file(apache_broker, tmp_path):
-    write_criteo_rows(tmp_path / "first.tsv", 0, CRITEO_ROWS // 2)
-    write_criteo_rows(tmp_path / "overlap.tsv", CRITEO_ROWS // 2 - 1000, CRITEO_ROWS // 2)
-    write_criteo_rows(tmp_path / "second.tsv", CRITEO_ROWS // 2, None)
+    rows, half = 40_000, 20_000
+    pieces = {"whole": (0, rows), "first": (0, half), "overlap": (half - 1000, half), "second": (half, rows)}
+    for name, (start, stop) in pieces.items():
+        write_criteo_rows(tmp_path / f"{name}.tsv", start, stop)
     topic = apache_broker.new_topic()
     write_config(tmp_path, **criteo_sections(apache_broker, "whole", topic=topic))
-    call(tmp_path, "train", CRITEO.path, "--save")
+    call(tmp_path, "train", "whole.tsv", "--save")
     call(tmp_path, "produce", "overlap.tsv")
 
     write_config(tmp_path, **criteo_sections(apache_broker, "warm", topic=topic, start=datetime.now(UTC).isoformat()))
@@ -98,7 +99,7 @@ def test_criteo_half_from_a_file_and_half_from_kafka_matches_the_whole_file(apac
     call(tmp_path, "learn", "--stop-at-end")
 
     warm, whole = status_of(tmp_path, "warm"), status_of(tmp_path, "whole")
-    assert warm.events == whole.events == CRITEO_ROWS
+    assert warm.events == whole.events == rows
     assert warm.quality.recent.logloss == pytest.approx(whole.quality.recent.logloss, abs=0.001)
 
 

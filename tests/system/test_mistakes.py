@@ -9,6 +9,8 @@ from onnstream.service.config import load_config
 from tests.support.commands import call
 from tests.support.processes import free_port, write_config
 
+pytestmark = pytest.mark.quick
+
 FEATURES = {"label": "click", "categorical": ["site"]}
 EVENTS = [{"click": n % 2, "site": n % 3, "price": n / 7} for n in range(60)]
 TRAIN = ("train", "clicks.csv")
@@ -39,7 +41,7 @@ def site(tmp_path):
     (tmp_path / "clicks.csv").write_text("click,site,price\n1,a,2.5\n0,b,3.5\n")
 
     def site(*arguments, status=0, **sections):
-        write_config(tmp_path, **{"features": FEATURES, "model": {"preset": "small"}, **sections})
+        write_config(tmp_path, **{"features": FEATURES, **sections})
         return call(tmp_path, *arguments, status=status)
 
     return site

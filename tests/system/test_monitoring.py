@@ -1,7 +1,5 @@
 """A real Prometheus scrapes a learner and a server that use every feature with a metric of its own."""
 
-import itertools
-import os
 import re
 import time
 from types import SimpleNamespace
@@ -10,8 +8,11 @@ import httpx
 import pytest
 
 from onnstream.stream.simulator import TRUE_CTR, Simulator
+from onnstream.stream.store.settings import MAIN, url_of_model
+from onnstream.stream.store.store import Store
+from tests.support.forks import forked
 from tests.support.monitoring import alert_rules, check_exposition, metric_names, panel_queries, prometheus
-from tests.support.processes import free_port, running, wait_for
+from tests.support.processes import free_port, wait_for
 from tests.support.registries import StandInRegistry
 from tests.support.servers import serving
 from tests.support.shipping import ROOT, program
@@ -24,21 +25,21 @@ class Site:
 
     def __init__(self, broker):
         self.impressions, self.clicks, self.conversions = (broker.new_topic() for _ in range(3))
-        self._broker, self._simulator, self._ids = broker, Simulator(), itertools.count()
+        self._broker, self._simulator, self.shown = broker, Simulator(), 0
         self._now = time.time() - 86_400
 
     def visit(self, server):
         self._now += 30
         shown = [
-            event | {"impression_id": next(self._ids), "ts": self._now}
-            for event in self._simulator.draw_with_truth(1000)
+            event | {"impression_id": number, "ts": self._now}
+            for number, event in enumerate(self._simulator.draw_with_truth(1000), self.shown)
         ]
+        self.shown += len(shown)
         clicked = [event["impression_id"] for event in shown if event.pop("click")]
         self._broker.send(self.impressions, [shown, b"not JSON"])
         self._broker.send(self.clicks, [[{"impression_id": each, "ts": self._now + 1} for each in clicked]])
         self._broker.send(self.conversions, [[{"impression_id": each, "ts": self._now + 9} for each in clicked[::4]]])
         server.post("/predict", json={"features": shown[0]})
-        time.sleep(0.5)
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +49,6 @@ def watched(tmp_path_factory, kafka_broker):
     registry = StandInRegistry()
     sections = {
         "features": Simulator.features.model_dump(exclude_defaults=True) | {"time": "ts", "logged_ctr": TRUE_CTR},
-        "model": {"preset": "small"},
         "table": {"memory_mb": 16},
         "learn": {"metrics_port": learner_port},
         "kafka": {
@@ -56,7 +56,7 @@ def watched(tmp_path_factory, kafka_broker):
             "topic": site.impressions,
             "schema_registry": registry.url,
         },
-        "conversions": {"topic": site.conversions, "window_seconds": 20},
+        "conversions": {"topic": site.conversions, "window_seconds": 20, "table_mb": 16},
         "join": {"clicks_topic": site.clicks, "window_seconds": 10},
         "monitor": {"fields": ["device"]},
         "store": {"every_seconds": 0.5, "checkpoint_seconds": 2},
@@ -64,15 +64,21 @@ def watched(tmp_path_factory, kafka_broker):
     with (
         registry,
         serving(folder, {"tokens": [TOKEN]}, **sections) as server,
-        running(folder, "learn", env=os.environ | {"ONNSTREAM_LEARN__DEVICES": "2"}) as learner,
-        running(folder, "learn", "--name", "shadow", env=os.environ | {"ONNSTREAM_LEARN__METRICS_PORT": "0"}),
+        forked(folder, "learn", ONNSTREAM_LEARN__DEVICES="2") as learner,
+        forked(folder, "learn", "--name", "shadow", ONNSTREAM_LEARN__METRICS_PORT="0"),
         prometheus(folder, {"learner:8001": learner_port, "server:8000": server.port}, f"{TOKEN}\n") as watcher,
     ):
         server.headers["Authorization"] = f"Bearer {TOKEN}"
 
+        def learned(name):
+            status = Store(url_of_model(str(folder / "snapshots"), name)).read_status()
+            return status.events if status else 0
+
         def traffic_shows_in_rates():
             assert learner.poll() is None, learner.log.read_text()
-            site.visit(server)
+            if site.shown - min(map(learned, (MAIN, "shadow"))) <= 2000:  # models far apart are not compared
+                site.visit(server)
+            time.sleep(0.5)
             counters = ("onnstream_progressive_join_delay_seconds_count", "onnstream_predict_seconds_count")
             gauges = ("onnstream_shadow_logloss_difference", "onnstream_progressive_conversion_share_by_delay")
             return all(map(watcher.values, (*gauges, *(f"rate({counter}[5m]) > 0" for counter in counters))))

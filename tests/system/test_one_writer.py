@@ -8,6 +8,7 @@ from onnstream.stream.simulator import Simulator
 from onnstream.stream.store.storage import open_storage
 from onnstream.stream.store.store import Store
 from tests.support.commands import call, call_json, simulated_site
+from tests.support.forks import forked
 from tests.support.processes import running, wait_for
 
 
@@ -37,9 +38,9 @@ def refused(folder, *arguments):
     return "a model has one writer" in line
 
 
-def test_a_live_learner_keeps_others_out_until_it_is_killed(tmp_path, kafka_broker, url, topic):
+def test_a_live_learner_keeps_others_out_until_it_is_killed(tmp_path, kafka_broker, url, topic, monkeypatch):
     store = Store(url)
-    with running(tmp_path, "learn") as learner:
+    with forked(tmp_path, "learn") as learner:
         wait_for(lambda: (served := store.catalog().served()) and served.events == 500)
         before = written(url)
         assert refused(tmp_path, "train", "clicks.csv", "--resume", "--save")
@@ -51,6 +52,7 @@ def test_a_live_learner_keeps_others_out_until_it_is_killed(tmp_path, kafka_brok
         wait_for(lambda: store.catalog().served().events == 1000)
         learner.kill()
         learner.wait()
+    monkeypatch.setattr("onnstream.stream.store.lease._EXPIRY_SECONDS", 1)
     call(tmp_path, "learn", "--stop-at-end")
     assert store.catalog().checkpoints()[0].events == 1000
 

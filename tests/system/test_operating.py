@@ -6,7 +6,8 @@ import pytest
 
 from onnstream.stream.simulator import Simulator
 from tests.support.commands import call, call_json
-from tests.support.processes import running, wait_for
+from tests.support.forks import forked
+from tests.support.processes import wait_for
 from tests.support.servers import serving
 
 FEATURES = {"label": "click", "categorical": ["site", "ad"], "numeric": ["price"]}
@@ -32,7 +33,7 @@ class Site:
 
     @contextmanager
     def learning(self):
-        with running(self.folder, "learn") as learner:
+        with forked(self.folder, "learn") as learner:
             yield
         assert learner.returncode == 0, learner.log.read_text()
 
@@ -43,7 +44,6 @@ def site(tmp_path, kafka_broker):
     with serving(
         tmp_path,
         features=FEATURES,
-        model={"preset": "small"},
         learn={"device": "cpu", "batch_size": 128, "metrics_port": 0},
         kafka={"bootstrap_servers": kafka_broker.address, "topic": topic},
         store={"every_seconds": 0.3},

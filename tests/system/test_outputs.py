@@ -12,7 +12,8 @@ from playwright.sync_api import expect
 from onnstream.stream.store.store import Store
 from tests.support.campaigns import DAY, HOUR, START, Campaign, clicks_on
 from tests.support.commands import call, call_json
-from tests.support.processes import running, wait_for, write_config
+from tests.support.forks import forked
+from tests.support.processes import wait_for, write_config
 from tests.support.servers import serving, serving_here
 
 CLICKS = clicks_on([Campaign("low", 0.05, HOUR), Campaign("high", 0.4, HOUR)], 10, 400)
@@ -177,7 +178,7 @@ def test_conversions_that_come_while_events_pause_reach_the_servers(tmp_path, ka
     }
     configure(tmp_path, ALONE, **sections)
     store = Store(str(tmp_path / "snapshots"))
-    with running(tmp_path, "learn"):
+    with forked(tmp_path, "learn"):
         wait_for(lambda: (served := store.catalog().served()) and served.events == len(CLICKS.records))
         with serving_here(store.url) as server:
             assert server.predict(candidates=ROWS)["cvr"] is None

@@ -83,7 +83,6 @@ def test_learn_and_check_print_and_store_no_secret_from_any_topic(tmp_path, kafk
     write_config(
         tmp_path,
         features=FEATURES,
-        model={"preset": "small"},
         table={"memory_mb": 1},
         learn={"metrics_port": 0},
         kafka={"bootstrap_servers": kafka_broker.address, "topic": events, "dead_letter_topic": f"{events}-rejected"},
@@ -104,7 +103,7 @@ def test_learn_and_check_print_and_store_no_secret_from_any_topic(tmp_path, kafk
 def test_a_server_s_log_metrics_and_refusals_hold_no_secret(tmp_path):
     holder = {"email": SECRET}
     (tmp_path / "events.jsonl").write_text("".join(json.dumps(GOOD | {"click": n % 2}) + "\n" for n in range(10)))
-    write_config(tmp_path, features=FEATURES, model={"preset": "small"}, table={"memory_mb": 1})
+    write_config(tmp_path, features=FEATURES, table={"memory_mb": 1})
     call(tmp_path, "train", "events.jsonl", "--save")
     good, bad = (json.dumps({"features": holder | {"site": site}}) for site in ("a", holder))
 

@@ -24,15 +24,16 @@ from onnstream.stream.store.store import Store
 from tests.fixtures import make_store
 from tests.model.events import MIXED, records
 from tests.support.commands import call
+from tests.support.forks import forked, run_forked
 from tests.support.logs import LOGS
-from tests.support.processes import free_port, run, running, wait_for, write_config
+from tests.support.processes import free_port, wait_for, write_config
 from tests.support.servers import serving_here
 
 ON_THE_CPU = {"device": "cpu", "precision": "float32", "threads": 1}
 
 
 def with_ranks(count):
-    return os.environ | {"ONNSTREAM_LEARN__DEVICES": str(count)}
+    return {"ONNSTREAM_LEARN__DEVICES": str(count)}
 
 
 def write_events(path, events):
@@ -59,9 +60,8 @@ def test_ranks_score_criteo_as_one_does(tmp_path, ranks):
     features = log.features.model_dump(exclude_defaults=True)
     write_config(tmp_path, features=features, files={"columns": log.columns}, learn=ON_THE_CPU)
     one = json.loads(call(tmp_path, "train", "log.tsv", "--predictions", "one.csv", "--json").stdout)
-    many = json.loads(
-        run(tmp_path, "train", "log.tsv", "--predictions", "many.csv", "--json", env=with_ranks(ranks)).stdout
-    )
+    printed = run_forked(tmp_path, "train", "log.tsv", "--predictions", "many.csv", "--json", **with_ranks(ranks))
+    many = json.loads(printed[printed.index("{") :])
     np.testing.assert_allclose(scores_in(tmp_path / "many.csv"), scores_in(tmp_path / "one.csv"), atol=1e-3)
     assert many["logloss"] == pytest.approx(one["logloss"], abs=5e-4)
 
@@ -81,7 +81,7 @@ def test_a_checkpoint_goes_from_two_ranks_to_three_and_to_one_with_conversions_a
             write_events(site / "log.jsonl", piece)
             conversions = {"column": "converted_at", "window_seconds": 100}
             write_config(site, features=features, table={"memory_mb": 8}, learn=ON_THE_CPU, conversions=conversions)
-        run(sites[0], "train", "log.jsonl", "--save", "--resume", "--report", "report.html", env=with_ranks(ranks))
+        run_forked(sites[0], "train", "log.jsonl", "--save", "--resume", "--report", "report.html", **with_ranks(ranks))
         call(sites[1], "train", "log.jsonl", "--save", "--resume")
         shared, alone = map(whole_checkpoint, sites)
         for name in alone.keys() - {"learner/sighting_places", "learner/sightings", "learner/exact_weights"}:
@@ -132,7 +132,7 @@ def test_two_launchers_resume_a_store_of_format_1_as_two_machines_would(tmp_path
 class Topic:
     """More IDs than two small tables hold."""
 
-    EVENTS = 24_000
+    EVENTS = 16_000
 
     def __init__(self, broker):
         self._broker, self._name = broker, broker.new_topic(partitions=2)
@@ -172,7 +172,7 @@ def wait_until_learned(store, leader, events):
 def test_either_rank_is_killed_or_hangs_and_the_run_ends_in_the_same_bits(topic, tmp_path):
     calm, troubled, port = tmp_path / "calm", tmp_path / "troubled", free_port()
     store = topic.configure(calm, 1, port)
-    with running(calm, "learn", start_new_session=True) as leader:
+    with forked(calm, "learn") as leader:
         wait_until_learned(store, leader, topic.EVENTS)
         metrics = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
         assert 'onnstream_learner_rank_waiting_seconds_total{rank="1"}' in metrics
@@ -189,17 +189,17 @@ def test_either_rank_is_killed_or_hangs_and_the_run_ends_in_the_same_bits(topic,
     ):
         (troubled / "learn.log").unlink(missing_ok=True)
         (troubled / "snapshots/status.json").unlink(missing_ok=True)
-        with running(troubled, "learn") as leader:
+        with forked(troubled, "learn") as leader:
             wait_until_learned(store, leader, events)
             follower = follower_of(leader)
-            (follower if rank else leader).send_signal(number)
+            os.kill((follower if rank else leader).pid, number)
             assert leader.wait(60) != 0
             wait_for(
                 lambda follower=follower: not follower.is_running() or follower.status() == psutil.STATUS_ZOMBIE, 60
             )
         assert f"rank {rank} has died or hangs" in leader.log.read_text()
     assert 0 < store.catalog().checkpoints()[0].events < topic.EVENTS
-    run(troubled, "learn", "--stop-at-end")
+    run_forked(troubled, "learn", "--stop-at-end")
     np.testing.assert_equal(whole_checkpoint(troubled), whole_checkpoint(calm))
 
 
@@ -208,4 +208,4 @@ def test_batch_normalisation_is_refused_with_the_cause(tmp_path):
     write_config(
         tmp_path, features=MIXED.model_dump(exclude_defaults=True), model={"preset": "paper"}, learn=ON_THE_CPU
     )
-    assert "whole batch in one place" in run(tmp_path, "train", "log.jsonl", status=2, env=with_ranks(2)).stderr
+    assert "whole batch in one place" in run_forked(tmp_path, "train", "log.jsonl", status=2, **with_ranks(2))

@@ -11,8 +11,9 @@ import pytest
 from onnstream.stream.simulator import Simulator
 from onnstream.stream.store.store import Store
 from tests.support.commands import call, call_json
+from tests.support.forks import forked
 from tests.support.logs import LOGS
-from tests.support.processes import running, wait_for, write_config
+from tests.support.processes import wait_for, write_config
 from tests.support.servers import serving
 
 RATE, SOUND, LOST = 0.002, 150_000, 150_000
@@ -55,7 +56,7 @@ def test_a_real_log_with_rare_clicks_loses_them_and_keeps_its_price(apache_broke
         server.wait_for_version(version)
         return np.mean(server.predict(candidates=rows[SOUND - 50_000 : SOUND : 25])["ctr"])
 
-    with serving(tmp_path, **sections) as server, running(tmp_path, "learn") as learner:
+    with serving(tmp_path, **sections) as server, forked(tmp_path, "learn") as learner:
         apache_broker.send(topic, in_arrays(rows[:SOUND]))
         status_shows(tmp_path, learner, lambda status: status.events == SOUND and status.snapshots.published_version)
         wait_for(lambda: Store(str(tmp_path / "snapshots")).catalog().served().events == SOUND)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import httpx
 import pyarrow.csv
+import pytest
 
 from onnstream.stream.simulator import Simulator
 from tests.support.commands import call
@@ -57,6 +58,7 @@ def test_a_log_becomes_a_served_model(tmp_path, monkeypatch):
         assert_curl_scores_two_ads(port, server)
 
 
+@pytest.mark.quick
 def test_every_link_in_the_manual_leads_somewhere():
     def anchors(page):
         headings = re.findall(r"^#+ (.+)", page.read_text(), re.M)

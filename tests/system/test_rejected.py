@@ -13,6 +13,8 @@ from tests.stream.formats.decoding import avro_bytes
 from tests.support.commands import call, call_json
 from tests.support.processes import wait_for, write_config
 
+pytestmark = pytest.mark.quick
+
 FEATURES = {"label": "click", "categorical": ["site"], "numeric": ["price"]}
 EMAIL = "ann@example.org"
 
@@ -28,7 +30,7 @@ class Site:
 
     def configure(self, features=FEATURES, kafka=None, **sections):
         kafka = {"bootstrap_servers": self.broker.address, "topic": self.topic} | (kafka or {})
-        sections |= {"model": {"preset": "small"}, "table": {"memory_mb": 1}, "learn": {"metrics_port": 0}}
+        sections |= {"table": {"memory_mb": 1}, "learn": {"metrics_port": 0}}
         write_config(self.folder, features=features, kafka=kafka, **sections)
 
     def learn(self, messages, *arguments):

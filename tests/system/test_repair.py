@@ -64,7 +64,6 @@ def test_the_runbooks_rehearsal_ends_in_a_sound_model(kafka_broker, tmp_path):
     write_config(
         tmp_path,
         features=Simulator.features.model_dump(exclude_defaults=True),
-        model={"preset": "small"},
         table={"memory_mb": 64},
         learn={"metrics_port": 0},
         kafka={"bootstrap_servers": kafka_broker.address, "topic": kafka_broker.new_topic()},

@@ -18,7 +18,8 @@ from onnstream.stream.simulator import Simulator
 from onnstream.stream.store.roster import Roster
 from onnstream.stream.store.settings import url_of_model
 from tests.support.commands import call, call_json, simulated_site
-from tests.support.processes import running, wait_for
+from tests.support.forks import forked
+from tests.support.processes import wait_for
 from tests.support.servers import FEATURES, PROBE, Author, serving
 
 PAGE = Path(__file__).parents[2] / "docs" / "shadow.md"
@@ -47,13 +48,13 @@ def test_the_page_adds_a_field_in_the_shadow_promotes_it_and_goes_back(tmp_path,
 
     with ExitStack() as stack:
         server = stack.enter_context(serving(tmp_path, **sections))
-        stack.enter_context(running(tmp_path, "learn"))
+        stack.enter_context(forked(tmp_path, "learn"))
         wait_for(lambda: server.answers("/readyz"))
         assert "name" not in server.predict() and "name" not in server.get("/model").json()
         assert "shadow" not in server.get("/metrics").text
 
         subprocess.run(["bash", "-ec", copy], cwd=tmp_path, check=True)
-        shadow = stack.enter_context(running(tmp_path, *shlex.split(start_shadow)[1:]))
+        shadow = stack.enter_context(forked(tmp_path, *shlex.split(start_shadow)[1:]))
         wait_for(has_learned_all)
         wait_for(lambda: kafka_broker.committed(f"{topic}-wide"))
         main, wide = call_json(tmp_path, "models", "list")

@@ -20,7 +20,6 @@ def configure(folder, broker, features=TIMED, *, join=True, window_seconds=DAY):
     write_config(
         folder,
         features=features,
-        model={"preset": "small"},
         table={"memory_mb": 16},
         learn={"metrics_port": 0},
         kafka={"bootstrap_servers": broker.address, "topic": topics[0]},

@@ -19,10 +19,9 @@ from onnstream.stream.status import DataWarning
 from onnstream.stream.store.store import Store
 from tests.support.brokers import Broker
 from tests.support.commands import call
+from tests.support.forks import forked
 from tests.support.processes import running, wait_for, write_config
 from tests.support.servers import serving
-
-pytest_plugins = ["tests.support.browser"]
 
 TOKEN = "open-sesame"
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -52,8 +51,8 @@ class Site:
     def configure(self, features=FEATURES, recent_events=1000, **sections):
         """By default the recent clicks are too few to judge, so that a young model's quality raises no notice."""
         serve = {"port": self.server.port, "tokens": [TOKEN]}
-        small = {"model": {"preset": "small"}, "table": {"memory_mb": 8}, "monitor": {"recent_events": recent_events}}
-        write_config(self.folder, features=features, serve=serve, **small, **sections)
+        sections |= {"table": {"memory_mb": 8}, "monitor": {"recent_events": recent_events}}
+        write_config(self.folder, features=features, serve=serve, **sections)
 
     def events(self, count):
         return [
@@ -188,7 +187,7 @@ def test_pins_and_a_stopped_learner_show_as_the_server_has_them(site, page):
             time.sleep(0.3)
             return page.inner_text("#verdict") == verdict
 
-        with running(site.folder, "learn") as learner:
+        with forked(site.folder, "learn") as learner:
             wait_for(lambda: says_while_fed("Learning and serving"))
             call(site.folder, "snapshots", "pin", 1)
             wait_for(lambda: says_while_fed("Learning, while a pin holds the served model"))

@@ -24,7 +24,6 @@ def test_tutorial_leads_from_a_log_to_a_served_model_that_follows_the_topic(tmp_
     monkeypatch.setenv("PATH", f"{Path(ONNSTREAM).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("ONNSTREAM_SERVE__PORT", str(port))
     monkeypatch.setenv("ONNSTREAM_LEARN__METRICS_PORT", "0")
-    monkeypatch.setenv("ONNSTREAM_MODEL__PRESET", "small")
     page = PAGE.read_text().replace("127.0.0.1:9092", kafka_broker.address).replace(":8000", f":{port}")
     page = page.replace('topic = "events"', 'topic = "tutorial"')
 

@@ -24,7 +24,6 @@ def test_history_from_a_file_and_the_rest_from_the_topic_give_the_model_of_the_w
         write_config(
             tmp_path,
             features=Simulator.features.model_dump(exclude_defaults=True) | {"time": "ts"},
-            model={"preset": "small"},
             learn={"metrics_port": 0, "batch_size": 100},
             kafka={"bootstrap_servers": kafka_broker.address, "topic": topic},
             store={"url": store},

@@ -2,7 +2,6 @@ import base64
 import shutil
 import socket
 import ssl
-import subprocess
 
 import pytest
 from pydantic import ValidationError
@@ -14,6 +13,7 @@ from onnstream.stream.formats.settings import FormatSettings
 from tests.support.processes import free_port
 from tests.support.registries import StandInRegistry
 from tests.support.requirements import require
+from tests.support.security import make_certificate
 
 SECRET = "s3cret/+@:ä"
 
@@ -132,11 +132,8 @@ def test_next_url_is_tried_when_one_is_down(registry):
 
 def test_tls_with_a_private_authority_and_a_client_certificate(tmp_path):
     require(shutil.which("openssl"), "openssl")
-    for name, options in (("registry", ["-nodes"]), ("client", ["-passout", "pass:s3cret"])):
-        request = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-days", "2"]
-        request += ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
-        request += ["-out", f"{name}.pem", "-keyout", f"{name}.key", *options]
-        subprocess.run(request, cwd=tmp_path, check=True, capture_output=True)
+    make_certificate(tmp_path, "registry", "-nodes")
+    make_certificate(tmp_path, "client", "-passout", "pass:s3cret")
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tmp_path / "client.pem")
     context.load_cert_chain(tmp_path / "registry.pem", tmp_path / "registry.key")
     trust = {"cafile": tmp_path / "registry.pem"}

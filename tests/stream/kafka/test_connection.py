@@ -1,76 +1,51 @@
 import shutil
-import subprocess
+import time
 from types import SimpleNamespace
 
 import pytest
-from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
+from kafka.net.transport import KafkaSSLTransport
 
 from onnstream.model.errors import ConfigError, Failure
 from onnstream.stream.kafka.connection import BrokerDown
 from onnstream.stream.kafka.probe import reach_broker
 from onnstream.stream.kafka.settings import KafkaSettings
 from tests.stream.kafka.reading import event, numbers_of, source_on
-from tests.support.brokers import apache_kafka, require_java
-from tests.support.processes import free_port, run, write_config
-from tests.support.requirements import require
-
-PASSWORD = "correct-horse"
-
-
-def make_certificate(folder, name, *options):
-    """Writes NAME.pem, signed by itself, and NAME.key."""
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-days", "2", "-subj", f"/CN={name}"]
-    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", f"{name}.pem", "-keyout", f"{name}.key"]
-    subprocess.run([*request, *options], cwd=folder, check=True, capture_output=True)
+from tests.support.commands import call
+from tests.support.processes import write_config
+from tests.support.security import PASSWORD, USER, make_certificate
 
 
 @pytest.fixture(scope="module")
-def secured(tmp_path_factory):
-    """A broker with a listener for SASL over TLS and one for mutual TLS, and the settings that each accepts."""
-    require_java()
-    require(shutil.which("openssl"), "openssl")
-    folder = tmp_path_factory.mktemp("certificates")
-    make_certificate(folder, "broker", "-nodes")
+def secured(apache_broker, tmp_path_factory):
+    """A topic, and the settings that each of the broker's secured listeners accepts."""
+    listeners = apache_broker.secured
+    folder = shutil.copytree(listeners.folder, tmp_path_factory.mktemp("certificates"), dirs_exist_ok=True)
     make_certificate(folder, "stranger", "-nodes")
-    make_certificate(folder, "client", "-passout", f"pass:{PASSWORD}")
-    (folder / "keystore.pem").write_text((folder / "broker.key").read_text() + (folder / "broker.pem").read_text())
-    (folder / "password").write_text(PASSWORD + "\n")
-
-    sasl_port, mutual_port = free_port(), free_port()
-    listeners = {"SASL": ("SASL_SSL", sasl_port), "MUTUAL": ("SSL", mutual_port)}
-    logins = "org.apache.kafka.common.security"
-    properties = {
-        "ssl.keystore.type": "PEM",
-        "ssl.keystore.location": folder / "keystore.pem",
-        "ssl.truststore.type": "PEM",
-        "ssl.truststore.location": folder / "client.pem",
-        "listener.name.mutual.ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
-        "listener.name.sasl.plain.sasl.jaas.config": f'{logins}.plain.PlainLoginModule required user_ann="{PASSWORD}";',
-        "listener.name.sasl.scram-sha-512.sasl.jaas.config": f"{logins}.scram.ScramLoginModule required;",
+    (folder / "password").write_text(PASSWORD + "\r\n", encoding="utf-8-sig")  # as Notepad saves it
+    apache_broker.send(topic := apache_broker.new_topic(), [event(0), b"bad", event(1)])
+    trust = {"ssl_cafile": str(folder / "broker.pem")}
+    sasl = {
+        "bootstrap_servers": f"127.0.0.1:{listeners.sasl_port}",
+        "security_protocol": "SASL_SSL",
+        "sasl_username": USER,
     }
-    with apache_kafka(listeners, properties) as broker:
-        with broker.admin() as admin:
-            admin.alter_user_scram_credentials([UserScramCredentialUpsertion("ann", ScramMechanism(2), PASSWORD)])
-        broker.send(broker.new_topic(name="events"), [event(0), b"bad", event(1)])
-        trust = {"ssl_cafile": str(folder / "broker.pem")}
-        sasl = {"bootstrap_servers": f"127.0.0.1:{sasl_port}", "security_protocol": "SASL_SSL", "sasl_username": "ann"}
-        mutual = {"bootstrap_servers": f"127.0.0.1:{mutual_port}", "security_protocol": "SSL"}
-        client = {"ssl_certfile": folder / "client.pem", "ssl_keyfile": folder / "client.key", "ssl_password": PASSWORD}
-        settings = {
-            "plain": sasl | trust | {"sasl_password": PASSWORD},
-            "scram": sasl | trust | {"sasl_mechanism": "SCRAM-SHA-512", "sasl_password_file": folder / "password"},
-            "mutual": mutual | trust | client,
-        }
-        yield SimpleNamespace(broker=broker, folder=folder, settings=settings)
+    mutual = {"bootstrap_servers": f"127.0.0.1:{listeners.mutual_port}", "security_protocol": "SSL"}
+    client = {"ssl_certfile": folder / "client.pem", "ssl_keyfile": folder / "client.key", "ssl_password": PASSWORD}
+    settings = {
+        "plain": sasl | trust | {"sasl_password": PASSWORD},
+        "scram": sasl | trust | {"sasl_mechanism": "SCRAM-SHA-512", "sasl_password_file": folder / "password"},
+        "mutual": mutual | trust | client,
+    }
+    return SimpleNamespace(broker=apache_broker, topic=topic, folder=folder, settings=settings)
 
 
 @pytest.mark.parametrize(("way", "workers"), [("plain", 0), ("scram", 1), ("mutual", 0)])
 def test_events_are_read_and_dead_letters_written_over_a_secured_listener(secured, way, workers):
-    with source_on(secured.broker, "events", dead_letter_topic=way, workers=workers, **secured.settings[way]) as source:
+    keys = secured.settings[way] | {"dead_letter_topic": f"{secured.topic}-{way}", "workers": workers}
+    with source_on(secured.broker, secured.topic, **keys) as source:
         assert numbers_of(source) == [0, 1]
         assert PASSWORD not in repr(source.position())
-    assert [letter.value for letter in secured.broker.records(way)] == [b"bad"]
+    assert [letter.value for letter in secured.broker.records(keys["dead_letter_topic"])] == [b"bad"]
 
 
 @pytest.mark.parametrize(
@@ -78,6 +53,7 @@ def test_events_are_read_and_dead_letters_written_over_a_secured_listener(secure
     [
         ("plain", {"sasl_password": "wrong"}, Failure, "wrong user name or password"),
         ("scram", {"sasl_password_file": "broker.pem"}, Failure, "wrong user name or password"),
+        ("plain", {"sasl_mechanism": "SCRAM-SHA-256"}, Failure, "does not offer this SASL mechanism"),
         ("plain", {"ssl_cafile": "stranger.pem"}, Failure, "broker's TLS certificate is not trusted"),
         ("mutual", {"ssl_certfile": "stranger.pem", "ssl_keyfile": "stranger.key"}, Failure, "our client certificate"),
         ("mutual", {"ssl_certfile": None, "ssl_keyfile": None}, Failure, "our client certificate"),
@@ -90,30 +66,41 @@ def test_events_are_read_and_dead_letters_written_over_a_secured_listener(secure
 )
 def test_a_mistake_is_named_in_one_line(secured, monkeypatch, way, mistake, kind, named):
     monkeypatch.chdir(secured.folder)
-    for _ in range(4):  # a busy broker can miss the timeout, and a learner would try again too
-        with pytest.raises(Failure) as caught:
-            reach_broker(KafkaSettings(**secured.settings[way] | mistake))
-        if kind is BrokerDown or not isinstance(caught.value, BrokerDown):
-            break
+    with pytest.raises(Failure, match=named) as caught:
+        reach_broker(KafkaSettings(**secured.settings[way] | mistake))
 
-    caught.match(named)
     assert type(caught.value) is kind
     assert "\n" not in str(caught.value)
     assert PASSWORD not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("way", "mistake", "named"),
+    [
+        ("plain", {"sasl_password": "wrong"}, "wrong user name or password"),
+        ("scram", {"sasl_username": "bob"}, "wrong user name or password"),
+        ("plain", {"sasl_mechanism": "SCRAM-SHA-256"}, "does not offer this SASL mechanism"),
+    ],
+)
+def test_a_busy_client_reads_a_refusal_though_the_broker_has_hung_up_since(secured, monkeypatch, way, mistake, named):
+    receive = KafkaSSLTransport._sock_recv
+    monkeypatch.setattr(KafkaSSLTransport, "_sock_recv", lambda transport: time.sleep(0.1) or receive(transport))
+    with pytest.raises(Failure, match=named):
+        reach_broker(KafkaSettings(**secured.settings[way] | mistake))
 
 
 def test_learn_takes_its_password_from_the_environment_and_stops_at_a_wrong_one(secured, tmp_path, monkeypatch):
     write_config(
         tmp_path,
         features={"label": "click", "categorical": ["site"]},
-        model={"preset": "small"},
-        learn={"metrics_port": free_port()},
-        kafka={key: value for key, value in secured.settings["plain"].items() if key != "sasl_password"},
+        learn={"metrics_port": 0},
+        kafka={key: value for key, value in secured.settings["plain"].items() if key != "sasl_password"}
+        | {"topic": secured.topic},
     )
     monkeypatch.setenv("ONNSTREAM_KAFKA__SASL_PASSWORD", "wrong-horse")
-    refused = run(tmp_path, "learn", status=1).stderr
+    refused = call(tmp_path, "learn", status=1).stderr
     monkeypatch.setenv("ONNSTREAM_KAFKA__SASL_PASSWORD", PASSWORD)
-    accepted = run(tmp_path, "learn", "--stop-at-end").stderr
+    accepted = call(tmp_path, "learn", "--stop-at-end").stderr
 
     assert [line for line in refused.splitlines() if "password" in line] == refused.splitlines()[-1:]
     assert "horse" not in refused + accepted
