@@ -6,7 +6,7 @@ import torch
 
 from onnstream.model.scorer import Scorer
 from onnstream.model.table.rows import COPY_BYTES, read_rows
-from tests.model.events import MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
+from tests.model.events import EXACT_ROWS, MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
 from tests.model.step.twins import CASES, WIDE, assert_matches_reference
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -50,7 +50,7 @@ def test_a_step_never_waits_for_the_device(preset):
     "model",
     [
         {},
-        {"preset": "stream"},
+        {"preset": "small"},
         {"preset": "paper"},
         {"architecture": "deepfm"},
         {"operations": ("inner", "outer"), "dropout": 0.1},
@@ -58,7 +58,7 @@ def test_a_step_never_waits_for_the_device(preset):
     ids=str,
 )
 def test_a_snapshot_from_a_gpu_serves_on_a_cpu(model):
-    learner, batch = tiny_learner(MIXED, step=CUDA, **model), batch_of(MIXED, 6000)
+    learner, batch = tiny_learner(MIXED, EXACT_ROWS, CUDA, **model), batch_of(MIXED, 6000)
     learn_all(learner, batch[:1000])
     scorer = Scorer(learner.export("full"))
     learn_all(learner, batch[1000:])

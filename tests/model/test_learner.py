@@ -10,12 +10,12 @@ from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import ConfigError
 from onnstream.model.scorer import Scorer
-from tests.model.events import MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
+from tests.model.events import EXACT_ROWS, MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
 
 MODELS = [
     {},
-    {"preset": "stream"},
-    {"preset": "stream", "architecture": "linear"},
+    {"preset": "small"},
+    {"preset": "small", "architecture": "linear"},
     {"preset": "paper"},
     {"dropout": 0.3},
     {"architecture": "deepfm"},
@@ -44,7 +44,7 @@ def test_batch_normalisation_serves_what_it_learned_after_a_few_steps():
 
 @each_model
 def test_each_event_is_scored_as_a_server_would_before_it_is_learned(model):
-    learner = tiny_learner(MIXED, **model)
+    learner = tiny_learner(MIXED, EXACT_ROWS, **model)
     scorer = Scorer(learner.export("full"))
     for seed in range(12):
         batch = batch_of(MIXED, 100, seed)
@@ -92,7 +92,8 @@ def test_two_threads_learn_the_same_every_time():
 def test_bfloat16_learns_as_float32_does():
     batch = batch_of(PLAIN, 4000)
     exact, rounded = (
-        learn_all(tiny_learner(step={"precision": p}, learning_rate=0.01), batch) for p in ("float32", "bfloat16")
+        learn_all(tiny_learner(step={"precision": p}, preset="small", hidden=(8, 6), learning_rate=0.01), batch)
+        for p in ("float32", "bfloat16")
     )
     assert 0 < np.abs(exact - rounded).max() < 0.01
 

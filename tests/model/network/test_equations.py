@@ -23,7 +23,8 @@ class ByHand:
     """A learner with random weights, read through its snapshot's own description."""
 
     def __init__(self, kernels="reference", **model):
-        self.learner = tiny_learner(FEATURES, {"admit_after": 1}, {"kernels": kernels}, embedding_dim=3, **model)
+        table, model = {"admit_after": 1, "served_rows": "float32"}, {"preset": "online", "hidden": (8, 6)} | model
+        self.learner = tiny_learner(FEATURES, table, {"kernels": kernels}, embedding_dim=3, **model)
         self.learner.learn(BATCH)
         self.snapshot = self.learner.export("checkpoint")
         self.dense, rows = self.snapshot.parts["dense"], self.snapshot.parts["rows"]

@@ -4,7 +4,7 @@ import pytest
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import ConfigError
 from onnstream.model.scorer import Scorer
-from tests.model.events import PLAIN, batch_of, learn_all, logloss, tiny_learner
+from tests.model.events import EXACT_ROWS, PLAIN, batch_of, learn_all, logloss, tiny_learner
 
 WITHOUT_A = FeatureSettings(label="y", categorical=["c", "b"], numeric=["n"])
 MODELS = [
@@ -24,7 +24,11 @@ def trained(features, **model):
 
 @pytest.mark.parametrize("model", MODELS, ids=str)
 def test_an_added_field_moves_no_score_until_it_learns(model):
-    old, new, batch = trained(WITHOUT_A, **model), tiny_learner(PLAIN, **model), batch_of(PLAIN, 6000, seed=1)
+    old, new, batch = (
+        trained(WITHOUT_A, **model),
+        tiny_learner(PLAIN, EXACT_ROWS, **model),
+        batch_of(PLAIN, 6000, seed=1),
+    )
     new.restore(old.export("checkpoint"))
     before = old.score(batch_of(WITHOUT_A, 6000, seed=1))
     np.testing.assert_allclose(new.score(batch), before, atol=1e-6)
@@ -46,7 +50,7 @@ def test_a_retired_field_frees_its_rows_and_the_rest_is_kept():
     ("features", "model", "named"),
     [
         (PLAIN, {"embedding_dim": 5}, "embedding_dim is 5, but 4"),
-        (PLAIN, {"hidden": (8,)}, r"hidden is \[8\], but \[8, 6\]"),
+        (PLAIN, {"hidden": (8,)}, r"hidden is \[8\], but \[64, 32\]"),
         (PLAIN, {"field_dims": {"a": 8}}, 'embedding of "a"'),
         (FeatureSettings(label="y", categorical=["a", "n"]), {}, 'kind of "n"'),
         (FeatureSettings(label="y", numeric=["n"], edges={"n": [1]}), {}, 'edges of "n"'),

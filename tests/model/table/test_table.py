@@ -9,7 +9,7 @@ from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import ConfigError
 from onnstream.model.scorer import Scorer
 from onnstream.model.table import rows
-from tests.model.events import learn_all, tiny_learner
+from tests.model.events import EXACT_ROWS, learn_all, tiny_learner
 
 FEATURES = FeatureSettings(label="y", categorical=["id"])
 
@@ -20,7 +20,7 @@ def events(ids, labels=0):
 
 
 def small_table():
-    return tiny_learner(FEATURES, {"memory_mb": 1, "admit_after": 1}, embedding_dim=64)
+    return tiny_learner(FEATURES, {"memory_mb": 1, "admit_after": 1} | EXACT_ROWS, embedding_dim=64)
 
 
 def flood(lap):

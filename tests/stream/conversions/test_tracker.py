@@ -125,6 +125,5 @@ def test_they_are_added_to_a_live_model_and_change_no_click_score(twelve_days, t
         added, events, converted_at, Publisher(StoreSettings(url=str(tmp_path)), added.trainer, periodic=False)
     )
     before, after = weights_of(without), weights_of(added)
-    after["rows/weights"] = after["learner/exact_weights"]  # the served rows of this loop are in 16 bits
     assert before.items() < after.items()
     assert cvr[-1000:].std() > 0.05

@@ -35,7 +35,7 @@ def long_topic(broker, partitions):
 
 
 def test_each_event_is_read_once_when_the_broker_is_killed_and_restarted_in_mid_stream(own_broker, caplog):
-    caplog.set_level(logging.INFO, "stream")
+    caplog.set_level(logging.INFO, "onnstream")
     topic = long_topic(own_broker, 3)
     with source_on(own_broker, topic, stop_at_end=False) as source:
         numbers = numbers_of(source, at_least=1000)

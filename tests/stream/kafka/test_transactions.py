@@ -38,7 +38,7 @@ def read_until_blocked(source):
 
 
 def test_a_blocked_click_partition_is_neither_idle_nor_silent(apache_broker, caplog):
-    caplog.set_level(logging.INFO, "stream")
+    caplog.set_level(logging.INFO, "onnstream")
     impressions, clicks = apache_broker.new_topic(), apache_broker.new_topic(2)
     join = JoinSettings(clicks_topic=clicks, id="n", window_seconds=WINDOW, silence_seconds=0.1)
     apache_broker.send(impressions, [at(n, 30 * n) for n in range(10)])

@@ -15,7 +15,15 @@ from onnstream.stream.store.manifest import FORMAT
 from onnstream.stream.store.orders import Pin, Rewind
 from onnstream.stream.store.store import Store
 from tests.stream.store.history import EVENTS, STEP
-from tests.support.streams import Crash, new_loop, run_loop, simulated, snapshot_each_batch, weights_of
+from tests.support.streams import (
+    Crash,
+    new_loop,
+    run_loop,
+    scores_when_served,
+    simulated,
+    snapshot_each_batch,
+    weights_of,
+)
 
 
 def run_paced(url, events=EVENTS, hook=None, **pacing):
@@ -46,7 +54,7 @@ def test_a_resumed_learner_lays_its_deltas_over_the_checkpoint_that_servers_alre
     scorer, delta = load_scorer(store, 2)
     assert (delta.kind, delta.parent) == ("delta", 1)
     assert delta.files["rows"].bytes < store.catalog().manifests[1].files["rows"].bytes / 2
-    np.testing.assert_allclose(scorer.score(EVENTS).ctr, loop.trainer.learner.score(EVENTS), atol=1e-5)
+    np.testing.assert_allclose(scorer.score(EVENTS).ctr, scores_when_served(loop.trainer.learner, EVENTS), atol=1e-5)
 
 
 def test_a_learner_resumes_from_s3(s3_url):
@@ -87,7 +95,7 @@ def test_a_store_that_fails_for_a_while_costs_no_event(tmp_path, store, monkeypa
     assert store.catalog().versions == [1, 2, 6, 7, 8, 9]
     assert store.catalog().manifests[6].kind == "full"
     scores = load_scorer(store, 8)[0].score(EVENTS[:50]).ctr
-    np.testing.assert_allclose(scores, loop.trainer.learner.score(EVENTS[:50]), atol=1e-5)
+    np.testing.assert_allclose(scores, scores_when_served(loop.trainer.learner, EVENTS[:50]), atol=1e-5)
 
 
 def test_a_learner_stops_when_another_has_got_past_its_lock(tmp_path):

@@ -7,7 +7,7 @@ from onnstream.model.state import State
 from onnstream.stream.store.loading import load_scorer
 from onnstream.stream.store.store import Store
 from onnstream.stream.store.writer import Draft, Writer
-from tests.support.streams import new_loop, simulated
+from tests.support.streams import new_loop, scores_when_served, simulated
 
 STEP = StepSettings(device="cpu", batch_size=100, precision="float32")
 EVENTS = simulated(4000)
@@ -28,7 +28,7 @@ class History:
             self.learner.learn(EVENTS[self.learner.events : self.learner.events + 100])
             stream = State() if kind == "checkpoint" else None
             manifest = self.writer.write(Draft(kind, self.learner.export(kind), stream, self.learner.events))
-            self.predictions[manifest.version] = self.learner.score(PROBE)
+            self.predictions[manifest.version] = scores_when_served(self.learner, PROBE)
         return self
 
     def served_version(self, url=None):
