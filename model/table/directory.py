@@ -20,6 +20,7 @@ class Directory:
         self._sightings = np.zeros((ids.SIGHTING_BUCKETS, ids.WAYS), np.uint32)
         self._free = np.arange(shared, size, dtype=np.int32)
         self._slots = keymap.empty_map(0)
+        self._end = shared  # no later row has ever been given out
 
     def __len__(self) -> int:
         return self.capacity - len(self._free)
@@ -36,7 +37,7 @@ class Directory:
         taken = ids.admit(
             self._slots, self._sightings, terms.keys, rows, self.shared, self._free, self.keys, admit_after, events
         )
-        self._free = self._free[taken:]
+        self._free, self._end = self._free[taken:], min(self._end + taken, len(self.keys))
         self.admitted += taken
         return rows
 
@@ -58,7 +59,7 @@ class Directory:
 
     def seen_after(self, events: int) -> np.ndarray:
         """The rows of the IDs that were seen after so many events."""
-        return np.flatnonzero(self.last_seen[self.shared :] > events) + self.shared
+        return np.flatnonzero(self.last_seen[self.shared : self._end] > events) + self.shared
 
     def in_order_of_key(self) -> np.ndarray:
         """So that two learners with the same state write the same files."""
@@ -81,7 +82,7 @@ class Directory:
 
     def restore(self, keys: np.ndarray, fields: np.ndarray, state: Arrays) -> None:
         """The IDs take the rows after the shared ones, in order."""
-        end = self.shared + len(keys)
+        end = self._end = self.shared + len(keys)
         self.keys[self.shared : end], self.fields[self.shared : end] = keys, fields
         self.last_seen = np.zeros(len(self.keys), np.int64)
         self.last_seen[:end] = state["last_seen"]

@@ -9,13 +9,11 @@ import threading
 import time
 from collections.abc import MutableSequence
 from multiprocessing import resource_tracker
-from multiprocessing.context import ForkServerContext, SpawnContext
 from multiprocessing.process import BaseProcess
 from typing import cast
 
 from onnstream.model.errors import Failure
 from onnstream.model.kernels.threads import available_cpus
-from onnstream.service.http.settings import ServeSettings
 from onnstream.service.http.worker import DRAIN_SECONDS, Worker
 
 logger = logging.getLogger(__name__)
@@ -26,7 +24,7 @@ _WATCH_SECONDS = 0.2
 class Pool:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._context = _context_for(worker.settings)
+        self._context = multiprocessing.get_context("spawn")
         self._loaded = cast(MutableSequence[bool], self._context.RawArray(ctypes.c_bool, worker.settings.workers))
 
     def run(self, stopping: threading.Event) -> None:
@@ -51,7 +49,7 @@ class Pool:
         os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(16 << 20))
         os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(64 << 20))
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(self._worker.cache.metrics_folder)
-        os.environ["PYTHONSAFEPATH"] = "1"  # the fork server would import from the current folder
+        os.environ["PYTHONSAFEPATH"] = "1"  # or a worker would import from the current folder
 
     def _kept_running(self, process: BaseProcess, slot: int) -> BaseProcess:
         if process.exitcode is None:
@@ -71,15 +69,6 @@ class Pool:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return process
-
-
-def _context_for(settings: ServeSettings) -> SpawnContext | ForkServerContext:
-    """Libraries take most of a worker's memory, which workers share if they fork from one process that loaded them."""
-    if settings.workers == 1:
-        return multiprocessing.get_context("spawn")
-    with_torch = [] if settings.precision == "float32" else ["onnstream.model.serving.with_torch"]
-    multiprocessing.set_forkserver_preload([*with_torch, "onnstream.service.http.app"])
-    return multiprocessing.get_context("forkserver")
 
 
 def _drain(processes: list[BaseProcess]) -> None:
