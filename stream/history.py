@@ -1,13 +1,12 @@
 """What a model has learned from files and from its topic. It lies in the source's position, whichever source runs."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from onnstream.model.state import State, gather, scatter
+from onnstream.model.state import State, gather, part_of, scatter, with_parts
 from onnstream.stream.period import Period
 
 _KEY = "history"
@@ -19,19 +18,18 @@ class History:
     fields: Sequence[str]
     rest: State  # of the position: the offsets, the join's clicks and the counts of rejected events
     parts: Mapping[str, State]
-    lacks_marks: bool = False  # it comes from a release that didn't remember its files
 
     @classmethod
-    def of(cls, position: State | None, fields: Sequence[str], event_time: float | None = None) -> Self:
-        """`event_time` is the guard's, which is all that a checkpoint from before there were histories has."""
-        if position is None:
-            return cls(fields, State({"kind": "files"}), {})
-        if _KEY not in position.values:
-            return cls(fields, position, _guessed(position, fields, event_time), position.values["kind"] == "files")
-        values, arrays = dict(position.values), dict(position.arrays)
-        own = {name: arrays.pop(name) for name in position.arrays if name.startswith(f"{_KEY}/")}
-        saved = scatter(State({_KEY: values.pop(_KEY)}, own))[_KEY]
-        return cls(fields, State(values, arrays), scatter(saved))
+    def of(cls, position: State | None, fields: Sequence[str]) -> Self:
+        position = position or State({"kind": "files"})
+        values = {name: value for name, value in position.values.items() if name != _KEY}
+        arrays = {name: array for name, array in position.arrays.items() if not name.startswith(f"{_KEY}/")}
+        return cls(fields, State(values, arrays), scatter(part_of(position, _KEY) or State()))
+
+    @property
+    def lacks_marks(self) -> bool:
+        """Whether it has learned from files, and does not know which."""
+        return self.has_files and "marks" not in self.parts
 
     @property
     def has_files(self) -> bool:
@@ -78,22 +76,4 @@ class History:
         return replace(self, rest=rest, parts=parts).with_epochs(None)
 
     def position(self) -> State:
-        own = gather({_KEY: gather(self.parts)})
-        return State(self.rest.values | own.values, self.rest.arrays | own.arrays)
-
-
-def _guessed(position: State, fields: Sequence[str], event_time: float | None) -> dict[str, State]:
-    """Such a checkpoint doesn't say which events had its last time, so all that have it count as taught."""
-
-    def period(first: float | None, last: float | None) -> State:
-        if last is None:
-            return Period(fields).state()
-        first = -math.inf if first is None else math.nextafter(first, -math.inf)
-        return Period.between(fields, first, math.nextafter(last, math.inf)).state()
-
-    if position.values["kind"] == "files":
-        return {"files": period(None, event_time)}
-    if not (topic := next(iter(position.values.get("topics", {}).values()), None)):
-        return {}
-    times = [time for _, _, time, *_ in topic["partitions"] if time is not None]
-    return {"topic": period(topic["not_before"], max(times, default=None))}
+        return with_parts(self.rest, {_KEY: gather(self.parts)})

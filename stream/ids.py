@@ -25,7 +25,7 @@ def id_keys(ids: np.ndarray) -> np.ndarray:
 
 
 def keys_as_written(ids: np.ndarray) -> np.ndarray:
-    """Those under which clicks wait in a checkpoint of format 1 or 2."""
+    """For a checkpoint whose waiting clicks were hashed so. A hash cannot be respelt."""
     return _hashed(ids.tolist())
 
 

@@ -34,9 +34,9 @@ class Standing(Struct):
     warning: DataWarning
     raised: Moment
     before: float  # what the watch measured before the change
+    began: int  # the events read before the change, at least
     key: int = 0  # of the value
     calm: int = 0  # looks in a row that found the traffic as it was before
-    began: int | None = None  # the events read before the change, at least; format 2 has none
 
 
 class Warnings:
@@ -70,7 +70,7 @@ class Warnings:
         before = same[0].before if same and not renew else before
         warning = DataWarning(kind, field, value, now.events, began.time, f"{what}. It began at about {began}", output)
         goes_on = same and not same[0].calm
-        standing = Standing(warning, now, before, key, began=same[0].began if goes_on else began.events)
+        standing = Standing(warning, now, before, same[0].began if goes_on else began.events, key)
         self.standing = [*(each for each in self.standing if each not in same), standing]
         self.raised = [*self.raised, warning][:_MOST_REMEMBERED]
         self.counts[kind] += 1

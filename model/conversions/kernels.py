@@ -13,22 +13,28 @@ import math
 import numpy as np
 
 from onnstream.model.conversions.slots import BAG_SLOTS
+from onnstream.model.conversions.weights import (
+    BIAS,
+    EVIDENCE,
+    FACTOR_SUM,
+    FACTORS,
+    LESSONS,
+    LEVEL_LINEAR,
+    LEVEL_SPEED,
+    LINEAR,
+    MEMORY,
+    ON_BOTH,
+    ON_LINEAR,
+    ON_SPEED,
+    SPEED,
+    SURPRISE,
+    WIDTH,
+)
 from onnstream.model.kernels import simd
 from onnstream.model.kernels.compiling import inlined_part, kernel, part
 from onnstream.model.kernels.simd import FLOAT_BYTES, address_of
 from onnstream.model.serving.rows import REMOVED
 
-# A row begins with its factors and its weight in the logit, which servers read.
-FACTORS = 4
-LINEAR, SPEED, FACTOR_SUM = range(4, 7)
-ON_LINEAR, ON_BOTH, ON_SPEED = range(7, 10)  # the information matrix of those two weights
-LEVEL_LINEAR, LEVEL_SPEED = range(10, 12)  # the level's weights at its last lesson
-SURPRISE, LESSONS, EVIDENCE = range(12, 15)  # its recent conversions less the expected ones, and two counts
-SERVED_WIDTH, WIDTH = SPEED, EVIDENCE + 1
-# The common weights are the bias and then the logarithm of each span's hazard. The rows below are their covariance.
-BIAS = 0
-
-MEMORY = 3000  # conversions over which an ID forgets, so that it follows a slow drift
 # An ID's prior variance in the logit: what all fields share, and the most that its own and its field's effects add.
 _SHARED_PRIOR, _MOST_SHOWN = 1.5, 1.0
 _SPEED_SCALE = 0.5  # a variance or a square in the speed counts for so much

@@ -1,6 +1,5 @@
 """The conversion model as it learns. It is small, stays on the host, and shares no weight with the click model."""
 
-import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,16 +7,14 @@ import numpy as np
 
 from onnstream.model.conversions import kernels
 from onnstream.model.conversions.slots import Slots
+from onnstream.model.conversions.weights import BIAS, EVIDENCE, FACTORS, SERVED_WIDTH, SPEED, WIDTH, first_common
 from onnstream.model.network.layout import BOOKKEEPING_BYTES
 from onnstream.model.settings import ConversionModelSettings
 from onnstream.model.state import Arrays, ExportKind
 from onnstream.model.table.directory import Directory
 from onnstream.model.table.terms import Terms
 
-SPANS = 10  # each ends twice as late as the one before
-_FIRST_CVR, _FACTOR_STD, _NOISE_KINDS = 0.05, 0.02, 256
-# Prior variances. The first conversions can't tell a high rate from a high speed, and the speed is the safer guess.
-_BIAS_PRIOR, _ALL_HAZARDS_PRIOR, _HAZARD_PRIORS = 0.25, 8.0, 2 * 0.8 ** np.arange(SPANS)
+_FACTOR_STD, _NOISE_KINDS = 0.02, 256
 
 
 class Lessons(NamedTuple):
@@ -35,22 +32,18 @@ class Forecast(NamedTuple):
     evidence: np.ndarray  # [clicks, slots]: the conversions behind each key's weight, and inf for a list's unused slot
 
 
-def span_ends(window_seconds: float) -> np.ndarray:
-    return window_seconds / 2.0 ** np.arange(SPANS)[::-1]
-
-
 class ConversionLearner:
     def __init__(self, settings: ConversionModelSettings, fields: int, seed: int) -> None:
         self.settings = settings
-        capacity = (settings.table_mb << 20) // (4 * kernels.WIDTH + BOOKKEEPING_BYTES)
+        capacity = (settings.table_mb << 20) // (4 * WIDTH + BOOKKEEPING_BYTES)
         self._directory = Directory(1, capacity)
-        self._table = np.zeros((1 + capacity, kernels.WIDTH), np.float32)
-        self._noise = np.zeros((_NOISE_KINDS, kernels.WIDTH), np.float32)
+        self._table = np.zeros((1 + capacity, WIDTH), np.float32)
+        self._noise = np.zeros((_NOISE_KINDS, WIDTH), np.float32)
         random = np.random.default_rng(seed)
-        self._noise[:, : kernels.FACTORS] = random.normal(0, _FACTOR_STD, (_NOISE_KINDS, kernels.FACTORS))
-        self._common = _first_common()
+        self._noise[:, :FACTORS] = random.normal(0, _FACTOR_STD, (_NOISE_KINDS, FACTORS))
+        self._common = first_common()
         self._filter = {  # in the order of the kernel's arguments
-            "level": np.zeros(kernels.WIDTH),
+            "level": np.zeros(WIDTH),
             "field_squares": np.zeros(fields),
             "usual_importance": np.zeros(2),
         }
@@ -63,8 +56,8 @@ class ConversionLearner:
 
     def forecast(self, slots: Slots) -> Forecast:
         rows = self._rows_of(slots)
-        cvr, evidence = self._score(slots, rows), self._table[rows, kernels.EVIDENCE]
-        shares = kernels.shares_by_span(*slots, self._table[rows, kernels.SPEED], np.exp(self._common[0, 1:]))
+        cvr, evidence = self._score(slots, rows), self._table[rows, EVIDENCE]
+        shares = kernels.shares_by_span(*slots, self._table[rows, SPEED], np.exp(self._common[0, 1:]))
         evidence[:, slots.plain :][slots.keys[:, slots.plain :] == 0] = np.inf
         return Forecast(cvr, cvr[:, None] * shares, evidence)
 
@@ -73,7 +66,7 @@ class ConversionLearner:
 
     def _score(self, slots: Slots, rows: np.ndarray) -> np.ndarray:
         addresses = self._table.ctypes.data + rows.astype(np.uint64) * np.uint64(self._table.strides[0])
-        return kernels.score(*slots, addresses, self._common[0, kernels.BIAS])
+        return kernels.score(*slots, addresses, self._common[0, BIAS])
 
     def learn(self, lessons: Lessons) -> np.ndarray:
         """Returns each lesson's chance of a conversion, from before it was learned."""
@@ -101,13 +94,13 @@ class ConversionLearner:
         rows = directory.seen_after(self._exported_at) if is_delta else directory.in_order_of_key()
         removed = np.concatenate([np.empty(0, np.uint64), *(self._removed if is_delta else ())])
         self._is_exported[rows], self._removed, self._exported_at = True, [], self._lessons
-        weights = self._table[rows, : kernels.SERVED_WIDTH]
+        weights = self._table[rows, :SERVED_WIDTH]
         parts = {
             "dense": {"common": self._common.copy()},
             "rows": {"keys": directory.keys[rows], "weights": weights, "removed": removed},
         }
         if kind == "checkpoint":
-            own = {"rest": self._table[rows, kernels.SERVED_WIDTH :], "lessons": np.array([self._lessons])}
+            own = {"rest": self._table[rows, SERVED_WIDTH:], "lessons": np.array([self._lessons])}
             own |= {name: array.copy() for name, array in self._filter.items()}
             parts["learner"] = own | directory.state(np.r_[0, rows])
         return parts
@@ -115,8 +108,6 @@ class ConversionLearner:
     def restore(self, parts: Mapping[str, Arrays]) -> None:
         """A smaller table keeps the IDs that were seen last."""
         dense, rows, state = (parts[name] for name in ("dense", "rows", "learner"))
-        if "level" not in state:
-            dense, state = _from_adagrad(dense, state, len(self._filter["field_squares"]))
         kept = np.sort(np.argsort(state["last_seen"][1:], kind="stable")[-self._directory.capacity :])
         self._table[1 : 1 + len(kept)] = np.hstack([rows["weights"], state["rest"]])[kept]
         last_seen = {"last_seen": state["last_seen"][np.r_[0, 1 + kept]]}
@@ -125,29 +116,6 @@ class ConversionLearner:
         for name, array in self._filter.items():  # what is kept by field starts anew if their number has changed
             array[:] = state[name] if state[name].shape == array.shape else 0
         self._is_exported[:], self._removed, self._exported_at = False, [], 0
-
-
-def _first_common() -> np.ndarray:
-    common = np.zeros((2 + SPANS, 1 + SPANS))
-    # To begin with, delays have a mean of an eighth of the window.
-    common[0] = math.log(_FIRST_CVR / (1 - _FIRST_CVR)), *np.log(np.diff(span_ends(8.0), prepend=0))
-    common[1, kernels.BIAS], common[2:, 1:] = _BIAS_PRIOR, _ALL_HAZARDS_PRIOR + np.diag(_HAZARD_PRIORS)
-    return common
-
-
-def _from_adagrad(dense: Arrays, state: Arrays, fields: int) -> tuple[Arrays, Arrays]:
-    """Format 2 kept each weight's sum of squared slopes, which is about its information, and its conversions too."""
-    (weights, sums), common = dense["common"], _first_common()
-    sums = sums.clip(max=kernels.MEMORY)
-    common[0], common[1:] = weights, np.linalg.inv(np.linalg.inv(common[1:]) + np.diag(sums))
-    table, level = np.zeros((len(state["rest"]), kernels.WIDTH), np.float32), np.zeros(kernels.WIDTH)
-    table[:, [kernels.SPEED, kernels.FACTOR_SUM]] = state["rest"][:, :2]
-    counted = [kernels.ON_LINEAR, kernels.ON_SPEED, kernels.EVIDENCE]
-    table[:, counted] = state["rest"][:, [2, 3, 2]].clip(max=kernels.MEMORY)
-    table[:, kernels.LESSONS] = table[:, kernels.EVIDENCE] * SPANS / _FIRST_CVR
-    level[counted] = np.maximum(table[:, counted].sum(axis=0) / fields, sums[kernels.BIAS])
-    own = {"level": level, "field_squares": np.zeros(fields), "usual_importance": np.zeros(2)}
-    return {"common": common}, state | own | {"rest": table[:, kernels.SERVED_WIDTH :]}
 
 
 def _terms_of(slots: Slots) -> Terms:

@@ -24,6 +24,7 @@ def carry_over(checkpoint: ModelSnapshot, features: FeatureSettings, layout: Lay
     parts["rows"]["weights"] = parts["learner"].pop("exact_weights", parts["rows"]["weights"])
     if (old.fields, old.adapts) == (layout.fields, layout.adapts):
         return parts
+    parts["learner"].setdefault("upsets", np.zeros(2, np.float32))  # it may only now begin to adapt
     _carry_rows(parts["rows"], parts["learner"], old, layout)
     _carry_dense(parts["dense"], parts["learner"], old, layout)
     return parts

@@ -13,18 +13,6 @@ from onnstream.model.state import Output
 
 Section = TypeVar("Section", bound=Settings)
 
-# No score depends on these. A definition lists them, so that an earlier release can pass over those it doesn't know.
-_FOR_LEARNING_ONLY = {
-    "features": ["weight", "logged_ctr"],
-    "model": [
-        *("preset", "dropout", "bias_drift", "optimizer", "learning_rate", "embedding_rate", "fields_power"),
-        *("linear_rate", "embedding_damping", "linear_damping", "adaptation", "inherit_embeddings", "seed"),
-        "product_share",  # the snapshot's weights hold the one in force
-    ],
-}
-# What a definition means by lacking a key, where that is not today's default. For [model], its preset says so.
-_BEFORE_THE_KEY = {"features": {"spelling": 1}}
-
 
 def define(
     features: FeatureSettings, layout: Layout, conversions: ConversionModelSettings | None = None
@@ -33,7 +21,6 @@ def define(
         "hash": HASH,
         "features": features.model_dump(mode="json"),
         "model": layout.settings.model_dump(mode="json"),
-        "for_learning_only": _FOR_LEARNING_ONLY,
         "layout": layout.describe(),
     } | ({"conversions": {"window_seconds": conversions.window_seconds}} if conversions else {})
 
@@ -54,15 +41,10 @@ def read_definition(definition: dict[str, Any]) -> tuple[FeatureSettings, Layout
 
 
 def _read_section(definition: dict[str, Any], name: str, kind: type[Section]) -> Section:
-    implied = {key: value for key, value in _BEFORE_THE_KEY.get(name, {}).items() if key in kind.model_fields}
-    stored = implied | definition[name]
     try:
-        return kind.model_validate(stored)
+        return kind.model_validate(definition[name])
     except ValidationError as error:
-        unknown = {str(fault["loc"][0]) if fault["loc"] else "settings" for fault in error.errors()}
-    if needed := unknown - set(definition.get("for_learning_only", {}).get(name, ())):
+        keys = ", ".join(sorted({str(fault["loc"][0]) if fault["loc"] else "settings" for fault in error.errors()}))
         raise Failure(
-            f"the snapshot's scores depend on [{name}] {', '.join(sorted(needed))}, which this release cannot read. "
-            "Upgrade to the release that wrote it"
-        )
-    return kind.model_validate({key: value for key, value in stored.items() if key not in unknown})
+            f"this release cannot read the snapshot's [{name}] {keys}. Upgrade to the release that wrote it"
+        ) from None

@@ -69,10 +69,9 @@ def require_fit(old_features: FeatureSettings, old: Layout, features: FeatureSet
     kept = [field for field in new.fields if field in old.fields]
     if not kept:
         require_same("the list of fields under [features]", old.fields, new.fields)
-    old_rules, rules = dict(old_features), dict(features)
-    require_same("[features] spelling", old_rules.get("spelling"), rules.get("spelling"))
+    require_same("[features] spelling", old_features.spelling, features.spelling)
     if any(field.startswith(("hour(", "weekday(")) for field in kept):
-        require_same("[features] timezone", old_rules.get("timezone"), rules.get("timezone"))
+        require_same("[features] timezone", old_features.timezone, features.timezone)
     for field in kept:
         kinds = (next(kind for kind in _KINDS if field in getattr(of, kind)) for of in (old_features, features))
         require_same(f'[features] the kind of "{field}"', *kinds)

@@ -82,11 +82,10 @@ class CurvePoint(Struct, frozen=True):
     """The stretch of the stream from the previous point up to `events`."""
 
     events: int
+    weight: float
+    clicks: float
     logloss: float
-    constant_logloss: float  # fitted to this stretch alone, which flatters it. Only older servers draw it
     logged_logloss: float | None = None
-    weight: float | None = None  # with `clicks`, it lets stretches be added up. An older learner gives neither
-    clicks: float | None = None
 
 
 class Quality(Struct, frozen=True):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnstream.model.batch import Batch
-from onnstream.model.state import State, Stateful, gather, scatter
+from onnstream.model.state import State, Stateful, gather, restore_parts, scatter
 from onnstream.model.validation.metrics import CurvePoint, Quality, Sums
 from onnstream.model.validation.slices import Slices
 from onnstream.model.validation.tally import SUMS, Outcomes, Tally
@@ -51,10 +51,7 @@ class Validation:
         return gather({name: part.state() for name, part in self._parts().items()})
 
     def restore(self, state: State) -> None:
-        saved = scatter(state)
-        for name, part in self._parts().items():
-            if name in saved:  # a field may be monitored for the first time
-                part.restore(saved[name])
+        restore_parts(self._parts(), scatter(state))
 
     def _parts(self) -> dict[str, Stateful]:
         return {
@@ -87,9 +84,10 @@ class _Curve:
         points = []
         for events, (ours, logged) in zip(marks[1:, 0, 0].tolist(), np.diff(marks, axis=0).tolist(), strict=True):
             stretch = Sums(*ours)
-            if stretch.logloss is not None and stretch.constant_logloss is not None:
-                losses = stretch.logloss, stretch.constant_logloss, Sums(*logged).logloss
-                points.append(CurvePoint(int(events), *losses, stretch.weight, stretch.clicks))
+            if stretch.logloss is not None:
+                points.append(
+                    CurvePoint(int(events), stretch.weight, stretch.clicks, stretch.logloss, Sums(*logged).logloss)
+                )
         return tuple(points)
 
     def state(self) -> State:

@@ -60,14 +60,14 @@ class Window:
         return tuple(CalibrationBin(upper, Sums(*row)) for upper, row in zip(_CALIBRATION_EDGES, sums, strict=True))
 
     def state(self) -> State:
-        arrays = {"events": self._whole[:, : self._count]} | self._blocks
+        arrays = {"events": self._whole[:, : self._count]} | (self._blocks if len(self._blocks["counts"]) else {})
         return State(arrays={name: array.copy() for name, array in arrays.items()})
 
     def restore(self, state: State) -> None:
-        """The saved window may have had another size. Before format 3 it had no blocks, and was padded."""
+        """The saved window may have had another size."""
         self._blocks = {name: state.arrays.get(name, none).copy() for name, none in _empty_blocks(0).items()}
-        self._count, events = 0, state.arrays["events"]
-        self.add(Outcomes(*events[:, ~np.isnan(events[1])].copy(order="C")))
+        self._count = 0
+        self.add(Outcomes(*state.arrays["events"]))
 
     def _covered(self) -> tuple[Outcomes, Blocks]:
         whole = self._whole[:, : self._count]

@@ -29,7 +29,6 @@ def compare(
         list[str] | None,
         typer.Option(
             "--model",
-            "--models",
             metavar="SPEC",
             help="Architectures or presets joined by commas, then any [model] keys: 'pnn,onn dropout=0.3'. "
             "May be repeated. The default is every architecture.",

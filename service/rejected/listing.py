@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from onnstream.model.encoding.values import REASONS
 from onnstream.model.errors import ConfigError, Failure
-from onnstream.model.state import State, scatter
+from onnstream.model.state import State
 from onnstream.service.config import Config
 from onnstream.stream.kafka.rejected.listing import ListedRange, RejectedList
 from onnstream.stream.status import spell_time
@@ -107,11 +107,9 @@ def as_text(listed: Listed, limit: int) -> str:
 def _newest_position(store: Store) -> tuple[Manifest, State]:
     for checkpoint in store.catalog().checkpoints():
         try:
-            stream = State(checkpoint.state or {}, store.map_part(checkpoint, STREAM_PART))
+            return checkpoint, checkpoint.stream_of(store.map_part(checkpoint, STREAM_PART))["source"]
         except Damaged as damage:
             log.warning("Falling back to an older checkpoint: %s", damage)
-        else:
-            return checkpoint, scatter(stream)["source"]
     raise Failure(f"the store {store.url} has no whole checkpoint. `onnstream learn` lists rejected events in each")
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from onnstream.model.conversions.learner import SPANS
+from onnstream.model.conversions.weights import SPANS
 from onnstream.model.state import State, gather, scatter
 from onnstream.stream.conversions.waiting import NOT_CONVERTED, ClickBlock, WaitingClicks, is_sampled
 from onnstream.stream.ids import keys_as_written
@@ -80,7 +80,7 @@ class Matcher:
         return Settled(Conversions.concat(parts), outcomes, clicked, converted)
 
     def respell(self, ids: np.ndarray, keys: np.ndarray) -> None:
-        """Lets these clicks be found by conversions of a format 2 checkpoint, which have only their keys as written."""
+        """Lets these clicks be found by conversions that have only their keys as written."""
         spelt = dict(zip(keys_as_written(ids).tolist(), keys.tolist(), strict=True))
 
         def respelt(part: Conversions) -> Conversions:
@@ -97,7 +97,7 @@ class Matcher:
 
     def restore(self, state: State) -> None:
         saved = scatter(state)
-        self.outcomes = Counter(dict.fromkeys(_OUTCOMES, 0) | saved["own"].values)
+        self.outcomes = Counter(saved["own"].values)
         new, self._waiting, self._lingering = (
             Conversions.concat([Conversions(**saved[name].arrays)]) for name in ("new", "waiting", "lingering")
         )

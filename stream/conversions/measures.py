@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnstream.model.conversions.learner import SPANS
+from onnstream.model.conversions.weights import SPANS
 from onnstream.model.state import State
 from onnstream.model.validation.metrics import Sums
 

@@ -6,8 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from onnstream.model.batch import Batch, runs
-from onnstream.model.conversions.learner import SPANS, ConversionLearner, Lessons
+from onnstream.model.conversions.learner import ConversionLearner, Lessons
 from onnstream.model.conversions.slots import Slots
+from onnstream.model.conversions.weights import SPANS
 from onnstream.stream.conversions.matching import Converted
 from onnstream.stream.conversions.measures import Measures
 from onnstream.stream.conversions.outages import Outages

@@ -11,10 +11,11 @@ import numpy as np
 from msgspec import Struct
 
 from onnstream.model.batch import Batch
-from onnstream.model.conversions.learner import SPANS, ConversionLearner, span_ends
+from onnstream.model.conversions.learner import ConversionLearner
 from onnstream.model.conversions.slots import slots_of
+from onnstream.model.conversions.weights import SPANS, span_ends
 from onnstream.model.encoding.settings import FeatureSettings
-from onnstream.model.state import State, Stateful, gather, scatter
+from onnstream.model.state import State, Stateful, gather, restore_parts, scatter
 from onnstream.stream.clock import WITNESSES, EventClock
 from onnstream.stream.conversions.guard.gate import ConversionGate
 from onnstream.stream.conversions.guard.watch import FeedWatch
@@ -32,7 +33,6 @@ from onnstream.stream.conversions.matching import (
 from onnstream.stream.conversions.outages import Outages
 from onnstream.stream.conversions.teaching import Teacher
 from onnstream.stream.conversions.timeline import Timeline
-from onnstream.stream.conversions.upgrade import upgraded
 from onnstream.stream.conversions.waiting import FRESH, ClickBlock, WaitingClicks, is_sampled
 from onnstream.stream.ids import id_keys
 from onnstream.stream.settings import GuardSettings, TrackingSettings
@@ -60,7 +60,7 @@ class _Standpoint(Struct):
     last_turn: float = 0.0
     new_clicks: int = 0  # since then
     learned_until: float = -math.inf
-    respells_until: float = -math.inf  # conversions of a format 2 checkpoint may wait for their clicks
+    as_written_until: float = -math.inf  # up to then, conversions may wait that have only their keys as written
 
 
 class ConversionTracker:
@@ -110,7 +110,7 @@ class ConversionTracker:
         if (now := at.now) is None or (highest := self._clock.highest) is None:
             return
         at.new_clicks, at.last_turn, at.began = 0, now, min(at.began, now)
-        at.respells_until = min(at.respells_until, now + 2 * WAIT_SECONDS)
+        at.as_written_until = min(at.as_written_until, now + 2 * WAIT_SECONDS)
         moment, strays_from = Moment(at.events_read, highest), highest + self.window + EARLY_SECONDS
         for block in self._waiting.blocks:
             if block.fresh:
@@ -169,17 +169,13 @@ class ConversionTracker:
         )
 
     def state(self) -> State:
-        return gather(self._states())
+        own = State(msgspec.to_builtins(self._at))
+        return gather({"own": own} | {name: part.state() for name, part in self._parts().items()})
 
     def restore(self, state: State) -> None:
-        saved = upgraded(scatter(state), self._states())
+        saved = scatter(state)
         self._at = msgspec.convert(saved["own"].values, _Standpoint)
-        for name, part in self._parts().items():
-            part.restore(saved[name])
-
-    def _states(self) -> dict[str, State]:
-        own = State(msgspec.to_builtins(self._at))
-        return {"own": own} | {name: part.state() for name, part in self._parts().items()}
+        restore_parts(self._parts(), saved)
 
     def _parts(self) -> dict[str, Stateful]:
         return {
@@ -228,7 +224,7 @@ class ConversionTracker:
             keys = id_keys(ids := batch.conversion_ids[rows])
             self._watch.reuse.count_clicks(len(keys))
             self._watch.reuse.name_reused(ids.tolist(), keys, Moment(at.events_read, at.now))
-            if reached <= at.respells_until:
+            if reached <= at.as_written_until:
                 self._matcher.respell(ids, keys)
         else:
             assert batch.converted_at is not None

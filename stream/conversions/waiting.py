@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnstream.model.conversions.learner import SPANS
 from onnstream.model.conversions.slots import Slots
+from onnstream.model.conversions.weights import SPANS
 from onnstream.model.kernels.compiling import kernel
 from onnstream.model.state import Arrays, State, gather, scatter
 
@@ -45,7 +45,7 @@ class ClickBlock:
         vars(self).update(arrays)
         self.count, self.plain, self.share = count, plain, share  # `share` of the clicks were kept
         self.is_finished = False  # it is full, and all its windows have closed
-        self.is_as_written = False  # its IDs' keys are those of format 2
+        self.is_as_written = False  # its IDs were hashed as they were written
         self.fresh = int(np.count_nonzero(self.watched[:count] == FRESH))
         self.next_due = -math.inf  # no span closes before
         self._order = np.empty(0, np.uint16)

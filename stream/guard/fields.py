@@ -124,9 +124,6 @@ class FieldWatch:
         """Fields may have been added or retired since."""
         self._stretch, self._bounds = state.values["stretch"], msgspec.convert(state.values["bounds"], list[Moment])
         old, arrays = list(state.values["fields"]), state.arrays
-        for name in ("counts", "lifetime", "history"):  # format 2 lacks the last counts
-            lacking = [(0, 0)] * (arrays[name].ndim - 1) + [(0, FIELD_COUNTS - arrays[name].shape[-1])]
-            arrays = arrays | {name: np.pad(arrays[name], lacking)}
         self._history = np.zeros((len(arrays["history"]), *self._counts.shape), np.int64)
         for place, field in enumerate(self._fields):
             if field in old:

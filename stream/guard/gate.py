@@ -62,12 +62,8 @@ class Gate:
 
     def restore(self, state: State) -> None:
         self._events, self._finite = state.values["events"], state.values["finite"]
-        self._accepted_at = state.values.get("accepted_at", 0)
+        self._accepted_at, self._non_clicks = state.values["accepted_at"], state.values["non_clicks"]
         self._window.restore(state)
-        if "non_clicks" in state.values:
-            self._non_clicks = state.values["non_clicks"]
-        else:  # format 1
-            self._non_clicks = round(self._events * (1 - (self._window.metrics().observed_ctr or 0)))
 
     def _objection_to_scores(self) -> str | None:
         recent = self._window.metrics()

@@ -8,14 +8,13 @@ import numpy as np
 
 from onnstream.model.batch import Batch, ScoresToCome
 from onnstream.model.encoding.settings import FeatureSettings
-from onnstream.model.state import State, Stateful
+from onnstream.model.state import State, Stateful, restore_parts
 from onnstream.stream.guard.breaker import Breaker
 from onnstream.stream.guard.gate import Gate
 from onnstream.stream.guard.hold import Hold
 from onnstream.stream.guard.leaps import LeapWatch
 from onnstream.stream.guard.level import level_offset
 from onnstream.stream.guard.mix import Score
-from onnstream.stream.guard.upgrade import upgraded
 from onnstream.stream.guard.watch import TrafficWatch
 from onnstream.stream.settings import GuardSettings
 from onnstream.stream.source import Cause, JoinNews
@@ -177,14 +176,9 @@ class Guard:
         return states | {"watch": self.watch.state(), "again": State(msgspec.to_builtins(self._again))}
 
     def restore(self, saved: Mapping[str, State], *, fields_changed: bool) -> None:
-        saved = upgraded(saved)
-        for name, part in self._parts().items():
-            part.restore(saved[name])
+        restore_parts(self._parts(), saved)
         self._again = msgspec.convert(saved["again"].values, _Again)
-        if "watch" in saved:  # format 1 has none
-            self.watch.restore(saved["watch"], fields_changed=fields_changed)
-        else:
-            self.watch.start_at(self.events_read)
+        self.watch.restore(saved["watch"], fields_changed=fields_changed)
         if fields_changed:
             self.breaker.drop_waiting()
             self._leaps.start_anew(keep_counts=True)

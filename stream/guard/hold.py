@@ -42,9 +42,7 @@ class Hold:
     def follow(self, holding: Sequence[Standing], learned: int, skipped: int) -> None:
         """`holding` are the warnings that hold, and whose data has not recovered."""
         memory = self._memory
-        memory.causes = {
-            _name(each): memory.causes.get(_name(each), _onset(each, learned, skipped)) for each in holding
-        }
+        memory.causes = {_name(each): memory.causes.get(_name(each), max(0, each.began - skipped)) for each in holding}
         if holding:
             if memory.since is None:
                 logger.warning("Until the data recovers, servers go back to any snapshot from before the change")
@@ -84,7 +82,3 @@ class Hold:
 
 def _name(standing: Standing) -> str:
     return f"{standing.warning.kind} {standing.warning.field}"
-
-
-def _onset(standing: Standing, learned: int, skipped: int) -> int:
-    return learned if standing.began is None else max(0, standing.began - skipped)

@@ -104,7 +104,7 @@ class RateWatch:
         self._swings.moves, self._history = state.arrays["swings"].copy(), list(state.arrays["history"].copy())
         self._bounds = msgspec.convert(state.values["bounds"], list[Moment])
         self._restlessness = state.values["restlessness"]
-        self._lifetime_clicks = state.values.get("lifetime_clicks", rarer(self._totals.sum(0)))  # format 2 has none
+        self._lifetime_clicks = state.values["lifetime_clicks"]
         self._spellings.known = {(field, key): text for field, key, text in state.values["spellings"]}
         self._kept.restore(state)
 

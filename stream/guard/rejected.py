@@ -63,9 +63,6 @@ class RejectedWatch:
             for cause, count in counts.items():
                 self._accepted[cause] = max(self._accepted.get(cause, 0.0), count / (counts[_GOOD] + 1))
 
-    def start_at(self, now: Moment) -> None:
-        self._bounds, self._calm_at = [now] * 3, now
-
     def state(self) -> State:
         tables: dict[str, Mapping[Cause, float]] = {
             "last": self._last,

@@ -97,7 +97,7 @@ class Shifts:
         """Those of each batch that is read."""
         for standing in self._warnings.of("rate_shift"):
             if not standing.calm and (self._shift is None or self._shift.ended_at is not None):
-                # A sorted log, or a warning that format 2 stored.
+                # A warning that did not come through `report`, as that of a sorted log.
                 self._shift = _Shift(standing.before, LEAST_SHIFT, standing.before, standing.raised.events, 0.0)
             if standing.calm or self._has_recovered(counts, now):
                 self._warnings.note(standing, now, recovered=True, calm_looks=1)

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnstream.model.batch import Batch
 from onnstream.model.encoding.settings import FeatureSettings
-from onnstream.model.state import Output, State, Stateful, gather, scatter
+from onnstream.model.state import Output, State, Stateful, gather, restore_parts, scatter
 from onnstream.stream.clock import EventClock
 from onnstream.stream.guard.fields import FieldWatch
 from onnstream.stream.guard.kept import arrays_of, batches_from
@@ -87,10 +87,6 @@ class TrafficWatch:
         self.fields.look_for_empty_fields(self._now, least_events=1)
         self.look_at_rejected(events_read)
 
-    def start_at(self, events_read: int) -> None:
-        self._now = Moment(events_read)
-        self._rejected.start_at(self._now)
-
     def event_time(self) -> float | None:
         return self.clock.highest
 
@@ -135,10 +131,9 @@ class TrafficWatch:
     def restore(self, state: State, *, fields_changed: bool) -> None:
         """Events that were encoded for other fields are let go, and the rates are watched afresh."""
         saved = scatter(state)
-        self.start_at(saved["own"].values["now"][0])
-        for name, part in self._parts().items():
-            if name in saved and not (fields_changed and part is self.rates):  # format 2 lacks some
-                part.restore(saved[name])
+        if fields_changed:
+            saved.pop("rates", None)
+        restore_parts(self._parts(), saved)
         self._now, self._labels = Moment(*saved["own"].values["now"]), list(saved["own"].values["labels"])
         self._unseen = [] if fields_changed else batches_from(saved["own"].arrays)
         self._unseen_events = sum(map(len, self._unseen))

@@ -5,7 +5,7 @@ import time
 
 from onnstream.model.batch import Batch
 from onnstream.model.errors import Failure
-from onnstream.model.state import State, scatter
+from onnstream.model.state import State, part_of
 from onnstream.stream.kafka.feed import Feed
 from onnstream.stream.kafka.ordering.merge import next_run
 from onnstream.stream.kafka.pacing import Pacing
@@ -24,11 +24,8 @@ class ConversionFeed(Pacing):
         super().__init__(self._messages)
         self._feed, self._topic, self._stop_at_end = Feed(kafka, [topic], stop_at_end), topic, stop_at_end
         self._next_try = 0.0
-        if "conversions" in position.values:
-            arrays = {name: array for name, array in position.arrays.items() if name.startswith("conversions/")}
-            self.restore(scatter(State({"conversions": position.values["conversions"]}, arrays))["conversions"])
-        elif "conversion_keys" in position.arrays:
-            self.take_over(position.arrays["conversion_keys"], position.arrays["conversion_times"])
+        if saved := part_of(position, "conversions"):
+            self.restore(saved)
 
     @property
     def fault(self) -> str | None:

@@ -27,19 +27,18 @@ def open_source(
     carried: tuple[str, ...] = (),
     position: State | None,
     read_before: Mapping[str, Any] | None = None,
-    event_time: float | None = None,
     stop_at_end: bool,
     stopping: threading.Event,
 ) -> Source:
-    """Connects at the first read. `event_time` is the guard's, for a position that has no history.
+    """Connects at the first read.
 
     `read_before` has the values of a later position, from which `accept` has sent the learner back.
     """
-    history = History.of(position, features.fields, event_time)
+    history = History.of(position, features.fields)
     of_files, position = taught_by_files(history, kafka), history.rest
     files_end = of_files.last if of_files.last > -math.inf and not history.has_offsets else None
     if position.values["kind"] != "kafka":
-        position = State({"kind": "kafka", "topics": {}, "rejected": history.rejected, "join": None})
+        position = State({"kind": "kafka", "topics": {}, "rejected": history.rejected})
     encoders = open_encoders(kafka, join, conversions, features, limits, carried)
     saved = position.values["topics"]
     # No fault of the conversions' topic may stop the learning of clicks.

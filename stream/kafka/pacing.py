@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from onnstream.model.batch import Batch
-from onnstream.model.state import State, gather, scatter
+from onnstream.model.state import State, gather, restore_parts, scatter
 from onnstream.stream.clock import WITNESSES, EventClock, believed
 from onnstream.stream.ids import id_keys, is_macro, keys_as_written
 from onnstream.stream.source import ConversionNews, Conversions
@@ -64,12 +64,8 @@ class Pacing:
         saved = scatter(state)
         self._reached, self._events_time = saved["own"].values["reached"], saved["own"].values["events_time"]
         self._macros = dict(saved["own"].values["macros"])
-        self._clock.restore(saved["clock"])
+        restore_parts({"clock": self._clock}, saved)
         self._keep(Conversions(**saved["own"].arrays))
-
-    def take_over(self, keys: np.ndarray, times: np.ndarray) -> None:
-        """Those that a checkpoint of format 2 had read."""
-        self._keep(Conversions(keys, keys, times, times))
 
     def _keep(self, conversions: Conversions) -> None:
         self._ahead = conversions.pick(np.argsort(conversions.times, kind="stable"))

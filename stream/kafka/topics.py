@@ -42,7 +42,7 @@ class Topic:
         self._untouched: list[int | None] = []
         self._read_before: list[int] = []  # the offsets that had been reached when `accept` sent the learner back
         if saved:
-            self._untouched, self._read_before = saved.get("untouched", []), saved.get("read_before", [])
+            self._untouched, self._read_before = saved["untouched"], saved["read_before"]
             self._id, self._not_before = saved["id"], saved["not_before"]
             self.queues = [self._queue(Bookmark(*bookmark)) for bookmark in saved["partitions"]]
         self.encoder = replace(encoder, not_before=-math.inf if self._not_before is None else self._not_before)
@@ -64,7 +64,7 @@ class Topic:
         """Takes a later state of this topic. What has expired up to there was skipped, and is no reason to stop."""
         if later["id"] == self._id:
             offsets = (offset for offset, *_ in later["partitions"])
-            self._read_before = list(map(max, zip_longest(offsets, later.get("read_before", []), fillvalue=0)))
+            self._read_before = list(map(max, zip_longest(offsets, later["read_before"], fillvalue=0)))
 
     def update(self, extent: TopicExtent, survey: Survey, *, extend: bool) -> None:
         """Checks the offsets against what the topic holds now. With `extend`, reads on to its present end."""

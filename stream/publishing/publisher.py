@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from onnstream.model.errors import ConfigError, Failure
-from onnstream.model.state import ExportKind, State, Stateful, gather, scatter
+from onnstream.model.state import ExportKind, State, Stateful, gather
 from onnstream.stream.publishing.alarms import Alarm, Alarms
 from onnstream.stream.publishing.holds import Holds
 from onnstream.stream.publishing.reporter import Reporter
@@ -78,7 +78,7 @@ class Publisher:
         self._progress = Headway.of(status)
         self._schedule = Schedule(self._settings, status.events, self._progress, has_checkpoint=bool(self.position))
         if (served := self._writes.fallback) and served.unfit != self._trainer.unfit():
-            self._schedule.now(checkpoint=False)  # as after an upgrade, where the servers' model has no verdict
+            self._schedule.now(checkpoint=False)  # so that the servers get the new verdict, also on a quiet topic
         if self._rewind:
             self._carry_out(self._rewind, status)
         elif self._trainer.fields_changed:
@@ -167,8 +167,7 @@ class Publisher:
         self._held.close()
 
     def _resume(self, catalog: Catalog) -> State | None:
-        checkpoint, saved = resume(self._store, catalog, self._rewind, self._trainer.learner) or (None, State())
-        parts = scatter(saved)
+        checkpoint, parts = resume(self._store, catalog, self._rewind, self._trainer.learner) or (None, {})
         self._undone = checkpoint.undone if checkpoint else []
         if checkpoint:
             for name, part in self._parts.items():

@@ -5,7 +5,7 @@ from typing import Any
 
 from onnstream.model.errors import Failure
 from onnstream.model.learner import Learner
-from onnstream.model.state import State, scatter
+from onnstream.model.state import State
 from onnstream.stream.store.catalog import Catalog
 from onnstream.stream.store.errors import Damaged, NewerFormat, Unreachable
 from onnstream.stream.store.manifest import STREAM_PART, Manifest
@@ -16,7 +16,7 @@ from onnstream.stream.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
-Resumed = tuple[Manifest, State]  # a checkpoint, and the stream's state in it
+Resumed = tuple[Manifest, dict[str, State]]  # a checkpoint, and the parts of the stream's state in it
 
 
 def definition_to_resume(store: Store) -> dict[str, Any] | None:
@@ -36,7 +36,7 @@ def restore_trainer(store: Store, trainer: Trainer) -> State | None:
     catalog = store.catalog()
     if not (resumed := resume(store, catalog, store.read_rewind(catalog), trainer.learner)):
         return None
-    parts = scatter(resumed[1])
+    parts = resumed[1]
     trainer.restore(parts["trainer"])
     return parts.get("source")
 
@@ -66,7 +66,7 @@ def resume(store: Store, catalog: Catalog, rewind: Rewind | None, learner: Learn
 
 def _load(store: Store, manifest: Manifest, learner: Learner) -> Resumed:
     parts = StoredParts(store.url, manifest)
-    stream = State(manifest.state or {}, parts[STREAM_PART])
+    stream = manifest.stream_of(parts[STREAM_PART])
     learner.restore(manifest.snapshot_of(parts))
     logger.info("Resuming from checkpoint %d, which has learned %s events", manifest.version, f"{manifest.events:,}")
     return manifest, stream

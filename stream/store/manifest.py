@@ -9,9 +9,12 @@ import numpy as np
 import xxhash
 from msgspec import Struct
 
-from onnstream.model.snapshot.upgrade import upgrade
-from onnstream.model.state import CVR, Arrays, ExportKind, ModelSnapshot, Output
+from onnstream.model.state import CVR, Arrays, ExportKind, ModelSnapshot, Output, State, scatter
 from onnstream.stream.store.errors import Damaged, NewerFormat
+from onnstream.stream.store.upgrade.documents import upgrade_manifest
+from onnstream.stream.store.upgrade.model import upgrade_model
+from onnstream.stream.store.upgrade.position import upgrade_position
+from onnstream.stream.store.upgrade.trainer import upgrade_trainer
 
 FORMAT = 3
 STREAM_PART = "stream"  # the arrays of the stream's state; every other part is the model's
@@ -24,7 +27,7 @@ class StoredFile(Struct, frozen=True):
 
 
 class Traffic(Struct, frozen=True):
-    """What the learner had lately read when it took a snapshot. Format 1 has none of it."""
+    """What the learner had lately read when it took a snapshot."""
 
     event_time: float | None = None  # the latest so far, in seconds since 1970
     observed_ctr: float | None = None
@@ -84,7 +87,18 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
     def snapshot_of(self, parts: Mapping[str, Arrays]) -> ModelSnapshot:
         """Its model, as today's format has it."""
-        return upgrade(ModelSnapshot(self.definition, parts, self.unfit))
+        snapshot = ModelSnapshot(self.definition, parts, self.unfit)
+        return snapshot if self.format == FORMAT else upgrade_model(snapshot)
+
+    def stream_of(self, arrays: Arrays) -> dict[str, State]:
+        """Of a checkpoint: the parts of the stream's state, as today's format has them. It takes STREAM_PART."""
+        parts = scatter(State(self.state or {}, arrays))
+        if self.format < FORMAT:
+            parts["trainer"] = upgrade_trainer(parts["trainer"])
+            parts["source"] = upgrade_position(
+                parts["source"], parts["trainer"], list(self.definition["layout"]["row"])
+            )
+        return parts
 
     def encode(self) -> bytes:
         """One key a line, after a first line that holds the checksum of all the others."""
@@ -103,8 +117,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
                     f"snapshot {version} has format {fields['format']}, and this release reads format {FORMAT}. "
                     "Upgrade onnstream"
                 )
+            if fields["format"] < FORMAT:
+                upgrade_manifest(fields)
             manifest = msgspec.convert(fields, cls)
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise Damaged(f"the manifest of snapshot {version} is damaged: {error}") from error
         if not data.startswith(_checksum_line(data.partition(b"\n")[2])) or manifest.version != version:
             raise Damaged(f"the manifest of snapshot {version} is damaged: it does not match its checksum or its name")

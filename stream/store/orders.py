@@ -35,18 +35,12 @@ class Rewind(Order, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     file = "rewind.json"
     remedy = "Run `onnstream rewind` again, or delete the file to withdraw the order"
     version: int
-    # Learn no event from the first time of a span until the second. Format 1 has at most one span, as `skip`.
-    skip: tuple[float, float] | None = None
-    more_skips: tuple[tuple[float, float], ...] = ()
+    spans: tuple[tuple[float, float], ...] = ()  # learn no event from the first time of one until the second
     accepted: Accepted | None = None  # from `accept`. A running learner carries such a rewind out at once
 
     def __post_init__(self) -> None:
-        if (self.more_skips and not self.skip) or any(first >= last for first, last in self.spans):
-            raise ValueError("a span to skip is missing, or ends before it starts")
-
-    @property
-    def spans(self) -> list[tuple[float, float]]:
-        return [self.skip, *self.more_skips] if self.skip else []
+        if any(first >= last for first, last in self.spans):
+            raise ValueError("a span to skip ends before it starts")
 
 
 class Accept(Order, frozen=True):

@@ -31,7 +31,7 @@ def pin(store: Store, version: int) -> None:
 def checkpoint_before(store: Store, time: float) -> Manifest:
     """The newest that has read no event from that time on, among those that led to the present model."""
     for manifest in store.catalog().lineage():
-        # Without an event time, as in format 1, it is enough that the checkpoint itself is older.
+        # Without an event time, it is enough that the checkpoint itself is older.
         if (manifest.created if manifest.traffic.event_time is None else manifest.traffic.event_time) < time:
             return manifest
     raise Failure(
@@ -49,7 +49,7 @@ def rewind(store: Store, version: int, spans: Sequence[tuple[float, float]] | No
             f"snapshot {version} is not a checkpoint, so no learner can resume from it. These are: {versions}"
         )
     store.verify(manifest, manifest.files)
-    store.write_order(Rewind(version, spans[0], tuple(spans[1:])) if spans else Rewind(version))
+    store.write_order(Rewind(version, tuple(spans or ())))
     _confirm_kept(store, version)
 
 

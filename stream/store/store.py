@@ -22,6 +22,7 @@ from onnstream.stream.store.orders import Accept, Order, Pin, Rewind
 from onnstream.stream.store.settings import S3_SCHEME
 from onnstream.stream.store.storage import open_storage
 from onnstream.stream.store.tensors import encode_arrays, map_arrays
+from onnstream.stream.store.upgrade.documents import upgrade_rewind, upgrade_status
 
 logger = logging.getLogger(__name__)
 
@@ -144,7 +145,8 @@ class Store:
     def read_order(self, kind: type[SomeOrder]) -> SomeOrder | None:
         """None only where there is none. Raises DamagedOrder."""
         try:
-            return msgspec.json.decode(self._storage.read(kind.file), type=kind)
+            data = self._storage.read(kind.file)
+            return msgspec.json.decode(upgrade_rewind(data) if kind is Rewind else data, type=kind)
         except FileNotFoundError:
             return None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -211,7 +213,8 @@ class Store:
     def _read_note(self, name: str, kind: type[Note]) -> Note | None:
         """None where the file is absent or damaged."""
         try:
-            note = msgspec.json.decode(self._storage.read(name), type=kind)
+            data = self._storage.read(name)
+            note = msgspec.json.decode(upgrade_status(data) if kind is Status else data, type=kind)
         except FileNotFoundError:
             note = None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:

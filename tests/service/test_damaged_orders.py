@@ -112,7 +112,7 @@ def test_pruning_spares_what_a_damaged_order_may_have_named_and_no_more(folder, 
     assert history.write("full").store.catalog().versions == [*range(7, 17)]
 
 
-@pytest.mark.parametrize("text", [*DAMAGED, '{"version": 1, "skp": [1, 2]}', '{"version": 1, "skip": [2, 1]}'])
+@pytest.mark.parametrize("text", [*DAMAGED, '{"version": 1, "skp": [1, 2]}', '{"version": 1, "spans": [[2, 1]]}'])
 def test_a_learner_with_a_damaged_rewind_refuses_to_start(folder, text):
     call(folder.parent, "train", "clicks.csv", "--save")
     lay(folder / "rewind.json", text)

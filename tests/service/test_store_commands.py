@@ -40,7 +40,7 @@ def test_a_pin_chooses_what_is_served_until_unpin(tmp_path, history):
 
 def test_a_rewind_records_its_checkpoint_and_span(tmp_path, history):
     call(tmp_path, "rewind", 1, "--skip", "1970-01-02T00:00", "90000")
-    assert history.store.read_order(Rewind) == Rewind(1, (86_400, 90_000))
+    assert history.store.read_order(Rewind) == Rewind(1, ((86_400, 90_000),))
 
 
 @pytest.mark.parametrize(

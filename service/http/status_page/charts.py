@@ -1,7 +1,5 @@
 """The points of the page's two charts."""
 
-import math
-
 import numpy as np
 from msgspec import Struct
 
@@ -30,8 +28,7 @@ def loss_curve(quality: Quality) -> list[LossPoint]:
     if not history:
         return []
     marks = np.array([0, *(each.events for each in history)])
-    stretches = map(_sums_of, history, np.diff(marks).tolist())
-    totals = np.array([[0] * 5, *stretches], float).cumsum(axis=0)  # clicks that are not known become NaN
+    totals = np.array([[0] * 5, *map(_sums_of, history)], float).cumsum(axis=0)
 
     length = max(quality.recent.events, marks[-1] / _WINDOWS_IN_A_LIFE)
     nearest_marks = np.searchsorted((marks[:-1] + marks[1:]) / 2, marks[1:] - length)
@@ -40,16 +37,16 @@ def loss_curve(quality: Quality) -> list[LossPoint]:
     for end, (weight, clicks, loss, logged_weight, logged_loss) in zip(history, windows.tolist(), strict=True):
         if end.events < length and clicks < _CLICKS_IN_A_FIRST_POINT and end is not history[-1]:
             continue
-        constant = None if math.isnan(clicks) else Sums(weight=weight, clicks=clicks).constant_logloss
+        constant = Sums(weight=weight, clicks=clicks).constant_logloss
         points.append(
             LossPoint(end.events, loss / weight, constant, Sums(weight=logged_weight, loss=logged_loss).logloss)
         )
     return points
 
 
-def _sums_of(stretch: CurvePoint, events: int) -> tuple[float | None, ...]:
+def _sums_of(stretch: CurvePoint) -> tuple[float, ...]:
     """Its weight, clicks and loss, and then the weight and loss of its logged scores."""
-    weight, logged = stretch.weight or events, stretch.logged_logloss
+    weight, logged = stretch.weight, stretch.logged_logloss
     return weight, stretch.clicks, weight * stretch.logloss, *((0, 0) if logged is None else (weight, weight * logged))
 
 

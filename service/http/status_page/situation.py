@@ -38,8 +38,6 @@ class Situation:
             return "absent"
         if status.phase != "learning":
             return status.phase
-        if _is_from_an_older_train(status):
-            return "trained"
         if self.status_age > _MISSED_REPORTS * status.every_seconds + _GRACE_SECONDS:
             return "cut_off" if self.store_lost else "silent"
         return "learning" if status.events_per_second else "idle"
@@ -47,9 +45,3 @@ class Situation:
     @property
     def learner_runs(self) -> bool:
         return self.learner in ("idle", "learning")
-
-
-def _is_from_an_older_train(status: Status) -> bool:
-    """It has no phase. Only `train` writes one checkpoint of events that came from no broker."""
-    one_checkpoint = status.snapshots.written == {"checkpoint": 1}
-    return one_checkpoint and status.events_per_second > 0 and status.source.broker_up is None

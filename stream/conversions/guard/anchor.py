@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnstream.model.conversions.learner import SPANS, ConversionLearner
+from onnstream.model.conversions.learner import ConversionLearner
 from onnstream.model.conversions.slots import Slots
+from onnstream.model.conversions.weights import SPANS
 from onnstream.model.state import State, gather, scatter
 
 _PROBES, _PROBE_CLICKS = 6, 128

@@ -6,7 +6,7 @@ the clicks from then on.
 
 import numpy as np
 
-from onnstream.model.conversions.learner import SPANS
+from onnstream.model.conversions.weights import SPANS
 from onnstream.model.kernels.compiling import kernel
 from onnstream.model.state import State, gather, scatter
 from onnstream.stream.conversions.guard.segments import Segments

@@ -6,8 +6,9 @@ from collections.abc import Collection
 import numpy as np
 
 from onnstream.model.batch import Batch
-from onnstream.model.conversions.learner import SPANS, ConversionLearner, span_ends
+from onnstream.model.conversions.learner import ConversionLearner
 from onnstream.model.conversions.slots import Slots
+from onnstream.model.conversions.weights import SPANS, span_ends
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.state import State, Stateful, gather, scatter
 from onnstream.stream.conversions.guard.anchor import Anchor

@@ -9,7 +9,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from onnstream.model.state import Arrays, State, Stateful, gather, scatter
+from onnstream.model.state import Arrays, State, Stateful, gather, restore_parts, scatter
 from onnstream.stream.ids import id_keys
 from onnstream.stream.kafka.join.lateness import DeliveryLag
 from onnstream.stream.kafka.join.outcomes import ClickOutcomes, common_offset
@@ -172,15 +172,12 @@ class Clicks:
 
     def restore(self, state: State) -> None:
         saved = scatter(state)
-        self._take_up(saved["held"], saved["held"].arrays["fates"], saved["held"].arrays["behind"])
-        for name, part in self._parts().items():
-            part.restore(saved[name])
-
-    def upgrade(self, old: State) -> None:
-        """From a checkpoint of format 1 or 2."""
-        self._take_up(old, np.where(old.arrays["counted"], _UNTOLD, _WAITING), 0 * old.arrays["times"])
-        keys, times = old.arrays["closed_keys"], old.arrays["closed_times"]
-        self._labelled.put(keys[keys != 0], np.nan_to_num(times[keys != 0], nan=_MET))
+        self.outcomes.restore(saved["held"].values)
+        for click in map(
+            _Click, *(saved["held"].arrays[name].tolist() for name in ("keys", "times", "fates", "behind"))
+        ):
+            self._hold(click)
+        restore_parts(self._parts(), saved)
 
     def _parts(self) -> dict[str, Stateful]:
         return {
@@ -189,12 +186,6 @@ class Clicks:
             "lateness": self.lateness,
             "placeholders": self.placeholders,
         }
-
-    def _take_up(self, saved: State, fates: np.ndarray, behind: np.ndarray) -> None:
-        self.outcomes.restore(saved.values)
-        columns = saved.arrays["keys"], saved.arrays["times"], fates, behind
-        for click in map(_Click, *(column.tolist() for column in columns)):
-            self._hold(click)
 
     def _clicks_of(self, keys: np.ndarray) -> list[tuple[int, list[_Click]]]:
         """For each impression that has any. One that comes far out of order may find the trace of an expired click."""

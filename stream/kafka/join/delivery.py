@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from onnstream.model.kernels.compiling import kernel
-from onnstream.model.state import State, gather, scatter
+from onnstream.model.state import State, gather, restore_parts, scatter
 from onnstream.stream.clock import WITNESSES, believed
 from onnstream.stream.kafka.join.lateness import LONGEST_WAIT_SECONDS, DeliveryLag
 from onnstream.stream.kafka.ordering.clock import FAR_SECONDS
@@ -88,10 +88,6 @@ class ClickDelivery:
         company = np.count_nonzero(times > times[-1] - max(_LONE_SECONDS, (times[-1] - reached) / 10))
         return float(times[-1]) if company <= max(_LONE_CLICKS, len(self._partitions)) else -math.inf
 
-    def start_with(self, times: np.ndarray) -> None:
-        """The clicks that a checkpoint of format 1 or 2 held."""
-        self._recent = times[-_RECENT:].copy()
-
     def state(self) -> State:
         values = {"highest": self.highest, "missed": list(self.missed), "read": self._read}
         own = State(values, {"recent": self._recent, "partitions": self._partitions.copy()})
@@ -101,8 +97,8 @@ class ClickDelivery:
         saved = scatter(state)
         own = saved["own"]
         self.highest, self.missed, self._read = own.values["highest"], list(own.values["missed"]), own.values["read"]
-        self._recent, self._partitions = own.arrays["recent"].copy(), own.arrays["partitions"].copy()
-        self.disorder.restore(saved["disorder"])
+        self._recent, self._partitions = own.arrays["recent"][-_RECENT:].copy(), own.arrays["partitions"].copy()
+        restore_parts({"disorder": self.disorder}, saved)
 
     def _front(self, start: float) -> float:
         rising = np.sort(self._recent[-_BLOCK:])

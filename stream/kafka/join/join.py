@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from onnstream.model.batch import Batch
-from onnstream.model.state import State, Stateful, gather, scatter
+from onnstream.model.state import State, Stateful, gather, restore_parts, scatter
 from onnstream.stream.clock import EventClock, believed
 from onnstream.stream.ids import id_keys, keys_as_written
 from onnstream.stream.kafka.join.clicks import Clicks
@@ -44,7 +44,7 @@ class _JoinMemory(msgspec.Struct):
     needed_until: float = math.inf  # later clicks are only read ahead
     unclicked: int = 0
     reused_impressions: int = 0
-    old_keys_until: float = -math.inf  # up to this time, clicks may wait under the keys of format 1 or 2
+    as_written_until: float = -math.inf  # clicks up to this time may wait under their keys as written
 
 
 class Join:
@@ -60,7 +60,9 @@ class Join:
         self._heard_at = time.monotonic()
         self._silent = self._is_overdue = False
         if saved:
-            self._restore(saved)
+            parts = scatter(saved)
+            self._memory = msgspec.convert(parts["own"].values, _JoinMemory)
+            restore_parts(self._parts(), parts)
 
     def closed(self, impressions: Run, click_queues: Sequence[PartitionQueue]) -> Run:
         """Reads the clicks that these impressions could have, and gives the first ones whose windows have closed."""
@@ -106,8 +108,8 @@ class Join:
             memory.clicks_begin = self._late_begin(np.sort(run.times).item((len(run) - 1) // 2))
         places = np.where(run.times < memory.reached - FAR_SECONDS, memory.reached, run.times)
         is_reused = self._ids.are_reused(keys)
-        if places[0] <= memory.old_keys_until:
-            keys = self._with_old_keys(keys, events.join_ids)
+        if places[0] <= memory.as_written_until + self._slack:
+            keys = self._with_keys_as_written(keys, events.join_ids)
         if is_reused.any():
             self._reused.update(events.join_ids[is_reused].tolist())
             memory.reused_impressions += int(is_reused.sum())
@@ -149,8 +151,7 @@ class Join:
 
     def state(self) -> State:
         parts = {name: part.state() for name, part in self._parts().items()}
-        own = gather({"own": State(msgspec.structs.asdict(self._memory))} | parts)
-        return State(own.values, {f"join/{name}": array for name, array in own.arrays.items()})
+        return gather({"own": State(msgspec.structs.asdict(self._memory))} | parts)
 
     @property
     def _lateness(self) -> float:
@@ -161,20 +162,6 @@ class Join:
         window, delivery, proven = self.settings.window_seconds, self._delivery, self._clicks.lateness
         short = max(min(4 * delivery.early_disorder, window), min(2 * proven.furthest, window / 2))
         return max(delivery.disorder.seconds, proven.seconds, short)
-
-    def _restore(self, saved: State) -> None:
-        if "click_time" in saved.values:  # format 1 or 2. One stray may have set it, so the clicks' own times count
-            self._clicks.upgrade(saved)
-            self._memory.clicks_begin = -math.inf
-            self._delivery.start_with(times := saved.arrays["times"])
-            if len(times):
-                self._memory.old_keys_until = float(times[times < np.median(times) + FAR_SECONDS].max()) + self._slack
-            return
-        arrays = {name[5:]: array for name, array in saved.arrays.items() if name.startswith("join/")}
-        parts = scatter(State(saved.values, arrays))
-        self._memory = _JoinMemory(**parts["own"].values)
-        for name, part in self._parts().items():
-            part.restore(parts[name])
 
     def _parts(self) -> dict[str, Stateful]:
         return {
@@ -247,12 +234,12 @@ class Join:
             if self._clicks.earliest < (before := memory.reached - self._slack - self._disorder.seconds):
                 self._clicks.expire(before, memory.told_from)
 
-    def _with_old_keys(self, keys: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    def _with_keys_as_written(self, keys: np.ndarray, ids: np.ndarray) -> np.ndarray:
         upper = np.array([text.upper() for text in ids.tolist()], object)
         for spelling in (ids, upper):
-            old = keys_as_written(spelling)
-            is_old = self._clicks.knows(old) & ~self._clicks.knows(keys) & (id_keys(spelling) == keys)
-            keys = np.where(is_old, old, keys)
+            written = keys_as_written(spelling)
+            is_held = self._clicks.knows(written) & ~self._clicks.knows(keys) & (id_keys(spelling) == keys)
+            keys = np.where(is_held, written, keys)
         return keys
 
     def _are_clicks_overdue(self, impressions: Run, start: float) -> bool:

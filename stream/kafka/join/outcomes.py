@@ -82,8 +82,8 @@ class ClickOutcomes:
 
     def restore(self, values: dict[str, Any]) -> None:
         self.counts, self._delay_counts = dict(values["outcomes"]), list(values["delays"])
-        self._delay_sum, self._outside = values["delay_sum"], list(values.get("outside", ()))  # format 2 has none
-        self._impressions, self._untold, self._credit = values.get("untold", (0, 0, 0.0))
+        self._delay_sum, self._outside = values["delay_sum"], list(values["outside"])
+        self._impressions, self._untold, self._credit = values["untold"]
         self.offset_seconds = common_offset(self._outside)
 
 

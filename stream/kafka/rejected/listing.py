@@ -35,10 +35,8 @@ class RejectedList:
     """It goes on from a position with what that had passed. Whatever lay ahead is read, and judged, again."""
 
     def __init__(self, position: State) -> None:
-        # A position in Kafka that has no list has only counted.
-        counted = sum(position.values["rejected"].values()) if position.values.get("topics") else 0
-        saved = position.values.get(_KEY) or {"unlisted": counted}
-        self.unlisted: int = saved["unlisted"]
+        saved = position.values.get(_KEY, {})
+        self.unlisted: int = saved.get("unlisted", 0)  # events that were counted before the list began
         self.dropped: int = saved.get("dropped", 0)
         self._origins = {Origin(*origin): index for index, origin in enumerate(saved.get("origins", ()))}
         self._causes = {Cause(*cause): index for index, cause in enumerate(saved.get("causes", ()))}

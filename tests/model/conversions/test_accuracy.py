@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from onnstream.model.conversions import kernels
-from onnstream.model.conversions.learner import SPANS, ConversionLearner, Lessons, span_ends
+from onnstream.model.conversions.learner import ConversionLearner, Lessons
 from onnstream.model.conversions.slots import Slots
+from onnstream.model.conversions.weights import FACTOR_SUM, ON_LINEAR, ON_SPEED, SPANS, SPEED, span_ends
 from onnstream.model.settings import ConversionModelSettings
+from onnstream.model.state import ModelSnapshot
+from onnstream.stream.store.upgrade.model import upgrade_model
 from tests.support.campaigns import DAY, HOUR, WEEK, Campaign
 
 QUICK, SLOW = Campaign("quick", 0.1, 2 * HOUR), Campaign("slow", 0.2, 36 * HOUR)
@@ -166,10 +168,14 @@ def test_a_checkpoint_with_adagrads_sums_scores_as_it_did_and_goes_on(fields):
     teach(model, stream, stop=half)
     parts = model.export("checkpoint")
     table = np.hstack([parts["rows"]["weights"], parts["learner"]["rest"]])
-    rest = table[:, [kernels.SPEED, kernels.FACTOR_SUM, kernels.ON_LINEAR, kernels.ON_SPEED]]
+    rest = table[:, [SPEED, FACTOR_SUM, ON_LINEAR, ON_SPEED]]
     old = {name: array for name, array in parts["learner"].items() if name not in model._filter} | {"rest": rest}
     common = np.vstack([parts["dense"]["common"][0], np.r_[1000, np.full(SPANS, 100)]])
-    resumed.restore(parts | {"dense": {"common": common}, "learner": old})
+    stored = parts | {"dense": {"common": common}, "learner": old}
+    stored = {part: {f"conversion:{name}": each for name, each in arrays.items()} for part, arrays in stored.items()}
+    definition = {"conversions": {}, "layout": {"row": range(fields)}}
+    parts = upgrade_model(ModelSnapshot(definition, stored)).parts
+    resumed.restore({"dense": parts["cvr"], "rows": parts["cvr"], "learner": parts["cvr_learner"]})
     assert prices(stream, resumed) == prices(stream, model)
     for start in range(half, 2 * half - 20_000, 20_000):
         teach(resumed, stream, start, start + 20_000)

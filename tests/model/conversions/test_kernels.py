@@ -8,8 +8,9 @@ from numpy.linalg import inv
 
 from onnstream.model.batch import SharedBags
 from onnstream.model.conversions import kernels
-from onnstream.model.conversions.learner import SPANS, Lessons, _first_common
+from onnstream.model.conversions.learner import Lessons
 from onnstream.model.conversions.slots import BAG_SLOTS, Slots, slots_of
+from onnstream.model.conversions.weights import LINEAR, MEMORY, SPANS, SPEED, WIDTH, first_common
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.learner import Learner
 from onnstream.model.scorer import Scorer
@@ -75,7 +76,7 @@ class PlainFilter:
         self.weights[ids] += step * covariances @ slopes
         self.weights[0] += step * inv(self.information[0] + np.eye(2)) @ slopes
         if converted:
-            self.information[ids] *= 1 - (1 - shares[:, None, None]) / kernels.MEMORY
+            self.information[ids] *= 1 - (1 - shares[:, None, None]) / MEMORY
             self.information[[0, *ids]] += kernels._TRUST * (1 + odds) * np.outer(slopes, slopes)
             self.evidence[[0, *ids]] += 1
             added = kernels._COMMON_TRUST * (1 + odds) * np.outer(common_slopes, common_slopes)
@@ -86,16 +87,16 @@ class PlainFilter:
 
 
 def test_the_update_is_the_plain_filters():
-    random, common = np.random.default_rng(0), _first_common()
+    random, common = np.random.default_rng(0), first_common()
     ids, spans = (random.integers([1, 3, 13], [3, 13, 14], (600, 3))).astype(np.int32), random.integers(7, size=600)
     converted, plain = random.random(600) < 0.01 * spans * ids[:, 0], PlainFilter(common, 14, 3)
-    table = np.zeros((14, kernels.WIDTH), np.float32)  # factors of zero stay so
-    rest = np.zeros(kernels.WIDTH), np.zeros(3), np.zeros(2)
+    table = np.zeros((14, WIDTH), np.float32)  # factors of zero stay so
+    rest = np.zeros(WIDTH), np.zeros(3), np.zeros(2)
     chances = kernels.learn(
         ids.astype(np.uint64), 3, ids, spans, converted, np.ones(600, np.float32), table, common, *rest
     )
     np.testing.assert_allclose(chances, list(map(plain.learn, ids, spans, converted)), rtol=1e-4)
-    np.testing.assert_allclose(table[1:, [kernels.LINEAR, kernels.SPEED]], plain.weights[1:], atol=1e-5)
+    np.testing.assert_allclose(table[1:, [LINEAR, SPEED]], plain.weights[1:], atol=1e-5)
     np.testing.assert_allclose(common, np.vstack([plain.common, plain.covariance]), atol=1e-4)
 
 

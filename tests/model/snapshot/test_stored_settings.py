@@ -39,10 +39,8 @@ def test_a_retired_field_takes_its_stored_sizes_with_it():
     assert (model.field_dims, model.pair_dims) == ({"a": 8}, (("a", "b", 8),))
 
 
-def test_a_later_releases_settings_are_passed_over_unless_scores_depend_on_them():
+def test_a_later_releases_settings_are_refused_by_name():
     later = definition_of()
     later["model"] |= {"warm_up": 3, "preset": "newer"}
-    with pytest.raises(Failure, match=r"scores depend on \[model\] warm_up, .* Upgrade"):
+    with pytest.raises(Failure, match=r"cannot read the snapshot's \[model\] .*warm_up. Upgrade"):
         read_definition(later)
-    later["for_learning_only"] = {"model": ["warm_up", "preset"]}
-    assert read_definition(later)[1].settings.model_dump(exclude={"preset"}) == STORED.model_dump(exclude={"preset"})

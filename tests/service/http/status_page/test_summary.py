@@ -1,8 +1,6 @@
 from typing import get_args
 
-import msgspec
 import pytest
-from msgspec.structs import replace
 
 from onnstream.model.settings import ModelSettings
 from onnstream.model.validation.metrics import Metrics, Quality
@@ -13,7 +11,8 @@ from onnstream.service.http.status_page.summary import summarise
 from onnstream.stream.settings import WarningKind
 from onnstream.stream.simulator import Simulator
 from onnstream.stream.source import JoinStats, SourceStats
-from onnstream.stream.status import DataWarning, SnapshotStatus, Status
+from onnstream.stream.status import DataWarning, Status
+from onnstream.stream.store.store import Store
 from tests.support.shipping import ROOT
 from tests.support.statuses import conversion_status, cvr_warning
 
@@ -113,12 +112,10 @@ def test_a_stopped_learners_connections_are_no_news_but_its_warnings_are():
 
 
 @pytest.mark.parametrize(("store", "state"), [("store_format_1", "trained"), ("kafka_store_format_1", "silent")])
-def test_a_status_of_format_1_with_one_checkpoint_is_from_train_unless_it_had_a_broker(store, state):
-    old = msgspec.json.decode((ROOT / "tests/fixtures" / store / "status.json").read_bytes(), type=Status)
-    learner = summary(replace(old, snapshots=SnapshotStatus(written={"checkpoint": 1})), model()).learner
+def test_a_status_of_format_1_is_from_train_unless_it_had_a_broker(store, state):
+    learner = summary(Store(str(ROOT / "tests/fixtures" / store)).read_status(), model()).learner
     assert (learner.state, learner.events_per_second) == (state, 0)
-    assert learner.history[-1].logloss > 0
-    assert learner.history[-1].constant_logloss is None
+    assert learner.history[-1].logloss > 0 and learner.history[-1].constant_logloss > 0
 
 
 def test_a_warnings_notice_has_its_message():

@@ -12,6 +12,7 @@ from onnstream.stream.ids import keys_as_written
 from onnstream.stream.kafka.join import join
 from onnstream.stream.kafka.join.traces import Traces
 from onnstream.stream.kafka.ordering.queues import Bookmark
+from onnstream.stream.store.upgrade.position import upgrade_join
 from tests.stream.kafka.join.joiner import WINDOW, Joiner, at
 from tests.stream.kafka.reading import EPOCH
 
@@ -488,7 +489,9 @@ def test_a_checkpoint_of_format_2_goes_on_with_its_clock_in_2100_and_upper_case_
     }
     outcomes = dict.fromkeys(("matched", "repeated", "late", "unmatched"), 0)
     values = {"outcomes": outcomes, "delays": [0] * 16, "delay_sum": 0.0, "click_time": EPOCH + DECADES}
-    joiner = Joiner([[at("another stray", DECADES), *traffic.impressions]], [[]], saved=State(values, arrays))
+    joiner = Joiner(
+        [[at("another stray", DECADES), *traffic.impressions]], [[]], saved=upgrade_join(State(values, arrays))
+    )
     for topic in (joiner.impressions, joiner.clicks):
         topic.queues = [topic._queue(Bookmark(0, 0, EPOCH + DECADES), topic.logs[0])]
     traffic.impressions = []

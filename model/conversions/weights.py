@@ -1,0 +1,34 @@
+"""Where the conversion model's weights lie, as it learns and in a snapshot, and how the common ones begin."""
+
+import math
+
+import numpy as np
+
+SPANS = 10  # each ends twice as late as the one before
+
+# A row begins with its factors and its weight in the logit, which servers read.
+FACTORS = 4
+LINEAR, SPEED, FACTOR_SUM = range(4, 7)
+ON_LINEAR, ON_BOTH, ON_SPEED = range(7, 10)  # the information matrix of those two weights
+LEVEL_LINEAR, LEVEL_SPEED = range(10, 12)  # the level's weights at its last lesson
+SURPRISE, LESSONS, EVIDENCE = range(12, 15)  # its recent conversions less the expected ones, and two counts
+SERVED_WIDTH, WIDTH = SPEED, EVIDENCE + 1
+# The common weights are the bias and then the logarithm of each span's hazard. The rows below are their covariance.
+BIAS = 0
+
+MEMORY = 3000  # conversions over which an ID forgets, so that it follows a slow drift
+FIRST_CVR = 0.05
+# Prior variances. The first conversions can't tell a high rate from a high speed, and the speed is the safer guess.
+_BIAS_PRIOR, _ALL_HAZARDS_PRIOR, _HAZARD_PRIORS = 0.25, 8.0, 2 * 0.8 ** np.arange(SPANS)
+
+
+def span_ends(window_seconds: float) -> np.ndarray:
+    return window_seconds / 2.0 ** np.arange(SPANS)[::-1]
+
+
+def first_common() -> np.ndarray:
+    common = np.zeros((2 + SPANS, 1 + SPANS))
+    # To begin with, delays have a mean of an eighth of the window.
+    common[0] = math.log(FIRST_CVR / (1 - FIRST_CVR)), *np.log(np.diff(span_ends(8.0), prepend=0))
+    common[1, BIAS], common[2:, 1:] = _BIAS_PRIOR, _ALL_HAZARDS_PRIOR + np.diag(_HAZARD_PRIORS)
+    return common

@@ -1,0 +1,73 @@
+"""The model's parts."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from onnstream.model.conversions import weights
+from onnstream.model.state import CVR, CVR_LEARNER, LEVEL_OFFSET, Arrays, ModelSnapshot
+
+_OF_CONVERSIONS = "conversion:"  # format 2 has that model's arrays among the click model's
+_FIRST_CLICK_SHARE = 40.0, 10.0  # events and clicks, as a new model has them
+
+
+def upgrade_model(old: ModelSnapshot) -> ModelSnapshot:
+    """It had no verdict on `cvr`, so that is served unless it has learned nothing at all."""
+    has_cvr = "conversions" in old.definition
+    is_untaught = has_cvr and not _of_conversions(old.parts["dense"])["common"][1].any()
+    parts = _UpgradedParts(old.parts, has_cvr, len(old.definition["layout"]["row"]))
+    return ModelSnapshot(old.definition, parts, {"cvr": "it has learned no conversions"} if is_untaught else {})
+
+
+class _UpgradedParts(Mapping[str, Arrays]):
+    """A part is opened only when it is asked for, and shares the stored one's tables, which may be of gigabytes."""
+
+    def __init__(self, old: Mapping[str, Arrays], has_cvr: bool, fields: int) -> None:
+        self._old, self._fields = old, fields
+        self._names = [*old, *[CVR] * has_cvr, *[CVR_LEARNER] * (has_cvr and "learner" in old)]
+
+    def __getitem__(self, part: str) -> Arrays:
+        old = self._old
+        if part not in self:
+            raise KeyError(part)
+        if part == "dense":
+            dense = {LEVEL_OFFSET: np.zeros(1, np.float32)} | old["dense"]
+            return dense if "average_rows" in dense else dense | {"average_rows": old["rows"]["shared"]}
+        if part == "learner":
+            return {"click_share": np.array(_FIRST_CLICK_SHARE)} | old["learner"]
+        if part == CVR:
+            return _of_conversions(old["rows"]) | {"common": _common(_of_conversions(old["dense"]))}
+        if part == CVR_LEARNER:
+            return _filter_state(_of_conversions(old["dense"]), _of_conversions(old["learner"]), self._fields)
+        return old[part]
+
+    def __contains__(self, part: object) -> bool:
+        return part in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def _of_conversions(part: Arrays) -> Arrays:
+    return {name.removeprefix(_OF_CONVERSIONS): part[name] for name in part if name.startswith(_OF_CONVERSIONS)}
+
+
+def _common(dense: Arrays) -> np.ndarray:
+    """Adagrad kept each weight's sum of squared slopes. That is about its information, and its conversions too."""
+    (means, sums), covariance = dense["common"], weights.first_common()[1:]
+    return np.vstack([means, np.linalg.inv(np.linalg.inv(covariance) + np.diag(sums.clip(max=weights.MEMORY)))])
+
+
+def _filter_state(dense: Arrays, learner: Arrays, fields: int) -> Arrays:
+    table, level = np.zeros((len(learner["rest"]), weights.WIDTH), np.float32), np.zeros(weights.WIDTH)
+    table[:, [weights.SPEED, weights.FACTOR_SUM]] = learner["rest"][:, :2]
+    counted = [weights.ON_LINEAR, weights.ON_SPEED, weights.EVIDENCE]
+    table[:, counted] = learner["rest"][:, [2, 3, 2]].clip(max=weights.MEMORY)
+    table[:, weights.LESSONS] = table[:, weights.EVIDENCE] * weights.SPANS / weights.FIRST_CVR
+    of_bias = min(dense["common"][1, weights.BIAS], weights.MEMORY)
+    level[counted] = np.maximum(table[:, counted].sum(axis=0) / fields, of_bias)
+    own = {"level": level, "field_squares": np.zeros(fields), "usual_importance": np.zeros(2)}
+    return learner | own | {"rest": table[:, weights.SERVED_WIDTH :]}
