@@ -32,9 +32,8 @@ ConversionOutcome = Literal["matched", "early", "repeated", "late", "impossible"
 
 class ConversionTotals(Struct, frozen=True):
     outcomes: dict[str, int] = {}
-    matured: Sums = (
-        Sums()
-    )  # of the clicks whose window has closed, by their score at the click. `clicks` are conversions
+    # Of the clicks whose window has closed, by their score at the click. `clicks` are conversions.
+    matured: Sums = Sums()
     expected_so_far: float = 0.0  # conversions in all the spans that have closed
     observed_so_far: float = 0.0
 
@@ -137,7 +136,6 @@ class Suspicions(Struct, frozen=True):
 
 class BreakerStatus(Struct, frozen=True):
     opened_at: int | None = None  # while it is open: how many events it had seen when it tripped
-    odds_ratio: float | None = None  # while it is open: observed over expected odds of a click when it tripped
     waiting_events: int = 0  # scored, and neither learned nor skipped yet
 
     @property

@@ -42,8 +42,8 @@ from onnstream.stream.warnings import Moment, Warnings
 
 log = logging.getLogger(__name__)
 
-# A turn has a fixed cost, so it waits for one of these: so many new clicks, and so many first spans of event time.
-_TURNS = ((1024, 0), (64, 1), (0, 4))
+# A turn costs milliseconds however little is new, so it waits for so many clicks, or so many first spans of event time.
+_TURN_CLICKS, _TURN_SPANS = 1024, 4
 # A sorted backlog doesn't show whether its feed comes once a day. One that is read in so many steps does not.
 _LIVE_MOVES, _DAILY_SECONDS = 50, 30 * 3600.0
 
@@ -96,7 +96,7 @@ class ConversionTracker:
             self._watch.spell_suspect(batch)
             self._take_clicks(batch, is_trusted, at.now if before is None else min(before, at.now))
         passed = abs((at.now or 0.0) - at.last_turn) / self._span_ends[0]
-        is_due = any(at.new_clicks >= clicks and passed >= spans for clicks, spans in _TURNS)
+        is_due = at.new_clicks >= _TURN_CLICKS or passed >= _TURN_SPANS
         is_due &= events_read >= WITNESSES  # the first few events may all be strays
         has_paused = news is not None and news.given_until == math.inf and bool(self._matcher.new or at.new_clicks)
         if is_due or has_paused or self._watch.is_just_accepted:

@@ -149,10 +149,7 @@ class Breaker:
         self._forget_change()
 
     def status(self) -> BreakerStatus:
-        change, opened_at = self._memory.change, self._memory.opened_at
-        if change and opened_at is not None:
-            return BreakerStatus(opened_at, change.click_odds_ratio)
-        return BreakerStatus(waiting_events=sum(map(len, self._waiting)))
+        return BreakerStatus(self.opened_at, 0 if self.is_open else sum(map(len, self._waiting)))
 
     def state(self) -> State:
         return State(asdict(self._memory), arrays_of(self._waiting))

@@ -55,12 +55,6 @@ class Change:
         self.observed += float(rare.sum())
         self.variance += float((rare**2).sum())
 
-    @property
-    def click_odds_ratio(self) -> float:
-        """Observed over expected."""
-        ratio = self._odds(self.observed) / self._odds(self.expected)
-        return ratio if self.rare_label else 1 / ratio
-
     def may_reach(self, ratio: float) -> bool:
         """Whether the odds moved by this ratio, give or take one standard deviation of the count."""
         return self._odds(self.observed - math.sqrt(self.variance)) * ratio <= self._odds(self.expected)

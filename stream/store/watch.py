@@ -1,7 +1,7 @@
 """Follows a store with few listings, since S3 charges over twelve times as much for one as for a read.
 
-It asks after the very files that a learner or an operator writes, and keeps no marker of its own. So it follows any
-release's learner, one that is killed at any step, and an order that is removed by hand.
+It asks after the very files that a learner or an operator writes, and keeps no marker of its own. So it follows a
+learner that is killed at any step, and an order that is removed by hand.
 """
 
 import threading

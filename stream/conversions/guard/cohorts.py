@@ -40,7 +40,8 @@ class Cohorts:
             self._counts = np.pad(self._counts, ((0, 0), (0, new), (0, 0), (0, 0)))
 
     def expect(self, times: np.ndarray, keys: np.ndarray, is_settled: np.ndarray, by_span: np.ndarray) -> None:
-        if len(new := np.setdiff1d(times // self._step, self._rows)):
+        rows = np.unique(times // self._step)
+        if len(new := rows[~self._find(rows)[1]]):
             places = np.searchsorted(self._rows, new)
             self._rows, self._counts = np.insert(self._rows, places, new), np.insert(self._counts, places, 0, axis=2)
         clicks, groups, rows = self._cells(times, keys, is_settled)
@@ -84,8 +85,14 @@ class Cohorts:
         members, segments = self.segments.of(keys, rows)
         clicks = np.concatenate([np.arange(len(rows)), settled, members])
         groups = np.concatenate([np.repeat([ALL, SETTLED_ONLY], [len(rows), len(settled)]), FIRST_SEGMENT + segments])
-        has_row = np.isin(rows, self._rows)[clicks]
-        return clicks[has_row], groups[has_row], np.searchsorted(self._rows, rows[clicks[has_row]])
+        places, has_row = self._find(rows)
+        counted = has_row[clicks]
+        return clicks[counted], groups[counted], places[clicks[counted]]
+
+    def _find(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their places, and whether they are there."""
+        places = self._rows.searchsorted(rows)
+        return places, places < self._rows.searchsorted(rows, "right")
 
 
 @kernel

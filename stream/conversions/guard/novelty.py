@@ -30,14 +30,16 @@ class Novelty:
     def familiarity(
         self, keys: np.ndarray, evidence: np.ndarray, latest_keys: np.ndarray, now: float, learned_until: float
     ) -> Familiarity:
-        values, counts = np.unique(latest_keys, return_counts=True)
-        common = np.union1d(values[counts >= max(2, _NEW_SHARE * len(latest_keys))], [np.uint64(0)])  # 0 is the stream
+        values, counts = np.unique(np.append(latest_keys, np.uint64(0)), return_counts=True)  # 0 is the stream
+        counts[0] -= 1
+        is_frequent = (counts >= max(2, _NEW_SHARE * len(latest_keys))) | (values == 0)
+        common, counts = values[is_frequent], counts[is_frequent]
         since = [min(self._since.pop(key, now), now) for key in common.tolist()]
         self._since.update(zip(common.tolist(), since, strict=True))
         while len(self._since) > _MOST_KEYS:
             del self._since[next(iter(self._since))]
         places = np.searchsorted(common, keys).clip(max=len(common) - 1)
-        is_large = np.isin(common, values[counts >= _COMMON_SHARE * len(latest_keys)])
+        is_large = counts >= _COMMON_SHARE * len(latest_keys)
         is_new = np.array(since) > since[0] + self._settling
         is_common = (common[places] == keys) & (is_large | is_new)[places]
         age = learned_until - np.where(is_common, np.array(since)[places], since[0]).max(axis=1)
@@ -47,7 +49,7 @@ class Novelty:
         is_settled = (least >= _SETTLED_CONVERSIONS) & (age >= self._settling)
         known = np.unique(places[is_common & (evidence >= _KNOWN_CONVERSIONS)])
         # One that is on every click is no segment.
-        is_part = np.isin(common[known], values[counts < len(latest_keys)]) & is_large[known]
+        is_part = (counts[known] < len(latest_keys)) & is_large[known]
         return Familiarity(is_known, is_settled, spans * is_known, common[known[is_part & (known > 0)]])
 
     def state(self) -> State:

@@ -251,7 +251,6 @@ def test_steady_traffic_is_seldom_doubted_and_lost_clicks_trip_at_any_rate(ctr):
     assert (guard.breaker.trips, guard.warnings()) == (0, ())
     feed(guard, ctr / 10, ctr, round(300 / min(ctr, 0.1)), template, random)
     assert guard.breaker.trips == 1
-    assert guard.breaker.status().odds_ratio < 1 / 6
     feed(guard, ctr, ctr, round(100 / min(ctr, 0.1)), template, random)
     assert not guard.breaker.status().open
 
