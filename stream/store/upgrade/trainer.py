@@ -128,6 +128,7 @@ def _tracker(old: dict[str, State]) -> State:
             "matcher": gather({"own": State(outcomes), "new": new, "waiting": none, "lingering": none}),
             "click_times": State({}, {"times": np.sort(arrays["clicks"]), "marks": np.ones(len(arrays["clicks"]))}),
             "outages": old["outages"],
+            "gate": State({"is_finite": True, "stays_grown": False}),  # it judges the measures as it is restored
             "measures": State({"conversions": learned}, old["measures"].arrays),
         }
     )

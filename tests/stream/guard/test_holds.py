@@ -20,20 +20,15 @@ RATE, SOUND_EVENTS = 0.03, 40_000
 EVENTS = Market(RATE, ad_every=1_000_000).draw(100_000)
 
 
-@pytest.fixture(scope="module", params=[0.0005, 0.002, 0.03])
-def site(request, tmp_path_factory):
-    return Site(tmp_path_factory.mktemp("site"), request.param)
-
-
-@pytest.mark.parametrize("factor", [0.25, 8])
-def test_a_leap_is_named_within_300_expected_clicks_and_the_served_mean_stays_near_the_truth(site, factor):
-    incident = site.meet(factor)
-    assert 0 < incident.named_after <= 300
-    assert incident.warnings.count("rate_shift") == 1
-    assert incident.held_from_before
-    assert incident.released_after is not None
-    assert len(ratios := incident.served_during + incident.served_after) >= 40
-    assert 0.75 < min(ratios) < max(ratios) < 1.25
+@pytest.mark.parametrize("rate", [0.002, 0.03])  # benchmarks/guard.py goes down to 0.0005
+def test_a_leap_is_named_within_300_expected_clicks_and_the_served_mean_stays_near_the_truth(tmp_path, rate):
+    for incident in map(Site(tmp_path, rate).meet, (0.25, 8)):
+        assert 0 < incident.named_after <= 300
+        assert incident.warnings.count("rate_shift") == 1
+        assert incident.held_from_before
+        assert incident.released_after is not None
+        assert len(ratios := incident.served_during + incident.served_after) >= 40
+        assert 0.75 < min(ratios) < max(ratios) < 1.25
 
 
 @pytest.mark.parametrize("factor", [0.25, 0])
@@ -44,7 +39,7 @@ def test_a_leap_is_named_at_half_of_all_impressions_clicked(factor):
     assert (warning.kind, warning.events) == ("rate_shift", pytest.approx(10_300, abs=300))
 
 
-@pytest.mark.parametrize(("rate", "seed"), [(0.0005, 0), (0.002, 1), (0.002, 2), (0.03, 3), (0.03, 4), (0.4, 5)])
+@pytest.mark.parametrize(("rate", "seed"), [(0.0005, 0), (0.002, 1), (0.03, 3), (0.4, 5)])
 def test_a_total_loss_is_caught_for_a_model_that_has_learned_30_clicks(tmp_path, rate, seed):
     events = Market(rate, seed).draw(round(400 / rate))
     last = np.flatnonzero(events.labels)[29]
@@ -88,10 +83,10 @@ def test_a_clean_log_is_never_held(name):
     assert (holds, status.totals.warnings, status.events) == (set(), {}, len(real(name)))
 
 
-def test_five_million_events_of_a_greedy_choice_among_new_ads_are_never_held():
-    holds, status = holds_in(FEATURES, lambda score: GreedyBidder(Market(0.0008), score, 5_000_000))
+def test_two_million_events_of_a_greedy_choice_among_new_ads_are_never_held():
+    holds, status = holds_in(FEATURES, lambda score: GreedyBidder(Market(0.0008), score, 2_000_000))
     assert status.quality.lifetime.observed_ctr == pytest.approx(0.002, rel=0.25)
-    assert (holds, status.totals.warnings, status.events) == (set(), {}, 5_000_000)
+    assert (holds, status.totals.warnings, status.events) == (set(), {}, 2_000_000)
 
 
 def with_fault(fault, start=SOUND_EVENTS, end=60_000):

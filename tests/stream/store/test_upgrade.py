@@ -13,9 +13,12 @@ from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.errors import ConfigError
 from onnstream.model.scorer import Scorer
 from onnstream.model.state import scatter
+from onnstream.service.config import load_config
+from onnstream.service.training.assembly import trainer_for
 from onnstream.stream.history import History
 from onnstream.stream.kafka.handover import taught_by_files
 from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.publishing.resuming import restore_trainer
 from onnstream.stream.status import DataWarning
 from onnstream.stream.store.errors import DamagedOrder
 from onnstream.stream.store.manifest import STREAM_PART
@@ -23,7 +26,7 @@ from onnstream.stream.store.orders import Rewind
 from onnstream.stream.store.parts import StoredParts
 from onnstream.stream.store.store import Store
 from onnstream.stream.warnings import Standing
-from tests.fixtures.make_conversion_stores import STOP_AT, traffic
+from tests.fixtures.make_conversion_stores import STOP_AT, configure, traffic
 from tests.system.test_stored_conversions import unpack
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -61,6 +64,13 @@ def test_cvr_is_explained_and_is_null_only_if_it_never_learned(with_conversions)
     assert 1 / (1 + np.exp(-baseline - shares.sum(axis=1))) == pytest.approx(scorer.score(events).cvr, abs=1e-5)
     stored["dense"]["conversion:common"][1] = 0  # Adagrad's sums. The file is mapped copy-on-write
     assert Scorer(manifest.snapshot_of(stored)).score(events).cvr is None
+
+
+def test_a_cvr_that_was_fit_stays_in_service_as_a_learner_resumes(tmp_path):
+    unpack("file", configure(tmp_path))
+    trainer = trainer_for(load_config(tmp_path / "onnstream.toml"))
+    restore_trainer(Store(str(tmp_path / "snapshots")), trainer)
+    assert trainer.unfit() == {}
 
 
 def test_files_count_as_taught_up_to_the_guards_time_and_none_of_them_is_known(with_conversions):
