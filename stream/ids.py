@@ -34,7 +34,7 @@ def keys_as_written(ids: np.ndarray) -> np.ndarray:
 
 
 def _spelt(text: str) -> str:
-    """A UUID as `uuid.UUID` spells it, in a third of the time."""
+    """A UUID as `uuid.UUID` spells it, and sooner."""
     return "-".join(match.groups()).lower() if (match := _UUID(text)) else text
 
 

@@ -85,9 +85,8 @@ class _Curve:
         for events, (ours, logged) in zip(marks[1:, 0, 0].tolist(), np.diff(marks, axis=0).tolist(), strict=True):
             stretch = Sums(*ours)
             if stretch.logloss is not None:
-                points.append(
-                    CurvePoint(int(events), stretch.weight, stretch.clicks, stretch.logloss, Sums(*logged).logloss)
-                )
+                losses = stretch.logloss, Sums(*logged).logloss
+                points.append(CurvePoint(int(events), stretch.weight, stretch.clicks, *losses))
         return tuple(points)
 
     def state(self) -> State:

@@ -95,9 +95,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
         parts = scatter(State(self.state or {}, arrays))
         if self.format < FORMAT:
             parts["trainer"] = upgrade_trainer(parts["trainer"])
-            parts["source"] = upgrade_position(
-                parts["source"], parts["trainer"], list(self.definition["layout"]["row"])
-            )
+            fields = list(self.definition["layout"]["row"])
+            parts["source"] = upgrade_position(parts["source"], parts["trainer"], fields)
         return parts
 
     def encode(self) -> bytes:

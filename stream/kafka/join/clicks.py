@@ -173,9 +173,8 @@ class Clicks:
     def restore(self, state: State) -> None:
         saved = scatter(state)
         self.outcomes.restore(saved["held"].values)
-        for click in map(
-            _Click, *(saved["held"].arrays[name].tolist() for name in ("keys", "times", "fates", "behind"))
-        ):
+        columns = (saved["held"].arrays[name].tolist() for name in ("keys", "times", "fates", "behind"))
+        for click in map(_Click, *columns):
             self._hold(click)
         restore_parts(self._parts(), saved)
 

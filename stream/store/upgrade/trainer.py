@@ -33,9 +33,8 @@ def _gate(gate: State) -> State:
     """Format 1 did not count the non-clicks, so they are estimated from its window."""
     _, labels, weights = gate.arrays["events"].astype(np.float64)
     click_rate = labels.dot(weights) / weights.sum() if weights.any() else 0.0
-    return State(
-        {"accepted_at": 0, "non_clicks": round(gate.values["events"] * (1 - click_rate))} | gate.values, gate.arrays
-    )
+    added = {"accepted_at": 0, "non_clicks": round(gate.values["events"] * (1 - click_rate))}
+    return State(added | gate.values, gate.arrays)
 
 
 def _breaker_and_leaps(breaker: State) -> dict[str, State]:
@@ -97,10 +96,10 @@ def _clock(old: State, unseen: np.ndarray) -> State:
 
 
 def _fields(old: State) -> State:
-    counts = {name: old.arrays[name] for name in ("counts", "lifetime", "history")}
-    wider = {
-        name: np.pad(each, [(0, 0)] * (each.ndim - 1) + [(0, _ADDED_FIELD_COUNTS)]) for name, each in counts.items()
-    }
+    def widened(counts: np.ndarray) -> np.ndarray:
+        return np.pad(counts, [(0, 0)] * (counts.ndim - 1) + [(0, _ADDED_FIELD_COUNTS)])
+
+    wider = {name: widened(old.arrays[name]) for name in ("counts", "lifetime", "history")}
     return State(old.values, old.arrays | wider)
 
 
@@ -115,15 +114,12 @@ def _tracker(old: dict[str, State]) -> State:
     values, arrays = old["own"].values, old["own"].arrays
     keys, times = (np.concatenate([arrays[f"unmatched_{name}"], arrays[name]]) for name in ("keys", "times"))
     new, none = State({}, Conversions(keys, keys, times, times)._asdict()), State({}, Conversions.none()._asdict())
-    outcomes, learned = (
-        {"impossible": 0} | values["outcomes"],
-        round(float(old["measures"].arrays["spans"][0, 1].sum())),
-    )
+    outcomes = {"impossible": 0} | values["outcomes"]
+    learned = round(float(old["measures"].arrays["spans"][0, 1].sum()))
+    own = {"rows_read": values["rows_read"], "has_ids": values["has_ids"], "as_written_until": math.inf}
     return gather(
         {
-            "own": State(
-                {"rows_read": values["rows_read"], "has_ids": values["has_ids"], "as_written_until": math.inf}
-            ),
+            "own": State(own),
             "waiting": _waiting_clicks(scatter(old["waiting"])),
             "matcher": gather({"own": State(outcomes), "new": new, "waiting": none, "lingering": none}),
             "click_times": State({}, {"times": np.sort(arrays["clicks"]), "marks": np.ones(len(arrays["clicks"]))}),
