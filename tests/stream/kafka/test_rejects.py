@@ -14,6 +14,7 @@ from onnstream.stream.kafka.rejected import waiting
 from onnstream.stream.kafka.rejected.listing import RejectedList
 from onnstream.stream.kafka.settings import JoinSettings
 from onnstream.stream.source import Cause
+from onnstream.stream.store.upgrade.position import upgrade_position
 from tests.stream.kafka.reading import EPOCH, batches_of, event, numbers_of, source_on
 
 BAD_LABEL, NOT_JSON = Cause("bad_label", "click"), Cause("not_json")
@@ -187,12 +188,12 @@ def test_rejected_clicks_are_listed_and_are_no_news(kafka_broker):
     }
 
 
-def test_a_position_with_no_list_and_with_keys_of_others_is_taken_up(kafka_broker):
+def test_what_a_position_of_format_2_had_only_counted_stays_unlisted(kafka_broker):
     topic = kafka_broker.new_topic()
     kafka_broker.send(topic, [b"{", event(0)])
-    topics = {topic: {"id": None, "not_before": None, "partitions": [[0, 0, None]]}}
-    earlier = State({"kind": "kafka", "topics": topics, "rejected": {"empty": 7}, "join": None, "files": [1]})
-    with source_on(kafka_broker, topic, position=earlier) as source:
+    topics = {topic: {"id": None, "not_before": None, "partitions": [[0, 0, None]], "untouched": [], "read_before": []}}
+    earlier = State({"kind": "kafka", "topics": topics, "rejected": {"empty": 7}, "join": None})
+    with source_on(kafka_broker, topic, position=upgrade_position(earlier, State(), ())) as source:
         assert numbers_of(source) == [0]
         position = source.position()
 
