@@ -49,6 +49,8 @@ class Learner:
         self.device_name, self.steps_in_flight = engine.device_name, engine.steps_in_flight
 
     def next_batch_size(self) -> int:
+        if self.features.label is None:  # no click model takes steps, and each batch has a fixed cost
+            return self._batch_size or schedule.GROWN_BATCH
         return self._batch_size or schedule.batch_size(self.settings, self.events, self._engine.grown_batch_size)
 
     def score(self, batch: Batch) -> np.ndarray:
@@ -98,6 +100,7 @@ class Learner:
     def export(self, kind: ExportKind) -> ModelSnapshot:
         """A copy. A delta holds the rows that changed since the last export of any kind."""
         parts = {"dense": self._step.served_state() | {"magnitudes": self._magnitudes.copy()}}
+        parts["dense"][LEVEL_OFFSET] = np.zeros(1, np.float32)  # until the guard sets it
         parts |= self._table.export(kind, self.events)
         if kind == "checkpoint":
             counts = {"counts": np.array([self.events, self._steps]), "click_share": self._clicks.counts.copy()}
@@ -120,8 +123,8 @@ class Learner:
             require_same("[conversions] window_seconds", stored["window_seconds"], window)
         parts = self._engine.restore(checkpoint)
         self._magnitudes[:] = parts["dense"]["magnitudes"]
-        self._clicks.counts[:] = parts["learner"].get("click_share", self._clicks.counts)
-        self.restored_offset = float(parts["dense"].get(LEVEL_OFFSET, [0.0])[0])
+        self._clicks.counts[:] = parts["learner"]["click_share"]
+        self.restored_offset = float(parts["dense"][LEVEL_OFFSET][0])
         self.events, self._steps = parts["learner"]["counts"].tolist()
         if read_definition(checkpoint.definition)[0].fields == self.features.fields:
             self._recent.restore(parts["learner"])

@@ -71,3 +71,24 @@ def scatter(state: State) -> dict[str, State]:
         name, _, key = path.partition("/")
         parts[unquote(name)].arrays[key] = array
     return parts
+
+
+def part_of(state: State, name: str) -> State | None:
+    """One part of a state that may hold other things too."""
+    if state.values.get(name) is None:
+        return None
+    prefix = f"{name}/"
+    arrays = {path.removeprefix(prefix): array for path, array in state.arrays.items() if path.startswith(prefix)}
+    return State(state.values[name], arrays)
+
+
+def with_parts(state: State, parts: Mapping[str, State]) -> State:
+    added = gather(parts)
+    return State(state.values | added.values, state.arrays | added.arrays)
+
+
+def restore_parts(parts: Mapping[str, Stateful], saved: Mapping[str, State]) -> None:
+    """A part that has been added since the checkpoint starts anew."""
+    for name, part in parts.items():
+        if name in saved:
+            part.restore(saved[name])

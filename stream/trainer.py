@@ -10,7 +10,17 @@ from msgspec import convert, structs
 
 from onnstream.model.batch import Batch, ScoresToCome
 from onnstream.model.learner import Learner
-from onnstream.model.state import LEVEL_OFFSET, ExportKind, ModelSnapshot, Output, State, Stateful, gather, scatter
+from onnstream.model.state import (
+    LEVEL_OFFSET,
+    ExportKind,
+    ModelSnapshot,
+    Output,
+    State,
+    Stateful,
+    gather,
+    restore_parts,
+    scatter,
+)
 from onnstream.model.validation.ledger import Ledger, LedgerPage
 from onnstream.model.validation.metrics import Sums
 from onnstream.model.validation.progressive import Validation
@@ -169,9 +179,7 @@ class Trainer:
 
     def restore(self, state: State) -> None:
         saved = scatter(state)
-        for name, part in self._parts().items():
-            if name in saved:  # format 1 has no ledger, and conversions may have been added since
-                part.restore(saved[name])
+        restore_parts(self._parts(), saved)
         own = saved["progress"].values
         self.events, self.guard.events_in_bad_spans = own["events"], own["events_in_bad_spans"]
         self.guard.bad_spans = [(start, end) for start, end in own["bad_spans"]]

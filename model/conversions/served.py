@@ -8,6 +8,7 @@ import numpy as np
 from onnstream.model.batch import Batch, SharedBags
 from onnstream.model.conversions import kernels
 from onnstream.model.conversions.slots import BAG_SLOTS, Slots, slots_of
+from onnstream.model.conversions.weights import SERVED_WIDTH
 from onnstream.model.encoding.encoder import missing_keys
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import Failure
@@ -18,7 +19,7 @@ from onnstream.model.serving.rows import REMOVED, ServedRows, addresses_of
 from onnstream.model.state import CVR, Arrays, ModelSnapshot
 
 _SAMPLE = "sample"
-_NO_ROW = np.zeros((1, kernels.SERVED_WIDTH), np.float32)
+_NO_ROW = np.zeros((1, SERVED_WIDTH), np.float32)
 
 
 def sample_of(events: Batch | None) -> Arrays:
@@ -45,7 +46,7 @@ class ServedConversions:
 
     def _lay_over(self, part: Arrays) -> None:
         weights, self._sample = part["weights"], part.get(_SAMPLE, np.zeros_like(self._blank.keys))
-        fits = weights.shape == (len(part["keys"]), kernels.SERVED_WIDTH) and weights.dtype == np.float32
+        fits = weights.shape == (len(part["keys"]), SERVED_WIDTH) and weights.dtype == np.float32
         if not fits or self._sample.shape[1:] != self._field_of_slot.shape:
             raise Failure("the snapshot's rows for conversions do not fit its model")
         self.rows = self.rows.with_delta(part | {"shared": weights[:0]})
@@ -81,7 +82,7 @@ class ServedConversions:
 
     def _by_field(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each field's factors [events, fields, factors], and what it adds to the logit by itself [events, fields]."""
-        addresses, rows = self._find(keys).ravel(), np.empty((keys.size, kernels.SERVED_WIDTH), np.float32)
+        addresses, rows = self._find(keys).ravel(), np.empty((keys.size, SERVED_WIDTH), np.float32)
         gather(np.where((addresses > REMOVED) & (keys.ravel() != 0), addresses, addresses_of(_NO_ROW)), rows)
         members = np.add.reduceat(keys != 0, self._first_slots, axis=1).clip(1)
         weighted = rows.reshape(*keys.shape, -1) / members[:, self._field_of_slot, None]

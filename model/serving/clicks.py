@@ -44,10 +44,10 @@ class ServedClicks:
 
     def _lay_over(self, snapshot: ModelSnapshot) -> None:
         layout, dense = self._layout, snapshot.parts["dense"]
-        dense = {**dense, "level": dense["level"] + dense.get(LEVEL_OFFSET, 0)}  # formats 1 and 2 have none
+        dense = {**dense, "level": dense["level"] + dense[LEVEL_OFFSET]}
         rows, *others = (self._checked(snapshot.parts[part_of_rank("rows", rank)]) for rank in range(snapshot.ranks))
         self.rows = self.rows.with_delta(rows, *others)
-        self._average = np.array(dense.get("average_rows", rows["shared"]), np.float32)  # format 1 has none
+        self._average = np.array(dense["average_rows"], np.float32)
         if self._average.shape != rows["shared"].shape:
             raise Failure("the snapshot's average rows do not fit its model")
         self._magnitudes = np.array(dense["magnitudes"])

@@ -73,7 +73,7 @@ class Step:
 
     def restore(self, served: Arrays, learning: Arrays) -> None:
         """In place, since CUDA graphs hold the tensors' addresses."""
-        arrays = {"upsets": np.zeros(2, np.float32)} | served | learning  # a model that did not adapt has none
+        arrays = served | learning
         for name, tensor in (self.dense.network.state_dict() | self._learning_tensors()).items():
             tensor.copy_(torch.tensor(arrays[name]).view(tensor.shape))
 

@@ -75,7 +75,6 @@ def _learn(config: Config, name: str, stopping: threading.Event, stop_at_end: bo
             carried=config.monitor.fields,
             position=publisher.position,
             read_before=publisher.read_before,
-            event_time=loop.trainer.guard.watch.event_time(),
             stop_at_end=stop_at_end,
             stopping=stopping,
         )

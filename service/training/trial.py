@@ -113,7 +113,7 @@ class Trial:
         else:
             position = restore_trainer(Store(url_of_model(config.store.url, name)), trainer)
         self._skipped_before = self.skipped
-        history = History.of(position, self.learner.features.fields, trainer.guard.watch.event_time())
+        history = History.of(position, self.learner.features.fields)
         self._epochs = Epochs(self.plan.epochs, history)
         if history.lacks_marks:
             log.warning("the checkpoint is from a release that did not remember its files, so none of them is known")

@@ -87,6 +87,10 @@ class Breaker:
         return self._memory.opened_at is not None
 
     @property
+    def is_holding_events(self) -> bool:
+        return bool(self._waiting)
+
+    @property
     def has_lost_events(self) -> bool:
         """Whether it is open, and some of the events that it skipped can only be had by reading them again."""
         return self.is_open and not self._waiting

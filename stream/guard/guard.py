@@ -18,7 +18,7 @@ from onnstream.stream.guard.mix import Score
 from onnstream.stream.guard.watch import TrafficWatch
 from onnstream.stream.settings import GuardSettings
 from onnstream.stream.source import Cause, JoinNews
-from onnstream.stream.status import Check, DataWarning, Suspicions
+from onnstream.stream.status import Check, DataWarning, Status, Suspicions
 from onnstream.stream.warnings import Moment, Standing
 
 _RATE_SHIFT = "rate_shift", None
@@ -108,6 +108,25 @@ class Guard:
 
     def warnings(self) -> tuple[DataWarning, ...]:
         return tuple(standing.warning for standing in self.watch.warnings.standing)
+
+    def complete(self, status: Status) -> Status:
+        """Adds the guard's side to the loop's status."""
+        totals = msgspec.structs.replace(
+            status.totals,
+            skipped_events=self.skipped_events,
+            breaker_trips=self.breaker.trips,
+            missing_values=self.watch.missing_values(),
+            warnings=dict(self.watch.warnings.counts),
+        )
+        return msgspec.structs.replace(
+            status,
+            totals=totals,
+            breaker=self.breaker.status(),
+            warnings=self.warnings(),
+            suspicions=self.suspicions(),
+            waiting_checks=self.waiting_checks(),
+            holds=("breaker",) if self.breaker.is_open else (),
+        )
 
     def holding_warnings(self) -> list[DataWarning]:
         return [standing.warning for standing in self._holding()]

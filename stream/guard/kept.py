@@ -64,9 +64,9 @@ class KeptEvents:
         for events in batches_from(state.arrays):
             ends = np.cumsum([0, *state.values["sizes"]]).tolist()
             *self._stretches, rest = (events[start:end] for start, end in zip(ends, [*ends[1:], None], strict=True))
-            if state.values.get("has_more", True):
+            if state.values["has_more"]:
                 self._in_hand, self._in_hand_events = [rest], len(rest)
-                self._in_hand_bytes = state.values.get("offered_bytes", 0)
+                self._in_hand_bytes = state.values["offered_bytes"]
 
     def _sample(self) -> None:
         """What is kept doesn't depend on when this is called."""

@@ -8,7 +8,7 @@ from kafka import TopicPartition
 
 from onnstream.model.batch import Batch
 from onnstream.model.errors import Failure
-from onnstream.model.state import State, gather
+from onnstream.model.state import State, part_of, with_parts
 from onnstream.stream.kafka.commits import Committer
 from onnstream.stream.kafka.connection import BrokerDown
 from onnstream.stream.kafka.conversions import ConversionFeed
@@ -44,8 +44,7 @@ class KafkaSource:
         self._kafka, self._topics, self._empty = kafka, topics, empty
         self._stop_at_end, self._stopping = stop_at_end, stopping
         self._saved_topics = start.values["topics"]  # kept for topics no longer read too, in case they are again
-        saved_join = State(start.values["join"], start.arrays) if start.values["join"] else None
-        self._join = Join(join, saved_join, stop_at_end=stop_at_end) if join else None
+        self._join = Join(join, part_of(start, "join"), stop_at_end=stop_at_end) if join else None
         self._conversions = conversions
         self._feed = Feed(kafka, topics[:-1] if conversions else topics, stop_at_end)
         self._rejects = Rejects(kafka, topics, start)
@@ -84,12 +83,11 @@ class KafkaSource:
                     "Stopped with no new checkpoint, because dead letters could not be written to Kafka. "
                     "The next start goes on from the checkpoint before"
                 )
-        join = self._join.state() if self._join else State()
         topics = self._saved_topics | {topic.name: topic.state() for topic in self._topics if topic.queues}
         rejected = self._rejects.state()
-        values = {"kind": "kafka", "topics": topics, "join": join.values or None} | rejected.values
-        conversions = gather({"conversions": self._conversions.state()} if self._conversions else {})
-        return State(values | conversions.values, join.arrays | rejected.arrays | conversions.arrays)
+        own = State({"kind": "kafka", "topics": topics} | rejected.values, rejected.arrays)
+        feeds = {"join": self._join, "conversions": self._conversions}
+        return with_parts(own, {name: feed.state() for name, feed in feeds.items() if feed})
 
     def checkpointed(self, position: State) -> None:
         offsets = {

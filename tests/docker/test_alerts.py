@@ -22,6 +22,7 @@ def test_prometheus_accepts_its_configuration(tmp_path, name):
     output_of(program("promtool"), "check", "config", folder / name)
 
 
+@pytest.mark.slow
 def test_alerts_fire_and_stay_quiet_as_their_cases_say():
     output_of(program("promtool"), "test", "rules", CASES)
 

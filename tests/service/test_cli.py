@@ -33,6 +33,7 @@ def test_wrong_call_exits_with_2(tmp_path, arguments):
     assert call(tmp_path, *arguments, status=2).stdout == ""
 
 
+@pytest.mark.slow
 def test_standard_input_can_be_packed_and_read_more_than_once(tmp_path):
     (packed := tmp_path / "packed").write_bytes(gzip.compress(simulated_site(tmp_path, 500).read_bytes()))
     with subprocess.Popen(["cat", packed], stdout=subprocess.PIPE) as pipe:
@@ -40,6 +41,7 @@ def test_standard_input_can_be_packed_and_read_more_than_once(tmp_path):
     assert (result["events"], result["measured_events"]) == (500, 100)
 
 
+@pytest.mark.slow
 def test_sigterm_on_a_silent_pipe_saves_and_reports_what_was_learned(tmp_path):
     header, rows = simulated_site(tmp_path, 1000).read_text().split("\n", 1)
     padded = rows.replace("\n", f",{'x' * 2000}\n")

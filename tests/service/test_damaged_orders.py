@@ -43,6 +43,7 @@ def finding_on_store(folder):
     return line
 
 
+@pytest.mark.slow
 def test_a_new_server_with_an_empty_pin_serves_nothing_and_says_why_until_it_is_mended(tmp_path):
     author = Author(tmp_path / "snapshots")
     author.publish(), author.publish()

@@ -7,6 +7,8 @@ from onnstream.stream.simulator import Simulator
 from tests.support.commands import call, call_json
 from tests.support.processes import write_config
 
+pytestmark = pytest.mark.slow
+
 FIELDS = [*Simulator.features.categorical, "nonsense"]
 
 

@@ -9,6 +9,8 @@ from onnstream.stream.simulator.feedback import MACRO, ODD_PLATFORM, WAYS, Simul
 from tests.support.campaigns import DAY, HOUR, START
 from tests.support.commands import call
 
+pytestmark = pytest.mark.slow
+
 EVENTS, DAYS = 12_000, 4
 SPELL = range(4000, 8000)
 SPELL_START, SPELL_END = (START + DAYS * DAY * (at - 1) / EVENTS for at in (SPELL.start, SPELL.stop))

@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from onnstream.stream.history import History
 from onnstream.stream.simulator import Simulator
 from onnstream.stream.store.store import Store
 from tests.support.commands import call, call_json
@@ -129,14 +128,3 @@ def test_files_that_end_in_the_future_need_a_start(site):
     site.events = [event | {"ts": event["ts"] + 86_400} for event in site.events]
     site.train(0, 1000)
     assert "in the future" in site.learn(status=2)
-
-
-@pytest.mark.parametrize("column", ["ts", None])
-def test_a_store_that_remembers_no_files_goes_on_from_the_guard_s_time_or_needs_a_start(site, monkeypatch, column):
-    site.configure(time=column)
-    site.send(0, 3000)
-    with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(History, "position", lambda history: History.of(None, ()).rest)
-        site.train(0, 1500)
-    site.learn(status=0 if column else 2)
-    assert site.learned() == site.each_once(end=3000 if column else 1500)

@@ -19,7 +19,7 @@ class Bookmark(NamedTuple):
     offset: int
     item: int = 0
     time: float | None = None  # the steady time of the last event handed on, unless that is in doubt
-    epoch: int = -1  # of a leader whose log reached that offset, where known; format 1 has none
+    epoch: int = -1  # of a leader whose log reached that offset, where known
 
 
 class PartitionQueue:

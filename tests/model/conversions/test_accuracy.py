@@ -13,6 +13,8 @@ from onnstream.model.state import ModelSnapshot
 from onnstream.stream.store.upgrade.model import upgrade_model
 from tests.support.campaigns import DAY, HOUR, WEEK, Campaign
 
+pytestmark = pytest.mark.slow
+
 QUICK, SLOW = Campaign("quick", 0.1, 2 * HOUR), Campaign("slow", 0.2, 36 * HOUR)
 SHAPES = {  # of delays, as multiples of the campaign's own
     "exponential": lambda random, count: random.exponential(1, count),

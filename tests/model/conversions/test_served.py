@@ -3,15 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from onnstream.model.conversions.learner import SPANS, Lessons
+from onnstream.model.conversions.learner import Lessons
 from onnstream.model.conversions.slots import slots_of
+from onnstream.model.conversions.weights import SPANS
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.request import encode_request
 from onnstream.model.learner import Learner
 from onnstream.model.scorer import Scorer
 from onnstream.model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
-from onnstream.model.snapshot.upgrade import upgrade
-from onnstream.model.state import ModelSnapshot
 from tests.model.events import MIXED, batch_of, learn_all
 
 ENCODER, EVENTS = Encoder(MIXED, scoring=True), batch_of(MIXED, 3000)
@@ -72,25 +71,3 @@ def test_weights_that_are_not_finite_make_cvr_null_and_leave_ctr_alone(array):
     scorer = Scorer(learner.export("full")).with_delta(learner.export("delta"))
     scored = scorer.score(EVENTS)
     assert scored.cvr is None and np.isfinite(scored.ctr).all() and "not finite" in scorer.unfit["cvr"]
-
-
-def as_format_2(snapshot):
-    parts = dict(snapshot.parts)
-    cvr, state = parts.pop("cvr"), parts.pop("cvr_learner")
-    for part, arrays in (("dense", ["common"]), ("rows", ["keys", "weights", "removed"]), ("learner", state)):
-        parts[part] |= {f"conversion:{name}": (cvr | state)[name] for name in arrays}
-    return upgrade(ModelSnapshot(snapshot.definition, parts))
-
-
-def test_format_2_scores_and_resumes_as_it_did_and_is_null_only_if_it_never_learned():
-    learner, resumed = taught(), new_learner()
-    old = as_format_2(learner.export("checkpoint"))
-    scorer = Scorer(old)
-    np.testing.assert_array_equal(scorer.score(EVENTS).cvr, learner.conversions.score(slots_of(EVENTS)))
-    baseline, shares = scorer.shares(EVENTS, output="cvr")
-    np.testing.assert_allclose(baseline + shares.sum(axis=1), logits(scorer, EVENTS), atol=1e-2)
-    resumed.restore(old)
-    np.testing.assert_equal(resumed.export("checkpoint").parts, learner.export("checkpoint").parts)
-    untaught = new_learner().export("checkpoint")
-    untaught.parts["cvr"]["common"][1] = 0  # as format 2 began
-    assert Scorer(as_format_2(untaught)).score(EVENTS).cvr is None

@@ -5,7 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.processes import write_config
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[3]
 

@@ -28,6 +28,7 @@ def test_threads_follow_a_containers_limit_on_a_large_host(tmp_path, monkeypatch
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there do the two share a pool")
+@pytest.mark.slow
 def test_a_second_pool_of_threads_is_reported_with_the_package_that_avoids_it(caplog):
     without_libgomp = "import sys; sys.modules['numba.np.ufunc.omppool'] = None"  # its import fails, as it does then
     program = f"{without_libgomp}; from onnstream.model.kernels.threads import use_threads; use_threads(2)"

@@ -23,6 +23,7 @@ def trained(features, **model):
 
 
 @pytest.mark.parametrize("model", MODELS, ids=str)
+@pytest.mark.slow
 def test_an_added_field_moves_no_score_until_it_learns(model):
     old, new, batch = (
         trained(WITHOUT_A, **model),

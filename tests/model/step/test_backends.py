@@ -30,11 +30,13 @@ def run_twins(mode, case):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_triton_kernels_match_the_reference_in_the_interpreter(case):
     run_twins("interpret", case)
 
 
 @pytest.mark.parametrize("case", ["online", "paper", "long_rows"])
+@pytest.mark.slow
 def test_triton_kernels_compile_for_sm_90(case):
     sizes = dict(line.split() for line in run_twins("compile", case).splitlines())
     assert set(sizes) == {"gather", "extract", "group_gradients", "update_rows", "update_dense"}

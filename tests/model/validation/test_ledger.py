@@ -26,6 +26,7 @@ def page_of(events, logits, size=5000):
     return ledger.page()
 
 
+@pytest.mark.slow
 def test_the_interval_covers_zero_for_equally_good_models():
     covered = 0
     for seed in range(100):

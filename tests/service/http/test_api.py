@@ -183,6 +183,7 @@ def test_names_that_callers_choose_make_a_bounded_number_of_series(server):
     assert server.metric("predict_unknown_fields_total", field="(other)") >= 1
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_the_schema_true(server, tmp_path):
     command = [Path(sys.executable).with_name("schemathesis"), "run", str(server.base_url.join("/openapi.json"))]
     options = ["--checks=all", "--max-examples=15", "--seed=0", f"--header=Authorization: Bearer {TOKENS[0]}"]

@@ -93,6 +93,7 @@ def test_explain_adds_up_marks_values_and_is_bounded(server, monkeypatch):
     wait_for(lambda: server.post("/explain", json=request).is_success)
 
 
+@pytest.mark.slow
 def test_the_socket_serves_like_the_port_and_is_never_taken_from_a_living_server(author, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # a socket's path is short
     with socket.socket(socket.AF_UNIX) as abandoned:

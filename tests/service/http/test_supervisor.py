@@ -24,6 +24,8 @@ from tests.support.commands import call
 from tests.support.processes import free_port, wait_for, write_config
 from tests.support.servers import PROBE, Author, serving
 
+pytestmark = pytest.mark.slow
+
 
 def has_ended(process):
     return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE

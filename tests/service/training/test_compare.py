@@ -133,6 +133,7 @@ def test_a_finished_model_is_freed_without_waiting_for_a_collection(tmp_path, mo
     assert alive[1:] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_vary_tries_every_combination_and_ends_with_lines_that_give_the_best(tmp_path):
     simulated_site(tmp_path, events=6000)
     varied = (

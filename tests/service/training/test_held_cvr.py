@@ -56,6 +56,7 @@ def test_a_sound_cvr_gets_no_note(tmp_path):
     [(math.inf, "no conversion comes", 0.25), (5, "were expected", 0.05)],
     ids=["silent", "fallen"],
 )
+@pytest.mark.slow
 def test_a_held_cvr_is_published_as_it_was_and_fails_the_run_until_it_is_accepted(
     tmp_path, then_one_in, cause, accepted_cvr
 ):

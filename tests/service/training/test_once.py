@@ -47,6 +47,7 @@ def ctrl_c_after(events):
         (("--epochs", 2, "--holdout", 0.2), (3000,), 4800),
     ],
 )
+@pytest.mark.slow
 def test_a_run_that_is_stopped_and_resumed_ends_as_an_unbroken_one(tmp_path, options, stops, events):
     train = ("train", simulated_site(tmp_path), "--save", "--resume", *options)
     call(tmp_path, *train)

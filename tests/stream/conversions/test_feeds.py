@@ -31,6 +31,8 @@ from tests.support.campaigns import (
 )
 from tests.support.streams import new_loop
 
+pytestmark = pytest.mark.slow
+
 QUICK, SLOW = Campaign("quick", 0.3, 2 * HOUR), Campaign("slow", 0.2, 20 * HOUR)
 CHANGE = START + 6 * DAY
 

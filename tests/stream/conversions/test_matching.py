@@ -83,6 +83,7 @@ def messy(clicks, random, lateness):
 
 @settings(max_examples=25)
 @given(st.integers(0, 1 << 30), st.sampled_from([0, HOUR, 6 * HOUR, DAY]), st.sampled_from([HOUR, DAY]), st.booleans())
+@pytest.mark.slow
 def test_no_conversion_within_its_window_is_lost_and_none_is_invented(seed, lateness, window, is_live):
     clicks = clicks_on([Campaign("a", 0.3, window / 2)], 4, 600, seed)
     events, feed = messy(clicks, np.random.default_rng(seed), lateness)
@@ -104,6 +105,7 @@ def test_no_conversion_within_its_window_is_lost_and_none_is_invented(seed, late
     assert len(missed) <= 0.01 * is_live * sum(truth.values())
 
 
+@pytest.mark.slow
 def test_stops_change_no_bit_of_what_a_messy_feed_teaches(tmp_path):
     clicks = clicks_on([Campaign("a", 0.2, 3 * HOUR), Campaign("b", 0.1, HOUR)], 8, 1000)
     clicks.converted_at[10_000::2] = np.nan

@@ -21,6 +21,8 @@ from tests.support.campaigns import (
 )
 from tests.support.streams import new_loop, run_loop, weights_of
 
+pytestmark = pytest.mark.slow
+
 QUICK, SLOW = Campaign("quick", 0.1, 2 * HOUR), Campaign("slow", 0.2, 36 * HOUR)
 
 

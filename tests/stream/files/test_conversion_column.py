@@ -17,6 +17,8 @@ from onnstream.stream.files.source import FileSource
 from tests.support.commands import call, call_json
 from tests.support.processes import write_config
 
+pytestmark = pytest.mark.slow
+
 START, ROWS = 1_741_900_000, np.arange(600)
 CONVERTS = ROWS % 10 == 4
 NONES = [

@@ -13,6 +13,8 @@ from onnstream.model.errors import Failure
 from tests.stream.files.reading import read_events
 from tests.stream.files.test_reading import PACKERS
 
+pytestmark = pytest.mark.slow
+
 FEATURES = FeatureSettings(label="click", categorical=["site"])
 EVENTS = [{"click": n % 2, "site": f"Köln {n}", "tags": [[n], {"a": "]"}]} for n in range(4)]
 CSV = "click,site\n" + "".join(f"{event['click']},{event['site']}\n" for event in EVENTS)

@@ -76,6 +76,7 @@ def read_all(paths, position=None, **options):
 
 
 @pytest.mark.parametrize("forms", list(pairwise([*FORMS, "CSV"])), ids=", then ".join)
+@pytest.mark.slow
 def test_stops_at_any_rows_lose_and_repeat_nothing(saved, forms):
     draw = random.Random(forms[0])
     bad, counts = {*draw.sample(range(3, 59), 15), 29, 30, 59}, draw.sample(range(1, 13), 5)

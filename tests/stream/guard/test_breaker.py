@@ -12,7 +12,7 @@ from onnstream.stream.guard.guard import Guard
 from onnstream.stream.publishing.publisher import Publisher
 from onnstream.stream.settings import GuardSettings, SamplingSettings
 from onnstream.stream.simulator import Simulator
-from onnstream.stream.source import SourceStats
+from onnstream.stream.source import News, SourceStats
 from onnstream.stream.store import steering
 from onnstream.stream.store.loading import load_scorer
 from onnstream.stream.store.settings import StoreSettings
@@ -121,12 +121,11 @@ def test_it_trips_and_recovers_on_traffic_that_was_sampled_upstream():
 def test_doubted_events_are_learned_when_the_topic_goes_quiet():
     events, trainer = with_incident(simulated(5152), 5120, 5152), new_loop(step=STEP).trainer
     for start in range(0, 5152, 128):
-        batch = events[start : start + 128]
-        trainer.learn(trainer.guard.admit(batch, trainer.score(batch), {}))
+        trainer.step(events[start : start + 128], News({}))
     assert trainer.events == 5120
     for _ in range(3):
         trainer.guard.note_quiet()
-    trainer.learn(trainer.guard.admit(events[:0], trainer.score(events[:0]), {}))
+    trainer.step(events[:0], News({}))
     assert trainer.events == 5152
 
 
@@ -165,6 +164,7 @@ def simulated_store(tmp_path_factory):
 
 
 @pytest.mark.parametrize("size", [1500, 4])
+@pytest.mark.slow
 def test_evidence_adds_up_across_silences(simulated_store, tmp_path, size):
     events, probe = with_incident(simulated(34_500), 30_000, 34_500), simulated(2000, seed=0)
     shutil.copytree(simulated_store, tmp_path, dirs_exist_ok=True)
@@ -245,6 +245,7 @@ def feed(guard, true_ctr, scored_ctr, count, template, random):
 
 
 @pytest.mark.parametrize("ctr", [0.0005, 0.002, 0.03, 0.25, 0.5, 0.9])
+@pytest.mark.slow
 def test_steady_traffic_is_seldom_doubted_and_lost_clicks_trip_at_any_rate(ctr):
     guard, random, template = new_guard(), np.random.default_rng(0), simulated(256)
     assert feed(guard, ctr, ctr, min(1_000_000, round(30_000 / min(ctr, 1 - ctr))), template, random) < 0.1

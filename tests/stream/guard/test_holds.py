@@ -16,6 +16,8 @@ from tests.support.logs import GUARD_LOGS
 from tests.support.market import FEATURES, GreedyBidder, Market
 from tests.support.streams import MemorySource, real, run_loop, weights_of
 
+pytestmark = pytest.mark.slow
+
 RATE, SOUND_EVENTS = 0.03, 40_000
 EVENTS = Market(RATE, ad_every=1_000_000).draw(100_000)
 

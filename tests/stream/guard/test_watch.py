@@ -65,6 +65,7 @@ def test_a_clean_log_raises_no_warning(name):
     assert named(watch) == []
 
 
+@pytest.mark.slow
 def test_a_million_simulated_events_with_drift_and_new_ads_raise_no_warning():
     simulator, encoder = Simulator(drift_period=5_000_000, ad_lifetime=300_000), Encoder(FEATURES)
     watch = TrafficWatch(FEATURES, GuardSettings(), constant)
@@ -113,6 +114,7 @@ def test_a_warning_stands_for_ten_minutes_of_event_time_however_short_the_fault(
 
 
 @pytest.mark.parametrize("slots", [1, 100])
+@pytest.mark.slow
 def test_another_mix_of_the_same_traffic_is_no_shift(slots):
     """Traffic that always clicked more grows. Counts explain that of one large value, and the model that of many."""
     random, features = np.random.default_rng(0), FeatureSettings(label="y", categorical=["slot"])
@@ -176,6 +178,7 @@ def test_its_memory_does_not_grow_with_the_values_or_the_lists():
     assert 20 << 20 < sum(array.nbytes for array in watch.state().arrays.values()) < 30 << 20
 
 
+@pytest.mark.slow
 def test_a_stop_anywhere_ends_in_the_same_warnings_and_the_same_state(tmp_path):
     broken = [break_from(40_000, 50_000, SOUND, FEATURES, "one value's clicks lost").events]
     broken.append(break_from(50_000, 70_000, SOUND, FEATURES, "a field respelt").events)
@@ -192,6 +195,7 @@ def test_a_stop_anywhere_ends_in_the_same_warnings_and_the_same_state(tmp_path):
 
 @pytest.mark.parametrize("fault", ["a field emptied", "a field respelt"])
 @pytest.mark.parametrize("kept", [0.5, 0.25])
+@pytest.mark.slow
 def test_a_broken_field_does_not_hide_lost_clicks(fault, kept):
     broken = break_from(FAULT_AT, 80_000, SOUND, FEATURES, fault)
     loop = run_loop(default_loop(FEATURES), Batch.concat([SOUND[:FAULT_AT], with_clicks_times(broken.events, kept)]))

@@ -19,6 +19,8 @@ from tests.stream.kafka.reading import event, numbers_of, source_on
 from tests.support.brokers import apache_kafka, require_java
 from tests.support.processes import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def own_broker():

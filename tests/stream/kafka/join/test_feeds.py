@@ -16,6 +16,8 @@ from onnstream.stream.store.upgrade.position import upgrade_join
 from tests.stream.kafka.join.joiner import WINDOW, Joiner, at
 from tests.stream.kafka.reading import EPOCH
 
+pytestmark = pytest.mark.slow
+
 HOUR, DAY, DECADES = 3600, 86400, 76 * 365 * 86400
 STRAYS = [20 * 60, 3 * HOUR, 4 * DAY, DECADES, -EPOCH]
 
