@@ -15,7 +15,7 @@ from onnstream.model.engine import Design, Replica
 from onnstream.model.errors import ConfigError, Failure
 from onnstream.model.ranks.exchange import SharedStep
 from onnstream.model.ranks.table import ShardedTable
-from onnstream.model.ranks.team import Order, Team
+from onnstream.model.ranks.team import Call, Team
 from onnstream.model.state import Arrays, ModelSnapshot
 from onnstream.model.step import devices, schedule
 from onnstream.model.step.runners import Scores
@@ -30,7 +30,7 @@ def start_ranks(team: Team, design: Design) -> "RankEngine":
         raise ConfigError(
             '[model] norm = "batch" needs the whole batch in one place. Set it to "none", or use one device'
         )
-    team.lead(Order.START, design)
+    team.lead(Call.START, design)
     return _agreed(team, partial(RankEngine, team, design))
 
 
@@ -47,7 +47,7 @@ def follow(team: Team) -> None:
     writing.start()
     for order, arguments in team.orders():
         with suppress(Failure):  # rank 0 reports it
-            if order == Order.START:
+            if order == Call.START:
                 engine = None  # first, so that two tables are never in memory
                 engine = _agreed(team, partial(RankEngine, team, *arguments))
             elif engine:
@@ -58,7 +58,7 @@ def follow(team: Team) -> None:
 def dismiss(team: Team) -> None:
     with team.saving_turn:
         team.tell(None, saving=True)
-    team.lead(Order.STOP)
+    team.lead(Call.STOP)
 
 
 def _agreed(team: Team, attempt: Callable[[], Result]) -> Result:
@@ -92,14 +92,14 @@ class RankEngine:
         self.grown_batch_size = schedule.grown_batch_size(design.model, design.step, is_wide=True)
         self.device_name = f"{team.size} ranks of {devices.name_of(replica.device)}"
 
-    def obey(self, order: Order, arguments: tuple) -> None:
-        joins: dict[Order, Callable[..., object]] = {
-            Order.STEP: self._receive_slice,
-            Order.RESTORE: self.restore,
-            Order.STATS: self.table.stats,
-            Order.IS_FINITE: self.table.is_finite,
-            Order.AVERAGE: self.table.average_rows,
-            Order.EXPORT: self.table.export,
+    def obey(self, order: Call, arguments: tuple) -> None:
+        joins: dict[Call, Callable[..., object]] = {
+            Call.STEP: self._receive_slice,
+            Call.RESTORE: self.restore,
+            Call.STATS: self.table.stats,
+            Call.IS_FINITE: self.table.is_finite,
+            Call.AVERAGE: self.table.average_rows,
+            Call.EXPORT: self.table.export,
         }
         joins[order](*arguments)
 
@@ -112,7 +112,7 @@ class RankEngine:
     def restore(self, checkpoint: ModelSnapshot) -> dict[str, Arrays]:
         """Each rank reads its own share from the store, and takes from rank 0 what they all hold."""
         team = self._team
-        team.lead(Order.RESTORE, checkpoint)
+        team.lead(Call.RESTORE, checkpoint)
         parts = _agreed(team, lambda: self._replica.fitted(checkpoint, team.rank, team.size))
         if not team.rank:
             self.step.restore(parts["dense"], parts["learner"])
@@ -128,7 +128,7 @@ class RankEngine:
         bounds = [-(-rank * len(batch) // team.size) for rank in range(team.size + 1)]
         slices = [batch[start:end] for start, end in pairwise(bounds)]
         slicing = _Slicing([len(each) for each in slices], [len(each.bag_keys) for each in slices], age)
-        team.lead(Order.STEP, slicing)
+        team.lead(Call.STEP, slicing)
         messages = [np.concatenate([*map(_bytes_of, _sent(each, magnitudes))]) for each in slices[1:]]
         team.swap_arrays(np.concatenate(messages), [0, *map(len, messages)], [0] * team.size)
         return self._run(slices[0], magnitudes, slicing)

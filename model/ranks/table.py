@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnstream.model.errors import Failure
-from onnstream.model.ranks.team import Order, Team
+from onnstream.model.ranks.team import Call, Team
 from onnstream.model.snapshot.sharing import owners_of_keys
 from onnstream.model.state import Arrays, ExportKind, Shelf, part_of_rank
 from onnstream.model.table.table import IdTable, ShardStats, TableStats
@@ -19,7 +19,7 @@ class ShardedTable:
         self._exported: dict[str, Arrays] = {}  # until the snapshot's folder is known
 
     def stats(self) -> TableStats:
-        self._team.lead(Order.STATS)
+        self._team.lead(Call.STATS)
         own = self._own.stats()
         shard = ShardStats(own.ids, own.capacity, self._team.waiting_seconds)
         shards, counts = zip(*self._team.collect((shard, (own.admitted, own.evicted))), strict=True)
@@ -28,20 +28,20 @@ class ShardedTable:
         return TableStats(ids, capacity, admitted, evicted, shards)
 
     def is_finite(self) -> bool:
-        self._team.lead(Order.IS_FINITE)
+        self._team.lead(Call.IS_FINITE)
         return all(self._team.collect(self._own.is_finite()))
 
     def average_rows(self, terms: Terms | None) -> np.ndarray:
         if terms is None:
             return self._own.average_rows(None)
-        self._team.lead(Order.AVERAGE, terms)
+        self._team.lead(Call.AVERAGE, terms)
         is_own = owners_of_keys(terms.keys, self._team.size) == self._team.rank
         return np.sum(self._team.collect(self._own.average_rows(terms, is_own)), axis=0)
 
     def export(self, kind: ExportKind, events: int) -> dict[str, Arrays]:
         """Rank 0's parts. The others keep theirs for `write_elsewhere`."""
         team = self._team
-        team.lead(Order.EXPORT, kind, events)
+        team.lead(Call.EXPORT, kind, events)
         parts = self._own.export(kind, events)
         if team.rank:
             self._exported = {part_of_rank(part, team.rank): arrays for part, arrays in parts.items()}

@@ -22,7 +22,7 @@ _VERDICT_SECONDS = 2.5  # after a broken connection, in which a living rank is s
 _STUCK_TIMEOUTS = 10  # a living rank may be compiling kernels or copying its table, so it is given longer
 
 
-class Order(Enum):
+class Call(Enum):
     STOP, START, STEP, RESTORE, STATS, IS_FINITE, AVERAGE, EXPORT = range(8)
 
 
@@ -72,14 +72,14 @@ class Team:
             dist.all_gather_object(messages, message, self._saving if saving else None)
         return messages
 
-    def lead(self, order: Order, *arguments: Any) -> None:
+    def lead(self, order: Call, *arguments: Any) -> None:
         """Has the other ranks join what rank 0 does next. On them it does nothing, as they have just been told."""
         if not self.rank:
             self._announce((order, arguments))
 
-    def orders(self) -> Iterator[tuple[Order, tuple]]:
+    def orders(self) -> Iterator[tuple[Call, tuple]]:
         """What rank 0 leads them to, until it stops."""
-        while (told := self._announce(None))[0] != Order.STOP:
+        while (told := self._announce(None))[0] != Call.STOP:
             yield told
 
     def _announce(self, told: Any) -> Any:

@@ -30,7 +30,7 @@ class ByHand:
         self.dense, rows = self.snapshot.parts["dense"], self.snapshot.parts["rows"]
         random = np.random.default_rng(0)
         for name, array in (self.dense | {"rows": rows["weights"]}).items():
-            if array.dtype == np.float32 and name != "product_share":
+            if array.dtype == np.float32 and name not in ("product_share", "level_offset"):
                 array[:] = (
                     random.uniform(0.5, 1.5, array.shape) if "var" in name else random.normal(0, 0.5, array.shape)
                 )

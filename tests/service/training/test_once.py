@@ -25,16 +25,16 @@ def learned(folder):
 
 @contextmanager
 def ctrl_c_after(events):
-    validate, is_sent = Trainer.validate, []
+    step, is_sent = Trainer.step, []
 
-    def validate_and_interrupt(trainer, *arguments):
-        validate(trainer, *arguments)
+    def step_and_interrupt(trainer, *arguments):
+        step(trainer, *arguments)
         if trainer.events >= events and not is_sent:
             is_sent.append(True)
             signal.raise_signal(signal.SIGINT)
             time.sleep(0.2)  # another thread sets the event
 
-    with patch.object(Trainer, "validate", validate_and_interrupt):
+    with patch.object(Trainer, "step", step_and_interrupt):
         yield
 
 
