@@ -35,6 +35,7 @@ _MAX_WAITING_BYTES = 48 << 20  # a checkpoint copies them, and so does a release
 _QUIET_READS = 3
 # A stream that has had its rate for few clicks may have any rate next, so only an all but total fault is an outage.
 _SETTLED_CLICKS, _UNSETTLED = 100, 5
+_LABELS_TO_WAIT_AGAIN = 40  # expected, of those that have become rare
 
 
 @dataclass
@@ -117,9 +118,9 @@ class Breaker:
         is_full = self._waiting_bytes + bytes_of(batch) >= _MAX_WAITING_BYTES
         if memory.verdict != "leap":
             memory.verdict = leaps.judge(now, must=is_full)
-        if memory.verdict == "likely" or (memory.is_waiting and memory.verdict != "sound"):
+        if memory.verdict != "sound":
             memory.change.add(get_ctr()[sound:], batch.labels[sound:], batch.weights[sound:])
-            memory.is_waiting = memory.verdict in ("fresh", "likely") or self._may_be_an_outage(memory.change)
+            self._decide_whether_to_wait(memory.change)
         if memory.verdict == "leap" and not memory.is_waiting:
             memory.verdict = leaps.settle(is_new_normal=True)
         if memory.verdict == "sound":
@@ -184,6 +185,16 @@ class Breaker:
         change = self._memory.change
         assert change
         return min(change.expected, change.weight - change.expected) / self._memory.click_weight
+
+    def _decide_whether_to_wait(self, change: Change) -> None:
+        """An outage may begin during a milder change, so what follows a mild stretch is judged by itself."""
+        memory = self._memory
+        if memory.verdict == "likely" or (memory.verdict == "fresh" and memory.is_waiting):
+            memory.is_waiting = True
+        elif not self._may_be_an_outage(change):
+            memory.change, memory.is_waiting = Change(change.rare_label), False
+        elif change.expected / memory.click_weight >= _LABELS_TO_WAIT_AGAIN:
+            memory.is_waiting = True
 
     def _may_be_an_outage(self, change: Change) -> bool:
         """Where the scores have moved with the labels, the mix of the traffic has changed, and not its tracking."""

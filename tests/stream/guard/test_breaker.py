@@ -262,3 +262,18 @@ def test_a_change_that_is_mild_or_that_the_model_foresaw_does_not_trip_it(true_c
     feed(guard, 0.25, 0.25, 10_000, simulated(100), random)
     feed(guard, true_ctr, scored_ctr, 50_000, simulated(100), random)
     assert guard.skipped_events == 0
+
+
+@pytest.mark.parametrize(
+    ("ctr", "broken_ctr", "size", "seed"),
+    [(0.25, 1, 32, 15), (0.03, 1, 256, 2), (0.25, 0, 32, 21), (0.03, 0, 256, 37), (0.03, 0.003, 32, 26)],
+)
+def test_an_outage_that_begins_during_a_doubt_trips_it(ctr, broken_ctr, size, seed):
+    """With these seeds chance has just raised a doubt, whose sound events make the whole change look mild."""
+    guard, random, template = new_guard(), np.random.default_rng(seed), simulated(size)
+    onset = int(700 / ctr) + int(random.integers(size))
+    events = np.arange((onset + int(500 / ctr)) // size * size)
+    clicks = random.random(len(events)) < np.where(events < onset, ctr, broken_ctr)
+    for labels in clicks.astype(np.float32).reshape(-1, size):
+        guard.admit(replace(template, labels=labels), Scores(ctr, size), {})
+    assert guard.breaker.trips == 1
