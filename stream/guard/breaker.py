@@ -59,7 +59,7 @@ class Breaker:
         self._click_ratios = settings.max_rise, 1 / settings.max_fall  # by the label that becomes rare
         self._memory = _Memory()
         self._waiting: list[Batch] = []  # or, from a trip until the next batch, those that it skipped
-        self._waiting_bytes = 0
+        self._waiting_events = self._waiting_bytes = 0
         self._quiet_reads = 0
 
     @property
@@ -127,8 +127,7 @@ class Breaker:
             self._forget_change()
         if not memory.is_waiting or (is_full and memory.verdict != "leap"):
             return self._after_those_waiting(batch)
-        self._waiting.append(numbers_of(batch[np.arange(len(batch))]))  # a copy, since a slice holds its whole block
-        self._waiting_bytes += bytes_of(batch)
+        self._wait(numbers_of(batch[np.arange(len(batch))]))  # a copy, since a slice holds its whole block
         is_proven = memory.verdict == "leap" and (is_full or self._expected_clicks() >= self._settings.expected_clicks)
         return self._trip() if is_proven else None
 
@@ -150,19 +149,20 @@ class Breaker:
         """Takes the change as real. Whatever waits is learned with the next batch."""
         if self.is_open:
             logger.info("The breaker is closed: the change was accepted as real, and learning goes on")
-            self._memory.skipped_events -= sum(map(len, self._waiting))
+            self._memory.skipped_events -= self._waiting_events
         self._forget_change()
 
     def status(self) -> BreakerStatus:
-        return BreakerStatus(self.opened_at, 0 if self.is_open else sum(map(len, self._waiting)))
+        return BreakerStatus(self.opened_at, 0 if self.is_open else self._waiting_events)
 
     def state(self) -> State:
         return State(asdict(self._memory), arrays_of(self._waiting))
 
     def restore(self, state: State) -> None:
         self._memory = msgspec.convert(state.values, _Memory)
-        self._waiting = batches_from(state.arrays)
-        self._waiting_bytes = sum(map(bytes_of, self._waiting))
+        self._take_waiting()
+        for batch in batches_from(state.arrays):
+            self._wait(batch)
         if self.is_open and not self._settings.breaker:
             self.accept()
 
@@ -174,8 +174,13 @@ class Breaker:
         if self._memory.verdict != "leap":
             self._forget_change()
 
+    def _wait(self, batch: Batch) -> None:
+        self._waiting.append(batch)
+        self._waiting_events += len(batch)
+        self._waiting_bytes += bytes_of(batch)
+
     def _take_waiting(self) -> list[Batch]:
-        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        waiting, self._waiting, self._waiting_events, self._waiting_bytes = self._waiting, [], 0, 0
         return waiting
 
     def _after_those_waiting(self, batch: Batch) -> Batch:
@@ -211,7 +216,7 @@ class Breaker:
         memory, change, waiting = self._memory, self._memory.change, Batch.concat(self._take_waiting())
         assert change
         sound = max(0, len(waiting) - change.events)  # the first doubted ones may have been learned in a silence
-        self._waiting, self._waiting_bytes = [waiting[sound:]], bytes_of(waiting)
+        self._wait(waiting[sound:])
         self._leaps.discard_doubted()
         memory.opened_at = memory.events
         memory.trips += 1

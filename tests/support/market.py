@@ -65,7 +65,7 @@ class Market:
     def _events(self, contexts, ads):
         numbers = np.column_stack([_CONTEXTS[contexts], self._campaigns[ads], ads])
         keys = np.take_along_axis(self._numbers.keys, numbers, axis=0)
-        return replace(self._numbers[np.zeros(len(ads), int)], keys=keys)
+        return replace(self._numbers[np.zeros(len(ads), int)], keys=keys, sampled_text=None)
 
 
 class GreedyBidder(MemorySource):

@@ -1,7 +1,9 @@
 """Click feeds as other companies deliver them, and what the guard makes of each."""
 
 import uuid
+from bisect import bisect_left
 from itertools import pairwise
+from operator import itemgetter
 from random import Random
 
 import numpy as np
@@ -57,9 +59,9 @@ class Traffic:
         self.joiner, topics = joiner, (self.impressions, self.clicks)
         end = min(until, max(each["due"] for topic in topics for each in topic) + 1)
         cuts = [since, *(np.arange(max(since, 0) + step, end, step) if step < np.inf else ()), end]
-        for first, last in pairwise(cuts):
-            due = ([each for each in topic if first <= each["due"] < last] for topic in topics)
-            joiner.send(*(sorted(messages, key=lambda each: each["due"]) for messages in due))
+        topics = [sorted(topic, key=itemgetter("due")) for topic in topics]
+        for spell in pairwise(cuts):
+            joiner.send(*(t[slice(*(bisect_left(t, cut, key=itemgetter("due")) for cut in spell))] for t in topics))
             labels += joiner.released(size, restarts)
         return labels
 
