@@ -128,11 +128,11 @@ def test_another_mix_of_the_same_traffic_is_no_shift(slots):
 
 
 def test_a_better_ad_that_had_no_luck_in_its_first_impressions_is_no_shift_when_it_wins_the_traffic():
-    """It clicks once in 22 and the old one once in 50, but its first 150 impressions brought one click."""
+    """It clicks once in 22 and the old one once in 50, but its first 400 impressions brought three clicks."""
     places, features = np.arange(150_000), FeatureSettings(label="y", categorical=["ad"])
-    is_won, is_tried = places >= 100_000, (places % 400 == 0) & (places >= 40_000)
+    is_won, is_tried = places >= 100_000, (places % 200 == 0) & (places >= 20_000)
     is_new = is_tried | is_won & (places % 7 > 0)
-    clicks = np.where(is_new, np.where(is_won, places % 22 == 0, places == 60_000), places % 50 == 1)
+    clicks = np.where(is_new, np.where(is_won, places % 22 == 0, places % 30_000 == 0), places % 50 == 1)
     kinds = Encoder(features).encode_records([{"ad": ad, "y": click} for ad in (0, 1) for click in (0, 1)]).batch
     events = kinds[2 * is_new + clicks]
     assert named(watched(events, features=features)) == []
