@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -33,6 +34,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if (_is_of_the_system(item) or _SERVERS & set(item.fixturenames)) and not item.get_closest_marker("quick"):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or a seventh of the time would go to looking for garbage among the modules and the tests
+    gc.set_threshold(20_000)
 
 
 def _is_of_the_system(item):

@@ -1,8 +1,8 @@
 """`check` and `init` try the join and the conversions on real topics."""
 
-import json
 import re
 import time
+from random import Random
 from uuid import UUID
 
 import numpy as np
@@ -17,9 +17,9 @@ START, HOUR, DAY = 1_700_000_000, 3600, 86_400
 
 
 def impressions(count=3000, apart=1.0):
-    random = np.random.default_rng(0)
+    random = Random(0)
     return [
-        {"impression_id": str(UUID(bytes=random.bytes(16))), "ts": int(START + apart * n), "site": f"s{n % 7}"}
+        {"impression_id": str(UUID(bytes=random.randbytes(16))), "ts": int(START + apart * n), "site": f"s{n % 7}"}
         for n in range(count)
     ]
 
@@ -39,10 +39,7 @@ def topic_of(kafka_broker):
     def fill(messages, *, is_live=False):
         """Kafka's timestamps are those of the messages if `is_live`, and otherwise the time of loading."""
         topic = kafka_broker.new_topic(2)
-        with kafka_broker.producer() as producer:
-            for number, message in enumerate(messages):
-                stamp = 1000 * message["ts"] if is_live else None
-                producer.send(topic, json.dumps(message).encode(), partition=number % 2, timestamp_ms=stamp)
+        kafka_broker.send(topic, messages, timestamp_ms=lambda message: 1000 * message["ts"] if is_live else 0)
         return topic
 
     return fill

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from onnstream.service.cli import main
 
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["tests.support.preloaded"])
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["tests.support.preloaded"])
 
 
 class Fork:
@@ -20,7 +20,7 @@ class Fork:
     def __init__(self, folder, arguments, environment):
         self.log = Path(folder) / f"{arguments[0]}.log"
         self.log.touch()
-        self._process = _FORKS.Process(target=_run_command, args=(folder, arguments, environment, self.log))
+        self._process = FORKS.Process(target=_run_command, args=(folder, arguments, environment, self.log))
         self._process.start()
         self.pid, self.terminate, self.kill = self._process.pid, self._process.terminate, self._process.kill
 

@@ -103,6 +103,7 @@ def test_two_launchers_resume_a_store_of_format_1_as_two_machines_would(tmp_path
     write_config(tmp_path / "one", features=make_store.FEATURES.model_dump(exclude_defaults=True), learn=ON_THE_CPU)
     shutil.copytree(tmp_path / "one", tmp_path / "two")
     train, port = ("train", "log.jsonl", "--resume", "--save", "--predictions", "scores.csv"), free_port()
+    call(tmp_path / "one", *train)  # first, or all three would compile the same kernels
     launch = [
         sys.executable,
         "-m",
@@ -120,7 +121,6 @@ def test_two_launchers_resume_a_store_of_format_1_as_two_machines_would(tmp_path
         for node in range(2)
     ]
     try:
-        call(tmp_path / "one", *train)
         assert [launcher.wait(300) for launcher in launchers] == [0, 0]
     finally:
         for launcher in launchers:

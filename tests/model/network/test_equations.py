@@ -24,7 +24,8 @@ class ByHand:
 
     def __init__(self, kernels="reference", **model):
         table, model = {"admit_after": 1, "served_rows": "float32"}, {"preset": "online", "hidden": (8, 6)} | model
-        self.learner = tiny_learner(FEATURES, table, {"kernels": kernels}, embedding_dim=3, **model)
+        size = 4 if kernels == "fused" else 3  # each size has kernels of its own to compile
+        self.learner = tiny_learner(FEATURES, table, {"kernels": kernels}, embedding_dim=size, **model)
         self.learner.learn(BATCH)
         self.snapshot = self.learner.export("checkpoint")
         self.dense, rows = self.snapshot.parts["dense"], self.snapshot.parts["rows"]

@@ -1,13 +1,12 @@
-import os
-import subprocess
-import sys
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 import torch
 
 from onnstream.model.step.backends.cpu import CpuBackend
+from tests.model.step import twins
 from tests.model.step.twins import CASES, WIDE, assert_matches_reference
+from tests.support.forks import FORKS
 
 
 @pytest.mark.parametrize("case", [*CASES.values(), WIDE], ids=[*CASES, "wide"])
@@ -15,29 +14,22 @@ def test_numba_kernels_match_the_reference(case):
     assert_matches_reference(CpuBackend, *case, torch.device("cpu"))
 
 
-def run_twins(mode, case):
-    """In a process of its own, since Triton reads TRITON_INTERPRET once, on import."""
+def in_own_process(function, case):
+    """Triton reads TRITON_INTERPRET once, on import."""
     pytest.importorskip("triton")
-    done = subprocess.run(
-        [sys.executable, "-m", "tests.model.step.twins", mode, case],
-        env=os.environ | {"TRITON_INTERPRET": str(int(mode == "interpret"))},
-        cwd=Path(__file__).parents[3],
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+    with ProcessPoolExecutor(1, FORKS) as process:
+        return process.submit(function, case).result()
 
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.slow
 def test_triton_kernels_match_the_reference_in_the_interpreter(case):
-    run_twins("interpret", case)
+    in_own_process(twins.interpret, case)
 
 
 @pytest.mark.parametrize("case", ["online", "paper", "long_rows"])
 @pytest.mark.slow
 def test_triton_kernels_compile_for_sm_90(case):
-    sizes = dict(line.split() for line in run_twins("compile", case).splitlines())
+    sizes = in_own_process(twins.compile_for_hopper, case)
     assert set(sizes) == {"gather", "extract", "group_gradients", "update_rows", "update_dense"}
-    assert all(int(size) > 1000 for size in sizes.values())
+    assert all(size > 1000 for size in sizes.values())

@@ -1,5 +1,6 @@
-"""Holds a fused back end equal to the reference. As a program, it runs or compiles the Triton kernels with no GPU."""
+"""Holds a fused back end equal to the reference. With no GPU, the Triton kernels are interpreted, and compiled."""
 
+import os
 import sys
 
 import numpy as np
@@ -85,8 +86,8 @@ def assert_matches_reference(make_backend, features, settings, device, sizes=(1,
 class CompiledForHopper:
     """Stands in for a kernel: a launch compiles it for sm_90 with the launcher's own arguments."""
 
-    def __init__(self, kernel):
-        self._kernel = kernel
+    def __init__(self, kernel, sizes):
+        self._kernel, self._sizes = kernel, sizes
 
     def __getitem__(self, grid):
         return self._compile
@@ -99,26 +100,32 @@ class CompiledForHopper:
         signature = dict(zip(self._kernel.arg_names, map(mangle_type, arguments), strict=False))
         source = triton.compiler.ASTSource(self._kernel, signature | dict.fromkeys(constants, "constexpr"), constants)
         compiled = triton.compile(source, target=GPUTarget("cuda", 90, 32), options={"num_warps": num_warps})
-        print(compiled.name, len(compiled.asm["cubin"]))
+        self._sizes[compiled.name] = len(compiled.asm["cubin"])
 
 
-def main(mode, case):
-    from onnstream.model.step.backends import cuda_embeddings, cuda_updates
+def _triton_against_reference(case, **options):
     from onnstream.model.step.backends.cuda import CudaBackend
 
     cpu = torch.device("cpu")
-    arguments = lambda layout: CudaBackend(layout, cpu), *CASES[case], cpu
-    if mode == "interpret":
-        assert_matches_reference(*arguments, sizes=(1, 300 if case == "one_field" else 40, 8))
-        return
+    assert_matches_reference(lambda layout: CudaBackend(layout, cpu), *CASES[case], cpu, **options)
+
+
+def interpret(case):
+    assert "triton" not in sys.modules
+    os.environ["TRITON_INTERPRET"] = "1"
+    _triton_against_reference(case, sizes=(1, 300 if case == "one_field" else 40, 8))
+
+
+def compile_for_hopper(case):
+    """The bytes of each kernel's machine code."""
+    from onnstream.model.step.backends import cuda_embeddings, cuda_updates
+
+    sizes = {}
     for module, names in (
         (cuda_embeddings, "gather extract group_gradients"),
         (cuda_updates, "update_rows update_dense"),
     ):
         for name in names.split():
-            setattr(module, name, CompiledForHopper(getattr(module, name)))
-    assert_matches_reference(*arguments, sizes=(8,), close=lambda *_, **__: None)  # nothing ran, so nothing is compared
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+            setattr(module, name, CompiledForHopper(getattr(module, name), sizes))
+    _triton_against_reference(case, sizes=(8,), close=lambda *_, **__: None)  # nothing ran, so nothing is compared
+    return sizes

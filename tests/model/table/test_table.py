@@ -20,7 +20,7 @@ def events(ids, labels=0):
 
 
 def small_table():
-    return tiny_learner(FEATURES, {"memory_mb": 1, "admit_after": 1} | EXACT_ROWS, embedding_dim=64)
+    return tiny_learner(FEATURES, {"memory_mb": 1, "admit_after": 1} | EXACT_ROWS, embedding_dim=130)
 
 
 def flood(lap):
@@ -89,9 +89,9 @@ def test_a_delta_holds_only_the_rows_that_changed():
 
 
 def test_a_checkpoint_that_no_longer_fits_is_refused():
-    learner = tiny_learner(FEATURES, {"admit_after": 1}, embedding_dim=64)
+    learner = tiny_learner(FEATURES, {"admit_after": 1}, embedding_dim=130)
     learner.learn(events(range(5000)))
-    with pytest.raises(ConfigError, match=r"memory_mb = 1 cannot hold the checkpoint's 5,000 IDs: give it 2 "):
+    with pytest.raises(ConfigError, match=r"memory_mb = 1 cannot hold the checkpoint's 5,000 IDs: give it 3 "):
         small_table().restore(learner.export("checkpoint"))
 
 
