@@ -56,7 +56,7 @@ def best_of_each(experiment: Experiment) -> tuple[dict[str, Entry], int | None]:
     holdout, last = (MEASURED, None) if experiment.is_offline else (None, MEASURED)
     with counted(config, [log.path], experiment.epochs, holdout, last, stopping) as plan:
         best = {
-            spec: Comparison(plan, parse_variants(config.model, [spec], experiment.rates), stopping).best
+            spec: Comparison(plan, parse_variants(config, [spec], experiment.rates), stopping).best
             for spec in experiment.published
         }
     return dict(sorted(best.items(), key=lambda item: item[1].logloss)), plan.holdout_from

@@ -35,6 +35,7 @@ _DISSOLVED, _DOUBTED, _LIKELY, _SERIOUS, _SURE = 1.0, 4.5, 8.0, 13.0, 18.0
 _LASTING_CLICKS, _LASTING_EVENTS = 60, 5000  # a leap lasts for both
 _AMPLE_CLICKS, _MOST_CLICKS = 200, 260  # the first are enough however few the events; the second end a doubt
 _NON_CLICKS_FOR_A_RISE = 100  # or the one batch in which a sorted log turns to its clicks would be the usual rate
+_VALUE_DEVIATIONS = 2.5
 _EARLY_CLICKS = 15  # a fault may begin with so many expected clicks that seem sound
 
 
@@ -166,7 +167,7 @@ class LeapWatch:
 
     def _look_at_the_mix(self, doubt: _Doubt, clicks: float) -> None:
         before, after = self.spells.usual_sample(), self.spells.doubted_sample()
-        foreseen, by_values = self._mix.excuses(before, after, doubt.direction)
+        foreseen, by_values = self._mix.excuses(before, after, doubt.direction, _VALUE_DEVIATIONS)
         doubt.foreseen = foreseen if doubt.foreseen is None else min(foreseen, doubt.foreseen)
         doubt.explained, doubt.looked_at = max(by_values, doubt.foreseen), float(clicks)
 

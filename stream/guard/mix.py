@@ -21,7 +21,6 @@ from onnstream.stream.guard.odds import logit
 Score = Callable[[Batch], np.ndarray]
 
 _PRIOR_CLICKS = 2.0  # an unknown value's log odds lie about 0.7 from the others'
-_DEVIATIONS = 2.5  # by which a value's rate may differ from what its clicks suggest. At 1.5, new ads raise false holds
 _LEAST_SHARE = 0.02  # rarer values are too many to move the rate together
 _EMPTIED = 0.3  # a field's share of missing values has moved by so much
 
@@ -37,14 +36,17 @@ class Mix:
     def __init__(self, fields: Sequence[str], score: Score, roles: Callable[[], FieldRoles]) -> None:
         self._missing_keys, self._score, self._roles = missing_keys(fields), score, roles
 
-    def excuses(self, before: Batch, after: Batch, direction: float) -> tuple[float, float]:
-        """How far the mix may have moved the log odds in that direction, 1 or -1: by the model, and by any field."""
+    def excuses(self, before: Batch, after: Batch, direction: float, deviations: float) -> tuple[float, float]:
+        """How far the mix may have moved the log odds in that direction, 1 or -1: by the model, and by any field.
+
+        A value's click rate may lie so many standard `deviations` from what its clicks suggest.
+        """
         if min(len(before), len(after)) < 8:
             return 0.0, 0.0
         roles = self._roles()
         is_broken = roles.is_broken | (abs(self._missing_shares(after) - self._missing_shares(before)) > _EMPTIED)
         plain = np.flatnonzero(~(is_broken | roles.is_clock)[: before.keys.shape[1] - before.bag_sizes.shape[1]])
-        by_values = [_explained_by_values(before, after, field, direction) for field in plain.tolist()]
+        by_values = [_explained_by_values(before, after, field, direction, deviations) for field in plain.tolist()]
         return direction * self._foreseen(before, after, is_broken), max([0.0, *by_values])
 
     def foreseen(self, before: Batch, after: Batch) -> float:
@@ -72,7 +74,7 @@ class Mix:
         return replace(events, keys=keys, bag_keys=bag_keys)
 
 
-def _explained_by_values(before: Batch, after: Batch, field: int, direction: float) -> float:
+def _explained_by_values(before: Batch, after: Batch, field: int, direction: float, deviations: float) -> float:
     values, places = np.unique(np.concatenate([before.keys[:, field], after.keys[:, field]]), return_inverse=True)
     old, new = places[: len(before)], places[len(before) :]
     shares = np.array([np.bincount(old, before.weights, len(values)), np.bincount(new, after.weights, len(values))])
@@ -90,4 +92,4 @@ def _explained_by_values(before: Batch, after: Batch, field: int, direction: flo
     gone, come = moved.clip(max=0)[is_large], moved.clip(min=0)
     together = gone.dot(gone) * come.dot(variances) / max(come.sum(), 1e-30)
     deviation = np.sqrt((moved**2 * variances)[is_large].sum() + together)
-    return float(direction * np.log(later.sum() / earlier.sum()) + _DEVIATIONS * deviation)
+    return float(direction * np.log(later.sum() / earlier.sum()) + deviations * deviation)

@@ -29,6 +29,7 @@ _LEAST_SEGMENT_SHIFT = 1.1  # in log odds
 _OVER_SWINGS = 1.3
 _OVER_RESTLESSNESS = 6.0  # where the whole stream's rate is restless, that of its parts is far more so
 _STANDARD_ERRORS = 6.0
+_VALUE_DEVIATIONS = 2.0  # at 1.5 a new ad that wins the traffic can raise a hold; at 2.5 lost clicks are missed
 _LARGE_SHARE = 0.03  # of the events
 
 
@@ -149,7 +150,7 @@ class RateWatch:
         bound = max(LEAST_SHIFT, _OVER_SWINGS * self._swings.largest[0], _STANDARD_ERRORS * error)
         is_told = self._shifts.found_since(self._bounds[0].events)  # then the reference is from both sides of it
         if abs(shift) > bound and not (is_explained or is_told):
-            left = abs(shift) - max(self._mix.excuses(*self._samples(), np.sign(shift)))
+            left = abs(shift) - max(self._mix.excuses(*self._samples(), np.sign(shift), _VALUE_DEVIATIONS))
             if left > 0.8 * bound:
                 before, after = self._totals[REFERENCE].sum(0), self._totals[RECENT].sum(0)
                 began = onset(self._bounds, rate_of(self._totals), float(rate_of(before)), float(rate_of(after)))
