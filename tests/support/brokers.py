@@ -72,7 +72,7 @@ class Broker:
     def send(self, topic, messages, partition=None, timestamp_ms=lambda message: 0, compression_type="none"):
         """Sends dicts and lists as JSON, and bytes and None as they are: to one partition, or to each in turn.
 
-        With librdkafka, which takes a tenth of kafka-python's time. A timestamp of 0 stands for the present.
+        With librdkafka, since kafka-python is slow at this. A timestamp of 0 stands for the present.
         """
         failures = []
         own = {"bootstrap.servers": self.address, "compression.type": compression_type}
