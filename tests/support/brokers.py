@@ -9,12 +9,10 @@ import sys
 import tempfile
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import cycle
 from pathlib import Path
 
 import psutil
 import pytest
-from confluent_kafka import Producer
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 
 from onnstream.stream.kafka.embedded import embedded_broker, start_tied, wait_until_listening
@@ -41,8 +39,6 @@ log.dirs=formatting
 _QUICK_JVM = ["-Xms128m", "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
 _QUICK_JVM += ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]  # a third of a start's work
 _CLUSTER_ID = "onnstreamTestClusterIA"
-_BULK_PRODUCER = {"message.max.bytes": 8 << 20, "batch.size": 1 << 16, "queue.buffering.max.messages": 0}
-_BULK_PRODUCER |= {"enable.idempotence": True, "delivery.report.only.error": True, "log_level": 0}
 
 
 class Broker:
@@ -69,21 +65,22 @@ class Broker:
             bootstrap_servers=self.address, linger_ms=20, batch_size=1 << 16, max_request_size=8 << 20, **options
         )
 
-    def send(self, topic, messages, partition=None, timestamp_ms=lambda message: 0, compression_type="none"):
-        """Sends dicts and lists as JSON, and bytes and None as they are: to one partition, or to each in turn.
-
-        With librdkafka, since kafka-python is slow at this. A timestamp of 0 stands for the present.
-        """
-        failures = []
-        own = {"bootstrap.servers": self.address, "compression.type": compression_type}
-        producer = Producer(_BULK_PRODUCER | own, on_delivery=lambda error, _: failures.append(error))
-        targets = [partition]
-        if partition is None:
-            targets = sorted(wait_for(lambda: producer.list_topics(topic, 120).topics[topic].partitions))
-        for target, message in zip(cycle(targets), messages):
-            value = json.dumps(message).encode() if isinstance(message, dict | list) else message
-            producer.produce(topic, value, partition=target, timestamp=timestamp_ms(message))
-        assert (producer.flush(120), failures) == (0, [])
+    def send(self, topic, messages, partition=None, **options):
+        """Sends dicts and lists as JSON, and bytes and None as they are: to one partition, or to each in turn."""
+        with self.producer(**options) as producer:
+            targets = sorted(producer.partitions_for(topic)) if partition is None else [partition]
+            sent = [
+                producer.send(
+                    topic,
+                    json.dumps(message).encode() if isinstance(message, dict | list) else message,
+                    key=b"null" if message is None else None,  # the client refuses a record with neither
+                    partition=targets[index % len(targets)],
+                )
+                for index, message in enumerate(messages)
+            ]
+            producer.flush()
+        for future in sent:
+            assert future.succeeded(), future.exception
 
     @contextmanager
     def transaction(self, topic, messages, partition=0):

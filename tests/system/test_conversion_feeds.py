@@ -110,7 +110,8 @@ def test_clicks_are_learned_while_the_conversions_topic_is_gone_and_it_is_read_w
         with apache_broker.admin() as admin:
             admin.delete_topics([site.conversions])
         wait_for(lambda: "does not exist" in learner.log.read_text())
-        apache_broker.send(site.events, events[len(first) :])
+        # Sent in turn, one partition would get only the clicks, and could be read before the other had its share.
+        apache_broker.send(site.events, events[len(first) :], partition=0)
         wait_for(lambda: Store(str(tmp_path / "snapshots")).catalog().served().events == len(events))
         wait_for(lambda: site.status().conversions.held_by == ("conversion_shift",))
         assert "does not exist" in site.status().source.conversions_fault
