@@ -32,9 +32,9 @@ lint: .venv/dev.installed
 	cd $(LINKS) && $(abspath $(BIN))/mypy --config-file $(CURDIR)/pyproject.toml
 	cd $(LINKS) && $(abspath $(BIN))/lint-imports $(CURDIR)/pyproject.toml
 
-# Trains and serves on the lowest versions that pyproject.toml allows, with every extra.
+# Trains and serves on the lowest versions that pyproject.toml allows, with every extra. Schemathesis needs newer ones.
 lowest: $(LOWEST)/installed
-	NUMBA_CACHE_DIR=$(CURDIR)/$(LOWEST)/kernels $(LOWEST)/bin/pytest \
+	NUMBA_CACHE_DIR=$(CURDIR)/$(LOWEST)/kernels $(LOWEST)/bin/pytest -k "not schemathesis" \
 		tests/system/test_serving.py tests/system/test_demo.py tests/service/test_cli.py \
 		tests/service/training/test_train.py tests/service/http/test_api.py tests/service/http/test_connections.py \
 		tests/service/http/test_reference.py tests/stream/files tests/stream/formats tests/stream/store

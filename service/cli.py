@@ -1,7 +1,5 @@
 """The `onnstream` command: its subcommands, logging and exit statuses."""
 
-import atexit
-import gc
 import io
 import sys
 from importlib.metadata import version
@@ -66,7 +64,6 @@ app.command()(simulate)
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # or Python would spend most of a second on freeing what torch has loaded
     log_to_stderr()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a field's name may not fit the locale
