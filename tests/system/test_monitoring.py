@@ -50,7 +50,7 @@ def watched(tmp_path_factory, kafka_broker):
     sections = {
         "features": Simulator.features.model_dump(exclude_defaults=True) | {"time": "ts", "logged_ctr": TRUE_CTR},
         "table": {"memory_mb": 16},
-        "learn": {"metrics_port": learner_port, "batch_size": 250},
+        "learn": {"metrics_port": learner_port},
         "kafka": {
             "bootstrap_servers": kafka_broker.address,
             "topic": site.impressions,

@@ -59,9 +59,10 @@ class Traffic:
         self.joiner, topics = joiner, (self.impressions, self.clicks)
         end = min(until, max(each["due"] for topic in topics for each in topic) + 1)
         cuts = [since, *(np.arange(max(since, 0) + step, end, step) if step < np.inf else ()), end]
-        topics = [sorted(topic, key=itemgetter("due")) for topic in topics]
-        for spell in pairwise(cuts):
-            joiner.send(*(t[slice(*(bisect_left(t, cut, key=itemgetter("due")) for cut in spell))] for t in topics))
+        for impressions, clicks in zip(
+            due_between(cuts, self.impressions), due_between(cuts, self.clicks), strict=True
+        ):
+            joiner.send(impressions, clicks)
             labels += joiner.released(size, restarts)
         return labels
 
@@ -72,6 +73,14 @@ class Traffic:
     def message(self):
         (standing,) = self.joiner.warnings
         return standing.warning.message
+
+
+def due_between(cuts, messages):
+    """The messages from each cut to the next, in the order of their delivery."""
+    due = itemgetter("due")
+    messages = sorted(messages, key=due)
+    places = [bisect_left(messages, cut, key=due) for cut in cuts]
+    return [messages[start:end] for start, end in pairwise(places)]
 
 
 def in_batches(traffic, seconds, order):
