@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 
 _BRACKETS = re.compile(r"""\[(.*)\]|\{(.*)\}|c?\((['"].*|[^,]*+,.*|)\)""", re.DOTALL)
-_QUOTED = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
-_NUMBER = r"-?[0-9]++(?:\.[0-9]*+)?+"
+_QUOTED = r""""(?>[^"\\]++|\\.)*+"|'(?>[^'\\]++|\\.)*+'"""
+_NUMBER = r"-?[0-9]++(?>\.[0-9]*+)?+"
 _ITEM = rf"""\s*+((?>(?:{_QUOTED})(?=\s*+(?:,|\Z))|[^,\[\]{{}}"]*+))\s*+"""
-_WITH_COMMAS = re.compile(rf"(?:{_ITEM},)*+{_ITEM}", re.DOTALL)
-_WITH_SPACES = re.compile(rf"\s*+(?:(?:{_QUOTED}|{_NUMBER})(?:\s++|\Z))*+", re.DOTALL)
+_WITH_COMMAS = re.compile(rf"(?>{_ITEM},)*+{_ITEM}", re.DOTALL)
+_WITH_SPACES = re.compile(rf"\s*+(?>(?:{_QUOTED}|{_NUMBER})(?:\s++|\Z))*+", re.DOTALL)
 _ITEMS, _SPACED_ITEMS = re.compile(rf"{_ITEM}(?:,|\Z)", re.DOTALL), re.compile(f"{_QUOTED}|{_NUMBER}", re.DOTALL)
 _IS_QUOTED = re.compile(_QUOTED, re.DOTALL).fullmatch
 _ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U(?:000[1-9a-f]|0010)[0-9a-f]{4}|.)", re.DOTALL)

@@ -36,7 +36,7 @@ class DelimitedReader:
         self._with_contents = selection.with_contents
         self._quoting = Quoting(dialect.separator, settings.quotes)
         self._with_backslashes = Quoting(dialect.separator, "backslash")
-        self._is_blank = re.compile(rf'(?:[\s{dialect.separator}]|"\s*"(?!"))*+', re.ASCII).fullmatch
+        self._is_blank = re.compile(rf'(?>[\s{dialect.separator}]|"\s*"(?!"))*+', re.ASCII).fullmatch
         self._decimals = Decimals(doubts.file, dialect.separator, settings.decimal, selection.numbers)
         self._drops_stray_quotes = selection.spelling == 1  # such a model knows `"red" shoes` as `red shoes`
         # Bare separators are a spreadsheet's padding, unless the file holds fields alone, which may all be missing.

@@ -13,9 +13,9 @@ from onnstream.stream.files.opening import CutOff, Lines, OpenFile, as_bytes
 from onnstream.stream.files.records import as_json, objects_in
 
 _START = re.compile(r'(.*\n)?[\s\x1e]*(\[\s*)?\{\s*["}]|\s*\[\s*\]\s*$')  # perhaps below a comment
-_STRING = r'"(?:[^"\\\n]++|\\.?)*+'  # without its closing quote, which a broken one lacks
-_UP_TO_BRACKET = re.compile(rf'(?:[^"{{}}\[\]]++|{_STRING}"?)*+')
-_CLOSED_STRINGS = re.compile(rf'(?:[^"]++|{_STRING}["\n])*+')
+_STRING = r'"(?>[^"\\\n]++|\\.?)*+'  # without its closing quote, which a broken one lacks
+_UP_TO_BRACKET = re.compile(rf'(?>[^"{{}}\[\]]++|{_STRING}"?)*+')
+_CLOSED_STRINGS = re.compile(rf'(?>[^"]++|{_STRING}["\n])*+')
 _SIDE_BY_SIDE = re.compile(rb"\}[ \t]*\{")
 _BETWEEN_EVENTS = ", \t\n\x1e"  # the last opens each record of RFC 7464, which `jq --seq` writes
 _DEEPEST = 1000

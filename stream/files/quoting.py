@@ -17,7 +17,7 @@ import pyarrow.csv
 from onnstream.stream.files.opening import as_bytes
 from onnstream.stream.files.settings import Quotes
 
-_INSIDE_QUOTES = {"doubled": r'(?:[^"]++|"")*+', "backslash": r'(?:[^"\\]++|\\.|"")*+', "none": "(?!)"}
+_INSIDE_QUOTES = {"doubled": r'(?>[^"]++|"")*+', "backslash": r'(?>[^"\\]++|\\.|"")*+', "none": "(?!)"}
 _STANDARD_CELL = {"doubled": r'|"([^"\n]|"")*"', "backslash": r'|"[^"\\\n]*"', "none": ""}
 _ESCAPED = re.compile(r'\\(["\\])')
 
@@ -60,8 +60,8 @@ class Quoting:
         self.is_rarely_used = separator in "\t|"
         inside, end = _INSIDE_QUOTES[quotes], rf"{separator}\n"
         cell = rf'(?: *"{inside}" *|(?! *")[^{end}]*+)'
-        self._row = re.compile(rf"(?:{cell}[{separator}])*+{cell}\n", re.DOTALL)
-        self._open_row = re.compile(rf'(?:{cell}[{separator}])*+ *"{inside}\Z', re.DOTALL)
+        self._row = re.compile(rf"(?>{cell}[{separator}])*+{cell}\n", re.DOTALL)
+        self._open_row = re.compile(rf'(?>{cell}[{separator}])*+ *"{inside}\Z', re.DOTALL)
         self._quoted = re.compile(rf'(?<![^{end}]) *"({inside})(?:"|\Z)', re.DOTALL)
         self._quoted_or_separator = re.compile(rf'(?<![^{end}])("{_INSIDE_QUOTES["doubled"]}")|[{separator}]')
         self._standard_lines = rf'^(( *([^ "{end}][^{end}]*)?{_STANDARD_CELL[quotes]})[{end}])*$'

@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 import sys
-import tarfile
 import tempfile
 import threading
 from contextlib import contextmanager, suppress
@@ -123,8 +122,8 @@ def _apicurio_jar():
                 artifact = f"-Dartifact=io.apicurio:apicurio-registry-app:{APICURIO_VERSION}:tar.gz:all"
                 fetch = ["mvn", "-q", "-B", "dependency:copy", artifact, f"-DoutputDirectory={scratch}"]
                 subprocess.run(fetch, cwd=scratch, check=True, stdout=sys.__stderr__)
-                with tarfile.open(Path(scratch, f"{name}-all.tar.gz")) as archive:
-                    archive.extractall(Path(scratch, "unpacked"), filter="data")
+                Path(scratch, "unpacked").mkdir()
+                subprocess.run(["tar", "-xf", f"{name}-all.tar.gz", "-C", "unpacked"], cwd=scratch, check=True)
                 Path(scratch, "unpacked").rename(home)
     return home / f"{name}-runner.jar"
 

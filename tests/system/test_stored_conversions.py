@@ -3,7 +3,7 @@
 import json
 import math
 import os
-import tarfile
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -29,8 +29,7 @@ JOINED, IN_2100 = ["joined", "deltas", "two_ranks", "named_models"], ["just_in_2
 
 
 def unpack(fixture, folder):
-    with tarfile.open(FIXTURES / f"{fixture}.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    shutil.unpack_archive(FIXTURES / f"{fixture}.tar.xz", folder)
     return json.loads((folder / "snapshots" / "expected.json").read_text())
 
 

@@ -76,6 +76,7 @@ def test_a_decimal_is_the_number_that_it_equals(decimal, meant):
         ("""["men's", 'a, "b"', 'c|d', 'e\\xa0f']""", ["men's", 'a, "b"', "c|d", "e\u00a0f"]),
         ('{"real estate",men\'s wear,"a\\"b","NULL"}', ["real estate", "men's wear", 'a"b', "NULL"]),
         *((text, text.split("|")) for text in ("(not set)", "[a]|[b]", '{"a":1}', "[[1]]", "a,b", "['a', 'b'")),
+        ('{a""}', ['{a""}']),
     ],
 )
 def test_a_list_written_as_text_gives_its_members(written, meant):
