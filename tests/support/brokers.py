@@ -142,12 +142,12 @@ class ApacheKafka(Broker):
         self._properties, self._log = folder / "server.properties", folder / "broker.log"
         self._properties.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
         (self.data / "meta.properties").write_text(f"version=1\ncluster.id={_CLUSTER_ID}\nnode.id={number}\n")
-        shutil.copy(_installed() / "formatted" / "bootstrap.checkpoint", self.data)
+        shutil.copy(installed_kafka() / "formatted" / "bootstrap.checkpoint", self.data)
 
     def launch(self):
         if not self._tie:
             with self._log.open("a") as log:
-                self._tie = start_tied([*_java(_installed()), "kafka.Kafka", str(self._properties)], log)
+                self._tie = start_tied([*_java(installed_kafka()), "kafka.Kafka", str(self._properties)], log)
 
     def start(self):
         self.launch()
@@ -192,7 +192,7 @@ def _java(cache):
     return ["java", *_QUICK_JVM, "-cp", f"{cache}/jars/*"]
 
 
-def _installed():
+def installed_kafka():
     """A folder with Kafka's jars, and one formatted data folder, since formatting each would take a JVM of its own."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "onnstream" / f"kafka-{KAFKA_VERSION}"
     cache.mkdir(parents=True, exist_ok=True)
