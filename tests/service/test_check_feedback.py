@@ -1,6 +1,5 @@
 """`check` and `init` try the join and the conversions on real topics."""
 
-import json
 import re
 import time
 from random import Random
@@ -40,10 +39,7 @@ def topic_of(kafka_broker):
     def fill(messages, *, is_live=False):
         """Kafka's timestamps are those of the messages if `is_live`, and otherwise the time of loading."""
         topic = kafka_broker.new_topic(2)
-        with kafka_broker.producer() as producer:
-            for number, message in enumerate(messages):
-                stamp = 1000 * message["ts"] if is_live else None
-                producer.send(topic, json.dumps(message).encode(), partition=number % 2, timestamp_ms=stamp)
+        kafka_broker.send(topic, messages, timestamp_ms=lambda message: 1000 * message["ts"] if is_live else None)
         return topic
 
     return fill

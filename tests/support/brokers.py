@@ -65,7 +65,7 @@ class Broker:
             bootstrap_servers=self.address, linger_ms=20, batch_size=1 << 16, max_request_size=8 << 20, **options
         )
 
-    def send(self, topic, messages, partition=None, **options):
+    def send(self, topic, messages, partition=None, timestamp_ms=lambda message: None, **options):
         """Sends dicts and lists as JSON, and bytes and None as they are: to one partition, or to each in turn."""
         with self.producer(**options) as producer:
             targets = sorted(producer.partitions_for(topic)) if partition is None else [partition]
@@ -75,6 +75,7 @@ class Broker:
                     json.dumps(message).encode() if isinstance(message, dict | list) else message,
                     key=b"null" if message is None else None,  # the client refuses a record with neither
                     partition=targets[index % len(targets)],
+                    timestamp_ms=timestamp_ms(message),
                 )
                 for index, message in enumerate(messages)
             ]
