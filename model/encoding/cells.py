@@ -18,7 +18,8 @@ SEED, MISSING_KEY, FALSE_KEY, TRUE_KEY, RULE_SIZE = range(7, 12)
 LOW, HIGH, MISSING_NUMBER = range(3)
 
 SMALL = 1024  # a whole number below this has its bucket's key in a table
-_BAR = ord("|")
+_BAR, _COMMA, _SEMICOLON = b"|,;"
+_NO_SEPARATOR = -1
 _in_seconds = part(values.in_seconds)
 
 
@@ -145,9 +146,23 @@ def count_members(
         while forms[cell] == spans.LIST and at != spans.END:
             at, count = members[at, 2], count + 1
         while forms[cell] == spans.TEXT and at < bounds[cell, 1]:
-            at, count = at + 1, count + (byte_at(base + at) == _BAR)
+            byte = byte_at(base + at)
+            at, count = at + 1, count + ((byte == _BAR) | (byte == _COMMA) | (byte == _SEMICOLON))
         total, largest = total + count, max(largest, count)
     return total, largest
+
+
+@part
+def _separator_in(start: int, end: int) -> int:
+    """As `split_list` chooses it. There is none where spaces may be, or where a member may have a decimal comma."""
+    has_bar = has_comma = has_semicolon = has_space = False
+    for at in range(start, end):
+        byte = byte_at(at)
+        has_bar, has_comma = has_bar | (byte == _BAR), has_comma | (byte == _COMMA)
+        has_semicolon, has_space = has_semicolon | (byte == _SEMICOLON), has_space | (byte == text.SPACE)
+    if has_bar:
+        return _NO_SEPARATOR if has_comma else _BAR
+    return _COMMA if has_comma else _NO_SEPARATOR if has_space and not has_semicolon else _SEMICOLON
 
 
 @kernel
@@ -162,6 +177,7 @@ def read_bags(
     spelling: int,
     seen: np.ndarray,
     salt: np.uint64,
+    odd: np.ndarray,
     sizes: np.ndarray,
     keys: np.ndarray,
 ) -> int:
@@ -174,6 +190,9 @@ def read_bags(
         cell, first = uint64(cells[bag]), used
         column, form, at, last = cell % uint64(len(rules)), forms[cell], bounds[cell, 0], bounds[cell, 1]
         is_text, sizes[bag] = spans.NOWHERE < form <= spans.TOKEN, 0
+        separator = _separator_in(base + at, base + last) if is_text and spelling > 2 else _BAR
+        if odd[cell] or separator == _NO_SEPARATOR:
+            continue
         if form == spans.NOWHERE:
             at = spans.END
         elif spelling > 1 and text.may_be_written_list(base + at, base + last) if is_text else form != spans.LIST:
@@ -181,7 +200,7 @@ def read_bags(
         while at != spans.END:
             if is_text:
                 start = end = at
-                while end < last and byte_at(base + end) != _BAR:
+                while end < last and byte_at(base + end) != separator:
                     end += 1
                 at = end + 1 if end < last else spans.END
             else:

@@ -64,7 +64,7 @@ def column_of(
 ) -> Column:
     if not features:
         return Column(name, kind, low, high, spelling=1)
-    time_format = features.time_formats.get(name) if kind == spans.TIME else None
+    time_format = features.time_format_of(name) if kind == spans.TIME else None
     edges, default = features.edges.get(name, ()), features.defaults.get(name)
     if kind == spans.CARRIED and isinstance(default, tuple):
         default = None
@@ -72,7 +72,7 @@ def column_of(
 
 
 def conversion_column_of(features: FeatureSettings | None, name: str) -> Column:
-    time_format = features.time_formats.get(features.time or "") if features else None
+    time_format = features.time_format_of(features.time) if features else None
     return Column(name, spans.TIME, high=values.MAX_TIME, time_format=time_format, is_conversion_time=True)
 
 

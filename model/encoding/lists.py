@@ -1,4 +1,4 @@
-"""Lists that a tool has written into one cell of text, as Python, NumPy, R, Spark, PostgreSQL or JSON spell them."""
+"""Lists that a tool has written into one cell of text, with bare separators or in some language's brackets."""
 
 import re
 from contextlib import suppress
@@ -16,9 +16,18 @@ _ITEMS, _SPACED_ITEMS = re.compile(rf"{_ITEM}(?:,|\Z)", re.DOTALL), re.compile(f
 _IS_QUOTED = re.compile(_QUOTED, re.DOTALL).fullmatch
 _ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u(?!d[89a-f])[0-9a-f]{4}|U(?:000[1-9a-f]|0010)[0-9a-f]{4}|.)", re.DOTALL)
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t"}
+_has_digit = re.compile("[0-9]").search
 _NULLS = frozenset(("null", "NULL", "None", "nan"))
 
 _from_json = msgspec.json.Decoder(list[str | int | float | bool | None]).decode
+
+
+def split_list(text: str) -> list[str]:
+    """At the first kind of separator that the text has. Spaces count only between IDs, so New York stays whole."""
+    if separator := next((mark for mark in "|,;" if mark in text), None):
+        return text.split(separator)
+    words = text.split(" ")
+    return words if all(map(_has_digit, filter(None, words))) else [text]
 
 
 def list_in_text(text: str) -> list[Any] | None:

@@ -15,6 +15,7 @@ from onnstream.model.encoding.cells import SMALL, count_members, read_bags, read
 from onnstream.model.encoding.columns import Column, TextColumn
 from onnstream.model.encoding.json import syntax, tokens
 from onnstream.model.encoding.json.routes import Routes
+from onnstream.model.encoding.respelling import mark_respelt
 from onnstream.model.encoding.spans import Spans
 from onnstream.model.encoding.values import BadValue, BareNumber
 
@@ -37,7 +38,7 @@ class ColumnReader:
         self.names = tuple(column.name for column in columns)
         self._paths = [(place, name) for place, name in enumerate(self.names) if paths.is_path(name)]
         self._spelling = columns[0].spelling
-        kinds = np.array([column.kind for column in columns])
+        self._kinds = kinds = np.array([column.kind for column in columns])
         self.bags, self._carried = np.flatnonzero(kinds == spans.BAG), np.flatnonzero(kinds == spans.CARRIED).tolist()
         self._edges = np.array([edge for column in columns for edge in column.edges], np.float64)
         missing_bags = [column.read(None)[2] if column.kind == spans.BAG else () for column in columns]
@@ -118,6 +119,8 @@ class ColumnReader:
         left = left[: read_plain_cells(*found[:3], self._rules, self._small_keys, *written, left)]
         rules = (self._rules, self._ranges, self._edges, self._spelling)
         read_cells(*found[:3], left, *rules, *written, odd)
+        if self._spelling > 2:
+            mark_respelt(*found, self._kinds, odd)
         bag_sizes, bag_keys = self._read_bags(found, odd, shape[0])
         cells = Cells(cell_keys, numbers, bag_sizes, bag_keys, self._carried_text(found, odd), found, {})
         return self._read_odd(cells, odd.nonzero()[0], value_at) if odd.any() else cells
@@ -130,7 +133,7 @@ class ColumnReader:
         total, largest = count_members(*found, cells, self._largest_missing_bag)
         seen, bag_keys = np.full(2 << largest.bit_length(), -1), np.empty(total, np.uint64)
         rules = (self._rules, self._missing_bags, self._spelling)
-        used = read_bags(*found, cells, *rules, seen, _SALT, sizes.ravel(), bag_keys)
+        used = read_bags(*found, cells, *rules, seen, _SALT, odd, sizes.ravel(), bag_keys)
         odd[cells] = sizes.ravel() == 0
         return sizes, bag_keys[:used]
 
@@ -156,6 +159,8 @@ class ColumnReader:
                     value: object = None
                 elif form == spans.TEXT:
                     value = str(data[start:end], "utf-8")
+                elif form == spans.LIST and column.kind == spans.BAG:
+                    value = list(found.members_from(start))
                 else:
                     value = np.int64(start).view(np.float64).item() if form == spans.FLOAT else value_at(cell)
                 key, number, extra = column.read(value)

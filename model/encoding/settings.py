@@ -25,14 +25,20 @@ class FeatureSettings(Settings):
     categorical: tuple[Name, ...] = Field((), description="IDs and codes. Any name may be a path, as `imp[0].id`.")
     numeric: tuple[Name, ...] = Field((), description="Amounts, bucketed as floor(2 ln x).")
     scaled: tuple[Name, ...] = Field((), description="Numbers: one embedding times the value.")
-    multi_valued: tuple[Name, ...] = Field((), description="Lists of categories (a|b in a CSV), averaged.")
+    multi_valued: tuple[Name, ...] = Field((), description="Lists of categories (a|b or a,b in a cell), averaged.")
     edges: dict[str, tuple[float, ...]] = Field({}, description="Bucket edges of your own, by numeric field.")
     time: Name | None = Field(None, description="The event's time. Without it, the Kafka timestamp is used.")
     weight: Name | None = Field(None, description="How many events of the real traffic each event stands for.")
+    impressions: Name | None = Field(
+        None, description="For rows of totals: how many showings a row stands for. `label` then counts their clicks."
+    )
+    propensity: Name | None = Field(None, description="The chance with which the ad was chosen: never learned from.")
     logged_ctr: Name | None = Field(None, description="The score that was served: measured, never learned from.")
     defaults: dict[str, Scalar | tuple[Scalar, ...]] = Field({}, description="By name, the value where it is missing.")
     timezone: Name = Field("UTC", description="The zone of `hour()` and `weekday()`, such as Europe/Berlin.")
-    time_formats: dict[str, Name] = Field({}, description="By name, how a time is written, as `%Y%m%d%H`.")
+    time_formats: dict[str, Name] = Field(
+        {}, description="By name, how a time is written, as `%Y%m%d%H`, or `%s` for a count since 1970."
+    )
     spelling: int = Field(
         values.SPELLING,
         ge=1,
@@ -49,6 +55,11 @@ class FeatureSettings(Settings):
     def times(self) -> tuple[str, ...]:
         """The names that are read as times."""
         return tuple(dict.fromkeys(filter(None, (self.time, *map(paths.argument_of, self.fields)))))
+
+    def time_format_of(self, name: str | None) -> str | None:
+        """As `strptime` takes it."""
+        time_format = self.time_formats.get(name or "")
+        return None if time_format == values.COUNTED_TIME else time_format
 
     @field_validator("defaults", "time_formats", mode="before")
     @classmethod
@@ -79,7 +90,11 @@ class FeatureSettings(Settings):
         for name, count in Counter(self.fields).items():
             if count > 1:
                 raise ValueError(f'"{name}" is listed {count} times; a field has one kind')
-        for key in ("label", "logged_ctr"):
+        if self.impressions and self.label in (None, self.impressions):
+            raise ValueError("impressions needs label, the column that counts their clicks")
+        if self.impressions and self.impressions == self.weight:
+            raise ValueError(f'"{self.weight}" is both impressions and weight, and would count twice. Remove weight')
+        for key in ("label", "logged_ctr", "propensity"):
             if getattr(self, key) in self.fields:
                 raise ValueError(f'{key} = "{getattr(self, key)}" is also listed as a field; it is never learned from')
         for name, edges in self.edges.items():
@@ -104,22 +119,23 @@ class FeatureSettings(Settings):
             has_date = datetime.strptime(moment.strftime(time_format), time_format).date() == moment.date()
         except (ValueError, re.error):
             has_date = False
-        if not has_date:
+        if not has_date and time_format != values.COUNTED_TIME:
             raise ValueError(f'the time format of "{name}" must give a whole date, as "%Y%m%d%H" does')
 
     def _check_default(self, name: str, value: object) -> None:
-        if name not in (*self.fields, *self.times, self.label, self.weight, self.logged_ctr):
+        if name not in (*self.fields, *self.times, self.label, self.weight, self.impressions, self.logged_ctr):
             raise ValueError(f'defaults names "{name}", which no other key of [features] names')
         if name in self.categorical:
             values.category_text(value)
         if name == self.label:
             values.parse_label(value)
         if name in self.times:
-            values.parse_time(value, self.time_formats.get(name))
+            values.parse_time(value, self.time_format_of(name))
         for names, low, high in (
             (self.numeric, -math.inf, math.inf),
             (self.scaled, -values.MAX_SCALE, values.MAX_SCALE),
             ([self.weight], values.MIN_WEIGHT, values.MAX_WEIGHT),
+            ([self.impressions], 0, values.MAX_IMPRESSIONS),
             ([self.logged_ctr], 0, 1),
         ):
             if name in names:

@@ -1,5 +1,6 @@
 """Where each cell's value lies in a buffer: what a format's scan finds, and the kernels turn into keys."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,11 @@ class Spans(NamedTuple):
     @staticmethod
     def empty(data: np.ndarray, cells: int, members: int) -> "Spans":
         return Spans(data, np.zeros(cells, np.uint8), np.empty((cells, 2), np.int64), np.empty((members, 3), np.int64))
+
+    def members_from(self, member: int) -> Iterator[str]:
+        while member != END:
+            start, end, member = self.members[member].tolist()
+            yield str(self.data.data[start:end], "utf-8")
 
 
 @part

@@ -3,13 +3,14 @@
 import math
 import re
 import reprlib
+import unicodedata
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from onnstream.model.encoding.lists import list_in_text
+from onnstream.model.encoding.lists import list_in_text, split_list
 
 REASONS = (
     *("empty", "too_large", "too_deep", "not_json", "not_avro", "not_protobuf", "unknown_schema", "bad_schema"),
@@ -17,19 +18,24 @@ REASONS = (
 )
 
 # The newest rules for spelling a category. A rule that changes the key of a value needs a new number.
-SPELLING = 2
+SPELLING = 3
 SPACES = " \t\n\v\f\r\u00a0\u202f\u205f\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x200C)))
 
 MAX_SCALE = 1e38  # a scaled value must fit a float32
 MIN_WEIGHT, MAX_WEIGHT = 1e-6, 1e6
+MAX_IMPRESSIONS = 1e12  # in one row of totals
 MAX_SECONDS = 1e11  # the year 5138. A larger number is in milli-, micro- or nanoseconds, and after 1973
 MAX_TIME = 1e9 * MAX_SECONDS
+COUNTED_TIME = "%s"  # the format of a number that is a count since 1970, though it looks like a date
 
+_LONGEST_RESPELT = 256  # composing takes quadratic time on a long run of accents
 _SHOWN_CHARACTERS = 48
 # As JSON or a URL's query does, or cells that a stray quote has joined. An email address is another column's too.
 _HOLDS_OTHERS = re.compile(r"[{=@\n\r]|^\s*\[").search
 
-_WHOLE_WITH_POINT = {1: re.compile(r"(-?[0-9]++)\.0").fullmatch, 2: re.compile(r"(-?[0-9]++)\.0++").fullmatch}
+_WHOLE_WITH_POINT = re.compile(r"(-?[0-9]++)\.0").fullmatch, re.compile(r"(-?[0-9]++)\.0++").fullmatch
+# A spreadsheet's 0,5 is a bidder's 0.5, and a size of 300,250 is sent as it is. One rule serves both. 1,000 is not 1.
+_WITH_DECIMAL_COMMA = re.compile(r"-?[0-9]++,(?!000\Z)[0-9]++").fullmatch
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _LABEL_WORDS = {"t": 1.0, "yes": 1.0, "y": 1.0, "f": 0.0, "no": 0.0, "n": 0.0}
 _NO_NUMBER = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"))
@@ -79,7 +85,9 @@ def category_text(value: object, spelling: int = SPELLING) -> str:
         text = text.strip(SPACES)
         if len(text) <= 5 and text.lower() in _TRUTHS:
             return text.lower()
-    return whole[1] if ".0" in text and (whole := _WHOLE_WITH_POINT[spelling](text)) else text
+    if spelling > 2 and len(text) <= _LONGEST_RESPELT:
+        text = text.replace(",", ".") if _WITH_DECIMAL_COMMA(text) else unicodedata.normalize("NFC", text)
+    return whole[1] if ".0" in text and (whole := _WHOLE_WITH_POINT[spelling > 1](text)) else text
 
 
 def _as_text(value: object, spelling: int) -> str:
@@ -107,7 +115,7 @@ def category_list(value: object, spelling: int = SPELLING) -> list[str]:
     members = value if isinstance(value, list | tuple) else [value]
     if isinstance(value, str):
         written = list_in_text(value.strip(SPACES)) if spelling > 1 else None
-        members = value.split("|") if written is None else written
+        members = written if written is not None else split_list(value) if spelling > 2 else value.split("|")
     return [text for text in dict.fromkeys([category_text(member, spelling) for member in members]) if text] or [""]
 
 

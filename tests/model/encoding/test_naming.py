@@ -20,7 +20,6 @@ FEATURES = FeatureSettings(
     multi_valued=["imp[*].cat"],
     edges={"age": [18, 30.5]},
     defaults={"position": "top"},
-    spelling=2,
 )
 ENCODER = Encoder(FEATURES)
 

@@ -1,6 +1,8 @@
 """Values as tools write them. Each is read from JSON, from a column of text and by the plain definition."""
 
 import json
+import sys
+import unicodedata
 from datetime import date
 from decimal import Decimal
 
@@ -11,13 +13,14 @@ from hypothesis import strategies as st
 
 from onnstream.model.encoding import keys, values
 from onnstream.model.encoding.encoder import Encoder
+from onnstream.model.encoding.respelling import COMPOSED
 from onnstream.model.encoding.settings import FeatureSettings
 from tests.model.encoding.test_encoder import text_column
 from tests.model.encoding.twins import assert_cells_are_as_defined, assert_same_batch
 from tests.model.events import encode_json
 
 FIELDS = {"label": "y", "categorical": ["a"], "numeric": ["n"], "scaled": ["s"], "multi_valued": ["m"], "time": "t"}
-OLD, NEW = (Encoder(FeatureSettings(**FIELDS, spelling=spelling)) for spelling in (1, 2))
+OLD, SECOND, NEW = (Encoder(FeatureSettings(**FIELDS, spelling=spelling)) for spelling in (1, 2, 3))
 
 
 def read(encoder=NEW, **event):
@@ -48,9 +51,48 @@ def test_a_category_has_one_spelling_and_a_model_of_the_first_rules_keeps_those(
     assert read(OLD, a=written).keys[0, 0] == key_of("a", written)
 
 
-@pytest.mark.parametrize("text", ["NA", "null", "t", "1.10", "1.0.0", "1e+05", "Truest", "a\u00a0b", "\u3042", "[a]"])
+@pytest.mark.parametrize(
+    "text", ["NA", "null", "t", "1.10", "1.0.0", "1e+05", "Truest", "a\u00a0b", "\u3042", "[a]", "1,000", "1,2,3"]
+)
 def test_other_text_stays_as_it_is_in_a_category(text):
     assert read(a=text).keys[0, 0] == key_of("a", text)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        *(("Zu\u0308rich", "Z\u00fcrich"), ("\u1112\u1161\u11ab", "\ud55c"), ("\u304b\u3099", "\u304c")),
+        *(("\u212b", "\u00c5"), ("0,5", "0.5"), ("300,250", "300.250"), ("-2,0", "-2")),
+    ],
+)
+def test_accents_and_decimal_commas_have_one_spelling_in_a_new_model_alone(written, meant):
+    assert read(a=f"\u00a0{written}").keys[0, 0] == read(a=written).keys[0, 0] == key_of("a", meant)
+    for members in ([written, "x"], f"{written}|x", json.dumps([written, "x"])):
+        assert read(m=members).bag_keys.tolist() == [key_of("m", meant), key_of("m", "x")]
+    assert read(SECOND, a=written).keys[0, 0] == key_of("a", written)
+
+
+def test_kernels_pass_only_letters_that_composing_leaves_alone():
+    pairs = (unicodedata.decomposition(chr(code)).split() for code in range(min(0x20000, sys.maxunicode)))
+    seconds = {int(pair[1], 16) for pair in pairs if len(pair) == 2 and pair[0][0] != "<"}
+    passed = [code for low, high in [(0, 0x2FF), *COMPOSED.tolist()] for code in range(low, high + 1)]
+    text = "".join(map(chr, passed))
+    assert seconds.isdisjoint(passed)
+    assert not any(map(unicodedata.combining, text))
+    assert unicodedata.is_normalized("NFC", text)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        *((mark.join(["10000", "10007", "N21"]), ["10000", "10007", "N21"]) for mark in (",", ";", " ", ", ")),
+        *(("300,250", ["300", "250"]), ("Food, Drink|Cars", ["Food, Drink", "Cars"]), ("a;b,c", ["a;b", "c"])),
+        *(("New York", ["New York"]), ("iOS 17", ["iOS 17"]), ("New York;Bonn", ["New York", "Bonn"])),
+    ],
+)
+def test_list_with_bare_separators_is_split_at_one_kind_in_a_new_model_alone(written, meant):
+    assert read(m=written).bag_keys.tolist() == read(m=meant).bag_keys.tolist() == [key_of("m", m) for m in meant]
+    assert read(SECOND, m=written).bag_keys.tolist() == [key_of("m", member) for member in written.split("|")]
 
 
 def test_every_space_is_trimmed():
@@ -75,7 +117,7 @@ def test_a_decimal_is_the_number_that_it_equals(decimal, meant):
         *((text, []) for text in ("[]", "{}", "()", "[None]")),
         ("""["men's", 'a, "b"', 'c|d', 'e\\xa0f']""", ["men's", 'a, "b"', "c|d", "e\u00a0f"]),
         ('{"real estate",men\'s wear,"a\\"b","NULL"}', ["real estate", "men's wear", 'a"b', "NULL"]),
-        *((text, text.split("|")) for text in ("(not set)", "[a]|[b]", '{"a":1}', "[[1]]", "a,b", "['a', 'b'")),
+        *((text, text.split("|")) for text in ("(not set)", "[a]|[b]", '{"a":1}', "[[1]]", "[a")),
         ('{a""}', ['{a""}']),
     ],
 )

@@ -25,7 +25,6 @@ FEATURES = FeatureSettings(
     time="ts",
     timezone="Europe/Berlin",
     defaults={"position": 1, "outcome.click": 0},
-    spelling=2,
 )
 EVENTS = [
     {
@@ -144,7 +143,7 @@ def test_parquet_type_is_spelt_as_in_json_wherever_it_stands(saved, kind):
     }
     event = {"click": 1, "v": value, "struct": {"v": value}, "list": [value], "structs": [{"v": value}]}
     features = FeatureSettings(
-        label="click", categorical=["v", "struct.v", "structs[0].v", "map.7"], multi_valued=["list"], spelling=2
+        label="click", categorical=["v", "struct.v", "structs[0].v", "map.7"], multi_valued=["list"]
     )
     assert_reads_as(saved(as_parquet(pa.table(columns))), [event | {"map": {"7": value}}], features)
 

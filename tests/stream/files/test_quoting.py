@@ -8,7 +8,7 @@ from onnstream.stream.files.selection import Selection
 from onnstream.stream.files.settings import FileSettings
 from tests.stream.files.reading import assert_reads_as, read_events
 
-FEATURES = FeatureSettings(label="click", categorical=["query", "site"], spelling=2)
+FEATURES = FeatureSettings(label="click", categorical=["query", "site"])
 
 
 def events(*queries):

@@ -14,9 +14,9 @@ from tests.stream.formats.decoding import WithoutWalk
 
 LIMITS = LimitSettings(nesting=7)
 JSON = JsonFormat(LIMITS)
-ENCODERS = [Encoder(twins.nested_features(spelling), LIMITS, carried=("id", "m")[:spelling]) for spelling in (1, 2)]
+ENCODERS = [Encoder(twins.nested_features(spelling), LIMITS, carried=("id", "m")[:spelling]) for spelling in (1, 2, 3)]
 SIMPLE = Encoder(FeatureSettings(label="click", categorical=["site"], numeric=["price"], multi_valued=["tags"]))
-each_encoder = pytest.mark.parametrize("encoder", ENCODERS, ids=["spelling 1", "spelling 2"])
+each_encoder = pytest.mark.parametrize("encoder", ENCODERS, ids=["spelling 1", "spelling 2", "spelling 3"])
 
 
 def assert_equal_to_the_twin(encoder, messages):
