@@ -44,6 +44,9 @@ def board(name: str, title: str, rows: dict[str, list[Panel]]) -> dashboard.Dash
         .with_variable(models.refresh(VariableRefresh.ON_TIME_RANGE_CHANGED))
         .with_variable(dashboard.TextBoxVariable("name").label("learner's --name (empty for main)").default_value(""))
     )
+    for variable in built.build().templating.list_val:
+        # The SDK gives every variable these keys of an interval's, which Grafana's schema lacks.
+        variable.auto = variable.auto_min = variable.auto_count = None
     ids = itertools.count(1)
     for heading, panels in rows.items():
         built.with_row(dashboard.Row(heading).id(next(ids)))
