@@ -10,7 +10,8 @@ from pydantic import Field, PrivateAttr, ValidationError, model_validator
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.errors import ConfigError
 from onnstream.model.settings import ModelSettings, Settings, StepSettings, TableSettings
-from onnstream.service.config_keys import explain, parse_text, suggestion, with_choices_respelt
+from onnstream.service.config_keys import explain, keys_of, parse_text, suggestion, with_choices_respelt
+from onnstream.service.config_slips import Slip, WrittenFloat, refuse_confusable_names, why_not_toml, without_slips
 from onnstream.service.http.settings import ServeSettings
 from onnstream.stream.files.settings import FileSettings
 from onnstream.stream.kafka.settings import ConversionSettings, JoinSettings, KafkaSettings
@@ -81,6 +82,8 @@ class Config(Settings):
             raise ValueError(
                 f'[conversions] column = "{conversions.column}" is also a field, and gives the outcome away'
             )
+        if features:
+            refuse_confusable_names(features, conversions.column if conversions else None)
         return self
 
     @model_validator(mode="after")
@@ -99,7 +102,9 @@ def build_config(sections: dict[str, Any], path: Path) -> Config:
     """The configuration that a file at `path` holding these sections gives. Its paths are relative to it."""
     overridden = _lay_environment_over(sections)
     try:
-        config = Config.model_validate(with_choices_respelt(sections, Config))
+        config = Config.model_validate(with_choices_respelt(without_slips(sections, Config), Config))
+    except Slip as slip:
+        raise ConfigError(f"{overridden.get(slip.place[:2], path)}: {slip}") from None
     except ValidationError as error:
         place, problem = explain(error, Config)
         raise ConfigError(f"{overridden.get(place[:2], path)}: {problem}") from None
@@ -116,13 +121,14 @@ def build_config(sections: dict[str, Any], path: Path) -> Config:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text, parse_float=WrittenFloat)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}. Check --config, or write one with `onnstream init`") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f'{path} is not valid TOML: {error}. Write key = "text", a number or a [list]') from None
+        raise ConfigError(f"{path} is not valid TOML: {error}. {why_not_toml(text, str(error))}") from None
 
 
 def _lay_environment_over(sections: dict[str, Any]) -> dict[tuple[str, ...], str]:
@@ -130,8 +136,11 @@ def _lay_environment_over(sections: dict[str, Any]) -> dict[tuple[str, ...], str
     known = [field.alias or name for name, field in Config.model_fields.items()]
     overridden: dict[tuple[str, ...], str] = {}
     for variable, text in os.environ.items():
-        section, _, key = variable.removeprefix(_PREFIX).lower().partition("__")
-        if not (variable.startswith(_PREFIX) and key and text):
+        section, _, key = variable.upper().removeprefix(_PREFIX).lower().partition("__")
+        if not (variable.upper().startswith(_PREFIX) and text):
+            continue
+        if not key:
+            _refuse_single_underscore(variable, text)
             continue
         if section not in known:
             raise ConfigError(f"{variable}: there is no section [{section}]. {suggestion(section, known)}")
@@ -139,6 +148,14 @@ def _lay_environment_over(sections: dict[str, Any]) -> dict[tuple[str, ...], str
             keys[key] = parse_text(text, Config, (section, key), variable)
             overridden[section, key] = variable
     return overridden
+
+
+def _refuse_single_underscore(variable: str, text: str) -> None:
+    """Kubernetes sets ONNSTREAM_SERVE_PORT=tcp://... for a service named onnstream-serve."""
+    section, _, key = variable.lower().partition("_")[2].partition("_")
+    if key in keys_of(Config, [section]) and not text.startswith("tcp://"):
+        meant = f"{_PREFIX}{section}__{key}".upper()
+        raise ConfigError(f"{variable} sets nothing. For [{section}] {key}, name it {meant}, with two underscores")
 
 
 def _anchor(section: Settings, folder: Path, from_environment: set[str]) -> Settings:

@@ -1,6 +1,7 @@
 """Settings as users type them: values given as plain text, and one-line accounts of what is wrong with a key."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -44,6 +45,15 @@ def _alternatives(annotation: Any) -> list[Any]:
     return [origin or annotation]
 
 
+def kinds_within(annotation: Any) -> set[Any]:
+    """Every type in an annotation, with those of a list's members and of a table's values."""
+    origin, members = get_origin(annotation), get_args(annotation)
+    if origin is None or origin is Literal:
+        return {origin or annotation}
+    inner = members[:1] if origin is Annotated else members[1:] if origin is dict else members
+    return {kind for member in inner for kind in kinds_within(member)}
+
+
 def parse_text(text: str, settings: type[BaseModel], place: Sequence[str], where: str) -> object:
     """Lists come as JSON or separated by commas, and tables as JSON. Pydantic converts everything else."""
     kinds = keys_of(settings, place[:-1]).get(place[-1], [])
@@ -80,7 +90,9 @@ def explain(error: ValidationError, settings: type[BaseModel]) -> tuple[tuple[st
     in_section = len(place) > 1 or (place and keys_of(settings, place))
     name = f"[{place[0]}] {'.'.join(place[1:])}".strip() if in_section else "".join(place)
     if fault["type"] == "extra_forbidden":
-        return place, _explain_unknown(name, place, settings)
+        return place, _explain_unknown(name, place, fault["input"], settings)
+    if len(place) > 2 and (homes := _homes_of(place[2], settings)):
+        return place, f"{name} is under the heading [{place[0]}.{place[1]}]. If it is a key, move it under {homes}"
     if fault["type"] == "missing":
         return place, f"{name} is required. Add it"
     if fault["type"].startswith(_SAFE_TO_QUOTE):
@@ -90,11 +102,22 @@ def explain(error: ValidationError, settings: type[BaseModel]) -> tuple[tuple[st
     return place, f"{name} {_PLAIN_WORDS.get(fault['type'], fault['msg'].removeprefix('Input '))}"
 
 
-def _explain_unknown(name: str, place: tuple[str, ...], settings: type[BaseModel]) -> str:
+def _homes_of(key: str, settings: type[BaseModel]) -> str:
+    return " or ".join(f"[{section}]" for section in keys_of(settings) if key in keys_of(settings, [section]))
+
+
+def _explain_unknown(name: str, place: tuple[str, ...], value: Any, settings: type[BaseModel]) -> str:
     key, neighbours = place[-1], keys_of(settings, place[:-1])
-    homes = [f"[{section}]" for section in keys_of(settings) if key in keys_of(settings, [section])]
-    if homes:
-        return f"{name} is in the wrong place. Move it under {' or '.join(homes)}"
+    steps = [key]
+    while len(place) > 1 and isinstance(value, dict) and value:  # TOML makes tables of Kafka's bootstrap.servers
+        step, value = next(iter(value.items()))
+        steps.append(step)
+    for typed in (".".join(steps), key):
+        respelt = re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", typed.strip()).lower()
+        if respelt in neighbours and (len(place) > 1 or not keys_of(settings, [respelt])):
+            return f'{name.removesuffix(key)}{typed} is not a known key. Did you mean "{respelt}"?'
+        if respelt not in neighbours and (homes := _homes_of(respelt, settings)):
+            return f"{name} is in the wrong place. Move it under {homes}" + f", as {respelt}" * (respelt != key)
     if len(place) == 1 and keys_of(settings, [next(iter(neighbours))]):
         return f"there is no section [{key}]. {suggestion(key, neighbours)}"
     return f"{name} is not a known key. {suggestion(key, neighbours)}"
