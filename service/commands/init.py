@@ -18,6 +18,9 @@ def init(
         Path | None, typer.Argument(metavar="SAMPLE", help="A file or folder of events; - is standard input.")
     ] = None,
     label: Annotated[str | None, typer.Option(metavar="NAME", help="The label's column, if it is not obvious.")] = None,
+    impressions: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For rows of totals: the column that counts impressions.")
+    ] = None,
     topic: Annotated[str | None, typer.Option(metavar="NAME", help="With no SAMPLE, the topic to sample.")] = None,
     broker: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="The Kafka broker of that topic.")] = None,
     clicks_topic: Annotated[
@@ -39,11 +42,13 @@ def init(
 
     Example: onnstream init clicks.csv --label click
     """
+    from onnstream.service.drafting.changes import without_envelopes
     from onnstream.service.drafting.conversions import ConversionTopic, conversion_column
     from onnstream.service.drafting.draft import ConfigDraft
     from onnstream.service.drafting.join import draft_join
-    from onnstream.service.drafting.label import Label, choose_label, has_flags
+    from onnstream.service.drafting.label import Label, has_flags
     from onnstream.service.drafting.sample import sample_file, sample_topic
+    from onnstream.service.drafting.totals import read_outcomes
 
     if config_path.exists():
         raise ConfigError(f"{config_path} exists, and is left as it is. Move it, or name a new file with --config")
@@ -59,6 +64,7 @@ def init(
         raise ConfigError("init needs events to look at. Give a SAMPLE file, or --topic NAME")
     if not sample.columns:
         raise Failure(f"{sample.origin} holds no events to look at. Give a sample with a few thousand")
+    sample = without_envelopes(sample)
 
     conversions = None
     if conversions_topic:
@@ -72,7 +78,8 @@ def init(
         none = Label("", [None] * len(sample), "No label: every event is taken for a click.")
         draft = ConfigDraft(sample, none, None, config, conversions)
     else:
-        draft = ConfigDraft(*choose_label(sample, label), None, config, conversions)
+        sample, outcome, totals = read_outcomes(sample, label, impressions)
+        draft = ConfigDraft(sample, outcome, None, config, conversions, totals)
     with config_path.open("x", encoding="utf-8") as file:
         file.write(draft.toml())
     print(f"Wrote {config_path}. {draft.summary()}", *draft.omissions(), draft.memory(), sep="\n")

@@ -10,10 +10,10 @@ import numpy as np
 from onnstream.model.encoding.conversion_times import parse_conversion_time
 from onnstream.model.encoding.values import BadValue
 from onnstream.service.drafting.join import JoinDraft
-from onnstream.service.drafting.kinds import words_of
 from onnstream.service.drafting.label import Label
 from onnstream.service.drafting.sample import Sample
 from onnstream.service.drafting.times import EVENT_WORDS, TimeColumn, can_order_events, event_time, text_of, time_column
+from onnstream.service.drafting.words import words_of
 from onnstream.stream.files.dates import as_iso, packed_format
 from onnstream.stream.files.settings import DateOrder
 

@@ -8,7 +8,9 @@ from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import Failure
 from onnstream.model.network.layout import bytes_per_id
 from onnstream.service.config import Config
+from onnstream.service.config_slips import holds_several_names, slip_in_a_name
 from onnstream.service.drafting import times
+from onnstream.service.drafting.changes import doubt_about_inserts, refuse_repeated_rows
 from onnstream.service.drafting.conversions import (
     ConversionTopic,
     conversion_column,
@@ -18,11 +20,14 @@ from onnstream.service.drafting.conversions import (
 )
 from onnstream.service.drafting.join import JoinDraft
 from onnstream.service.drafting.kinds import Verdict, judge
-from onnstream.service.drafting.label import Label
+from onnstream.service.drafting.label import Label, is_named_like_a_click
 from onnstream.service.drafting.sample import Sample
+from onnstream.service.drafting.totals import Totals
 from onnstream.stream.files.doubts import doubt_about_ids
+from onnstream.stream.files.names import plain
 
 _FIELD_KINDS = ("categorical", "numeric", "multi_valued")
+_ROLES = ("weight", "logged_ctr", "propensity")
 _KAFKA_KEYS = ("bootstrap_servers", "topic", "schema_registry", "schema_file", "schema_message")
 
 
@@ -36,12 +41,14 @@ class ConfigDraft:
         join: JoinDraft | None,
         config: Config,
         conversions: ConversionTopic | None = None,
+        totals: Totals | None = None,
     ) -> None:
         """A label with no name means that every event is a click."""
         self._sample, self._label, self._join, self._config = sample, label, join, config
-        ids = join and join.id, conversions and conversions.named.id
+        self._totals, self._about_inserts = totals, doubt_about_inserts(sample, label)
+        ids = join and join.id, conversions and conversions.named.id, totals and totals.name
         names = [name for name in sample.columns if name not in (label.name, *ids)]
-        column = None if conversions else conversion_column(sample, config.files.dates)
+        column = None if conversions or totals else conversion_column(sample, config.files.dates)
         outcomes = [name for name in names if is_named_like_a_conversion_time(name) or (column and name == column.name)]
         timed = {name: time for name in names if (time := times.time_column(name, sample, config.files.dates))}
         if column:
@@ -59,28 +66,34 @@ class ConfigDraft:
                 return timed[name].verdict()
             if name in outcomes:
                 return Verdict(name, "left_out", "it tells of the conversion, which is known only after the click")
-            return judge(name, sample.columns[name], label.values, is_grouped=name in sample.grouped)
+            if join and is_named_like_a_click(name):
+                return Verdict(name, "left_out", "it tells of the click, which the join supplies")
+            if totals and (reason := totals.why_a_result(name, sample)):
+                return Verdict(name, "left_out", reason)
+            labels = None if totals else label.values
+            return judge(name, sample.columns[name], labels, is_grouped=name in sample.grouped)
 
         verdicts = list(map(verdict_on, names))
         verdicts += times.fields_of(self._time, [name for name in names if name not in timed]) if self._time else ()
+        verdicts = _without_refused_names(verdicts, label.name)
         self._fields = [verdict for verdict in verdicts if verdict.kind in _FIELD_KINDS][: config.limits.fields]
-        self._logged = next((verdict for verdict in verdicts if verdict.kind == "logged_ctr"), None)
-        self._left_out = [verdict for verdict in verdicts if verdict not in (*self._fields, self._logged)]
+        self._roles = [first for role in _ROLES if (first := next((v for v in verdicts if v.kind == role), None))]
+        self._left_out = [verdict for verdict in verdicts if verdict not in (*self._fields, *self._roles)]
         if not self._fields:
             raise Failure(f"{sample.origin} has no column to learn from. {' '.join(self.omissions())}".strip())
+        if not totals:
+            refuse_repeated_rows(sample, label, [v.name for v in self._fields if v.kind == "categorical"])
 
     def omissions(self) -> list[str]:
-        return [
-            f"Left out {_quote(verdict.name)}: "
-            f"{'past [limits] fields' if verdict.kind in _FIELD_KINDS else verdict.reason}."
-            for verdict in self._left_out
-        ]
+        reasons = dict.fromkeys(_FIELD_KINDS, "past [limits] fields")
+        reasons |= {role.kind: f"{_quote(role.name)} is the {role.kind} already" for role in self._roles}
+        return [f"Left out {_quote(v.name)}: {reasons.get(v.kind, v.reason)}." for v in self._left_out]
 
     def doubts(self) -> list[str]:
         """What the user should look at before training."""
         columns = self._sample.columns
         of_ids = (doubt_about_ids(v.name, columns.get(v.name, ())) for v in self._fields if v.kind == "categorical")
-        doubts = [self._label.doubt, *of_ids]
+        doubts = [self._about_inserts, self._label.doubt, *of_ids]
         if decimal := self._sample.file_keys.get("decimal"):
             doubts.append(f"[files] decimal = {_quote(decimal[0])} is {decimal[1]}")
         return list(filter(None, doubts))
@@ -88,6 +101,8 @@ class ConfigDraft:
     def summary(self) -> str:
         label = f"The label is {_quote(self._label.name)} ({self._label.reason})."
         lines = [label if self._label.name else "There is no label, so only conversions are learned."]
+        if self._totals:
+            lines.append(f"Each row stands for its {_quote(self._totals.name)}.")
         if self._conversions and not self._conversions.advice:
             lines.append("Check the window under [conversions].")
         return " ".join([*lines, f"{len(self._sample):,} events gave {len(self._fields)} fields."])
@@ -113,13 +128,14 @@ class ConfigDraft:
             "[features]",
             f"label = {label}  # {self._label.reason}" if self._label.name else f"# {self._label.reason}",
         ]
+        if self._totals:
+            lines.append(f"impressions = {_quote(self._totals.name)}  # a row stands for its clicks and non-clicks")
         if self._label.needs_default:
             lines.append(f"defaults = {{ {label} = 0 }}  # the sample leaves the label out where there was no click")
         for kind in _FIELD_KINDS:
             if fields := [verdict for verdict in self._fields if verdict.kind == kind]:
                 lines += [f"{kind} = [", *_aligned(fields), "]"]
-        if self._logged:
-            lines.append(f"logged_ctr = {_quote(self._logged.name)}  # {self._logged.reason}")
+        lines += [f"{role.kind} = {_quote(role.name)}  # {role.reason}" for role in self._roles]
         if time := self._time:
             if self._orders_events or self._learns_from_a_column:
                 lines.append(f"time = {_quote(time.name)}  # when the event happened, in place of Kafka's timestamp")
@@ -171,6 +187,21 @@ class ConfigDraft:
             lines += ["", "[join]", f"clicks_topic = {_quote(join.clicks_topic)}"]
             lines.append(f"id = {_quote(join.id)}  # {join.reason}")
         return lines
+
+
+def _without_refused_names(verdicts: list[Verdict], label: str) -> list[Verdict]:
+    """A configuration takes some names for slips of the hand."""
+    spellings = {plain(label): label}
+
+    def checked(verdict: Verdict) -> Verdict:
+        name, of_its_kind = verdict.name, [other.name for other in verdicts if other.kind == verdict.kind]
+        if verdict.kind in (*_FIELD_KINDS, *_ROLES) and (
+            slip_in_a_name(name) or holds_several_names(of_its_kind) or spellings.setdefault(plain(name), name) != name
+        ):
+            return Verdict(name, "left_out", "its name would be taken for a slip in the configuration. Rename it")
+        return verdict
+
+    return list(map(checked, verdicts))
 
 
 def _quote(value: object) -> str:

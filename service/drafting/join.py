@@ -8,9 +8,9 @@ import numpy as np
 
 from onnstream.model.encoding.values import category_text
 from onnstream.model.errors import ConfigError
-from onnstream.service.drafting.kinds import words_of
 from onnstream.service.drafting.sample import Sample
 from onnstream.service.drafting.times import time_column
+from onnstream.service.drafting.words import words_of
 from onnstream.stream.ids import id_keys
 
 _ID_WORDS = {"id", "uuid", "impression", "imp", "request", "req", "auction", "bid", "event"}

@@ -8,8 +8,8 @@ from typing import Any
 
 from onnstream.model.encoding.values import BadValue, parse_label, parse_number
 from onnstream.model.errors import ConfigError
-from onnstream.service.drafting.kinds import words_of
 from onnstream.service.drafting.sample import Sample
+from onnstream.service.drafting.words import words_of
 from onnstream.stream.files.names import MissingColumn, find
 
 _CLICK_NAMES = ("click", "clicked", "clicks", "clk")
@@ -96,12 +96,22 @@ def choose_label(sample: Sample, asked: str | None) -> tuple[Sample, Label]:
     return sample.renamed(column.name, asked or column.name), column.as_label(asked or column.name, doubt)
 
 
+def is_named_like_a_click(name: str) -> bool:
+    return _stem(name) in _CLICK_NAMES
+
+
 def has_flags(sample: Sample) -> bool:
     """Whether any column could be taken for a label."""
     return any(
-        _stem(name) in _CLICK_NAMES or _Candidate.of(name, cells[:2000]).is_flag
+        is_named_like_a_click(name) or _Candidate.of(name, cells[:2000]).is_flag
         for name, cells in sample.columns.items()
     )
+
+
+def flag_named_like_a_label(sample: Sample) -> str | None:
+    """One such as `clicked`, which no report has."""
+    named = (name for name in sample.columns if _stem(name) in ("click", "clicked", "label", "target", "y"))
+    return next((name for name in named if _Candidate.of(name, sample.columns[name]).is_flag), None)
 
 
 def _guess(sample: Sample) -> tuple[_Candidate, str | None]:

@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.errors import Failure
+from onnstream.service.drafting.lists import are_lists, are_sizes
 from onnstream.stream.files import parquet
 from onnstream.stream.files.blocks import TableBlock
 from onnstream.stream.files.decimals import Decimals
@@ -51,6 +52,7 @@ class Sample:
     declared: tuple[str, ...] = ()  # the columns of a file with no header
     file_keys: dict[str, tuple[str, str]] = field(default_factory=dict)  # that [files] needs: a value and its reason
     grouped: frozenset[str] = frozenset()  # columns in which the file set thousands apart
+    inserts: Sequence[bool] = ()  # for change events: which added a row, and did not copy an older one
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -146,7 +148,7 @@ def _with_cells_opened(records: list[Record]) -> list[Record]:
 
 def _with_plain_numbers(sample: Sample, separator: str, settings: FileSettings) -> Sample:
     """Rewrites the columns that look like numbers as `train` would if they were listed as such."""
-    raw = {name: cells for name, cells in sample.columns.items() if _looks_like_numbers(cells)}
+    raw = {name: cells for name, cells in sample.columns.items() if _looks_like_numbers(name, cells)}
     if not raw:
         return sample
     table, file_keys = pa.table({name: pa.array(cells, pa.string()) for name, cells in raw.items()}), {}
@@ -169,7 +171,7 @@ def _with_plain_numbers(sample: Sample, separator: str, settings: FileSettings) 
     return replace(sample, columns=sample.columns | plain, file_keys=file_keys, grouped=grouped)
 
 
-def _looks_like_numbers(cells: list[Any]) -> bool:
+def _looks_like_numbers(name: str, cells: list[Any]) -> bool:
     """Those with a mark in them, that is. Words such as NA may stand among them."""
     if not set(map(type, cells)) <= {str, type(None)}:
         return False
@@ -177,4 +179,6 @@ def _looks_like_numbers(cells: list[Any]) -> bool:
     numbers = [cell for cell in counts if cell and _LOOSE_NUMBER.fullmatch(cell)]
     if all(map(str.isdigit, numbers)):
         return False
-    return sum(counts[cell] for cell in numbers) >= 0.9 * sum(n for cell, n in counts.items() if not is_blank(cell))
+    filled = Counter({cell: count for cell, count in counts.items() if not is_blank(cell)})
+    are_numbers = sum(counts[cell] for cell in numbers) >= 0.9 * filled.total()
+    return are_numbers and not are_sizes(name, filled) and not are_lists(name, filled)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from onnstream.model.encoding.values import BadValue, category_text, parse_time
-from onnstream.service.drafting.kinds import CODE_WORDS, Verdict, words_of
+from onnstream.service.drafting.kinds import Verdict
 from onnstream.service.drafting.sample import Sample
+from onnstream.service.drafting.words import CODE_WORDS, words_of
 from onnstream.stream.files.dates import as_iso, date_order, packed_format
 from onnstream.stream.files.records import is_blank
 from onnstream.stream.files.settings import DateOrder

@@ -10,15 +10,11 @@ import pytest
 from sklearn.metrics import log_loss
 
 from onnstream.service.config import load_config
+from tests.service.drafting.logs import init, write_events, write_log
 from tests.stream.files.reading import read_events
 from tests.support.commands import call
 from tests.support.logs import LOGS
 from tests.support.processes import write_config
-
-
-def init(folder, *arguments):
-    done = call(folder, "init", *arguments)
-    return load_config(folder / "onnstream.toml"), done.stdout
 
 
 def test_each_kind_of_column_is_told_apart(tmp_path):
@@ -86,11 +82,6 @@ def test_unclear_label_is_asked_for_and_nothing_is_overwritten(tmp_path):
     (tmp_path / "onnstream.toml").write_text("mine")
     call(tmp_path, "init", "log.csv", "--label", "won", status=2)
     assert (tmp_path / "onnstream.toml").read_text() == "mine"
-
-
-def write_log(folder, separator=",", **columns):
-    with (folder / "log.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, delimiter=separator).writerows([columns, *zip(*columns.values(), strict=True)])
 
 
 def assert_all_is_learned(folder, events, name="log.csv"):
@@ -220,3 +211,10 @@ def test_drafted_features_learn_a_real_log_as_well_as_the_known_ones(tmp_path, n
         drafted_logloss = last_fifth_logloss()
         write_config(tmp_path, features=log.features.model_dump(exclude_defaults=True), files={"columns": log.columns})
         assert drafted_logloss <= 1.02 * last_fifth_logloss()
+
+
+def test_names_that_a_configuration_refuses_are_left_out(tmp_path):
+    odd = {" padded": "a", "Site": "b", "CLICK": "c", "a, b": 0.5}
+    write_events(tmp_path, [{"click": click, "site": site} | odd for click, site in zip(CLICKS, SITES, strict=True)])
+    config, said = init(tmp_path, "log.jsonl", "--label", "click")
+    assert (config.features.fields, said.count("Rename it")) == (("site",), len(odd))
