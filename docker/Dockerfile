@@ -22,26 +22,45 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 # hadolint ignore=DL3006
-FROM base-${VARIANT} AS build
+FROM base-${VARIANT} AS dependencies
+ENV PATH=/opt/onnstream/bin:$PATH
 WORKDIR /src
-COPY constraints.txt ./
+COPY constraints.txt pyproject.toml ./
+# A package with no code in it brings the dependencies, so that a change of code leaves this layer as it is.
 # Only torch comes from its own index, which may lack the pinned versions of its dependencies.
+# hadolint ignore=DL3013
 RUN python -m venv /opt/onnstream \
-    && /opt/onnstream/bin/pip install --no-cache-dir --no-deps -c constraints.txt \
-        ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
+    && pip install --no-cache-dir --no-deps -c constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch \
+    && mkdir onnstream model stream service && touch README.md \
+    && pip install --no-cache-dir -c constraints.txt ".[avro,protobuf,s3]" \
+    && pip uninstall --yes onnstream \
+    && rm -r ./*
+
+FROM dependencies AS package
 COPY pyproject.toml README.md ./
 COPY onnstream onnstream
 COPY model model
 COPY stream stream
 COPY service service
-RUN /opt/onnstream/bin/pip install --no-cache-dir -c constraints.txt ".[avro,protobuf,s3]"
+RUN pip install --no-cache-dir --no-deps --root /package .
 
-# hadolint ignore=DL3006
-FROM base-${VARIANT}
-RUN useradd --uid 10001 --no-create-home onnstream && install -d -o onnstream /data
-COPY --from=build /opt/onnstream /opt/onnstream
-# Compiled kernels are cached under HOME, which has to be writable on a read-only root.
-ENV PATH=/opt/onnstream/bin:$PATH HOME=/tmp PYTHONUNBUFFERED=1
+FROM dependencies AS installed
+# Python's image comes without the standard library's bytecode, which user 10001 could not save.
+RUN useradd --uid 10001 --no-create-home onnstream && install -d -o onnstream /data \
+    && python -c "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)"
+COPY --from=package /package /
+
+# The rehearsal learns from the demo's broker, which stays in this stage.
+FROM installed AS kernels
+COPY constraints.txt ./
+COPY docker/kernels docker/kernels
+# hadolint ignore=DL3013
+RUN pip install --no-cache-dir -c constraints.txt noida-db && python -m docker.kernels.precompile /kernels
+
+FROM installed
+COPY --from=kernels /kernels /opt/onnstream/kernels
+# Other kernels are cached under HOME, which has to be writable on a read-only root.
+ENV ONNSTREAM_PRECOMPILED_KERNELS=/opt/onnstream/kernels HOME=/tmp PYTHONUNBUFFERED=1
 USER 10001
 WORKDIR /data
 EXPOSE 8000 8001

@@ -2,33 +2,35 @@
 
 Numba numbers a kernel's files in the order of their making, so two processes that compile at once can swap them. It
 also watches only the kernel's own source file, though constants and parts of other modules are compiled in.
+
+The image also brings a folder of kernels, which is only read. docker/kernels/ fills it.
 """
 
 import ast
 import hashlib
 import inspect
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
+from numba.core.caching import (
+    CompileResultCacheImpl,
+    FunctionCache,
+    IndexDataCacheFile,
+    _CacheLocator,
+    _SourceFileBackedLocatorMixin,
+)
+
+from onnstream.model.kernels.processors import Processor
 
 log = logging.getLogger(__name__)
 
-
-def cache_for(function: Any) -> Any:
-    """Under NUMBA_CACHE_DIR, beside the source or in the user's home: the first of these that can be written.
-
-    A temporary folder is never tried. A cached kernel is code, and another user could leave one there.
-    """
-    try:
-        return _KernelCache(function)
-    except RuntimeError:  # Numba found no such folder
-        return _NoCache()
+PRECOMPILED_VARIABLE = "ONNSTREAM_PRECOMPILED_KERNELS"
 
 
 class _FilesByContent(IndexDataCacheFile):
@@ -36,20 +38,57 @@ class _FilesByContent(IndexDataCacheFile):
 
     def _name_for(self, key: Any) -> str:
         argument_types, machine, code = key
-        origin = numba.__version__, self._source_stamp, [str(each) for each in argument_types], machine, code
+        origin = numba.__version__, self._source_stamp, [str(each) for each in argument_types], tuple(machine), code
         return self._data_name(int(hashlib.sha256(repr(origin).encode()).hexdigest()[:16], 16))
 
     def load(self, key: Any) -> Any:
-        try:
-            return self._load_data(self._name_for(key))
-        except OSError:
-            return None
+        return self._read(self._name_for(key)) or self._load_precompiled(key)
 
     def save(self, key: Any, data: Any) -> None:
         self._save_data(self._name_for(key), data)
 
+    def _load_precompiled(self, key: Any) -> Any:
+        """The one made for this very processor, or else for the widest level that it can run."""
+        if not (folder := os.environ.get(PRECOMPILED_VARIABLE)):
+            return None
+        argument_types, own, code = key[0], Processor(*key[1]), key[2]
+        names = (self._name_for((argument_types, each, code)) for each in (own, *filter(own.runs, own.levels())))
+        return next(filter(None, (self._read(Path(folder, name).absolute()) for name in names)), None)
 
-class _KernelCache(FunctionCache):
+    def _read(self, path: str | Path) -> Any:
+        """A relative path starts at the folder that is written."""
+        try:
+            return self._load_data(path)
+        except OSError:
+            return None
+
+
+class _Nowhere(_SourceFileBackedLocatorMixin, _CacheLocator):
+    """In place of a folder that can be written: it holds nothing, and saving to it fails."""
+
+    def __init__(self, function: Any, file: str) -> None:
+        self._py_file, self._lineno = file, function.__code__.co_firstlineno
+
+    @classmethod
+    def from_function(cls, function: Any, file: str) -> Self:
+        return cls(function, file)
+
+    def get_cache_path(self) -> str:
+        return os.devnull
+
+
+class _AnywhereOrNowhere(CompileResultCacheImpl):
+    _locator_classes = (*CompileResultCacheImpl._locator_classes, _Nowhere)
+
+
+class KernelCache(FunctionCache):
+    """Saves under NUMBA_CACHE_DIR, beside the source or in the user's home: the first of these that can be written.
+
+    A temporary folder is never tried. A cached kernel is code, and another user could leave one there.
+    """
+
+    _impl_class = _AnywhereOrNowhere
+
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         self._cache_file = _FilesByContent(self.cache_path, self._impl.filename_base, _stamp_of(function.__module__))
@@ -57,13 +96,8 @@ class _KernelCache(FunctionCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:
             super().save_overload(signature, compiled)
-        except OSError:  # such as a full disk
+        except OSError:  # no folder, or a full disk
             _warn_once()
-
-
-class _NoCache(NullCache):
-    def load_overload(self, signature: Any, context: Any) -> None:
-        _warn_once()
 
 
 @cache

@@ -9,13 +9,13 @@ from typing import Any
 
 from numba import njit
 
-from onnstream.model.kernels.caching import cache_for
+from onnstream.model.kernels.caching import KernelCache
 
 
 def _cached(**options: Any) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         dispatcher = njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", **options)(function)
-        dispatcher._cache = cache_for(function)
+        dispatcher._cache = KernelCache(function)
         return dispatcher
 
     return decorate
