@@ -12,7 +12,7 @@ PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 # uv compiles nothing as it installs. Python must be free to keep its bytecode, or each process compiles torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test lint lowest bench constraints
+.PHONY: demo quick test lint lowest image-test bench constraints
 
 demo: .venv/demo.installed
 	@$(BIN)/onnstream demo --port $(PORT)
@@ -38,6 +38,10 @@ lowest: $(LOWEST)/installed
 		tests/system/test_serving.py tests/system/test_demo.py tests/service/test_cli.py \
 		tests/service/training/test_train.py tests/service/http/test_api.py tests/service/http/test_connections.py \
 		tests/service/http/test_reference.py tests/stream/files tests/stream/formats tests/stream/store
+
+# Builds the image with buildah, and has it learn and serve under podman. Needs root: see docs/deployment.md.
+image-test: .venv/dev.installed
+	$(BIN)/python -m tests.docker.image
 
 # Measures, and rewrites the tables in docs/benchmarks.md, which lists the other names. Needs ONNSTREAM_DATA.
 bench: .venv/dev.installed $(PEERS)/installed
