@@ -153,7 +153,7 @@ class _BucketLease(Lease):
             try:
                 self.confirm()  # so that it is still ours when the delete arrives
                 try:
-                    self._bucket.remove(_LEASE_FILE)
+                    self._bucket.erase(_LEASE_FILE, self._stamp)
                 except Undeletable:
                     self._write(released=True)
             except SecondLearner:

@@ -28,9 +28,11 @@ class Pruner:
         newest = max(catalog.versions, default=0)
         for folder, version in store.folders().items():
             manifest = catalog.manifests.get(version)
-            lost_a_race = manifest is not None and manifest.folder != folder
-            if version <= newest and (version not in kept or lost_a_race):
-                store.remove_folder(folder)
+            if manifest and manifest.folder == folder:
+                if version not in kept:
+                    store.remove_folder(folder)
+            elif version <= newest and (version not in kept or manifest):  # with a manifest, it has lost a race
+                store.remove_stray_folder(folder, version)
 
     def _ordered(self, catalog: Catalog) -> set[int]:
         """The checkpoint of a rewind, and all that a damaged order may have named."""

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -11,9 +12,12 @@ from pathlib import Path
 import fsspec
 
 from onnstream.model.errors import ConfigError
+from onnstream.stream.store import transfers
 from onnstream.stream.store.errors import Undeletable, Unreachable
 from onnstream.stream.store.settings import S3_SCHEME
 from onnstream.stream.store.tensors import CHUNK_BYTES
+from onnstream.stream.store.transfers import address
+from onnstream.stream.store.versions import Versions, is_refusal, warn_once
 
 Pieces = Iterable[bytes | memoryview]
 _DRAFT_SUFFIX = ".draft"
@@ -46,15 +50,16 @@ class Storage:
 
     def stream(self, name: str) -> Iterator[bytes]:
         with self._trying("read", FileNotFoundError):
-            self._stamp(self._path(name))  # s3fs's open would look for a missing file with a listing, which costs more
-            with self._filesystem.open(self._path(name)) as file:
-                while piece := file.read(CHUNK_BYTES):
-                    yield piece
+            yield from self._stream(self._path(name))
 
     def write(self, name: str, pieces: Pieces) -> None:
         """Readers see the old file or the whole new one."""
         with self._trying("write to"):
             self._write(self._path(name), pieces)
+
+    def rewrite(self, name: str, data: bytes) -> None:
+        """Like write, for a file that is written all the time. A bucket with versioning keeps only the newest."""
+        self.write(name, [data])
 
     def create(self, name: str, data: bytes) -> None:
         """Like write, but FileExistsError if the name is taken."""
@@ -62,7 +67,7 @@ class Storage:
             self._create(self._path(name), data)
 
     def remove(self, name: str) -> None:
-        """A file, which may be gone already."""
+        """A file, which may be gone already. A bucket with versioning can still restore it."""
         with self._deleting(name):
             self._remove(self._path(name))
 
@@ -74,10 +79,28 @@ class Storage:
     def remove_drafts(self, pattern: str) -> None:
         """Whatever a kill has left of writes to the names that match. Only a folder keeps any."""
 
+    def abort_uploads(self, folder: str, names: re.Pattern[str]) -> None:
+        """The unfinished writes of those names in the folder, which no listing shows. Only a bucket has any."""
+
+    def erase(self, name: str, stamp: object) -> None:
+        """Like remove, but for good. What the name held before the file with that stamp can still be restored."""
+        self.remove(name)
+
+    def erase_folder(self, name: str) -> None:
+        """Like remove_folder, but for good."""
+        self.remove_folder(name)
+
+    def may_be_restored(self, name: str) -> bool:
+        """Whether a bucket with versioning may have a file of this name, deleted or not."""
+        return False
+
     def _list(self, path: str) -> dict[str, object]:
         raise NotImplementedError
 
     def _stamp(self, path: str) -> object:
+        raise NotImplementedError
+
+    def _stream(self, path: str) -> Iterator[bytes]:
         raise NotImplementedError
 
     def _write(self, path: str, pieces: Pieces) -> None:
@@ -148,6 +171,11 @@ class Folder(Storage):
         status = Path(path).stat()
         return status.st_size, status.st_mtime_ns
 
+    def _stream(self, path: str) -> Iterator[bytes]:
+        with Path(path).open("rb") as file:
+            while piece := file.read(CHUNK_BYTES):
+                yield piece
+
     def _write(self, path: str, pieces: Pieces) -> None:
         with self._draft(Path(path), pieces) as draft:
             draft.replace(path)
@@ -190,18 +218,58 @@ class Bucket(Storage):
             raise ConfigError(
                 f'[store] url = "{url}" needs the extra s3. In the repository, run: pip install ".[s3]"'
             ) from error
-        # With any concurrency, s3fs asks for a file's size before it reads it, and makes a listing if there is none.
-        filesystem = s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True, max_concurrency=1)
+        filesystem = s3fs.S3FileSystem(
+            use_listings_cache=False,
+            skip_instance_cache=True,
+            max_concurrency=1,  # or it asks for a file's size before each read, and makes a listing if there is none
+            config_kwargs={"max_pool_connections": transfers.CONNECTIONS},
+        )
         super().__init__(url, filesystem, url.removeprefix(S3_SCHEME))
         self._failures = (OSError, botocore.exceptions.BotoCoreError, aiohttp.ClientError)
+        self._versions = Versions(url, filesystem)
+        self._rewritten: dict[str, str] = {}  # the version that each path has now
+
+    def rewrite(self, name: str, data: bytes) -> None:
+        with self._trying("write to"):
+            self._replace(self._path(name), data, {})
+
+    def abort_uploads(self, folder: str, names: re.Pattern[str]) -> None:
+        root = self._path(folder)
+        with self._trying("write to"):
+            try:
+                for upload, path in transfers.unfinished_uploads(self._filesystem, root).items():
+                    if names.fullmatch(path.removeprefix(f"{root}/")):
+                        with suppress(FileNotFoundError):
+                            self._filesystem.call_s3("abort_multipart_upload", **address(path), UploadId=upload)
+            except OSError as error:
+                if not is_refusal(error):
+                    raise
+                warn_once(
+                    f"Uploads that a killed learner leaves in {self.url} cannot be cleared up, and would go on taking "
+                    "space. Allow these credentials s3:ListBucketMultipartUploads and s3:AbortMultipartUpload, "
+                    "or add a lifecycle rule that aborts incomplete multipart uploads"
+                )
+
+    def erase(self, name: str, stamp: object) -> None:
+        with self._deleting(name):
+            if not self._versions.erase(path := self._path(name), stamp) and self._delete(path):
+                self._versions.erase(path, stamp)  # the delete may have been the first sign of versioning
+
+    def erase_folder(self, name: str) -> None:
+        with self._deleting(name):
+            if not self._versions.erase_folder(path := self._path(name)):
+                self._remove_folder(path)
+
+    def may_be_restored(self, name: str) -> bool:
+        with self._trying("list"):
+            return self._versions.may_hide(self._path(name))
 
     def swap(self, name: str, data: bytes, stamp: object | None) -> object | None:
-        """Writes only over the file with that stamp, or with None where there is no file. Gives the new stamp if so."""
-        bucket, _, key = self._path(name).partition("/")
+        """Rewrites only the file with that stamp, or with None where there is no file. Gives the new stamp if so."""
         condition = {"IfNoneMatch": "*"} if stamp is None else {"IfMatch": f'"{stamp}"'}
         with self._trying("write to"):
             try:
-                return _etag(self._filesystem.call_s3("put_object", Bucket=bucket, Key=key, Body=data, **condition))
+                return _etag(self._replace(self._path(name), data, condition))
             except OSError as error:
                 answer = getattr(error.__cause__, "response", None) or {}
                 if answer.get("Error", {}).get("Code") not in ("PreconditionFailed", "NoSuchKey"):
@@ -214,23 +282,29 @@ class Bucket(Storage):
         return {key.removeprefix(f"{path}/").partition("/")[0]: _etag(file) for key, file in files.items()}
 
     def _stamp(self, path: str) -> object:
-        bucket, _, key = path.partition("/")
-        return _etag(self._filesystem.call_s3("head_object", Bucket=bucket, Key=key))
+        return _etag(self._filesystem.call_s3("head_object", **address(path)))
+
+    def _stream(self, path: str) -> Iterator[bytes]:
+        return transfers.download(self._filesystem, path)
 
     def _write(self, path: str, pieces: Pieces) -> None:
-        file = self._filesystem.open(path, "wb", autocommit=False)
-        try:
-            with file:
-                for piece in pieces:
-                    file.write(piece)
-            file.commit()
-        except BaseException:
-            file.discard()
-            raise
+        self._versions.notice(transfers.upload(self._filesystem, path, list(pieces)))
+
+    def _replace(self, path: str, data: bytes, condition: dict[str, str]) -> transfers.Answer:
+        """Once the new version is there, the one before it goes."""
+        before = self._rewritten.pop(path, None)  # after a failure it is not known which one the file has
+        if before is None:
+            with suppress(FileNotFoundError):
+                before = self._versions.notice(self._filesystem.call_s3("head_object", **address(path)))
+        answer = self._filesystem.call_s3("put_object", **address(path), Body=data, **condition)
+        now = self._rewritten[path] = self._versions.notice(answer)
+        with suppress(*self._failures):  # the write has worked, and a lease depends on knowing that
+            self._versions.erase_replaced(path, before or now, now)
+        return answer
 
     def _create(self, path: str, data: bytes) -> None:
         try:
-            self._filesystem.pipe_file(path, data, mode="create")
+            self._versions.notice(self._filesystem.call_s3("put_object", **address(path), Body=data, IfNoneMatch="*"))
         except OSError as error:
             # s3fs knows a lost race only by a detail that AWS adds; from other servers it reports EINVAL.
             if not isinstance(error, FileExistsError) and error.errno != errno.EINVAL:
@@ -239,8 +313,13 @@ class Bucket(Storage):
                 raise FileExistsError(path) from error
 
     def _remove(self, path: str) -> None:
-        # Not rm, which deletes in bulk and passes over each key that is refused.
-        self._filesystem.rm_file(path)
+        self._delete(path)  # not the client's rm, which deletes in bulk and passes over each key that is refused
+
+    def _delete(self, path: str) -> bool:
+        """True if the bucket has only hidden the file."""
+        answer = self._filesystem.call_s3("delete_object", **address(path))
+        self._versions.notice(answer)
+        return bool(answer.get("DeleteMarker"))
 
     def _remove_folder(self, path: str) -> None:
         for key in self._filesystem.find(path):

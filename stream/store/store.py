@@ -12,6 +12,7 @@ from typing import TypeVar
 import msgspec
 import xxhash
 
+from onnstream.model.errors import Failure
 from onnstream.model.state import Arrays
 from onnstream.model.validation.ledger import LedgerPage
 from onnstream.stream.status import Status
@@ -32,6 +33,7 @@ Note = TypeVar("Note", bound=msgspec.Struct)
 _STATUS, _LEDGER = "status.json", "ledger.json"
 _MANIFEST_NAME = re.compile(r"(\d{12})\.json")
 _FOLDER_NAME = re.compile(r"(\d{12})-[0-9a-f]{16}")
+_PART_NAME = re.compile(rf"{_FOLDER_NAME.pattern}/[^/]+\.safetensors")
 
 
 class Store:
@@ -79,9 +81,15 @@ class Store:
             self.verify(manifest, [part])
             with suppress(FileNotFoundError):  # pruned just now, as the copy will say
                 return map_arrays(Path(self.url, _part_name(manifest.folder, part)), "c")
-        with tempfile.TemporaryDirectory(prefix="onnstream-") as folder:
-            self.copy_part(manifest, part, Path(folder, part))
-            return map_arrays(Path(folder, part), "c")
+        try:
+            with tempfile.TemporaryDirectory(prefix="onnstream-") as folder:
+                self.copy_part(manifest, part, Path(folder, part))
+                return map_arrays(Path(folder, part), "c")
+        except OSError as error:
+            raise Failure(
+                f"cannot copy snapshot {manifest.version} to {tempfile.tempdir or 'a temporary folder'}: "
+                f"{error.strerror}. Set TMPDIR to a folder with room for {manifest.size / 1e6:,.1f} MB"
+            ) from error
 
     def copy_part(self, manifest: Manifest, part: str, path: Path) -> None:
         try:
@@ -116,25 +124,43 @@ class Store:
         self._storage.create(_manifest_name(manifest.version), manifest.encode())
 
     def remove_manifest(self, version: int) -> None:
-        self._storage.remove(_manifest_name(version))
+        """For good, as the last catalog read it. A bucket with versioning can still restore one that was damaged."""
+        stamp, entry = self._seen.get(version, (None, None))
+        if isinstance(entry, Manifest):
+            self._storage.erase(_manifest_name(version), stamp)
+        else:
+            self._storage.remove(_manifest_name(version))
 
     def remove_folder(self, folder: str) -> None:
-        self._storage.remove_folder(f"data/{folder}")
+        """For good."""
+        self._storage.erase_folder(f"data/{folder}")
+
+    def remove_stray_folder(self, folder: str, version: int) -> None:
+        """One that no manifest names. If its manifest can be restored, so can the folder."""
+        if self._storage.may_be_restored(_manifest_name(version)):
+            self._storage.remove_folder(f"data/{folder}")
+        else:
+            self.remove_folder(folder)
+
+    def abort_uploads(self) -> None:
+        """Those that a kill or an outage has left unfinished. Only for the lease's holder, between its writes."""
+        self._storage.abort_uploads("data", _PART_NAME)
 
     def read_status(self) -> Status | None:
         return self._read_note(_STATUS, Status)
 
     def write_status(self, status: Status) -> None:
-        self._storage.write(_STATUS, [msgspec.json.encode(status)])
+        self._storage.rewrite(_STATUS, msgspec.json.encode(status))
 
     def read_ledger(self) -> LedgerPage | None:
         return self._read_note(_LEDGER, LedgerPage)
 
     def write_ledger(self, page: LedgerPage) -> None:
-        self._storage.write(_LEDGER, [msgspec.json.encode(page)])
+        self._storage.rewrite(_LEDGER, msgspec.json.encode(page))
 
     def remove_everything(self) -> None:
-        """Of this model, and none of those that lie under it."""
+        """Of this model, and none of those that lie under it. A bucket with versioning can still restore it."""
+        self.abort_uploads()
         for folder in ("manifests", "data"):
             if self._storage.names(folder):
                 self._storage.remove_folder(folder)
@@ -186,6 +212,7 @@ class Store:
 
     def remove_drafts(self) -> None:
         """The half-written files that a kill has left outside the data folders."""
+        self.abort_uploads()
         self._storage.remove_drafts("manifests/*.json")
         self._storage.remove_drafts(_STATUS)
         self._storage.remove_drafts(_LEDGER)
@@ -195,7 +222,7 @@ class Store:
         name = f"probe-{secrets.token_hex(4)}"
         self._storage.create(name, b"probe")
         try:
-            self._storage.remove(name)
+            self._storage.erase(name, self._storage.stamp(name))
         except Undeletable as error:
             if must_delete:
                 raise

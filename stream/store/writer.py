@@ -2,7 +2,7 @@
 
 1. Each data file goes to a folder that no manifest names yet, and is made durable.
 2. The lease is confirmed, and the manifest is created unless its name is taken. Now the snapshot exists.
-3. Snapshots that nothing needs are pruned, along with folders that never got a manifest.
+3. Snapshots that nothing needs are pruned, along with folders that never got a manifest and uploads that never ended.
 4. After a checkpoint, the publisher tells the source, which commits its offsets for lag tools.
 """
 
@@ -47,6 +47,7 @@ class Writer:
         # A folder outlives a manifest that was lost, and keeps its version from being used again.
         self._next_version = max([*store.catalog().versions, *store.folders().values()], default=0) + 1
         self._chain: list[Manifest] = []
+        self._may_have_left_uploads = False
 
     @property
     def takes_delta(self) -> bool:
@@ -69,6 +70,9 @@ class Writer:
         self._commit(manifest)
         self._chain = [*chain, manifest]
         try:
+            if self._may_have_left_uploads:
+                self._store.abort_uploads()
+                self._may_have_left_uploads = False
             self._pruner.prune()
         except Unreachable as error:
             logger.warning("Old snapshots stay until the next write: %s", error)
@@ -85,6 +89,7 @@ class Writer:
             finally:
                 theirs = wait_for_other_ranks()
         except Unreachable:
+            self._may_have_left_uploads = True
             with suppress(Unreachable):
                 self._store.remove_folder(folder)  # the disk may be full
             raise

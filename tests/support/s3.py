@@ -19,17 +19,16 @@ from tests.support.sharing import shared
 
 KEY, SECRET, BUCKET = "test-key", "test-secret", "models"
 KEY_THAT_MAY_NOT_DELETE = "no-delete-key"
+KEY_OF_FEW_RIGHTS = "few-rights-key"  # a test denies it what it likes, in a bucket of its own
 
 _USERS = [
     {"name": key, "credentials": [{"accessKey": key, "secretKey": SECRET}], "actions": actions}
-    for key, actions in ((KEY, ["Admin"]), (KEY_THAT_MAY_NOT_DELETE, ["Read", "Write", "List"]))
+    for key, actions in (
+        (KEY, ["Admin"]),
+        (KEY_THAT_MAY_NOT_DELETE, ["Read", "Write", "List"]),
+        (KEY_OF_FEW_RIGHTS, ["Read", "Write", "List"]),
+    )
 ]
-_NO_DELETE = {
-    "Effect": "Deny",
-    "Principal": f"arn:aws:iam::*:user/{KEY_THAT_MAY_NOT_DELETE}",
-    "Action": "s3:DeleteObject",
-    "Resource": f"arn:aws:s3:::{BUCKET}/*",
-}
 
 
 def _weed():
@@ -41,9 +40,8 @@ def _ports():
     return {f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")}
 
 
-def _is_ready(process, endpoint, log):
-    assert process.poll() is None, log.read_text()
-    client = botocore.session.get_session().create_client(
+def admin(endpoint):
+    return botocore.session.get_session().create_client(
         "s3",
         "us-east-1",
         endpoint_url=endpoint,
@@ -51,10 +49,21 @@ def _is_ready(process, endpoint, log):
         aws_secret_access_key=SECRET,
         config=botocore.config.Config(retries={"total_max_attempts": 1}, proxies={}),
     )
+
+
+def deny(client, bucket, key, *actions):
+    resources = [f"arn:aws:s3:::{bucket}", f"arn:aws:s3:::{bucket}/*"]
+    rule = {"Effect": "Deny", "Principal": f"arn:aws:iam::*:user/{key}", "Action": actions, "Resource": resources}
+    client.put_bucket_policy(Bucket=bucket, Policy=json.dumps({"Version": "2012-10-17", "Statement": [rule]}))
+
+
+def _is_ready(process, endpoint, log):
+    assert process.poll() is None, log.read_text()
+    client = admin(endpoint)
     try:
         if not client.list_buckets()["Buckets"]:
             client.create_bucket(Bucket=BUCKET)
-        client.put_bucket_policy(Bucket=BUCKET, Policy=json.dumps({"Version": "2012-10-17", "Statement": [_NO_DELETE]}))
+        deny(client, BUCKET, KEY_THAT_MAY_NOT_DELETE, "s3:DeleteObject")
         return client.put_object(Bucket=BUCKET, Key="ready", Body=b"x" * 4096)
     except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
         return False
@@ -75,7 +84,7 @@ def seaweed(folder):
         "s3.port.iceberg": 0,
         "master.telemetry": "false",
         "master.volumeSizeLimitMB": 256,
-        "volume.max": 64,
+        "volume.max": 128,  # each bucket takes seven
         "volume.minFreeSpace": 0,
     }
     log = folder / "weed.log"
