@@ -286,6 +286,17 @@ groups:
 
   - name: onnstream-serving
     rules:
+      - alert: OnnstreamServerBehind
+        # Also under a pin or a hold, which a server that is behind does not follow either.
+        expr: |
+          max by (model, instance) (onnstream_model_local_fault == 1 or onnstream_model_behind_seconds > 300)
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: A server cannot take up the snapshot that it should serve. Its log says why.
+          runbook_url: docs/runbook.md#stale-model
+
       - alert: OnnstreamRequestErrors
         expr: |
           sum by (model) (rate(onnstream_predict_requests_total{code!="200"}[5m]))

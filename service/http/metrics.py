@@ -1,7 +1,9 @@
 """The server's /metrics. Each worker keeps its counts in the cache's files, and any of them adds all up."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Literal, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
@@ -33,6 +35,16 @@ _DROPPED = Counter("onnstream_http_dropped_connections", "Connections closed at 
 DROPPED_CONNECTIONS = {reason: _DROPPED.labels(reason) for reason in get_args(DropReason)}
 
 
+_ROOM_BYTES = 256 << 10  # for some thousand series
+
+
+def reserve_room(cache: Cache) -> None:
+    """A worker's files of counts are sparse and mapped, so on a full disk a new series would end it with SIGBUS."""
+    for path in cache.metrics_folder.glob(f"*_{os.getpid()}.db") if hasattr(os, "posix_fallocate") else ():
+        with suppress(OSError), path.open("r+b") as file:
+            os.posix_fallocate(file.fileno(), 0, _ROOM_BYTES)
+
+
 class _ModelCollector(Collector):
     def __init__(self, cache: Cache, get_model_info: Callable[[], ModelInfo | None]) -> None:
         self._cache, self._get_model_info = cache, get_model_info
@@ -40,7 +52,11 @@ class _ModelCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         model, store = Families("onnstream_model"), Families("onnstream_store")
         info, offer = self._get_model_info(), self._cache.read_offer()
-        yield store.gauge("up", "1 if the last look at the store worked.", bool(offer.store_up))
+        is_up = bool(offer.store_up) and not offer.fault
+        yield store.gauge("up", "1 while this server can take snapshots from the store.", is_up)
+        yield model.gauge("local_fault", "1 while a fault on this machine keeps it from that.", bool(offer.fault))
+        behind = self._cache.health.behind_seconds
+        yield model.gauge("behind_seconds", "How long a snapshot has waited to be taken up.", behind)
         yield store.gauge("damaged_snapshots", "Damaged snapshots that would otherwise be served.", offer.damaged)
         yield store.gauge("damaged_orders", "Damaged orders that leave open what to serve.", len(offer.damaged_orders))
         yield model.gauge("loaded", "1 once a model is in service.", info is not None)

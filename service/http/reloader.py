@@ -8,7 +8,7 @@ from collections.abc import MutableSequence
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.serving.layers import Precision
 from onnstream.service.http.field_counts import FieldCounts
-from onnstream.service.http.metrics import RELOADS
+from onnstream.service.http.metrics import RELOADS, reserve_room
 from onnstream.service.http.model_info import ModelInfo
 from onnstream.service.http.served import Served
 from onnstream.stream.following.cache import Cache
@@ -25,7 +25,7 @@ class Reloader:
     def __init__(
         self, cache: Cache, limits: LimitSettings, precision: Precision, loaded: MutableSequence[bool], slot: int
     ) -> None:
-        self._cache, self._follower = cache, Follower(cache, limits, precision)
+        self._cache, self._follower = cache, Follower(cache, limits, precision, slot)
         self._loaded, self._slot = loaded, slot
         self._served: Served | None = None
         self._logged_at = 0.0
@@ -62,6 +62,7 @@ class Reloader:
             field_counts = before.field_counts
         else:
             field_counts = FieldCounts(model.scorer.features, model.scorer.outputs)
+            reserve_room(self._cache)
             # Another kind of model may have loaded kernels or torch. A collection that walked their objects would
             # stall a request for many times its length.
             gc.freeze()

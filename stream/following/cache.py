@@ -3,18 +3,23 @@
 They map these copies, never the store's own files, which may be pruned or cut short while they are read.
 """
 
+import errno
 import fcntl
+import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
+from onnstream.model.errors import Failure
 from onnstream.model.state import ModelSnapshot
+from onnstream.stream.following.health import Health
 from onnstream.stream.status import Status
 from onnstream.stream.store.manifest import Manifest
 from onnstream.stream.store.settings import MAIN
@@ -22,7 +27,18 @@ from onnstream.stream.store.standings import ModelStanding
 from onnstream.stream.store.store import Store
 from onnstream.stream.store.tensors import map_arrays
 
-_PREFIX = "onnstream-serve-"
+logger = logging.getLogger(__name__)
+
+_PREFIX, _METRICS = "onnstream-serve-", "metrics"
+_SPARE_BYTES = 1 << 20  # left free for the status, the offer and the workers' metrics
+_NO_ROOM = "Free space there, or set TMPDIR to a larger folder"
+_CURES = {
+    errno.ENOSPC: _NO_ROOM,
+    errno.EDQUOT: _NO_ROOM,
+    errno.ENOMEM: "Give the server more memory",
+    errno.EMFILE: "Raise the server's limit on open files",
+    errno.ENOENT: "Keep whatever cleans TMPDIR away from it",
+}
 
 
 class Offer(msgspec.Struct, frozen=True):
@@ -34,24 +50,59 @@ class Offer(msgspec.Struct, frozen=True):
     damaged: int = 0  # better snapshots that were passed over
     damaged_orders: tuple[str, ...] = ()  # why it is not known what to serve
     name: str | None = None  # of the chain's model, where the store has several
+    fault: str | None = None  # what fails on this machine. It comes from `Health`, and is never written
 
 
 @dataclass(frozen=True)
 class Cache:
     root: Path
+    health: Health = field(default_factory=Health)
+    _owner: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_owner", self.root.stat().st_uid)
 
     @property
     def metrics_folder(self) -> Path:
-        return self.root / "metrics"
+        return self.root / _METRICS
 
     def add(self, store: Store, manifest: Manifest) -> None:
+        """Whichever of its files are missing. One that is there may be mapped, so none is written in place."""
         folder = self._snapshots / manifest.folder
-        if (folder / "manifest").exists():
-            return
-        folder.mkdir(parents=True, exist_ok=True)
-        for part in manifest.served_parts:
-            store.copy_part(manifest, part, folder / part)
-        _replace(folder / "manifest", msgspec.structs.replace(manifest, state=None))
+        for part in self._missing_parts(manifest):
+            with self._draft(folder / part) as draft:
+                store.copy_part(manifest, part, draft)
+        if not (folder / "manifest").exists():
+            self._write(folder / "manifest", msgspec.structs.replace(manifest, state=None))
+
+    def has(self, manifest: Manifest) -> bool:
+        return not self._missing_parts(manifest) and (self._snapshots / manifest.folder / "manifest").exists()
+
+    def require_room(self, chain: Sequence[Manifest]) -> None:
+        """Or each attempt would download until the disk is full, for everything else on it too."""
+        needed = sum(link.files[part].bytes for link in chain for part in self._missing_parts(link))
+        disk = shutil.disk_usage(self.root if self.root.exists() else self.root.parent)
+        if needed and disk.total and needed + _SPARE_BYTES > disk.free:  # some file systems give no size
+            raise Failure(
+                f"snapshot {chain[-1].version} needs {(needed + _SPARE_BYTES) / 1e6:,.1f} MB in {self.root}, "
+                f"which has {disk.free / 1e6:,.1f} MB free. {_NO_ROOM}"
+            )
+
+    @contextmanager
+    def attempt(self, slot: int) -> Iterator[None]:
+        """Its outcome shows in `health`, and a failure names this folder and the cure."""
+        with self.health.attempt(slot), self.explaining():
+            yield
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cure = _CURES.get(error.errno or 0, "Mend its disk or its permissions, or set TMPDIR to another folder")
+            raise Failure(f"cannot use {error.filename or self.root}: {error.strerror or error}. {cure}") from error
+        except MemoryError as error:
+            raise Failure(f"out of memory for the snapshots in {self.root}. {_CURES[errno.ENOMEM]}") from error
 
     def keep_only(self, names: set[str]) -> None:
         """A follower that has mapped a removed file can go on reading it."""
@@ -65,15 +116,19 @@ class Cache:
         return manifest, manifest.snapshot_of({part: map_arrays(folder / part) for part in manifest.served_parts})
 
     def write_offer(self, offer: Offer) -> None:
-        _replace(self.root / "offer", offer)
+        self._write(self.root / "offer", offer)
 
     def read_offer(self) -> Offer:
+        offer = Offer()
         with suppress(FileNotFoundError):
-            return msgspec.json.decode((self.root / "offer").read_bytes(), type=Offer)
-        return Offer()
+            offer = msgspec.json.decode((self.root / "offer").read_bytes(), type=Offer)
+        return msgspec.structs.replace(offer, fault=self.health.fault)
+
+    def has_note(self, name: Literal["offer", "status"]) -> bool:
+        return (self.root / name).exists()
 
     def write_status(self, name: str, status: Status | None) -> None:
-        _replace(self.root / "status", (name, status))
+        self._write(self.root / "status", (name, status))
 
     def read_status(self) -> tuple[str, Status | None]:
         """With the name of the model that it is of."""
@@ -82,7 +137,7 @@ class Cache:
         return MAIN, None
 
     def write_standings(self, standings: list[ModelStanding]) -> None:
-        _replace(self.root / "standings", standings)
+        self._write(self.root / "standings", standings)
 
     def read_standings(self) -> list[ModelStanding]:
         """Empty where the store has one model."""
@@ -91,28 +146,70 @@ class Cache:
         return []
 
     def remove(self) -> None:
+        _removed.add(self.root)
         shutil.rmtree(self.root, ignore_errors=True)
 
     @property
     def _snapshots(self) -> Path:
         return self.root / "snapshots"
 
+    def _missing_parts(self, manifest: Manifest) -> list[str]:
+        folder = self._snapshots / manifest.folder
+        return [part for part in manifest.served_parts if _size(folder / part) != manifest.files[part].bytes]
+
+    def _write(self, path: Path, note: object) -> None:
+        with self._draft(path) as draft:
+            draft.write_bytes(msgspec.json.encode(note))
+
+    @contextmanager
+    def _draft(self, path: Path) -> Iterator[Path]:
+        """For the caller to fill. The folders are made again if something has cleaned TMPDIR."""
+        if self.root not in _removed:
+            self.root.mkdir(0o700, exist_ok=True)
+            if self.root.stat().st_uid != self._owner:
+                raise PermissionError(errno.EACCES, "another user has taken its place", str(self.root))
+            for folder in (self.metrics_folder, path.parent):
+                folder.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".draft")
+        try:
+            yield draft
+            draft.replace(path)
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+
+_removed: set[Path] = set()  # so that no thread makes a cache again while its server stops
+
 
 @contextmanager
 def private_cache() -> Iterator[Cache]:
     """A new cache under TMPDIR, locked while this process lives. Those that killed servers have left are removed."""
-    for root in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        # Without its metrics folder it is so new that its owner has yet to lock it.
-        with suppress(OSError), _locked(root, fcntl.LOCK_NB):
-            if Cache(root).metrics_folder.exists():
-                Cache(root).remove()
-    cache = Cache(Path(tempfile.mkdtemp(prefix=_PREFIX)))
+    wanted = next(filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
+    _remove_abandoned(wanted)  # first, since Python passes over a TMPDIR that they have filled
+    try:
+        folder = tempfile.gettempdir()
+        _remove_abandoned(folder)
+        cache = Cache(Path(tempfile.mkdtemp(prefix=_PREFIX)))
+    except OSError as error:
+        raise Failure(f"cannot make a folder in {wanted}. Set TMPDIR to one that is writable and has room") from error
+    if Path(folder).resolve() != Path(wanted).resolve():
+        logger.warning("%s is full, missing or not writable, so snapshots are kept in %s", wanted, cache.root)
     with _locked(cache.root):
         try:
-            cache.metrics_folder.mkdir()
+            with cache.explaining():
+                cache.metrics_folder.mkdir()
             yield cache
         finally:
             cache.remove()
+
+
+def _remove_abandoned(folder: str) -> None:
+    for root in Path(folder).glob(f"{_PREFIX}*"):
+        # Without its metrics folder it is so new that its owner has yet to lock it.
+        with suppress(OSError), _locked(root, fcntl.LOCK_NB):
+            if (root / _METRICS).exists():
+                shutil.rmtree(root)
 
 
 @contextmanager
@@ -125,7 +222,7 @@ def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _replace(path: Path, note: object) -> None:
-    draft = path.with_suffix(".draft")
-    draft.write_bytes(msgspec.json.encode(note))
-    draft.replace(path)
+def _size(path: Path) -> int | None:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return None

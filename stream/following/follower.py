@@ -2,7 +2,6 @@
 
 import mmap
 import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -14,7 +13,8 @@ from onnstream.model.kernels.threads import available_memory
 from onnstream.model.scorer import Scorer
 from onnstream.model.serving.layers import Precision
 from onnstream.model.serving.query import find_bare_word, parse_query
-from onnstream.stream.following.cache import Cache
+from onnstream.stream.following.cache import Cache, Offer
+from onnstream.stream.following.health import FIRST_WORKER
 from onnstream.stream.store.manifest import Manifest
 
 
@@ -32,18 +32,30 @@ class LoadedModel:
 class Follower:
     """One thread calls `refresh`, and any may read `model`."""
 
-    def __init__(self, cache: Cache, limits: LimitSettings, precision: Precision) -> None:
+    def __init__(self, cache: Cache, limits: LimitSettings, precision: Precision, number: int = 0) -> None:
         self._cache, self._limits, self._precision = cache, limits, precision
+        self._slot = FIRST_WORKER + number
         self.model: LoadedModel | None = None
 
     def refresh(self) -> None:
-        offer = self._cache.read_offer()
+        with self._cache.attempt(self._slot):
+            while not self._follow(self._cache.read_offer()):
+                pass
+
+    def _follow(self, offer: Offer) -> bool:
+        """False if a newer offer has taken this one's place."""
         if self.model and self.model.chain == offer.chain:
             if self.model.name != offer.name:
                 self.model = replace(self.model, name=offer.name)
         elif offer.chain:
-            with suppress(FileNotFoundError):  # a newer offer has taken this one's place
+            self._cache.health.fall_behind(self._slot)
+            try:
                 self.model = self._load(offer.chain, offer.name)
+            except FileNotFoundError:
+                if self._cache.read_offer().chain == offer.chain:
+                    raise
+                return False
+        return True
 
     def _load(self, chain: tuple[str, ...], name: str | None) -> LoadedModel:
         """Where the chain goes on from the present model's, only the new deltas are read."""

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from contextlib import suppress
 from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from onnstream.model.errors import Failure
 from onnstream.stream.following.cache import Cache, Offer
+from onnstream.stream.following.health import SNAPSHOTS, STATUS
 from onnstream.stream.status import Status
 from onnstream.stream.store.catalog import Catalog
 from onnstream.stream.store.errors import Damaged, DamagedOrder, Unreachable
@@ -45,24 +47,28 @@ class SnapshotMirror:
         self.offered_name = MAIN
         self._offer = Offer()
         self._offered: Manifest | None = None
+        self._copied: list[Manifest] = []  # the chain on offer
         self._damage: dict[str, _Damage] = {}  # by folder
         self._reported: set[str] = set()
 
     def refresh(self) -> None:
         """Offers the best whole snapshot."""
-        try:
-            catalog = self._look()
-            if self._offered and not catalog.versions:
-                raise Unreachable(f"the store {self._store.url} is gone or empty; the model in service stays")
-            self._choose(catalog)
-        except Unreachable:
-            self._report_store_down()
-            raise
-        except OSError as error:
-            raise Failure(f"{error}. Set TMPDIR to a folder with room for the snapshots") from error
+        with self._cache.attempt(SNAPSHOTS):
+            try:
+                catalog = self._look()
+                if self._offered and not catalog.versions:
+                    raise Unreachable(f"the store {self._store.url} is gone or empty; the model in service stays")
+                self._choose(catalog)
+            except Unreachable:  # what has arrived is kept for the next attempt
+                self._report_store_down()
+                raise
+            except Exception:
+                with suppress(OSError):
+                    self._cache.keep_only(set(self._offer.chain))
+                raise
 
     def _look(self) -> Catalog:
-        overdue = threading.Timer(_PATIENCE_SECONDS, self._report_store_down)
+        overdue = threading.Timer(_PATIENCE_SECONDS, self._report_store_slow)
         overdue.start()
         try:
             if next(self._looks) % _LOOKS_BETWEEN_ROSTERS == 0 or not self._knows_model:
@@ -89,16 +95,27 @@ class SnapshotMirror:
     def _report_store_down(self) -> None:
         self._publish(replace(self._offer, store_up=False))
 
+    def _report_store_slow(self) -> None:
+        try:
+            with self._cache.explaining():
+                self._report_store_down()
+        except Failure as error:
+            self._cache.health.fail(SNAPSHOTS, error)
+
     def _choose(self, catalog: Catalog) -> None:
-        chain, offered, causes = self._offer.chain, self._offered, []
+        links, offered, causes = self._copied, self._offered, []
         for manifest in catalog.candidates() if self._knows_model else ():
             if not self._improves(manifest, catalog.ceiling):
                 break
             try:
-                chain, offered = self._fetch(catalog.chain(manifest)), manifest
+                links, offered = self._fetch(catalog.chain(manifest)), manifest
                 break
             except Damaged as damage:
                 causes.append(str(damage))
+        if offered and not all(map(self._cache.has, links)):  # a new worker would need them
+            with suppress(Damaged):
+                self._fetch(links)
+        chain = tuple(link.folder for link in links)
         unreadable = sum(version > (offered.version if offered else 0) for version in catalog.unreadable)
         if offered:
             self.offered_name = self.models.serving
@@ -108,7 +125,7 @@ class SnapshotMirror:
         self._publish(
             Offer(chain, pinned, store_up=True, damaged=len(causes) + unreadable, damaged_orders=orders, name=name)
         )
-        self._offered = offered
+        self._offered, self._copied = offered, links
         self._cache.keep_only(set(chain))
 
         folders = {manifest.folder for manifest in catalog.manifests.values()}
@@ -140,12 +157,14 @@ class SnapshotMirror:
         # A store that was emptied counts from 1 again.
         return not may_stay or manifest.version > offered.version or manifest.created > offered.created
 
-    def _fetch(self, chain: list[Manifest]) -> tuple[str, ...]:
+    def _fetch(self, chain: list[Manifest]) -> list[Manifest]:
         names = tuple(link.folder for link in chain)
         for name in names:
             if (known := self._damage.get(name)) and time.monotonic() < known.retry_at:
                 raise Damaged(known.cause)
+        self._cache.health.fall_behind(SNAPSHOTS)
         self._cache.keep_only({*self._offer.chain, *names})
+        self._cache.require_room(chain)
         started = time.monotonic()
         for link in chain:
             try:
@@ -155,10 +174,10 @@ class SnapshotMirror:
                 pause = max(_RETRY_SECONDS, (now - started) / _RETRY_SHARE)
                 self._damage[link.folder] = _Damage(str(damage), now + pause)
                 raise
-        return names
+        return chain
 
     def _publish(self, offer: Offer) -> None:
-        if offer != self._offer:
+        if offer != self._offer or not self._cache.has_note("offer"):
             self._cache.write_offer(offer)
             self._offer = offer
 
@@ -175,15 +194,18 @@ class StatusMirror:
     def refresh(self) -> None:
         name = self._snapshots.offered_name
         status = self._store_of(name).read_status()
-        if (status or name != self._status[0]) and (name, status) != self._status:
-            self._cache.write_status(name, status)
-            self._status = name, status
-            self._watch.expect(status.snapshots.version if status else None)
+        is_new = (name, status) != self._status or not self._cache.has_note("status")
+        with self._cache.attempt(STATUS):
+            if (status or name != self._status[0]) and is_new:
+                self._watch.expect(status.snapshots.version if status else None)
+                self._cache.write_status(name, status)
+                self._status = name, status
 
     def compare_models(self) -> None:
         """Apart from `refresh`, so that no trouble with a shadow's files delays the status of the model in service."""
         models, (before, when) = self._snapshots.models, self._compared
         if models != before or (models.others and time.monotonic() - when > _STANDINGS_SECONDS):
             stores = {name: self._store_of(name) for name in models.names}
-            self._cache.write_standings(standings(stores, models.serving) if models.others else [])
+            with self._cache.explaining():
+                self._cache.write_standings(standings(stores, models.serving) if models.others else [])
             self._compared = models, time.monotonic()

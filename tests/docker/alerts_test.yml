@@ -18,6 +18,22 @@ tests:
         eval_time: 40m
         exp_samples: [{labels: '{alertname="OnnstreamStaleModel", model="ill"}', value: 1}]
 
+  - name: a server that cannot take up a snapshot raises an alert, pinned or not, and one that is downloading does not
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_model_local_fault{model="ill", instance="a"}', values: 0x36 1x4}
+      - {series: 'onnstream_model_local_fault{model="ill", instance="b"}', values: 0x40}
+      - {series: 'onnstream_model_pinned{model="ill", instance="a"}', values: 1x40}
+      - {series: 'onnstream_model_local_fault{model="ill-hung"}', values: 0x40}
+      - {series: 'onnstream_model_behind_seconds{model="ill-hung"}', values: 0x30 0+60x9}
+      - {series: 'onnstream_model_local_fault{model="brief"}', values: 0x39 1}
+      - {series: 'onnstream_model_behind_seconds{model="downloading"}', values: 0x35 0+60x4}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamServerBehind", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamServerBehind", model="ill-hung"}', value: 1}
+
   - name: calibration is judged both ways, on enough clicks, which replicas do not multiply
     interval: 1m
     input_series:
