@@ -27,7 +27,8 @@ from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.stream.formats.interface import encode_messages
 from onnstream.stream.formats.opening import open_format
-from onnstream.stream.formats.protobuf.descriptors import local_file
+from onnstream.stream.formats.protobuf.descriptors import link_local
+from onnstream.stream.formats.schema import ProtobufRules
 from onnstream.stream.formats.settings import FormatSettings
 from tests.support import bids
 from tests.support.logs import LOGS
@@ -136,7 +137,7 @@ def criteo_cases(registry: StandInRegistry, count: int) -> Iterator[Case]:
     proto = f'syntax = "proto3"; message Row {{ {"".join(f"{field} = {n};" for n, field in enumerate(fields, 1))} }}'
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "row.proto")).write_text(proto)
-        row = message_factory.GetMessageClass(local_file(path, numbers=False).message_types_by_name["Row"])
+        row = message_factory.GetMessageClass(link_local(path, ProtobufRules()).root.message_types_by_name["Row"])
     head = registry.register(proto, "PROTOBUF") + b"\0"
     messages = [head + row(**event).SerializeToString() for event in events]
     yield Case("Criteo", "Protobuf", features, messages, len(head), protobuf_reader(row, features))

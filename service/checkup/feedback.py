@@ -87,11 +87,14 @@ class FeedbackTrial:
     def _matching(self) -> Matching | None:
         config, limits = self.config, self.config.limits
 
-        def reading(messages_in: FormatSettings, time: str | None = None) -> ChunkEncoder:
+        def reading(topic: str, messages_in: FormatSettings, time: str | None = None) -> ChunkEncoder:
             encoder = Encoder.for_clicks(config.features, limits, self.id, time)
-            return ChunkEncoder(encoder, open_format(messages_in, limits))
+            return ChunkEncoder(encoder, open_format(messages_in, limits, topic, config.features.spelling))
 
-        encoders = {config.kafka.topic: reading(config.kafka), self.topic: reading(self.messages_in, self.time)}
+        encoders = {
+            config.kafka.topic: reading(config.kafka.topic, config.kafka),
+            self.topic: reading(self.topic, self.messages_in, self.time),
+        }
         events, feedback = Stretches(config.kafka, encoders).read(self.topic, self.window)
         all_are_ours = self.subject == "join"
         return Matching(events, feedback, self.window, all_are_ours=all_are_ours) if len(events.ids) else None

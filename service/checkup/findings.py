@@ -13,7 +13,7 @@ from onnstream.service.checkup import events, feedback
 from onnstream.service.checkup.events import Doubt
 from onnstream.service.config import Config
 from onnstream.service.stored import as_stored, with_stored_settings
-from onnstream.stream.formats.registry import reach_registry
+from onnstream.stream.formats.registries.opening import open_registry
 from onnstream.stream.kafka import probe
 from onnstream.stream.store.errors import DamagedOrder
 from onnstream.stream.store.roster import Roster
@@ -62,7 +62,7 @@ def _try(subject: str, attempt: Callable[[], str]) -> Generator[Finding, None, b
 
 def _try_kafka(config: Config) -> Iterator[Finding]:
     kafka = config.kafka
-    has_schemas = not kafka.schema_registry or (yield from _try("registry", lambda: reach_registry(kafka)))
+    has_schemas = not kafka.schema_registry or (yield from _try("registry", lambda: open_registry(kafka).reach()))
     if not (yield from _try("broker", lambda: probe.reach_broker(kafka))):
         yield Finding("topic", "skipped", "it needs the broker; `train`, `predict` and `serve` need neither")
         return

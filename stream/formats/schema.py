@@ -13,16 +13,20 @@ class Schema(NamedTuple):
     references: dict[str, str]  # the text of each by its name, after those that it refers to itself
 
 
+class ProtobufRules(NamedTuple):
+    numbers: bool = False  # for every enum and boolean
+    knows_openrtb: bool = False  # so its messages are read as its own JSON has them
+
+
 class BadSchema(Exception):
     """The argument says what is wrong with it."""
 
 
 @contextmanager
-def needing_extra(extra: str) -> Iterator[None]:
+def needing_extra(extra: str, what: str = "") -> Iterator[None]:
     """Goes around the imports of a format's library."""
     try:
         yield
     except ModuleNotFoundError:
-        raise ConfigError(
-            f'Reading {extra.title()} needs the extra "{extra}". In the repository, run: pip install ".[{extra}]"'
-        ) from None
+        need = f'Reading {what or extra.title()} needs the extra "{extra}"'
+        raise ConfigError(f'{need}. In the repository, run: pip install ".[{extra}]"') from None

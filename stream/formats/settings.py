@@ -2,12 +2,27 @@
 
 import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
 from onnstream.model.settings import Name, Settings
+from onnstream.stream.credentials import OAuthClient, TokenUrl
+from onnstream.stream.formats.schema import ProtobufRules
+
+_GLUE = re.compile(r"glue://([a-z]+(?:-[a-z]+)+-\d+)/?")
+_OAUTH = "schema_registry_oauth"
+_SECRETS = ("registry_password", "password_file", "token", "token_file", "client_secret", "client_secret_file")
+
+
+def _header_value(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text):
+        raise ValueError('write it as one word of ASCII, such as "lsrc-abc123" or "pool-abcd"')
+    return text
+
+
+_HeaderValue = Annotated[str, AfterValidator(_header_value)]
 
 
 class SchemaFileSettings(Settings):
@@ -27,11 +42,18 @@ class SchemaFileSettings(Settings):
 
 
 class FormatSettings(SchemaFileSettings):
-    protobuf_numbers: bool = Field(
-        False, description="Read Protobuf's enums and booleans as numbers, which is how OpenRTB's JSON writes them."
+    protobuf_numbers: bool | None = Field(
+        None,
+        description="Whether Protobuf's enums and booleans are read as numbers. "
+        "Unset: only OpenRTB's, whose JSON writes them so. `false` reads OpenRTB like any other Protobuf.",
     )
     schema_registry: str | None = Field(
-        None, description="The schema registry's URL, or several separated by commas. Framed messages need it."
+        None,
+        description="The schema registry's URL, several separated by commas, or `glue://REGION` for AWS Glue's. "
+        "Messages that name their schema need it.",
+    )
+    on_missing_schema: Literal["wait", "reject"] = Field(
+        "wait", description="When the registry gives no usable schema for a stream of messages: `wait`, or `reject`."
     )
     schema_registry_username: Name | None = Field(None, description="The registry's user or API key.")
     schema_registry_password: SecretStr | None = Field(
@@ -41,6 +63,29 @@ class FormatSettings(SchemaFileSettings):
     schema_registry_token: SecretStr | None = Field(None, description="A bearer token, in place of user and password.")
     schema_registry_token_file: Path | None = Field(
         None, description="A file that holds that token instead. It is read for each request, so it may be renewed."
+    )
+    schema_registry_oauth_token_url: TokenUrl | None = Field(
+        None, description="The token endpoint of an OAuth issuer, from which the learner gets its own tokens."
+    )
+    schema_registry_oauth_client_id: Name | None = Field(None, description="The OAuth client's ID.")
+    schema_registry_oauth_client_secret: SecretStr | None = Field(
+        None, description="Its secret. Give it as `ONNSTREAM_KAFKA__SCHEMA_REGISTRY_OAUTH_CLIENT_SECRET`."
+    )
+    schema_registry_oauth_client_secret_file: Path | None = Field(
+        None, description="A file that holds that secret instead."
+    )
+    schema_registry_oauth_scope: Name | None = Field(None, description="The scopes to ask for, separated by spaces.")
+    schema_registry_oauth_audience: Name | None = Field(
+        None, description="The audience to ask for, where the issuer wants one."
+    )
+    schema_registry_oauth_cafile: Path | None = Field(
+        None, description="PEM file of the authority that signed the issuer's certificate. Unset: the system's."
+    )
+    schema_registry_logical_cluster: _HeaderValue | None = Field(
+        None, description="With a token on Confluent Cloud: the registry's ID, such as `lsrc-abc123`."
+    )
+    schema_registry_identity_pool: _HeaderValue | None = Field(
+        None, description="With a token on Confluent Cloud: the identity pool's ID, such as `pool-abcd`."
     )
     schema_registry_cafile: Path | None = Field(
         None, description="PEM file of the authority that signed the registry's certificate. Unset: the system's."
@@ -54,6 +99,28 @@ class FormatSettings(SchemaFileSettings):
     schema_registry_key_password: SecretStr | None = Field(
         None, description="The password of that key, if it is encrypted."
     )
+
+    @property
+    def glue_region(self) -> str | None:
+        return found[1] if (found := _GLUE.fullmatch(self.schema_registry or "")) else None
+
+    def protobuf_rules(self, spelling: int) -> ProtobufRules:
+        """A model of an earlier spelling knows OpenRTB's values by the keys that they had then."""
+        return ProtobufRules(bool(self.protobuf_numbers), spelling >= 3 and self.protobuf_numbers is not False)
+
+    def registry_oauth_client(self) -> OAuthClient | None:
+        if not (self.schema_registry_oauth_token_url and self.schema_registry_oauth_client_id):
+            return None
+        return OAuthClient(
+            _OAUTH,
+            self.schema_registry_oauth_token_url,
+            self.schema_registry_oauth_client_id,
+            self.schema_registry_oauth_client_secret,
+            self.schema_registry_oauth_client_secret_file,
+            self.schema_registry_oauth_scope,
+            self.schema_registry_oauth_audience,
+            self.schema_registry_oauth_cafile,
+        )
 
     @model_validator(mode="before")
     @classmethod
@@ -76,8 +143,8 @@ class FormatSettings(SchemaFileSettings):
     @field_validator("schema_registry")
     @classmethod
     def _check_urls(cls, given: str | None) -> str | None:
-        if given is None:
-            return None
+        if given is None or _GLUE.fullmatch(given):
+            return given
         for url in given.split(","):
             try:
                 parts = urlsplit(url)
@@ -87,7 +154,7 @@ class FormatSettings(SchemaFileSettings):
             except ValueError:
                 is_sound = False
             if not is_sound or not re.fullmatch(r"[!-~]+", url) or any(mark in url for mark in "@?#"):
-                raise ValueError('write each registry as a URL, such as "https://registry:8081"')
+                raise ValueError('write each registry as a URL, such as "https://registry:8081" or "glue://eu-west-1"')
         return ",".join(url.rstrip("/") for url in given.split(","))
 
     @model_validator(mode="after")
@@ -97,7 +164,13 @@ class FormatSettings(SchemaFileSettings):
             raise ValueError(f"{given[0]} needs schema_registry")
         if self.schema_registry and self.schema_file:
             raise ValueError("give schema_registry for framed messages or schema_file for bare ones, not both")
-        secrets = [key for key in given if key.endswith(("registry_password", "password_file", "token", "token_file"))]
+        if given and self.glue_region:
+            raise ValueError(f"leave out {given[0]}: AWS Glue takes AWS's own credentials and settings")
+        if any(key.startswith(_OAUTH) for key in given) and not self.registry_oauth_client():
+            raise ValueError(f"OAuth needs both {_OAUTH}_token_url and {_OAUTH}_client_id")
+        secrets = [key for key in given if key.endswith(_SECRETS)]
+        if self.registry_oauth_client() and (other := [key for key in secrets if not key.startswith(_OAUTH)]):
+            raise ValueError(f"give {other[0]} or {_OAUTH}_token_url, not both")
         if len(secrets) > 1:
             raise ValueError(f"give {secrets[0]} or {secrets[1]}, not both")
         if any("password" in key for key in secrets) != bool(self.schema_registry_username):

@@ -1,6 +1,7 @@
-"""The formats of a topic that has schemas: framed for a registry, or bare. Either may hold plain JSON too."""
+"""The formats of a topic: plain JSON, framed for a registry, or bare. The last two may hold plain JSON too."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,23 +13,44 @@ from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.encoding.values import BadValue
 from onnstream.model.errors import ConfigError
 from onnstream.stream.formats.binary.format import BinarySchema, Packed, Workspace
-from onnstream.stream.formats.catalog import SchemaCatalog
+from onnstream.stream.formats.catalog import Opened, SchemaCatalog
+from onnstream.stream.formats.frames import ID_BYTES, LONGER_FRAMES, Frame, Headed, IdKind, SchemaId, frame_of
 from onnstream.stream.formats.interface import Decoded, Messages
-from onnstream.stream.formats.json import FRAME_BYTES, JsonFormat
-from onnstream.stream.formats.schema import BadSchema, Schema, needing_extra
+from onnstream.stream.formats.json import JsonFormat
+from onnstream.stream.formats.registries.opening import open_registry
+from onnstream.stream.formats.schema import BadSchema, ProtobufRules, Schema, needing_extra
 from onnstream.stream.formats.settings import FormatSettings
 
-_UNFRAMED = 1 << 32  # in place of an ID
+_UNFRAMED, _OTHERWISE_FRAMED = 1 << 32, 1 << 33  # in place of an ID
 _RUN = 1024  # messages walked at a time, so that their cells stay in the processor's cache
+_MOST_INFLATED_BYTES = 16 << 20  # at a time
+
+
+class PlainFormat:
+    """JSON. Where a message names a schema, its rejection says which setting reads it."""
+
+    def __init__(self, limits: LimitSettings) -> None:
+        self._json = JsonFormat(limits)
+
+    def parse(self, message: bytes | None) -> Any:
+        try:
+            return self._json.parse(message)
+        except BadValue as bad:
+            if bad.reason == "not_json" and (frame := frame_of(message)):
+                raise BadValue(bad.reason, f"the message is framed for a schema registry; {_advice(frame)}") from None
+            raise
+
+    def walk(self, messages: Messages, reader: ColumnReader) -> Iterator[Decoded]:
+        return self._json.walk(messages, reader)
 
 
 class _TopicFormat:
-    def __init__(self, settings: FormatSettings, limits: LimitSettings) -> None:
-        self._settings, self._limits, self._json = settings, limits, JsonFormat(limits)
-        self._workspace = Workspace()
+    def __init__(self, settings: FormatSettings, limits: LimitSettings, spelling: int, topic: str | None) -> None:
+        self._arguments = settings, limits, spelling, topic
+        self._limits, self._json, self._workspace = limits, JsonFormat(limits), Workspace()
 
-    def __reduce__(self) -> tuple[type, tuple[FormatSettings, LimitSettings]]:
-        return type(self), (self._settings, self._limits)  # the libraries' schemas can't be pickled
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), self._arguments  # the libraries' schemas can't be pickled
 
     def _runs(self, messages: Messages) -> Iterator[tuple[Packed, np.ndarray]]:
         """Each with its messages' sizes, which are 0 for those over the limit."""
@@ -37,65 +59,109 @@ class _TopicFormat:
             sizes = packed.ends - packed.starts
             yield packed, np.where(sizes <= self._limits.event_bytes, sizes, 0)
 
-    def _is_within_limits(self, message: bytes | None) -> bool:
-        return 0 < len(message or b"") <= self._limits.event_bytes
-
     def _walk_json(self, messages: Messages, origins: np.ndarray, reader: ColumnReader, skip: int) -> Iterator[Decoded]:
         picked = [message and message[skip:] for message in map(messages.__getitem__, origins.tolist())]
-        for run in self._json.walk(picked, reader):
-            yield run._replace(origins=origins[run.origins])
+        return _with_origins(self._json.walk(picked, reader), origins)
 
 
 class FramedFormat(_TopicFormat):
-    def __init__(self, settings: FormatSettings, limits: LimitSettings) -> None:
-        super().__init__(settings, limits)
-        self._catalog = SchemaCatalog(settings, limits)
+    def __init__(self, settings: FormatSettings, limits: LimitSettings, spelling: int, topic: str | None) -> None:
+        super().__init__(settings, limits, spelling, topic)
+        self._catalog = SchemaCatalog(open_registry(settings, topic), limits, settings.protobuf_rules(spelling))
 
     def parse(self, message: bytes | None) -> Any:
-        if not (message and self._is_within_limits(message) and len(message) >= FRAME_BYTES and message[0] == 0):
-            return self._json.parse(message)
-        opened, payload = self._catalog.open(int.from_bytes(message[1:FRAME_BYTES])), message[FRAME_BYTES:]
+        if not (frame := self._frame_of(message)):
+            return self._parse_json(message, "nor does it name a schema, in its first bytes or in a header")
+        opened, payload = self._catalog.open(frame.schema_id), frame.contents(self._limits)
         if not opened:
-            return self._json.parse(payload)
+            return self._parse_json(payload, f"though {frame.schema_id} is for JSON")
         schema, skip = opened.find(payload)
         return schema.parse(payload[skip:])
 
     def walk(self, messages: Messages, reader: ColumnReader) -> Iterator[Decoded]:
         for packed, sizes in self._runs(messages):
-            for schema_id, group in _by_schema_id(packed, sizes):
-                if schema_id == _UNFRAMED:
+            for number, group in _by_number(packed, _numbers_of(messages, packed, sizes)):
+                if number == _UNFRAMED:
                     yield from self._walk_json(messages, group.origins, reader, 0)
-                    continue
-                try:
-                    opened = self._catalog.open(schema_id)
-                except BadValue:
-                    continue
-                if opened:
-                    for schema, payloads in _by_type(group, opened.find):
-                        yield from schema.walk(payloads, reader, self._workspace)
+                elif number == _OTHERWISE_FRAMED:
+                    yield from self._walk_frames(messages, group.origins, reader)
                 else:
-                    yield from self._walk_json(messages, group.origins, reader, FRAME_BYTES)
+                    try:
+                        opened = self._catalog.open(SchemaId(IdKind.ID, number))
+                    except BadValue:
+                        continue
+                    if opened:
+                        yield from self._walk_binary(opened, group, reader)
+                    else:
+                        yield from self._walk_json(messages, group.origins, reader, ID_BYTES)
+
+    def _frame_of(self, message: bytes | None) -> Frame | None:
+        return frame_of(message) if len(message or b"") <= self._limits.event_bytes else None
+
+    def _parse_json(self, text: bytes | None, remark: str) -> Any:
+        try:
+            return self._json.parse(text)
+        except BadValue as bad:
+            if "set [kafka]" in bad.detail:  # advice for a topic with no registry
+                raise BadValue(bad.reason, f"the message is not JSON, {remark}") from None
+            raise
+
+    def _walk_frames(self, messages: Messages, origins: np.ndarray, reader: ColumnReader) -> Iterator[Decoded]:
+        """Takes off their frames one at a time."""
+        groups: dict[SchemaId, list[tuple[int, Frame]]] = defaultdict(list)
+        for origin in origins.tolist():
+            if frame := self._frame_of(messages[origin]):
+                groups[frame.schema_id].append((origin, frame))
+        for schema_id, group in sorted(groups.items(), key=lambda named: -len(named[1])):
+            try:
+                opened = self._catalog.open(schema_id)
+            except BadValue:
+                continue
+            for kept, payloads in self._contents(group):
+                if opened:
+                    yield from self._walk_binary(opened, Packed.of(payloads, 0)._replace(origins=kept), reader)
+                else:
+                    yield from _with_origins(self._json.walk(payloads, reader), kept)
+
+    def _contents(self, group: list[tuple[int, Frame]]) -> Iterator[tuple[np.ndarray, list[bytes]]]:
+        """In runs of a bounded size, with their origins, and without those that are broken."""
+        origins, payloads, size = [], [], 0
+        for origin, frame in group:
+            try:
+                payloads.append(frame.contents(self._limits))
+            except BadValue:
+                continue
+            origins.append(origin)
+            if (size := size + len(payloads[-1])) > _MOST_INFLATED_BYTES:
+                yield np.array(origins), payloads
+                origins, payloads, size = [], [], 0
+        if origins:
+            yield np.array(origins), payloads
+
+    def _walk_binary(self, opened: Opened, group: Packed, reader: ColumnReader) -> Iterator[Decoded]:
+        for schema, payloads in _by_type(group, opened.find):
+            yield from schema.walk(payloads, reader, self._workspace)
 
 
 class BareFormat(_TopicFormat):
-    def __init__(self, settings: FormatSettings, limits: LimitSettings) -> None:
-        super().__init__(settings, limits)
+    def __init__(self, settings: FormatSettings, limits: LimitSettings, spelling: int, topic: str | None) -> None:
+        super().__init__(settings, limits, spelling, topic)
         path = Path(str(settings.schema_file))
         try:
-            self._schema = _open_schema_file(path, settings, limits)
+            self._schema = _open_schema_file(path, settings.schema_message, limits, settings.protobuf_rules(spelling))
         except OSError as error:
             raise ConfigError(f"schema_file: cannot read {path}: {error.strerror}") from None
         except BadSchema as error:
             raise ConfigError(f"schema_file: {path} is not a schema that can be used: {error}") from None
 
     def parse(self, message: bytes | None) -> Any:
-        if not (message and self._is_within_limits(message)) or self._is_json(message):
+        if not message or len(message) > self._limits.event_bytes or self._is_json(message):
             return self._json.parse(message)
         try:
             return self._schema.parse(message)
         except BadValue as bad:
-            if message.startswith(b"\0\0"):
-                hint = "If it is framed for a registry, set [kafka] schema_registry in place of schema_file"
+            if frame := frame_of(message):
+                hint = f"If it is framed for a registry, leave out schema_file and {_advice(frame)}"
                 raise BadValue(bad.reason, f"{bad.detail}. {hint}") from None
             raise
 
@@ -112,32 +178,51 @@ class BareFormat(_TopicFormat):
         return (message or b"").lstrip().startswith((b"{", b"[")) and self._json.is_valid(message)
 
 
-def _open_schema_file(path: Path, settings: FormatSettings, limits: LimitSettings) -> BinarySchema:
+def _open_schema_file(path: Path, message: str | None, limits: LimitSettings, rules: ProtobufRules) -> BinarySchema:
     content = path.read_bytes()
     if path.suffix.lower() in (".avsc", ".json") or content.startswith((b"{", b"[")):
         with needing_extra("avro"):
             from onnstream.stream.formats.avro.messages import AvroMessages
-        if settings.schema_message:
+        if message:
             raise BadSchema("schema_message is for Protobuf, and this is Avro")
         return AvroMessages(Schema("AVRO", content.decode(json.detect_encoding(content), "replace"), {}), limits)
     with needing_extra("protobuf"):
-        from onnstream.stream.formats.protobuf.messages import open_local
-    return open_local(path, settings.schema_message, limits, numbers=settings.protobuf_numbers)
+        from onnstream.stream.formats.protobuf.choosing import open_local
+    return open_local(path, message, limits, rules)
 
 
-def _by_schema_id(packed: Packed, sizes: np.ndarray) -> Iterator[tuple[int, Packed]]:
+def _advice(frame: Frame) -> str:
+    return "set [kafka] schema_registry" + ' = "glue://REGION"' * (frame.schema_id.kind is IdKind.GLUE)
+
+
+def _with_origins(runs: Iterator[Decoded], origins: np.ndarray) -> Iterator[Decoded]:
+    return (run._replace(origins=origins[run.origins]) for run in runs)
+
+
+def _numbers_of(messages: Messages, packed: Packed, sizes: np.ndarray) -> np.ndarray:
+    """For each message, the ID of four bytes that it starts with, or what stands in place of one."""
+    heads = packed.heads()
+    numbers = np.where(sizes >= ID_BYTES, np.minimum(heads >> 24, _UNFRAMED), _UNFRAMED)
+    for first_byte in LONGER_FRAMES:
+        numbers[heads >> 56 == first_byte] = _OTHERWISE_FRAMED
+    run = messages[packed.origins[0] : packed.origins[-1] + 1]
+    if Headed in set(map(type, run)):
+        numbers[[isinstance(message, Headed) for message in run]] = _OTHERWISE_FRAMED
+    return numbers
+
+
+def _by_number(packed: Packed, numbers: np.ndarray) -> Iterator[tuple[int, Packed]]:
     """The most frequent first, since in a flood of unknown IDs not all are asked for."""
-    ids = np.where(sizes >= FRAME_BYTES, np.minimum(packed.heads() >> 24, _UNFRAMED), _UNFRAMED)
-    distinct = ids[:1]
-    if (ids != ids[0]).any():
-        distinct, counts = np.unique(ids, return_counts=True)
+    distinct = numbers[:1]
+    if (numbers != numbers[0]).any():
+        distinct, counts = np.unique(numbers, return_counts=True)
         distinct = distinct[np.argsort(-counts, kind="stable")]
-    for schema_id in distinct.tolist():
-        yield schema_id, packed.pick(ids == schema_id, FRAME_BYTES)
+    for number in distinct.tolist():
+        yield number, packed.pick(numbers == number, ID_BYTES)
 
 
 def _by_type(rest: Packed, find: Callable[[bytes], tuple[BinarySchema, int]]) -> Iterator[tuple[BinarySchema, Packed]]:
-    """Groups the payloads that start with the same message indexes, and leaves out those with bad ones."""
+    """Groups the payloads that name the same type in the same way, and leaves out those that name none."""
     while len(rest.starts):
         try:
             schema, skip = find(rest.data[rest.starts[0] : rest.ends[0]].tobytes())

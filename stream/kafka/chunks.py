@@ -9,6 +9,7 @@ import numpy as np
 
 from onnstream.model.batch import Batch
 from onnstream.model.encoding.encoder import Encoder, Rejection
+from onnstream.stream.formats.frames import Headed
 from onnstream.stream.formats.interface import Format, encode_messages
 from onnstream.stream.kafka.records import Messages
 from onnstream.stream.source import Cause
@@ -26,6 +27,7 @@ class Rejected(NamedTuple):
     milliseconds: int  # its Kafka timestamp
     message: bytes | None  # only where the encoder keeps them
     is_first: bool  # of those in its message
+    headers: tuple[tuple[str, bytes], ...] = ()  # of a kept message, those that name its schema
 
 
 @dataclass(frozen=True)
@@ -67,14 +69,16 @@ class ChunkEncoder:
             unnamed = (Rejection(*where, "bad_value", detail, name) for where in lacking)
             rejections = sorted([*rejections, *unnamed])
 
+        kept_messages = {each.origin: messages.values[each.origin] for each in rejections if self.keeps_messages}
         rejected = [
             Rejected(
                 Place(messages.offsets.item(origin), item),
                 Cause(reason, field),
                 detail,
                 round(1000 * messages.times.item(origin)),
-                messages.values[origin] if self.keeps_messages else None,
+                bytes(message) if isinstance(message := kept_messages.get(origin), Headed) else message,
                 is_first=index == 0 or rejections[index - 1].origin != origin,
+                headers=tuple(message.headers.items()) if isinstance(message, Headed) else (),
             )
             for index, (origin, item, reason, detail, field) in enumerate(rejections)
         ]

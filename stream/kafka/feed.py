@@ -16,6 +16,7 @@ from onnstream.model.errors import Failure
 from onnstream.stream.kafka.cluster import Cluster
 from onnstream.stream.kafka.connection import BrokerDown, broker_down
 from onnstream.stream.kafka.fetching import Delivery, Fetchers, Want, open_fetchers
+from onnstream.stream.kafka.missing_schemas import MissingSchemas
 from onnstream.stream.kafka.ordering.queues import PartitionQueue
 from onnstream.stream.kafka.settings import KafkaSettings
 from onnstream.stream.kafka.survey import MissingTopic, Survey
@@ -46,6 +47,7 @@ class Feed:
         self._waited = 0.0  # seconds spent on fetches since one last brought anything
         self._warned_at: float | None = None
         self._lacking_schemas: set[TopicPartition] = set()
+        self._missing_schemas = MissingSchemas()  # outlives the fetchers, which every interruption closes
         self._registry_warned_at = -math.inf
 
     @property
@@ -81,7 +83,7 @@ class Feed:
         if self._fetchers is None:
             encoders = {name: topic.encoder for name, topic in self._topics.items()}
             starts = {partition: queue.cursor for partition, queue in self.queues.items()}
-            self._fetchers = open_fetchers(self._kafka, encoders, starts)
+            self._fetchers = open_fetchers(self._kafka, encoders, starts, self._missing_schemas)
         if self._lacking_schemas:
             if not block:
                 return
@@ -122,7 +124,7 @@ class Feed:
             self._waited = 0.0
             if self._lacking_schemas == {partition}:
                 self._registry_warned_at = -math.inf
-                log.info("The schema registry at %s answers again", self._kafka.schema_registry)
+                log.info("Learning no longer waits for the schema registry at %s", self._kafka.schema_registry)
             self._lacking_schemas.discard(partition)
         queue.add(delivery.chunk, delivery.next_offset, delivery.epochs)
         if delivery.chunk:

@@ -15,15 +15,17 @@ from kafka import TopicPartition, errors
 
 from onnstream.model.errors import Failure
 from onnstream.model.kernels.threads import available_cpus
-from onnstream.stream.formats.registry import RegistryDown
+from onnstream.stream.formats.registries.interface import RegistryDown
 from onnstream.stream.kafka.chunks import Chunk, ChunkEncoder
 from onnstream.stream.kafka.cluster import Unsettled
 from onnstream.stream.kafka.connection import broker_down
 from onnstream.stream.kafka.consumer import Consumer, Cursor
+from onnstream.stream.kafka.missing_schemas import NEARBY, MissingSchemas, Wait, last_readable, unreadable_in
 from onnstream.stream.kafka.records import Messages
 from onnstream.stream.kafka.settings import KafkaSettings
 
 _FETCH_SECONDS = 0.25
+_POLLS_AHEAD, _MOST_BYTES_AHEAD = 4, 16 << 20  # to see what follows a message whose schema is missing
 
 
 class Want(NamedTuple):
@@ -47,27 +49,35 @@ class Fetchers(Protocol):
 
 
 def open_fetchers(
-    kafka: KafkaSettings, encoders: Mapping[str, ChunkEncoder], starts: Mapping[TopicPartition, Cursor]
+    kafka: KafkaSettings,
+    encoders: Mapping[str, ChunkEncoder],
+    starts: Mapping[TopicPartition, Cursor],
+    missing: MissingSchemas,
 ) -> Fetchers:
     workers = kafka.workers
     if workers is None:
         workers = min(available_cpus() // 2, 8) if available_cpus() >= 8 else 0
     if not workers:
-        return _Fetcher(kafka, encoders, starts)
+        return _Fetcher(kafka, encoders, starts, missing)
     shares = [dict(list(starts.items())[first::workers]) for first in range(min(workers, len(starts)))]
-    return _Workers([_Fetcher(kafka, encoders, share) for share in shares])
+    return _Workers([_Fetcher(kafka, encoders, share, missing) for share in shares])
 
 
 class _Fetcher:
     """Connects at its first fetch, so that until then it can be sent to a worker."""
 
     def __init__(
-        self, kafka: KafkaSettings, encoders: Mapping[str, ChunkEncoder], starts: Mapping[TopicPartition, Cursor]
+        self,
+        kafka: KafkaSettings,
+        encoders: Mapping[str, ChunkEncoder],
+        starts: Mapping[TopicPartition, Cursor],
+        missing: MissingSchemas,
     ) -> None:
         self.starts = starts
-        self._kafka, self._encoders = kafka, encoders
+        self._kafka, self._encoders, self._missing = kafka, encoders, missing
         self._consumer: Consumer | None = None
         self._held: dict[TopicPartition, Messages] = {}  # came after the end that was asked for, or lack their schema
+        self._waiting: set[TopicPartition] = set()  # for the schema of the first that is held
 
     def fetch(self, wants: Mapping[TopicPartition, Want], *, block: bool) -> list[Delivery]:
         if not block:
@@ -75,20 +85,24 @@ class _Fetcher:
         consumer = self._consumer = self._consumer or Consumer(self._kafka, self.starts)
         deadline = time.monotonic() + _FETCH_SECONDS
         chunks: dict[TopicPartition, list[Chunk]] = {partition: [] for partition in wants}
-        unmet, outages = set(wants), {}
+        unmet, waits = set(wants), dict[TopicPartition, RegistryDown]()
         while unmet and time.monotonic() < deadline:
             if unmet.isdisjoint(self._held):
                 self._held |= self._poll(consumer, unmet)
             for partition in unmet & self._held.keys():
                 try:
-                    chunks[partition].append(self._encode_held(partition, wants[partition].end))
+                    chunk, wait = self._encode_held(consumer, partition, wants[partition].end)
                 except RegistryDown as outage:
-                    outages[partition] = outage
-                    break  # each further try could take seconds
+                    waits[partition] = outage
+                    unmet.clear()  # each further try could take seconds
+                    break
+                chunks[partition].append(chunk)
+                if wait:
+                    waits[partition] = wait.cause
             unmet = {
                 partition
                 for partition in unmet
-                if not outages
+                if partition not in waits
                 and self._reached(consumer, partition) < wants[partition].end
                 and sum(len(chunk.events) for chunk in chunks[partition]) < wants[partition].events
             }
@@ -98,7 +112,7 @@ class _Fetcher:
                 Chunk.concat(got) if got else None,
                 min(self._reached(consumer, partition), wants[partition].end),
                 dict(consumer.epochs[partition]),
-                outages.get(partition),
+                waits.get(partition),
             )
             for partition, got in chunks.items()
         ]
@@ -107,14 +121,45 @@ class _Fetcher:
         if self._consumer:
             self._consumer.close()
 
-    def _encode_held(self, partition: TopicPartition, end: int) -> Chunk:
-        messages, rest = self._held[partition].split_at(end)
-        chunk = self._encoders[partition.topic].encode(messages)
+    def _encode_held(self, consumer: Consumer, partition: TopicPartition, end: int) -> tuple[Chunk, Wait | None]:
+        """Up to the end, or to a message whose schema has to be waited for."""
+        encoder, held = self._encoders[partition.topic], self._held[partition]
+        if partition in self._waiting:
+            end = min(end, int(held.offsets[0]) + 1)
+        messages = held.split_at(end)[0]
+        chunk = encoder.encode(messages)
+        if wait := self._first_wait(consumer, partition, messages, chunk):
+            end, chunk = wait.offset, encoder.encode(messages.split_at(wait.offset)[0])
+            self._waiting.add(partition)
+        else:
+            self._waiting.discard(partition)
+        rest = self._held.pop(partition).split_at(end)[1]
         if rest.values:
             self._held[partition] = rest
-        else:
-            del self._held[partition]
-        return chunk
+        return chunk, wait
+
+    def _first_wait(
+        self, consumer: Consumer, partition: TopicPartition, messages: Messages, chunk: Chunk
+    ) -> Wait | None:
+        if len(chunk.events):
+            self._missing.note_readable(partition.topic)
+        if self._kafka.on_missing_schema == "reject" or not (due := unreadable_in(messages, chunk)):
+            return None
+        ahead = self._look_ahead(consumer, partition, len(messages.values), due[-1].offset + NEARBY)
+        seen = self._encoders[partition.topic].encode(ahead)
+        readable_at = max(last_readable(messages, chunk), last_readable(ahead, seen))
+        return self._missing.first_wait(partition, due, unreadable_in(ahead, seen), readable_at)
+
+    def _look_ahead(self, consumer: Consumer, partition: TopicPartition, count: int, until: int) -> Messages:
+        """What follows the first `count` that are held, up to that offset as far as it has come."""
+        for _ in range(_POLLS_AHEAD):
+            held = self._held[partition]
+            if held.offsets[-1] >= until or sum(map(len, filter(None, held.values[count:]))) > _MOST_BYTES_AHEAD:
+                break
+            if not (more := self._poll(consumer, {partition}).get(partition)):
+                break
+            self._held[partition] = held.followed_by(more)
+        return self._held[partition].after(count).split_at(until + 1)[0]
 
     def _reached(self, consumer: Consumer, partition: TopicPartition) -> int:
         held = self._held.get(partition)

@@ -6,18 +6,33 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnstream.model.errors import Failure
-from onnstream.model.kernels.compiling import kernel
+from onnstream.model.kernels.compiling import kernel, part
 from onnstream.stream.formats.binary.reading import read_zigzag
+from onnstream.stream.formats.frames import SCHEMA_HEADERS, Headed
+
+_NAMES = np.frombuffer(bytearray("".join(SCHEMA_HEADERS), "ascii"), np.uint8)
+_NAME_BOUNDS = np.cumsum([0, *map(len, SCHEMA_HEADERS)])
 
 
 class Messages(NamedTuple):
     offsets: np.ndarray
     times: np.ndarray  # Kafka's timestamps, in seconds
-    values: list[bytes | None]
+    values: list[bytes | None]  # each is Headed where a header may name its schema
 
     def split_at(self, offset: int) -> tuple["Messages", "Messages"]:
         cut = int(np.searchsorted(self.offsets, offset))
         return Messages(*(column[:cut] for column in self)), Messages(*(column[cut:] for column in self))  # type: ignore[arg-type]
+
+    def after(self, count: int) -> "Messages":
+        return Messages(self.offsets[count:], self.times[count:], self.values[count:])
+
+    def followed_by(self, later: "Messages") -> "Messages":
+        return Messages(
+            np.append(self.offsets, later.offsets), np.append(self.times, later.times), self.values + later.values
+        )
+
+    def value_at(self, offset: int) -> bytes | None:
+        return self.values[self.offsets.searchsorted(offset)]
 
 
 def unpack(batches: Sequence[Any]) -> Messages:
@@ -29,16 +44,31 @@ def unpack(batches: Sequence[Any]) -> Messages:
     counts = headers[:, 0]
     _, base_offsets, first_times, append_times, stamped_by_broker = np.repeat(headers, counts, axis=0).T
     time_deltas, offset_deltas, sizes, starts = found = np.empty((4, counts.sum()), np.int64)
-    if not _find_values(np.frombuffer(data, np.uint8), found):
+    named = np.full((counts.sum(), len(SCHEMA_HEADERS), 2), -1, np.int64)
+    if not _find_values(np.frombuffer(data, np.uint8), found, _NAMES, _NAME_BOUNDS, named):
         raise Failure(f"Kafka sent a damaged batch of records, at or after offset {batches[0].base_offset}")
     milliseconds = np.where(stamped_by_broker, append_times, first_times + time_deltas)
     spans = zip(starts.tolist(), sizes.tolist(), strict=True)
     values = [data[start : start + size] if size >= 0 else None for start, size in spans]
+    _attach_headers(values, data, named)
     return Messages(base_offsets + offset_deltas, milliseconds / 1000, values)
 
 
+def _attach_headers(values: list[bytes | None], data: bytes, named: np.ndarray) -> None:
+    records, names = np.nonzero(named[:, :, 0] >= 0)
+    for record, name, (start, end) in zip(
+        records.tolist(), names.tolist(), named[records, names].tolist(), strict=True
+    ):
+        if (value := values[record]) is None:
+            continue
+        if not isinstance(value, Headed):
+            value = values[record] = Headed(value)
+            value.headers = {}
+        value.headers[SCHEMA_HEADERS[name]] = data[start:end]
+
+
 @kernel
-def _find_values(data: np.ndarray, found: np.ndarray) -> bool:
+def _find_values(data: np.ndarray, found: np.ndarray, names: np.ndarray, bounds: np.ndarray, named: np.ndarray) -> bool:
     """Walks records in Kafka's format 2: length, attributes, time delta, offset delta, key, value, headers."""
     end = 0
     for record in range(found.shape[1]):
@@ -53,4 +83,28 @@ def _find_values(data: np.ndarray, found: np.ndarray) -> bool:
         found[3, record] = at
         if at < 0 or found[2, record] > end - at:
             return False
+        count, at = read_zigzag(data, at + max(found[2, record], 0), end)
+        if count > 0:
+            _find_headers(data, at, end, names, bounds, named[record])
     return True
+
+
+@part
+def _find_headers(
+    data: np.ndarray, at: int, end: int, names: np.ndarray, bounds: np.ndarray, named: np.ndarray
+) -> None:
+    """For each of the names, where the value of its last header starts and ends."""
+    while at < end:
+        key_size, key = read_zigzag(data, at, end)
+        if key < 0 or not 0 <= key_size <= end - key:
+            return
+        size, start = read_zigzag(data, key + key_size, end)
+        if start < 0 or size > end - start:
+            return
+        at = start + max(size, 0)
+        for name in range(len(named)):
+            is_same = bounds[name + 1] - bounds[name] == key_size
+            for place in range(key_size * is_same):
+                is_same &= data[key + place] == names[bounds[name] + place]
+            if is_same:
+                named[name, 0], named[name, 1] = start, at

@@ -1,5 +1,6 @@
 """Made-up OpenRTB bid requests of about 2 kB with their outcomes, and the same in Avro and Protobuf."""
 
+import io
 import json
 import math
 import random
@@ -7,10 +8,12 @@ from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
+import fastavro
 from google.protobuf import json_format, message_factory
 
 from onnstream.model.encoding.settings import FeatureSettings
-from onnstream.stream.formats.protobuf.descriptors import local_file
+from onnstream.stream.formats.protobuf.descriptors import link_local
+from onnstream.stream.formats.schema import ProtobufRules
 
 PROTO = Path(__file__).with_name("schemas") / "bid.proto"
 FEATURES = FeatureSettings(
@@ -177,7 +180,7 @@ def for_avro(bid):
 
 @cache
 def bid_class():
-    return message_factory.GetMessageClass(local_file(PROTO, numbers=False).message_types_by_name["Bid"])
+    return message_factory.GetMessageClass(link_local(PROTO, ProtobufRules()).root.message_types_by_name["Bid"])
 
 
 def for_protobuf(bid):
@@ -185,25 +188,48 @@ def for_protobuf(bid):
 
 
 def framed_bids(bids, kind, registry_url, topic):
-    """By Confluent's serializers, which register the schemas. Avro's and Protobuf's each refer to another."""
+    return [value for value, _ in serialized_bids(bids, kind, registry_url, topic)]
+
+
+def serialized_bids(bids, kind, registry_url, topic, write_id=None):
+    """Values and headers by Confluent's serializers, which register the schemas and those that they refer to."""
     from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
     from confluent_kafka.serialization import SerializationContext
 
-    context = SerializationContext(topic, "value")
+    conf = {"schema.id.serializer": write_id} if write_id else None
     with SchemaRegistryClient({"url": registry_url}) as client:
         if kind == "avro":
             from confluent_kafka.schema_registry.avro import AvroSerializer
 
             client.register_schema("device", Schema(json.dumps(AVRO_DEVICE), "AVRO"))
             schema = Schema(json.dumps(avro_schema("ads.Device")), "AVRO", [SchemaReference("ads.Device", "device", 1)])
-            serialize, values = AvroSerializer(client, schema), map(for_avro, bids)
+            serialize, values = AvroSerializer(client, schema, conf=conf), map(for_avro, bids)
         elif kind == "protobuf":
             from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 
-            serialize, values = ProtobufSerializer(bid_class(), client), map(for_protobuf, bids)
+            serialize, values = ProtobufSerializer(bid_class(), client, conf), map(for_protobuf, bids)
         else:
             from confluent_kafka.schema_registry.json_schema import JSONSerializer
 
             schema = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "Bid", "type": "object"}
-            serialize, values = JSONSerializer(json.dumps(schema), client), bids
-        return [serialize(value, context) for value in values]
+            serialize, values = JSONSerializer(json.dumps(schema), client, conf=conf), bids
+        contexts = [SerializationContext(topic, "value", []) for _ in bids]
+        return [(serialize(value, context), context.headers) for value, context in zip(values, contexts, strict=True)]
+
+
+SMALL_EVENT = {"ext": {"exchange": "north"}, "site": "news", "slot": {"width": 300}, "click": 1}
+SMALL_FEATURES = FeatureSettings(label="click", categorical=("ext.exchange", "position", "site", "slot.width"))
+
+
+def small_event_as(kind):
+    """Its schema and its payload, for a serializer that takes no imports."""
+    if kind == "JSON":
+        return b'{"type": "object"}', json.dumps(SMALL_EVENT).encode()
+    if kind == "PROTOBUF":
+        file = link_local(PROTO.with_name("event.proto"), ProtobufRules()).root
+        event = message_factory.GetMessageClass(file.message_types_by_name["Event"])(**SMALL_EVENT)
+        return file.serialized_pb, event.SerializeToString()
+    ext, slot = {"type": "map", "values": "string"}, record("Slot", width="int")
+    schema = record("Event", ext=ext, site="string", slot=slot, click="int")
+    fastavro.schemaless_writer(payload := io.BytesIO(), schema, SMALL_EVENT)
+    return json.dumps(schema).encode(), payload.getvalue()

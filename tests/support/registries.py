@@ -1,34 +1,49 @@
-"""Schema registries on loopback: Apicurio's from Maven Central, and a stand-in that a test can break at will."""
+"""Schema registries on loopback: Apicurio's from Maven Central, and stand-ins that a test can break at will."""
 
 import fcntl
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import threading
+import uuid
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import httpx
 
 from tests.support.processes import free_port, wait_for
+from tests.support.requirements import require
 
 APICURIO_VERSION = "2.3.1.Final"
+_SERIALIZERS = {
+    "Apicurio": (
+        "io.apicurio",
+        APICURIO_VERSION,
+        *map("apicurio-registry-serdes-{}-serde".format, ("avro", "protobuf")),
+    ),
+    "Glue": ("software.amazon.glue", "1.1.23", "schema-registry-serde"),
+}
+_COORDINATES = "<groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version>"
 
 
 class StandInRegistry:
     """The part of Confluent's REST interface that serializers and the learner use. It checks no schema.
 
-    Set `status` to answer every request with it, and `authorization` to demand that header. `asked` lists the GETs.
+    Set `status` to answer every request with it, `authorization` to demand that header, and `demanded` for others.
+    IDs in `hidden` are not found, and those in `denied` get Confluent's 403. `serialized` has the answers to
+    ?format=serialized by ID, and `contexts` a registry for each other context. `asked` lists the GETs.
     """
 
     def __init__(self, tls=None):
-        self.status, self.authorization, self.asked = None, None, []
+        self.status, self.authorization, self.demanded, self.asked = None, None, {}, []
         self.schemas, self._versions = {}, {}
+        self.hidden, self.denied, self.serialized, self.contexts = set(), set(), {}, {}
         self._tls, self._port, self._server = tls, 0, None
         self.start()
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._port}"
@@ -66,18 +81,56 @@ class StandInRegistry:
         self.schemas[schema_id] = entry
         versions = self._versions.setdefault(subject, [])
         versions += [schema_id] * (schema_id not in versions)
-        return entry | {"id": schema_id, "subject": subject, "version": versions.index(schema_id) + 1}
+        names = {"id": schema_id, "guid": _guid(entry), "subject": subject, "version": versions.index(schema_id) + 1}
+        return entry | names
 
-    def answer(self, path, posted):
+    def answer(self, path, query, posted):
         with suppress(KeyError, IndexError):
             if posted and (match := re.fullmatch(r"/subjects/([^/]+)(/versions)?", path)):
                 return 200, self._add(unquote(match[1]), posted)
             if match := re.fullmatch(r"/schemas/ids/(\d+)", path):
-                return 200, self.schemas[int(match[1])]
-            if match := re.fullmatch(r"/subjects/([^/]+)/versions/(\d+)", path):
-                return 200, self.schemas[self._versions[unquote(match[1])][int(match[2]) - 1]]
+                return self._by_id(int(match[1]), query)
+            if match := re.fullmatch(r"/schemas/guids/(.+)", path):
+                return 200, {_guid(entry): entry for entry in self.schemas.values()}[match[1]]
+            if match := re.fullmatch(r"/subjects/(?::(\.\w+):)?(.+)/versions/(\d+)", unquote(path)):
+                holder = self.contexts[match[1]] if match[1] else self
+                return 200, holder.schemas[holder._versions[match[2]][int(match[3]) - 1]]
             return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
         return 404, {"error_code": 40403 if path.startswith("/schemas") else 40401, "message": "Not found"}
+
+    def _by_id(self, schema_id, query):
+        if schema_id in self.denied:
+            return 403, {"error_code": 40301, "message": "User is denied operation"}
+        if schema_id in self.hidden:
+            raise KeyError(schema_id)
+        if schema_id not in self._versions.get(subject := query.get("subject"), ()):
+            for name, context in self.contexts.items():
+                if schema_id in context._versions.get(subject, ()):
+                    return 200, context.schemas[schema_id] | {"subject": f":{name}:{subject}"}
+        if query.get("format") == "serialized" and schema_id in self.serialized:
+            return 200, self.schemas[schema_id] | {"schema": self.serialized[schema_id]}
+        return 200, self.schemas[schema_id]
+
+
+class StandInGlue(StandInRegistry):
+    """The part of AWS Glue's interface that its serializer and the learner use. Set `refusal` to an error's name."""
+
+    refusal = None
+
+    def answer(self, path, query, posted):
+        if self.refusal:
+            return 400, {"__type": self.refusal}
+        if text := posted.get("SchemaDefinition"):  # the topic names the schema, and is named after its format
+            entry = {"SchemaDefinition": text, "DataFormat": posted["SchemaId"]["SchemaName"], "Status": "AVAILABLE"}
+            self.schemas[_guid(entry)] = entry
+            return 200, entry | {"SchemaVersionId": _guid(entry)}
+        if entry := self.schemas.get(posted["SchemaVersionId"]):
+            return 200, entry
+        return 400, {"__type": "EntityNotFoundException"}
+
+
+def _guid(entry):
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(entry)))
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -90,12 +143,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, posted):
         registry = self.server.registry
+        demanded, url = registry.demanded | {"Authorization": registry.authorization}, urlsplit(self.path)
         if registry.status:
             status, content = registry.status, {"message": "as the test asked"}
-        elif registry.authorization not in (None, self.headers["Authorization"]):
+        elif any(value not in (None, self.headers[name]) for name, value in demanded.items()):
             status, content = 401, {"error_code": 401, "message": "Unauthorized"}
         else:
-            status, content = registry.answer(urlsplit(self.path).path, posted)
+            status, content = registry.answer(url.path, dict(parse_qsl(url.query)), posted)
         body = json.dumps(content).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
@@ -111,10 +165,15 @@ def frame(schema_id):
     return b"\0" + schema_id.to_bytes(4)
 
 
-def _apicurio_jar():
+def _cache():
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "onnstream"
-    home, name = cache / f"apicurio-{APICURIO_VERSION}", f"apicurio-registry-app-{APICURIO_VERSION}"
     cache.mkdir(parents=True, exist_ok=True)
+    return cache
+
+
+def _apicurio_jar():
+    cache = _cache()
+    home, name = cache / f"apicurio-{APICURIO_VERSION}", f"apicurio-registry-app-{APICURIO_VERSION}"
     with (cache / "apicurio.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not home.exists():
@@ -126,6 +185,39 @@ def _apicurio_jar():
                 subprocess.run(["tar", "-xf", f"{name}-all.tar.gz", "-C", "unpacked"], cwd=scratch, check=True)
                 Path(scratch, "unpacked").rename(home)
     return home / f"{name}-runner.jar"
+
+
+def from_java(producer, url, orders):
+    """Values and headers by a maker's own serializers. Each order is a format, an option, a schema and a payload."""
+    require(shutil.which("javac"), "a JDK")
+    lines = "".join(f"{kind} {option} {schema.hex()} {payload.hex()}\n" for kind, option, schema, payload in orders)
+    source = Path(__file__).with_name("producers") / f"{producer}Producer.java"
+    java = ["java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{_serializers(producer)}/*", source, url]
+    run = subprocess.run(java, input=lines, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    printed = [line.split()[1:] for line in run.stdout.splitlines() if line.startswith("message ")]
+    return [
+        (bytes.fromhex(value), [(name, bytes.fromhex(held)) for name, held in (each.split("=") for each in headers)])
+        for value, *headers in printed
+    ]
+
+
+def _serializers(producer):
+    group, version, *artifacts = _SERIALIZERS[producer]
+    cache = _cache() / f"{producer.lower()}-serializers-{version}"
+    cache.mkdir(exist_ok=True)
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (cache / "jars").exists():
+            needs = "".join(
+                f"<dependency>{_COORDINATES.format(group, each, version)}</dependency>" for each in artifacts
+            )
+            own = f"<modelVersion>4.0.0</modelVersion>{_COORDINATES.format('tests', 'serializers', 1)}"
+            (cache / "pom.xml").write_text(f"<project>{own}<dependencies>{needs}</dependencies></project>")
+            resolve = ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=partial"]
+            subprocess.run(resolve, cwd=cache, check=True, stdout=sys.__stderr__)
+            (cache / "partial").rename(cache / "jars")
+    return cache / "jars"
 
 
 @contextmanager

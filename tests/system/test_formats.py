@@ -12,12 +12,17 @@ import httpx
 import pytest
 from safetensors.numpy import load_file
 
+from onnstream.model.encoding.encoder import Encoder
+from onnstream.stream.kafka.probe import sample_messages
+from onnstream.stream.kafka.settings import KafkaSettings
+from tests.model.encoding.twins import assert_same_batch
+from tests.stream.formats.decoding import assert_walk_equals_library, opened
 from tests.support import bids
 from tests.support.brokers import require_java
 from tests.support.commands import call, call_json
 from tests.support.forks import forked
 from tests.support.processes import free_port, running, wait_for, write_config
-from tests.support.registries import StandInRegistry, apicurio_registry, frame
+from tests.support.registries import StandInRegistry, apicurio_registry, frame, from_java
 from tests.support.servers import serving_here
 
 PAGE = Path(__file__).parents[2] / "docs" / "openrtb.md"
@@ -105,6 +110,24 @@ def test_openrtb_page_leads_from_a_topic_to_a_served_score(apache_broker, apicur
     by_creative, (rectangle, leaderboard) = answers
     assert len(by_creative) == 2
     assert rectangle > leaderboard  # as in the made-up traffic
+
+
+def test_ids_that_apicurios_serializers_put_in_headers_are_read(apache_broker, apicurio):
+    # A schema under a second name has a global ID of its own, and no content ID. From here on, the two differ.
+    for subject in ("first", "second"):
+        httpx.post(f"{apicurio}/subjects/{subject}/versions", json={"schema": '"int"'}).raise_for_status()
+    written = {kind: bids.small_event_as(kind) for kind in ("AVRO", "PROTOBUF")}
+    orders = [(kind, way, *written[kind]) for kind in written for way in ("globalId", "contentId", "payload")]
+    sent = from_java("Apicurio", apicurio.replace("ccompat/v6", "registry/v2"), orders)
+    assert dict(sent[0][1])["apicurio.value.globalId"] != dict(sent[1][1])["apicurio.value.contentId"]
+    topic = apache_broker.new_topic()
+    with apache_broker.producer() as producer:
+        for value, headers in [*sent, (b"\2", [("apicurio.value.globalId", (999).to_bytes(8))])]:
+            producer.send(topic, value, headers=headers).get()
+    messages = sample_messages(KafkaSettings(bootstrap_servers=apache_broker.address), topic, 100)
+    encoded, left = assert_walk_equals_library(opened(schema_registry=apicurio), messages, bids.SMALL_FEATURES)
+    assert_same_batch(encoded.batch, Encoder(bids.SMALL_FEATURES).encode_records([bids.SMALL_EVENT] * 6).batch)
+    assert (left, encoded.rejections[0].detail) == (1, "global ID 999: the registry has no such schema")
 
 
 def test_learner_waits_out_a_registry_outage_and_keeps_an_unknown_id_as_a_dead_letter(kafka_broker, tmp_path):

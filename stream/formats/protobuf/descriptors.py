@@ -4,48 +4,30 @@ import base64
 import binascii
 import importlib
 import re
-import subprocess
-import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from importlib import resources
-from pathlib import Path, PurePosixPath
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import grpc_tools
 from google.protobuf import descriptor_pb2, descriptor_pool
-from google.protobuf.descriptor import Descriptor, FileDescriptor
+from google.protobuf.descriptor import Descriptor, FieldDescriptor, FileDescriptor
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto, FileDescriptorSet
 from google.protobuf.message import DecodeError
-from google.type import date_pb2
 
-from onnstream.model.errors import Failure
-from onnstream.stream.formats.schema import BadSchema, Schema
+from onnstream.stream.formats.protobuf.compiling import CONFLUENT_FILES, compile_texts, local_texts
+from onnstream.stream.formats.protobuf.naming import Naming, is_text_in_openrtb, openrtb_messages
+from onnstream.stream.formats.schema import BadSchema, ProtobufRules, Schema
 
 _ROOT = "schema.proto"
 _FIXED_FILES = ("google/protobuf/descriptor.proto", "google/protobuf/struct.proto")
 
-# Registries have these built in, so a schema imports them with no reference.
-_CONFLUENT_FILES = {
-    "confluent/type/decimal.proto": """syntax = "proto3"; package confluent.type;
-        message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }""",
-    "confluent/types/decimal.proto": 'syntax = "proto3"; import public "confluent/type/decimal.proto";',
-    "confluent/type/variant.proto": """syntax = "proto3"; package confluent.type;
-        message Variant { bytes metadata = 1; bytes value = 2; }""",
-    "confluent/meta.proto": """syntax = "proto3"; package confluent; import "google/protobuf/descriptor.proto";
-        message Rule { string name = 1; string doc = 2; string expr = 3; string sql = 4; }
-        message Meta {
-            string doc = 1; map<string, string> params = 2; repeated string tags = 3; repeated Rule rules = 4;
-        }
-        extend google.protobuf.FileOptions { Meta file_meta = 1088; }
-        extend google.protobuf.MessageOptions { Meta message_meta = 1088; }
-        extend google.protobuf.FieldOptions { Meta field_meta = 1088; }
-        extend google.protobuf.EnumOptions { Meta enum_meta = 1088; }
-        extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }""",
-}
+
+class Linked(NamedTuple):
+    root: FileDescriptor
+    files: list[FileDescriptor]  # the root too
+    naming: Naming
 
 
-def registered_file(schema: Schema, *, numbers: bool) -> FileDescriptor:
+def link_registered(schema: Schema, rules: ProtobufRules) -> Linked:
     """A registry gives each file as .proto text, or as a descriptor in base64."""
     files: dict[str, FileDescriptorProto] = {}
     texts: dict[str, str] = {}
@@ -59,23 +41,22 @@ def registered_file(schema: Schema, *, numbers: bool) -> FileDescriptor:
         else:
             texts[name] = text
     if texts:
-        files |= _compile(list(texts), texts=texts, given=list(files.values()))
-    return _link(files, root, numbers)
+        files |= compile_texts(texts, list(files.values()))
+    return _link(files, root, rules)
 
 
-def local_file(path: Path, *, numbers: bool) -> FileDescriptor:
-    """A .proto file, whose imports start at its folder or one above it, or a descriptor set, whose last file counts."""
+def link_local(path: Path, rules: ProtobufRules) -> Linked:
+    """A .proto file, or a descriptor set, whose root is its last file."""
     if path.suffix.lower() == ".proto":
-        root = _import_root(path.absolute())
-        name = path.absolute().relative_to(root).as_posix()
-        return _link(_compile([name], folder=root), name, numbers)
+        texts = local_texts(path)
+        return _link(compile_texts(texts), list(texts)[-1], rules)
     try:
-        files = {file.name: file for file in FileDescriptorSet.FromString(path.read_bytes()).file}
+        listed = FileDescriptorSet.FromString(path.read_bytes()).file
     except DecodeError:
-        files = {}
-    if not files:
+        listed = FileDescriptorSet().file
+    if not listed:
         raise BadSchema("it is no Avro schema, no .proto file, and no descriptor set from protoc")
-    return _link(files, list(files)[-1], numbers)
+    return _link({file.name: file for file in listed}, listed[-1].name, rules)
 
 
 def messages_in(holder: FileDescriptor | Descriptor) -> list[Descriptor]:
@@ -86,10 +67,10 @@ def messages_in(holder: FileDescriptor | Descriptor) -> list[Descriptor]:
     return [holder.message_types_by_name[message.name] for message in declared]
 
 
-def _import_root(path: Path) -> Path:
-    imports = re.findall(r"""^\s*import\s+(?:\w+\s+)?["'](.+?)["']""", path.read_text("utf-8", "replace"), re.M)
-    own = [name for name in imports if not name.startswith(("google/", "confluent/"))]
-    return next((folder for folder in path.parents if all((folder / name).exists() for name in own)), path.parent)
+def all_messages_in(holder: FileDescriptor | Descriptor) -> Iterator[Descriptor]:
+    for message in messages_in(holder):
+        yield message
+        yield from all_messages_in(message)
 
 
 def _from_base64(text: str) -> FileDescriptorProto | None:
@@ -109,47 +90,8 @@ def _built_in(name: str) -> FileDescriptorProto | None:
     return FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
 
 
-def _compile(
-    names: Sequence[str],
-    *,
-    folder: Path | None = None,
-    texts: dict[str, str] | None = None,
-    given: Sequence[FileDescriptorProto] = (),
-) -> dict[str, FileDescriptorProto]:
-    """Runs protoc, in a process of its own since it prints its errors. Gives the files and all that they import."""
-    with tempfile.TemporaryDirectory() as scratch:
-        sources, result, inputs = Path(scratch, "sources"), Path(scratch, "result"), Path(scratch, "inputs")
-        for name, text in (_CONFLUENT_FILES | (texts or {})).items():
-            if not re.fullmatch(r"\w[\w./+-]{0,200}", name) or ".." in PurePosixPath(name).parts:
-                raise BadSchema(f"{name[:100]!r} is not the relative name of a file")
-            try:
-                (sources / name).parent.mkdir(parents=True, exist_ok=True)
-                (sources / name).write_text(text, "utf-8")
-            except (FileExistsError, IsADirectoryError, NotADirectoryError):
-                raise BadSchema(f"{name} is both a file and a folder") from None
-        inputs.write_bytes(FileDescriptorSet(file=given).SerializeToString())
-        folders = [folder or sources, sources, resources.files(grpc_tools) / "_proto"]
-        options = [f"-I{each}" for each in folders] + [f"-Igoogle={Path(date_pb2.__file__).parents[1]}"]
-        options += [f"--descriptor_set_in={inputs}", f"--descriptor_set_out={result}", "--include_imports"]
-        if complaint := _run_protoc([*options, *names], folder or sources):
-            raise BadSchema(complaint.replace(f"{sources}/", "")[:300])
-        return {file.name: file for file in FileDescriptorSet.FromString(result.read_bytes()).file}
-
-
-def _run_protoc(arguments: Sequence[str], folder: Path) -> str | None:
-    """Its first complaint about the schema. Any other end must not be taken for one, or messages would be rejected."""
-    command = [sys.executable, "-P", "-m", "grpc_tools.protoc", *arguments]
-    # In a session of its own, it is spared the Ctrl-C that is meant for the learner.
-    run = subprocess.run(command, capture_output=True, cwd=folder, start_new_session=True)
-    lines = [line for line in run.stderr.decode(errors="replace").splitlines() if "warning" not in line.lower()]
-    if not run.returncode:
-        return None
-    if run.returncode != 1 or not lines or lines[0].startswith("Traceback"):
-        raise Failure(f"protoc ended with status {run.returncode} while compiling a schema. {''.join(lines[-1:])}")
-    return lines[0]
-
-
-def _link(files: dict[str, FileDescriptorProto], root: str, numbers: bool) -> FileDescriptor:
+def _link(files: dict[str, FileDescriptorProto], root: str, rules: ProtobufRules) -> Linked:
+    """All of them, since a file that nothing imports may declare extensions."""
     ordered: dict[str, FileDescriptorProto] = {}
 
     def add(name: str, importers: tuple[str, ...]) -> None:
@@ -157,23 +99,27 @@ def _link(files: dict[str, FileDescriptorProto], root: str, numbers: bool) -> Fi
             raise BadSchema(f"{name} imports itself")
         if name in ordered:
             return
-        if name not in files and name in _CONFLUENT_FILES:
-            files.update(_compile([name]) | files)
+        if name not in files and name in CONFLUENT_FILES:
+            files.update(compile_texts({name: CONFLUENT_FILES[name]}) | files)
         file = files.get(name) or _built_in(name)
         if not file:
-            raise BadSchema(f"it imports {name}, which is not given with it")
+            raise BadSchema(f"{importers[-1]} imports {name}, which is not given with it")
         for imported in file.dependency:
             add(imported, (*importers, name))
         ordered[name] = file
 
-    add(root, ())
+    for name in list(files):
+        add(name, ())
     pool = _pool_of(ordered)
-    if numbers:
-        for name, file in ordered.items():
-            if name not in _FIXED_FILES:
-                _make_numbers(file, pool)
+    openrtb = openrtb_messages(map(pool.FindFileByName, ordered)) if rules.knows_openrtb else frozenset[str]()
+    if rules.numbers or openrtb:
+        for name in ordered.keys() - _FIXED_FILES:
+            for field, linked in _fields_in(ordered[name], pool.FindFileByName(name)):
+                is_openrtb = linked.containing_type.full_name in openrtb
+                if not is_text_in_openrtb(linked) if is_openrtb else rules.numbers:
+                    _make_number(field, linked)
         pool = _pool_of(ordered)
-    return pool.FindFileByName(root)
+    return Linked(pool.FindFileByName(root), list(map(pool.FindFileByName, ordered)), Naming(openrtb))
 
 
 def _pool_of(files: dict[str, FileDescriptorProto]) -> descriptor_pool.DescriptorPool:
@@ -186,13 +132,14 @@ def _pool_of(files: dict[str, FileDescriptorProto]) -> descriptor_pool.Descripto
     return pool
 
 
-def _make_numbers(file: FileDescriptorProto, pool: descriptor_pool.DescriptorPool) -> None:
+def _make_number(field: FieldDescriptorProto, linked: FieldDescriptor) -> None:
     """An enum or a boolean is an int32 on the wire. Read as one, it keeps even a value newer than the schema."""
-    for field, linked in _fields_in(file, pool.FindFileByName(file.name)):
-        if linked.type in (FieldDescriptorProto.TYPE_ENUM, FieldDescriptorProto.TYPE_BOOL):
-            field.type = FieldDescriptorProto.TYPE_INT32
-            field.ClearField("type_name")
-            field.ClearField("default_value")
+    if linked.type in (FieldDescriptorProto.TYPE_ENUM, FieldDescriptorProto.TYPE_BOOL):
+        field.type = FieldDescriptorProto.TYPE_INT32
+        field.ClearField("type_name")
+        field.ClearField("default_value")
+    elif linked.message_type and linked.message_type.full_name == "google.protobuf.BoolValue":
+        field.type_name = ".google.protobuf.Int32Value"
 
 
 def _fields_in(declared: Any, linked: Any) -> Iterator[tuple[FieldDescriptorProto, Any]]:

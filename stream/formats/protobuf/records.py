@@ -9,6 +9,7 @@ from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.encoding.values import BadValue
 from onnstream.stream.formats.binary import spelling
 from onnstream.stream.formats.interface import too_deep
+from onnstream.stream.formats.protobuf.naming import Keys, Naming
 
 TIMESTAMP, DURATION, DECIMAL = "google.protobuf.Timestamp", "google.protobuf.Duration", "confluent.type.Decimal"
 MOST_ZEROS = 1_000_000  # they take no bytes, so [limits] event_bytes does not bound them
@@ -49,23 +50,15 @@ def is_implicit(field: FieldDescriptor) -> bool:
 
 
 @lru_cache(4096)
-def named_fields(message: Descriptor) -> dict[FieldDescriptor, str]:
-    """An extension goes by its own name, or by its full name where that is taken."""
-    names = {field: field.name for field in message.fields}
-    for extension in sorted(message.file.pool.FindAllExtensions(message), key=lambda field: field.number):
-        names[extension] = extension.full_name if extension.name in names.values() else extension.name
-    return names
+def _zeros(message: Descriptor, naming: Naming) -> dict[str, Any]:
+    implicit = {field: keys for field, keys in naming.keys_in(message).items() if keys and is_implicit(field)}
+    return {keys[0]: _scalar(field, field.default_value, naming) for field, keys in implicit.items()}
 
 
-@lru_cache(4096)
-def _zeros(message: Descriptor) -> dict[str, Any]:
-    return {field.name: _scalar(field, field.default_value) for field in message.fields if is_implicit(field)}
-
-
-def _scalar(field: FieldDescriptor, value: Any) -> Any:
+def _scalar(field: FieldDescriptor, value: Any, naming: Naming) -> Any:
     if enum := field.enum_type:
         symbol = enum.values_by_number.get(value)
-        return None if enum.full_name == NULL_VALUE else symbol.name if symbol else value
+        return None if enum.full_name == NULL_VALUE else naming.symbol(field, symbol) if symbol else value
     if isinstance(value, bytes):
         return spelling.bytes_text(value)
     return spelling.shortest_float32(value) if field.type == FieldDescriptor.TYPE_FLOAT else value
@@ -74,8 +67,8 @@ def _scalar(field: FieldDescriptor, value: Any) -> Any:
 class PlainMessage:
     """Reads one message, within the limits."""
 
-    def __init__(self, limits: LimitSettings) -> None:
-        self._limits = limits
+    def __init__(self, limits: LimitSettings, naming: Naming) -> None:
+        self._limits, self._naming = limits, naming
         self._zeros_left = MOST_ZEROS
 
     def read(self, message: Any, depth: int = 0) -> Any:
@@ -91,14 +84,14 @@ class PlainMessage:
         if is_wrapper(descriptor):
             held = present or [(f, getattr(message, f.name)) for f in descriptor.fields if not f.has_presence]
             return self._field(held[0][0], held[0][1], depth) if held else None
-        record = dict(_zeros(descriptor))
+        record = dict(_zeros(descriptor, self._naming))
         self._zeros_left -= len(record)
         if self._zeros_left < 0:
             raise BadValue("too_large", f"its messages have more than {MOST_ZEROS:,} fields together")
         self._enter(depth)
-        names = named_fields(descriptor)
+        keys = self._naming.keys_in(descriptor)
         for field, value in present:
-            record[names[field]] = self._field(field, value, depth + 1)
+            _put(record, keys[field], self._field(field, value, depth + 1))
         return record
 
     def _field(self, field: FieldDescriptor, value: Any, depth: int) -> Any:
@@ -111,11 +104,19 @@ class PlainMessage:
         return {_key_text(key): self._value(entry, item, depth + 1) for key, item in value.items()}
 
     def _value(self, field: FieldDescriptor, value: Any, depth: int) -> Any:
-        return self.read(value, depth) if field.message_type else _scalar(field, value)
+        return self.read(value, depth) if field.message_type else _scalar(field, value, self._naming)
 
     def _enter(self, depth: int) -> None:
         if depth >= self._limits.nesting:
             raise too_deep(self._limits)
+
+
+def _put(record: dict[str, Any], keys: Keys, value: Any) -> None:
+    if len(keys) > 1:
+        _put(record.setdefault(keys[0], {}), keys[1:], value)
+    elif keys:
+        held = record.get(keys[0])
+        record[keys[0]] = held | value if isinstance(held, dict) and isinstance(value, dict) else value
 
 
 def _key_text(key: str | bytes | int) -> str:

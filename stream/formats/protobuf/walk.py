@@ -60,6 +60,12 @@ def read_index(data: np.ndarray, at: int) -> tuple[int, int]:
 
 
 @kernel
+def read_count(data: np.ndarray) -> tuple[int, int]:
+    """The unsigned number that the bytes start with, and its size."""
+    return read_varint(data, int64(0), len(data))
+
+
+@kernel
 def walk_messages(
     plan: WalkPlan, sheet: Sheet, starts: np.ndarray, ends: np.ndarray, width: int, nesting: int, most_zeros: int
 ) -> np.ndarray:

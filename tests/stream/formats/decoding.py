@@ -4,17 +4,29 @@ import io
 import random
 
 import fastavro
+from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import LimitSettings
+from onnstream.model.encoding.values import SPELLING
 from onnstream.stream.formats.interface import encode_messages
 from onnstream.stream.formats.opening import open_format
 from onnstream.stream.formats.settings import FormatSettings
+from onnstream.stream.kafka.records import unpack
 from tests.model.encoding.twins import assert_same_batch
+from tests.stream.kafka.test_records import Fetched
 
 
-def opened(limits=None, **settings):
-    return open_format(FormatSettings(**settings), limits or LimitSettings())
+def opened(limits=None, topic=None, spelling=SPELLING, **settings):
+    return open_format(FormatSettings(**settings), limits or LimitSettings(), topic, spelling)
+
+
+def as_fetched(sent):
+    """Values with their headers, as the learner gets them out of the batch that a producer writes."""
+    builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1 << 26)
+    for offset, (value, headers) in enumerate(sent):
+        builder.append(offset, 0, None, value, list(headers))
+    return unpack([Fetched(builder.build())]).values
 
 
 def avro_bytes(schema, value):

@@ -5,18 +5,21 @@ import random
 import subprocess
 import sys
 import time
+from itertools import cycle
 
 import pytest
+from confluent_kafka.schema_registry import header_schema_id_serializer
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.errors import ConfigError, Failure
 from onnstream.stream.formats.opening import plain_events
-from onnstream.stream.formats.registry import RegistryDown
+from onnstream.stream.formats.registries.interface import RegistryDown
 from onnstream.stream.formats.settings import FormatSettings
 from tests.model.encoding.twins import assert_same_batch
 from tests.stream.formats.decoding import (
+    as_fetched,
     assert_walk_equals_library,
     avro_bytes,
     encode,
@@ -234,3 +237,134 @@ def test_missing_extra_is_named_in_one_line(registry, framed, monkeypatch, tmp_p
     with pytest.raises(ConfigError, match=line):
         opened(schema_file=tmp_path / f"event.{suffix}")
     assert len(encode(framed, [registry.register("{}", "JSON") + b'{"click": 1}'], FEATURES).batch) == 1
+
+
+@pytest.mark.parametrize("kind", ["avro", "protobuf", "json"])
+def test_ids_in_headers_and_guids_from_confluents_serializers_are_read(registry, framed, kind):
+    events = bids.draw_bids(30)
+
+    def id_in_header(payload, context, schema_id):
+        context.headers.append(("__value_schema_id", schema_id.id_to_bytes()))
+        return payload
+
+    def guid_in_front(payload, _, schema_id):
+        return schema_id.guid_to_bytes() + payload
+
+    ways = header_schema_id_serializer, id_in_header, guid_in_front, None
+    by_way = [bids.serialized_bids(events, kind, registry.url, kind, way) for way in ways]
+    others = [("traceparent", b"00-1"), ("__key_schema_id", frame(77)), ("__value_schema_ix", frame(77)), ("", b"")]
+    mixed = [by_way[number % 4][number] for number in range(len(events))]
+    for sent in (*by_way, mixed):
+        messages = as_fetched([(value, [*others, *headers, *others]) for value, headers in sent])
+        assert messages == [value for value, _ in sent]
+        encoded, left = assert_walk_equals_library(framed, pickle.loads(pickle.dumps(messages)), bids.FEATURES)
+        assert (encoded.rejections, left) == ([], 0)
+        assert_same_batch(encoded.batch, expected(events, bids.FEATURES))
+    damaged = zip(mutations([value for value, _ in by_way[0]], 100), cycle([by_way[0][0][1]]))
+    assert assert_walk_equals_library(framed, as_fetched(damaged), bids.FEATURES)[0].rejections
+
+
+def test_header_says_what_a_payload_is_whatever_that_looks_like(registry, framed):
+    zeros = record("Event", **dict.fromkeys(("click", "a", "b", "c", "slot"), "int"))
+    avro = registry.register(zeros)
+    protobuf = registry.register('syntax = "proto3"; message Event { int32 click = 1; }', "PROTOBUF") + b"\0"
+    sent = [(b"\0\0\0\0\2", frame(9), avro), (b"", protobuf), (None, avro), (b'{"click": 1}', b"junk")]
+    messages = as_fetched([(value, [("__value_schema_id", each) for each in ids]) for value, *ids in sent])
+    encoded, _ = assert_walk_equals_library(framed, messages, FEATURES)
+    assert_same_batch(encoded.batch, expected([{"click": 0, "slot": 1}, {"click": 0}, {"click": 1}]))
+    assert reasons(encoded) == ["empty"]
+
+
+def test_guid_is_unknown_to_a_registry_that_has_no_guids(registry, framed, monkeypatch):
+    answer, no_route = registry.answer, (404, {"error_code": 404})
+    monkeypatch.setattr(registry, "answer", lambda path, *rest: no_route if "guids" in path else answer(path, *rest))
+    assert reasons(encode(framed, [b"\1" * 20], FEATURES)) == ["unknown_schema"]
+    registry.status = 404  # as from an ingress with no backend
+    with pytest.raises(RegistryDown):
+        encode(framed, [b"\1" + b"\2" * 19], FEATURES)
+
+
+def test_id_is_looked_up_in_the_context_of_the_topics_subject(registry):
+    site = {"type": "enum", "name": "Site", "symbols": ["a", "b"]}
+    schema, refers = record("Event", site="Site", click="int"), [{"name": "Site", "subject": "site", "version": 1}]
+    with StandInRegistry() as context:
+        registry.contexts[".ads"] = context
+        registry.register(site | {"symbols": ["x", "y"]}, subject="site")
+        context.register(site, subject="site")
+        head = context.register(schema, subject="bids-value", references=refers)
+        assert registry.register(FIRST, subject="orders-value") == head
+        assert opened(topic="bids", schema_registry=registry.url).parse(head + b"\2\2") == {"site": "b", "click": 1}
+        assert opened(topic="other", schema_registry=registry.url).parse(head + b"\2a\0") == {"site": "a", "click": 0}
+
+
+EVENT_PROTO = bids.PROTO.with_name("event.proto").read_text()
+EVENT_PAYLOAD = b"\2\4" + b"\x0a\x06\x0a\x01k\x12\x01v" + b"\x1a\x01a"
+EVENT = {"ext": {"k": "v"}, "site": "a", "click": 0}
+
+
+def in_base64(**file):
+    return base64.b64encode(FileDescriptorProto(**file).SerializeToString()).decode()
+
+
+def test_karapaces_text_is_read_and_not_its_broken_descriptor(registry, framed):
+    head = registry.register(EVENT_PROTO, "PROTOBUF")
+    fields = [{"name": "ext", "number": 1, "type_name": "map<string, string>"}]
+    fields += [{"name": "position", "number": 2, "type": "TYPE_INT32", "proto3_optional": True}]
+    registry.serialized[1] = in_base64(syntax="proto3", message_type=[{"name": "Event", "field": fields}])
+    assert framed.parse(head + EVENT_PAYLOAD) == EVENT
+
+
+@pytest.mark.parametrize(("syntax", "label"), [("proto3", ""), ("proto3", "optional"), ("proto2", "optional")])
+def test_map_whose_entry_is_declared_in_the_text_is_a_map(registry, framed, syntax, label):
+    text = f"""syntax = "{syntax}"; package ads;
+    message Event {{
+      repeated .ads.Event.ExtEntry ext = 1;
+      {label} int32 click = 2;
+      message ExtEntry {{
+        option map_entry = true;
+        {label} string key = 1;
+        {label} string value = 2;
+      }}
+    }}"""
+    message = registry.register(text, "PROTOBUF") + b"\0\x0a\x06\x0a\x01k\x12\x01v\x10\x01"
+    features = FeatureSettings(label="click", categorical=("ext.k",))
+    encoded, left = assert_walk_equals_library(framed, [message], features)
+    assert_same_batch(encoded.batch, expected([{"ext": {"k": "v"}, "click": 1}], features))
+    assert left == 0
+
+
+@pytest.mark.parametrize(
+    ("ext", "index"),
+    [
+        ("map<int32, int32> ext = 1;", b"\2"),
+        ("message ExtEntry { option map_entry = true; int32 key = 1; int32 value = 2; }", b"\4"),
+    ],
+)
+def test_indexes_count_the_types_that_the_text_declares(registry, framed, ext, index):
+    text = f'syntax = "proto3"; message Outer {{ {ext} message A {{ int32 a = 1; }} message B {{ int32 b = 1; }} }}'
+    assert framed.parse(registry.register(text, "PROTOBUF") + b"\4\0" + index) == {"b": 0}
+
+
+def test_text_that_protoc_refuses_is_read_from_the_registrys_descriptor(registry, framed):
+    head = registry.register('syntax = "proto2"; message Event { int32 click = 1; }', "PROTOBUF")
+    field = {"name": "click", "number": 1, "type": "TYPE_INT32"}
+    registry.serialized[1] = in_base64(message_type=[{"name": "Event", "field": [field]}])
+    assert framed.parse(head + b"\0\x08\x01") == {"click": 1}
+
+
+@pytest.mark.parametrize(
+    ("given", "message", "advised"),
+    [
+        ({}, (b"\1" + b"\xff" * 20, []), "set [kafka] schema_registry"),
+        ({}, (b"\2a\2", [("__value_schema_id", frame(1))]), "set [kafka] schema_registry"),
+        ({}, (b"\2a\2", [("apicurio.value.globalId", bytes(8))]), "set [kafka] schema_registry"),
+        ({}, (b"\3\5" + b"\xff" * 20, []), 'set [kafka] schema_registry = "glue://REGION"'),
+        ({"schema_file": bids.PROTO}, (b"\1" * 20, []), "leave out schema_file and set [kafka] schema_registry"),
+        ({"schema_registry": "http://127.0.0.1:1"}, (b"\2\xff\2", []), "in its first bytes or in a header"),
+        ({"schema_registry": "http://127.0.0.1:1"}, (b"\3\0" + bytes(20), []), 'schema_registry = "glue://REGION"'),
+    ],
+)
+def test_advice_for_a_message_that_is_not_read_fits_the_configuration(given, message, advised):
+    (rejection,) = encode(opened(**given), as_fetched([message]), FEATURES).rejections
+    assert rejection.detail.endswith(advised)
+    assert "set [kafka] schema_file" not in rejection.detail

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.errors import ConfigError
-from onnstream.stream.formats.protobuf.descriptors import local_file
+from onnstream.stream.formats.protobuf.descriptors import link_local
+from onnstream.stream.formats.schema import ProtobufRules
 from tests.model.encoding.twins import assert_same_batch
 from tests.stream.formats.decoding import (
     assert_walk_equals_library,
@@ -34,7 +35,7 @@ def wide():
 
 @pytest.fixture(scope="module")
 def write():
-    wide_class = message_factory.GetMessageClass(local_file(WIDE, numbers=False).message_types_by_name["Wide"])
+    wide_class = message_factory.GetMessageClass(link_local(WIDE, ProtobufRules()).root.message_types_by_name["Wide"])
     return lambda value: json_format.ParseDict(value, wide_class()).SerializeToString(deterministic=True)
 
 
@@ -242,6 +243,7 @@ def test_plain_json_among_bare_messages_is_read_as_json(wide, write):
         ("event.proto", 'syntax = "proto3";\nmessage Event { int32 x }', r"event\.proto:2:\d+: Missing field number"),
         ("event.proto", 'syntax = "proto3"; import "site.proto";', r"site\.proto"),
         ("event.proto", 'syntax = "proto3";', "declares no message"),
+        ("event.proto", "message Warning { optional Warning.None x = 1; }", r'event\.proto:1:\d+: "Warning.None"'),
         ("event.txt", "click,site\n", "no Avro schema, no .proto file"),
     ],
 )
@@ -249,3 +251,39 @@ def test_bad_schema_file_is_one_line_at_the_start(tmp_path, name, text, clue):
     (tmp_path / name).write_text(text)
     with pytest.raises(ConfigError, match=rf"^schema_file: .*{clue}.*$"):
         opened(schema_file=tmp_path / name)
+
+
+def test_own_imports_are_found_under_google_and_at_any_depth(tmp_path):
+    texts = {
+        "ads/logs/my event.proto": """// import "gone.proto";
+            syntax = "proto3"; import "google/ads/site.proto"; import "google/type/date.proto";
+            message Event { Site site = 1; }""",
+        "google/ads/site.proto": 'syntax = "proto3"; import "kinds.proto"; message Site { Kind kind = 1; }',
+        "kinds.proto": 'syntax = "proto3"; enum Kind { NONE = 0; NEWS = 1; }',
+    }
+    for name, text in texts.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(text.encode() + b" // caf\xe9")
+    path = tmp_path / "ads/logs/my event.proto"
+    assert opened(schema_file=path).parse(delimited(1, b"\x08\x01")) == {"site": {"kind": "NEWS"}}
+    (tmp_path / "kinds.proto").unlink()
+    with pytest.raises(ConfigError, match=r"kinds\.proto: File not found"):
+        opened(schema_file=path)
+
+
+def test_every_file_of_a_descriptor_set_is_linked(tmp_path):
+    texts = {
+        "event.proto": "package ads; message Event { optional int32 click = 1; extensions 100 to 199; }",
+        "extra.proto": 'import "event.proto"; extend ads.Event { optional string exchange = 100; }',
+        "other.proto": "package shop; message Order {} message Twin {}",
+        "last.proto": "package logs; message Outer { message Twin {} }",
+    }
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "-oall.desc", *texts]
+    subprocess.run(protoc, cwd=tmp_path, check=True, capture_output=True)
+    for name in ("ads.Event", "Event"):
+        bare = opened(schema_file=tmp_path / "all.desc", schema_message=name)
+        assert bare.parse(b"\x08\x01" + delimited(100, b"north")) == {"click": 1, "exchange": "north"}
+    with pytest.raises(ConfigError, match=r"may be any of shop\.Twin, logs\.Outer\.Twin"):
+        opened(schema_file=tmp_path / "all.desc", schema_message="Twin")

@@ -1,0 +1,1 @@
+"""Asks a registry for the schema that a message names."""
