@@ -52,6 +52,15 @@ def is_path(name: str) -> bool:
     return len(next_keys(f".{name}")) > 1
 
 
+def keys_over(name: str, is_bag: Mapping[str, bool]) -> list[str]:
+    """The shorter keys that a name lies under: `imp`, `imp[0]` and `imp[0].banner` for `imp[0].banner.w`.
+
+    `is_bag` has all the names that are read. Nothing lies under one of those but a list's members: where `ad` is a
+    category, `ad.size` is just a column with a dot in its name.
+    """
+    return [key for key, rest in next_keys(f".{name}")[1:] if key not in is_bag or (is_bag[key] and rest[0] == "[")]
+
+
 def lookup(record: Mapping[str, Any], name: str) -> Any:
     """The value that a name leads to, or ABSENT. All that a `[*]` finds comes as one flat list."""
     return _follow(record, f".{name}")

@@ -13,16 +13,16 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field
 
 from onnstream.model.encoding.settings import LimitSettings
-from onnstream.model.serving.query import BadQuery
+from onnstream.model.serving.envelopes import BadQuery
 from onnstream.service.http.admission import Admission
 from onnstream.service.http.auth import TokenCheck, require_token
-from onnstream.service.http.bodies import batch_schema, query_schema, read_body
+from onnstream.service.http.bodies import batch_schema, query_schema, read_body, refuse_query_string
 from onnstream.service.http.explaining import MOST_CANDIDATES, Allowance, Explanations, explain_request
 from onnstream.service.http.field_counts import write_counts
-from onnstream.service.http.metrics import REQUESTS, SECONDS, server_registry
+from onnstream.service.http.metrics import _REQUESTS, REQUESTS, SECONDS, server_registry
 from onnstream.service.http.model_info import ModelInfo
 from onnstream.service.http.reference.routes import REFERENCE_SHELL, add_reference
-from onnstream.service.http.refusal import Refusal, documented
+from onnstream.service.http.refusal import Problem, Refusal, documented
 from onnstream.service.http.reloader import Reloader
 from onnstream.service.http.served import Served
 from onnstream.service.http.settings import ServeSettings
@@ -32,7 +32,7 @@ from onnstream.service.tokens import Tokens
 from onnstream.stream.following.cache import Cache
 
 Work = Callable[[Served, bytes], bytes]
-_STATUS_OF = {"not_json": 400, "too_large": 413, "invalid": 422}
+_ANSWERS = REQUESTS | {415: _REQUESTS.labels(415)}
 _NO_MODEL = "no model is loaded yet; the server's status page and its log say what it is waiting for"
 
 
@@ -50,8 +50,18 @@ class Prediction(BaseModel):
     name: str = Field(default_factory=str, description="Its model, where the store has several.")
 
 
+class RequestProblem(Problem):
+    status: Literal[400, 413, 422] = Field(description="What /predict would have answered.")
+
+
+class FailedRequest(BaseModel):
+    """Only in the answer to a partial batch."""
+
+    error: RequestProblem
+
+
 class Predictions(BaseModel):
-    responses: list[Prediction] = Field(description="One for each request, in order.")
+    responses: list[Prediction | FailedRequest] = Field(description="One for each request, in order.")
 
 
 class Health(BaseModel):
@@ -63,7 +73,7 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
     tokens, admission = Tokens(settings.tokens), Admission(settings.queue_ms)
     registry = server_registry(cache, reloader.model_info)
     guarded = {"security": tokens.security}
-    allowance, refusals = Allowance(), documented(400, 401, 413, 422, 429, 503)
+    allowance, refusals = Allowance(), documented(400, 401, 413, 415, 422, 429, 503)
 
     def taking(schema: dict[str, Any]) -> dict[str, Any]:
         return guarded | {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
@@ -71,12 +81,13 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
     async def admit(request: Request, work: Work, queue: Admission | Allowance = admission) -> bytes:
         """Does the work on the request's body, in its turn, with the model in service."""
         body = await read_body(request, limits)
+        refuse_query_string(request)
         if not (served := reloader.served):
             raise Refusal(503, _NO_MODEL)
         try:
             return await queue.run(partial(work, served), body)
         except BadQuery as bad:
-            raise Refusal(_STATUS_OF[bad.kind], str(bad)) from None
+            raise Refusal.of(bad) from None
 
     async def counted(request: Request, work: Work) -> Response:
         started, status = time.perf_counter(), 500
@@ -87,7 +98,7 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
             status = refusal.status_code
             raise
         finally:
-            REQUESTS[status].inc()
+            _ANSWERS[status].inc()
         SECONDS.observe(time.perf_counter() - started)
         return Response(answer, media_type="application/json")
 
@@ -101,7 +112,7 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
         "/predict/batch", response_model=Predictions, responses=refusals, openapi_extra=taking(batch_schema(limits))
     )
     async def predict_batch(request: Request) -> Response:
-        """Answers several requests at once, all from one version. One bad request has them all refused."""
+        """Answers several requests from one version. One bad request has them all refused, unless `partial` is true."""
         return await counted(request, Served.answer_batch)
 
     # The later one is the outer. So the shortcut's routes check the token themselves, and count their refusals.
@@ -115,9 +126,10 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
         """Says how much each field adds to the scores of each candidate, for a few candidates."""
         return Response(await admit(request, explain_request, allowance), media_type="application/json")
 
-    @app.get("/model", response_model=ModelInfo, responses=documented(401, 503), openapi_extra=guarded)
-    async def model() -> Response:
+    @app.get("/model", response_model=ModelInfo, responses=documented(401, 422, 503), openapi_extra=guarded)
+    async def model(request: Request) -> Response:
         """The model in service."""
+        refuse_query_string(request)
         if not (info := reloader.model_info()):
             raise Refusal(503, _NO_MODEL)
         absent = {key for key, value in info if value is None}

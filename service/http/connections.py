@@ -18,6 +18,7 @@ from operator import attrgetter
 from time import monotonic
 from typing import Any
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from onnstream.model.encoding.settings import LimitSettings
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 _HEADER_BYTES, _HEADERS = 64 << 10, 256
 _REQUEST_OVERHEAD_BYTES = 4096  # uvicorn's objects for one request
 _OTHER_FILES = 256  # that a worker may need to open
+_NOT_HTTP = "Invalid HTTP request received."
 
 
 class ConnectionBudget:
@@ -97,6 +99,11 @@ class HttpConnection(HttpToolsProtocol):
     def keeps_us_waiting(self) -> bool:
         return self.receiving or self._backlog_bytes > 0 or len(self._exchanges) > 1
 
+    @property
+    def _is_in_headers(self) -> bool:
+        """A request that offers an upgrade stays so until its headers have been read again."""
+        return bool(self._exchanges) and self._exchanges[-1].cycle is None
+
     def drop(self, reason: DropReason, refusal: Refusal | None = None) -> None:
         """The refusal is sent only where the caller would take it for the answer to its one open request."""
         DROPPED_CONNECTIONS[reason].inc()
@@ -122,7 +129,7 @@ class HttpConnection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._header_bytes += len(data)
-        super().data_received(data)
+        self._parse(data)
         if self._header_bytes > _HEADER_BYTES or len(self.headers or ()) > _HEADERS:
             detail = f"the headers are too large: at most {_HEADERS} are allowed, of {_HEADER_BYTES} bytes in all"
             self.drop("large_headers", Refusal(431, detail))
@@ -132,24 +139,51 @@ class HttpConnection(HttpToolsProtocol):
             if self._budget.held_bytes > self._budget.max_bytes:
                 self._budget.shed_bytes()
 
+    def _parse(self, data: bytes | memoryview) -> None:
+        """In place of uvicorn's own, which loses all that follows the headers of an offer to upgrade."""
+        self._unset_keepalive_if_required()
+        try:
+            while True:
+                try:
+                    self.parser.feed_data(data)
+                    return
+                except httptools.HttpParserUpgrade as offer:
+                    data = memoryview(data)[offer.args[0] :]
+                self._decline_upgrade()
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):  # the latter is CONNECT, which is no offer
+            self.logger.warning(_NOT_HTTP)
+            self.send_400_response(_NOT_HTTP)
+
+    def _decline_upgrade(self) -> None:
+        """The parser has taken the request to end with its headers. A new one reads them again, less the offer."""
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        headers = [b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        self.parser = httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn does
+        self.parser.feed_data(b"%s %s HTTP/%s\r\n%s\r\n" % (method, self.url, version, b"".join(headers)))
+
     def on_message_begin(self) -> None:
         super().on_message_begin()
+        if self._is_in_headers:  # the same request, after its offer was declined
+            return
         if not self.receiving:
             self.receiving, self.since = True, monotonic()
         self._exchanges.append(_Exchange())
         self._hold(_REQUEST_OVERHEAD_BYTES)
 
     def on_headers_complete(self) -> None:
-        super().on_headers_complete()
-        self._exchanges[-1].cycle = self.cycle
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+            self._exchanges[-1].cycle = self.cycle
 
     def on_body(self, body: bytes) -> None:
         super().on_body(body)
         self._header_bytes = 0
 
     def on_message_complete(self) -> None:
-        super().on_message_complete()
-        self.receiving, self.since, self._header_bytes = False, monotonic(), 0
+        if not self._is_in_headers:
+            super().on_message_complete()
+            self.receiving, self.since, self._header_bytes = False, monotonic(), 0
 
     def on_response_complete(self) -> None:
         exchange = self._exchanges.popleft()

@@ -6,14 +6,18 @@ from http import HTTPStatus
 from fastapi import HTTPException
 from pydantic import BaseModel, Field
 
+from onnstream.model.serving.envelopes import BadQuery
+
 _MAX_DETAIL = 400  # it may quote a key of any length
 _RETRY = {"Retry-After": "1"}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 415: {"Accept-Encoding": "gzip, deflate"}, 429: _RETRY, 503: _RETRY}
+STATUS_OF = {"not_json": 400, "too_large": 413, "invalid": 422}  # by the kind of a BadQuery
 _MEANINGS = {
-    400: "The body is not JSON.",
+    400: "The body is not JSON, or is not compressed as its Content-Encoding says.",
     401: "The server has tokens, and the request holds none of them.",
-    413: "The body, or one event in it, has too many bytes.",
-    422: "A key, a type or a value is wrong, or there are too many candidates, fields or levels.",
+    413: "The body, or one event in it, has too many bytes. A compressed body must fit when inflated too.",
+    415: "The Content-Encoding is neither gzip nor deflate.",
+    422: "The URL has a query, or a key, a type or a value is wrong, or a limit is passed.",
     429: "The server is overloaded. Retry-After says when to try again.",
     503: "No model is loaded yet.",
 }
@@ -29,6 +33,10 @@ class Refusal(HTTPException):
             detail = f"{detail[: _MAX_DETAIL // 2]}...{detail[-_MAX_DETAIL // 2 :]}"
         # Half a surrogate pair in a quoted key could not be sent as UTF-8.
         super().__init__(status, detail.encode(errors="backslashreplace").decode(), _HEADERS.get(status))
+
+    @staticmethod
+    def of(bad: BadQuery) -> "Refusal":
+        return Refusal(STATUS_OF[bad.kind], str(bad))
 
     def as_last_response(self) -> bytes:
         """For a connection that is closed before a route can answer."""

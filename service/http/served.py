@@ -6,13 +6,20 @@ from itertools import accumulate, compress, pairwise
 from typing import Any
 
 import msgspec
+from prometheus_client import Counter
 
 from onnstream.model.batch import Candidates
 from onnstream.model.scorer import Scored
 from onnstream.model.serving.query import Query, parse_query
 from onnstream.service.http.field_counts import FieldCounts
 from onnstream.service.http.metrics import CANDIDATES
+from onnstream.service.http.refusal import STATUS_OF, Refusal
 from onnstream.stream.following.follower import LoadedModel
+
+_BATCHED = Counter(
+    "onnstream_predict_batched_requests", "Requests inside answered batches, by status code.", ["code"], registry=None
+)
+BATCHED = {code: _BATCHED.labels(code) for code in (200, *STATUS_OF.values())}
 
 
 @dataclass(frozen=True)
@@ -28,10 +35,16 @@ class Served:
     def answer_batch(self, body: bytes) -> bytes:
         query = self._parse(body, is_batch=True)
         scores, origin = self._score_and_count(query) if len(query.events) else {}, self.origin
+        failed = query.faults.by_request
         responses = [
             {output: values and values[start:end] for output, values in scores.items()} | origin
-            for start, end in pairwise(accumulate(query.requests.rows(), initial=0))
+            for start, end in pairwise(accumulate(query.requests.rows(failed), initial=0))
         ]
+        for number, bad in failed.items():
+            refusal = Refusal.of(bad)
+            responses[number] = {"error": {"status": refusal.status_code, "detail": refusal.detail}}
+            BATCHED[refusal.status_code].inc()
+        BATCHED[200].inc(len(responses) - len(failed))
         return msgspec.json.encode({"responses": responses})
 
     def examine(self, body: bytes) -> bytes:

@@ -15,6 +15,7 @@ from onnstream.model.encoding.xxh64 import P1, P2
 _MOST_STRANGERS = 256
 _MOST_MEMBERS = 1 << 21  # the lists that find no room are left to Python
 _WORD = (1 << 64) - 1
+_NO_CELLS = np.empty(0, np.bool_)
 
 
 class _Seeker(NamedTuple):
@@ -50,6 +51,9 @@ class Routes:
         self._waiting: list[list[_Seeker]] = []
         self._stop_of([_Seeker(at, rest, WHOLE_BAG if is_bag[at] else SINGLE) for at, rest in enumerate(rests)], "")
 
+        under = _columns_under(rests, is_bag)
+        self._has_paths = bool(under)
+
         stops, outputs, edges = [], [], []
         claims: list[int] = []
         claim_numbers: dict[tuple[int, int], int] = {}
@@ -60,12 +64,14 @@ class Routes:
             for key, onward in by_key.items():
                 first = len(claims)
                 claims += [claim_numbers.setdefault((stop, seeker.column), len(claim_numbers)) for seeker in onward]
+                last = len(claims)
+                claims += () if stop else under.get(key, ())
                 only = onward[0].column if [seeker[1:] for seeker in onward] == [("", SINGLE)] else -1
                 to_stop = self._stop_of(onward, f"{place}.{key}")
-                edges.append((_key_mark(stop, key), to_stop, first, len(claims), only, claims[first]))
+                edges.append((_key_mark(stop, key), to_stop, first, last, only, claims[first], len(claims)))
             for index, onward in by_index.items():
                 to_stop = self._stop_of(onward + each, f"{place}[{index}]")
-                edges.append((_index_mark(stop, index), to_stop, 0, 0, -1, 0))
+                edges.append((_index_mark(stop, index), to_stop, 0, 0, -1, 0, 0))
             each_stop = self._stop_of(each, f"{place}[*]") if each else NO_STOP
             first_output = NO_OUTPUT
             for column, _, role in (seeker for seeker in seekers if not seeker.rest):
@@ -87,13 +93,25 @@ class Routes:
             self.places.append(place)
         return stop
 
-    def scan(self, data: np.ndarray, starts: np.ndarray, size: int, *, with_strangers: bool = False) -> Scanned:
+    def none_replaced(self, events: int) -> np.ndarray:
+        """bool [cells], for `scan` to mark those that lie under a key of their event. Empty where none can."""
+        return np.zeros(events * self._width, np.bool_) if self._has_paths else _NO_CELLS
+
+    def scan(
+        self,
+        data: np.ndarray,
+        starts: np.ndarray,
+        size: int,
+        *,
+        with_strangers: bool = False,
+        replaced: np.ndarray = _NO_CELLS,
+    ) -> Scanned:
         """The events at `starts` must be valid JSON, and hold `size` bytes or fewer in all."""
         spans = Spans.empty(data, len(starts) * self._width, min(size // 2, _MOST_MEMBERS) * self._has_bags)
         shapes = np.empty((len(starts), 3), np.int64)
         table = np.full((2 * _MOST_STRANGERS * with_strangers, 5), NO_STOP)
         claimed, stack = np.full(self._claim_count + 1, -1), np.empty((self._levels, 3), np.int64)
-        scanning.scan(data, starts, *self._tables, claimed, stack, *spans[1:], shapes, table)
+        scanning.scan(data, starts, *self._tables, claimed, stack, *spans[1:], shapes, table, replaced)
         if shapes[:, scanning.IS_DOUBTFUL].any():
             spans.forms.reshape(len(starts), -1)[shapes[:, scanning.IS_DOUBTFUL] == 1] = OTHER
         strangers = []
@@ -101,6 +119,16 @@ class Routes:
             text, found = data.data, table[table[:, scanning.TO_STOP] != NO_STOP].tolist()
             strangers = [Stranger(stop, bytes(text[start:end]), nested == 1) for _, stop, start, end, nested in found]
         return Scanned(spans, shapes[:, scanning.DEPTH], shapes[:, scanning.KEYS], strangers)
+
+
+def _columns_under(rests: Sequence[str], is_bag: Sequence[bool]) -> dict[str, list[int]]:
+    """By outermost key."""
+    names = {column: rest[1:] for column, rest in enumerate(rests) if rest.startswith(".")}
+    bags, under = {name: is_bag[column] for column, name in names.items()}, defaultdict(list)
+    for column, name in names.items():
+        for key in paths.keys_over(name, bags):
+            under[key].append(column)
+    return under
 
 
 def _onward(seekers: list[_Seeker]) -> tuple[dict[str, list[_Seeker]], dict[int, list[_Seeker]], list[_Seeker]]:
@@ -139,7 +167,7 @@ def _index_mark(stop: int, index: int) -> int:
     return _mixed((stop << 32) * int(P2) & _WORD, index)
 
 
-def _hash_table(edges: list[tuple[int, int, int, int, int, int]]) -> np.ndarray:
+def _hash_table(edges: list[tuple[int, int, int, int, int, int, int]]) -> np.ndarray:
     """Sparse, since only an edge in its own slot is found the quickest way."""
     table = np.zeros((max(4096, 4 << len(edges).bit_length()), scanning.EDGE_SIZE), np.int64)
     table[:, [scanning.TO_STOP, scanning.ONLY_COLUMN]] = NO_STOP

@@ -17,7 +17,8 @@ COLUMN, ROLE, NEXT_OUTPUT = range(3)
 SINGLE, WHOLE_BAG, FOUND, MEMBER, REFUSED = range(5)  # a bag takes a list whole, what [*] has found, or one member
 # An edge leads from a stop by a key or an index. Its claims are the columns that can be reached through it.
 # One that only ends a single column's name also has that column, and its one claim, at hand.
-MARK, TO_STOP, FIRST_CLAIM, LAST_CLAIM, ONLY_COLUMN, ONLY_CLAIM = range(6)
+# After the claims of an outermost key come the columns that lie under it, up to LAST_UNDER.
+MARK, TO_STOP, FIRST_CLAIM, LAST_CLAIM, ONLY_COLUMN, ONLY_CLAIM, LAST_UNDER = range(7)
 EDGE_SIZE = 8
 NO_STOP = NO_OUTPUT = -1
 
@@ -118,11 +119,13 @@ def scan(
     members: np.ndarray,
     shapes: np.ndarray,
     strangers: np.ndarray,
+    replaced: np.ndarray,
 ) -> None:
     """Fills in the spans of the events at `starts`, their shapes, and up to half of the hash table `strangers`.
 
     `claimed` has, for each claim, the start of the last object that made it. An object that makes one twice repeats a
-    key, or has a name both flat and nested, and its event is doubtful.
+    key, or has a name both flat and nested, and its event is doubtful. `replaced`, unless it is empty, gets a mark
+    for each cell that lies under one of its event's keys.
     """
     base, width = address_of(data), len(forms) // max(len(starts), 1)
     used, stranger_count = np.int64(0), 0
@@ -192,6 +195,8 @@ def scan(
                 place, claim = uint64(claims[uint64(claim)]), claim + 1
                 is_doubtful |= claimed[place] == parent_start
                 claimed[place] = parent_start
+            while len(replaced) and claim < edges[edge, LAST_UNDER]:
+                replaced[uint64(row * width + claims[uint64(claim)])], claim = True, claim + 1
             if stop == NO_STOP and 2 * stranger_count < len(strangers):
                 stranger_count += _note_stranger(strangers, mark, parent, start - base, end - base, at)
         shapes[row, DEPTH], shapes[row, KEYS], shapes[row, IS_DOUBTFUL] = deepest, top_keys, is_doubtful
