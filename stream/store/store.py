@@ -17,7 +17,7 @@ from onnstream.model.state import Arrays
 from onnstream.model.validation.ledger import LedgerPage
 from onnstream.stream.status import Status
 from onnstream.stream.store.catalog import Catalog
-from onnstream.stream.store.errors import Damaged, DamagedOrder, Undeletable
+from onnstream.stream.store.errors import Damaged, DamagedOrder, Undeletable, Unreachable
 from onnstream.stream.store.manifest import Manifest, StoredFile
 from onnstream.stream.store.orders import Accept, Order, Pin, Rewind
 from onnstream.stream.store.settings import S3_SCHEME
@@ -142,9 +142,14 @@ class Store:
         else:
             self.remove_folder(folder)
 
-    def abort_uploads(self) -> None:
-        """Those that a kill or an outage has left unfinished. Only for the lease's holder, between its writes."""
-        self._storage.abort_uploads("data", _PART_NAME)
+    def abort_uploads(self) -> bool:
+        """Those that a kill or an outage has left, if S3 answers. Only for the lease's holder, between its writes."""
+        try:
+            self._storage.abort_uploads("data", _PART_NAME)
+        except Unreachable as error:  # no reason not to learn, or not to prune
+            logger.warning("Unfinished uploads may stay for now: %s", error)
+            return False
+        return True
 
     def read_status(self) -> Status | None:
         return self._read_note(_STATUS, Status)

@@ -69,7 +69,8 @@ def unfinished_uploads(client: "S3FileSystem", folder: str) -> dict[str, str]:
 def _parts(pieces: Iterable[bytes | memoryview], part_bytes: int) -> Iterator[bytes]:
     """All but the last are of one size, which some services require."""
     views, room = list[memoryview](), part_bytes
-    for rest in map(memoryview, pieces):
+    for piece in pieces:
+        rest = memoryview(piece)
         while len(rest) >= room:
             yield b"".join([*views, rest[:room]])
             views, room, rest = [], part_bytes, rest[room:]

@@ -69,10 +69,9 @@ class Writer:
         manifest = self._write_data(draft, version, chain[-1].version if chain else None)
         self._commit(manifest)
         self._chain = [*chain, manifest]
+        if self._may_have_left_uploads:
+            self._may_have_left_uploads = not self._store.abort_uploads()
         try:
-            if self._may_have_left_uploads:
-                self._store.abort_uploads()
-                self._may_have_left_uploads = False
             self._pruner.prune()
         except Unreachable as error:
             logger.warning("Old snapshots stay until the next write: %s", error)

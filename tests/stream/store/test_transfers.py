@@ -126,6 +126,12 @@ def test_a_failed_upload_commits_nothing_and_leaves_no_parts(s3_server, s3_url, 
     assert not unfinished(s3_server, s3_url)
 
 
+def test_a_service_that_cannot_list_uploads_does_not_keep_a_learner_from_starting(s3_url, meter, caplog):
+    meter.intercept = lambda request: FORBIDDEN.replace(b"403 Forbidden", b"404 Not Found")
+    Store(s3_url).remove_drafts()
+    assert "Unfinished uploads may stay" in caplog.text
+
+
 def test_a_learner_aborts_the_uploads_of_a_killed_one_and_nobody_elses(s3_server, s3_url):
     ours = f"data/{1:012}-{'a' * 16}/rows.safetensors"
     others = {f"models/wide/{ours}", "data/export.csv", f"data/nested/{ours}"}
