@@ -89,7 +89,7 @@ class FeedbackTrial:
 
         def reading(topic: str, messages_in: FormatSettings, time: str | None = None) -> ChunkEncoder:
             encoder = Encoder.for_clicks(config.features, limits, self.id, time)
-            return ChunkEncoder(encoder, open_format(messages_in, limits, topic, config.features.spelling))
+            return ChunkEncoder(encoder, open_format(messages_in, limits, topic, encoder.reader))
 
         encoders = {
             config.kafka.topic: reading(config.kafka.topic, config.kafka),

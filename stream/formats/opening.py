@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 from onnstream.model.encoding.encoder import Rejection
+from onnstream.model.encoding.reader import ColumnReader
 from onnstream.model.encoding.settings import LimitSettings
-from onnstream.model.encoding.values import SPELLING
 from onnstream.stream.formats.interface import Format, Messages, events_in
+from onnstream.stream.formats.schema import ProtobufRules
 from onnstream.stream.formats.settings import FormatSettings
 from onnstream.stream.formats.topics import BareFormat, FramedFormat, PlainFormat
 
@@ -16,12 +17,13 @@ class PlainEvents(NamedTuple):
 
 
 def open_format(
-    settings: FormatSettings, limits: LimitSettings, topic: str | None = None, spelling: int = SPELLING
+    settings: FormatSettings, limits: LimitSettings, topic: str | None = None, reader: ColumnReader | None = None
 ) -> Format:
-    """`spelling` is that of the model. It can be pickled, and asks the registry nothing until it decodes."""
+    """With no `reader`, as a new model would have it. It can be pickled, and asks nothing until it decodes."""
+    rules = _protobuf_rules(settings, reader)
     if settings.schema_registry:
-        return FramedFormat(settings, limits, spelling, topic)
-    return BareFormat(settings, limits, spelling, topic) if settings.schema_file else PlainFormat(limits)
+        return FramedFormat(settings, limits, rules, topic)
+    return BareFormat(settings, limits, rules, topic) if settings.schema_file else PlainFormat(limits)
 
 
 def plain_events(
@@ -29,9 +31,16 @@ def plain_events(
     settings: FormatSettings,
     limits: LimitSettings,
     topic: str | None = None,
-    spelling: int = SPELLING,
+    reader: ColumnReader | None = None,
 ) -> PlainEvents:
     """For looking at a sample. Learning goes through `open_format`."""
     rejections: list[Rejection] = []
-    events = events_in(messages, range(len(messages)), open_format(settings, limits, topic, spelling), rejections)
+    events = events_in(messages, range(len(messages)), open_format(settings, limits, topic, reader), rejections)
     return PlainEvents([record for record, _, _ in events], rejections)
+
+
+def _protobuf_rules(settings: FormatSettings, reader: ColumnReader | None) -> ProtobufRules:
+    # A model of an earlier spelling knows OpenRTB's values by the keys that they had then.
+    is_new = not reader or all(column.spelling >= 3 for column in reader.columns)
+    knows_openrtb = is_new and settings.protobuf_numbers is not False
+    return ProtobufRules(bool(settings.protobuf_numbers), knows_openrtb, reader.names if reader else ())

@@ -16,6 +16,7 @@ class Schema(NamedTuple):
 class ProtobufRules(NamedTuple):
     numbers: bool = False  # for every enum and boolean
     knows_openrtb: bool = False  # so its messages are read as its own JSON has them
+    names: tuple[str, ...] = ()  # that the configuration reads
 
 
 class BadSchema(Exception):

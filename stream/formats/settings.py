@@ -9,7 +9,6 @@ from pydantic import AfterValidator, Field, SecretStr, field_validator, model_va
 
 from onnstream.model.settings import Name, Settings
 from onnstream.stream.credentials import OAuthClient, TokenUrl
-from onnstream.stream.formats.schema import ProtobufRules
 
 _GLUE = re.compile(r"glue://([a-z]+(?:-[a-z]+)+-\d+)/?")
 _OAUTH = "schema_registry_oauth"
@@ -103,10 +102,6 @@ class FormatSettings(SchemaFileSettings):
     @property
     def glue_region(self) -> str | None:
         return found[1] if (found := _GLUE.fullmatch(self.schema_registry or "")) else None
-
-    def protobuf_rules(self, spelling: int) -> ProtobufRules:
-        """A model of an earlier spelling knows OpenRTB's values by the keys that they had then."""
-        return ProtobufRules(bool(self.protobuf_numbers), spelling >= 3 and self.protobuf_numbers is not False)
 
     def registry_oauth_client(self) -> OAuthClient | None:
         if not (self.schema_registry_oauth_token_url and self.schema_registry_oauth_client_id):

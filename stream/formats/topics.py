@@ -45,8 +45,10 @@ class PlainFormat:
 
 
 class _TopicFormat:
-    def __init__(self, settings: FormatSettings, limits: LimitSettings, spelling: int, topic: str | None) -> None:
-        self._arguments = settings, limits, spelling, topic
+    def __init__(
+        self, settings: FormatSettings, limits: LimitSettings, rules: ProtobufRules, topic: str | None
+    ) -> None:
+        self._arguments = settings, limits, rules, topic
         self._limits, self._json, self._workspace = limits, JsonFormat(limits), Workspace()
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
@@ -65,9 +67,11 @@ class _TopicFormat:
 
 
 class FramedFormat(_TopicFormat):
-    def __init__(self, settings: FormatSettings, limits: LimitSettings, spelling: int, topic: str | None) -> None:
-        super().__init__(settings, limits, spelling, topic)
-        self._catalog = SchemaCatalog(open_registry(settings, topic), limits, settings.protobuf_rules(spelling))
+    def __init__(
+        self, settings: FormatSettings, limits: LimitSettings, rules: ProtobufRules, topic: str | None
+    ) -> None:
+        super().__init__(settings, limits, rules, topic)
+        self._catalog = SchemaCatalog(open_registry(settings, topic), limits, rules)
 
     def parse(self, message: bytes | None) -> Any:
         if not (frame := self._frame_of(message)):
@@ -144,11 +148,13 @@ class FramedFormat(_TopicFormat):
 
 
 class BareFormat(_TopicFormat):
-    def __init__(self, settings: FormatSettings, limits: LimitSettings, spelling: int, topic: str | None) -> None:
-        super().__init__(settings, limits, spelling, topic)
+    def __init__(
+        self, settings: FormatSettings, limits: LimitSettings, rules: ProtobufRules, topic: str | None
+    ) -> None:
+        super().__init__(settings, limits, rules, topic)
         path = Path(str(settings.schema_file))
         try:
-            self._schema = _open_schema_file(path, settings.schema_message, limits, settings.protobuf_rules(spelling))
+            self._schema = _open_schema_file(path, settings.schema_message, limits, rules)
         except OSError as error:
             raise ConfigError(f"schema_file: cannot read {path}: {error.strerror}") from None
         except BadSchema as error:
@@ -160,7 +166,9 @@ class BareFormat(_TopicFormat):
         try:
             return self._schema.parse(message)
         except BadValue as bad:
-            if frame := frame_of(message):
+            # Bare Avro often starts with a zero too, but a real ID adds another.
+            frame = frame_of(message)
+            if frame and (frame.schema_id.kind is not IdKind.ID or frame.schema_id.number < 1 << 24):
                 hint = f"If it is framed for a registry, leave out schema_file and {_advice(frame)}"
                 raise BadValue(bad.reason, f"{bad.detail}. {hint}") from None
             raise

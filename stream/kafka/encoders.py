@@ -21,16 +21,16 @@ def open_encoders(
     """By topic: events, or impressions and clicks; and then any conversions."""
     join_id, conversion_id = join.id if join else None, conversions.id_beside(join) if conversions else None
     events = Encoder(features, limits, labelled=not join, carried=carried, join_id=join_id, conversion_id=conversion_id)
-    encoders = {kafka.topic: ChunkEncoder(events, open_format(kafka, limits, kafka.topic, features.spelling))}
+    encoders = {kafka.topic: ChunkEncoder(events, open_format(kafka, limits, kafka.topic, events.reader))}
     if join:
         _require_own_topic("[join] clicks_topic", join.clicks_topic, kafka, encoders)
         clicks = Encoder.for_clicks(features, limits, join.id)
-        message_format = open_format(join.format_beside(kafka), limits, join.clicks_topic, features.spelling)
+        message_format = open_format(join.format_beside(kafka), limits, join.clicks_topic, clicks.reader)
         encoders[join.clicks_topic] = ChunkEncoder(clicks, message_format)
     if conversions:
         _require_own_topic("[conversions] topic", conversions.topic, kafka, encoders)
         named = Encoder.for_clicks(features, limits, conversions.id_beside(join), conversions.time)
-        message_format = open_format(conversions.format_beside(kafka), limits, conversions.topic, features.spelling)
+        message_format = open_format(conversions.format_beside(kafka), limits, conversions.topic, named.reader)
         encoders[conversions.topic] = ChunkEncoder(named, message_format, "conversions")
     return encoders
 

@@ -119,7 +119,7 @@ def _link(files: dict[str, FileDescriptorProto], root: str, rules: ProtobufRules
                 if not is_text_in_openrtb(linked) if is_openrtb else rules.numbers:
                     _make_number(field, linked)
         pool = _pool_of(ordered)
-    return Linked(pool.FindFileByName(root), list(map(pool.FindFileByName, ordered)), Naming(openrtb))
+    return Linked(pool.FindFileByName(root), list(map(pool.FindFileByName, ordered)), Naming(openrtb, rules.names))
 
 
 def _pool_of(files: dict[str, FileDescriptorProto]) -> descriptor_pool.DescriptorPool:

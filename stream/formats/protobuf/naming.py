@@ -11,7 +11,7 @@ from google.protobuf.descriptor import Descriptor, EnumValueDescriptor, FieldDes
 
 Keys = tuple[str, ...]
 
-_EXT = "ext"
+_REQUEST, _EXT = "BidRequest", "ext"
 _GENDERS = {"MALE": "M", "FEMALE": "F", "OTHER": "O"}
 _CATEGORY = re.compile(r"IAB\d+(_\d+)?")
 _OF_AN_OLDER_VERSION = re.compile(r"(\w+)_2\d")  # context_22 is what OpenRTB 2.2 calls context
@@ -23,7 +23,7 @@ def openrtb_messages(files: Iterable[FileDescriptor]) -> frozenset[str]:
     found = [
         request
         for file in files
-        if (request := file.message_types_by_name.get("BidRequest"))
+        if (request := file.message_types_by_name.get(_REQUEST))
         and (imp := request.fields_by_name.get("imp"))
         and imp.is_repeated
         and imp.message_type
@@ -41,8 +41,10 @@ def is_text_in_openrtb(field: FieldDescriptor) -> bool:
 
 
 class Naming:
-    def __init__(self, openrtb: frozenset[str]) -> None:
+    def __init__(self, openrtb: frozenset[str], configured: Iterable[str]) -> None:
         self._openrtb = openrtb
+        steps = re.findall(r"(\bext\.)?(\w+)", " ".join(configured))
+        self._beside_ext = {key for ext, key in steps if not ext} - {key for ext, key in steps if ext}
         self._keys: dict[Descriptor, dict[FieldDescriptor, Keys]] = {}
 
     def keys_in(self, message: Descriptor) -> dict[FieldDescriptor, Keys]:
@@ -52,7 +54,7 @@ class Naming:
         """
         if message not in self._keys:
             is_openrtb = message.full_name in self._openrtb
-            self._keys[message] = _openrtb_keys(message) if is_openrtb else _plain_keys(message)
+            self._keys[message] = _openrtb_keys(message, self._beside_ext) if is_openrtb else _plain_keys(message)
         return self._keys[message]
 
     def symbol(self, field: FieldDescriptor, value: EnumValueDescriptor) -> str:
@@ -69,12 +71,15 @@ def _plain_keys(message: Descriptor) -> dict[FieldDescriptor, Keys]:
     return keys
 
 
-def _openrtb_keys(message: Descriptor) -> dict[FieldDescriptor, Keys]:
+def _openrtb_keys(message: Descriptor, beside_ext: set[str]) -> dict[FieldDescriptor, Keys]:
     # IAB's own schema has a message for each `ext`, and extends that.
     has_own_ext = _EXT in message.fields_by_name or _NAMED_AS_A_BUNDLE.search(message.name)
     keys = _plain_keys(message)
     if not has_own_ext:
-        keys |= _keys_under_ext(message)
+        for extension, moved in _keys_under_ext(message).items():
+            # A bidder adds its label and its creative to a request as extensions, and in JSON as keys of its own.
+            if not (message.name == _REQUEST and len(moved) > 1 and extension.name in beside_ext):
+                keys[extension] = moved
     for field in message.fields:
         if (older := _OF_AN_OLDER_VERSION.fullmatch(field.name)) and older[1] in message.fields_by_name:
             keys[field] = (older[1],)

@@ -8,7 +8,6 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import LimitSettings
-from onnstream.model.encoding.values import SPELLING
 from onnstream.stream.formats.interface import encode_messages
 from onnstream.stream.formats.opening import open_format
 from onnstream.stream.formats.settings import FormatSettings
@@ -17,8 +16,10 @@ from tests.model.encoding.twins import assert_same_batch
 from tests.stream.kafka.test_records import Fetched
 
 
-def opened(limits=None, topic=None, spelling=SPELLING, **settings):
-    return open_format(FormatSettings(**settings), limits or LimitSettings(), topic, spelling)
+def opened(limits=None, topic=None, features=None, **settings):
+    return open_format(
+        FormatSettings(**settings), limits or LimitSettings(), topic, features and Encoder(features).reader
+    )
 
 
 def as_fetched(sent):

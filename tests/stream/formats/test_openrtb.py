@@ -114,6 +114,16 @@ def test_file_of_extensions_says_which_message_to_name(write):
     assert bare.parse(write('request { imp { [partner.gpid]: "a" } }')[2:]) == {"imp": [{"ext": {"gpid": "a"}}]}
 
 
+@pytest.mark.parametrize("under", ["", "ext."])
+def test_bidders_own_extensions_of_the_request_lie_where_the_configuration_names_them(write, under):
+    features = FeatureSettings(label=f"{under}click", categorical=(f"{under}creative_id", "devicetype"))
+    bare = opened(features=features, schema_file=FOLDER / "extensions.proto", schema_message="BidRequest")
+    message = write("request { devicetype: PHONE [partner.click]: true [partner.creative_id]: 17 }")[2:]
+    event = {f"{under}click": 1, f"{under}creative_id": 17, "devicetype": 4}
+    encoded, _ = assert_walk_equals_library(bare, [message], features)
+    assert_same_batch(encoded.batch, Encoder(features).encode_records([event]).batch)
+
+
 def test_schema_that_declares_its_own_ext_keeps_it(tmp_path):
     (tmp_path / "request.proto").write_text("""edition = "2023"; import "google/protobuf/wrappers.proto";
         message BidRequest {

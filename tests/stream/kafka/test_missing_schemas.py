@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from onnstream.model.errors import Failure
 from onnstream.stream.kafka import feed, missing_schemas
 from tests.stream.kafka.reading import event, numbers_of, source_on
 from tests.support.processes import wait_for
@@ -129,6 +130,14 @@ def test_strays_are_rejected_and_learning_goes_on(kafka_broker, registry, clock,
     with source_on(kafka_broker, topic_of(kafka_broker, ids), schema_registry=registry.url) as source:
         assert numbers_of(source) == [number for number, each in enumerate(ids) if each == KNOWN]
         assert source.stats().rejected == {"unknown_schema": len(ids) - ids.count(KNOWN)}
+
+
+def test_wait_for_a_stray_does_not_start_again_at_each_interruption(kafka_broker, registry, clock):
+    with source_on(kafka_broker, topic_of(kafka_broker, [HIDDEN, KNOWN]), schema_registry=registry.url) as source:
+        read_until_waiting(source, registry, asks=0)
+        source._feed.interrupted(Failure("as the conversions' feed does after five seconds"))
+        clock.now += 10
+        assert numbers_of(source) == [1]
 
 
 def test_steady_garbage_is_waited_for_once_and_not_at_each_message(kafka_broker, registry, monkeypatch):
