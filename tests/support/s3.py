@@ -61,10 +61,13 @@ def _is_ready(process, endpoint, log):
     assert process.poll() is None, log.read_text()
     client = admin(endpoint)
     try:
-        if not client.list_buckets()["Buckets"]:
-            client.create_bucket(Bucket=BUCKET)
+        # After its first volume the server makes no other for 15 seconds, and a write that waited would be sent twice.
+        for bucket in (BUCKET, "second"):
+            if bucket not in [each["Name"] for each in client.list_buckets()["Buckets"]]:
+                client.create_bucket(Bucket=bucket)
+            client.put_object(Bucket=bucket, Key="ready", Body=b"x" * 4096)
         deny(client, BUCKET, KEY_THAT_MAY_NOT_DELETE, "s3:DeleteObject")
-        return client.put_object(Bucket=BUCKET, Key="ready", Body=b"x" * 4096)
+        return True
     except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
         return False
 
