@@ -47,7 +47,7 @@ def init(
     from onnstream.service.drafting.draft import ConfigDraft
     from onnstream.service.drafting.join import draft_join
     from onnstream.service.drafting.label import Label, has_flags
-    from onnstream.service.drafting.sample import sample_file, sample_topic
+    from onnstream.service.drafting.sample import obstacle_to_training, sample_file, sample_topic
     from onnstream.service.drafting.totals import read_outcomes
 
     if config_path.exists():
@@ -83,7 +83,8 @@ def init(
     with config_path.open("x", encoding="utf-8") as file:
         file.write(draft.toml())
     print(f"Wrote {config_path}. {draft.summary()}", *draft.omissions(), draft.memory(), sep="\n")
-    for doubt in draft.doubts():
+    obstacle = sample_path and obstacle_to_training(sample_path, load_config(config_path))
+    for doubt in filter(None, [*draft.doubts(), obstacle]):
         log.warning("%s", doubt)
     if sample.is_topic and (clicks_topic or conversions_topic):
         from onnstream.service.checkup.findings import try_feedback

@@ -46,11 +46,16 @@ def is_named_like_an_amount(name: str) -> bool:
     return bool(words & _SPAN_WORDS or (is_named and not words & _LABEL_WORDS))
 
 
+def is_named_like_a_version(name: str) -> bool:
+    """Or like another code that may have a point in it."""
+    return bool(words_of(name) & {"id", "code", "version", "ver", "osv"})
+
+
 def why_an_amount(name: str, numbers: np.ndarray, is_grouped: bool) -> str | None:
     """Taking a code for an amount merges unrelated values, which costs more than the opposite mistake."""
     words = words_of(name)
     if (numbers % 1).any():
-        return None if words & {"id", "code", "version", "ver", "osv"} else "fractions"
+        return None if is_named_like_a_version(name) else "fractions"
     if is_named_like_an_amount(name):
         return "named like an amount"
     if words & CODE_WORDS:

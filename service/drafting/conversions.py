@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnstream.model.encoding.conversion_times import parse_conversion_time
-from onnstream.model.encoding.values import BadValue
+from onnstream.model.encoding.values import COUNTED_TIME, BadValue
 from onnstream.service.drafting.join import JoinDraft
 from onnstream.service.drafting.label import Label
 from onnstream.service.drafting.sample import Sample
@@ -140,5 +140,5 @@ def _counted_from_the_start(sample: Sample, name: str) -> ConversionTimes | None
             times = numbers(other)
             if np.ptp(times) > 0 and (np.diff(times) >= 0).all() and (converted_at >= times)[converts].all():
                 cells = np.where(converts, converted_at, np.array(None)).tolist()
-                return ConversionTimes(name, cells, TimeColumn(other, times, 1.0))
+                return ConversionTimes(name, cells, TimeColumn(other, times, 1.0, COUNTED_TIME))
     return None

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 
 from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.encoding.values import COUNTED_TIME
 from onnstream.model.errors import Failure
 from onnstream.model.network.layout import bytes_per_id
 from onnstream.service.config import Config
@@ -18,16 +19,21 @@ from onnstream.service.drafting.conversions import (
     draft_topic,
     is_named_like_a_conversion_time,
 )
+from onnstream.service.drafting.decimals import GUESS
 from onnstream.service.drafting.join import JoinDraft
 from onnstream.service.drafting.kinds import Verdict, judge
 from onnstream.service.drafting.label import Label, is_named_like_a_click
+from onnstream.service.drafting.reports import Totals
 from onnstream.service.drafting.sample import Sample
-from onnstream.service.drafting.totals import Totals
 from onnstream.stream.files.doubts import doubt_about_ids
 from onnstream.stream.files.names import plain
 
 _FIELD_KINDS = ("categorical", "numeric", "multi_valued")
 _ROLES = ("weight", "logged_ctr", "propensity")
+_VOWPAL_COLUMNS = {
+    "weight": Verdict("weight", "weight", "the importance that follows each label"),
+    "tag": Verdict("tag", "left_out", "it names the example, and is no feature"),
+}
 _KAFKA_KEYS = ("bootstrap_servers", "topic", "schema_registry", "schema_file", "schema_message")
 
 
@@ -66,6 +72,8 @@ class ConfigDraft:
                 return timed[name].verdict()
             if name in outcomes:
                 return Verdict(name, "left_out", "it tells of the conversion, which is known only after the click")
+            if sample.is_vowpal and name in _VOWPAL_COLUMNS:
+                return _VOWPAL_COLUMNS[name]
             if join and is_named_like_a_click(name):
                 return Verdict(name, "left_out", "it tells of the click, which the join supplies")
             if totals and (reason := totals.why_a_result(name, sample)):
@@ -93,8 +101,8 @@ class ConfigDraft:
         """What the user should look at before training."""
         columns = self._sample.columns
         of_ids = (doubt_about_ids(v.name, columns.get(v.name, ())) for v in self._fields if v.kind == "categorical")
-        doubts = [self._about_inserts, self._label.doubt, *of_ids]
-        if decimal := self._sample.file_keys.get("decimal"):
+        doubts = [self._about_inserts, self._label.doubt, *(of_ids if self._sample.is_topic else ())]
+        if (decimal := self._sample.file_keys.get("decimal")) and decimal[1].startswith(GUESS):
             doubts.append(f"[files] decimal = {_quote(decimal[0])} is {decimal[1]}")
         return list(filter(None, doubts))
 
@@ -140,7 +148,8 @@ class ConfigDraft:
             if self._orders_events or self._learns_from_a_column:
                 lines.append(f"time = {_quote(time.name)}  # when the event happened, in place of Kafka's timestamp")
             if time.form:
-                lines.append(f"time_formats = {{ {_quote(time.name)} = {_quote(time.form)} }}  # a date, not seconds")
+                reason = "seconds, not a date" if time.form == COUNTED_TIME else "a date, not seconds"
+                lines.append(f"time_formats = {{ {_quote(time.name)} = {_quote(time.form)} }}  # {reason}")
         lines += [f"# {omission}" for omission in self.omissions()]
         if narrow := [verdict for verdict in self._fields if verdict.edges]:
             lines += ["", "[features.edges]  # the sample's quantiles, where logarithmic buckets would be too few"]

@@ -56,8 +56,8 @@ def judge(
         reason = f"a vector of {length} numbers, which are no categories. To use some, give each a column of its own"
         return Verdict(name, "left_out", reason)
     numbers = numbers_in(counts)
-    if labels is not None and (reason := why_a_leak(name, texts, labels)):
-        return Verdict(name, "left_out", reason)
+    if labels is not None and (leak := why_a_leak(name, texts, labels)):
+        return Verdict(name, "left_out", leak)
     if any(isinstance(cell, list) for cell in cells) or are_lists(name, counts):
         return _judge_lists(name, counts)
     if numbers is not None and (verdict := _role_of(name, numbers) or _as_amount(name, numbers, is_grouped)):

@@ -100,22 +100,23 @@ def is_named_like_a_click(name: str) -> bool:
     return _stem(name) in _CLICK_NAMES
 
 
+def is_flag(sample: Sample, name: str) -> bool:
+    return _Candidate.of(name, sample.columns[name][:2000]).is_flag
+
+
 def has_flags(sample: Sample) -> bool:
     """Whether any column could be taken for a label."""
-    return any(
-        is_named_like_a_click(name) or _Candidate.of(name, cells[:2000]).is_flag
-        for name, cells in sample.columns.items()
-    )
+    return any(is_named_like_a_click(name) or is_flag(sample, name) for name in sample.columns)
 
 
 def flag_named_like_a_label(sample: Sample) -> str | None:
     """One such as `clicked`, which no report has."""
     named = (name for name in sample.columns if _stem(name) in ("click", "clicked", "label", "target", "y"))
-    return next((name for name in named if _Candidate.of(name, sample.columns[name]).is_flag), None)
+    return next((name for name in named if is_flag(sample, name)), None)
 
 
 def _guess(sample: Sample) -> tuple[_Candidate, str | None]:
-    flags = [name for name, cells in sample.columns.items() if _Candidate.of(name, cells[:2000]).is_flag]
+    flags = [name for name in sample.columns if is_flag(sample, name)]
     for usual in _OUTCOME_NAMES:
         named = [_Candidate.of(name, cells) for name, cells in sample.columns.items() if _stem(name) == usual]
         counts = usual in _CLICK_NAMES

@@ -46,15 +46,16 @@ def are_lists(name: str, counts: Counter[str]) -> bool:
 
 def are_sizes(name: str, counts: Counter[str]) -> bool:
     """A width and a height, as in 300,250."""
-    pairs = sum(count for text, count in counts.items() if _PAIR.fullmatch(text))
-    standard = sum(count for text, count in counts.items() if text.replace(" ", "") in _AD_SIZES)
-    is_told = words_of(name) & _SIZE_WORDS or standard >= 0.3 * pairs
-    return bool(pairs > 0.8 * counts.total() and is_told and not is_named_like_an_amount(name))
+    pairs = Counter({text.replace(" ", ""): count for text, count in counts.items() if _PAIR.fullmatch(text)})
+    are_standard = sum(pairs[size] for size in _AD_SIZES) >= 0.3 * pairs.total()
+    are_few_and_large = len(pairs) <= 50 and all(50 <= int(side) <= 4096 for pair in pairs for side in pair.split(","))
+    is_told = words_of(name) & _SIZE_WORDS or are_standard or (are_few_and_large and pairs.total() == counts.total())
+    return bool(pairs.total() > 0.8 * counts.total() and is_told and not is_named_like_an_amount(name))
 
 
 def _are_split_by(mark: str, name: str, counts: Counter[str]) -> bool:
     marked = [text for text in counts if mark in text]
-    if sum(map(counts.__getitem__, marked)) <= _SOME * counts.total() or are_sizes(name, counts):
+    if sum(map(counts.__getitem__, marked)) <= 0.01 * counts.total() or are_sizes(name, counts):
         return False
     rows = [[member for member in map(str.strip, split_list(text)) if member] for text in counts]
     members = [member for row in rows for member in row]

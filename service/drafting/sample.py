@@ -4,26 +4,22 @@ import logging
 import re
 import shutil
 import tempfile
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.errors import Failure
-from onnstream.service.drafting.lists import are_lists, are_sizes
+from onnstream.service.config import Config
+from onnstream.service.drafting.decimals import plain_numbers
 from onnstream.stream.files import parquet
 from onnstream.stream.files.blocks import TableBlock
-from onnstream.stream.files.decimals import Decimals
-from onnstream.stream.files.delimited import BACKSLASH_ESCAPES
-from onnstream.stream.files.doubts import refuse_wrapper
-from onnstream.stream.files.opening import STANDARD_INPUT, CutOff, name_of, open_bytes
+from onnstream.stream.files.doubts import BACKSLASH_ESCAPES, refuse_wrapper
+from onnstream.stream.files.opening import STANDARD_INPUT, CutOff, is_rereadable, name_of, open_bytes
 from onnstream.stream.files.reading import Files, NoHeader
-from onnstream.stream.files.records import NOT_JSON, Record, flatten, from_json, is_blank
+from onnstream.stream.files.records import NOT_JSON, Record, flatten, from_json
 from onnstream.stream.files.selection import Selection
 from onnstream.stream.files.settings import FileSettings
 from onnstream.stream.formats.opening import plain_events
@@ -39,7 +35,6 @@ _PIPED_BYTES = 16 << 20
 _TOPIC_MESSAGES = 5_000
 _TOPIC_EVENTS = 30_000
 _CRITEO_COLUMNS = ("click", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27)))
-_LOOSE_NUMBER = re.compile(r"[-+]?\d+([.,'\u2019\s]\d{3})*([.,]\d+)?([eE][-+]?\d+)?")
 _HOLDS_OBJECTS = re.compile(r"""\{\s*["'][^"']*["']\s*:|\[\s*\{\s*["']""")
 
 
@@ -49,6 +44,7 @@ class Sample:
     columns: dict[str, list[Any]]
     is_topic: bool = False
     is_table: bool = False  # whose dates may be spelt as a spreadsheet does
+    is_vowpal: bool = False  # Vowpal Wabbit's format, which gives `label`, `weight` and `tag` their meanings
     declared: tuple[str, ...] = ()  # the columns of a file with no header
     file_keys: dict[str, tuple[str, str]] = field(default_factory=dict)  # that [files] needs: a value and its reason
     grouped: frozenset[str] = frozenset()  # columns in which the file set thousands apart
@@ -78,8 +74,27 @@ def sample_topic(kafka: KafkaSettings, topic: str, messages_in: FormatSettings, 
 
 def sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> Sample:
     """The first rows of a file or folder."""
-    with _rereadable(path) as copy:
-        return replace(_sample_file(copy, settings, limits), origin=name_of(path))
+    try:
+        with _rereadable(path) as copy:
+            return replace(_sample_file(copy, settings, limits), origin=name_of(path))
+    except Failure as failure:
+        if key := re.search(r"\[files\] (\w+) =", str(failure)):  # there is no configuration yet to set it in
+            failure.args = (f"{failure}. For `init`, set the variable ONNSTREAM_FILES__{key[1].upper()}",)
+        raise
+
+
+def obstacle_to_training(path: Path, config: Config) -> str | None:
+    """Why `train` would stop at the start of the file. A pipe cannot be read again."""
+    converted_at = config.conversions.column if config.conversions else None
+    selection = Selection.for_learning(config.features, labelled=not config.join, converted_at=converted_at)
+    files = Files([path], config.files, config.limits, selection, quiet=True)
+    try:
+        if all(map(is_rereadable, files.paths)):
+            with closing(files.blocks()) as blocks:
+                next(blocks, None)
+    except Failure as failure:
+        return f"`train` will stop at this: {failure}"
+    return None
 
 
 @contextmanager
@@ -101,10 +116,11 @@ def _sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> S
     records: list[Record] = []
     faults, table, width = [], None, 0
     try:
-        for block in Files([path], settings, limits, Selection(with_others=True)).blocks():
-            records += block.records()
-            faults += [(block.place_of(fault), fault) for fault in block.unreadable()]
+        as_written = settings.model_copy(update={"decimal": "."})  # the mark is sought later, in the numbers alone
+        for block in Files([path], as_written, limits, Selection(with_others=True)).blocks():
             table = block if isinstance(block, TableBlock) else None
+            records += (replace(table, table=table.written) if table and table.written else block).records()
+            faults += [(block.place_of(fault), fault) for fault in block.unreadable()]
             width = width or len(flatten(records[:10]))
             if len(records) * width + 100 * len(faults) >= _MOST_CELLS:
                 break
@@ -126,7 +142,12 @@ def _sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> S
         refuse_wrapper(records[0], name_of(path))
     columns = _by_column(_with_cells_opened(records) if table else records)
     sample = Sample(name_of(path), columns, is_table=bool(table), declared=settings.columns)
-    return _with_plain_numbers(sample, table.separator, settings) if table and table.separator else sample
+    if not (table and table.separator):
+        is_vowpal = not table and all("label" in row and isinstance(row.get("weight"), str) for row in records)
+        return replace(sample, is_vowpal=is_vowpal)
+    numbers = plain_numbers(columns, sample.origin, table.separator, settings.decimal)
+    file_keys = {"decimal": numbers.mark} if numbers.mark else {}
+    return replace(sample, columns=columns | numbers.columns, file_keys=file_keys, grouped=numbers.grouped)
 
 
 def _by_column(records: list[Record]) -> dict[str, list[Any]]:
@@ -144,41 +165,3 @@ def _with_cells_opened(records: list[Record]) -> list[Record]:
             if isinstance(cell := record.get(name), str):
                 record[name] = from_json(cell) if cell.startswith(("{", "[")) else None
     return records
-
-
-def _with_plain_numbers(sample: Sample, separator: str, settings: FileSettings) -> Sample:
-    """Rewrites the columns that look like numbers as `train` would if they were listed as such."""
-    raw = {name: cells for name, cells in sample.columns.items() if _looks_like_numbers(name, cells)}
-    if not raw:
-        return sample
-    table, file_keys = pa.table({name: pa.array(cells, pa.string()) for name, cells in raw.items()}), {}
-    # In a semicolon file the reader has turned 4,5 into 4.5 already, which must not outvote 25.000,5.
-    is_european = separator == ";" and any(
-        cell and "." in cell and "," in cell[cell.rindex(".") :] for cells in raw.values() for cell in cells
-    )
-    decimals = Decimals(sample.origin, separator, settings.decimal or ("," if is_european else None), raw)
-    plain = decimals.rewrite(table).to_pydict()
-    unclear = next((cell for cells in plain.values() for cell in cells if cell and "," in cell), None)
-    if unclear and decimals.mark is None:
-        mark = "," if separator == ";" else "."
-        meaning = unclear.replace(",", "." if mark == "," else "")
-        other = "." if mark == "," else ","
-        file_keys["decimal"] = (mark, f'a guess, by which {unclear} is {meaning}. If it is not, write "{other}"')
-        plain = Decimals(sample.origin, separator, mark, raw).rewrite(table).to_pydict()
-    grouped = frozenset(
-        name for name in raw if any(a and len(a) > len(b) for a, b in zip(raw[name], plain[name], strict=True))
-    )
-    return replace(sample, columns=sample.columns | plain, file_keys=file_keys, grouped=grouped)
-
-
-def _looks_like_numbers(name: str, cells: list[Any]) -> bool:
-    """Those with a mark in them, that is. Words such as NA may stand among them."""
-    if not set(map(type, cells)) <= {str, type(None)}:
-        return False
-    counts = Counter(cells)
-    numbers = [cell for cell in counts if cell and _LOOSE_NUMBER.fullmatch(cell)]
-    if all(map(str.isdigit, numbers)):
-        return False
-    filled = Counter({cell: count for cell, count in counts.items() if not is_blank(cell)})
-    are_numbers = sum(counts[cell] for cell in numbers) >= 0.9 * filled.total()
-    return are_numbers and not are_sizes(name, filled) and not are_lists(name, filled)

@@ -1,6 +1,7 @@
 """Finds the columns of a sample that hold times, and the one that says when each event happened."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onnstream.model.encoding.values import BadValue, category_text, parse_time
+from onnstream.model.encoding.values import COUNTED_TIME, BadValue, category_text, parse_time
 from onnstream.service.drafting.kinds import Verdict
 from onnstream.service.drafting.sample import Sample
 from onnstream.service.drafting.words import CODE_WORDS, words_of
@@ -27,6 +28,7 @@ _DATE = re.compile(
     r"|\d\d?[-/](\d\d?|[A-Za-z]{3})[-/]\d\d\b"  # 3/1/25, 01-Mar-25
     r"|([A-Z][a-z]{2},? )?([A-Z][a-z]{2,8} \d\d?,?|\d\d? [A-Z][a-z]{2}) \d{4}\b"  # Sat Mar 01 2025
 )
+_SAVE_AS_ISO = "save it as 2024-01-31 13:00:00"
 _ROWS = 500  # spread over the sample
 _HOUR, _DAY = 3600, 86_400
 
@@ -41,7 +43,7 @@ class TimeColumn:
     obstacle: str | None = None
 
     def is_finer_than(self, span: int) -> bool:
-        if self.form:
+        if self.form and self.form != COUNTED_TIME:
             return ("%H" if span == _DAY else "%M") in self.form
         return bool((self.seconds % span).any())
 
@@ -72,9 +74,13 @@ def time_column(name: str, sample: Sample, order: DateOrder | None) -> TimeColum
     is_named = bool(words & _TIME_WORDS)
     if not is_named and words & CODE_WORDS:
         return None
-    if (form := packed_format(set(texts))) and (is_named or len(texts[0]) > 8 or len(set(texts)) >= 5):
+    length, count = Counter(map(len, texts)).most_common(1)[0]
+    usual = {text for text in texts if len(text) == length or count < 0.98 * len(texts)}  # a few rows may be broken
+    if (form := packed_format(usual)) and (is_named or length > 8 or len(usual) >= 5):
         return TimeColumn(name, _seconds(texts, form), filled, form)
     seconds = _seconds(texts)
+    if words & {"date", "datetime", "timestamp"} and len(seconds) and 40_000 < seconds.min() <= seconds.max() < 55_000:
+        return TimeColumn(name, np.empty(0), filled, obstacle=_SAVE_AS_ISO)  # a spreadsheet's count of days
     in_this_century = len(seconds) >= 0.98 * len(texts) and 9e8 < seconds.min() <= seconds.max() < 4e9
     return TimeColumn(name, seconds, filled) if in_this_century and (is_named or np.ptp(seconds) < 4e7) else None
 
@@ -122,7 +128,7 @@ def _dates(name: str, texts: list[str], filled: float, order: DateOrder | None, 
     elif len(seconds := _seconds([as_iso(text, order or shown) for text in texts])) >= 0.98 * len(texts):
         return TimeColumn(name, seconds, filled, order=shown)
     else:
-        obstacle = "save it as 2024-01-31 13:00:00"
+        obstacle = _SAVE_AS_ISO
     return TimeColumn(name, np.empty(0), filled, obstacle=obstacle)
 
 

@@ -1,4 +1,4 @@
-"""The envelopes are written here after their makers' documentation. No change-capture tool runs."""
+"""The envelopes are stand-ins, in the shapes that their tools write. No such tool runs."""
 
 import json
 
@@ -109,6 +109,7 @@ def test_log_that_only_resembles_change_events_is_drafted(tmp_path, columns):
     assert "site" in init(tmp_path, "log.csv")[0].features.fields
 
 
+@pytest.mark.slow
 def test_topic_of_changes_is_refused_and_the_advice_gives_a_join(tmp_path, kafka_broker):
     whole, inserts, updates = (kafka_broker.new_topic() for _ in range(3))
     events = changes(ENVELOPES["Debezium with its schema"])

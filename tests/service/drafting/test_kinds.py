@@ -135,7 +135,8 @@ def test_lists_in_cells_are_told_from_other_text_with_commas(tmp_path, random, s
     }
     texts = {
         "h": ["300,250", "728,90", "160,600", "250,250"],
-        "size": ["1920,1080", "390,844"],
+        "size": ["1920,1080", "390,844", "1,1"],
+        "n": ["640,480", "1024,768"],
         "i": ["Austin, TX", "Paris, TX", "Salem, OR", "London"],
         "j": [AGENT.format(n) for n in range(4)],
         "k": ["Buy now, pay later", "Fast, cheap and good for you, they say.", "Shoes for all the family"],

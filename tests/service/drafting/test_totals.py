@@ -46,6 +46,7 @@ def test_what_was_worked_out_from_the_outcome_is_left_out(tmp_path):
         "Cost": COST,
         "Conversions": RANDOM.binomial(CLICKS, 0.1),
         "Unique clicks": np.minimum(CLICKS, 3),
+        "has_click": CLICKS > 0,
         "a": (CLICKS / SHOWN).round(4),
         "b": COST,
         "c": (SHOWN * RANDOM.uniform(0.7, 1, ROWS)).astype(int),
@@ -67,6 +68,7 @@ def test_so_it_is_where_every_row_has_clicks(tmp_path):
     [
         ({"impressions": SHOWN}, "click"),
         ({"views": SHOWN}, "click"),
+        ({"views": [900, 10, 10, 10, 10] * 60}, "click"),
         ({"impression": 5000 + np.arange(ROWS)}, "clicks"),
         ({"user_impressions": SHOWN}, "clicks"),
         ({"impressions": SHOWN, "clicks": CLICKS}, "clicked"),
@@ -78,8 +80,21 @@ def test_counts_of_the_past_beside_one_impression_are_no_totals(tmp_path, column
     assert roles(init(tmp_path, "log.csv")[0])[:2] == (label, None)
 
 
-def test_impressions_under_an_unknown_name_are_asked_for(tmp_path):
-    write_log(tmp_path, ad=ADS, weergaven=SHOWN * 10, clicks=CLICKS * 10)
+def test_counts_are_found_in_a_file_with_no_header(tmp_path):
+    rows = zip(CLICKS, SHOWN, strict=True)
+    (tmp_path / "log.tsv").write_text("".join(f"{clicks}\t{shown}\ta\n" for clicks, shown in rows))
+    assert roles(init(tmp_path, "log.tsv")[0]) == ("column1", "column2", ("column3",))
+
+
+def test_with_a_label_in_front_they_are_fields(tmp_path):
+    rows = zip([1, -1, -1] * 100, CLICKS, SHOWN, strict=True)
+    (tmp_path / "log.tsv").write_text("".join("\t".join(map(str, row)) + "\n" for row in rows))
+    assert roles(init(tmp_path, "log.tsv")[0]) == ("column1", None, ("column2", "column3"))
+
+
+@pytest.mark.parametrize(("shown", "clicks"), [(SHOWN, CLICKS), (SHOWN * 0 + 500, CLICKS * 10)])
+def test_impressions_under_an_unknown_name_are_asked_for(tmp_path, shown, clicks):
+    write_log(tmp_path, ad=ADS, weergaven=shown, clicks=clicks)
     assert "with --impressions" in refusal(tmp_path, "log.csv", status=2)
     assert "whole numbers" in refusal(tmp_path, "log.csv", "--impressions", "ad", status=2)
     assert roles(init(tmp_path, "log.csv", "--impressions", "Weergaven")[0]) == ("clicks", "weergaven", ("ad",))
