@@ -135,7 +135,7 @@ def test_strays_are_rejected_and_learning_goes_on(kafka_broker, registry, clock,
 def test_wait_for_a_stray_does_not_start_again_at_each_interruption(kafka_broker, registry, clock):
     with source_on(kafka_broker, topic_of(kafka_broker, [HIDDEN, KNOWN]), schema_registry=registry.url) as source:
         read_until_waiting(source, registry, asks=0)
-        source._feed.interrupted(Failure("as the conversions' feed does after five seconds"))
+        source._source._feed.interrupted(Failure("as the conversions' feed does after five seconds"))
         clock.now += 10
         assert numbers_of(source) == [1]
 
