@@ -27,6 +27,8 @@ class Batch:
     join_ids: np.ndarray | None = None  # object [events]: by which its clicks name it
     conversion_ids: np.ndarray | None = None  # object [events]: by which its conversions do
     converted_at: np.ndarray | None = None  # float64 [events]: the time of its conversion; NaN for none
+    impressions: np.ndarray | None = None  # float64 [events]: of rows of totals, whose labels are the share clicked
+    kept: np.ndarray | None = None  # object [events, names]: a file's own text, to be written beside the scores
     sampled_text: np.ndarray | None = None  # object [events]: None for most. See encoding/naming.py
 
     def __len__(self) -> int:

@@ -30,6 +30,7 @@ from onnstream.stream.sampling import Sampler
 from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings, TrackingSettings
 from onnstream.stream.source import News
 from onnstream.stream.status import ConversionTotals, RankStatus, Status, TableStatus
+from onnstream.stream.totals import as_measured, events_of, rows_in_a_batch
 
 OnScored = Callable[[Batch, np.ndarray], None]
 
@@ -81,10 +82,12 @@ class Trainer:
         self._for_gate: deque[tuple[Batch, ScoresToCome]] = deque()
 
     def next_batch_size(self) -> int:
-        return self.sampler.events_to_fill(self.learner.next_batch_size())
+        return rows_in_a_batch(self.guard.events_read) if self.learner.features.impressions else self._step_size()
 
     def step(self, batch: Batch, news: News, before_learning: Callable[[], None] = lambda: None) -> ScoresToCome:
         """Scores the batch, and learns what the guard lets through of it and of the events that waited."""
+        if batch.impressions is not None:
+            return self._step_on_totals(batch, news, before_learning)
         batch, none_waited = self.sampler.weigh(batch), not self.guard.breaker.is_holding_events
         scores: ScoresToCome = _OwnPass(self._score, batch)
         admitted = self.guard.admit(batch, scores, news.rejected, news.join)
@@ -99,6 +102,18 @@ class Trainer:
             self.conversions.follow(batch, news.conversions, self.guard.trusted(batch), self.guard.events_read)
         if len(batch):
             self._for_validation.append((batch, scores))
+        return scores
+
+    def _step_on_totals(self, rows: Batch, news: News, before_learning: Callable[[], None]) -> ScoresToCome:
+        """All of a row is scored before any of it is learned."""
+        scores = _OwnPass(self._score, rows)
+        events, row_of = events_of(rows, self.guard.events_read)
+        ctr = scores.ctr[row_of]
+        admitted = self.guard.admit(events, _OwnPass(lambda _: ctr, events), news.rejected)
+        before_learning()
+        self._learn(admitted)
+        if len(rows):
+            self._for_validation.append((as_measured(rows), scores))
         return scores
 
     def finish(self, news: News, before_learning: Callable[[], None] = lambda: None) -> None:
@@ -192,6 +207,9 @@ class Trainer:
         parts: dict[str, Stateful] = {"validation": self.validation, "sampler": self.sampler, "ledger": self._ledger}
         return parts | ({"conversions": self.conversions, "cvr_ledger": self._cvr_ledger} if self.conversions else {})
 
+    def _step_size(self) -> int:
+        return self.sampler.events_to_fill(self.learner.next_batch_size())
+
     def _score(self, batch: Batch) -> np.ndarray:
         """NaN where every event is a click."""
         return self.learner.score(batch) if self._has_clicks else np.full(len(batch), np.nan, np.float32)
@@ -199,7 +217,7 @@ class Trainer:
     def _learn(self, events: Batch) -> None:
         """Any number of events, in steps of the usual size."""
         while len(events):
-            size = self.next_batch_size()
+            size = self._step_size()
             self._update(events[:size])
             events = events[size:]
 

@@ -16,6 +16,8 @@ from onnstream.model.encoding.reader import Cells, ColumnReader
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.errors import ConfigError
 
+_SPARE_CLICKS = 5
+
 
 class Rejection(NamedTuple):
     origin: int
@@ -138,6 +140,10 @@ class Encoder:
         if "converted_at" in self._roles:
             given = numbers("converted_at", np.nan, np.float64)
             converted_at = given if self._keeps_placeholders else without_placeholders(given, times)
+        labels, impressions = numbers("label", self._absent_label), None
+        if "impressions" in self._roles:
+            impressions = numbers("impressions", 0.0, np.float64)
+            labels = (np.minimum(labels, impressions) / np.where(impressions > 0, impressions, 1)).astype(np.float32)
         plain = len(self.fields) - cells.bag_sizes.shape[1]
         field_keys = np.ascontiguousarray(cells.keys[:, : len(self.fields)])
         field_keys[:, plain:] = 0
@@ -146,13 +152,14 @@ class Encoder:
             scales=cells.numbers[:, self._scaled].astype(np.float32, order="C"),
             bag_sizes=cells.bag_sizes,
             bag_keys=cells.bag_keys,
-            labels=numbers("label", self._absent_label),
+            labels=labels,
             weights=numbers("weight", 1.0),
             times=times,
             logged_ctr=numbers("logged_ctr", np.nan),
             carried=cells.carried[:, : self._carried],
             sampled_text=sample_text(cells.found, self._sampled, places) if places is not None else None,
             converted_at=converted_at,
+            impressions=impressions,
             **{column: cells.carried[:, place] for column, place in self._ids.items()},
         )
 
@@ -167,6 +174,8 @@ class Encoder:
         """Rejects the rows with a fault. `times` and `offsets` have a clock and a place for each origin."""
         places = (origins if offsets is None else offsets[origins]) + items if len(self._sampled) else None
         batch = self.batch_of(cells, math.nan if times is None else times[origins], places)
+        if "impressions" in self._roles:
+            self._find_bad_totals(cells)
         rejections = [
             Rejection(origins.item(row), items.item(row), bad.reason, bad.detail, bad.field)
             for row, bad in cells.faults.items()
@@ -176,6 +185,18 @@ class Encoder:
         good = np.delete(np.arange(len(batch)), list(cells.faults))
         return Encoded(batch[good], origins[good], items[good], rejections)
 
+    def _find_bad_totals(self, cells: Cells) -> None:
+        """A report may count a few more clicks than showings, as where one was clicked twice."""
+        places = self._roles["label"], self._roles["impressions"]
+        (label, name), (clicks, shown) = (self.reader.names[at] for at in places), cells.numbers[:, places].T
+        for is_bad, reason, field, detail in (
+            (np.isnan(clicks), "no_label", label, "the count is missing. If it is 0, set [features] defaults"),
+            (np.isnan(shown), "bad_value", name, "the count is missing"),
+            (clicks > 2 * shown + _SPARE_CLICKS, "bad_label", label, f"the count is far above {name}"),
+        ):
+            for row in np.flatnonzero(is_bad).tolist():
+                cells.faults.setdefault(row, values.BadValue(reason, f"{field}: {detail}", field))
+
 
 def _role_columns(features: FeatureSettings, labelled: bool) -> dict[str, Column]:
     roles = {
@@ -183,6 +204,9 @@ def _role_columns(features: FeatureSettings, labelled: bool) -> dict[str, Column
         "weight": (features.weight, spans.NUMBER, values.MIN_WEIGHT, values.MAX_WEIGHT),
         "logged_ctr": (features.logged_ctr, spans.NUMBER, 0, 1),
     }
+    if features.impressions and labelled:
+        counts = {"label": features.label, "impressions": features.impressions}
+        roles |= {role: (name, spans.NUMBER, 0, values.MAX_IMPRESSIONS) for role, name in counts.items()}
     return {role: column_of(features, name, kind, low, high) for role, (name, kind, low, high) in roles.items() if name}
 
 

@@ -59,17 +59,12 @@ class ColumnReader:
         return Routes([f"[{place}]" for place in places], [column.kind == spans.BAG for column in self.columns])
 
     def read_records(self, records: Sequence[dict[str, Any]]) -> Cells:
-        return self.read_values(self.pick(records))
-
-    def pick(self, records: Sequence[dict[str, Any]], absent: Sequence[object] | None = None) -> list[list[Any]]:
-        """Each record's values, with those of `absent` for the names that it lacks."""
-        names, absent = self.names, absent or [None] * len(self.names)
-        rows = [list(map(record.get, names, absent)) for record in records]
+        rows = [list(map(record.get, self.names)) for record in records]
         for place, name in self._paths:
             for row, record in zip(rows, records, strict=True):
                 if (value := paths.lookup(record, name)) is not paths.ABSENT:
                     row[place] = value
-        return rows
+        return self.read_values(rows)
 
     def read_values(self, rows: list[list[Any]]) -> Cells:
         # Writing the values out as JSON is the quickest way to get all their text into one buffer.

@@ -4,7 +4,7 @@ import numpy as np
 from numba import uint64
 
 from onnstream.model.encoding import spans
-from onnstream.model.encoding.memory import byte_at
+from onnstream.model.encoding.memory import LANES, byte_at, count_digits
 from onnstream.model.encoding.text import MINUS, NINE, SPACE, ZERO
 from onnstream.model.kernels.compiling import kernel, part
 from onnstream.model.kernels.simd import address_of
@@ -49,6 +49,13 @@ def _may_have_decimal_comma(at: int, end: int) -> bool:
     return first < at < end and byte_at(at) == _COMMA
 
 
+@part
+def _is_plainly_no_decimal(at: int) -> bool:
+    """With no branch, since a hexadecimal ID's digits cannot be predicted. It reads one byte more than LANES."""
+    digits, first = count_digits(at), byte_at(at)
+    return (MINUS < first) & (first < 128) & (digits < LANES) & (byte_at(at + digits) != _COMMA)
+
+
 @kernel
 def mark_respelt(
     data: np.ndarray, forms: np.ndarray, bounds: np.ndarray, members: np.ndarray, kinds: np.ndarray, odd: np.ndarray
@@ -56,20 +63,22 @@ def mark_respelt(
     """Sets `odd` for such cells. `kinds` are the columns'."""
     base, highest = address_of(data), np.uint8(0)
     for at in range(len(data)):
-        highest = max(highest, data[at])
-    has_accents = highest >= _FIRST_ACCENT
+        highest = max(highest, data[uint64(at)])
+    has_accents, last_safe = highest >= _FIRST_ACCENT, base + len(data) - LANES - 1
     for first in range(0, len(forms), len(kinds)):
         for column in range(len(kinds)):
-            cell, kind = uint64(first + column), kinds[column]
+            cell, kind = uint64(first + column), kinds[uint64(column)]
             if spans.CATEGORY < kind < spans.BAG:
                 continue
             if forms[cell] == spans.TEXT:
                 start, end = base + bounds[cell, 0], base + bounds[cell, 1]
                 # In a list that is written as text, a comma sets the members apart.
-                if (kind != spans.BAG and _may_have_decimal_comma(start, end)) or (
-                    has_accents and _may_compose(start, end)
-                ):
+                is_settled = kind == spans.BAG or start == end or (start <= last_safe and _is_plainly_no_decimal(start))
+                if not is_settled and _may_have_decimal_comma(start, end):
                     odd[cell] = True
+                if has_accents and _may_compose(start, end):
+                    odd[cell] = True
+                continue
             member = bounds[cell, 0] if forms[cell] == spans.LIST and kind == spans.BAG else spans.END
             while member != spans.END:
                 start, end, member = base + members[member, 0], base + members[member, 1], members[member, 2]

@@ -80,7 +80,7 @@ class Ledger:
         has_time = ~np.isnan(times)
         if has_time.any() != self._is_timed:
             self._scales, self._is_timed = [self._scales[0][:0]] * _SCALES, bool(has_time.any())
-        losses = -np.log(np.where(labels > 0, ctr, 1 - ctr).clip(1e-15))
+        losses = -labels * np.log(ctr.clip(1e-15)) - (1 - labels) * np.log((1 - ctr).clip(1e-15))
         sums = np.rint(np.array([np.ones(len(ctr)), labels, ctr, losses]) * (weights / _UNIT)).astype(np.int64)
         slots = np.where(has_time, 1000 * times, counts).astype(np.int64)
         rows = np.column_stack([slots, counts, np.ones_like(counts), *sums])

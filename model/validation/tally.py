@@ -22,7 +22,7 @@ _MIN_LIKELIHOOD = 1e-15  # keeps the loss of a certain and wrong score finite
 
 
 class Outcomes(NamedTuple):
-    """Three float32 columns. An event whose score is NaN is not counted."""
+    """Three float32 columns. An event whose score is NaN is not counted. A row of totals has a share as its label."""
 
     ctr: np.ndarray
     labels: np.ndarray
@@ -82,9 +82,12 @@ def _add(sums: np.ndarray, ctr: float, label: float, weight: float) -> None:
     sums[1] += weight
     sums[2] += weight * label
     sums[3] += weight * ctr
-    sums[4] -= weight * np.log(max(ctr if label else 1.0 - ctr, _MIN_LIKELIHOOD))
+    if label > 0:
+        sums[4] -= weight * label * np.log(max(ctr, _MIN_LIKELIHOOD))
+    if label < 1:
+        sums[4] -= weight * (1.0 - label) * np.log(max(1.0 - ctr, _MIN_LIKELIHOOD))
     sums[5] += weight * ctr * ctr
-    sums[6] += weight * (ctr - label) ** 2
+    sums[6] += weight * ((ctr - label) ** 2 + label * (1.0 - label))
 
 
 @kernel
@@ -98,7 +101,8 @@ def _tally(
         _add(sums, ctr, np.float64(labels[event]), np.float64(weights[event]))
         odds = np.float32(min(max(ctr / max(1.0 - ctr, _MIN_LIKELIHOOD), _MIN_ODDS), _MAX_ODDS))
         score_bin = (odds.view(np.uint32) >> _DROPPED_BITS) - _FIRST_BIN
-        histogram[score_bin >> coarseness, 1 if labels[event] else 0] += weights[event]
+        histogram[score_bin >> coarseness, 0] += weights[event] * (np.float32(1) - labels[event])
+        histogram[score_bin >> coarseness, 1] += weights[event] * labels[event]
 
 
 @kernel

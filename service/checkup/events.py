@@ -16,10 +16,12 @@ from onnstream.stream.files.opening import name_of
 from onnstream.stream.files.reading import Files
 from onnstream.stream.files.records import Record, absent_names, flatten
 from onnstream.stream.files.selection import Selection
+from onnstream.stream.formats.catalog import SCHEMA_REASONS
 from onnstream.stream.formats.interface import encode_messages
 from onnstream.stream.formats.opening import open_format, plain_events
 from onnstream.stream.formats.settings import FormatSettings
 from onnstream.stream.kafka import probe
+from onnstream.stream.kafka.missing_schemas import CHECK_THE_REGISTRY
 
 _SAMPLE_EVENTS = 1000
 _ENOUGH_FOR_BOTH_OUTCOMES = 20
@@ -90,11 +92,11 @@ def try_file(config: Config, path: Path) -> str:
 
 
 def _read_topic(config: Config, topic: str, messages_in: FormatSettings, encoder: Encoder) -> _Tried:
-    message_format = open_format(messages_in, config.limits)
+    message_format = open_format(messages_in, config.limits, topic, encoder.reader)
     messages = probe.sample_messages(config.kafka, topic, _SAMPLE_EVENTS)
     if not messages:
         raise Doubt(f"{topic} is empty. Send some events, as with `onnstream produce FILE`, and check again")
-    records = plain_events(messages, messages_in, config.limits).records
+    records = plain_events(messages, messages_in, config.limits, topic, encoder.reader).records
     encoded = encode_messages(messages, message_format, encoder)
     rejected = [(rejection.reason, rejection.detail) for rejection in encoded.rejections]
     return _Tried("latest", f"on {topic}", records, encoded.batch.labels.tolist(), rejected)
@@ -117,19 +119,25 @@ def _judge(tried: _Tried, selection: Selection, config: Config) -> str:
     # A default stands in for a name, and Kafka's timestamp for the time inside hour().
     if needed := [name for name in absent if not selection.may_lack(name) and not argument_of(name)]:
         raise Failure(f"{lack(needed)}. Mend the name in {config.path}, or have the producer send it")
-    only_clicks = selection.label and len(labels) >= _ENOUGH_FOR_BOTH_OUTCOMES and all(labels)
+    if doubt := next(doubts_about(records, selection), None):
+        raise Failure(f"{where}, {doubt}")
+    only_clicks = (
+        selection.label and not selection.impressions and len(labels) >= _ENOUGH_FOR_BOTH_OUTCOMES and all(labels)
+    )
     if rejected:
         reason, detail = rejected[0]
         advice = ". Mend the events, or the field's kind under [features]" if reason == "bad_value" else ""
+        if reason == "unknown_schema":
+            advice = f". {CHECK_THE_REGISTRY}"
+        waits = reason in SCHEMA_REASONS and config.kafka.on_missing_schema == "wait"
+        fate = "cannot be read, and the learner waits at a stream of such" if waits else "would be rejected"
         raise (Failure if len(rejected) >= len(labels) or only_clicks else Doubt)(
-            f"{len(rejected):,} of the {which} {len(labels) + len(rejected):,} events {where} would be rejected, "
+            f"{len(rejected):,} of the {which} {len(labels) + len(rejected):,} events {where} {fate}, "
             f"the first as {reason}: {detail}{advice}"
         )
     if only_clicks:
         raise Doubt(f"the {which} {len(labels):,} events {where} are all clicks. A model needs the others too")
     if misspelt := [name for name in absent if guesses[name]]:
         raise Doubt(f"{lack(misspelt)}. Mend the name in {config.path}, unless that is meant")
-    for _, doubt in doubts_about(records, selection):
-        raise Doubt(f"{where}, {doubt}")
     stand_ins = f"; a default or the message's timestamp stands in for {', '.join(absent)}" if absent else ""
     return f"the {which} {len(labels):,} {where} all fit the configuration{stand_ins}"

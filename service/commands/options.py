@@ -13,11 +13,15 @@ ConfigOption = Annotated[Path, typer.Option("--config", metavar="FILE", help="Th
 FilesArgument = Annotated[
     list[Path],
     typer.Argument(
-        metavar="FILE", help="CSV, TSV, JSON, Parquet or Avro files, or folders of them, in order; - is standard input."
+        metavar="FILE", help="Files of events, such as CSV, JSON or Parquet, or folders, in order; - is standard input."
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the table.")]
 EpochsOption = Annotated[int, typer.Option(metavar="N", min=1, help="Learn the rows this many times.")]
+KeepOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN", help="Write this column, such as an ID, before the scores. Give it again for more."),
+]
 
 
 def check_name(name: str | None) -> str | None:

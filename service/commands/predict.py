@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnstream.model.errors import Failure
-from onnstream.service.commands.options import ConfigOption, ServedNameOption
+from onnstream.service.commands.options import ConfigOption, KeepOption, ServedNameOption
 from onnstream.service.config import DEFAULT_CONFIG, load_config
+from onnstream.service.csv_lines import EMPTY, line_of
 
 if TYPE_CHECKING:
     from onnstream.model.batch import Batch
@@ -16,14 +17,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_EMPTY = '""'  # a blank line would be no row at all to most readers of CSV
-
 
 def predict(
     path: Annotated[Path, typer.Argument(metavar="FILE", help="A file or folder of rows; - is standard input.")],
     version: Annotated[
         int | None, typer.Option(metavar="N", help="The snapshot to use, in place of the one that is served.")
     ] = None,
+    keep: KeepOption = None,
     config_path: ConfigOption = DEFAULT_CONFIG,
     name: ServedNameOption = None,
 ) -> None:
@@ -32,7 +32,7 @@ def predict(
     Prints a CSV with the column ctr, and cvr where the model has it, one line a row. The cells of cvr are empty while
     it is not fit to bid on. A bad row gets empty cells and a message, and the exit status is then 1.
 
-    Example: onnstream predict tomorrow.csv > ctr.csv
+    Example: onnstream predict tomorrow.csv --keep request_id > ctr.csv
     """
     from onnstream.service.progress import Progress
     from onnstream.service.stopping import stop_on_signals
@@ -46,14 +46,14 @@ def predict(
     scorer, manifest = load_scorer(existing_store(config, name), version)
     for output, why in scorer.unfit.items():
         log.warning("%s is empty, since it is not fit to bid on in snapshot %d: %s", output, manifest.version, why)
-    header = ",".join(scorer.outputs) + "\n"  # it waits until the file has proved readable
-    bad_line, rows, bad_rows = ",".join([_EMPTY] * len(scorer.outputs)) + "\n", 0, 0
+    header = line_of(keep or (), scorer.outputs)  # it waits until the file has proved readable
+    no_scores, rows, bad_rows = (EMPTY,) * len(scorer.outputs), 0, 0
     with stop_on_signals() as stopping, Progress("predict") as progress:
-        for scores in score_file(path, config.files, config.limits, scorer, stopping, _lines):
-            cells = [line or bad_line for line in scores.rows]
-            print(header + "".join(cells), end="", flush=True)
+        for scores in score_file(path, config.files, config.limits, scorer, stopping, _cells, keep or ()):
+            lines = [line_of(kept, cells or no_scores) for kept, cells in zip(scores.kept, scores.rows, strict=True)]
+            print(header + "".join(lines), end="", flush=True)
             header = ""
-            rows, bad_rows = rows + len(cells), bad_rows + scores.rows.count(None)
+            rows, bad_rows = rows + len(lines), bad_rows + scores.rows.count(None)
             progress.show(rows, fraction=scores.fraction_read)
         if stopping.is_set():
             raise Failure(f"stopped after {rows:,} rows, so the output is incomplete")
@@ -62,9 +62,9 @@ def predict(
         raise Failure(f"{bad_rows:,} of {rows:,} rows could not be scored, and have an empty cell")
 
 
-def _lines(scorer: "Scorer", batch: "Batch") -> list[str]:
+def _cells(scorer: "Scorer", batch: "Batch") -> list[tuple[str, ...]]:
     columns = (
-        [_EMPTY] * len(batch) if scores is None else map(repr, scores.tolist())
+        [EMPTY] * len(batch) if scores is None else map(repr, scores.tolist())
         for scores in scorer.score(batch).scores.values()
     )
-    return [",".join(cells) + "\n" for cells in zip(*columns, strict=True)]
+    return list(zip(*columns, strict=True))

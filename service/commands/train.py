@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from onnstream.model.errors import Failure
+from onnstream.model.errors import ConfigError, Failure
 from onnstream.service.commands.options import (
     ConfigOption,
     EpochsOption,
     FilesArgument,
     HoldoutOption,
     JsonOption,
+    KeepOption,
     NameOption,
     check_output,
 )
@@ -36,6 +37,7 @@ def train(
         Path | None,
         typer.Option(metavar="OUT", help="Write label,ctr for each row, and any cvr, scored before it was learned."),
     ] = None,
+    keep: KeepOption = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a page of curves, and of the fields that matter.")
     ] = None,
@@ -59,6 +61,8 @@ def train(
     """
     from onnstream.service.training.plan import planned
 
+    if keep and not predictions:
+        raise ConfigError("--keep adds columns to the file of --predictions. Give that too")
     config = load_config(config_path)
     if resume:
         from onnstream.service.training.assembly import config_to_resume
@@ -69,7 +73,9 @@ def train(
     with ExitStack() as whole:
         with stop_on_signals() as stopping, ExitStack() as stack:
             team = whole.enter_context(ranks_for(config.learn))
-            plan = stack.enter_context(planned(config, paths, epochs, holdout, stopping, resume=resume))
+            plan = stack.enter_context(
+                planned(config, paths, epochs, holdout, stopping, resume=resume, keep=keep or ())
+            )
             from onnstream.service.training.predictions import whole_or_absent
             from onnstream.service.training.trial import Trial
 

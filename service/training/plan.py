@@ -27,6 +27,7 @@ class RunPlan:
     events: int | None = None  # where they have been counted
     has_reported: bool = False  # its bad rows, as it counted
     history: History | None = None  # of a model in a store. The events above are those that it lacks
+    keep: Sequence[str] = ()  # the columns to write beside the scores
 
     def open(self, *, quiet: bool) -> FileSource:
         config = self.config
@@ -36,6 +37,7 @@ class RunPlan:
             config.features,
             config.limits,
             carried=config.monitor.fields,
+            keep=self.keep,
             converted_at=config.conversion_column(),
             history=self.history,
             quiet=quiet,
@@ -65,14 +67,15 @@ def planned(
     stopping: threading.Event,
     *,
     resume: bool,
+    keep: Sequence[str] = (),
 ) -> Iterator[RunPlan]:
     """A plan that reads the files once if it can."""
     require_files(paths)
     with _naming_the_key(config):
         if epochs == 1 and holdout is None:
-            yield RunPlan(config, paths)
+            yield RunPlan(config, paths, keep=keep)
         else:
-            with counted(config, paths, epochs, holdout, None, stopping, quiet=resume) as plan:
+            with counted(config, paths, epochs, holdout, None, stopping, quiet=resume, keep=keep) as plan:
                 yield plan
 
 
@@ -86,15 +89,18 @@ def counted(
     stopping: threading.Event,
     *,
     quiet: bool = False,  # leaves the bad rows to the run, which may pass over them
+    keep: Sequence[str] = (),
 ) -> Iterator[RunPlan]:
     """A plan that can be run many times. It measures the holdout, or the `last` share of events, or else all."""
     with _naming_the_key(config), rereadable(paths) as files:
-        plan = RunPlan(config, files)
+        plan = RunPlan(config, files, keep=keep)
         events = (quiet and _count(plan, stopping, quiet=True)) or _count(plan, stopping, quiet=False)
         start = events - round(events * (holdout or last or 1))
         if start == events or (holdout and not start):
             raise ConfigError(f"{holdout or last} of {events:,} events leaves none on one side. Give more rows")
-        yield RunPlan(config, files, epochs, start if holdout else None, start, events, has_reported=not quiet)
+        yield RunPlan(
+            config, files, epochs, start if holdout else None, start, events, has_reported=not quiet, keep=keep
+        )
 
 
 def _count(plan: RunPlan, stopping: threading.Event, *, quiet: bool) -> int:
@@ -134,4 +140,5 @@ def _naming_the_key(config: Config) -> Iterator[None]:
         places += [f"[features] {key}: " for key, v in config.features if isinstance(v, tuple) and missing.name in v]
         if config.conversions and config.conversions.column == missing.name:
             places.append("[conversions] column = ")
-        raise ConfigError(f"{config.path}: {places[0] if places else '[monitor] fields: '}{missing}") from None
+        places += ["[monitor] fields: "] * (missing.name in config.monitor.fields)
+        raise ConfigError(f"{config.path}: {places[0]}{missing}" if places else f"--keep: {missing}") from None

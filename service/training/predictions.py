@@ -1,23 +1,26 @@
 """The file of `train --predictions`: a line for each row, with its scores from before it was learned."""
 
+import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
 
 from onnstream.model.batch import Batch
 from onnstream.model.conversions.slots import slots_of
 from onnstream.model.learner import Learner
+from onnstream.service.csv_lines import EMPTY, line_of
 from onnstream.stream.conversions.matching import converts
+from onnstream.stream.files.backlog import RejectedRow
 
 
 @contextmanager
 def whole_or_absent(path: Path) -> Iterator[TextIO]:
     """A run that fails leaves no file that could pass for all its rows."""
-    with path.open("w", newline="") as file:
+    with path.open("w", newline="", encoding="utf-8") as file:
         try:
             yield file
         except Exception:
@@ -26,26 +29,52 @@ def whole_or_absent(path: Path) -> Iterator[TextIO]:
             raise
 
 
+class _Unscored(NamedTuple):
+    conversions: list[list[float]]  # columns
+    rejected: list[RejectedRow]
+
+
 class PredictionsFile:
-    def __init__(self, file: TextIO, learner: Learner) -> None:
+    """A rejected row keeps its line, with no scores."""
+
+    def __init__(self, file: TextIO, learner: Learner, keep: Sequence[str]) -> None:
         self._file, self._conversions = file, learner.conversions
         self._has_clicks = learner.features.label is not None
-        self._waiting: deque[list[list[float]]] = deque()  # a GPU's click scores come a step later
+        self._waiting: deque[_Unscored] = deque()  # a GPU's click scores come a step later
         columns = ("label", "ctr") * self._has_clicks + ("cvr", "converted") * bool(self._conversions)
-        file.write(",".join(columns) + "\n")
+        columns += ("impressions",) * bool(learner.features.impressions)
+        self._no_scores = (EMPTY,) * len(columns)
+        file.write(line_of(keep, columns))
 
-    def note_conversions(self, batch: Batch) -> None:
-        """As the batch is read. Only this file is told how its rows turned out in the end."""
-        assert self._conversions and batch.converted_at is not None
+    def note(self, batch: Batch, rejected: list[RejectedRow]) -> None:
+        """As the batch is read."""
+        if len(batch):
+            self._waiting.append(_Unscored(self._conversions_of(batch), list(rejected)))
+        elif self._waiting:
+            self._waiting[-1].rejected.extend(row._replace(events_before=sys.maxsize) for row in rejected)
+        else:
+            self._file.writelines(line_of(row.kept, self._no_scores) for row in rejected)
+
+    def write(self, batch: Batch, ctr: np.ndarray) -> None:
+        conversions, rejected = self._waiting.popleft()
+        counts = [] if batch.impressions is None else [batch.impressions]
+        clicks = np.rint(batch.labels * (counts[0] if counts else 1)).astype(int)
+        columns = [clicks.tolist(), ctr.tolist()] * self._has_clicks + conversions
+        columns += [np.rint(each).astype(int).tolist() for each in counts]
+        kept = [()] * len(batch) if batch.kept is None else batch.kept.tolist()
+        lines = list(map(line_of, kept, zip(*(map(repr, column) for column in columns), strict=True)))
+        start = 0
+        for row in rejected:
+            self._file.writelines([*lines[start : row.events_before], line_of(row.kept, self._no_scores)])
+            start = row.events_before
+        self._file.writelines(lines[start:])
+
+    def _conversions_of(self, batch: Batch) -> list[list[float]]:
+        """Only this file is told how its rows turned out in the end."""
+        if not self._conversions:
+            return []
+        assert batch.converted_at is not None
         converted = converts(
             batch.converted_at - batch.times, self._conversions.settings.window_seconds, batch.converted_at
         ).astype(int)
-        self._waiting.append(
-            [self._conversions.score(slots_of(batch)).tolist(), (converted * (batch.labels > 0)).tolist()]
-        )
-
-    def write(self, batch: Batch, ctr: np.ndarray) -> None:
-        columns = [batch.labels.astype(int).tolist(), ctr.tolist()] * self._has_clicks
-        columns += self._waiting.popleft() if self._conversions else []
-        line = ",".join(["%r"] * len(columns)) + "\n"
-        self._file.writelines(line % row for row in zip(*columns, strict=True))
+        return [self._conversions.score(slots_of(batch)).tolist(), (converted * (batch.labels > 0)).tolist()]

@@ -33,6 +33,7 @@ from onnstream.stream.status import DataWarning
 from onnstream.stream.store.manifest import Manifest
 from onnstream.stream.store.settings import url_of_model
 from onnstream.stream.store.store import Store
+from onnstream.stream.totals import as_measured
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class Trial:
         self.loop = Loop(trainer_for(config.model_copy(update={"guard": guard}), self._recorder.record, team))
         self.learner, self.conversions = self.loop.trainer.learner, self.loop.trainer.conversions
         self._predictions = self._recorder.predictions = (
-            PredictionsFile(predictions, self.learner) if predictions else None
+            PredictionsFile(predictions, self.learner, plan.keep) if predictions else None
         )
         if self.conversions:
             self.conversions.on_matured.append(self.conversion_card.record)
@@ -161,15 +162,15 @@ class Trial:
 
     def _read(self, source: FileSource, count: int) -> Batch | None:
         batch = source.read(count)
-        if batch and self._predictions and self.conversions:
-            self._predictions.note_conversions(batch)
+        if batch is not None and self._predictions:
+            self._predictions.note(batch, source.last_rejected)
         return batch
 
     def _score_holdout(self, source: FileSource, stopping: threading.Event, progress: Progress) -> None:
         sampler = Sampler(self.plan.config.sampling)
         while not stopping.is_set() and (batch := self._read(source, _HOLDOUT_BATCH)) is not None:
             if len(batch):
-                self._recorder.note(sampler.weigh(batch), self.learner.score(batch))
+                self._recorder.note(as_measured(sampler.weigh(batch)), self.learner.score(batch))
             progress.show(self.events, fraction=source.stats().fraction_read)
 
 

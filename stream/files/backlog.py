@@ -1,6 +1,7 @@
 """The events and the rejected rows that have been read and not yet handed on, each with its place in its file."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -18,6 +19,8 @@ class RejectedRow(NamedTuple):
     place: RowPlace
     where: str  # as the log names it
     fault: Fault
+    kept: tuple[str, ...]
+    events_before: int = 0  # in the batch that it is taken with
 
 
 @dataclass(frozen=True)
@@ -28,19 +31,25 @@ class EncodedPiece:
     rejected: list[RejectedRow]
 
     @classmethod
-    def of(cls, piece: Piece, encoder: Encoder, empty: Batch) -> Self:
+    def of(cls, piece: Piece, encoder: Encoder, empty: Batch, keep: Sequence[str] = ()) -> Self:
         """From the file's first unread row on."""
         if not (block := piece.block):
             return cls(piece, empty, np.empty((0, 2), np.int64), [])
         encoded, fault_lines = block.encode(encoder), np.array([fault.line for fault in block.faults], np.int64)
         rows = piece.trail.rows + np.arange(len(block.lines)) + np.searchsorted(fault_lines, block.lines)
         fault_rows = piece.trail.rows + np.arange(len(fault_lines)) + np.searchsorted(block.lines, fault_lines)
-        faults = [(RowPlace(row), fault) for row, fault in zip(fault_rows.tolist(), block.faults, strict=True)]
-        faults += [(RowPlace(int(rows[bad.origin]), bad.item), block.fault_of(bad)) for bad in encoded.rejections]
-        rejected = [RejectedRow(at, block.place_of(fault), fault) for at, fault in sorted(faults) if at >= piece.start]
+        faults = [(RowPlace(int(rows[bad.origin]), bad.item), block.fault_of(bad)) for bad in encoded.rejections]
+        faults += [(RowPlace(row), fault) for row, fault in zip(fault_rows.tolist(), block.faults, strict=True)]
+        batch, kept = encoded.batch, [("",) * len(keep)] * len(faults)
+        if keep:
+            cells = block.cells(keep, encoded)
+            kept[: len(encoded.rejections)] = cells[len(batch) :]
+            batch = replace(batch, kept=np.array(cells[: len(batch)], object).reshape(-1, len(keep)))
+        in_order = sorted(zip(faults, kept, strict=True))
+        rejected = [RejectedRow(at, block.place_of(bad), bad, own) for (at, bad), own in in_order if at >= piece.start]
         places = np.column_stack([rows[encoded.origins], encoded.items])
         seen = int(np.searchsorted(sortable(*places.T), sortable(*np.array(piece.start))))
-        return cls(piece, encoded.batch[seen:], places[seen:], rejected)
+        return cls(piece, batch[seen:], places[seen:], rejected)
 
     def without(self, events: np.ndarray) -> Self:
         return replace(self, batch=self.batch[~events], places=self.places[~events])
@@ -87,7 +96,7 @@ class Backlog:
         end, rejected = self._taken_events + min(count, len(self._events)), []
         while self._rejected and self._rejected[0][0] <= end:
             events_before, row = self._rejected.popleft()
-            rejected.append(row)
+            rejected.append(row._replace(events_before=events_before - self._taken_events))
             if len(rejected) == most_rejected:
                 end = events_before
                 break

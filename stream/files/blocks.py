@@ -1,9 +1,9 @@
 """A run of rows from one file, in whichever form its reader gets them."""
 
-import re
+import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,11 +12,15 @@ import pyarrow.compute as pc
 
 from onnstream.model.encoding.columns import TextColumn
 from onnstream.model.encoding.encoder import Encoded, Encoder, Rejection
+from onnstream.model.encoding.paths import ABSENT, lookup
+from onnstream.stream.files.categories import written_as_floats
 from onnstream.stream.files.records import Record, as_json, objects_in
 from onnstream.stream.formats.interface import encode_messages
 from onnstream.stream.formats.json import JsonFormat
 
 _FEW = 100
+# A number or a text that starts as one. The bytes of a message need not be UTF-8.
+_FLOAT_IN_JSON = r'[:,\["|]\s*-?(\d\.\d+[eE]\+?\d|\d[eE]\+\d|\d{16,}\.0)'
 
 
 class Fault(NamedTuple):
@@ -65,9 +69,20 @@ class Block:
         """The rows as JSON objects that encode as the rows do."""
         return [as_json(record) for record in self.records()]
 
-    def with_exponents(self, names: Collection[str]) -> list[Record]:
-        """A few records in which one of these names may hold a text such as 1e+05. It is quick where none does."""
+    def with_floats(self, names: Collection[str]) -> list[Record]:
+        """A few records in which one of these names may hold the likes of 1.2e+18. It is quick where none does."""
         return self.records(_FEW)
+
+    def cells(self, names: Sequence[str], encoded: Encoded) -> list[tuple[str, ...]]:
+        """What the file has under these names, for each event and then for each rejection."""
+        places = [*zip(encoded.origins.tolist(), encoded.items.tolist(), strict=True)]
+        places += [(bad.origin, bad.item) for bad in encoded.rejections]
+        return [_texts(record, names) for record in self._as_written(places, names)] if names else [()] * len(places)
+
+    def _as_written(self, places: list[tuple[int, int]], names: Sequence[str]) -> list[Any]:
+        """The records at these origins and items, with at least the names."""
+        records = self.records()
+        return [records[origin] for origin, _ in places]
 
     def unreadable(self) -> Sequence[Fault]:
         """The rows that `records` and `events` leave out."""
@@ -88,6 +103,7 @@ class Block:
 class TableBlock(Block):
     table: pa.Table
     separator: str = ""  # of a CSV or TSV
+    written: pa.Table | None = None  # before its numbers, times and categories were rewritten
 
     def encode(self, encoder: Encoder) -> Encoded:
         if any(kind != pa.string() for kind in self.table.schema.types):
@@ -97,13 +113,19 @@ class TableBlock(Block):
     def records(self, most: int | None = None) -> list[Record]:
         return self.table.slice(0, most).to_pylist(maps_as_pydicts="lossy")
 
-    def with_exponents(self, names: Collection[str]) -> list[Record]:
+    def with_floats(self, names: Collection[str]) -> list[Record]:
         records: list[Record] = []
         for name, cells in zip(self.table.column_names, self.table.columns, strict=True):
-            if name in names and cells.type == pa.string() and any(map(_has_plus, cells.chunks)):
-                suspects = cells.filter(pc.match_substring_regex(cells, r"\d[eE]\+\d+$"))
-                records += [{name: text} for text in suspects[:_FEW].to_pylist()]
+            if cells.type != pa.string() or name in names:
+                suspects = written_as_floats(cells) if cells.type == pa.string() else cells.drop_null()
+                records += pa.table({name: suspects[:_FEW]}).to_pylist(maps_as_pydicts="lossy")
         return records
+
+    def _as_written(self, places: list[tuple[int, int]], names: Sequence[str]) -> list[Any]:
+        table = self.table if self.written is None else self.written
+        table = table.select([*{*names}]) if {*names} <= {*table.column_names} else table
+        records = table.to_pylist(maps_as_pydicts="lossy")
+        return [records[origin] for origin, _ in places]
 
 
 @dataclass(frozen=True)
@@ -125,11 +147,20 @@ class JsonBlock(Block):
     def records(self, most: int | None = None) -> list[Record]:
         return _records_in(self.messages[:most])[:most]
 
-    def with_exponents(self, names: Collection[str]) -> list[Record]:
-        has_exponent = re.compile(rb'\+(?<=\d[eE]\+)\d+"').search
-        if not has_exponent(b"".join(self.messages)):
-            return []
-        return _records_in(islice(filter(has_exponent, self.messages), _FEW))
+    def with_floats(self, names: Collection[str]) -> list[Record]:
+        messages = pa.array(self.messages, pa.binary())
+        return _records_in(messages.filter(pc.match_substring_regex(messages, _FLOAT_IN_JSON))[:_FEW].to_pylist())
+
+    def _as_written(self, places: list[tuple[int, int]], names: Sequence[str]) -> list[Any]:
+        @lru_cache(maxsize=1)
+        def events_in(origin: int) -> list[Any]:
+            try:
+                parsed = json.loads(self.messages[origin], parse_float=str, parse_int=str)
+            except (ValueError, RecursionError):
+                return []
+            return parsed if isinstance(parsed, list) else [parsed]
+
+        return [next(iter(events_in(origin)[item : item + 1]), {}) for origin, item in places]
 
     def unreadable(self) -> Sequence[Fault]:
         return [
@@ -145,9 +176,9 @@ def _records_in(messages: Iterable[bytes]) -> list[Record]:
     return [record for message in messages for record in objects_in(message) or ()]
 
 
-def _has_plus(texts: Any) -> bool:
-    data = texts.buffers()[2]
-    return data is not None and b"+" in data.to_pybytes()
+def _texts(record: Any, names: Sequence[str]) -> tuple[str, ...]:
+    values = (lookup(record, name) for name in names)
+    return tuple("" if v is None or v is ABSENT else v if isinstance(v, str) else as_json(v).decode() for v in values)
 
 
 def _text_column(column: pa.ChunkedArray) -> TextColumn:

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
 
-import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser, tz
 
 from onnstream.model.errors import Failure
 from onnstream.stream.files.blocks import TableBlock
+from onnstream.stream.files.columns import respelt, with_column
 from onnstream.stream.files.settings import DateOrder
 
 _NUMBER_OR_ISO = r"^(\d*(\.\d*)?([eE]\+?\d+)?|\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+(Z|[-+][\d:]+)?)?)$"
@@ -21,7 +21,13 @@ _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/](\d\d?)[-/]")
 _NAME_BEFORE_OFFSET = re.compile(r"(GMT|UTC)(?=[-+])")  # the parser would take GMT+1 for an hour behind, as POSIX does
 _LONGEST = 64
 _UNLIKE_DAYS = datetime(2000, 1, 1), datetime(2004, 3, 2)
-_PACKED_FORMATS = {8: ("%Y%m%d", "%y%m%d%H"), 10: ("%Y%m%d%H",), 12: ("%Y%m%d%H%M",), 14: ("%Y%m%d%H%M%S",)}
+_PACKED_FORMATS = {
+    8: ("%Y%m%d", "%y%m%d%H"),
+    10: ("%Y%m%d%H", "%y%m%d%H%M"),
+    12: ("%Y%m%d%H%M", "%y%m%d%H%M%S"),
+    14: ("%Y%m%d%H%M%S",),
+    17: ("%Y%m%d%H%M%S%f",),  # with milliseconds
+}
 
 
 def packed_format(texts: Collection[str]) -> str | None:
@@ -32,7 +38,8 @@ def packed_format(texts: Collection[str]) -> str | None:
             time = datetime.strptime(text, form)
         except ValueError:
             return False
-        return 1990 <= time.year < 2050 and time.strftime(form) == text
+        first_year = 2020 if form == "%y%m%d%H%M" else 1990  # before that, the digits are today's seconds since 1970
+        return first_year <= time.year < 2050 and time.strftime(form).startswith(text)
 
     forms = _PACKED_FORMATS.get(len(next(iter(texts), "")), ())
     return next((form for form in forms if all(fits(text, form) for text in texts)), None)
@@ -50,9 +57,8 @@ class Dates:
         if not len(others):
             return block
         self._order = self._order or self._find_order(others.to_pylist(), block)
-        rewritten = pa.array([as_iso(text, self._order) for text in others.to_pylist()], pa.string())
-        cells = pc.coalesce(rewritten.take(pc.index_in(cells, others)), cells)
-        return replace(block, table=table.set_column(table.column_names.index(self._column), self._column, cells))
+        cells = respelt(cells, others, lambda text: as_iso(text, self._order))
+        return replace(block, table=with_column(table, self._column, cells))
 
     def _find_order(self, texts: list[str], block: TableBlock) -> DateOrder | None:
         order, unclear = date_order(texts)

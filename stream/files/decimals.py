@@ -6,6 +6,9 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from onnstream.model.errors import Failure
+from onnstream.stream.files.columns import holds, matching
+
 log = logging.getLogger(__name__)
 
 _OTHER_MARK = {",": ".", ".": ","}
@@ -47,59 +50,60 @@ def _without_groups(cells: pa.ChunkedArray, pattern: str, group_mark: str) -> pa
 class Decimals:
     """Until the settings or a number in the file have shown the mark, only the likes of 1 036 are rewritten.
 
-    `numbers` are the columns known to hold numbers. The others may hold decimals too, such as a bid floor used as a
-    category. Those are rewritten only in a semicolon file, or where the settings state the mark.
+    `numbers` are the columns known to hold numbers, and `texts` are left alone. The others may hold decimals too.
+    Those are rewritten only in a semicolon file, or where the settings state the mark.
     """
 
-    def __init__(self, file: str, separator: str, mark: str | None, numbers: Collection[str]) -> None:
+    def __init__(
+        self, file: str, separator: str, mark: str | None, numbers: Collection[str], texts: Collection[str] = ()
+    ) -> None:
         self._file = file
         self.mark = mark
-        self._numbers = numbers
+        self._numbers, self._texts = numbers, texts
         self._separator = separator
         self._in_every_column = separator == ";" or mark == ","
-        self._is_first_table = True
 
     def rewrite(self, table: pa.Table, text: str = '", .') -> pa.Table:
         """`text` is what the table was read from. The marks that it lacks need not be looked for."""
         numbers = [name for name in table.column_names if name in self._numbers]
-        names = table.column_names if self._in_every_column else numbers
+        others = [name for name in table.column_names if name not in self._numbers and self._in_every_column]
         has_commas = ('"' if self._separator == "," else ",") in text
-        if self.mark is None and has_commas:
-            self.mark = self._find_mark(table, names)
-        if self.mark is None and self._is_first_table and self._separator == ";":
-            self.mark = self._find_grouping_points(table, numbers)
-        self._is_first_table = False
+        if self.mark is None and (has_commas or (self._separator != "," and "." in text)):
+            self.mark = self._find_mark(table, numbers, others)
 
         columns = {}
         if self.mark == "," or (self.mark and has_commas):
+            names = numbers + [name for name in others if name not in self._texts]
             columns = {name: self._rewrite_column(name, table[name], self.mark) for name in names}
         for name in numbers if any(gap in text for gap in _GAPS) else ():
             columns[name] = _without_groups(columns.get(name, table[name]), _GROUPED_BY_GAPS, f"[{_GAPS}]")
         return pa.table({name: columns.get(name, table[name]) for name in table.column_names}) if columns else table
 
-    def _find_mark(self, table: pa.Table, names: list[str]) -> str | None:
-        commas, points = (
-            sum(_count_fractions(table[name], mark) for name in names)
-            + sum(_count_millions(table[name], mark) for name in names if name in self._numbers)
-            for mark in ",."
-        )
+    def require_clear(self, table: pa.Table) -> None:
+        """Stops at 1,036 or 1.036 where nothing has shown the mark. Between commas, a point is always the mark."""
+        for name in table.column_names if self.mark is None else ():
+            for mark in ",." if name in self._numbers else ():
+                if (mark == "." and self._separator == ",") or not holds(table[name], mark.encode()):
+                    continue
+                unclear = matching(table[name], rf"^[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$")
+                if len(unclear) and (mark == "," or self._separator == ";" or _count(table[name], r"^\d\d\d?$")):
+                    raise Failure(
+                        f'{self._file}: "{name}" holds {unclear[0]}, and no number shows whether that is a fraction or '
+                        f'thousands. Set [files] decimal = "{mark}" for a fraction, or "{_OTHER_MARK[mark]}"'
+                    )
+
+    def _find_mark(self, table: pa.Table, numbers: list[str], others: list[str]) -> str | None:
+        """The numbers decide. Among texts, 728,90 may be a size and 17.1 a version, so only 0,5 is a sign."""
+        marked = [table[name] for name in numbers if holds(table[name], b",") or holds(table[name], b".")]
+        commas, points = (sum(_count_fractions(c, mark) + _count_millions(c, mark) for c in marked) for mark in ",.")
+        if not (commas or points):
+            commas = sum(_count(table[name], r"^-?0,\d+$") for name in others if name in self._texts)
+            unknown = [table[name] for name in others if name not in self._texts]
+            commas += max(0, sum(_count_fractions(cells, ",") - _count_fractions(cells, ".") for cells in unknown))
         if commas > points:
             log.info('%s has decimal commas: 1,5 is read as 1.5. If not, set [files] decimal = "."', self._file)
             return ","
         return "." if points else None
-
-    def _find_grouping_points(self, table: pa.Table, numbers: list[str]) -> str | None:
-        """A European file of whole numbers has no comma to go by, and may still hold 1.036 for 1036."""
-        if mark := self._find_mark(table, numbers):
-            return mark if mark == "," else None
-        for name in numbers:
-            if _count(table[name], _grouped(",")) and _count(table[name], r"^\d\d\d?$"):
-                log.warning(
-                    '%s: in "%s", the point in a number such as 1.036 is read as the decimal mark. '
-                    'If it groups thousands, set [files] decimal = ","',
-                    *(self._file, name),
-                )
-        return None
 
     def _rewrite_column(self, name: str, cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
         if name in self._numbers:

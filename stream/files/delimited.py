@@ -8,17 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from onnstream.model.encoding.values import BadValue, parse_label
+from onnstream.model.errors import Failure
 from onnstream.stream.files.blocks import Contents, Fault, TableBlock, too_long
 from onnstream.stream.files.decimals import Decimals
 from onnstream.stream.files.dialect import Dialect
-from onnstream.stream.files.doubts import Doubts
+from onnstream.stream.files.doubts import BACKSLASH_ESCAPES, Doubts
+from onnstream.stream.files.escapes import Escapes
 from onnstream.stream.files.opening import UNDECODED, WRONG_ENCODING, CutOff, Lines, as_bytes
 from onnstream.stream.files.quoting import Quoting, RowText, parse
 from onnstream.stream.files.settings import FileSettings
 
-BACKSLASH_ESCAPES = 'a quote is written as \\", as Spark does. Set [files] quotes = "backslash"'
 _UNCLOSED = 'a quote is opened and never closed. If no value in the file is quoted, set [files] quotes = "none"'
 _MOST_LINES_IN_A_ROW = 1000
+_TELLING_SEPARATORS = 6  # so many, in just the right lines of one value, are no accident
 
 
 class DelimitedReader:
@@ -37,14 +40,20 @@ class DelimitedReader:
         self._quoting = Quoting(dialect.separator, settings.quotes)
         self._with_backslashes = Quoting(dialect.separator, "backslash")
         self._is_blank = re.compile(rf'(?>[\s{dialect.separator}]|"\s*"(?!"))*+', re.ASCII).fullmatch
-        self._decimals = Decimals(doubts.file, dialect.separator, settings.decimal, selection.numbers)
-        self._drops_stray_quotes = selection.spelling == 1  # such a model knows `"red" shoes` as `red shoes`
+        self._escapes = Escapes(doubts.file, dialect.separator, settings, selection.spelling)
+        # An older model knows 0,5 only as 0.5, and `"red" shoes` as `red shoes`.
+        texts = {*selection.kept, *((*selection.categories, *selection.lists) if selection.spelling > 2 else ())}
+        self._decimals = Decimals(doubts.file, dialect.separator, settings.decimal, selection.numbers, texts)
+        self._drops_stray_quotes = selection.spelling <= (1 if self._quoting.is_rarely_used else 2)
+        self._label = chosen.get(selection.label) if selection.label else None
+        self._trusts_quotes = "quotes" in settings.model_fields_set
+        fields = chosen.keys() - set(selection.kept)
         # Bare separators are a spreadsheet's padding, unless the file holds fields alone, which may all be missing.
-        self._keeps_blank_rows = selection.label is None and not selection.with_others and len(chosen) == self._width
+        self._keeps_blank_rows = selection.label is None and not selection.with_others and len(fields) == self._width
 
     def blocks(self, runs: Iterator[Lines]) -> Iterator[TableBlock]:
         unfinished, next_line = "", self._dialect.lines_above + 1
-        for run in runs:
+        for run in self._escapes.plain_rows(runs, self._longest):
             text = unfinished + (run.text.split("\n", next_line - 1)[-1] if run.first == 1 else run.text)
             run = run._replace(text=text, first=next_line)
             if block := self._as_it_stands(run):
@@ -74,7 +83,7 @@ class DelimitedReader:
     def _row_by_row(self, run: Lines, *, is_last: bool) -> tuple[TableBlock, str]:
         """Also returns the lines of a last row whose quote may close in the next run."""
         good, numbers, faults, written = [], [], [], []
-        start, number = 0, run.first
+        start, number, open_since = 0, run.first, 0
         while start < len(run.text) and (found := self._row_at(run.text, start, number, is_last=is_last)):
             row, flaw = found
             start += len(row.written)
@@ -89,11 +98,12 @@ class DelimitedReader:
                 else:
                     good.append(row.standard)
                     numbers.append(number)
+                    open_since *= row.has_open_quote
+                open_since = open_since or number * row.has_open_quote
             number += row.lines
         # A stray quote has good rows after it. One that was cut off has only the rest of its value.
-        unclosed = [fault for fault in faults if fault.detail == _UNCLOSED and fault.line > max(numbers[-1:] or [0])]
-        if is_last and unclosed:
-            raise CutOff.in_row(self._doubts.file, f"the quote in line {unclosed[0].line} is still open at its end")
+        if is_last and open_since:
+            raise CutOff.in_row(self._doubts.file, f"the quote in line {open_since} is still open at its end")
         columns, contents = self._parse(as_bytes("".join(good))), Contents.of([row[: self._longest] for row in written])
         return self._block(run, columns, np.array(numbers, np.int64), faults, contents), run.text[start:]
 
@@ -107,21 +117,22 @@ class DelimitedReader:
     def _block(
         self, run: Lines, columns: list[pa.ChunkedArray], lines: np.ndarray, faults: list[Fault], contents: Contents
     ) -> TableBlock:
-        table = self._decimals.rewrite(pa.table(columns, names=list(self._chosen)), run.text)
+        written = pa.table(columns, names=list(self._chosen))
+        if "\\" in run.text or "NULL" in run.text:
+            written = self._escapes.rewrite(written)
+        table = self._decimals.rewrite(written, run.text)
+        self._decimals.require_clear(table)
         kept = contents if self._with_contents else None
-        return TableBlock(lines, faults, run.fraction_read, table, self._dialect.separator, contents=kept)
+        return TableBlock(lines, faults, run.fraction_read, table, self._dialect.separator, written, contents=kept)
 
     def _row_at(self, text: str, start: int, number: int, *, is_last: bool) -> tuple[RowText, str | None] | None:
         """The row that starts here and what is wrong with its quotes, or None if lines yet to come will decide it."""
         quoting, width, line = self._quoting, self._width, text[start : text.index("\n", start) + 1]
         if '"' not in line or quoting.quotes == "none":
             return quoting.bare(line), None
-        if (row := quoting.row_at(text, start)) and row.width == width and row.lines <= _MOST_LINES_IN_A_ROW:
-            if not quoting.looks_like_several(row):
-                return row, None
-            if not quoting.is_rarely_used:
-                self._doubts.about_quote(number, row.lines)
-                return row, None
+        row = quoting.row_at(text, start)
+        if row and row.width == width and row.lines <= _MOST_LINES_IN_A_ROW and not self._is_several(row, number):
+            return row, None
         if not row and not is_last and len(text) - start <= self._longest and quoting.is_open_to_the_end(text, start):
             return None
 
@@ -136,7 +147,37 @@ class DelimitedReader:
             return escaped, None if is_harmless else BACKSLASH_ESCAPES
         if quoting.is_rarely_used and bare.width == width:
             return bare, None
+        if (tolerant := quoting.tolerant(line)).width == width:
+            return tolerant._replace(has_open_quote=forgiving.has_open_quote), None
         return forgiving, _UNCLOSED if forgiving.has_open_quote else None
+
+    def _is_several(self, row: RowText, number: int) -> bool:
+        """Whether two stray quotes have made one row of several. Their labels tell, where those are read."""
+        quoting = self._quoting
+        if row.lines == 1 or (quoting.is_rarely_used and quoting.looks_like_several(row)):
+            return row.lines > 1
+        if self._label is None and (quoting.is_rarely_used or self._trusts_quotes):
+            return False
+        lines = [line + "\n" for line in row.written.split("\n") if not self._is_blank(line)]
+        whole = sum(map(self._is_whole_row, lines))
+        if whole < 2 or 2 * whole < len(lines):
+            return False
+        is_clear = self._label is not None or (whole - 1) * (self._width - 1) >= _TELLING_SEPARATORS
+        if not is_clear and self._doubts.selection.names:
+            raise Failure(
+                f"{self._doubts.file}: lines {number} to {number + row.lines - 1} may be several rows with stray "
+                'quotes, or one whose value has line breaks. Set [files] quotes = "none" for several, or "doubled"'
+            )
+        return True
+
+    def _is_whole_row(self, line: str) -> bool:
+        if (row := self._quoting.tolerant(line)).width != self._width or self._label is None:
+            return row.width == self._width
+        try:
+            parse_label(self._quoting.outline(row)[self._label].strip(' "\n'), default=0)
+        except BadValue:
+            return False
+        return True
 
     def _chosen_in(self, row: RowText) -> list[str]:
         cells = self._quoting.outline(row)

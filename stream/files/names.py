@@ -9,6 +9,7 @@ from onnstream.model.errors import ConfigError
 
 LABELS = ("0", "1", "-1", "0.0", "1.0", "true", "false", "yes")  # "No" may head a column of row numbers
 _is_name = re.compile(r"[^\d@][^@]*").fullmatch  # some logs have addresses or IDs as their keys
+_IMPRESSIONS = re.compile(r"(n|num|total|sum)?(impressions|imps|imprs?|views|shows|displays|impr?(ession)?(count|cnt))")
 
 
 class MissingColumn(ConfigError):
@@ -36,6 +37,11 @@ class MissingColumn(ConfigError):
 
 def plain(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def counts_impressions(name: str) -> bool:
+    """Whether reports call their count of showings so."""
+    return bool(_IMPRESSIONS.fullmatch(re.sub(r"[\W_]", "", plain(name))))
 
 
 def nearest(name: str, present: Sequence[str]) -> str | None:

@@ -12,6 +12,7 @@ import pyarrow.parquet
 from onnstream.model.encoding.values import category_text
 from onnstream.model.errors import ConfigError, Failure
 from onnstream.stream.files.blocks import Contents, TableBlock
+from onnstream.stream.files.categories import EXACT_IN_FLOAT
 from onnstream.stream.files.opening import OpenFile
 from onnstream.stream.files.selection import Selection
 from onnstream.stream.formats.binary.spelling import bytes_text
@@ -43,6 +44,8 @@ class ParquetReader:
                 flat = pa.Table.from_batches([batch])
                 while any(map(pa.types.is_struct, flat.schema.types)):
                     flat = flat.flatten()
+                for name in chosen.keys() & set(selection.categories):
+                    self._require_exact(name, flat[chosen[name]])
                 table = pa.table(
                     {name: _column(flat[own].chunk(0), name in numbers, spelling) for name, own in chosen.items()}
                 )
@@ -53,6 +56,14 @@ class ParquetReader:
                 yield TableBlock(rows, [], fraction, table, contents=contents)
         except (pa.ArrowException, OSError) as error:
             raise self._unreadable(error) from None
+
+    def _require_exact(self, name: str, cells: pa.ChunkedArray) -> None:
+        """Doubles are judged with those of other formats. Only Parquet says that a number has 32 bits."""
+        if pa.types.is_float32(cells.type) and (pc.max(pc.abs(cells)).as_py() or 0) > EXACT_IN_FLOAT:
+            raise Failure(
+                f'{self._name}: "{name}" holds IDs as 32-bit floats, which round those above {EXACT_IN_FLOAT:,}. '
+                "Export the column as text or as integers"
+            )
 
     def _unreadable(self, error: Exception) -> Failure:
         cause = str(error).splitlines()[0]

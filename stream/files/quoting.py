@@ -64,6 +64,7 @@ class Quoting:
         self._open_row = re.compile(rf'(?>{cell}[{separator}])*+ *"{inside}\Z', re.DOTALL)
         self._quoted = re.compile(rf'(?<![^{end}]) *"({inside})(?:"|\Z)', re.DOTALL)
         self._quoted_or_separator = re.compile(rf'(?<![^{end}])("{_INSIDE_QUOTES["doubled"]}")|[{separator}]')
+        self._tolerant_cells = re.compile(rf'( *"{inside}" *(?=[{end}])|[^{end}]*+)[{end}]').findall
         self._standard_lines = rf'^(( *([^ "{end}][^{end}]*)?{_STANDARD_CELL[quotes]})[{end}])*$'
 
     def is_standard(self, data: bytes) -> bool:
@@ -92,6 +93,11 @@ class Quoting:
         if '"' in line:
             standard = self.separator.join(map(self._enclosed, line[:-1].split(self.separator))) + "\n"
         return RowText(line, standard, line.count(self.separator) + 1)
+
+    def tolerant(self, line: str) -> RowText:
+        """Quotes that enclose a whole cell may hold separators. Every other quote is text."""
+        cells = self._tolerant_cells(line)
+        return RowText(line, self.separator.join(map(self._enclosed, cells)) + "\n", len(cells))
 
     def looks_like_several(self, row: RowText) -> bool:
         """Whether the first and the last of its lines would be rows of its width if quotes were only text."""

@@ -15,6 +15,7 @@ from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.errors import Failure
 from onnstream.stream.files import avro, parquet
 from onnstream.stream.files.blocks import Block, Fault, RecordBlock, TableBlock
+from onnstream.stream.files.categories import Categories
 from onnstream.stream.files.dates import Dates
 from onnstream.stream.files.delimited import DelimitedReader
 from onnstream.stream.files.dialect import find_dialect
@@ -26,6 +27,7 @@ from onnstream.stream.files.opening import EmptyFile, Lines, OpenFile, is_reread
 from onnstream.stream.files.records import NOT_JSON, from_json, is_blank
 from onnstream.stream.files.selection import Chosen, Selection
 from onnstream.stream.files.settings import FileSettings
+from onnstream.stream.files.vowpal import is_vowpal, read_vowpal
 
 BLOCK_CHARACTERS = 1 << 20
 
@@ -55,7 +57,7 @@ class Files:
         self._size, self._quiet = size, quiet
         sizes = [path.stat().st_size if is_rereadable(path) else None for path in self.paths]
         self._starts = None if None in sizes or not any(sizes) else [0, *accumulate(size or 0 for size in sizes)]
-        self._raised: set[str] = set()
+        self._told: set[str] = set()
 
     def blocks(self) -> Generator[Block, None, None]:
         for number in range(len(self.paths)):
@@ -66,7 +68,7 @@ class Files:
         path = self.paths[number]
         with (file := OpenFile(path)):
             selection = replace(self._selection, partition=partition_of(path))
-            doubts = Doubts(file.name, selection, self._raised, quiet=self._quiet)
+            doubts = Doubts(file.name, selection, self._told, quiet=self._quiet)
             try:
                 for block in _FileReader(file, self._settings, self._limits, doubts, self._size).blocks():
                     doubts.watch(block)
@@ -132,6 +134,9 @@ class _FileReader:
                 f'{name} is not CSV, TSV, JSON Lines or Parquet, nor Avro. If it is "Unicode text" from Windows, set '
                 '[files] encoding = "utf-16". Unpack a zip archive, and export a workbook or a database as CSV'
             )
+        if not self._settings.columns and is_vowpal(first.text):
+            longest, with_contents = self._limits.event_bytes, self._selection.with_contents
+            return read_vowpal(chain([first], runs), longest, self._constants, with_contents)
         dialect = find_dialect(first.text, name, self._selection, self._settings)
         if not any(dialect.columns):
             raise NoHeader(name, len(dialect.columns))
@@ -140,14 +145,16 @@ class _FileReader:
         return self._finish(reader.blocks(chain([first], runs)), chosen, dialect.columns)
 
     def _finish(self, blocks: Iterator[TableBlock], chosen: Chosen, columns: Sequence[str]) -> Iterator[Block]:
-        """Adds the folders' columns, rewrites times, and opens the cells that paths lead into."""
-        times = {name: Dates(self._file.name, name, self._settings.dates) for name in self._selection.times}
+        """Adds the folders' columns, rewrites times and categories, and opens the cells that paths lead into."""
+        selection = self._selection
+        times = {name: Dates(self._file.name, name, self._settings.dates) for name in selection.times}
+        categories = Categories(selection.categories, selection.lists) if selection.spelling > 2 else Categories((), ())
         for number, block in enumerate(blocks):
-            table = block.table
+            table, written = block.table, block.table if block.written is None else block.written
             for name, value in chosen.constants.items():
-                table = table.append_column(name, pa.repeat(value, len(table)))
+                table, written = (each.append_column(name, pa.repeat(value, len(each))) for each in (table, written))
             texts = {field.name for field in table.schema if field.type == pa.string()}
-            block = replace(block, table=table)
+            block = replace(block, table=categories.rewrite(table), written=written)
             for name in texts.intersection(times):
                 block = times[name].rewrite(block)
             nested = texts.intersection(chosen.nested)

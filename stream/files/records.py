@@ -34,7 +34,7 @@ def from_json(text: str | bytes) -> Any:
         return None
 
 
-def as_json(record: Record) -> bytes:
+def as_json(record: object) -> bytes:
     """A NaN stays one, where msgspec would write null: the learner rejects the first and learns the second."""
     return json.dumps(record, ensure_ascii=False, separators=(",", ":"), default=str).encode(errors="backslashreplace")
 

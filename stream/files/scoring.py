@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -28,6 +28,7 @@ Row = TypeVar("Row")
 
 class FileRows(NamedTuple, Generic[Row]):
     rows: list[Row | None]  # None for a bad row
+    kept: list[tuple[str, ...]]  # for each of them
     fraction_read: float | None
 
 
@@ -38,9 +39,10 @@ def score_file(
     scorer: Scorer,
     stopping: threading.Event,
     work: Callable[[Scorer, Batch], list[Row]],
+    keep: Sequence[str] = (),
 ) -> Iterator[FileRows[Row]]:
     encoder = Encoder(scorer.features, limits, scoring=True)
-    selection = Selection.for_scoring(scorer.features)
+    selection = Selection.for_scoring(scorer.features).keeping(keep)
     require_whole(path, settings, limits, selection, stopping)
     blocks = Files([path], settings, limits, selection).blocks()
     rejections = Rejections()
@@ -59,14 +61,16 @@ def score_file(
                 rows += work(scorer, encoded.batch[start : start + _ROWS_AT_ONCE])
                 if stopping.is_set():
                     return
-            yield FileRows(_with_gaps(rows, block, encoded), block.fraction_read)
+            yield _with_gaps(rows, block, encoded, keep)
 
 
-def _with_gaps(rows: list[Row | None], block: Block, encoded: Encoded) -> list[Row | None]:
+def _with_gaps(rows: list[Row | None], block: Block, encoded: Encoded, keep: Sequence[str]) -> FileRows[Row]:
     """Several JSON objects may share a line, so the order is by line, then by message, then within that."""
-    gaps = [(fault.line, 0, 0) for fault in block.faults]
-    gaps += [(block.lines[bad.origin], bad.origin, bad.item) for bad in encoded.rejections]
-    if not gaps:
-        return rows
-    scored = np.column_stack([block.lines[encoded.origins], encoded.origins, encoded.items])
-    return [rows[row] if row < len(rows) else None for row in np.lexsort(np.concatenate([scored, gaps]).T[::-1])]
+    kept = [*block.cells(keep, encoded), *[("",) * len(keep)] * len(block.faults)]
+    gaps = [(block.lines[bad.origin], bad.origin, bad.item) for bad in encoded.rejections]
+    gaps += [(fault.line, 0, 0) for fault in block.faults]
+    if gaps:
+        scored = np.column_stack([block.lines[encoded.origins], encoded.origins, encoded.items])
+        order = np.lexsort(np.concatenate([scored, gaps]).T[::-1]).tolist()
+        rows, kept = [rows[row] if row < len(rows) else None for row in order], [kept[row] for row in order]
+    return FileRows(rows, kept, block.fraction_read)

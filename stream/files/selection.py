@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from onnstream.model.encoding.paths import argument_of, next_keys
 from onnstream.model.encoding.settings import FeatureSettings
-from onnstream.stream.files.names import MissingColumn, find, plain
+from onnstream.stream.files.names import MissingColumn, counts_impressions, find, plain
 
 
 class Chosen(NamedTuple):
@@ -21,9 +21,13 @@ class Chosen(NamedTuple):
 class Selection:
     names: Sequence[str] = ()  # as configured: columns, paths and functions
     label: str | None = None
+    weight: str | None = None
+    impressions: str | None = None
     converted_at: str | None = None
     numbers: Collection[str] = ()
     categories: Collection[str] = ()
+    lists: Collection[str] = ()
+    kept: Sequence[str] = ()  # of the names, those that are read only to be written out again
     times: Collection[str] = ()  # but for those with a stated format
     defaults: Collection[str] = ()  # the names that a file may lack
     spelling: int = FeatureSettings.model_fields["spelling"].default
@@ -45,22 +49,30 @@ class Selection:
         converted_at: str | None = None,
     ) -> Self:
         label = features.label if labelled else None
-        extras = filter(None, (label, features.weight, features.logged_ctr, features.time, converted_at))
-        return replace(cls._of(features, (*features.fields, *extras, *others), converted_at), label=label)
+        roles = {"label": label, "weight": features.weight, "impressions": features.impressions}
+        extras = filter(None, (*roles.values(), features.logged_ctr, features.time, converted_at))
+        selection = cls._of(features, (*features.fields, *extras, *others), converted_at)
+        return replace(selection, label=label, weight=features.weight, impressions=features.impressions)
 
     @classmethod
     def _of(cls, features: FeatureSettings, names: Sequence[str], converted_at: str | None = None) -> Self:
         times = set(filter(None, (features.time, converted_at, *map(argument_of, names))))
-        numbers = (*features.numeric, *features.scaled, features.label, features.weight, features.logged_ctr, *times)
+        roles = (features.label, features.weight, features.impressions, features.logged_ctr)
+        numbers = (*features.numeric, *features.scaled, *roles, *times)
         return cls(
             names=tuple(dict.fromkeys(names)),
             converted_at=converted_at,
             numbers=set(filter(None, numbers)),
             categories=features.categorical,
+            lists=features.multi_valued,
             times=times - set(features.time_formats),
             defaults=set(features.defaults),
             spelling=features.spelling,
         )
+
+    def keeping(self, names: Sequence[str]) -> Self:
+        kept = [name for name in dict.fromkeys(names) if name not in self.names]
+        return replace(self, names=(*self.names, *kept), kept=kept)
 
     @property
     def sources(self) -> set[str]:
@@ -91,9 +103,11 @@ class Selection:
             # A default stands in for an empty label. With no such column, the name is simply wrong.
             if place is None and name not in places and (name == self.label or not self.may_lack(name)):
                 raise MissingColumn(path, file, present, name, may_be_row=is_text)
-        if self.with_others:
-            taken = set(places.values())
-            places = {name: place for place, name in enumerate(present) if name and place not in taken} | places
+        taken, may_be_totals = set(places.values()), self.label and not self.impressions
+        others = {name: place for place, name in enumerate(present) if name and place not in taken}
+        if not self.with_others:
+            others = {name: place for name, place in others.items() if may_be_totals and counts_impressions(name)}
+        places = others | places
         in_order = sorted(places.items(), key=lambda item: item[1])
         return Chosen(
             {name: place for name, place in in_order if place < len(columns)} or {"": 0},  # to count the rows by

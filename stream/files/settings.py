@@ -23,6 +23,10 @@ class FileSettings(Settings):
         description="How CSV and TSV files write a quote inside a quoted value: `doubled`, or after a `backslash` "
         "as Spark does. With `none`, no value is quoted and every quote is text.",
     )
+    escapes: Literal["backslash", "none"] | None = Field(
+        None,
+        description="Whether `\\t` in a value is a tab, as databases write it. Worked out from each TSV if absent.",
+    )
     encoding: Name = Field("utf-8", description="The text encoding of CSV and TSV files, such as cp1252 or utf-16.")
 
     @field_validator("encoding")

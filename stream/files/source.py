@@ -16,7 +16,7 @@ from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.errors import Failure
 from onnstream.model.kernels.threads import available_cpus
 from onnstream.model.state import State
-from onnstream.stream.files.backlog import Backlog, EncodedPiece
+from onnstream.stream.files.backlog import Backlog, EncodedPiece, RejectedRow
 from onnstream.stream.files.conversion_column import ConversionColumn
 from onnstream.stream.files.folders import files_in
 from onnstream.stream.files.marks import Marks
@@ -51,12 +51,13 @@ class FileSource:
         limits: LimitSettings,
         *,
         carried: tuple[str, ...] = (),
+        keep: Sequence[str] = (),
         converted_at: str | None = None,
         history: History | None = None,
         quiet: bool = False,
     ) -> None:
         encoder = Encoder(features, limits, carried=carried, converted_at=converted_at)
-        self._empty = empty = encoder.empty()
+        self._empty = empty = replace(encoder.empty(), kept=np.empty((0, len(keep)), object) if keep else None)
         self._conversions = ConversionColumn(converted_at, features, limits) if converted_at else None
         self._log = None if quiet else Rejections()
         self._rejected: Counter[str] = Counter()
@@ -65,6 +66,7 @@ class FileSource:
         self._fractions: tuple[float | None, float | None] = (None, None)  # before and after the newest block
         self._block_events = 0
         self._ended = False
+        self.last_rejected: list[RejectedRow] = []  # along with the last read
         self.taught_by_topic = 0  # rows that were passed over for their time
 
         self._history = history
@@ -77,11 +79,11 @@ class FileSource:
         self._from_taught_times = 0
 
         workers = min(_MOST_WORKERS, max(1, available_cpus() // 2))
-        selection = Selection.for_learning(features, carried, converted_at=converted_at)
+        selection = Selection.for_learning(features, carried, converted_at=converted_at).keeping(keep)
         selection = replace(selection, with_contents=history is not None or len(files_in(paths)) > 1)
         self._files = Files(paths, settings, limits, selection, workers * BLOCK_CHARACTERS, quiet=quiet)
         pieces = unread_pieces(self._files, Marks(history.marks if history else None), quiet=quiet)
-        self._ahead = ReadAhead(pieces, lambda piece: EncodedPiece.of(piece, encoder, empty), workers)
+        self._ahead = ReadAhead(pieces, lambda piece: EncodedPiece.of(piece, encoder, empty, keep), workers)
 
     @property
     def rejected(self) -> int:
@@ -101,12 +103,13 @@ class FileSource:
     def read(self, count: int) -> Batch | None:
         """A batch is short only at the end, or where MOST_REJECTED rows were rejected along with it."""
         backlog, deadline = self._backlog, time.monotonic() + _PATIENCE_SECONDS
+        self.last_rejected = []
         # One event more shows which rejected rows lie before it.
         while len(backlog) <= count and backlog.rejected_rows < MOST_REJECTED and not self._ended:
             if time.monotonic() > deadline or not self._fetch():
                 return self._empty  # a short batch here would make the model depend on timing
-        batch, rejected = backlog.take(count, MOST_REJECTED)
-        for _, where, fault in rejected:
+        batch, self.last_rejected = backlog.take(count, MOST_REJECTED)
+        for _, where, fault, *_ in self.last_rejected:
             self._rejected[fault.reason] += 1
             self._news[Cause(fault.reason, fault.field)] += 1
             if self._log:
@@ -116,7 +119,7 @@ class FileSource:
             self._from_taught_times += int(np.count_nonzero((first < batch.times) & (batch.times < last)))
             is_behind = batch.times < self._of_topic.last  # and so behind the learner's offsets too
             self.period.add(batch[~is_behind] if is_behind.any() else batch)
-        return batch if len(batch) or rejected else None
+        return batch if len(batch) or self.last_rejected else None
 
     def news(self) -> News:
         rejected, self._news = self._news, Counter()

@@ -149,20 +149,55 @@ def test_id_in_a_parquet_decimal_with_a_scale_is_that_id(site):
     assert site("predict", "log").stdout == site("predict", "clean").stdout
 
 
-@pytest.mark.parametrize("written", ["1e+05", "1.23457E+11"])
 @pytest.mark.parametrize("write", [as_csv, as_json_lines])
-def test_ids_written_with_an_exponent_stay_text_and_get_a_warning(site, write, written):
-    site.save(write(rows_of(ad_id=cycle("99999", written, "100001", "7e535333"))))
-    warning = f'"ad_id" holds IDs such as {written}'
-    assert warning in site("init", "log").stderr
-    assert "ad_id" in site.config.features.categorical
-    assert site("train", "log").stderr.count(warning) == 1
+def test_ids_that_a_spreadsheet_rounded_stop_every_command(site, write):
+    site.save(write(rows_of(ad_id=cycle("99999", "1.23457E+11", "100001", "7e535333"))))
+    site.configure(categorical=["site", "ad_id"])
+    for command in (("train", "log", "--save"), ("check", "log")):
+        done = site(*command, status=1)
+        assert '"ad_id" holds IDs such as 1.23457E+11' in done.stderr + done.stdout
+    assert not site.published
 
 
-def test_id_with_an_exponent_is_noticed_far_down_a_file(site):
-    site.configure()
-    site.save("click,site\n" + "0,99999\n1,7\n" * 600 + "0,1e+05\n")
-    assert "IDs such as 1e+05" in site("train", "log").stderr
+def test_rows_of_totals_give_their_click_rates_from_a_file_and_from_a_topic(site, kafka_broker, monkeypatch):
+    monkeypatch.delenv("ONNSTREAM_LEARN__BATCH_SIZE")
+    random, rates = np.random.default_rng(0), {"a": 0.01, "b": 0.03}
+    shown = zip("ab" * 200, random.integers(0, 400, 400).tolist(), strict=True)
+    site.save(as_csv([{"ad_id": ad, "impressions": n, "clicks": random.binomial(n, rates[ad])} for ad, n in shown]))
+    site.save("ad_id\na\nb\n", "ads")
+    site.configure(label="clicks", categorical=["ad_id"])
+    assert 'set [features] impressions = "impressions"' in site("train", "log", status=1).stderr
+
+    kafka = {"bootstrap_servers": kafka_broker.address, "topic": kafka_broker.new_topic()}
+    for store, commands in (
+        ("a", [("train", "log", "--save")]),
+        ("b", [("produce", "log"), ("learn", "--stop-at-end")]),
+    ):
+        sections = {"kafka": kafka, "store": {"url": store}}
+        site.configure(sections, label="clicks", impressions="impressions", categorical=["ad_id"])
+        for command in commands:
+            site(*command)
+        assert list(map(float, site("predict", "ads").stdout.split()[1:])) == pytest.approx([0.01, 0.03], rel=0.25)
+
+
+def test_vowpal_wabbits_log_is_drafted_and_means_what_its_events_do(site, kafka_broker):
+    rows = rows_of(ad=cycle(1, 2), word=cycle("red", "blue", "green", "pink"))
+    lines = (
+        f"{2 * row['click'] - 1} |page site={row['site']} |ad id={row['ad']} |q shoes {row['word']}\n" for row in rows
+    )
+    features = site.draft("".join(lines))
+    assert (features.label, features.categorical, features.multi_valued) == ("label", ("page.site", "ad.id"), ("q",))
+    events = [
+        {
+            "label": row["click"],
+            "weight": 1,
+            "page": {"site": row["site"]},
+            "ad.id": row["ad"],
+            "q": ["shoes", row["word"]],
+        }
+        for row in rows
+    ]
+    site.assert_means(events, kafka_broker)
 
 
 @pytest.mark.parametrize("written", ["['news', '{}']", '["news","{}"]', "{{news,{}}}"])
@@ -388,7 +423,7 @@ def test_quote_escaped_as_spark_does_is_read_by_the_key_that_the_message_names(s
     rows = rows_of(product=cycle('TV 55", black', "radio"))
     site.configure(categorical=["site", "product"])
     site.save(as_csv(rows).replace('55""', '55\\"'))
-    assert 'Set [files] quotes = "backslash"' in site("train", "log").stderr
+    assert 'Set [files] quotes = "backslash"' in site("train", "log", status=1).stderr
     (site.folder / "onnstream.toml").unlink()
     site("init", "log")
     assert site.config.files.quotes == "backslash"

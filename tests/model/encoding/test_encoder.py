@@ -210,11 +210,11 @@ def test_file_kafka_and_http_give_the_same_ids():
     assert_same_fields(from_file, encode_request(scoring, event, None))
 
 
-def test_candidates_are_laid_over_the_context_field_by_field():
+def test_candidates_are_laid_over_the_context_key_by_key():
     scoring = Encoder(FEATURES, scoring=True)
     context = {"site": "s", "user": {"device": 1}, "price": 2, "tags": ["a", "b"]}
     candidates = [{}, {"site": None, "tags": "c"}, {"user": {"other": 2}, "quality": 3}, {"user": {"device": 2}}]
-    whole = [context, context | candidates[1], context | {"quality": 3}, context | candidates[3]]
+    whole = [context | candidate for candidate in candidates]
     assert_same_fields(encode_request(scoring, context, candidates), scoring.encode_records(whole).batch)
     assert len(encode_request(scoring, context, [])) == 0
     with pytest.raises(BadValue, match=r"candidates\[1\]\.price: 'dear'"):

@@ -122,7 +122,7 @@ def test_the_first_row_of_a_file_with_no_header_is_not_shown(saved, row):
 @pytest.mark.parametrize(
     "text",
     [
-        'click,site,mail\n1,a,SECRET,x\nmaybe,a,SECRET\n1,"a,SECRET\n1,\udcff,SECRET\n1,a,SECRET\n',
+        'click,site,mail\n1,a,SECRET,x\nmaybe,a,SECRET\n1,"a,b,SECRET\n1,\udcff,SECRET\n1,a,SECRET\n',
         '{"click": 1}\n{"click": 7, "m": "SECRET"}\n{"m": SECRET}\n"SECRET"\n["SECRET"]\n{"m": "SECRET\udcff"}\n',
     ],
 )
@@ -132,7 +132,7 @@ def test_a_rejected_row_s_other_values_are_not_shown(saved, text):
     assert "SECRET" not in repr(faults)
 
 
-@pytest.mark.parametrize("rows", ['1,"2,SECRET\n0,3",x\n', "1,SECRET@example.com,2\n"])
+@pytest.mark.parametrize("rows", ['1,"2,SECRET\nx,3",x\n', "1,SECRET@example.com,2\n"])
 def test_a_value_that_has_slipped_into_another_column_is_not_shown(saved, rows):
     features = FeatureSettings(label="click", numeric=["price"])
     _, _, faults = read_events(saved("click,price,mail\n" + "0,1,x\n" * 300 + rows), features)

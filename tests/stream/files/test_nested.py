@@ -13,7 +13,7 @@ import pytest
 
 from onnstream.model.encoding.paths import ABSENT, lookup
 from onnstream.model.encoding.settings import FeatureSettings
-from onnstream.model.errors import ConfigError
+from onnstream.model.errors import ConfigError, Failure
 from onnstream.stream.files.records import flatten
 from tests.stream.files.reading import assert_reads_as, read_events
 
@@ -94,8 +94,10 @@ def test_hour_comes_from_a_column_of_its_name_or_else_from_a_time_in_any_spellin
 
 def test_a_path_that_leads_nowhere_is_never_passed_in_silence(saved, caplog):
     features = FeatureSettings(label="click", categorical=["imp[0].tagId"])
-    read_events(saved(as_parquet(pa.table({"click": [1], "imp": [[{"tagid": "a"}]]}))), features)
-    assert 'Did you mean "imp[0].tagid"?' in caplog.text
+    with pytest.raises(Failure, match=r'but some have "imp\[0\].tagid"'):
+        read_events(saved(as_parquet(pa.table({"click": [1], "imp": [[{"tagid": "a"}]]}))), features)
+    read_events(saved(as_parquet(pa.table({"click": [1], "imp": [[{"secure": "a"}]]}))), features)
+    assert '"imp[0].tagId" is not a column' in caplog.text
     with pytest.raises(ConfigError, match=r'"imp\[0\].tagId" is not a column'):
         read_events(saved("click,imp\n1,banner\n"), features)
     assert read_events(saved("click,imp\n1,[]\n1,[{cut\n"), features)[2][0][:2] == (3, "bad_value")

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.errors import Failure
 from onnstream.stream.files.reading import Files
 from onnstream.stream.files.selection import Selection
 from onnstream.stream.files.settings import FileSettings
@@ -20,13 +21,13 @@ def joined(rows, separator="\t", order=("click", "query", "site")):
     return "".join(separator.join(line) + "\n" for line in lines)
 
 
-@pytest.mark.parametrize("separator", "\t|")
+@pytest.mark.parametrize("separator", "\t|,;")
 @pytest.mark.parametrize("order", [("click", "query", "site"), ("query", "site", "click"), ("site", "click", "query")])
 @pytest.mark.parametrize(
     "queries",
-    [('"red shoes', "a", "b", 'tv 55"', "c"), ('"red shoes', "a"), ("a", '"red" shoes', '"'), ('"a', '"b', 'c"', 'd"')],
+    [('"red shoes', "a", "b", 'tv 55"', "c"), ('"red shoes', "a"), ('"red" shoes', '"', "a"), ('"a', '"b', 'c"', 'd"')],
 )
-def test_stray_quotes_in_a_tsv_are_text(saved, queries, order, separator):
+def test_stray_quotes_are_text(saved, queries, order, separator):
     rows = events(*queries)
     path = saved(joined(rows, separator, order))
     assert_reads_as(path, rows, FEATURES)
@@ -48,13 +49,23 @@ def test_model_with_the_first_spelling_keeps_its_key_for_a_partly_quoted_value(s
     assert_reads_as(saved(joined(events('"red" shoes'))), events("red shoes"), first)
 
 
-def test_quote_that_spans_what_look_like_rows_of_a_csv_is_doubted_and_can_be_made_text(saved, caplog):
-    rows = events('"red shoes', "a", 'tv 55"', "b")
-    path = saved(joined(rows, ","))
-    assert read_events(path, FEATURES)[1] == [2, 5]
-    assert "lines 2 to 4 are read as one row" in caplog.text
-    assert '[files] quotes = "none"' in caplog.text
-    assert_reads_as(path, rows, FEATURES, quotes="none")
+def test_stray_quotes_beside_real_ones_lose_no_row(saved):
+    path = saved('click,site,query\n0,"s,0","red shoes\n1,"s,1",a\n0,s2,tv 55"\n1,"s3,"a,b"\n0,s4,"two\nlines, a, b"\n')
+    queries, sites = ('"red shoes', "a", 'tv 55"', "a,b", "two\nlines, a, b"), ("s,0", "s,1", "s2", '"s3', "s4")
+    assert_reads_as(path, [row | {"site": site} for row, site in zip(events(*queries), sites, strict=True)], FEATURES)
+
+
+def test_with_no_label_to_tell_by_a_quote_over_two_rows_stops_until_the_settings_say(saved):
+    def queries(text, **settings):
+        files = Files([saved(text)], FileSettings(**settings), LimitSettings(), Selection.for_scoring(FEATURES))
+        return [record["query"] for block in files.blocks() for record in block.records()]
+
+    two = joined(events('"red', 'tv"', "b"), ",")
+    with pytest.raises(Failure, match=r'lines 2 to 3 may be several rows .* \[files\] quotes = "none"'):
+        queries(two)
+    assert queries(two, quotes="none") == ['"red', 'tv"', "b"]
+    assert queries(two, quotes="doubled") == ["red,s0\n1,tv", "b"]
+    assert queries(joined(events('"red', "a", "b", 'tv"'), ",")) == ['"red', "a", "b", 'tv"']
 
 
 def as_spark_writes(value, separator):
@@ -68,9 +79,8 @@ def as_spark_writes(value, separator):
 def test_backslash_before_a_quote_is_never_misread_and_the_message_names_the_key(saved, query, separator):
     rows = events("C:\\dir", query, "b")
     path = saved(joined([row | {"query": as_spark_writes(row["query"], separator)} for row in rows], separator))
-    batch, _, [fault] = read_events(path, FEATURES)
-    assert (len(batch), fault.line) == (2, 3)
-    assert '[files] quotes = "backslash"' in fault.detail
+    with pytest.raises(Failure, match=r'line 3: .* \[files\] quotes = "backslash"'):
+        read_events(path, FEATURES)
     assert_reads_as(path, rows, FEATURES, quotes="backslash")
 
 

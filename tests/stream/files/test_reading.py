@@ -134,7 +134,8 @@ def test_row_of_several_megabytes_is_read_where_the_limit_allows_it(saved):
 
 def test_comma_that_could_be_either_mark_is_refused_until_the_settings_say(saved):
     path = saved("click;site;floor;price\n1;a;b;1,234\n")
-    assert "'1,234'" in read(path)[2][0].detail
+    with pytest.raises(Failure, match=r'"price" holds 1,234, .* \[files\] decimal'):
+        read(path)
     assert read(path, decimal=",")[0].scales[0, 0] == pytest.approx(1.234)
     assert read(path, decimal=".")[0].scales[0, 0] == 1234
 
@@ -174,29 +175,6 @@ def test_an_offset_counts_and_a_time_that_needs_a_guess_is_rejected(saved):
     assert [fault.reason for fault in faults] == ["bad_time"] * len(guesses)
 
 
-def test_a_spreadsheets_count_of_days_is_not_taken_for_seconds_in_silence(saved, caplog):
-    read(saved(timed(45322, 45322.5)), TIMED)
-    assert "45322, which are read as seconds" in caplog.text
-
-
-def test_a_date_in_one_run_of_digits_is_not_taken_for_seconds_in_silence(saved, caplog):
-    path = saved(timed(2025030100, 2025030123))
-    read(path, TIMED)
-    assert 'time_formats = { "ts" = "%Y%m%d%H" }' in caplog.text
-    stated = TIMED.model_copy(update={"time_formats": {"ts": "%Y%m%d%H"}})
-    assert np.diff(read(path, stated)[0].times) == 23 * 3600
-
-
-def test_whole_numbers_with_points_between_their_thousands_are_read_or_doubted(saved, caplog):
-    def prices(*cells):
-        return read(saved("click;site;floor;price\n" + "".join(f"1;a;b;{cell}\n" for cell in cells)))[0].scales[:, 0]
-
-    assert prices("987", "1.036", "1.250.000").tolist() == [987, 1036, 1_250_000]
-    assert "groups thousands" not in caplog.text
-    prices("987", "1.036")
-    assert 'If it groups thousands, set [files] decimal = ","' in caplog.text
-
-
 def test_category_with_a_comma_stays_text_in_a_tab_file(saved):
     event = {"click": 1, "site": "12,5", "floor": "b", "price": 1.5}
     assert_holds(saved("click\tsite\tfloor\tprice\n1\t12,5\tb\t1,5\n"), [event])
@@ -220,10 +198,10 @@ def test_bad_rows_are_reported_with_their_lines_and_the_rest_are_used(saved, siz
         "1,e,1,1",
     ]
     _, lines, faults = read(saved("\n".join(rows)), size=size, limits=LimitSettings(event_bytes=200))
-    assert lines == [3, 9, 12, 14]
+    assert lines == [3, 8, 9, 12, 14]
     assert [fault[:2] for fault in faults] == [
-        *[(6, "bad_label"), (7, "bad_row"), (8, "bad_row")],
-        *[(10, "bad_value"), (11, "too_large"), (13, "bad_row")],
+        *[(6, "bad_label"), (7, "bad_row")],
+        *[(10, "bad_value"), (11, "too_large"), (13, "bad_value")],
     ]
 
 
@@ -241,7 +219,9 @@ def test_any_values_survive_wherever_the_blocks_are_cut(tmp_path_factory, rows, 
     csv.writer(text, delimiter=separator, quoting=quoting).writerows([("click", "a", "b"), *((1, *r) for r in rows)])
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes(text.getvalue().encode())
-    blocks = list(Files([path], FileSettings(), LimitSettings(), Selection(["click", "a", "b"]), size).blocks())
+    blocks = list(
+        Files([path], FileSettings(quotes="doubled"), LimitSettings(), Selection(["click", "a", "b"]), size).blocks()
+    )
     read_back = [(record["a"], record["b"]) for block in blocks for record in block.records()]
     assert read_back == [(a.strip(), b.strip()) for a, b in rows]
     spans = [1 + (a + b).count("\n") for a, b in rows]

@@ -14,7 +14,7 @@ from onnstream.model.errors import ConfigError
 from onnstream.model.scorer import Scorer
 from onnstream.model.state import scatter
 from onnstream.service.config import load_config
-from onnstream.service.training.assembly import trainer_for
+from onnstream.service.training.assembly import config_to_resume, trainer_for
 from onnstream.stream.history import History
 from onnstream.stream.kafka.handover import taught_by_files
 from onnstream.stream.kafka.settings import KafkaSettings
@@ -24,6 +24,7 @@ from onnstream.stream.store.errors import DamagedOrder
 from onnstream.stream.store.manifest import STREAM_PART
 from onnstream.stream.store.orders import Rewind
 from onnstream.stream.store.parts import StoredParts
+from onnstream.stream.store.settings import MAIN
 from onnstream.stream.store.store import Store
 from onnstream.stream.warnings import Standing
 from tests.fixtures.make_conversion_stores import STOP_AT, configure, traffic
@@ -68,7 +69,7 @@ def test_cvr_is_explained_and_is_null_only_if_it_never_learned(with_conversions)
 
 def test_a_cvr_that_was_fit_stays_in_service_as_a_learner_resumes(tmp_path):
     unpack("file", configure(tmp_path))
-    trainer = trainer_for(load_config(tmp_path / "onnstream.toml"))
+    trainer = trainer_for(config_to_resume(load_config(tmp_path / "onnstream.toml"), MAIN))
     restore_trainer(Store(str(tmp_path / "snapshots")), trainer)
     assert trainer.unfit() == {}
 
