@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, SecretStr, TypeAdapter, ValidationError, field_validator, model_validator
 
 from onnstream.model.settings import ConversionModelSettings, Name
+from onnstream.stream.credentials import TokenUrl
 from onnstream.stream.formats.settings import FormatSettings, SchemaFileSettings
 from onnstream.stream.settings import TrackingSettings
 
@@ -17,6 +18,12 @@ _ADDRESS = re.compile(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?")
 def _legal_topic(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name) or name in (".", ".."):
         raise ValueError("a topic's name is 1 to 249 letters, digits, dots, dashes and underscores")
+    return name
+
+
+def _legal_region(name: str) -> str:
+    if not re.fullmatch(r"[a-z]+(-[a-z]+)+-\d+", name):
+        raise ValueError('write the region as AWS does, such as "eu-west-1"')
     return name
 
 
@@ -54,14 +61,36 @@ class KafkaSettings(FormatSettings):
     ssl_certfile: Path | None = Field(None, description="PEM file of the client's certificate, for mutual TLS.")
     ssl_keyfile: Path | None = Field(None, description="PEM file of its private key, unless `ssl_certfile` holds it.")
     ssl_password: SecretStr | None = Field(None, description="The password of that key, if it is encrypted.")
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = Field(
-        "PLAIN", description="`PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`."
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"] = Field(
+        "PLAIN", description="`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512`, `OAUTHBEARER` or `AWS_MSK_IAM`."
     )
     sasl_username: Name | None = Field(None, description="The SASL user.")
     sasl_password: SecretStr | None = Field(
         None, description="The SASL password. Give it as `ONNSTREAM_KAFKA__SASL_PASSWORD`."
     )
     sasl_password_file: Path | None = Field(None, description="A file that holds the SASL password instead.")
+    sasl_oauth_token_url: TokenUrl | None = Field(
+        None, description="For `OAUTHBEARER`: the issuer's token endpoint, which takes client credentials."
+    )
+    sasl_oauth_client_id: Name | None = Field(None, description="The OAuth client's ID.")
+    sasl_oauth_client_secret: SecretStr | None = Field(
+        None, description="Its secret. Give it as `ONNSTREAM_KAFKA__SASL_OAUTH_CLIENT_SECRET`."
+    )
+    sasl_oauth_client_secret_file: Path | None = Field(None, description="A file that holds that secret instead.")
+    sasl_oauth_scope: Name | None = Field(None, description="The scopes to ask for, separated by spaces.")
+    sasl_oauth_audience: Name | None = Field(None, description="The audience to ask for, where the issuer wants one.")
+    sasl_oauth_cafile: Path | None = Field(
+        None, description="PEM file of the authority that signed the issuer's certificate. Unset: the system's."
+    )
+    sasl_oauth_token_file: Path | None = Field(
+        None, description="A file that holds the token, in place of an issuer. It is read for each login."
+    )
+    sasl_oauth_extensions: dict[str, str] = Field(
+        {}, description="SASL extensions, such as Confluent Cloud's `logicalCluster` and `identityPoolId`."
+    )
+    sasl_aws_region: Annotated[str, AfterValidator(_legal_region)] | None = Field(
+        None, description="For `AWS_MSK_IAM`: the cluster's region. Unset: that in the broker's name, or `AWS_REGION`."
+    )
 
     @property
     def states_start(self) -> bool:
@@ -96,6 +125,14 @@ class KafkaSettings(FormatSettings):
             raise ValueError('use "earliest", "latest" or a time such as "2025-03-01T00:00:00Z"') from None
         return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
+    @field_validator("sasl_oauth_extensions")
+    @classmethod
+    def _check_extensions(cls, given: dict[str, str]) -> dict[str, str]:
+        for name, value in given.items():
+            if name == "auth" or not (re.fullmatch("[A-Za-z]+", name) and re.fullmatch("[ -~]+", value)):
+                raise ValueError('a name has only letters and is not "auth", and a value is printable ASCII')
+        return given
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.dead_letter_topic == self.topic:
@@ -109,6 +146,35 @@ class KafkaSettings(FormatSettings):
         if self.sasl_password and self.sasl_password_file:
             raise ValueError("give sasl_password or sasl_password_file, not both")
         return self
+
+    @model_validator(mode="after")
+    def _check_mechanism(self) -> Self:
+        mechanism, given = self.sasl_mechanism, [key for key, value in self if key.startswith("sasl_") and value]
+        for prefix, owner in (("sasl_oauth_", "OAUTHBEARER"), ("sasl_aws_", "AWS_MSK_IAM")):
+            if mechanism != owner and (strays := [key for key in given if key.startswith(prefix)]):
+                raise ValueError(f'{strays[0]} needs sasl_mechanism = "{owner}"')
+        if mechanism not in ("OAUTHBEARER", "AWS_MSK_IAM"):
+            return self
+        if not self.uses_sasl or (mechanism == "AWS_MSK_IAM" and not self.uses_tls):
+            raise ValueError(f'sasl_mechanism = "{mechanism}" needs security_protocol = "SASL_SSL"')
+        if strays := [key for key in given if key.startswith(("sasl_username", "sasl_password"))]:
+            raise ValueError(f'sasl_mechanism = "{mechanism}" takes no {strays[0]}. Leave it out')
+        if mechanism == "OAUTHBEARER":
+            self._check_token_source([key for key in given if key.startswith("sasl_oauth_")])
+        return self
+
+    def _check_token_source(self, given: list[str]) -> None:
+        if self.sasl_oauth_token_file:
+            if strays := [key for key in given if not key.endswith(("token_file", "extensions"))]:
+                raise ValueError(f"give sasl_oauth_token_file or {strays[0]}, not both")
+        elif not (self.sasl_oauth_token_url and self.sasl_oauth_client_id):
+            raise ValueError(
+                "OAUTHBEARER needs sasl_oauth_token_url and sasl_oauth_client_id, or sasl_oauth_token_file"
+            )
+        elif self.sasl_oauth_client_secret and self.sasl_oauth_client_secret_file:
+            raise ValueError("give sasl_oauth_client_secret or sasl_oauth_client_secret_file, not both")
+        elif self.sasl_oauth_cafile and not self.sasl_oauth_token_url.lower().startswith("https:"):
+            raise ValueError("sasl_oauth_cafile needs an https:// sasl_oauth_token_url")
 
 
 class _SecondTopicSettings(SchemaFileSettings):

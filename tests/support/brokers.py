@@ -114,9 +114,10 @@ class Broker:
 class ApacheKafka(Broker):
     """One KRaft node, of which number 1 is the controller too. `listeners` is {name: (security protocol, port)}."""
 
-    def __init__(self, folder, number, controller_port, listeners, properties):
+    def __init__(self, folder, number, controller_port, listeners, properties, java_options):
         self.number, self.data, self._port, self._tie = number, folder / "data", free_port(), None
         super().__init__(f"127.0.0.1:{self._port}")
+        self._java_options = java_options
         listeners = {"PLAINTEXT": ("PLAINTEXT", self._port), "CONTROLLER": ("PLAINTEXT", controller_port)} | listeners
         ports = {name: port for name, (_, port) in listeners.items() if number == 1 or name != "CONTROLLER"}
         properties = {
@@ -148,7 +149,8 @@ class ApacheKafka(Broker):
     def launch(self):
         if not self._tie:
             with self._log.open("a") as log:
-                self._tie = start_tied([*_java(installed_kafka()), "kafka.Kafka", str(self._properties)], log)
+                java = [*_java(installed_kafka()), *self._java_options]
+                self._tie = start_tied([*java, "kafka.Kafka", str(self._properties)], log)
 
     def start(self):
         self.launch()
@@ -214,10 +216,10 @@ def installed_kafka():
 
 
 @contextmanager
-def apache_cluster(size, listeners=None, properties=None):
+def apache_cluster(size, listeners=None, properties=None, java_options=()):
     copies = {f"{topic}.replication.factor": size for topic in ("default", "offsets.topic", "transaction.state.log")}
     with tempfile.TemporaryDirectory(prefix="kafka-") as folder, ExitStack() as stack:
-        shared = free_port(), listeners or {}, copies | (properties or {})
+        shared = free_port(), listeners or {}, copies | (properties or {}), java_options
         nodes = [ApacheKafka(Path(folder, str(number)), number, *shared) for number in range(1, size + 1)]
         for node in nodes:
             stack.callback(node.kill)
@@ -227,8 +229,8 @@ def apache_cluster(size, listeners=None, properties=None):
 
 
 @contextmanager
-def apache_kafka(listeners=None, properties=None):
-    with apache_cluster(1, listeners, properties) as cluster:
+def apache_kafka(listeners=None, properties=None, java_options=()):
+    with apache_cluster(1, listeners, properties, java_options) as cluster:
         yield cluster.nodes[1]
 
 
@@ -240,7 +242,7 @@ def require_java():
 def _broker_of_the_run():
     with tempfile.TemporaryDirectory(prefix="certificates-") as folder:
         secured = SecuredListeners(Path(folder))
-        with apache_kafka(secured.listeners, secured.properties) as broker:
+        with apache_kafka(secured.listeners, secured.properties, secured.java_options) as broker:
             secured.add_scram_user(broker)
             yield broker.address, secured
 
