@@ -3,7 +3,7 @@
 import queue
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -38,12 +38,25 @@ class Cluster:
         """Creates a missing topic with the broker's defaults, and says whether it did."""
         if topic in self.topic_names():
             return False
-        with self._admin() as admin, suppress(errors.TopicAlreadyExistsError):
+        with self._admin() as admin:
             try:
-                admin.create_topics({topic: {}}, wait_for_metadata=True)
-            except errors.AuthorizationError as error:
-                raise Failure(_DENIED.format(f'see or create the topic "{topic}"', type(error).__name__)) from None
-        return True
+                [outcome] = admin.create_topics({topic: {}}, raise_errors=False)["topics"]
+            except errors.IncompatibleBrokerVersion:
+                raise Failure(f'Kafka before 2.4 has no defaults for a new topic. Create "{topic}" yourself') from None
+            except RuntimeError:  # the client's word for it, at the second try
+                raise errors.NotControllerError from None
+            error = errors.for_code(outcome["error_code"])
+            if issubclass(error, errors.AuthorizationError):
+                raise Failure(_DENIED.format(f'see or create the topic "{topic}"', error.__name__))
+            if issubclass(error, errors.RetriableError):
+                raise error
+            if error not in (errors.NoError, errors.TopicAlreadyExistsError):
+                why = " ".join((outcome["error_message"] or error.__name__).split())[:300]
+                raise Failure(
+                    f'Kafka refuses to create the topic "{topic}" ({why}). Create it yourself, or name another'
+                )
+            admin.wait_for_topics([topic])
+        return error is errors.NoError
 
     def commit(self, offsets: Mapping[TopicPartition, int]) -> None:
         """After BrokerDown, the next call has a new client, since a client never forgets the group's coordinator."""

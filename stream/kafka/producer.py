@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
 from functools import partial
 from typing import Any, Self
 
@@ -22,26 +22,21 @@ _PATIENCE_SECONDS = 10  # between log lines; the client gives a message up after
 _MOST_UNCONFIRMED = 5000  # the client's own buffer has no bound
 
 
-def open_producer(kafka: KafkaSettings, topic: str, *, idempotent: bool, largest_bytes: int) -> KafkaProducer:
-    """Creates the topic if it is missing. An idempotent client fails for good once the broker refuses a message."""
+def open_producer(kafka: KafkaSettings, topic: str, make_client: Callable[..., KafkaProducer]) -> KafkaProducer:
+    """Creates the topic if it is missing."""
     with closing(Cluster(kafka)) as cluster:
         if cluster.ensure_topic(topic):
             log.info('Created the topic "%s"', topic)
-    make_client = partial(
-        KafkaProducer,
-        enable_idempotence=idempotent,
-        max_request_size=largest_bytes,
-        linger_ms=20,
-        batch_size=1 << 17,
-        metrics_enabled=False,
-    )
-    return connect(make_client, kafka)
+    return connect(partial(make_client, linger_ms=20, batch_size=1 << 17, metrics_enabled=False), kafka)
 
 
 def close_producer(client: KafkaProducer) -> None:
     """Gives up on whatever is unconfirmed."""
-    with suppress(errors.KafkaTimeoutError):
+    try:
         client.close(timeout=1)
+    except errors.KafkaTimeoutError:  # it is then still open, and its thread would go on sending
+        client._closed = True
+        client._sender.force_close()
 
 
 def send_failure(kafka: KafkaSettings, topic: str, error: Exception) -> Failure:
@@ -58,7 +53,8 @@ class EventProducer:
         self.sent = 0  # confirmed by the broker; after a flush, the others were too large
         self._rejections = Rejections()
         self._kafka = kafka
-        self._client = open_producer(kafka, kafka.topic, idempotent=True, largest_bytes=1 << 20)
+        make_client = partial(KafkaProducer, enable_idempotence=True, max_request_size=1 << 20)
+        self._client = open_producer(kafka, kafka.topic, make_client)
         self._unconfirmed: list[Any] = []
 
     def __enter__(self) -> Self:
