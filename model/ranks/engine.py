@@ -154,7 +154,7 @@ class RankEngine:
                 replica.seed_dropout(age.steps * team.size + team.rank)
 
         plan = self.step.plan(terms, not len(own), age.events if age else None, write)
-        ctr = (self.step.learn if age else self.step.score)(plan)[: len(own)].cpu().numpy()
+        ctr = team.to_host((self.step.learn if age else self.step.score)(plan))[: len(own)]
         nothing = [0] * team.size
         return team.swap_arrays(ctr, [len(ctr), *nothing[1:]], nothing if team.rank else slicing.events)
 

@@ -34,21 +34,32 @@ class Team:
         self.waiting_seconds = 0.0
         self.before_exit: Callable[[], None] = lambda: None
         self._beats, self._timeout = dist.PrefixStore("beats", store), timeout_seconds
+        self._stuck_seconds = _STUCK_TIMEOUTS * timeout_seconds
         self._calls = 0
         self._waiting_since: float | None = None
+        self._unfinished: list[Any] = []  # collectives that the device may still be waiting in
         self._closed, self.saving_turn = threading.Event(), threading.Lock()
-        dist.init_process_group(
-            "gloo", store=dist.PrefixStore("team", store), rank=rank, world_size=size, timeout=_FOR_EVER
-        )
-        self._saving: Any = dist.new_group(backend="gloo", timeout=_FOR_EVER)
-        self._numbers: Any = dist.new_group(backend="nccl", timeout=_FOR_EVER) if device.type == "cuda" else None
-        self._beat(0)
-        dist.barrier()
+        self._connect(dist.PrefixStore("team", store))
         self._heard = {other: (b"0 0", time.monotonic()) for other in range(size) if other != rank}
         self._watch = threading.Thread(target=self._keep_watch, name="ranks", daemon=True)
         self._listener = threading.Thread(target=self._listen, name="beats", daemon=True)
         self._watch.start()
         self._listener.start()
+
+    def _connect(self, store: dist.Store) -> None:
+        cause = f"the ranks have not all connected to each other in {self._stuck_seconds:g} s"
+        deadline = threading.Timer(self._stuck_seconds, self._end, [cause])
+        deadline.start()
+        try:
+            dist.init_process_group("gloo", store=store, rank=self.rank, world_size=self.size, timeout=_FOR_EVER)
+            self._saving: Any = dist.new_group(backend="gloo", timeout=_FOR_EVER)
+            # NCCL is used only within a step. Its own watchdog comes second, since it names no rank.
+            patience, on_gpu = timedelta(seconds=2 * self._stuck_seconds), self.device.type == "cuda"
+            self._numbers: Any = dist.new_group(backend="nccl", timeout=patience) if on_gpu else None
+            self._beat(0)
+            dist.barrier()
+        finally:
+            deadline.cancel()
 
     def close(self) -> None:
         self._closed.set()
@@ -61,14 +72,14 @@ class Team:
     def tell(self, message: Any = None, *, saving: bool = False) -> Any:
         """Rank 0's message, on every rank."""
         box = [message]
-        with self._together(is_counted=not saving):
+        with self._together(saving=saving):
             dist.broadcast_object_list(box, 0, self._saving if saving else None)
         return box[0]
 
     def collect(self, message: Any, *, saving: bool = False) -> list[Any]:
         """Each rank's, on every rank."""
         messages = [None] * self.size
-        with self._together(is_counted=not saving):
+        with self._together(saving=saving):
             dist.all_gather_object(messages, message, self._saving if saving else None)
         return messages
 
@@ -83,9 +94,9 @@ class Team:
             yield told
 
     def _announce(self, told: Any) -> Any:
-        """Rank 0 may take any time to be ready, so this wait is not timed."""
+        """Rank 0 may take any time to be ready, so only its own wait is timed."""
         box = [told]
-        with self._together(is_counted=False):
+        with self._together(is_timed=not self.rank):
             dist.broadcast_object_list(box, 0)
         return box[0]
 
@@ -105,43 +116,57 @@ class Team:
     def start_adding_up(self, numbers: Tensor) -> Callable[[], None]:
         return self._started(lambda: dist.all_reduce(numbers, group=self._numbers, async_op=True))
 
+    def to_host(self, numbers: Tensor) -> np.ndarray:
+        """Ends a step, since the copy waits for all that the device was given."""
+        on_host = numbers.cpu().numpy()
+        self._unfinished, self._waiting_since = [], None
+        return on_host
+
     def _started(self, start: Callable[[], Any]) -> Callable[[], None]:
+        """NCCL's `wait` holds up only the device. The host may then stall at any later call, so its clock runs on."""
         with self._together():
-            work = start()
+            self._unfinished.append(work := start())
 
         def wait() -> None:
             with self._together():
                 work.wait()
+                if work.is_completed():
+                    self._unfinished.remove(work)
 
         return wait
 
     @contextmanager
-    def _together(self, *, is_counted: bool = True) -> Iterator[None]:
+    def _together(self, *, saving: bool = False, is_timed: bool = True) -> Iterator[None]:
         started = time.monotonic()
-        if is_counted:
-            self._calls, self._waiting_since = self._calls + 1, started
+        if not saving:
+            self._calls, self._waiting_since = self._calls + 1, started if is_timed else None
         try:
             yield
         except RuntimeError as error:  # a connection has broken, and the watch is about to name the rank
             self._timeout = min(self._timeout, _VERDICT_SECONDS)
             time.sleep(2 * _VERDICT_SECONDS)
             self._end(f"rank {self.rank} has lost its connection to the others ({str(error).splitlines()[0]})")
-        if is_counted:
-            self._waiting_since, self.waiting_seconds = None, self.waiting_seconds + time.monotonic() - started
+        if is_timed and not saving:
+            self.waiting_seconds += time.monotonic() - started
+            self._waiting_since = time.monotonic() if self._unfinished else None
 
     def _beat(self, number: int) -> None:
         self._beats.set(str(self.rank), f"{number} {self._calls}")
 
     def _keep_watch(self) -> None:
-        stuck_seconds = _STUCK_TIMEOUTS * self._timeout
         while not self._closed.wait(_BEAT_SECONDS):
             now, waiting_since = time.monotonic(), self._waiting_since
             if silent := [other for other, (_, when) in self._heard.items() if now - when > self._timeout]:
                 # Rank 0's machine keeps the beats, so with it they all fall silent.
                 self._end(f"rank {silent[0]} has died or hangs: it has given no sign for {self._timeout:g} s")
-            if waiting_since and now - waiting_since > stuck_seconds:
-                slowest = min(self._heard, key=lambda other: int(self._heard[other][0].split()[-1]))
-                self._end(f"rank {slowest} hangs: it has kept the others waiting for {stuck_seconds:g} s")
+            if waiting_since and now - waiting_since > self._stuck_seconds:
+                self._end(f"{self._slowest()} hangs: it has kept the others waiting for {self._stuck_seconds:g} s")
+
+    def _slowest(self) -> str:
+        calls = {other: int(beat.split()[-1]) for other, (beat, _) in self._heard.items()} | {self.rank: self._calls}
+        if len(set(calls.values())) == 1:  # every host has done its part
+            return "a rank's device or its link"
+        return f"rank {min(calls, key=calls.__getitem__)}"
 
     def _listen(self) -> None:
         """In a thread of its own, since the store's calls hang with its host."""

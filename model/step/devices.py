@@ -1,9 +1,12 @@
 """Chooses the device, the precision and the kernels."""
 
+import logging
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
+from functools import cache
 
 import torch
 
@@ -14,15 +17,55 @@ from onnstream.model.step.backends.cpu import CpuBackend
 from onnstream.model.step.backends.interface import Backend
 from onnstream.model.step.backends.reference import ReferenceBackend
 
+log = logging.getLogger(__name__)
+
+_OLDEST_FOR_TRITON = 70
+_JETSONS = (53, 62, 72, 87)  # before CUDA 13.2, these run only code that was built for them
+
 
 def choose_device(settings: StepSettings) -> torch.device:
     if settings.device != "cpu" and torch.cuda.is_available():
-        if settings.kernels == "fused":
-            require_build_tools()
-        return torch.device("cuda")
-    if settings.device == "cuda":
+        if not (lack := _lack_of_kernels(settings)):
+            if settings.kernels == "fused":
+                require_build_tools()
+            return torch.device("cuda")
+        if settings.device == "cuda":
+            raise ConfigError(f'[learn] device = "cuda", but {lack}, or set device = "cpu"')
+        _warn_once(f'Learning on the CPU, since {lack}, or set [learn] device = "cpu"')
+    elif settings.device == "cuda":
         raise ConfigError('[learn] device = "cuda", but torch finds no GPU. Check the driver, or set it to "auto".')
     return torch.device("cpu")
+
+
+@cache
+def _warn_once(text: str) -> None:
+    log.warning("%s", text)
+
+
+def _lack_of_kernels(settings: StepSettings) -> str | None:
+    """torch calls a GPU available if its driver answers, and fails only at the first kernel."""
+    if not (torch.version.cuda and (targets := torch.cuda.get_arch_list())):  # ROCm has no compute capabilities
+        return None
+    major, minor = torch.cuda.get_device_capability()
+    gpu, capability = f"{torch.cuda.get_device_name()} (compute capability {major}.{minor})", 10 * major + minor
+    if not any(_runs_on(capability, target) for target in targets):
+        return f"torch {torch.__version__} has no kernels for the {gpu}. Install a build of torch that has"
+    if settings.kernels == "fused" and capability < _OLDEST_FOR_TRITON:
+        return f'Triton compiles no kernels for the {gpu}. Set [learn] kernels = "reference"'
+    return None
+
+
+def _runs_on(capability: int, target: str) -> bool:
+    """Machine code (sm_86) runs on later GPUs of its generation, and the driver compiles PTX (compute_86) for any."""
+    kind, number, suffix = re.split(r"_(\d+)", target)
+    built_for = int(number)
+    if suffix == "a":
+        return capability == built_for
+    if kind == "compute" and not suffix:
+        return capability >= built_for
+    if {capability, built_for} & {*_JETSONS} and tuple(map(int, str(torch.version.cuda).split("."))) < (13, 2):
+        return capability == built_for
+    return capability >= built_for and capability // 10 == built_for // 10
 
 
 def require_build_tools() -> None:

@@ -6,7 +6,7 @@ import signal
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING
 
@@ -57,9 +57,17 @@ def _launched(settings: LearnSettings) -> Iterator["Team"]:
     import torch.distributed as dist
 
     store, rank, size = next(dist.rendezvous("env://"))
-    # The launcher's store outlives a restart, and would hand out the addresses of ranks that are gone.
-    store = dist.PrefixStore(f"attempt {os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
-    yield _join(store, rank, size, int(os.environ["LOCAL_RANK"]), int(os.environ.get("LOCAL_WORLD_SIZE", 1)), settings)
+    local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if local_size > 1 and os.environ.get("OMP_NUM_THREADS") == "1":  # torchrun's own choice, where it finds none
+        del os.environ["OMP_NUM_THREADS"]
+    try:
+        team = _join(store, rank, size, int(os.environ["LOCAL_RANK"]), local_size, settings)
+    except dist.DistError as error:
+        raise Failure(
+            f"rank {rank} has lost the launcher at {os.environ['MASTER_ADDR']} ({str(error).splitlines()[0]}). "
+            "Start them all again"
+        ) from None
+    yield team
 
 
 @contextmanager
@@ -68,7 +76,7 @@ def _started_here(settings: LearnSettings) -> Iterator["Team"]:
     import torch.distributed as dist
     import torch.multiprocessing
 
-    _require_devices(settings, settings.devices)
+    _takes_gpus(settings, settings.devices)  # for its refusals, before any process is started
     os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])  # loopback: ranks trust all who connect
     os.environ["PYTHONSAFEPATH"] = "1"
     listener = socket.create_server(("127.0.0.1", 0))
@@ -103,7 +111,8 @@ def _run_follower(index: int, port: int, settings: LearnSettings) -> None:
     log_to_stderr()
     store = dist.TCPStore("127.0.0.1", port)
     store.add(_STARTED, 1)
-    _follow(_join(store, index + 1, settings.devices, index + 1, settings.devices, settings))
+    with suppress(ConfigError):  # rank 0 reports it
+        _follow(_join(store, index + 1, settings.devices, index + 1, settings.devices, settings))
 
 
 def _follow(team: "Team") -> None:
@@ -121,20 +130,28 @@ def _join(
 ) -> "Team":
     import torch
 
+    from onnstream.model.ranks.roll_call import take_roll
     from onnstream.model.ranks.team import Team
     from onnstream.model.step.devices import choose_device
 
-    _require_devices(settings, local_size)
-    if (device := choose_device(settings)).type == "cuda":
+    device = torch.device("cpu")
+    if _takes_gpus(settings, local_size):
         torch.cuda.set_device(local_rank)
+        device = choose_device(settings.model_copy(update={"device": "auto"}))  # the roll call refuses an odd card
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, min(default_threads(), available_cpus() // local_size))))
-    return Team(store, rank, size, device, settings.rank_timeout_seconds)
+    return Team(take_roll(store, rank, size, device.type), rank, size, device, settings.rank_timeout_seconds)
 
 
-def _require_devices(settings: LearnSettings, ranks: int) -> None:
+def _takes_gpus(settings: LearnSettings, ranks: int) -> bool:
+    """Goes by the machine's first."""
     import torch
 
-    if settings.device != "cpu" and 0 < (cards := torch.cuda.device_count()) < ranks:
+    from onnstream.model.step.devices import choose_device
+
+    if choose_device(settings).type == "cpu":
+        return False
+    if (cards := torch.cuda.device_count()) < ranks:
         raise ConfigError(
             f'{ranks} ranks need a GPU each, and this machine has {cards}. Run fewer, or set [learn] device = "cpu"'
         )
+    return True
