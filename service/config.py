@@ -87,6 +87,18 @@ class Config(Settings):
         return self
 
     @model_validator(mode="after")
+    def _check_totals(self) -> Self:
+        for_single_events = {
+            "[join]": self.join,
+            "[conversions]": self.conversions,
+            "[sampling] upstream_negatives": self.sampling.upstream_negatives != 1,
+        }
+        for key, is_set in for_single_events.items():
+            if is_set and self.declared_features and self.declared_features.impressions:
+                raise ValueError(f"{key} needs single events, and [features] impressions is for totals. Remove one")
+        return self
+
+    @model_validator(mode="after")
     def _check_field_count(self) -> Self:
         if self.declared_features and (count := len(self.declared_features.fields)) > self.limits.fields:
             raise ValueError(f"[features] names {count} fields, and [limits] fields allows {self.limits.fields}")

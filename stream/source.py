@@ -35,6 +35,7 @@ class SourceStats:
     blocked_partitions: int | None = None  # that wait behind another producer's open transaction
     blocked_seconds: float | None = None  # for which the longest of those has stood still
     registry_up: bool | None = None  # with a schema registry
+    dead_letters_up: bool | None = None  # with a dead-letter topic
     join: JoinStats | None = None
     conversions_fault: str | None = None  # why the topic of conversions cannot be read just now
 

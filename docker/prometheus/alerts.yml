@@ -209,8 +209,17 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: The learner cannot reach the schema registry, and waits for it.
+          summary: The learner waits for the schema registry, or for a schema that it does not give.
           runbook_url: docs/runbook.md#registry-unreachable
+
+      - alert: OnnstreamDeadLettersUnwritten
+        expr: max by (model, name) (onnstream_learner_dead_letters_up) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The dead-letter topic takes no letters. Learning goes on.
+          runbook_url: docs/runbook.md#dead-letters-are-not-written
 
       - alert: OnnstreamBlockedPartition
         # Not the count of partitions, since a healthy transactional producer nearly always has a transaction open.
@@ -301,6 +310,9 @@ groups:
         expr: |
           sum by (model) (rate(onnstream_predict_requests_total{code!="200"}[5m]))
           > 0.01 * sum by (model) (rate(onnstream_predict_requests_total[5m]))
+          or
+          sum by (model) (rate(onnstream_predict_batched_requests_total{code!="200"}[5m]))
+          > 0.01 * sum by (model) (rate(onnstream_predict_batched_requests_total[5m]))
         for: 5m
         labels:
           severity: critical

@@ -17,13 +17,10 @@ from onnstream.model.serving.envelopes import (
     BadQuery,
     Envelope,
     Faults,
-    find_bare_word,
     open_batch,
     open_request,
     why_not_a_request,
 )
-
-__all__ = ["Query", "find_bare_word", "parse_query"]
 
 
 class Query(NamedTuple):

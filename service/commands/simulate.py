@@ -152,7 +152,7 @@ def _time_name(config: Config, name: str | None = None) -> str | None:
     """One that has a format of its own is left out, so that the Kafka timestamp counts."""
     if features := config.declared_features:
         name = name or features.time
-        return None if name in features.time_formats else name
+        return None if features.time_format_of(name) else name
     return name
 
 

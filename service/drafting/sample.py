@@ -17,6 +17,7 @@ from onnstream.service.drafting.decimals import plain_numbers
 from onnstream.stream.files import parquet
 from onnstream.stream.files.blocks import TableBlock
 from onnstream.stream.files.doubts import BACKSLASH_ESCAPES, refuse_wrapper
+from onnstream.stream.files.escapes import UnclearEscapes
 from onnstream.stream.files.opening import STANDARD_INPUT, CutOff, is_rereadable, name_of, open_bytes
 from onnstream.stream.files.reading import Files, NoHeader
 from onnstream.stream.files.records import NOT_JSON, Record, flatten, from_json
@@ -62,14 +63,22 @@ def sample_topic(kafka: KafkaSettings, topic: str, messages_in: FormatSettings, 
     """The latest events. It has no columns if the topic is empty."""
     probe.reach_broker(kafka)
     probe.find_topic(kafka, topic)
-    records, rejections = plain_events(probe.sample_messages(kafka, topic, _TOPIC_MESSAGES), messages_in, limits)
+    messages = probe.sample_messages(kafka, topic, _TOPIC_MESSAGES)
+    records, rejections = plain_events(messages, messages_in, limits, topic)
     if len(rejections) > len(records):
-        framed = "schema_registry" in rejections[0].detail
-        advice = (
-            ". For `init`, give --schema-registry URL" if framed else ". If it has a schema, give --schema-file FILE"
-        )
-        raise Failure(f"the topic {topic} cannot be read ({rejections[0].reason}): {rejections[0].detail}{advice}")
+        reason, detail = rejections[0].reason, rejections[0].detail
+        raise Failure(f"the topic {topic} cannot be read ({reason}): {detail}{_option_for(detail, messages_in)}")
     return Sample(f"the topic {topic}", _by_column(records[-_TOPIC_EVENTS:]), is_topic=True)
+
+
+def _option_for(detail: str, messages_in: FormatSettings) -> str:
+    """`init` has no configuration yet in which to set the key that a rejection names."""
+    if messages_in.schema_registry:
+        return ""
+    if "schema_registry" in detail:
+        instead = " in place of --schema-file" * bool(messages_in.schema_file)
+        return f". For `init`, give --schema-registry {'glue://REGION' if 'glue://' in detail else 'URL'}{instead}"
+    return "" if messages_in.schema_file else ". If it has a schema, give --schema-file FILE"
 
 
 def sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> Sample:
@@ -127,6 +136,10 @@ def _sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> S
     except CutOff:  # a sample needs only the start, and a pipe's is cut here
         if not records:
             raise
+    except UnclearEscapes as unclear:
+        sample = _sample_file(path, settings.model_copy(update={"escapes": unclear.likely}), limits)
+        reason = 'a guess. With "backslash", \\t in a value is a tab, and with "none" it is text'
+        return replace(sample, file_keys=sample.file_keys | {"escapes": (unclear.likely, reason)})
     except NoHeader as headerless:
         numbered = tuple(f"column{n}" for n in range(1, headerless.width + 1))
         names = _CRITEO_COLUMNS if headerless.width == len(_CRITEO_COLUMNS) else numbered

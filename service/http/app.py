@@ -19,7 +19,7 @@ from onnstream.service.http.auth import TokenCheck, require_token
 from onnstream.service.http.bodies import batch_schema, query_schema, read_body, refuse_query_string
 from onnstream.service.http.explaining import MOST_CANDIDATES, Allowance, Explanations, explain_request
 from onnstream.service.http.field_counts import write_counts
-from onnstream.service.http.metrics import _REQUESTS, REQUESTS, SECONDS, server_registry
+from onnstream.service.http.metrics import REQUESTS, SECONDS, server_registry
 from onnstream.service.http.model_info import ModelInfo
 from onnstream.service.http.reference.routes import REFERENCE_SHELL, add_reference
 from onnstream.service.http.refusal import Problem, Refusal, documented
@@ -32,7 +32,6 @@ from onnstream.service.tokens import Tokens
 from onnstream.stream.following.cache import Cache
 
 Work = Callable[[Served, bytes], bytes]
-_ANSWERS = REQUESTS | {415: _REQUESTS.labels(415)}
 _NO_MODEL = "no model is loaded yet; the server's status page and its log say what it is waiting for"
 
 
@@ -98,7 +97,7 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
             status = refusal.status_code
             raise
         finally:
-            _ANSWERS[status].inc()
+            REQUESTS[status].inc()
         SECONDS.observe(time.perf_counter() - started)
         return Response(answer, media_type="application/json")
 

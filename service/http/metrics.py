@@ -20,7 +20,11 @@ from onnstream.stream.store.standings import ModelStanding, OutputStanding
 _REQUESTS = Counter(
     "onnstream_predict_requests", "Requests to /predict and /predict/batch, by status code.", ["code"], registry=None
 )
-REQUESTS = {code: _REQUESTS.labels(code) for code in (200, 400, 401, 413, 422, 429, 500, 503)}
+REQUESTS = {code: _REQUESTS.labels(code) for code in (200, 400, 401, 413, 415, 422, 429, 500, 503)}
+_BATCHED = Counter(
+    "onnstream_predict_batched_requests", "Requests inside answered batches, by status code.", ["code"], registry=None
+)
+BATCHED = {code: _BATCHED.labels(code) for code in (200, 400, 413, 422)}
 SECONDS = Histogram(
     "onnstream_predict_seconds",
     "Time from a request's headers to its scores, queueing included. Refused requests are left out.",

@@ -6,20 +6,14 @@ from itertools import accumulate, compress, pairwise
 from typing import Any
 
 import msgspec
-from prometheus_client import Counter
 
 from onnstream.model.batch import Candidates
 from onnstream.model.scorer import Scored
 from onnstream.model.serving.query import Query, parse_query
 from onnstream.service.http.field_counts import FieldCounts
-from onnstream.service.http.metrics import CANDIDATES
-from onnstream.service.http.refusal import STATUS_OF, Refusal
+from onnstream.service.http.metrics import BATCHED, CANDIDATES
+from onnstream.service.http.refusal import Refusal
 from onnstream.stream.following.follower import LoadedModel
-
-_BATCHED = Counter(
-    "onnstream_predict_batched_requests", "Requests inside answered batches, by status code.", ["code"], registry=None
-)
-BATCHED = {code: _BATCHED.labels(code) for code in (200, *STATUS_OF.values())}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from onnstream.model.errors import Failure
-from onnstream.stream.files.columns import holds, respelt
+from onnstream.stream.files.columns import holds, matching, respelt
 from onnstream.stream.files.opening import Lines
 from onnstream.stream.files.settings import FileSettings
 
@@ -16,7 +16,13 @@ _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v", "
 _ESCAPE = re.compile(r"\\(x[0-7][0-9a-f]|.)", re.DOTALL)
 _ROW = re.compile(r"(?>[^\\\n]++|\\.)*+\n", re.DOTALL)
 # ClickHouse writes a list with the escapes of its members alone, and the list's own reader takes those.
-_WITH_ESCAPES, _AS_IT_STANDS = r"\\", r"^\\N$|^\['"
+_AS_IT_STANDS = r"^\\N$|^\['"
+
+
+class UnclearEscapes(Failure):
+    def __init__(self, file: str, sign: str, likely: str) -> None:
+        super().__init__(f'{file}: {sign}. Set [files] escapes = "backslash" if a database wrote it, or "none"')
+        self.likely = likely
 
 
 class Escapes:
@@ -28,7 +34,7 @@ class Escapes:
         may_have = spelling > 2 and separator in "\t|" and settings.quotes != "backslash"
         self._is_stated = settings.escapes is not None or not may_have
         self._are_used: bool | None = settings.escapes == "backslash" if self._is_stated else None
-        self._has_changed_values = False
+        self._has_changed_values = self._has_seen_null = False
         self._after_backslash = re.compile(rf"(?<![^{separator}\n])\\N(?![^{separator}\n])|\\(.)", re.DOTALL)
 
     def plain_rows(self, runs: Iterator[Lines], longest: int) -> Iterator[Lines]:
@@ -51,10 +57,11 @@ class Escapes:
 
     def _values_of(self, name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
         if self._are_used is not False and holds(cells, b"\\"):
-            escaped = cells.filter(pc.match_substring_regex(cells, _WITH_ESCAPES))
+            escaped = matching(cells, r"\\")
             if len(escaped := escaped.filter(pc.invert(pc.match_substring_regex(escaped, _AS_IT_STANDS)))):
                 if self._are_used is None:
-                    raise self._unclear(f'the backslashes in "{name}" may be text, or escapes such as \\t for a tab')
+                    sign = f'the backslashes in "{name}" may be text, or escapes such as \\t for a tab'
+                    raise UnclearEscapes(self._file, sign, "backslash" if self._has_seen_null else "none")
                 self._has_changed_values = True
                 cells = respelt(cells, escaped, lambda text: _ESCAPE.sub(_unescaped, text))
         if self._has_nulls and any(holds(cells, null.encode()) for null in _NULLS):
@@ -65,9 +72,10 @@ class Escapes:
         if self._is_stated or self._are_used is False:
             return
         found = set(self._after_backslash.findall(text))  # "" for a null
+        self._has_seen_null |= "" in found
         if found.difference(_CONTROLS, ("", "\\", "'", "\n", self._separator)):
             if self._has_changed_values:
-                raise self._unclear("some backslashes are written as escapes, and some as text")
+                raise UnclearEscapes(self._file, "some backslashes are written as escapes, and some as text", "none")
             self._are_used = False
         elif found & {"\\", "'"} or ("" in found and found & {"\n", self._separator}):  # Hive has nulls, and no escapes
             self._are_used = True
@@ -83,9 +91,6 @@ class Escapes:
             rows.append(_ESCAPE.sub(as_code, row[0]) + "\n" * (row[0].count("\n") - 1))
             start = row.end()
         return "".join(rows), text[start:]
-
-    def _unclear(self, sign: str) -> Failure:
-        return Failure(f'{self._file}: {sign}. Set [files] escapes = "backslash" if a database wrote it, or "none"')
 
 
 def _unescaped(escape: re.Match[str]) -> str:

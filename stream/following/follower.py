@@ -11,8 +11,9 @@ from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.kernels.threads import available_memory
 from onnstream.model.scorer import Scorer
+from onnstream.model.serving.envelopes import find_bare_word
 from onnstream.model.serving.layers import Precision
-from onnstream.model.serving.query import find_bare_word, parse_query
+from onnstream.model.serving.query import parse_query
 from onnstream.stream.following.cache import Cache, Offer
 from onnstream.stream.following.health import FIRST_WORKER
 from onnstream.stream.store.manifest import Manifest

@@ -221,11 +221,12 @@ class _LetterSender:
         headers |= {"item": place.item, "detail": rejected.detail[:_DETAIL_CHARACTERS]}
         if not whole:
             headers["omitted_bytes"] = letter.size
+        own = [(name, str(value).encode(errors="backslashreplace")) for name, value in headers.items()]
         return client.send(
             self._topic,
             rejected.message if whole else None,
             key=f"{topic}/{partition}/{place.offset}".encode(),  # the same for a letter sent again after a crash
-            headers=[(name, str(value).encode(errors="backslashreplace")) for name, value in headers.items()],
+            headers=[*own, *rejected.headers],  # without the one that names its schema, nobody could decode it
         )
 
 

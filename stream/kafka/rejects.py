@@ -46,6 +46,10 @@ class Rejects:
     def unsent(self) -> int:
         return len(self._letters or ())
 
+    @property
+    def letters_up(self) -> bool | None:
+        return None if self._letters is None else not self._letters.fault
+
     def collect(self) -> None:
         """Takes up what has been fetched, and counts what the position has passed."""
         for topic, number, waiting in self._partitions():

@@ -110,6 +110,7 @@ class KafkaSource:
             blocked_partitions=self._feed.blocked.count,
             blocked_seconds=self._feed.blocked.seconds,
             registry_up=self._feed.registry_up if self._kafka.schema_registry else None,
+            dead_letters_up=self._rejects.letters_up,
             join=self._join.stats() if self._join else None,
             conversions_fault=self._conversions.fault if self._conversions else None,
         )

@@ -244,6 +244,15 @@ tests:
           - {labels: '{alertname="OnnstreamBlockedPartition", model="ill"}', value: 1}
           - {labels: '{alertname="OnnstreamRegistryUnreachable", model="ill"}', value: 1}
 
+  - name: a dead-letter topic that keeps failing raises an alert
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_learner_dead_letters_up{model="ill"}', values: 1x30 0x10}
+      - {series: 'onnstream_learner_dead_letters_up{model="brief"}', values: 1x38 0 0}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamDeadLettersUnwritten", model="ill"}', value: 1}]
+
   - name: lag raises an alert when it is large and growing
     interval: 1m
     input_series:
@@ -345,9 +354,13 @@ tests:
       - {series: 'onnstream_predict_requests_total{model="well", code="200"}', values: 0+995x40}
       - {series: 'onnstream_predict_requests_total{model="well", code="429"}', values: 0+5x40}
       - {series: 'onnstream_predict_requests_total{model="idle", code="500"}', values: 7x40}
+      - {series: 'onnstream_predict_batched_requests_total{model="batches", code="200"}', values: 0+980x40}
+      - {series: 'onnstream_predict_batched_requests_total{model="batches", code="422"}', values: 0+20x40}
     promql_expr_test:
       - <<: *firing
-        exp_samples: [{labels: '{alertname="OnnstreamRequestErrors", model="ill"}', value: 1}]
+        exp_samples:
+          - {labels: '{alertname="OnnstreamRequestErrors", model="ill"}', value: 1}
+          - {labels: '{alertname="OnnstreamRequestErrors", model="batches"}', value: 1}
 
   - name: slow requests raise an alert above one in a hundred
     interval: 1m

@@ -192,7 +192,15 @@ def from_java(producer, url, orders):
     require(shutil.which("javac"), "a JDK")
     lines = "".join(f"{kind} {option} {schema.hex()} {payload.hex()}\n" for kind, option, schema, payload in orders)
     source = Path(__file__).with_name("producers") / f"{producer}Producer.java"
-    java = ["java", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{_serializers(producer)}/*", source, url]
+    java = [
+        "java",
+        "-XX:+UseSerialGC",
+        "-XX:TieredStopAtLevel=1",
+        "-cp",
+        f"{installed_serializers(producer)}/*",
+        source,
+        url,
+    ]
     run = subprocess.run(java, input=lines, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     printed = [line.split()[1:] for line in run.stdout.splitlines() if line.startswith("message ")]
@@ -202,7 +210,7 @@ def from_java(producer, url, orders):
     ]
 
 
-def _serializers(producer):
+def installed_serializers(producer):
     group, version, *artifacts = _SERIALIZERS[producer]
     cache = _cache() / f"{producer.lower()}-serializers-{version}"
     cache.mkdir(exist_ok=True)

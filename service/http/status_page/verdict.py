@@ -81,6 +81,9 @@ def _of_the_server(situation: Situation) -> Iterator[Notice]:
     if situation.store_lost:
         text = "This server cannot read its store, so no new model or figure reaches it. `onnstream check` says why."
         yield Notice("store", "bad", text)
+    if offer.fault:
+        text = "This server cannot follow its store, for a reason on its own machine."
+        yield Notice("local_fault", "bad", text, offer.fault)
     if offer.damaged:
         text = "This server has passed over damaged snapshots in the store. Its log names them."
         yield Notice("damaged", "bad", text)
@@ -158,7 +161,11 @@ def _of_the_source(status: Status) -> Iterator[Notice]:
     if source.broker_up is False:
         yield Notice("broker", "bad", "The learner cannot reach the broker. `onnstream check` says why.")
     if source.registry_up is False:
-        yield Notice("registry", "bad", "The learner cannot reach the schema registry. `onnstream check` says why.")
+        text = "The learner cannot reach the schema registry, or gets no schema from it. Its log says why."
+        yield Notice("registry", "bad", text)
+    if source.dead_letters_up is False:
+        text = "The dead-letter topic takes no letters. Learning goes on, and the learner's log says why."
+        yield Notice("dead_letters", "caution", text)
     if source.blocked_partitions:
         text = "A producer's open transaction blocks a partition. The learner waits until it is committed or aborted."
         yield Notice("blocked_partition", "bad", text)

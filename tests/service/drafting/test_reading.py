@@ -99,3 +99,10 @@ def test_vowpal_wabbits_label_weight_and_tag_keep_their_meanings(tmp_path):
     assert (features.label, features.weight, features.impressions) == ("label", "weight", None)
     assert (features.fields, features.multi_valued) == (("ad.id", "ad.clicks", "ad.impressions", "words"), ("words",))
     assert len(read_events(tmp_path / "log.vw", features)[0]) == 60
+
+
+@pytest.mark.parametrize(("other", "guess", "meant"), [("\\N", "backslash", "a\tb"), ("c", "none", "a\\tb")])
+def test_guess_about_backslashes_is_written_down(tmp_path, other, guess, meant):
+    write_log(tmp_path, "\t", click=CLICKS, site=["a\\tb", "b", other] * 20)
+    config, _ = init(tmp_path, "log.csv")
+    assert (config.files.escapes, as_train_reads(tmp_path / "log.csv", config)[0]["site"]) == (guess, meant)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.service.http import explaining
-from onnstream.service.http.served import BATCHED
+from onnstream.service.http.metrics import BATCHED
 from tests.support.commands import call
 from tests.support.processes import free_port, wait_for
 from tests.support.servers import ADS, PROBE, Author, serving, serving_here

@@ -8,7 +8,7 @@ import zlib
 import pytest
 
 from onnstream.model.encoding.settings import LimitSettings
-from onnstream.service.http.app import _ANSWERS
+from onnstream.service.http.metrics import REQUESTS
 from tests.service.http.test_connections import Caller
 from tests.support.processes import wait_for
 from tests.support.servers import PROBE, Author, serving_here
@@ -152,7 +152,7 @@ def test_a_damaged_compressed_body_is_refused(server, coding, content, words):
 @pytest.mark.parametrize("coding", ["br", "zstd", "UTF-8", "gzip, gzip"])
 def test_another_coding_is_refused_with_those_that_are_read(server, coding):
     def counted():
-        return _ANSWERS[415].collect()[0].samples[0].value
+        return REQUESTS[415].collect()[0].samples[0].value
 
     before, response = counted(), server.post("/predict", content=BODY, headers={"Content-Encoding": coding})
     assert (response.status_code, response.headers["accept-encoding"]) == (415, "gzip, deflate")

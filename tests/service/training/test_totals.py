@@ -69,3 +69,16 @@ def test_events_are_few_and_keep_every_proportion(rows):
     assert len(events) <= 140 * len(rows)
     summed = np.array([np.bincount(row_of, events.weights * part, len(rows)) for part in (1, events.labels)]).T
     np.testing.assert_allclose(summed / max(summed.sum(), 1e-30), counts / max(counts.sum(), 1), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"join": {"clicks_topic": "c", "id": "id"}},
+        {"conversions": {"column": "at"}},
+        {"sampling": {"upstream_negatives": 0.1}},
+    ],
+)
+def test_settings_that_need_single_events_are_refused(tmp_path, sections):
+    write_config(tmp_path, features=FEATURES, **sections)
+    assert "needs single events" in call(tmp_path, "train", "report.csv", status=2).stderr

@@ -149,7 +149,7 @@ def test_a_faulty_topic_neither_stops_learning_nor_is_an_outage(apache_broker, r
     with source_on(apache_broker, topic, **refusing) as source:
         assert numbers_of(source) == [0, 1]
         assert source.position().values["rejected"] == {"not_json": 2}
-        assert source.stats().broker_up
+        assert (source.stats().broker_up, source.stats().dead_letters_up) == (True, False)
 
     logged = caplog.record_tuples
     warnings = [text for name, level, text in logged if name.startswith("onnstream.stream.k") and level > logging.INFO]

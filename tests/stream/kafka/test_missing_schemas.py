@@ -170,7 +170,8 @@ def test_rejected_message_whose_id_is_in_a_header_becomes_a_dead_letter(kafka_br
     with source_on(kafka_broker, topic, schema_registry=registry.url, dead_letter_topic=letters) as source:
         assert numbers_of(source) == [1]
         source.position()
-    assert [letter.value for letter in kafka_broker.records(letters)] == [b'{"click": "maybe"}']
+    (letter,) = kafka_broker.records(letters)
+    assert (letter.value, dict(letter.headers)["__value_schema_id"]) == (b'{"click": "maybe"}', frame(KNOWN))
     assert registry.asked == [f"/schemas/ids/1?subject={topic}-value"]
 
 

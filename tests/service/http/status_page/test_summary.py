@@ -99,6 +99,7 @@ def test_the_pin_is_the_servers_and_says_when_another_version_is_served():
 
 def test_a_server_without_its_store_does_not_blame_the_learner():
     assert kinds(status(400), model(age_seconds=400), store_up=False) == ["store"]
+    assert kinds(status(), model(), fault="full") == ["local_fault"]
 
 
 def test_a_stopped_learners_connections_are_no_news_but_its_warnings_are():
