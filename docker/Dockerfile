@@ -21,20 +21,22 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
 
+# Listed apart, so that only a change of the dependencies installs them again.
+FROM base AS requirements
+COPY pyproject.toml docker/requirements.py /src/
+RUN python /src/requirements.py /src/pyproject.toml avro protobuf s3 > /src/requirements.txt
+
 # hadolint ignore=DL3006
 FROM base-${VARIANT} AS dependencies
 ENV PATH=/opt/onnstream/bin:$PATH
 WORKDIR /src
-COPY constraints.txt pyproject.toml ./
-# A package with no code in it brings the dependencies, so that a change of code leaves this layer as it is.
+COPY constraints.txt ./
+COPY --from=requirements /src/requirements.txt ./
 # Only torch comes from its own index, which may lack the pinned versions of its dependencies.
 # hadolint ignore=DL3013
 RUN python -m venv /opt/onnstream \
     && pip install --no-cache-dir --no-deps -c constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch \
-    && mkdir onnstream model stream service && touch README.md \
-    && pip install --no-cache-dir -c constraints.txt ".[avro,protobuf,s3]" \
-    && pip uninstall --yes onnstream \
-    && rm -r ./*
+    && pip install --no-cache-dir -c constraints.txt -r requirements.txt
 
 FROM dependencies AS package
 COPY pyproject.toml README.md ./
@@ -42,7 +44,7 @@ COPY onnstream onnstream
 COPY model model
 COPY stream stream
 COPY service service
-RUN pip install --no-cache-dir --no-deps --root /package .
+RUN pip install --no-cache-dir --no-deps --no-warn-script-location --root /package .
 
 FROM dependencies AS installed
 # Python's image comes without the standard library's bytecode, which user 10001 could not save.
@@ -50,9 +52,8 @@ RUN useradd --uid 10001 --no-create-home onnstream && install -d -o onnstream /d
     && python -c "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)"
 COPY --from=package /package /
 
-# The rehearsal learns from the demo's broker, which stays in this stage.
+# The rehearsal learns from noida-db, the demo's broker, which stays in this stage.
 FROM installed AS kernels
-COPY constraints.txt ./
 COPY docker/kernels docker/kernels
 # hadolint ignore=DL3013
 RUN pip install --no-cache-dir -c constraints.txt noida-db && python -m docker.kernels.precompile /kernels

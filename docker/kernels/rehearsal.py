@@ -32,7 +32,7 @@ _MOST_SECONDS = 1200  # an image may be built under emulation
 _IDS = 30_000  # more than the table holds, so that some are evicted
 _COMMON: Sections = {
     "table": {"memory_mb": 1},
-    "learn": {"device": "cpu", "metrics_port": 0},
+    "learn": {"device": "cpu", "threads": 1, "metrics_port": 0},
     "store": {"every_seconds": 1},
 }
 EVERY_KIND: Sections = {
@@ -70,8 +70,9 @@ _CALLS = [
 def rehearse(folder: Path) -> None:
     with embedded_broker() as broker, _registry(folder / "registry") as registry:
         joined = configure(folder / "joined", EVERY_KIND, bootstrap_servers=broker)
-        _run(joined, "simulate", "--events", "20000", "--days", "3", "--seed", "0")
-        _run(joined, "learn", "--stop-at-end")
+        for traffic in (["--events=20000", "--days=3"], ["--events=1000"]):  # the second learner resumes
+            _run(joined, "simulate", *traffic)
+            _run(joined, "learn", "--stop-at-end")
         _serve(joined)
 
         mixed = configure(

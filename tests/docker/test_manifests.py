@@ -120,6 +120,9 @@ def test_both_images_have_openmp_and_the_cuda_one_finds_the_driver_where_gke_mou
 
 
 def test_the_image_has_every_extra_that_a_deployment_can_need():
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    (installed,) = re.findall(r'"\.\[(.*)\]"', DOCKERFILE)
-    assert set(installed.split(",")) == set(extras) - {"demo", "dev"}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needed = [each for extra, each in project["optional-dependencies"].items() if extra not in ("demo", "dev")]
+    (extras,) = re.findall(r"requirements.py /src/pyproject.toml (.*) >", DOCKERFILE)
+    listed = output_of(sys.executable, "docker/requirements.py", "pyproject.toml", *extras.split())
+    assert set(listed.splitlines()) == set(project["dependencies"]).union(*needed)
+    assert "onnstream" not in listed  # pip would look for it on the index

@@ -21,7 +21,7 @@ from tests.support.shipping import DOCKER
 
 USER = 10001
 MOST_SECONDS = 15
-EVENTS = 50_000
+EVENTS = 30_000
 PROGRAMS = ("buildah", "debootstrap", "podman", "runc", "java", "mvn")
 PACKAGES = "buildah debootstrap podman runc openjdk-17-jre-headless maven"
 REQUEST = {"features": {"price": 1.5}, "candidates": [{"position": 0}, {"position": 4}]}
@@ -37,6 +37,7 @@ class Deployment:
         self._store = self._new_folder()
         self._environment = environment | {
             "ONNSTREAM_KAFKA__BOOTSTRAP_SERVERS": broker.address,
+            "ONNSTREAM_KAFKA__TOPIC": broker.new_topic(),
             "ONNSTREAM_STORE__URL": "/data/snapshots",
             "ONNSTREAM_LEARN__METRICS_PORT": self.learner_port,
             "ONNSTREAM_SERVE__PORT": self.server_port,
@@ -47,6 +48,10 @@ class Deployment:
         mounts = {"/data": self._store, "/tmp": self._new_folder(), config: shutil.copy(CONFIG, self.folder)}
         Path(mounts[config]).chmod(0o444)
         return container([*arguments, "--config", config], mounts, self._environment)
+
+    def send_traffic(self):
+        with self.start("simulate", f"--events={EVENTS}", "--rate=1000000") as traffic:
+            traffic.wait()
 
     def compiled(self):
         """A kernel is saved as soon as it is compiled."""
@@ -65,11 +70,11 @@ def ask(running, port, path, request=None):
         return answer if answer.is_success else None
 
 
-def learned_by(learner, port):
+def metric_of(learner, port, name):
+    """0 while there is none."""
     metrics = ask(learner, port, "/metrics")
-    return (
-        float(re.search(r"^onnstream_learner_learned_events_total\S* (\S+)", metrics.text, re.M)[1]) if metrics else 0
-    )
+    found = metrics and re.search(rf"^onnstream_learner_{name}(?:{{.*}})? (\S+)", metrics.text, re.MULTILINE)
+    return float(found[1]) if found else 0
 
 
 def require_confined(running):
@@ -77,23 +82,34 @@ def require_confined(running):
     assert "ro" in running.output_of("findmnt", "--noheadings", "--output=VFS-OPTIONS", "/").split(",")
 
 
+def served_by(server, port):
+    model = ask(server, port, "/model")
+    return model.json()["events"] if model else 0
+
+
 def learn_and_serve(deployment):
     """Seconds from `podman run` until the learner has learned its first events, and until the server gives a score."""
-    started = time.monotonic()
-    with deployment.start("learn") as learner:
-        wait_for(lambda: learned_by(learner, deployment.learner_port), 600)
-        seconds = {"learner": time.monotonic() - started}
-        require_confined(learner)
-        wait_for(lambda: learned_by(learner, deployment.learner_port) == EVENTS, 600)
-        learner.stop()
+    deployment.send_traffic()
     started, port = time.monotonic(), deployment.server_port
-    with deployment.start("serve") as server:
-        wait_for(lambda: ask(server, port, "/readyz"), 600)
-        top, bottom = ask(server, port, "/predict", REQUEST).json()["ctr"]
-        seconds["server"] = time.monotonic() - started
-        require_confined(server)
-        assert 0 < bottom < top < 1, "the model has not learned that the top position gets more clicks"
-        server.stop()
+    with deployment.start("learn") as learner:
+        wait_for(lambda: metric_of(learner, deployment.learner_port, "learned_events_total"), 600)
+        seconds = {"learner": time.monotonic() - started}
+        wait_for(lambda: metric_of(learner, deployment.learner_port, "published_version"), 600)
+        started = time.monotonic()
+        with deployment.start("serve") as server:
+            wait_for(lambda: ask(server, port, "/readyz"), 600)
+            assert ask(server, port, "/predict", REQUEST), "the server is ready, and gives no score"
+            seconds["server"] = time.monotonic() - started
+            deployment.send_traffic()
+            wait_for(lambda: served_by(server, port) > EVENTS, 600)
+            top, bottom = ask(server, port, "/predict", REQUEST).json()["ctr"]
+            assert 0 < bottom < top < 1, "the model has not learned that the top position gets more clicks"
+            for running in (server, learner):
+                require_confined(running)
+                running.stop()
+    deployment.send_traffic()
+    with deployment.start("learn", "--stop-at-end") as resumed:
+        resumed.wait()
     assert not deployment.compiled(), f"kernels were compiled at the start: {deployment.compiled()}"
     return seconds
 
@@ -112,10 +128,9 @@ def main():
         sys.exit(f"make image-test needs root, and these packages of Debian's: {PACKAGES}")
     build_image()
     with tempfile.TemporaryDirectory() as folder, apache_kafka() as broker:
-        with Deployment(folder, broker).start("simulate", f"--events={EVENTS}", "--rate=1000000") as traffic:
-            traffic.wait()
         starts = {name: learn_and_serve(Deployment(folder, broker, **settings)) for name, settings in processors()}
         other_model = Deployment(folder, broker, ONNSTREAM_MODEL__EMBEDDING_DIM=8)
+        other_model.send_traffic()
         with other_model.start("learn", "--stop-at-end") as learner:
             learner.wait()
         assert other_model.compiled(), "a model that the image has no kernels for did not save its own"

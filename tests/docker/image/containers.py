@@ -1,6 +1,5 @@
 """Runs the image under podman, confined as the Kubernetes manifests confine it."""
 
-import resource
 import subprocess
 import uuid
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from tests.docker.image.building import IMAGE
 
 PODMAN = ["podman", "--runtime=runc", "--cgroup-manager=cgroupfs"]  # needs no systemd
 _CONFINED = ["--read-only", "--read-only-tmpfs=false", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
-_LIMITS = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
+_LIMITS = ["--ulimit=nofile=16384", "--ulimit=nproc=4096"]  # podman's own are more than some machines may grant
 
 
 class Container:
@@ -34,9 +33,7 @@ class Container:
 def container(arguments, mounts, environment):
     """On the machine's own network, so that it reaches a broker on loopback. `mounts` is {place inside: source}."""
     name = f"onnstream-test-{arguments[0]}-{uuid.uuid4().hex[:8]}"
-    options = ["--rm", f"--name={name}", "--pull=never", "--network=host", *_CONFINED]
-    # podman's own limits may be above those that this process is allowed to grant.
-    options += [f"--ulimit={kind}={resource.getrlimit(limit)[0]}" for kind, limit in _LIMITS.items()]
+    options = ["--rm", f"--name={name}", "--pull=never", "--network=host", *_CONFINED, *_LIMITS]
     options += [f"--volume={source}:{place}" for place, source in mounts.items()]
     options += [f"--env={variable}={value}" for variable, value in environment.items()]
     with subprocess.Popen([*PODMAN, "run", *options, IMAGE, *arguments]) as process:
