@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 from benchmarks.measuring import hardware, print_table
-from onnstream.stream.store import transfers
-from onnstream.stream.store.storage import open_storage
+from onnstream.stream.store.storage import open_storage, transfers
 from onnstream.stream.store.tensors import encode_arrays
 from tests.support.s3 import new_store, seaweed
 from tests.support.s3_meter import metered

@@ -20,7 +20,8 @@ import msgspec
 
 from onnstream.stream.store.errors import SecondLearner, Undeletable, Unreachable
 from onnstream.stream.store.settings import S3_SCHEME
-from onnstream.stream.store.storage import Bucket, Folder
+from onnstream.stream.store.storage.bucket import Bucket
+from onnstream.stream.store.storage.folder import Folder
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,8 @@ import pytest
 from onnstream.stream.store import lease
 from onnstream.stream.store.errors import DamagedOrder, SecondLearner, Unreachable
 from onnstream.stream.store.lease import take_lease
-from onnstream.stream.store.storage import Bucket, open_storage
+from onnstream.stream.store.storage import open_storage
+from onnstream.stream.store.storage.bucket import Bucket
 from onnstream.stream.store.writer import Writer
 from tests.stream.store.history import EVENTS, STEP, History
 from tests.support.processes import wait_for

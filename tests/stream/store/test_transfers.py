@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from onnstream.stream.store import transfers
 from onnstream.stream.store.errors import Damaged, Unreachable
-from onnstream.stream.store.storage import open_storage
+from onnstream.stream.store.storage import open_storage, transfers
 from onnstream.stream.store.store import Store
 from onnstream.stream.store.writer import Draft
 from tests.stream.store.history import History

@@ -6,11 +6,12 @@ import shutil
 import pytest
 
 from onnstream.model.errors import Failure
-from onnstream.stream.store import storage
 from onnstream.stream.store.errors import SecondLearner, Unreachable
 from onnstream.stream.store.loading import load_scorer
 from onnstream.stream.store.manifest import FORMAT
 from onnstream.stream.store.orders import Pin
+from onnstream.stream.store.storage import folder as on_disk
+from onnstream.stream.store.storage import open_storage
 from onnstream.stream.store.store import Store
 from tests.stream.store.history import History
 
@@ -68,9 +69,9 @@ def test_a_kill_at_any_step_of_a_write_or_a_prune_leaves_only_whole_snapshots(tm
         return wrapped
 
     with monkeypatch.context() as patch:
-        patch.setattr(storage, "_sync", then_copy(storage._sync))
+        patch.setattr(on_disk, "_sync", then_copy(on_disk._sync))
         for step in ("_remove", "_remove_folder"):
-            patch.setattr(storage.Folder, step, then_copy(getattr(storage.Folder, step)))
+            patch.setattr(on_disk.Folder, step, then_copy(getattr(on_disk.Folder, step)))
         history.write("checkpoint", "delta")
 
     served = [history.served_version(frame) for frame in frames]
@@ -154,7 +155,7 @@ def test_a_newer_format_is_named_and_never_pruned(tmp_path):
 
 
 def test_a_file_of_several_parts_reaches_s3_and_comes_back(s3_url):
-    bucket, piece = storage.open_storage(s3_url), os.urandom(4 << 20)
+    bucket, piece = open_storage(s3_url), os.urandom(4 << 20)
     bucket.write("large", [memoryview(piece)] * 15)
     assert b"".join(bucket.stream("large")) == piece * 15
 

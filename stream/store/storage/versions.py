@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
 
-from onnstream.stream.store.transfers import Answer, address
+from onnstream.stream.store.storage.transfers import Answer, address
 
 if TYPE_CHECKING:
     from s3fs import S3FileSystem
