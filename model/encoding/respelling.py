@@ -53,7 +53,7 @@ def _may_have_decimal_comma(at: int, end: int) -> bool:
 def _is_plainly_no_decimal(at: int) -> bool:
     """With no branch, since a hexadecimal ID's digits cannot be predicted. It reads one byte more than LANES."""
     digits, first = count_digits(at), byte_at(at)
-    return (MINUS < first) & (first < 128) & (digits < LANES) & (byte_at(at + digits) != _COMMA)
+    return (first > MINUS) & (first < 128) & (digits < LANES) & (byte_at(at + digits) != _COMMA)
 
 
 @kernel

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 BACKSLASH_ESCAPES = 'a quote is written as \\", as Spark does. Set [files] quotes = "backslash"'
 _FIRST_EVENTS = 1000
 _TOO_FEW_SECONDS = re.compile(r"\d{5,8}(\.\d*)?")  # a spreadsheet's count of days, or a date in another order
+_IN_ENVELOPE = re.compile(r"(payload\.|)after\.").match  # as Debezium writes a row
 _WORDS_OF_LIST = re.compile(r"[\w.+-]+")
 
 
@@ -73,6 +74,16 @@ def doubt_about_totals(records: Sequence[Record], selection: Selection) -> str |
     return None
 
 
+def doubt_about_changes(records: Sequence[Record], label: str | None) -> str | None:
+    """For a configuration that was written by hand. `init` knows many more envelopes."""
+    if (row := _IN_ENVELOPE(label or "")) and any(lookup(record, f"{row[1]}op") == "u" for record in records):
+        return (
+            "these are change events, and a row comes again when it is clicked, so a click would be learned as a "
+            "non-click too. Give the table's rows as they finally stand, or send the updates to a topic for [join]"
+        )
+    return None
+
+
 def _counts(records: Sequence[Record], *names: str) -> list[tuple[float, ...]]:
     rows = []
     for record in records:
@@ -86,7 +97,7 @@ def doubts_about(records: Sequence[Record], selection: Selection) -> Iterator[st
     times = [name for name in selection.times if name != selection.converted_at]  # which has a check of its own
     yield from filter(None, (doubt_about_times(name, (lookup(row, name) for row in records)) for name in times))
     yield from _doubts_about_ids(records, selection)
-    yield from filter(None, [doubt_about_totals(records, selection)])
+    yield from filter(None, [doubt_about_totals(records, selection), doubt_about_changes(records, selection.label)])
 
 
 def _doubts_about_ids(records: Sequence[Record], selection: Selection) -> Iterator[str]:

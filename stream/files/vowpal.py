@@ -10,21 +10,27 @@ from onnstream.stream.files.opening import UNDECODED, WRONG_ENCODING, Lines, as_
 from onnstream.stream.files.records import Record
 
 _NUMBER = r"[-+]?(?:\d++(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
-_HEAD = re.compile(rf" *(?:{_NUMBER}(?: +{_NUMBER}){{0,2}}(?: +[^\s|]*)?|'[^\s|]*)? *").fullmatch
-_HAS_FEATURES = re.compile(r"\S* +\S").match
+_HEAD = re.compile(rf" *+(?:{_NUMBER}(?:\s+{_NUMBER}){{0,2}}(?: ++\S++|\t'\S*+)?|'\S*+)?\s*+").fullmatch
+_HAS_FEATURES = re.compile(r"\S*+\s++\S").match
+_NAMED_VALUE = re.compile(r"\s*+\w++[=:]\S").match
 _IS_NUMBER = re.compile(_NUMBER).fullmatch
 _HEAD_COLUMNS = ("label", "weight", "tag")
 _SAMPLE_LINES = 100
 
 
 def is_vowpal(text: str) -> bool:
-    """A table with bars has a header, or cells that hold no space, or spaces around every bar and no features."""
-    lines = [line.split("|") for line in text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
+    """A table with bars has a header, or cells that hold no space, or spaces around every bar and no named values."""
+    lines = [line.split("|") for line in text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES] if _is_example(line)]
     fits = [len(parts) > 1 and bool(_HEAD(parts[0])) for parts in lines]
     namespaces = [part for parts in lines for part in parts[1:]]
-    is_padded = all(part.startswith(" ") for part in namespaces) and len(namespaces) >= 2 * len(lines)
+    is_padded = len(namespaces) >= 2 * len(lines) and all(part.startswith(" ") for part in namespaces)
+    is_padded &= not all(_NAMED_VALUE(part) for part in namespaces if part.strip())
     has_features = 3 * sum(map(bool, map(_HAS_FEATURES, namespaces))) > 2 * len(namespaces)
     return bool(fits) and fits[0] and 2 * sum(fits) > len(fits) and has_features and not is_padded
+
+
+def _is_example(line: str) -> bool:
+    return line.lstrip()[:1] not in ("", "#")
 
 
 def read_vowpal(
@@ -32,7 +38,7 @@ def read_vowpal(
 ) -> Iterator[RecordBlock]:
     """`constants` are added to each event that has no such key of its own."""
     for run in runs:
-        lines = {number: line for number, line in enumerate(run.text.split("\n"), run.first) if line.strip()}
+        lines = {number: line for number, line in enumerate(run.text.split("\n"), run.first) if _is_example(line)}
         rows, faults, written = {}, [], [as_bytes(line) for line in lines.values()]
         for (number, line), data in zip(lines.items(), written, strict=True):
             if len(data) > longest:

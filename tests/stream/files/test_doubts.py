@@ -147,3 +147,11 @@ def test_totals_are_not_taken_for_single_events(saved, label, clicks, roles):
 
 def test_users_count_of_earlier_impressions_is_no_total(saved):
     assert len(read_events(saved("ad,impressions,click\na,43,0\nb,138,1\n"), IDS)[0]) == 2
+
+
+def test_debeziums_updates_are_not_taken_for_more_impressions(saved):
+    features = FeatureSettings(label="payload.after.click", categorical=["payload.after.ad"])
+    shown, clicked = ({"payload": {"op": op, "after": {"ad": 7, "click": op == "u"}}} for op in "cu")
+    assert len(read_events(saved(json.dumps([shown, shown])), features)[0]) == 2
+    with pytest.raises(Failure, match="change events"):
+        read_events(saved(json.dumps([shown, clicked])), features)

@@ -58,3 +58,8 @@ def test_log_gives_the_keys_that_a_request_does_and_a_bad_line_costs_only_itself
 )
 def test_table_with_bars_is_still_a_table(saved, text):
     assert records(saved(text)) == [{"click": "1", "site name": "New York"}]
+
+
+@pytest.mark.parametrize("text", ["1 | a=x | b=y\n", "# of March\n1 | a=x b=y\n", "1\t|\ta=x\tb=y\n"])
+def test_log_is_known_with_unnamed_namespaces_a_comment_or_tabs(saved, text):
+    assert records(saved(text)) == [{"label": "1", "weight": "1", "a": "x", "b": "y"}]
