@@ -67,7 +67,7 @@ spec:
           volumeMounts:
             - name: config
               mountPath: /etc/onnstream
-            - name: tmp # holds the served snapshots: up to five times the table
+            - name: tmp # holds the served snapshots: up to twice the table
               mountPath: /tmp
       volumes:
         - name: config
