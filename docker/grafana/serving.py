@@ -28,7 +28,7 @@ _AT_A_GLANCE = [
     figure(
         "Store reachable",
         "bool_yes_no",
-        "No if any server cannot read the store. It goes on serving the model that it has.",
+        "No if any server cannot read the store or load its snapshots. It goes on serving the model that it has.",
         "min(onnstream_store_up)",
         good=(1, 2),
     ),
