@@ -82,7 +82,8 @@ def refuse_repeated_rows(sample: Sample, label: Label, fields: Sequence[str]) ->
         first_rows = {cell_text(cells[row]): row for row in reversed(unclicked)}
         pairs = [(row, first_rows[text]) for row in clicked if (text := cell_text(cells[row])) in first_rows]
         twins = sum(all(column[row] == column[twin] for column in compared) for row, twin in pairs)
-        if len(first_rows) >= 0.9 * len(unclicked) and twins >= max(5, 0.5 * len(clicked)):
+        # Where nearly every unclicked row has a twin, they are pairs of another kind: no ad is always clicked.
+        if len(first_rows) >= 0.9 * len(unclicked) > twins >= max(5, 0.5 * len(clicked)):
             raise Failure(
                 f"{sample.origin} holds change events, or a row for each click beside its impression's: {twins:,} of "
                 f'{len(clicked):,} clicks repeat an unclicked row with the same "{name}". '

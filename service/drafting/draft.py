@@ -23,7 +23,7 @@ from onnstream.service.drafting.decimals import GUESS
 from onnstream.service.drafting.join import JoinDraft
 from onnstream.service.drafting.kinds import Verdict, judge
 from onnstream.service.drafting.label import Label, is_named_like_a_click
-from onnstream.service.drafting.reports import Totals
+from onnstream.service.drafting.reports import ReportCounts
 from onnstream.service.drafting.sample import Sample
 from onnstream.stream.files.doubts import doubt_about_ids
 from onnstream.stream.files.names import plain
@@ -47,7 +47,7 @@ class ConfigDraft:
         join: JoinDraft | None,
         config: Config,
         conversions: ConversionTopic | None = None,
-        totals: Totals | None = None,
+        totals: ReportCounts | None = None,
     ) -> None:
         """A label with no name means that every event is a click."""
         self._sample, self._label, self._join, self._config = sample, label, join, config

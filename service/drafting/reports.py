@@ -32,7 +32,7 @@ _A_WINDOW = re.compile(r"\d+ ?(d|h|days?)\b").search  # as in ctr_7d
 
 
 @dataclass(frozen=True)
-class Totals:
+class ReportCounts:
     name: str  # of the impressions' column
     label: Label
     impressions: np.ndarray

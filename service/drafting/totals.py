@@ -13,7 +13,7 @@ from onnstream.service.drafting.label import Label, choose_label, flag_named_lik
 from onnstream.service.drafting.reports import (
     CLICK_WORDS,
     IMPRESSION_WORDS,
-    Totals,
+    ReportCounts,
     correlation,
     counts_non_clicks,
     reported_numbers,
@@ -33,7 +33,9 @@ _BESIDE_A_COUNT = _SUM_WORDS | {"of", "ad", "server", "all", "link", "metrics", 
 _MANY_CLICKS = 5  # on one impression
 
 
-def read_outcomes(sample: Sample, label: str | None, impressions: str | None) -> tuple[Sample, Label, Totals | None]:
+def read_outcomes(
+    sample: Sample, label: str | None, impressions: str | None
+) -> tuple[Sample, Label, ReportCounts | None]:
     """`label` and `impressions` are names that the user gave."""
     if sample.is_vowpal:
         return *choose_label(sample, label or "label"), None
@@ -71,7 +73,7 @@ def _unnamed_totals(sample: Sample) -> tuple[str, str] | None:
     return None
 
 
-def _find_totals(sample: Sample, label: str | None, impressions: str | None) -> Totals | None:
+def _find_totals(sample: Sample, label: str | None, impressions: str | None) -> ReportCounts | None:
     if label and (not sample.declared or label in sample.columns):
         candidates = [_column(label, sample)]
     else:
@@ -89,7 +91,7 @@ def _find_totals(sample: Sample, label: str | None, impressions: str | None) -> 
             reason = f"a count of clicks: {clicks.sum() / shown.sum():.2%} of the sample's impressions"
             is_left_blank = any(map(is_blank, sample.columns[name]))
             values = (clicks > 0).astype(float).tolist()
-            return Totals(other, Label(name, values, reason, is_left_blank), shown, clicks)
+            return ReportCounts(other, Label(name, values, reason, is_left_blank), shown, clicks)
     if impressions:
         raise ConfigError(f'--impressions "{impressions}" does not hold whole numbers, each at least "{name}"')
     _refuse_totals_without_impressions(sample, name, clicks)

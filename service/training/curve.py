@@ -32,7 +32,7 @@ class Curve:
         stretches = np.arange(self.events, self.events + len(labels)) // self._length
         weights = np.where(np.isnan(ctr), 0.0, weights)
         ctr = np.nan_to_num(ctr.astype(np.float64)).clip(_EPSILON, 1 - _EPSILON)
-        losses = -labels * np.log(ctr) - (1 - labels) * np.log(1 - ctr)
+        losses = -(labels * np.log(ctr) + (1 - labels) * np.log(1 - ctr))
         for sums, values in zip(self._sums, (weights, weights * labels, weights * losses), strict=True):
             sums += np.bincount(stretches, values, _MOST_STRETCHES)
         self.events += len(labels)

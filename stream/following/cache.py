@@ -19,7 +19,7 @@ import msgspec
 
 from onnstream.model.errors import Failure
 from onnstream.model.state import ModelSnapshot
-from onnstream.stream.following.health import Health
+from onnstream.stream.following.health import FollowerHealth
 from onnstream.stream.status import Status
 from onnstream.stream.store.manifest import Manifest
 from onnstream.stream.store.settings import MAIN
@@ -50,13 +50,13 @@ class Offer(msgspec.Struct, frozen=True):
     damaged: int = 0  # better snapshots that were passed over
     damaged_orders: tuple[str, ...] = ()  # why it is not known what to serve
     name: str | None = None  # of the chain's model, where the store has several
-    fault: str | None = None  # what fails on this machine. It comes from `Health`, and is never written
+    fault: str | None = None  # what fails on this machine. It comes from `FollowerHealth`, and is never written
 
 
 @dataclass(frozen=True)
 class Cache:
     root: Path
-    health: Health = field(default_factory=Health)
+    health: FollowerHealth = field(default_factory=FollowerHealth)
     _owner: int = field(init=False)
 
     def __post_init__(self) -> None:

@@ -13,7 +13,7 @@ SNAPSHOTS, STATUS, FIRST_WORKER = range(3)
 _SLOTS, _CAUSE_BYTES = 1024, 1024
 
 
-class Health:
+class FollowerHealth:
     """A process that is spawned with it shares it."""
 
     def __init__(self) -> None:

@@ -55,6 +55,7 @@ def watched(tmp_path_factory, kafka_broker):
             "bootstrap_servers": kafka_broker.address,
             "topic": site.impressions,
             "schema_registry": registry.url,
+            "dead_letter_topic": kafka_broker.new_topic(),
         },
         "conversions": {"topic": site.conversions, "window_seconds": 20, "table_mb": 16},
         "join": {"clicks_topic": site.clicks, "window_seconds": 10},

@@ -109,8 +109,9 @@ def test_a_server_s_log_metrics_and_refusals_hold_no_secret(tmp_path):
 
     with serving(tmp_path, {"workers": 1}) as server:
         wait_for(lambda: server.answers("/readyz"))
-        answers = [server.post(f"/predict?email={SECRET}", content=body) for body in (good, bad, good[:-1])]
+        answers = [server.post("/predict", content=body) for body in (good, bad, good[:-1])]
+        answers += [server.post(f"/predict?email={SECRET}", content=good), server.get(f"/healthz?email={SECRET}")]
         metrics = server.get("/metrics").text
 
-    assert [answer.status_code for answer in answers] == [200, 422, 400]
+    assert [answer.status_code for answer in answers] == [200, 422, 400, 422, 200]
     assert SECRET not in str([[answer.text for answer in answers], metrics, (tmp_path / "serve.log").read_text()])

@@ -30,7 +30,7 @@ class _Artifact(msgspec.Struct):
     type: str
 
 
-class _Search(msgspec.Struct):
+class _Found(msgspec.Struct):
     artifacts: list[_Artifact]
 
 
@@ -52,7 +52,7 @@ def schema_of(schema_id: SchemaId, rest: RestClient, urls: str) -> Schema:
         return text_at("/groups/{}/artifacts/{}/versions/{}".format(*(quote(step, safe="") for step in steps)))
 
     key = "globalId" if schema_id.kind is IdKind.GLOBAL_ID else "contentId"
-    found = rest.get(f"/search/artifacts?{key}={schema_id.number}&limit=1", _Search, _own_url).artifacts
+    found = rest.get(f"/search/artifacts?{key}={schema_id.number}&limit=1", _Found, _own_url).artifacts
     if not found:
         raise NotRegistered("the registry has no such schema")
     text, references = text_at(f"/ids/{key}s/{schema_id.number}")

@@ -80,12 +80,12 @@ def test_databases_nulls_and_escapes_are_drafted_as_they_were_meant(tmp_path):
 
 
 def test_key_that_the_reader_asks_for_can_be_given_to_init(tmp_path, monkeypatch):
-    (tmp_path / "log.tsv").write_text("click\tfolder\n1\tC:\\temp\n0\tC:\\new\n")
-    assert "ONNSTREAM_FILES__ESCAPES" in refusal(tmp_path, "log.tsv")
+    (tmp_path / "log.tsv").write_text("click\tfolder\n1\tC\n0\tD\n", "utf-16")
+    assert "ONNSTREAM_FILES__ENCODING" in refusal(tmp_path, "log.tsv")
     with monkeypatch.context() as patch:
-        patch.setenv("ONNSTREAM_FILES__ESCAPES", "none")
+        patch.setenv("ONNSTREAM_FILES__ENCODING", "utf-16")
         init(tmp_path, "log.tsv")
-    assert 'escapes = "none"' in (tmp_path / "onnstream.toml").read_text()
+    assert 'encoding = "utf-16"' in (tmp_path / "onnstream.toml").read_text()
 
 
 def test_vowpal_wabbits_label_weight_and_tag_keep_their_meanings(tmp_path):
