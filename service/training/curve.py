@@ -20,12 +20,14 @@ class Curve:
 
     def __init__(self) -> None:
         self.events = 0
-        self.clicks = 0  # whatever their weights
+        self.clicks = self.non_clicks = 0  # whatever their weights
         self._length = 1
         self._sums = np.zeros((3, _MOST_STRETCHES))  # weight, clicks and loss
 
-    def record(self, labels: np.ndarray, weights: np.ndarray, ctr: np.ndarray) -> None:
-        """An event whose `ctr` is NaN keeps its place and adds nothing."""
+    def record(
+        self, labels: np.ndarray, weights: np.ndarray, ctr: np.ndarray, impressions: np.ndarray | None = None
+    ) -> None:
+        """An event whose `ctr` is NaN keeps its place and adds nothing. Rows of totals have `impressions`."""
         while self.events + len(labels) > self._length * _MOST_STRETCHES:
             halved = self._sums[:, ::2] + self._sums[:, 1::2]
             self._sums, self._length = np.hstack([halved, np.zeros_like(halved)]), 2 * self._length
@@ -36,7 +38,9 @@ class Curve:
         for sums, values in zip(self._sums, (weights, weights * labels, weights * losses), strict=True):
             sums += np.bincount(stretches, values, _MOST_STRETCHES)
         self.events += len(labels)
-        self.clicks += int(np.count_nonzero(labels > 0))
+        shown = np.ones(len(labels)) if impressions is None else impressions
+        clicks = round(shown @ labels)
+        self.clicks, self.non_clicks = self.clicks + clicks, self.non_clicks + round(shown.sum()) - clicks
 
     def points(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each point to draw: the events so far, the logloss since the last point, and that of a constant."""

@@ -91,7 +91,7 @@ def _notices(trial: Trial) -> Iterator[str]:
 
 
 def _shortage(curve: Curve) -> str | None:
-    for name, count in (("clicks", curve.clicks), ("non-clicks", curve.events - curve.clicks)):
+    for name, count in (("clicks", curve.clicks), ("non-clicks", curve.non_clicks)):
         if count < _ENOUGH_CLICKS:
             found = f"{count:,} in {curve.events:,} rows"
             return f"too few {name} to judge a model: {found}, where {_ENOUGH_CLICKS} are needed"

@@ -48,7 +48,7 @@ class Scorecard:
 
 
 def _extend(ours: Curve, logged: Curve, batch: Batch, ctr: np.ndarray) -> None:
-    ours.record(batch.labels, batch.weights, ctr)
+    ours.record(batch.labels, batch.weights, ctr, batch.impressions)
     logged.record(batch.labels, batch.weights, batch.logged_ctr)
 
 

@@ -35,6 +35,7 @@ def save_report(folder, ads, rows, mean, spread, level):
     return shown, clicks, truth
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("report", REPORTS)
 def test_served_scores_are_the_true_rates_and_the_metrics_are_those_of_the_impressions(tmp_path, report):
     shown, clicks, truth = save_report(tmp_path, *REPORTS[report])
@@ -50,6 +51,18 @@ def test_served_scores_are_the_true_rates_and_the_metrics_are_those_of_the_impre
     weights = np.r_[clicks, shown - clicks]
     assert outcome["logloss"] == pytest.approx(log_loss(labels, scores, sample_weight=weights), rel=1e-5)
     assert outcome["auc"] == pytest.approx(roc_auc_score(labels, scores, sample_weight=weights), abs=1e-3)
+
+
+@pytest.mark.slow
+def test_report_counts_its_evidence_in_impressions_and_lost_clicks_hold_the_model(tmp_path):
+    save_report(tmp_path, *REPORTS["a few large rows"])
+    call(tmp_path, "train", "report.csv", "--report", "report.html")
+    assert "too few" not in (tmp_path / "report.html").read_text()
+
+    save_report(tmp_path, 20, 900, 6, 0.5, -4.5)
+    lines = (tmp_path / "report.csv").read_text().splitlines()
+    (tmp_path / "report.csv").write_text("\n".join([*lines[:600], *(f"{x.rpartition(',')[0]},0" for x in lines[600:])]))
+    assert "is not served" in call(tmp_path, "train", "report.csv", "--save", status=1).stderr
 
 
 def test_counts_that_cannot_be_are_rejected_and_a_double_click_is_not():
