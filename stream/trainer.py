@@ -109,7 +109,7 @@ class Trainer:
         scores = _OwnPass(self._score, rows)
         events, row_of = events_of(rows, self.guard.events_read)
         ctr = scores.ctr[row_of]
-        admitted = self.guard.admit(events, _OwnPass(lambda _: ctr, events), news.rejected)
+        admitted = self.guard.admit(events, _OwnPass(lambda _: ctr, events), news.rejected, rows=len(rows))
         before_learning()
         self._learn(admitted)
         if len(rows):

@@ -63,15 +63,23 @@ class Guard:
         return max(0, began - self.skipped_events)
 
     def admit(
-        self, batch: Batch, scores: ScoresToCome, rejected: Mapping[Cause, int], join: JoinNews | None = None
+        self,
+        batch: Batch,
+        scores: ScoresToCome,
+        rejected: Mapping[Cause, int],
+        join: JoinNews | None = None,
+        rows: int | None = None,
     ) -> Batch:
-        """The events, of this batch and earlier ones, to learn now. It looks at the scores only when in doubt."""
+        """The events, of this batch and earlier ones, to learn now. It looks at the scores only when in doubt.
+
+        Where the events were drawn from totals, it is the `rows` that `rejected` is measured against.
+        """
         is_good = self._outside_bad_spans(batch)
         good = batch if is_good is None else batch[is_good]
         self.events_in_bad_spans += len(batch) - len(good)
         now = self.events_read + len(good)
         if self.is_watching and is_good is None:  # what is rejected in a bad span is part of its fault
-            self.watch.add_rejected(len(good), rejected, now)
+            self.watch.add_rejected(len(good) if rows is None else rows, rejected, now)
         if self.is_watching and len(good):
             self.watch.add(good, now)
         if self.is_watching and join and is_good is None:

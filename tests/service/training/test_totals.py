@@ -65,6 +65,14 @@ def test_report_counts_its_evidence_in_impressions_and_lost_clicks_hold_the_mode
     assert "is not served" in call(tmp_path, "train", "report.csv", "--save", status=1).stderr
 
 
+@pytest.mark.slow
+def test_share_of_rejected_rows_is_not_diluted_by_what_the_good_ones_count(tmp_path):
+    save_report(tmp_path, 20, 900, 6, 0.5, -4.5)
+    lines = (tmp_path / "report.csv").read_text().splitlines()
+    (tmp_path / "report.csv").write_text("\n".join(line + "?" * (n % 2) for n, line in enumerate(lines)))
+    assert [warning["kind"] for warning in call_json(tmp_path, "train", "report.csv")["warnings"]] == ["rejected"]
+
+
 def test_counts_that_cannot_be_are_rejected_and_a_double_click_is_not():
     counts = [(0, 0), (1, 2), (1, 43), (None, 0), (5, None), (-1, 0), (4, 1)]
     encoded = Encoder(FeatureSettings(**FEATURES)).encode_records([{"shown": n, "clicks": c} for n, c in counts])
