@@ -6,14 +6,14 @@ import re
 import ssl
 import threading
 import urllib.request
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from time import monotonic
-from typing import Annotated
+from typing import Annotated, Self
 from urllib.parse import quote_plus, urlencode, urlsplit
 
 import msgspec
-from pydantic import AfterValidator, SecretStr
+from pydantic import AfterValidator, BaseModel, SecretStr
 
 from onnstream.model.errors import ConfigError, Failure
 
@@ -22,7 +22,6 @@ _ANSWER_SECONDS = 5
 _MOST_ANSWER_BYTES = 1 << 20
 _UNSTATED_LIFE_SECONDS = 60.0
 _RENEWAL_PAUSE_SECONDS = 15  # after a renewal that failed
-_PASSING_STATUSES = (408, 425, 429)
 # Of RFC 6749. The rest of a refusal is never shown, since it may quote the request.
 _REFUSALS = re.compile(r"\b(invalid_(request|client|grant|scope)|unauthorized_client|unsupported_grant_type)\b")
 
@@ -74,13 +73,23 @@ def read_token(given: SecretStr | None, file: Path | None, key: str) -> str:
     return token
 
 
-def _sound_token_url(url: str) -> str:
+def is_http_url(url: str) -> bool:
+    """With a host, and no credentials or fragment."""
     try:
         parts = urlsplit(url)
         is_sound = parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
     except ValueError:
-        is_sound = False
-    if not is_sound or not re.fullmatch(_WORD, url) or "@" in parts.netloc or "#" in url:
+        return False
+    return bool(is_sound and re.fullmatch(_WORD, url) and "@" not in parts.netloc and "#" not in url)
+
+
+def is_passing(status: int) -> bool:
+    """Whether an HTTP server may well answer otherwise if it is asked again."""
+    return status >= 500 or status in (408, 425, 429)
+
+
+def _sound_token_url(url: str) -> str:
+    if not is_http_url(url):
         raise ValueError('write it as a URL with no password in it, such as "https://login.example.com/oauth2/token"')
     return url
 
@@ -124,6 +133,11 @@ class OAuthClient:
     audience: str | None = None
     cafile: Path | None = None
 
+    @classmethod
+    def of(cls, settings: BaseModel, prefix: str) -> Self:
+        """From the keys that start with `prefix`."""
+        return cls(prefix, *(getattr(settings, f"{prefix}_{key.name}") for key in fields(cls)[1:]))
+
     def token(self) -> str:
         """Renewed when half its life is over. Raises IssuerDown, or another Failure where waiting won't help."""
         held = _held.setdefault(self, _HeldToken())
@@ -157,8 +171,7 @@ class OAuthClient:
                 f"Check [kafka] {self.prefix}_client_id, {self.prefix}_client_secret and {self.prefix}_scope"
             )
         if status != 200:
-            is_passing = status >= 500 or status in _PASSING_STATUSES
-            raise self._down(f"HTTP {status}" if is_passing else f"HTTP {status}. Is the URL's scheme or path wrong?")
+            raise self._down(f"HTTP {status}" + ". Is the URL's scheme or path wrong?" * (not is_passing(status)))
         try:
             return msgspec.json.decode(body, type=_Grant, strict=False)  # some issuers quote expires_in
         except (ValueError, RecursionError):

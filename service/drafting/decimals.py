@@ -9,12 +9,11 @@ import pyarrow as pa
 
 from onnstream.service.drafting.amounts import is_named_like_a_version
 from onnstream.service.drafting.lists import are_lists, are_sizes
-from onnstream.stream.files.decimals import Decimals
+from onnstream.stream.files.decimals import OTHER_MARK, Decimals
 from onnstream.stream.files.records import is_blank
 
 _LOOSE_NUMBER = re.compile(r"[-+]?\d+([.,'\u2019\s]\d{3})*([.,]\d+)?([eE][-+]?\d+)?")
 _UNCLEAR = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}").fullmatch
-_OTHER_MARK = {",": ".", ".": ","}
 GUESS = "a guess"
 
 
@@ -34,8 +33,8 @@ def plain_numbers(columns: dict[str, list[Any]], origin: str, separator: str, st
     unclear, mark = next(_unclear_numbers(raw, separator), None), None
     if unclear and not decimals.mark:
         cell, guess = unclear
-        meaning = cell.replace(_OTHER_MARK[guess], "").replace(",", ".")
-        mark = guess, f'{GUESS}, by which {cell} is {meaning}. If it is not, write "{_OTHER_MARK[guess]}"'
+        meaning = cell.replace(OTHER_MARK[guess], "").replace(",", ".")
+        mark = guess, f'{GUESS}, by which {cell} is {meaning}. If it is not, write "{OTHER_MARK[guess]}"'
         plain = Decimals(origin, separator, guess, raw).rewrite(table).to_pydict()
     elif not stated and decimals.mark and (unclear or decimals.mark == ","):
         mark = decimals.mark, "as the sample shows"  # perhaps in a column that `train` will not read

@@ -57,10 +57,10 @@ class PredictionsFile:
 
     def write(self, batch: Batch, ctr: np.ndarray) -> None:
         conversions, rejected = self._waiting.popleft()
-        counts = [] if batch.impressions is None else [batch.impressions]
-        clicks = np.rint(batch.labels * (counts[0] if counts else 1)).astype(int)
-        columns = [clicks.tolist(), ctr.tolist()] * self._has_clicks + conversions
-        columns += [np.rint(each).astype(int).tolist() for each in counts]
+        clicks = batch.labels if batch.impressions is None else batch.labels * batch.impressions
+        columns = [np.rint(clicks).astype(int).tolist(), ctr.tolist()] * self._has_clicks + conversions
+        if batch.impressions is not None:
+            columns.append(np.rint(batch.impressions).astype(int).tolist())
         kept = [()] * len(batch) if batch.kept is None else batch.kept.tolist()
         lines = list(map(line_of, kept, zip(*(map(repr, column) for column in columns), strict=True)))
         start = 0

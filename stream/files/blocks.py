@@ -75,9 +75,11 @@ class Block:
 
     def cells(self, names: Sequence[str], encoded: Encoded) -> list[tuple[str, ...]]:
         """What the file has under these names, for each event and then for each rejection."""
+        if not names:
+            return [()] * (len(encoded.batch) + len(encoded.rejections))
         places = [*zip(encoded.origins.tolist(), encoded.items.tolist(), strict=True)]
         places += [(bad.origin, bad.item) for bad in encoded.rejections]
-        return [_texts(record, names) for record in self._as_written(places, names)] if names else [()] * len(places)
+        return [_texts(record, names) for record in self._as_written(places, names)]
 
     def _as_written(self, places: list[tuple[int, int]], names: Sequence[str]) -> list[Any]:
         """The records at these origins and items, with at least the names."""

@@ -40,7 +40,7 @@ class Categories:
 
 
 def written_as_floats(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    return matching(cells, AS_FLOAT) if holds(cells, b".") or holds(cells, b"+") else cells[:0]
+    return matching(cells, AS_FLOAT) if holds(cells, b".", b"+") else cells[:0]
 
 
 def _in_full(text: str) -> str | None:

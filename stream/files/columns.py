@@ -6,9 +6,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 
-def holds(cells: pa.ChunkedArray, text: bytes) -> bool:
-    """Many times quicker than a pattern. It may also be true of text that runs from one cell into the next."""
-    return any((data := chunk.buffers()[2]) is not None and text in data.to_pybytes() for chunk in cells.chunks)
+def holds(cells: pa.ChunkedArray, *texts: bytes) -> bool:
+    """Any of them. Many times quicker than a pattern, and also true of one that runs from a cell into the next."""
+    buffers = (data.to_pybytes() for chunk in cells.chunks if (data := chunk.buffers()[2]) is not None)
+    return any(text in data for data in buffers for text in texts)
 
 
 def matching(cells: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:

@@ -11,7 +11,7 @@ from onnstream.stream.files.columns import holds, matching
 
 log = logging.getLogger(__name__)
 
-_OTHER_MARK = {",": ".", ".": ","}
+OTHER_MARK = {",": ".", ".": ","}
 _GAPS = " '\u2019\u00a0\u2009\u202f"
 _GROUPED_BY_GAPS = rf"^[-+]?[1-9]\d{{0,2}}([{_GAPS}]\d{{3}})+(\.\d+)?$"
 
@@ -21,7 +21,7 @@ def _grouped(mark: str) -> str:
 
 
 def _group_mark(mark: str) -> str:
-    return f"[{_OTHER_MARK[mark]}{_GAPS}]"
+    return f"[{OTHER_MARK[mark]}{_GAPS}]"
 
 
 def _count(cells: pa.ChunkedArray, pattern: str) -> int:
@@ -30,12 +30,12 @@ def _count(cells: pa.ChunkedArray, pattern: str) -> int:
 
 def _count_fractions(cells: pa.ChunkedArray, mark: str) -> int:
     """Counts the numbers that make sense with this decimal mark alone: 1,234 would with either."""
-    clear = cells.filter(pc.invert(pc.match_substring_regex(cells, _grouped(_OTHER_MARK[mark]))))
+    clear = cells.filter(pc.invert(pc.match_substring_regex(cells, _grouped(OTHER_MARK[mark]))))
     return _count(clear, rf"^[-+]?\d+({_group_mark(mark)}\d{{3}})*[{mark}]\d+([eE][-+]?\d+)?$")
 
 
 def _count_millions(cells: pa.ChunkedArray, mark: str) -> int:
-    return _count(cells, rf"^[-+]?[1-9]\d{{0,2}}([{_OTHER_MARK[mark]}]\d{{3}}){{2,}}$")
+    return _count(cells, rf"^[-+]?[1-9]\d{{0,2}}([{OTHER_MARK[mark]}]\d{{3}}){{2,}}$")
 
 
 def _without_groups(cells: pa.ChunkedArray, pattern: str, group_mark: str) -> pa.ChunkedArray:
@@ -89,12 +89,12 @@ class Decimals:
                 if len(unclear) and (mark == "," or self._separator == ";" or _count(table[name], r"^\d\d\d?$")):
                     raise Failure(
                         f'{self._file}: "{name}" holds {unclear[0]}, and no number shows whether that is a fraction or '
-                        f'thousands. Set [files] decimal = "{mark}" for a fraction, or "{_OTHER_MARK[mark]}"'
+                        f'thousands. Set [files] decimal = "{mark}" for a fraction, or "{OTHER_MARK[mark]}"'
                     )
 
     def _find_mark(self, table: pa.Table, numbers: list[str], others: list[str]) -> str | None:
         """The numbers decide. Among texts, 728,90 may be a size and 17.1 a version, so only 0,5 is a sign."""
-        marked = [table[name] for name in numbers if holds(table[name], b",") or holds(table[name], b".")]
+        marked = [table[name] for name in numbers if holds(table[name], b",", b".")]
         commas, points = (sum(_count_fractions(c, mark) + _count_millions(c, mark) for c in marked) for mark in ",.")
         if not (commas or points):
             commas = sum(_count(table[name], r"^-?0,\d+$") for name in others if name in self._texts)

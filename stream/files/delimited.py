@@ -98,8 +98,9 @@ class DelimitedReader:
                 else:
                     good.append(row.standard)
                     numbers.append(number)
-                    open_since *= row.has_open_quote
-                open_since = open_since or number * row.has_open_quote
+                    open_since = open_since if row.has_open_quote else 0
+                if row.has_open_quote and not open_since:
+                    open_since = number
             number += row.lines
         # A stray quote has good rows after it. One that was cut off has only the rest of its value.
         if is_last and open_since:
@@ -154,8 +155,10 @@ class DelimitedReader:
     def _is_several(self, row: RowText, number: int) -> bool:
         """Whether two stray quotes have made one row of several. Their labels tell, where those are read."""
         quoting = self._quoting
-        if row.lines == 1 or (quoting.is_rarely_used and quoting.looks_like_several(row)):
-            return row.lines > 1
+        if row.lines == 1:
+            return False
+        if quoting.is_rarely_used and quoting.looks_like_several(row):
+            return True
         if self._label is None and (quoting.is_rarely_used or self._trusts_quotes):
             return False
         lines = [line + "\n" for line in row.written.split("\n") if not self._is_blank(line)]

@@ -14,7 +14,7 @@ from onnstream.model.errors import Failure
 from onnstream.stream.files.blocks import Block
 from onnstream.stream.files.categories import rounded_id
 from onnstream.stream.files.dates import packed_format
-from onnstream.stream.files.names import MissingColumn, counts_impressions, plain
+from onnstream.stream.files.names import MissingColumn, counts_impressions, letters, plain
 from onnstream.stream.files.records import Record, absent_names, flatten, is_blank
 from onnstream.stream.files.selection import Selection
 
@@ -62,7 +62,7 @@ def doubt_about_totals(records: Sequence[Record], selection: Selection) -> str |
     if not (label := selection.label) or selection.impressions:
         return None
     for name in filter(counts_impressions, dict.fromkeys(key for record in records for key in record)):
-        counts = _counts(records, label, name)
+        counts = list(_counts(records, label, name))
         if not counts or any(clicks > shown for clicks, shown in counts) or max(shown for _, shown in counts) < 2:
             continue
         is_unused = name not in selection.names or name == selection.weight
@@ -84,13 +84,12 @@ def doubt_about_changes(records: Sequence[Record], label: str | None) -> str | N
     return None
 
 
-def _counts(records: Sequence[Record], *names: str) -> list[tuple[float, ...]]:
-    rows = []
+def _counts(records: Sequence[Record], label: str, name: str) -> Iterator[tuple[float, float]]:
     for record in records:
         with suppress(BadValue):
-            if None not in (row := tuple(parse_number(lookup(record, name)) for name in names)):
-                rows.append(row)
-    return rows  # type: ignore[return-value]
+            clicks, shown = parse_number(lookup(record, label)), parse_number(lookup(record, name))
+            if clicks is not None and shown is not None:
+                yield clicks, shown
 
 
 def doubts_about(records: Sequence[Record], selection: Selection) -> Iterator[str]:
@@ -164,10 +163,6 @@ class Doubts:
 
 def _other_spelling(name: str, others: Sequence[str], may_be_mistyped: bool) -> str | None:
     """siteId for site_id. A model that is only scoring has met its names before, so none of them is mistyped."""
-
-    def letters(text: str) -> str:
-        return re.sub(r"[\W_]", "", plain(text))
-
     if alike := [other for other in others if letters(other) == letters(name)]:
         return alike[0]
     parent, _, key = name.rpartition(".")

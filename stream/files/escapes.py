@@ -64,7 +64,7 @@ class Escapes:
                     raise UnclearEscapes(self._file, sign, "backslash" if self._has_seen_null else "none")
                 self._has_changed_values = True
                 cells = respelt(cells, escaped, lambda text: _ESCAPE.sub(_unescaped, text))
-        if self._has_nulls and any(holds(cells, null.encode()) for null in _NULLS):
+        if self._has_nulls and holds(cells, *map(str.encode, _NULLS)):
             return pc.if_else(pc.is_in(cells, pa.array(_NULLS)), "", cells)
         return cells
 

@@ -39,9 +39,14 @@ def plain(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
+def letters(name: str) -> str:
+    """The same for siteId and site_id."""
+    return re.sub(r"[\W_]", "", plain(name))
+
+
 def counts_impressions(name: str) -> bool:
     """Whether reports call their count of showings so."""
-    return bool(_IMPRESSIONS.fullmatch(re.sub(r"[\W_]", "", plain(name))))
+    return bool(_IMPRESSIONS.fullmatch(letters(name)))
 
 
 def nearest(name: str, present: Sequence[str]) -> str | None:

@@ -49,9 +49,8 @@ class Selection:
         converted_at: str | None = None,
     ) -> Self:
         label = features.label if labelled else None
-        roles = {"label": label, "weight": features.weight, "impressions": features.impressions}
-        extras = filter(None, (*roles.values(), features.logged_ctr, features.time, converted_at))
-        selection = cls._of(features, (*features.fields, *extras, *others), converted_at)
+        roles = (label, features.weight, features.impressions, features.logged_ctr, features.time, converted_at)
+        selection = cls._of(features, (*features.fields, *filter(None, roles), *others), converted_at)
         return replace(selection, label=label, weight=features.weight, impressions=features.impressions)
 
     @classmethod

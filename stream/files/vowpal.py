@@ -81,8 +81,7 @@ def _head_of(head: str) -> Record:
     words = head.split()
     has_tag = words and (words[-1].startswith("'") or (len(words) > 1 and not head[-1].isspace()))
     tag = {"tag": words.pop().removeprefix("'")} if has_tag else {}
-    label, weight = [*words, None, "1"][0], words[1] if len(words) > 1 else "1"
-    return {"label": label, "weight": weight} | tag
+    return {"label": None, "weight": "1"} | dict(zip(("label", "weight"), words, strict=False)) | tag
 
 
 def _apart_from_head(name: str, instead: str) -> str:

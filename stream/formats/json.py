@@ -13,10 +13,17 @@ from onnstream.model.encoding.json import syntax, tokens
 from onnstream.model.encoding.reader import Cells, ColumnReader
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.encoding.values import BadValue
+from onnstream.stream.formats.frames import ID_BYTES
 from onnstream.stream.formats.interface import Decoded, Messages, too_deep, too_large
 
 _RUN = 4096  # events scanned at a time, which bounds the memory of their cells
-FRAME_BYTES = 5  # a schema registry's: a zero, and the schema's ID
+
+
+class NeedsSchema(BadValue):
+    """A binary message. Its advice is for a topic that has no registry."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__("not_json", detail)
 
 
 @dataclass(frozen=True)
@@ -28,17 +35,18 @@ class JsonFormat:
             raise BadValue("empty", "the message has no value")
         if len(message) > self.limits.event_bytes:
             raise too_large(len(message), self.limits)
-        if message[0] == 0 and len(message) >= FRAME_BYTES:
-            raise BadValue("not_json", "the message is framed for a schema registry; set [kafka] schema_registry")
+        if message[0] == 0 and len(message) >= ID_BYTES:
+            raise NeedsSchema("the message is framed for a schema registry; set [kafka] schema_registry")
         if tokens.nesting_depth(message) > self.limits.nesting:
             raise too_deep(self.limits)
         try:
             return syntax.decode(message)
         except ValueError as error:
-            hint = "; for Avro or Protobuf, set [kafka] schema_file" * _looks_binary(message)
             # msgspec's words are fixed, and give a position. Python's would quote a byte.
             fault = "the message is not UTF-8" if isinstance(error, UnicodeDecodeError) else error
-            raise BadValue("not_json", f"{fault}{hint}") from None
+            if _looks_binary(message):
+                raise NeedsSchema(f"{fault}; for Avro or Protobuf, set [kafka] schema_file") from None
+            raise BadValue("not_json", str(fault)) from None
 
     def walk(self, messages: Messages, reader: ColumnReader) -> Iterator[Decoded]:
         """Builds no objects: a library judges each message, and a kernel scans those that pass."""

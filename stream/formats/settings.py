@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
 from onnstream.model.settings import Name, Settings
-from onnstream.stream.credentials import OAuthClient, TokenUrl
+from onnstream.stream.credentials import OAuthClient, TokenUrl, is_http_url
 
 _GLUE = re.compile(r"glue://([a-z]+(?:-[a-z]+)+-\d+)/?")
 _OAUTH = "schema_registry_oauth"
@@ -106,16 +106,7 @@ class FormatSettings(SchemaFileSettings):
     def registry_oauth_client(self) -> OAuthClient | None:
         if not (self.schema_registry_oauth_token_url and self.schema_registry_oauth_client_id):
             return None
-        return OAuthClient(
-            _OAUTH,
-            self.schema_registry_oauth_token_url,
-            self.schema_registry_oauth_client_id,
-            self.schema_registry_oauth_client_secret,
-            self.schema_registry_oauth_client_secret_file,
-            self.schema_registry_oauth_scope,
-            self.schema_registry_oauth_audience,
-            self.schema_registry_oauth_cafile,
-        )
+        return OAuthClient.of(self, _OAUTH)
 
     @model_validator(mode="before")
     @classmethod
@@ -141,14 +132,7 @@ class FormatSettings(SchemaFileSettings):
         if given is None or _GLUE.fullmatch(given):
             return given
         for url in given.split(","):
-            try:
-                parts = urlsplit(url)
-                is_sound = (
-                    parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
-                )
-            except ValueError:
-                is_sound = False
-            if not is_sound or not re.fullmatch(r"[!-~]+", url) or any(mark in url for mark in "@?#"):
+            if not is_http_url(url) or "@" in url or "?" in url:
                 raise ValueError('write each registry as a URL, such as "https://registry:8081" or "glue://eu-west-1"')
         return ",".join(url.rstrip("/") for url in given.split(","))
 

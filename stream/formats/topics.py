@@ -16,7 +16,7 @@ from onnstream.stream.formats.binary.format import BinarySchema, Packed, Workspa
 from onnstream.stream.formats.catalog import Opened, SchemaCatalog
 from onnstream.stream.formats.frames import ID_BYTES, LONGER_FRAMES, Frame, Headed, IdKind, SchemaId, frame_of
 from onnstream.stream.formats.interface import Decoded, Messages
-from onnstream.stream.formats.json import JsonFormat
+from onnstream.stream.formats.json import JsonFormat, NeedsSchema
 from onnstream.stream.formats.registries.opening import open_registry
 from onnstream.stream.formats.schema import BadSchema, ProtobufRules, Schema, needing_extra
 from onnstream.stream.formats.settings import FormatSettings
@@ -105,10 +105,8 @@ class FramedFormat(_TopicFormat):
     def _parse_json(self, text: bytes | None, remark: str) -> Any:
         try:
             return self._json.parse(text)
-        except BadValue as bad:
-            if "set [kafka]" in bad.detail:  # advice for a topic with no registry
-                raise BadValue(bad.reason, f"the message is not JSON, {remark}") from None
-            raise
+        except NeedsSchema as bad:
+            raise BadValue(bad.reason, f"the message is not JSON, {remark}") from None
 
     def _walk_frames(self, messages: Messages, origins: np.ndarray, reader: ColumnReader) -> Iterator[Decoded]:
         """Takes off their frames one at a time."""

@@ -76,16 +76,7 @@ class _TokenLogin(Login, AbstractTokenProvider):
     def __init__(self, kafka: KafkaSettings) -> None:
         super().__init__(kafka)
         self._last_token = ""
-        self._source = kafka.sasl_oauth_token_file or OAuthClient(
-            "sasl_oauth",
-            str(kafka.sasl_oauth_token_url),
-            str(kafka.sasl_oauth_client_id),
-            kafka.sasl_oauth_client_secret,
-            kafka.sasl_oauth_client_secret_file,
-            kafka.sasl_oauth_scope,
-            kafka.sasl_oauth_audience,
-            kafka.sasl_oauth_cafile,
-        )
+        self._source = kafka.sasl_oauth_token_file or OAuthClient.of(kafka, "sasl_oauth")
 
     def client_options(self) -> dict[str, Any]:
         self._current_token()

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from onnstream.model.errors import Failure
-from onnstream.stream.credentials import IssuerDown, read_secret, read_token, tls_context
+from onnstream.stream.credentials import IssuerDown, is_passing, read_secret, read_token, tls_context
 from onnstream.stream.formats.registries.interface import NotRegistered, RegistryDown, registry_down
 from onnstream.stream.formats.settings import FormatSettings
 
@@ -22,7 +22,6 @@ _ANSWER_SECONDS = 5
 _MOST_ANSWER_BYTES = 16 << 20
 _NOT_FOUND_CODES = (40401, 40402, 40403)  # no such subject, version or schema
 _DENIED_CODE = 40301  # Confluent's, for a user whom it knows
-_PASSING_STATUSES = (408, 425, 429)
 
 
 class NoSuchRoute(RegistryDown):
@@ -132,7 +131,7 @@ class RestClient:
             )
         if status == 404 and (error.error_code in _NOT_FOUND_CODES or error.name.endswith("NotFoundException")):
             return NotRegistered("the registry has no such schema")
-        if status >= 500 or status in _PASSING_STATUSES:
+        if is_passing(status):
             return registry_down(url, f"HTTP {status}")
         outage = registry_down(url, f"HTTP {status}, which is no registry's answer. Is the URL's scheme or path wrong?")
         return NoSuchRoute(*outage.args) if status == 404 else outage
