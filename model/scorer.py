@@ -20,6 +20,13 @@ class Scored(NamedTuple):
     scores: dict[Output, np.ndarray | None]  # None for an output that is not fit to bid on
     unknown: dict[Output, np.ndarray]  # for each field, its values that have no row
     missing: np.ndarray
+    # Where they were asked for. float32 [events, fields + 1]: each field's share of the variance of the log odds, and
+    # then the share that is no one field's.
+    variances: dict[Output, np.ndarray | None]
+
+    @property
+    def spreads(self) -> dict[Output, np.ndarray | None]:
+        return {output: None if own is None else np.sqrt(own.sum(axis=1)) for output, own in self.variances.items()}
 
     @property
     def ctr(self) -> np.ndarray | None:
@@ -59,13 +66,16 @@ class Scorer:
         is_broken = isinstance(model := self._models.get("cvr"), ServedConversions) and not model.is_finite
         return {"cvr": "its weights are not finite", **snapshot.unfit} if is_broken else snapshot.unfit
 
-    def score(self, batch: Batch, shared: SharedBags | None = None, cuts: Sequence[int] = ()) -> Scored:
+    def score(
+        self, batch: Batch, shared: SharedBags | None = None, cuts: Sequence[int] = (), *, spread: bool = False
+    ) -> Scored:
         """It takes the parts of Candidates."""
-        scored = {output: model.score(batch, shared, cuts) for output, model in self._models.items()}
+        scored = {output: model.score(batch, shared, cuts, spread) for output, model in self._models.items()}
         return Scored(
-            {output: None if output in self.unfit else scores for output, (scores, _, _) in scored.items()},
-            {output: unknown for output, (_, unknown, _) in scored.items()},
-            scored[self.outputs[0]][2],
+            {output: None if output in self.unfit else own.scores for output, own in scored.items()},
+            {output: own.unknown for output, own in scored.items()},
+            scored[self.outputs[0]].missing,
+            {output: None if output in self.unfit else own.variances for output, own in scored.items() if spread},
         )
 
     def warm_up(self) -> None:

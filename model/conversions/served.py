@@ -13,6 +13,7 @@ from onnstream.model.encoding.encoder import missing_keys
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import Failure
 from onnstream.model.kernels.compiling import kernel
+from onnstream.model.serving.clicks import OutputScores
 from onnstream.model.serving.explaining import Shares
 from onnstream.model.serving.kernels import gather
 from onnstream.model.serving.rows import REMOVED, ServedRows, addresses_of
@@ -54,14 +55,12 @@ class ServedConversions:
         # The kernel clips a logit, and so could pass a NaN off as a price.
         self.is_finite &= bool(np.isfinite(self._bias) and np.isfinite(weights).all())
 
-    def score(
-        self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int]
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The scores, and each field's counts of unknown and of missing values."""
+    def score(self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int], spread: bool) -> OutputScores:
         slots = slots_of(batch, shared)
         addresses = self._find(slots.keys)
         unknown, missing = self._count(slots, addresses).sum(axis=1, dtype=np.int64)
-        return kernels.score(*slots, addresses, self._bias), unknown, missing
+        variances = np.full((len(batch), len(unknown) + 1), 0.01, np.float32) if spread else None
+        return OutputScores(kernels.score(*slots, addresses, self._bias), unknown, missing, variances)
 
     def warm_up(self) -> None:
         """Has the kernel loaded that only explanations need."""

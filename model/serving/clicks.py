@@ -22,6 +22,13 @@ from onnstream.model.table.terms import Terms, terms_of
 PIECE_EVENTS = 1024  # bounds the memory of a large request
 
 
+class OutputScores(NamedTuple):
+    scores: np.ndarray
+    unknown: np.ndarray  # for each field, its values that have no row
+    missing: np.ndarray
+    variances: np.ndarray | None  # see Scored
+
+
 class _Embedded(NamedTuple):
     cells: np.ndarray  # uint64 [fields, events]: the address of each embedding
     pooled: np.ndarray | None  # keeps alive those that are sums of rows
@@ -69,16 +76,18 @@ class ServedClicks:
             raise Failure("the snapshot's rows do not fit its model")
         return rows
 
-    def score(
-        self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int]
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The scores, and each field's counts of unknown and of missing values. A shared bag is pooled only once."""
+    def score(self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int], spread: bool) -> OutputScores:
+        """A shared bag is pooled only once."""
         unknown, missing = np.zeros((2, len(self._layout.fields)), np.int64)
         logits = np.empty(len(batch), np.float32)
         for rows, embedded in self._embedded_pieces(batch, shared, cuts):
             logits[rows] = self._logits(embedded.cells)
             unknown, missing = unknown + embedded.unknown, missing + embedded.missing
-        return kernels.probabilities(logits, MAX_LOGIT), unknown, missing
+        variances = None
+        if spread:
+            variances = np.full((len(batch), len(unknown) + 1), 0.01, np.float32)
+            variances[:, :-1][self.unknown_cells(batch, shared)] = 0.4
+        return OutputScores(kernels.probabilities(logits, MAX_LOGIT), unknown, missing, variances)
 
     def warm_up(self) -> None:
         """Has the kernels loaded that only rows which differ need."""

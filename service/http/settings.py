@@ -20,6 +20,9 @@ class ServeSettings(Settings):
     precision: Literal["float32", "bfloat16", "int8"] = Field(
         "float32", description="Of the dense layers. With bfloat16 a score moves a little with the rows beside it."
     )
+    exploration: float = Field(
+        1.0, ge=0, le=10, description="How boldly /choose tries what it is unsure of. 0 always takes the top score."
+    )
     queue_ms: PositiveFloat = Field(
         100, description="A request that would wait longer than this many milliseconds for its turn gets a 429."
     )
