@@ -69,7 +69,7 @@ def clean_logs() -> None:
         rows.append([name, *run.cells(), f"{guarded - unguarded:+.5f}"])
     for seed in range(MARKETS):
         run = Watched(market.FEATURES)
-        source = market.GreedyBidder(market.Market(0.0008, seed), run.loop.trainer.learner.score, 5_000_000)
+        source = market.GreedyBidder(market.DriftingMarket(0.0008, seed), run.loop.trainer.learner.score, 5_000_000)
         run.loop.run(source, source.stopping, NoPublisher())
         rows.append([f"a greedy market at {run.loop.status().totals.scored.observed_ctr:.2%}", *run.cells(), ""])
     headings = ["warnings", "events held", "skipped by the breaker", "logloss, less that with no guard"]

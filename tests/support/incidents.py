@@ -11,7 +11,7 @@ from onnstream.stream.publishing.publisher import Publisher
 from onnstream.stream.store.loading import load_scorer
 from onnstream.stream.store.settings import StoreSettings
 from onnstream.stream.store.store import Store
-from tests.support.market import FEATURES, Market
+from tests.support.market import FEATURES, DriftingMarket
 from tests.support.streams import MemorySource, new_loop
 
 AGE_CLICKS, FAULT_CLICKS, AFTER_CLICKS, SNAPSHOT_CLICKS = 1000, 300, 500, 20
@@ -81,7 +81,7 @@ class Site:
     """A market, and a store whose model has learned a thousand of its clicks. Its ads outlast the incident."""
 
     def __init__(self, folder, rate, seed=0):
-        self._folder, market = Path(folder), Market(rate, seed, ad_every=round(1000 / rate))
+        self._folder, market = Path(folder), DriftingMarket(rate, seed, ad_every=round(1000 / rate))
         self._before = round(AGE_CLICKS / rate)
         follow(default_loop(), market.draw(self._before), self._folder / "sound", round(10 * SNAPSHOT_CLICKS / rate))
         self._coming = market.draw(round(2 * (FAULT_CLICKS + AFTER_CLICKS) / rate))

@@ -13,13 +13,13 @@ from onnstream.stream.store import steering
 from onnstream.stream.store.store import Store
 from tests.support.incidents import Site, default_loop, follow, served, served_over_truth, with_clicks_times
 from tests.support.logs import GUARD_LOGS
-from tests.support.market import FEATURES, GreedyBidder, Market
+from tests.support.market import FEATURES, DriftingMarket, GreedyBidder
 from tests.support.streams import MemorySource, real, run_loop, weights_of
 
 pytestmark = pytest.mark.slow
 
 RATE, SOUND_EVENTS = 0.03, 40_000
-EVENTS = Market(RATE, ad_every=1_000_000).draw(100_000)
+EVENTS = DriftingMarket(RATE, ad_every=1_000_000).draw(100_000)
 
 
 @pytest.mark.parametrize("rate", [0.002, 0.03])  # benchmarks/guard.py goes down to 0.0005
@@ -35,7 +35,7 @@ def test_a_leap_is_named_within_300_expected_clicks_and_the_served_mean_stays_ne
 
 @pytest.mark.parametrize("factor", [0.25, 0])
 def test_a_leap_is_named_at_half_of_all_impressions_clicked(factor):
-    events = Market(0.5).draw(12_000)
+    events = DriftingMarket(0.5).draw(12_000)
     events.labels[10_000:] = with_clicks_times(events[10_000:], factor).labels
     (warning,) = run_loop(default_loop(), events).status().warnings
     assert (warning.kind, warning.events) == ("rate_shift", pytest.approx(10_300, abs=300))
@@ -43,7 +43,7 @@ def test_a_leap_is_named_at_half_of_all_impressions_clicked(factor):
 
 @pytest.mark.parametrize(("rate", "seed"), [(0.0005, 0), (0.002, 1), (0.03, 3), (0.4, 5)])
 def test_a_total_loss_is_caught_for_a_model_that_has_learned_30_clicks(tmp_path, rate, seed):
-    events = Market(rate, seed).draw(round(400 / rate))
+    events = DriftingMarket(rate, seed).draw(round(400 / rate))
     last = np.flatnonzero(events.labels)[29]
     events.labels[last + 1 :] = 0
     status = run_loop(default_loop(), events, tmp_path).status()
@@ -52,7 +52,7 @@ def test_a_total_loss_is_caught_for_a_model_that_has_learned_30_clicks(tmp_path,
 
 
 def test_the_status_names_the_checks_that_cannot_judge_yet():
-    events = Market(0.002).draw(450_000)
+    events = DriftingMarket(0.002).draw(450_000)
     waiting = [run_loop(default_loop(), events[:count]).status().waiting_checks for count in (2000, 40_000, None)]
     assert list(map(set, waiting)) == [{"leaps", "shifts", "fields", "gate"}, {"shifts", "fields", "gate"}, set()]
 
@@ -86,7 +86,7 @@ def test_a_clean_log_is_never_held(name):
 
 
 def test_two_million_events_of_a_greedy_choice_among_new_ads_are_never_held():
-    holds, status = holds_in(FEATURES, lambda score: GreedyBidder(Market(0.0008), score, 2_000_000))
+    holds, status = holds_in(FEATURES, lambda score: GreedyBidder(DriftingMarket(0.0008), score, 2_000_000))
     assert status.quality.lifetime.observed_ctr == pytest.approx(0.002, rel=0.25)
     assert (holds, status.totals.warnings, status.events) == (set(), {}, 2_000_000)
 
@@ -103,7 +103,7 @@ def with_fault(fault, start=SOUND_EVENTS, end=60_000):
 @pytest.mark.parametrize("fault", ["emptied", 0.5, 0.25, 0])
 def test_servers_go_back_to_before_a_fault_until_the_model_has_shed_it(tmp_path, fault):
     events, seen = with_fault(fault, end=70_000), {}
-    events = Batch.concat([events, Market(RATE, ad_every=1_000_000).draw(130_000)[100_000:]])
+    events = Batch.concat([events, DriftingMarket(RATE, ad_every=1_000_000).draw(130_000)[100_000:]])
     loop = follow(default_loop(), events, tmp_path, 1000, lambda read: seen.update({read: served(tmp_path)}))
     at_the_end = seen[min(read for read in seen if read >= 70_000)]
     assert SOUND_EVENTS / 2 < at_the_end.events <= SOUND_EVENTS

@@ -16,7 +16,7 @@ from tests.support import market
 from tests.support.faults import KINDS, break_from, with_times
 from tests.support.incidents import default_loop, with_clicks_times
 from tests.support.logs import LOGS
-from tests.support.market import Market
+from tests.support.market import DriftingMarket
 from tests.support.streams import new_loop, real, run_loop, simulated, weights_of
 
 FEATURES = Simulator.features
@@ -214,7 +214,7 @@ def test_a_broken_field_does_not_hide_lost_clicks(fault, kept):
 
 
 def test_a_new_ad_that_wins_all_the_traffic_is_no_new_spelling_but_new_spellings_of_the_devices_are():
-    events = Market(0.002).draw(400_000)
+    events = DriftingMarket(0.002).draw(400_000)
     ad, device = (market.FEATURES.fields.index(field) for field in ("ad", "device"))
     events.keys[200_000:, ad] = np.where(np.arange(200_000) % 2, 1234567, 7654321)
     events.keys[300_000:, device] *= np.uint64(0x9E3779B97F4A7C15)
