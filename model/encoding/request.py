@@ -26,6 +26,7 @@ class Requests:
     starts: Sequence[int]  # of each, and then the end of the last
     has_candidates: Sequence[bool]  # one that has no such list has its context scored
     is_batch: bool = False
+    numbers: Sequence[int] = ()  # where these are only some of a batch's requests: the place of each
 
     def rows(self, failed: Collection[int] = ()) -> list[int]:
         """How many scores each gets."""
@@ -41,7 +42,8 @@ class Requests:
     def place_of(self, event: int) -> str:
         number = self.number_of(event)
         within = event - self.starts[number]
-        return f"requests[{number}]." * self.is_batch + (f"candidates[{within - 1}]" if within else "features")
+        request = f"requests[{self.numbers[number] if self.numbers else number}]." * self.is_batch
+        return request + (f"candidates[{within - 1}]" if within else "features")
 
 
 def encode_request(

@@ -1,8 +1,9 @@
 """What stands around the events of a body: the keys of a request or a batch, and why a body is neither."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 import numpy as np
@@ -13,7 +14,6 @@ from onnstream.model.encoding.json.outline import outline
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.errors import Failure
 
-_SHAPE = 'A request is {"features": {...}, "candidates": [{...}, ...]}'
 _BATCH_SHAPE = 'A batch is {"requests": [{"features": {...}, "candidates": [...]}, ...]}'
 _REPEATED = "has a key twice, so one of the values would be lost: give each key once"
 _BATCH_LEVELS = 2  # around each request
@@ -25,7 +25,7 @@ _NULL, _EMPTY_OBJECT, _ABSENT = Raw(b"null"), Raw(b"{}"), Raw()
 class BadQuery(Failure):
     """Its message names the place and the cause."""
 
-    def __init__(self, kind: Literal["not_json", "too_large", "invalid"], detail: str) -> None:
+    def __init__(self, kind: Literal["not_json", "too_large", "invalid", "unavailable"], detail: str) -> None:
         super().__init__(detail)
         self.kind = kind
 
@@ -33,8 +33,22 @@ class BadQuery(Failure):
 class Envelope(msgspec.Struct, forbid_unknown_fields=True):
     """One request. Once it is opened, `features` is an object, and `candidates` is a list or has no bytes."""
 
+    shape: ClassVar[str] = 'A request is {"features": {...}, "candidates": [{...}, ...]}'
+
     features: Raw = _ABSENT
     candidates: Raw = _ABSENT
+    name: str | UnsetType | None = UNSET  # UNSET means what null does, and tells how many keys were given
+
+
+class PredictEnvelope(Envelope):
+    spread: bool | UnsetType | None = UNSET
+
+
+class ChooseEnvelope(Envelope):
+    shape = 'A request is {"features": {...}, "candidates": [{...}, ...], "values": [1.5, ...], "seed": "text"}'
+
+    values: list[Annotated[float, msgspec.Meta(ge=0)]] | UnsetType | None = UNSET
+    seed: str | int | UnsetType | None = UNSET
 
 
 @dataclass(slots=True)
@@ -43,6 +57,7 @@ class Faults:
 
     is_batch: bool = False
     is_partial: bool = False
+    numbers: Sequence[int] = ()  # where these are only some of a batch's requests: the place of each
     by_request: dict[int, BadQuery] = field(default_factory=dict)
 
     def add(self, number: int, bad: BadQuery) -> None:
@@ -53,18 +68,11 @@ class Faults:
             self.by_request[number] = BadQuery(bad.kind, str(bad))  # with no traceback, which would keep the body alive
 
     def place_of(self, number: int) -> str:
-        return f"requests[{number}]" * self.is_batch
+        return f"requests[{self.numbers[number] if self.numbers else number}]" * self.is_batch
 
 
 class _AnyObject(msgspec.Struct, gc=False):
     pass
-
-
-class _TypedEnvelope(msgspec.Struct, forbid_unknown_fields=True):
-    """Only for the words in which it refuses a wrong type."""
-
-    features: _AnyObject | None = None
-    candidates: list[_AnyObject | None] | None = None
 
 
 class _Batch(msgspec.Struct, forbid_unknown_fields=True):
@@ -72,17 +80,20 @@ class _Batch(msgspec.Struct, forbid_unknown_fields=True):
     partial: bool | UnsetType | None = UNSET
 
 
-_decode_envelope = msgspec.json.Decoder(Envelope).decode
+_KINDS = Envelope, PredictEnvelope, ChooseEnvelope
+_DECODERS = {kind: msgspec.json.Decoder(kind).decode for kind in _KINDS}
+# Only for the words in which they refuse a wrong type.
+_EVENT_TYPES = [("features", _AnyObject | None, None), ("candidates", list[_AnyObject | None] | None, None)]
+_TYPED = {kind: msgspec.defstruct("Typed", _EVENT_TYPES, bases=(kind,)) for kind in _KINDS}
 _decode_batch = msgspec.json.Decoder(_Batch).decode
-_FAILED = Envelope(_EMPTY_OBJECT, Raw(b"[]"))  # keeps a bad request's place, and has no rows
 
 
-def open_request(body: bytes, limits: LimitSettings) -> Envelope:
+def open_request(body: bytes, limits: LimitSettings, kind: type[Envelope] = Envelope) -> Envelope:
     levels, keys, _ = outline(body, _NO_MEMBERS)
-    return _open(body, levels, keys, limits, "")
+    return _open(body, kind, levels, keys, limits, "")
 
 
-def open_batch(body: bytes, limits: LimitSettings) -> tuple[list[Envelope], Faults]:
+def open_batch(body: bytes, limits: LimitSettings, kind: type[Envelope] = Envelope) -> tuple[list[Envelope], Faults]:
     """Each request is judged apart, so that it can fail alone even where it is not JSON."""
     members = np.empty((min(limits.candidates, len(body)), 4), np.int64)
     levels, keys, count = outline(body, members)
@@ -102,32 +113,34 @@ def open_batch(body: bytes, limits: LimitSettings) -> tuple[list[Envelope], Faul
     envelopes, faults = [], Faults(is_batch=True, is_partial=batch.partial is True)
     for number, (start, end, levels, keys) in enumerate(found):
         try:
-            envelopes.append(_open(body[start:end], levels, keys, limits, f"requests[{number}]"))
+            envelopes.append(_open(body[start:end], kind, levels, keys, limits, f"requests[{number}]"))
         except BadQuery as bad:
             faults.add(number, bad)
-            envelopes.append(_FAILED)
+            envelopes.append(kind(_EMPTY_OBJECT, Raw(b"[]")))  # keeps its place, and has no rows
     return envelopes, faults
 
 
-def _open(text: bytes, levels: int, keys: int, limits: LimitSettings, place: str) -> Envelope:
+def _open(text: bytes, kind: type[Envelope], levels: int, keys: int, limits: LimitSettings, place: str) -> Envelope:
     if levels > limits.nesting:
         raise _too_deep(limits, place)
     try:
-        envelope = _decode_envelope(text)
+        envelope = _DECODERS[kind](text)
         text.decode()
     except ValueError:
-        raise why_not_a_request(text, limits, place) from None
+        raise why_not_a_request(text, kind, limits, place) from None
     features, candidates = envelope.features, envelope.candidates
-    if keys > (features is not _ABSENT) + (candidates is not _ABSENT):
-        raise BadQuery("invalid", f"{place or 'the body'} {_REPEATED}")
+    if other_keys := keys - (features is not _ABSENT) - (candidates is not _ABSENT):
+        others = msgspec.structs.astuple(envelope)[2:]
+        if other_keys > len(others) - others.count(UNSET):
+            raise BadQuery("invalid", f"{place or 'the body'} {_REPEATED}")
     if features is _ABSENT or features == _NULL:
         envelope.features = _EMPTY_OBJECT
     elif memoryview(features)[0] != tokens.OPEN_OBJECT:
-        raise why_not_a_request(text, limits, place)
+        raise why_not_a_request(text, kind, limits, place)
     if candidates == _NULL:
         envelope.candidates = _ABSENT
     elif candidates is not _ABSENT and memoryview(candidates)[0] != tokens.OPEN_LIST:
-        raise why_not_a_request(text, limits, place)
+        raise why_not_a_request(text, kind, limits, place)
     return envelope
 
 
@@ -136,9 +149,9 @@ def _too_deep(limits: LimitSettings, place: str) -> BadQuery:
     return BadQuery("invalid", f"{place or 'the body'} is nested too deep: {allowed}")
 
 
-def why_not_a_request(text: bytes, limits: LimitSettings, place: str) -> BadQuery:
+def why_not_a_request(text: bytes, kind: type[Envelope], limits: LimitSettings, place: str) -> BadQuery:
     """`place` is the request's own in a batch, and otherwise empty."""
-    return _why_not(text, _TypedEnvelope, _BATCH_SHAPE if place else _SHAPE, limits, place)
+    return _why_not(text, _TYPED[kind], _BATCH_SHAPE if place else kind.shape, limits, place)
 
 
 def _why_not(text: bytes, wanted: type, shape: str, limits: LimitSettings, place: str) -> BadQuery:

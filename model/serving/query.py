@@ -1,5 +1,6 @@
 """Reads a request for scores, or a batch of requests, from JSON and within the limits."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -49,10 +50,17 @@ class Query(NamedTuple):
 
 def parse_query(body: bytes, reader: ColumnReader, limits: LimitSettings, *, is_batch: bool = False) -> Query:
     envelopes, faults = open_batch(body, limits) if is_batch else ([open_request(body, limits)], Faults())
+    return read_query(envelopes, faults, reader, limits)
+
+
+def read_query(
+    envelopes: Sequence[Envelope], faults: Faults, reader: ColumnReader, limits: LimitSettings, other_rows: int = 0
+) -> Query:
+    """`other_rows` are those of the same batch that are read apart, which count towards its limit."""
     pieces = [piece for envelope in envelopes for piece in (envelope.features, envelope.candidates)]
     json = b"".join([*pieces, tokens.PADDING])
     data = tokens.buffer_of(json)
-    events, requests = _find_events(data, envelopes, limits, faults)
+    events, requests = _find_events(data, envelopes, limits, faults, other_rows)
     replaced = reader.routes.none_replaced(len(events))
     scanned = reader.routes.scan(data, events[:, 0].copy(), len(json), with_strangers=True, replaced=replaced)
     query = Query(json, events, scanned, replaced, requests, faults)
@@ -62,11 +70,11 @@ def parse_query(body: bytes, reader: ColumnReader, limits: LimitSettings, *, is_
 
 
 def _find_events(
-    data: np.ndarray, envelopes: list[Envelope], limits: LimitSettings, faults: Faults
+    data: np.ndarray, envelopes: Sequence[Envelope], limits: LimitSettings, faults: Faults, rows: int
 ) -> tuple[np.ndarray, Requests]:
     """`data` holds each envelope's two pieces, one after another."""
     events = np.empty((len(envelopes) + min(limits.candidates, len(data) // 3), 2), np.int64)
-    starts, has_candidates, at, rows = [0], [], 0, 0
+    starts, has_candidates, at = [0], [], 0
     for number, envelope in enumerate(envelopes):
         context_end, list_size = at + len(envelope.features), len(envelope.candidates)
         events[starts[-1]] = at, context_end
@@ -80,12 +88,12 @@ def _find_events(
         starts.append(starts[-1] + 1 + count)
         has_candidates.append(list_size > 0)
         at = context_end + list_size
-    return events[: starts[-1]], Requests(starts, has_candidates, faults.is_batch)
+    return events[: starts[-1]], Requests(starts, has_candidates, faults.is_batch, faults.numbers)
 
 
 def _why_not_candidates(envelope: Envelope, count: int, limits: LimitSettings, place: str) -> BadQuery:
     if count < 0:
-        return why_not_a_request(b'{"candidates":%s}' % bytes(envelope.candidates), limits, place)
+        return why_not_a_request(b'{"candidates":%s}' % bytes(envelope.candidates), type(envelope), limits, place)
     where = f"{place}.candidates".removeprefix(".")
     return BadQuery("invalid", f"{where}: there are {count}, and [limits] candidates allows {limits.candidates}")
 

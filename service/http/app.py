@@ -10,67 +10,47 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.serving.envelopes import BadQuery
 from onnstream.service.http.admission import Admission
+from onnstream.service.http.answering import CHOOSE, PREDICT
+from onnstream.service.http.answers import BatchOfChoices, Choice, Prediction, Predictions
 from onnstream.service.http.auth import TokenCheck, require_token
-from onnstream.service.http.bodies import batch_schema, query_schema, read_body, refuse_query_string
+from onnstream.service.http.bodies import (
+    batch_schema,
+    choose_schema,
+    predict_schema,
+    query_schema,
+    read_body,
+    refuse_query_string,
+)
 from onnstream.service.http.explaining import MOST_CANDIDATES, Allowance, Explanations, explain_request
 from onnstream.service.http.field_counts import write_counts
+from onnstream.service.http.lineup import NO_MODEL, Lineup
 from onnstream.service.http.metrics import REQUESTS, SECONDS, server_registry
+from onnstream.service.http.model_counts import write_model_counts
 from onnstream.service.http.model_info import ModelInfo
 from onnstream.service.http.reference.routes import REFERENCE_SHELL, add_reference
-from onnstream.service.http.refusal import Problem, Refusal, documented
-from onnstream.service.http.reloader import Reloader
-from onnstream.service.http.served import Served
+from onnstream.service.http.refusal import Refusal, documented
 from onnstream.service.http.settings import ServeSettings
 from onnstream.service.http.shortcut import Shortcut
 from onnstream.service.http.status_page.routes import PAGE_SHELL, page_routes
 from onnstream.service.tokens import Tokens
 from onnstream.stream.following.cache import Cache
 
-Work = Callable[[Served, bytes], bytes]
-_NO_MODEL = "no model is loaded yet; the server's status page and its log say what it is waiting for"
-
-
-class Prediction(BaseModel):
-    ctr: list[float] = Field(
-        default_factory=list,
-        description="The probability of a click for each candidate, in order. Absent if every event is a click.",
-    )
-    cvr: list[float] | None = Field(
-        default_factory=list,
-        description="With conversions: the probability that a click converts within the window. "
-        "It is null while it is not fit to bid on, and /model then says why.",
-    )
-    version: int = Field(description="The snapshot that gave all of them.")
-    name: str = Field(default_factory=str, description="Its model, where the store has several.")
-
-
-class RequestProblem(Problem):
-    status: Literal[400, 413, 422] = Field(description="What /predict would have answered.")
-
-
-class FailedRequest(BaseModel):
-    """Only in the answer to a partial batch."""
-
-    error: RequestProblem
-
-
-class Predictions(BaseModel):
-    responses: list[Prediction | FailedRequest] = Field(description="One for each request, in order.")
+Work = Callable[[Lineup, bytes], bytes]
 
 
 class Health(BaseModel):
     status: Literal["ok"]
 
 
-def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, reloader: Reloader) -> FastAPI:
+def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, lineup: Lineup) -> FastAPI:
     app = FastAPI(title="onnstream", version=version("onnstream"), summary="Click-through rates", openapi_url=None)
     tokens, admission = Tokens(settings.tokens), Admission(settings.queue_ms)
-    registry = server_registry(cache, reloader.model_info)
+    registry = server_registry(cache, lineup.model_info, lineup.listed.values())
     guarded = {"security": tokens.security}
     allowance, refusals = Allowance(), documented(400, 401, 413, 415, 422, 429, 503)
 
@@ -78,13 +58,13 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
         return guarded | {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
     async def admit(request: Request, work: Work, queue: Admission | Allowance = admission) -> bytes:
-        """Does the work on the request's body, in its turn, with the model in service."""
+        """Does the work on the request's body, in its turn."""
         body = await read_body(request, limits)
         refuse_query_string(request)
-        if not (served := reloader.served):
-            raise Refusal(503, _NO_MODEL)
+        if not (lineup.served or lineup.listed):
+            raise Refusal(503, NO_MODEL)
         try:
-            return await queue.run(partial(work, served), body)
+            return await queue.run(partial(work, lineup), body)
         except BadQuery as bad:
             raise Refusal.of(bad) from None
 
@@ -101,36 +81,61 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
         SECONDS.observe(time.perf_counter() - started)
         return Response(answer, media_type="application/json")
 
+    to_predict, to_choose = predict_schema(limits, settings.models), choose_schema(limits, settings.models)
+
     # These take the raw request and return bytes: FastAPI's validation would cost more than the scoring.
-    @app.post("/predict", response_model=Prediction, responses=refusals, openapi_extra=taking(query_schema(limits)))
+    @app.post("/predict", response_model=Prediction, responses=refusals, openapi_extra=taking(to_predict))
     async def predict(request: Request) -> Response:
         """Scores each candidate in its context."""
-        return await counted(request, Served.answer)
+        return await counted(request, PREDICT.answer)
 
     @app.post(
-        "/predict/batch", response_model=Predictions, responses=refusals, openapi_extra=taking(batch_schema(limits))
+        "/predict/batch", response_model=Predictions, responses=refusals, openapi_extra=taking(batch_schema(to_predict))
     )
     async def predict_batch(request: Request) -> Response:
-        """Answers several requests from one version. One bad request has them all refused, unless `partial` is true."""
-        return await counted(request, Served.answer_batch)
+        """Answers several requests at once. One bad request has them all refused, unless `partial` is true."""
+        return await counted(request, PREDICT.answer_batch)
+
+    @app.post("/choose", response_model=Choice, responses=refusals, openapi_extra=taking(to_choose))
+    async def choose(request: Request) -> Response:
+        """Draws the candidate to show: mostly the one that is worth most, and at times one that may turn out to be."""
+        return await counted(request, CHOOSE.answer)
+
+    @app.post(
+        "/choose/batch",
+        response_model=BatchOfChoices,
+        responses=refusals,
+        openapi_extra=taking(batch_schema(to_choose)),
+    )
+    async def choose_batch(request: Request) -> Response:
+        """Makes several choices at once. One bad request has them all refused, unless `partial` is true."""
+        return await counted(request, CHOOSE.answer_batch)
 
     # The later one is the outer. So the shortcut's routes check the token themselves, and count their refusals.
     app.add_middleware(TokenCheck, tokens=tokens, open_paths={"/healthz", "/readyz", *PAGE_SHELL, *REFERENCE_SHELL})
-    app.add_middleware(Shortcut, routes={"/predict": predict, "/predict/batch": predict_batch})
+    fast = {"/predict": predict, "/predict/batch": predict_batch, "/choose": choose, "/choose/batch": choose_batch}
+    app.add_middleware(Shortcut, routes=fast)
 
-    few = query_schema(limits.model_copy(update={"candidates": min(limits.candidates, MOST_CANDIDATES)}))
+    few = query_schema(
+        limits.model_copy(update={"candidates": min(limits.candidates, MOST_CANDIDATES)}), settings.models
+    )
 
     @app.post("/explain", response_model=Explanations, responses=refusals, openapi_extra=taking(few))
     async def explain(request: Request) -> Response:
         """Says how much each field adds to the scores of each candidate, for a few candidates."""
         return Response(await admit(request, explain_request, allowance), media_type="application/json")
 
-    @app.get("/model", response_model=ModelInfo, responses=documented(401, 422, 503), openapi_extra=guarded)
+    name = {"name": "name", "in": "query", "description": "One of `[serve] models`."}
+    by_name = {"parameters": [name | {"schema": {"enum": list(settings.models)}}]} if settings.models else {}
+
+    @app.get("/model", response_model=ModelInfo, responses=documented(401, 422, 503), openapi_extra=guarded | by_name)
     async def model(request: Request) -> Response:
-        """The model in service."""
-        refuse_query_string(request)
-        if not (info := reloader.model_info()):
-            raise Refusal(503, _NO_MODEL)
+        """The model in service, or the one that `name` asks for."""
+        refuse_query_string(request, but="name")
+        try:
+            info = lineup.find(request.query_params.get("name")).info()
+        except BadQuery as bad:
+            raise Refusal.of(bad) from None
         absent = {key for key, value in info if value is None}
         return Response(info.model_dump_json(exclude=absent), media_type="application/json")
 
@@ -142,8 +147,8 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
     @app.get("/readyz", responses=documented(503))
     async def readyz() -> Health:
         """200 once a model is loaded and warm."""
-        if not reloader.served:
-            raise Refusal(503, _NO_MODEL)
+        if not lineup.served:
+            raise Refusal(503, NO_MODEL)
         return Health(status="ok")
 
     # Given a model, FastAPI would call this route's refusal plain text too.
@@ -154,8 +159,9 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, relo
     def metrics() -> Response:
         """Prometheus metrics, added up over all workers."""
         write_counts()
+        write_model_counts()
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    app.include_router(page_routes(cache, reloader, admit))
-    add_reference(app, reloader)
+    app.include_router(page_routes(cache, lineup, admit))
+    add_reference(app, lineup)
     return app

@@ -1,6 +1,7 @@
 """The bodies of the POST routes: their schemas, and reading one from its connection."""
 
 import asyncio
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,9 +13,10 @@ from onnstream.service.http.codings import coding_of, inflate
 from onnstream.service.http.refusal import Refusal
 
 _INLINE_BYTES = 4096  # a larger body is inflated in a thread, so that other connections don't wait
+CHOICE_EXAMPLE = {"values": [1.2, 0.8], "seed": "auction-91"}
 
 
-def query_schema(limits: LimitSettings) -> dict[str, Any]:
+def query_schema(limits: LimitSettings, names: Sequence[str]) -> dict[str, Any]:
     event = {"type": ["object", "null"], "maxProperties": limits.fields}
     return {
         "type": "object",
@@ -28,13 +30,42 @@ def query_schema(limits: LimitSettings) -> dict[str, Any]:
                 "description": "A candidate's key replaces all that `features` has under that key. "
                 "With no list, `features` is scored alone.",
             },
+            "name": {
+                "enum": [*names, None],
+                "description": "One of `[serve] models`. With none, the model in service answers.",
+            },
         },
         "examples": [{"features": {"site_id": "a91"}, "candidates": [{"ad": 1}, {"ad": 2}]}],
     }
 
 
-def batch_schema(limits: LimitSettings) -> dict[str, Any]:
-    request = query_schema(limits)
+def predict_schema(limits: LimitSettings, names: Sequence[str]) -> dict[str, Any]:
+    schema = query_schema(limits, names)
+    schema["properties"]["spread"] = {"type": ["boolean", "null"], "description": "If true, each score's spread too."}
+    return schema
+
+
+def choose_schema(limits: LimitSettings, names: Sequence[str]) -> dict[str, Any]:
+    schema = query_schema(limits, names)
+    schema["properties"]["candidates"] |= {
+        "type": "array",
+        "minItems": 1,
+        "description": "What there is to choose from. A candidate's key replaces all that `features` has under it.",
+    }
+    schema["properties"]["values"] = {
+        "type": ["array", "null"],
+        "items": {"type": "number", "minimum": 0},
+        "description": "What a click on each candidate is worth, so exactly one for each. With no list, all are 1.",
+    }
+    schema["properties"]["seed"] = {
+        "type": ["string", "integer", "null"],
+        "description": "The same seed and version give the same choice, so give each auction its own. "
+        "A whole number is the same as its digits. With none, the draw is fresh.",
+    }
+    return schema | {"required": ["candidates"], "examples": [schema["examples"][0] | CHOICE_EXAMPLE]}
+
+
+def batch_schema(request: dict[str, Any]) -> dict[str, Any]:
     requests = {"type": ["array", "null"], "description": "The limits count over all of them together."}
     flag = {"description": "If true, a bad request gets an error in its place, and the others are scored."}
     batch = {"type": "object", "additionalProperties": False}
@@ -46,14 +77,20 @@ def batch_schema(limits: LimitSettings) -> dict[str, Any]:
             batch | {"title": "All or none", "required": ["requests"], "properties": whole},
             batch | {"title": "Partial", "required": ["requests", "partial"], "properties": in_part},
         ],
-        "examples": [{"requests": [*request["examples"], {"features": {"site_id": "b07", "ad": 1}}]}],
+        "examples": [{"requests": [*request["examples"], {"candidates": [{"site_id": "b07", "ad": 1}]}]}],
     }
 
 
-def refuse_query_string(request: Request) -> None:
+def refuse_query_string(request: Request, but: str | None = None) -> None:
     """Whoever sends `?name=wide` expects it to count. A value may be a secret, so only a name is quoted."""
-    if request.scope["query_string"] and (names := list(request.query_params)):
-        raise Refusal(422, f"{request.scope['path']} takes no query parameters: remove {names[0]!r} from the URL")
+    if not request.scope["query_string"]:
+        return
+    names = [name for name, _ in request.query_params.multi_items()]
+    if but in names:
+        names.remove(but)
+    if names:
+        takes = f"takes no query parameters but one {but!r}" if but else "takes no query parameters"
+        raise Refusal(422, f"{request.scope['path']} {takes}: remove {names[0]!r} from the URL")
 
 
 async def read_body(request: Request, limits: LimitSettings) -> bytes:

@@ -7,10 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from pydantic import BaseModel, Field
 
+from onnstream.model.serving.envelopes import Faults, open_request
 from onnstream.model.serving.explaining import passes_for
 from onnstream.service.explanations import Explanation, explanations, nothing_to_explain
+from onnstream.service.http.answering import name_in
+from onnstream.service.http.lineup import Lineup
 from onnstream.service.http.refusal import Refusal
-from onnstream.service.http.served import Served
 
 MOST_CANDIDATES, _MOST_PASSES = 20, 2000
 _MOST_BODY_BYTES = 1 << 18
@@ -24,13 +26,15 @@ class Explanations(BaseModel):
     name: str | None = Field(None, description="Its model, where the store has several.")
 
 
-def explain_request(served: Served, body: bytes) -> bytes:
+def explain_request(lineup: Lineup, body: bytes) -> bytes:
     if len(body) > _MOST_BODY_BYTES:
         raise Refusal(413, f"the body is too large: /explain takes {_MOST_BODY_BYTES} bytes")
+    envelope = open_request(body, lineup.limits)
+    served = lineup.find(name_in(envelope))
     scorer = served.model.scorer
     if why := nothing_to_explain(scorer):
         raise Refusal(422, why)
-    candidates = served.read(body)
+    candidates = served.read([envelope], Faults()).candidates
     most = max(1, min(MOST_CANDIDATES, _MOST_PASSES // passes_for(len(scorer.features.fields))))
     if (count := len(candidates.batch)) > most:
         raise Refusal(422, f"candidates: there are {count}, and /explain takes {most} for this model")

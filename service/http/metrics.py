@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Literal, get_args
+from typing import Literal, Protocol, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import Metric
@@ -18,13 +18,13 @@ from onnstream.stream.following.cache import Cache
 from onnstream.stream.store.standings import ModelStanding, OutputStanding
 
 _REQUESTS = Counter(
-    "onnstream_predict_requests", "Requests to /predict and /predict/batch, by status code.", ["code"], registry=None
+    "onnstream_predict_requests", "Requests to /predict, /choose and their batches, by status.", ["code"], registry=None
 )
 REQUESTS = {code: _REQUESTS.labels(code) for code in (200, 400, 401, 413, 415, 422, 429, 500, 503)}
 _BATCHED = Counter(
     "onnstream_predict_batched_requests", "Requests inside answered batches, by status code.", ["code"], registry=None
 )
-BATCHED = {code: _BATCHED.labels(code) for code in (200, 400, 413, 422)}
+BATCHED = {code: _BATCHED.labels(code) for code in (200, 400, 413, 422, 503)}
 SECONDS = Histogram(
     "onnstream_predict_seconds",
     "Time from a request's headers to its scores, queueing included. Refused requests are left out.",
@@ -32,7 +32,9 @@ SECONDS = Histogram(
     registry=None,
 )
 CANDIDATES = Counter("onnstream_predict_candidates", "Rows scored.", registry=None)
-RELOADS = Counter("onnstream_model_reloads", "Snapshots taken up, by each worker.", registry=None)
+RELOADS = Counter(
+    "onnstream_model_reloads", "Snapshots of the model in service taken up, by each worker.", registry=None
+)
 
 DropReason = Literal["silent", "slow_request", "unread_answer", "large_headers", "too_many", "too_many_bytes"]
 _DROPPED = Counter("onnstream_http_dropped_connections", "Connections closed at a limit.", ["reason"], registry=None)
@@ -71,6 +73,42 @@ class _ModelCollector(Collector):
             yield model.gauge("pinned", "1 while a pin holds the model still.", info.pinned)
         if standings := self._cache.read_standings():
             yield from _shadows(standings)
+
+
+class ListedModel(Protocol):
+    cache: Cache
+
+    def model_info(self) -> ModelInfo | None: ...
+
+
+class _ListedCollector(Collector):
+    """These have names of their own, so that a query on the model in service goes on finding one series."""
+
+    def __init__(self, models: Iterable[ListedModel]) -> None:
+        self._models = list(models)
+
+    def collect(self) -> Iterator[Metric]:
+        caches = {each.cache.listed: each.cache for each in self._models}
+        offers = {name: cache.read_offer() for name, cache in caches.items()}
+        infos = {each.cache.listed: info for each in self._models if (info := each.model_info())}
+        for name, meaning, values in (
+            ("loaded", "1 while a request can ask it by name.", {name: name in infos for name in caches}),
+            ("version", "Its snapshot.", {name: info.version for name, info in infos.items()}),
+            ("age_seconds", "Time since that was written.", {name: info.age_seconds for name, info in infos.items()}),
+            ("pinned", "1 while a pin holds it still.", {name: info.pinned for name, info in infos.items()}),
+            (
+                "behind_seconds",
+                "How long a snapshot of it has waited to be taken up.",
+                {name: cache.health.behind_seconds for name, cache in caches.items()},
+            ),
+            (
+                "damaged",
+                "Its damaged snapshots that would otherwise be served, and its damaged orders.",
+                {name: offer.damaged + len(offer.damaged_orders) for name, offer in offers.items()},
+            ),
+        ):
+            if values:
+                yield Families("onnstream_listed_model").gauge(name, meaning, values, ("name",))
 
 
 def _shadows(standings: list[ModelStanding]) -> Iterator[Metric]:
@@ -119,9 +157,12 @@ def _comparisons(shadow: Families, outputs: dict[str, OutputStanding]) -> Iterat
         yield shadow.gauge(name, meaning, values, ("name",))
 
 
-def server_registry(cache: Cache, get_model_info: Callable[[], ModelInfo | None]) -> CollectorRegistry:
+def server_registry(
+    cache: Cache, get_model_info: Callable[[], ModelInfo | None], listed: Iterable[ListedModel]
+) -> CollectorRegistry:
     registry = CollectorRegistry()
     MultiProcessCollector(registry, str(cache.metrics_folder))
     registry.register(_ModelCollector(cache, get_model_info))
+    registry.register(_ListedCollector(listed))
     registry.register(StatusCollector(cache.read_status, "onnstream_progressive"))
     return registry

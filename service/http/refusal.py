@@ -11,15 +11,15 @@ from onnstream.model.serving.envelopes import BadQuery
 _MAX_DETAIL = 400  # it may quote a key of any length
 _RETRY = {"Retry-After": "1"}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 415: {"Accept-Encoding": "gzip, deflate"}, 429: _RETRY, 503: _RETRY}
-STATUS_OF = {"not_json": 400, "too_large": 413, "invalid": 422}  # by the kind of a BadQuery
+STATUS_OF = {"not_json": 400, "too_large": 413, "invalid": 422, "unavailable": 503}  # by the kind of a BadQuery
 _MEANINGS = {
     400: "The body is not JSON, or is not compressed as its Content-Encoding says.",
     401: "The server has tokens, and the request holds none of them.",
     413: "The body, or one event in it, has too many bytes. A compressed body must fit when inflated too.",
     415: "The Content-Encoding is neither gzip nor deflate.",
-    422: "The URL has a query, or a key, a type or a value is wrong, or a limit is passed.",
+    422: "The URL has a query, or a key, a type, a value or the model's name is wrong, or a limit is passed.",
     429: "The server is overloaded. Retry-After says when to try again.",
-    503: "No model is loaded yet.",
+    503: "The model that was asked is not loaded, or has no score that is fit to choose by.",
 }
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator
 
 from onnstream.model.settings import Settings
+from onnstream.stream.store.settings import MODEL_NAME
 
 
 class ServeSettings(Settings):
@@ -22,6 +23,9 @@ class ServeSettings(Settings):
     )
     exploration: float = Field(
         1.0, ge=0, le=10, description="How boldly /choose tries what it is unsure of. 0 always takes the top score."
+    )
+    models: tuple[str, ...] = Field(
+        (), max_length=16, description="The store's models that a request may ask by `name`, as in an A/B test."
     )
     queue_ms: PositiveFloat = Field(
         100, description="A request that would wait longer than this many milliseconds for its turn gets a 429."
@@ -45,6 +49,16 @@ class ServeSettings(Settings):
         (),
         description="Bearer tokens, any of which opens the server and the learner's metrics. With none, all is open.",
     )
+
+    @field_validator("models")
+    @classmethod
+    def _are_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if not MODEL_NAME.fullmatch(name):
+                raise ValueError(f"{name!r} is no model's name. Give those that `onnstream models list` shows")
+            if names.count(name) > 1:
+                raise ValueError(f"{name!r} is there twice. Give each name once")
+        return names
 
     @field_validator("tokens")
     @classmethod

@@ -16,7 +16,7 @@ from onnstream.service.http.pool import Pool
 from onnstream.service.http.settings import ServeSettings
 from onnstream.service.http.worker import Worker
 from onnstream.stream.following.cache import private_cache
-from onnstream.stream.following.mirror import SnapshotMirror, StatusMirror
+from onnstream.stream.following.mirror import ListedMirror, SnapshotMirror, StatusMirror
 from onnstream.stream.following.polling import poll
 from onnstream.stream.store.store import Store
 from onnstream.stream.store.watch import Watch
@@ -31,12 +31,15 @@ def run_server(settings: ServeSettings, limits: LimitSettings, store_url: str, s
         # Each has a thread and a Store of its own, so that the loss stays live during a long download.
         snapshots = SnapshotMirror(watch, cache)
         status = StatusMirror(store_url, cache, watch, snapshots)
+        listed = [cache.for_listed(name) for name in settings.models]
         with _listen(settings) as listener, _listen_locally(settings.socket) as local:
             poll("follow the store", snapshots.refresh, seconds, stopping, watch.stale)
             poll("read the learner's status", status.refresh, seconds, stopping)
             poll("compare the store's models", status.compare_models, seconds, stopping)
+            for own in listed:
+                poll(f'follow the model "{own.listed}"', ListedMirror(store_url, own).refresh, seconds, stopping)
             logger.info("Following the store %s. /predict answers 503 until it has a published snapshot", store_url)
-            Pool(Worker(settings, limits, cache, [listener, *local])).run(stopping)
+            Pool(Worker(settings, limits, cache, [listener, *local], listed)).run(stopping)
 
 
 def _listen(settings: ServeSettings) -> socket.socket:

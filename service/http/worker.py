@@ -7,7 +7,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import MutableSequence
+from collections.abc import MutableSequence, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -21,7 +21,7 @@ from onnstream.stream.following.polling import poll
 if TYPE_CHECKING:  # the supervisor imports this module too, and has no use for these
     import uvicorn
 
-    from onnstream.service.http.reloader import Reloader
+    from onnstream.service.http.lineup import Lineup
 
 DRAIN_SECONDS = 20
 _OFFER_SECONDS = 0.05
@@ -35,33 +35,36 @@ class Worker:
     limits: LimitSettings
     cache: Cache
     listeners: list[socket.socket]
+    listed: Sequence[Cache] = ()  # one for each of `[serve] models`
 
     def run(self, loaded: MutableSequence[bool], slot: int) -> None:
         gc.freeze()  # a collection writes to each object, which would copy the pages shared with other workers
 
         from onnstream.service.http.field_counts import write_counts
-        from onnstream.service.http.reloader import Reloader
+        from onnstream.service.http.lineup import Lineup
+        from onnstream.service.http.model_counts import write_model_counts
 
         log_to_stderr()
         sys.setswitchinterval(_GIL_SECONDS)
         threading.Thread(target=self._end_with_supervisor, daemon=True).start()
-        reloader = Reloader(self.cache, self.limits, self.settings.precision, loaded, slot)
-        server = self.http_server(reloader)
+        lineup = Lineup(self.settings, self.limits, [self.cache, *self.listed], loaded, slot)
+        server = self.http_server(lineup)
         replaces_another = all(loaded)
-        poll("load the snapshot", reloader.refresh, _OFFER_SECONDS, threading.Event())
+        lineup.follow(_OFFER_SECONDS)
         poll("count the fields' values", write_counts, _OFFER_SECONDS, threading.Event())
-        while replaces_another and not reloader.served:  # the server has said that it is ready
+        poll("count the models' answers", write_model_counts, _OFFER_SECONDS, threading.Event())
+        while replaces_another and not lineup.served:  # the server has said that it is ready
             time.sleep(_OFFER_SECONDS)
         server.run(self.listeners)
 
-    def http_server(self, reloader: "Reloader") -> "uvicorn.Server":
+    def http_server(self, lineup: "Lineup") -> "uvicorn.Server":
         import uvicorn
 
         from onnstream.service.http.app import build_app
         from onnstream.service.http.connections import ConnectionBudget, HttpConnection
 
         config = uvicorn.Config(
-            build_app(self.settings, self.limits, self.cache, reloader),
+            build_app(self.settings, self.limits, self.cache, lineup),
             http=partial(HttpConnection, ConnectionBudget(self.settings, self.limits)),  # type: ignore[arg-type]
             log_config=None,
             access_log=False,

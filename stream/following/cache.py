@@ -29,7 +29,7 @@ from onnstream.stream.store.tensors import map_arrays
 
 logger = logging.getLogger(__name__)
 
-_PREFIX, _METRICS = "onnstream-serve-", "metrics"
+_PREFIX, _METRICS, _SNAPSHOTS, _LISTED = "onnstream-serve-", "metrics", "snapshots", "listed"
 _SPARE_BYTES = 1 << 20  # left free for the status, the offer and the workers' metrics
 _NO_ROOM = "Free space there, or set TMPDIR to a larger folder"
 _CURES = {
@@ -50,13 +50,17 @@ class Offer(msgspec.Struct, frozen=True):
     damaged: int = 0  # better snapshots that were passed over
     damaged_orders: tuple[str, ...] = ()  # why it is not known what to serve
     name: str | None = None  # of the chain's model, where the store has several
+    is_removed: bool = False  # from the store, so its followers let go of it. Never the model in service
     fault: str | None = None  # what fails on this machine. It comes from `FollowerHealth`, and is never written
 
 
 @dataclass(frozen=True)
 class Cache:
+    """That of the model in service. A model that is followed by its name has one of its own, in the same folder."""
+
     root: Path
     health: FollowerHealth = field(default_factory=FollowerHealth)
+    listed: str | None = None  # that name
     _owner: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -65,6 +69,18 @@ class Cache:
     @property
     def metrics_folder(self) -> Path:
         return self.root / _METRICS
+
+    def for_listed(self, name: str) -> "Cache":
+        return Cache(self.root, listed=name)
+
+    def borrow(self, manifest: Manifest) -> None:
+        """Links the files that another cache in the folder has, so that they are on the disk and in memory once."""
+        folder = self._snapshots / manifest.folder
+        for home in (self.root, *self.root.glob(f"{_LISTED}/*")):
+            for part in self._missing_parts(manifest):
+                if _size(copy := home / _SNAPSHOTS / manifest.folder / part) == manifest.files[part].bytes:
+                    with suppress(OSError), self._draft(folder / part) as draft:  # it may be removed at any moment
+                        draft.hardlink_to(copy)
 
     def add(self, store: Store, manifest: Manifest) -> None:
         """Whichever of its files are missing. One that is there may be mapped, so none is written in place."""
@@ -116,16 +132,16 @@ class Cache:
         return manifest, manifest.snapshot_of({part: map_arrays(folder / part) for part in manifest.served_parts})
 
     def write_offer(self, offer: Offer) -> None:
-        self._write(self.root / "offer", offer)
+        self._write(self._home / "offer", offer)
 
     def read_offer(self) -> Offer:
         offer = Offer()
         with suppress(FileNotFoundError):
-            offer = msgspec.json.decode((self.root / "offer").read_bytes(), type=Offer)
+            offer = msgspec.json.decode((self._home / "offer").read_bytes(), type=Offer)
         return msgspec.structs.replace(offer, fault=self.health.fault)
 
     def has_note(self, name: Literal["offer", "status"]) -> bool:
-        return (self.root / name).exists()
+        return (self._home / name).exists()
 
     def write_status(self, name: str, status: Status | None) -> None:
         self._write(self.root / "status", (name, status))
@@ -150,8 +166,12 @@ class Cache:
         shutil.rmtree(self.root, ignore_errors=True)
 
     @property
+    def _home(self) -> Path:
+        return self.root / _LISTED / self.listed if self.listed else self.root
+
+    @property
     def _snapshots(self) -> Path:
-        return self.root / "snapshots"
+        return self._home / _SNAPSHOTS
 
     def _missing_parts(self, manifest: Manifest) -> list[str]:
         folder = self._snapshots / manifest.folder

@@ -45,7 +45,9 @@ class Follower:
 
     def _follow(self, offer: Offer) -> bool:
         """False if a newer offer has taken this one's place."""
-        if self.model and self.model.chain == offer.chain:
+        if offer.is_removed:
+            self.model = None
+        elif self.model and self.model.chain == offer.chain:
             if self.model.name != offer.name:
                 self.model = replace(self.model, name=offer.name)
         elif offer.chain:

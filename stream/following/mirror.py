@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import defaultdict
 from contextlib import suppress
 from functools import lru_cache
 from itertools import count
@@ -28,6 +29,8 @@ logger = logging.getLogger(__name__)
 _RETRY_SECONDS, _RETRY_SHARE = 2.0, 0.05
 _PATIENCE_SECONDS = 5.0  # a client for S3 goes on trying for minutes before it fails
 _LOOKS_BETWEEN_ROSTERS, _STANDINGS_SECONDS = 2, 5.0
+# By a model's URL. Two mirrors of one model take turns, so that the later one borrows what the other has fetched.
+_fetching: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
 class _Damage(NamedTuple):
@@ -45,7 +48,8 @@ class SnapshotMirror:
         self._knows_model = False  # whether the roster has ever said which is in service
         self._roster_damage: str | None = None
         self.offered_name = MAIN
-        self._offer = Offer()
+        self._offer, self._is_removed = Offer(), False
+        self._subject = f'The model "{cache.listed}": ' if cache.listed else ""  # of a line in the log
         self._offered: Manifest | None = None
         self._copied: list[Manifest] = []  # the chain on offer
         self._damage: dict[str, _Damage] = {}  # by folder
@@ -57,7 +61,7 @@ class SnapshotMirror:
             try:
                 catalog = self._look()
                 if self._offered and not catalog.versions:
-                    raise Unreachable(f"the store {self._store.url} is gone or empty; the model in service stays")
+                    self._miss_snapshots()
                 self._choose(catalog)
             except Unreachable:  # what has arrived is kept for the next attempt
                 self._report_store_down()
@@ -66,6 +70,9 @@ class SnapshotMirror:
                 with suppress(OSError):
                     self._cache.keep_only(set(self._offer.chain))
                 raise
+
+    def _miss_snapshots(self) -> None:
+        raise Unreachable(f"the store {self._store.url} is gone or empty; the model in service stays")
 
     def _look(self) -> Catalog:
         overdue = threading.Timer(_PATIENCE_SECONDS, self._report_store_slow)
@@ -119,12 +126,11 @@ class SnapshotMirror:
         unreadable = sum(version > (offered.version if offered else 0) for version in catalog.unreadable)
         if offered:
             self.offered_name = self.models.serving
-        name = self.offered_name if self.models.others else None
+        name = self._cache.listed or (self.offered_name if self.models.others else None)
         pinned = self._offer.pinned if catalog.pin_damage else catalog.pinned
         orders = self._note_damaged_orders(catalog)
-        self._publish(
-            Offer(chain, pinned, store_up=True, damaged=len(causes) + unreadable, damaged_orders=orders, name=name)
-        )
+        offer = Offer(chain, pinned, store_up=True, damaged=len(causes) + unreadable, damaged_orders=orders, name=name)
+        self._publish(replace(offer, is_removed=self._is_removed and not chain))
         self._offered, self._copied = offered, links
         self._cache.keep_only(set(chain))
 
@@ -132,16 +138,15 @@ class SnapshotMirror:
         self._damage = {folder: damage for folder, damage in self._damage.items() if folder in folders}
         outcome = f"Falling back to snapshot {offered.version}" if offered else "No whole snapshot to serve"
         for cause in sorted(set(causes) - self._reported):
-            logger.warning("%s: %s", outcome, cause)
+            logger.warning("%s%s: %s", self._subject, outcome, cause)
         self._reported = set(causes)
 
     def _note_damaged_orders(self, catalog: Catalog) -> tuple[str, ...]:
         causes = tuple(cause for cause in (self._roster_damage, catalog.pin_damage) if cause)
         for cause in causes:
             if cause not in self._offer.damaged_orders:
-                logger.error(
-                    "%s: %s", "Keeping the model in service" if self._offer.chain else "Serving nothing", cause
-                )
+                outcome = "Keeping the model in service" if self._offer.chain else "Serving nothing"
+                logger.error("%s%s: %s", self._subject, outcome, cause)
         return causes
 
     def _improves(self, manifest: Manifest, ceiling: int | None) -> bool:
@@ -164,6 +169,13 @@ class SnapshotMirror:
                 raise Damaged(known.cause)
         self._cache.health.fall_behind(SNAPSHOTS)
         self._cache.keep_only({*self._offer.chain, *names})
+        with _fetching[self._store.url]:
+            self._copy(chain)
+        return chain
+
+    def _copy(self, chain: list[Manifest]) -> None:
+        for link in chain:
+            self._cache.borrow(link)
         self._cache.require_room(chain)
         started = time.monotonic()
         for link in chain:
@@ -174,12 +186,30 @@ class SnapshotMirror:
                 pause = max(_RETRY_SECONDS, (now - started) / _RETRY_SHARE)
                 self._damage[link.folder] = _Damage(str(damage), now + pause)
                 raise
-        return chain
 
     def _publish(self, offer: Offer) -> None:
         if offer != self._offer or not self._cache.has_note("offer"):
             self._cache.write_offer(offer)
             self._offer = offer
+
+
+class ListedMirror(SnapshotMirror):
+    """Follows the model that its cache is named for, whichever is in service."""
+
+    def __init__(self, url: str, cache: Cache) -> None:
+        assert cache.listed
+        roster = Roster(url)
+        super().__init__(Watch(roster.store_of(cache.listed)), cache)
+        self._roster, self._name, self._knows_model = roster, cache.listed, True
+
+    def _follow_roster(self) -> None:
+        """A promotion changes nothing here."""
+
+    def _miss_snapshots(self) -> None:
+        if not self._roster.has_removed(self._name):
+            raise Unreachable(f"the store {self._store.url} is gone or empty; the loaded snapshot stays")
+        logger.warning('The model "%s" was removed from the store. Requests that name it get a 503', self._name)
+        self._offered, self._copied, self._is_removed = None, [], True
 
 
 class StatusMirror:

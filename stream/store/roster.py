@@ -69,6 +69,12 @@ class Roster:
     def names(self) -> tuple[str, ...]:
         return MAIN, *sorted(filter(MODEL_NAME.fullmatch, self._storage.names(_NAMES)))
 
+    def has_removed(self, name: str) -> bool:
+        """Of a model that has no snapshots left. It is False where the whole store has gone, as a lost mount does."""
+        if name == MAIN:
+            return self.read().serving != MAIN
+        return name not in self.names() and self._read_file(_SUMMARY) is not None
+
     def store_of(self, name: str) -> Store:
         return Store(url_of_model(self.url, name))
 

@@ -16,11 +16,11 @@ from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.learner import Learner
 from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
-from onnstream.service.http.reloader import Reloader
+from onnstream.service.http.lineup import Lineup
 from onnstream.service.http.settings import ServeSettings
 from onnstream.service.http.worker import Worker
 from onnstream.stream.following.cache import Cache
-from onnstream.stream.following.mirror import SnapshotMirror
+from onnstream.stream.following.mirror import ListedMirror, SnapshotMirror
 from onnstream.stream.store.store import Store
 from onnstream.stream.store.watch import Watch
 from onnstream.stream.store.writer import Draft, Writer
@@ -80,6 +80,11 @@ class Server(httpx.Client):
         assert response.status_code == 200, response.text
         return response.json()
 
+    def choose(self, **body):
+        response = self.post("/choose", json=body)
+        assert response.status_code == 200, response.text
+        return response.json()
+
     def answers(self, path):
         assert self.process.poll() is None, self.process.log.read_text()
         with suppress(httpx.TransportError):
@@ -122,14 +127,14 @@ def serving_here(url, limits=None, **serve):
     with tempfile.TemporaryDirectory() as root, socket.create_server(("127.0.0.1", 0)) as listener:
         cache = Cache(Path(root))
         cache.metrics_folder.mkdir()
-        mirror, reloader = (
-            SnapshotMirror(Watch(Store(str(url))), cache),
-            Reloader(cache, limits, serve.get("precision", "float32"), [False], 0),
-        )
-        worker = Worker(ServeSettings(**serve), limits, cache, [listener]).http_server(reloader)
+        settings = ServeSettings(**serve)
+        listed = [cache.for_listed(name) for name in settings.models]
+        mirrors = [SnapshotMirror(Watch(Store(str(url))), cache), *(ListedMirror(str(url), own) for own in listed)]
+        lineup = Lineup(settings, limits, [cache, *listed], [False], 0)
+        worker = Worker(settings, limits, cache, [listener], listed).http_server(lineup)
         thread = threading.Thread(target=worker.run, args=([listener],))
         with Server(listener.getsockname()[1], None) as server:
-            server.follow = lambda: (mirror.refresh(), reloader.refresh())
+            server.follow = lambda: [each.refresh() for each in (*mirrors, *lineup.listed.values(), lineup)]
             server.follow()
             thread.start()
             try:

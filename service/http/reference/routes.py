@@ -10,7 +10,8 @@ from fastapi.responses import FileResponse, JSONResponse
 
 from onnstream.model.encoding.paths import function_of
 from onnstream.model.encoding.settings import FeatureSettings
-from onnstream.service.http.reloader import Reloader
+from onnstream.service.http.bodies import CHOICE_EXAMPLE
+from onnstream.service.http.lineup import Lineup
 
 _HERE = Path(__file__).parent
 _SWAGGER = Path(str(files("fastapi_offline") / "static"))
@@ -21,7 +22,7 @@ REFERENCE_SHELL = ("/docs", *(f"/docs/{name}" for name in _FILES))  # these say 
 _POLICY = {"Content-Security-Policy": "default-src 'self'; img-src data:; style-src 'self' 'unsafe-inline'"}
 
 
-def add_reference(app: FastAPI, reloader: Reloader) -> None:
+def add_reference(app: FastAPI, lineup: Lineup) -> None:
     """Call it once the app has all its other routes."""
     schema = app.openapi()
     # FastAPI would name the scheme itself only for a dependency, which costs each request time.
@@ -29,15 +30,17 @@ def add_reference(app: FastAPI, reloader: Reloader) -> None:
 
     @app.get("/openapi.json", include_in_schema=False)
     async def openapi() -> Response:
-        info = reloader.model_info()
+        info = lineup.model_info()
         shown = deepcopy(schema)
-        body = shown["paths"]["/predict"]["post"]["requestBody"]
-        body["content"]["application/json"]["schema"]["examples"] = [example_request(info.features if info else None)]
-        body["description"] = (
-            "The example has the fields of the model in service. Replace its values with your own."
-            if info
-            else "The example has no fields until there is a model."
-        )
+        example = example_request(info.features if info else None)
+        for path, request in {"/predict": example, "/choose": example | CHOICE_EXAMPLE}.items():
+            body = shown["paths"][path]["post"]["requestBody"]
+            body["content"]["application/json"]["schema"]["examples"] = [request]
+            body["description"] = (
+                "The example has the fields of the model in service. Replace its values with your own."
+                if info
+                else "The example has no fields until there is a model."
+            )
         return JSONResponse(shown, headers={"Cache-Control": "no-store"})
 
     @app.get("/docs", include_in_schema=False)

@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from onnstream.service.http.reloader import Reloader
-from onnstream.service.http.served import Served
+from onnstream.service.http.answering import EXAMINE
+from onnstream.service.http.lineup import Lineup
 from onnstream.service.http.status_page.situation import Situation
 from onnstream.service.http.status_page.summary import summarise
 from onnstream.stream.following.cache import Cache
@@ -18,11 +18,11 @@ PAGE_SHELL = ("/", *(f"/status/{path.name}" for path in _STATIC.iterdir()))  # t
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:", "Cache-Control": "no-store"}
 
-# Gives a request's body to the model in service, under the limits and the queue of /predict.
-Admit = Callable[[Request, Callable[[Served, bytes], bytes]], Awaitable[bytes]]
+# Gives a request's body to the models, under the limits and the queue of /predict.
+Admit = Callable[[Request, Callable[[Lineup, bytes], bytes]], Awaitable[bytes]]
 
 
-def page_routes(cache: Cache, reloader: Reloader, admit: Admit) -> APIRouter:
+def page_routes(cache: Cache, lineup: Lineup, admit: Admit) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
     files = {path.name: path.read_bytes() for path in _STATIC.iterdir()}
 
@@ -34,14 +34,14 @@ def page_routes(cache: Cache, reloader: Reloader, admit: Admit) -> APIRouter:
     @routes.get("/status/summary")
     def summary() -> Response:
         situation = Situation(
-            time.time(), cache.read_offer(), reloader.model_info(), cache.read_status()[1], cache.read_standings()
+            time.time(), cache.read_offer(), lineup.model_info(), cache.read_status()[1], cache.read_standings()
         )
         body = msgspec.json.encode(summarise(situation))
         return Response(body, media_type="application/json", headers=_HEADERS)
 
     @routes.post("/status/predict")
     async def predict(request: Request) -> Response:
-        return Response(await admit(request, Served.examine), media_type="application/json", headers=_HEADERS)
+        return Response(await admit(request, EXAMINE.answer), media_type="application/json", headers=_HEADERS)
 
     @routes.get("/status/{name}")
     async def static_file(name: str) -> Response:
