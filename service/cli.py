@@ -13,6 +13,7 @@ from onnstream.service.commands.accept import accept
 from onnstream.service.commands.check import check
 from onnstream.service.commands.compare import compare
 from onnstream.service.commands.demo import demo
+from onnstream.service.commands.evaluate import evaluate
 from onnstream.service.commands.explain import explain
 from onnstream.service.commands.init import init
 from onnstream.service.commands.learn import learn
@@ -52,6 +53,7 @@ app.command()(serve)
 app.command()(predict)
 app.command()(explain)
 app.command()(compare)
+app.command()(evaluate)
 app.command()(learn)
 app.command()(produce)
 app.add_typer(rejected.app, name="rejected")

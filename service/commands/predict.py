@@ -1,6 +1,7 @@
 """`onnstream predict`"""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_SPREADS = {"ctr": "spread", "cvr": "cvr_spread"}
+
 
 def predict(
     path: Annotated[Path, typer.Argument(metavar="FILE", help="A file or folder of rows; - is standard input.")],
@@ -24,6 +27,9 @@ def predict(
         int | None, typer.Option(metavar="N", help="The snapshot to use, in place of the one that is served.")
     ] = None,
     keep: KeepOption = None,
+    spread: Annotated[
+        bool, typer.Option("--spread", help="Add spread, the standard deviation of ctr's log odds, and cvr_spread.")
+    ] = False,
     config_path: ConfigOption = DEFAULT_CONFIG,
     name: ServedNameOption = None,
 ) -> None:
@@ -46,10 +52,11 @@ def predict(
     scorer, manifest = load_scorer(existing_store(config, name), version)
     for output, why in scorer.unfit.items():
         log.warning("%s is empty, since it is not fit to bid on in snapshot %d: %s", output, manifest.version, why)
-    header = line_of(keep or (), scorer.outputs)  # it waits until the file has proved readable
-    no_scores, rows, bad_rows = (EMPTY,) * len(scorer.outputs), 0, 0
+    columns = [*scorer.outputs, *(_SPREADS[output] for output in scorer.outputs if spread)]
+    header = line_of(keep or (), columns)  # it waits until the file has proved readable
+    no_scores, rows, bad_rows, work = (EMPTY,) * len(columns), 0, 0, partial(_cells, spread=spread)
     with stop_on_signals() as stopping, Progress("predict") as progress:
-        for scores in score_file(path, config.files, config.limits, scorer, stopping, _cells, keep or ()):
+        for scores in score_file(path, config.files, config.limits, scorer, stopping, work, keep or ()):
             lines = [line_of(kept, cells or no_scores) for kept, cells in zip(scores.kept, scores.rows, strict=True)]
             print(header + "".join(lines), end="", flush=True)
             header = ""
@@ -62,9 +69,10 @@ def predict(
         raise Failure(f"{bad_rows:,} of {rows:,} rows could not be scored, and have an empty cell")
 
 
-def _cells(scorer: "Scorer", batch: "Batch") -> list[tuple[str, ...]]:
+def _cells(scorer: "Scorer", batch: "Batch", *, spread: bool) -> list[tuple[str, ...]]:
+    scored = scorer.score(batch, spread=spread)
     columns = (
         [EMPTY] * len(batch) if scores is None else map(repr, scores.tolist())
-        for scores in scorer.score(batch).scores.values()
+        for scores in (*scored.scores.values(), *scored.spreads.values())
     )
     return list(zip(*columns, strict=True))

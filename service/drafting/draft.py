@@ -10,7 +10,7 @@ from onnstream.model.errors import Failure
 from onnstream.model.network.layout import bytes_per_id
 from onnstream.service.config import Config
 from onnstream.service.config_slips import holds_several_names, slip_in_a_name
-from onnstream.service.drafting import times
+from onnstream.service.drafting import choices, times
 from onnstream.service.drafting.changes import doubt_about_inserts, refuse_repeated_rows
 from onnstream.service.drafting.conversions import (
     ConversionTopic,
@@ -87,6 +87,7 @@ class ConfigDraft:
         self._fields = [verdict for verdict in verdicts if verdict.kind in _FIELD_KINDS][: config.limits.fields]
         self._roles = [first for role in _ROLES if (first := next((v for v in verdicts if v.kind == role), None))]
         self._left_out = [verdict for verdict in verdicts if verdict not in (*self._fields, *self._roles)]
+        self._left_out += [Verdict(name, "left_out", choices.LEFT_OUT) for name in sample.choices.names]
         if not self._fields:
             raise Failure(f"{sample.origin} has no column to learn from. {' '.join(self.omissions())}".strip())
         if not totals:
@@ -102,6 +103,7 @@ class ConfigDraft:
         columns = self._sample.columns
         of_ids = (doubt_about_ids(v.name, columns.get(v.name, ())) for v in self._fields if v.kind == "categorical")
         doubts = [self._about_inserts, self._label.doubt, *(of_ids if self._sample.is_topic else ())]
+        doubts += [choices.NO_AD] * self._sample.choices.lacks_the_ad
         if (decimal := self._sample.file_keys.get("decimal")) and decimal[1].startswith(GUESS):
             doubts.append(f"[files] decimal = {_quote(decimal[0])} is {decimal[1]}")
         return list(filter(None, doubts))

@@ -13,6 +13,7 @@ from typing import Any
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.errors import Failure
 from onnstream.service.config import Config
+from onnstream.service.drafting.choices import ChoiceTrimmer
 from onnstream.service.drafting.decimals import plain_numbers
 from onnstream.stream.files import parquet
 from onnstream.stream.files.blocks import TableBlock
@@ -32,6 +33,7 @@ from onnstream.stream.rejections import Rejections
 log = logging.getLogger(__name__)
 
 _MOST_CELLS = 1_500_000
+_MOST_CANDIDATES = 2_000_000
 _PIPED_BYTES = 16 << 20
 _TOPIC_MESSAGES = 5_000
 _TOPIC_EVENTS = 30_000
@@ -50,6 +52,7 @@ class Sample:
     file_keys: dict[str, tuple[str, str]] = field(default_factory=dict)  # that [files] needs: a value and its reason
     grouped: frozenset[str] = frozenset()  # columns in which the file set thousands apart
     inserts: Sequence[bool] = ()  # for change events: which added a row, and did not copy an older one
+    choices: ChoiceTrimmer = field(default_factory=ChoiceTrimmer)  # knows what was taken out of logged choices
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -64,11 +67,12 @@ def sample_topic(kafka: KafkaSettings, topic: str, messages_in: FormatSettings, 
     probe.reach_broker(kafka)
     probe.find_topic(kafka, topic)
     messages = probe.sample_messages(kafka, topic, _TOPIC_MESSAGES)
-    records, rejections = plain_events(messages, messages_in, limits, topic)
+    choices = ChoiceTrimmer()
+    records, rejections = plain_events(messages, messages_in, limits, topic, trim=choices.trim)
     if len(rejections) > len(records):
         reason, detail = rejections[0].reason, rejections[0].detail
         raise Failure(f"the topic {topic} cannot be read ({reason}): {detail}{_option_for(detail, messages_in)}")
-    return Sample(f"the topic {topic}", _by_column(records[-_TOPIC_EVENTS:]), is_topic=True)
+    return Sample(f"the topic {topic}", _by_column(records[-_TOPIC_EVENTS:]), is_topic=True, choices=choices)
 
 
 def _option_for(detail: str, messages_in: FormatSettings) -> str:
@@ -123,15 +127,16 @@ def _rereadable(path: Path) -> Iterator[Path]:
 def _sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> Sample:
     """A file with no header gets names by position, or Criteo's usual ones if it is that wide."""
     records: list[Record] = []
-    faults, table, width = [], None, 0
+    faults, table, width, choices = [], None, 0, ChoiceTrimmer()
     try:
         as_written = settings.model_copy(update={"decimal": "."})  # the mark is sought later, in the numbers alone
         for block in Files([path], as_written, limits, Selection(with_others=True)).blocks():
             table = block if isinstance(block, TableBlock) else None
-            records += (replace(table, table=table.written) if table and table.written else block).records()
+            as_read = replace(table, table=table.written) if table and table.written else block
+            records += map(choices.trim, as_read.each_record())
             faults += [(block.place_of(fault), fault) for fault in block.unreadable()]
             width = width or len(flatten(records[:10]))
-            if len(records) * width + 100 * len(faults) >= _MOST_CELLS:
+            if len(records) * width + 100 * len(faults) >= _MOST_CELLS or choices.candidates >= _MOST_CANDIDATES:
                 break
     except CutOff:  # a sample needs only the start, and a pipe's is cut here
         if not records:
@@ -154,7 +159,7 @@ def _sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> S
     if len(records) == 1 and not any(isinstance(value, bool) or value in (0, 1) for value in records[0].values()):
         refuse_wrapper(records[0], name_of(path))
     columns = _by_column(_with_cells_opened(records) if table else records)
-    sample = Sample(name_of(path), columns, is_table=bool(table), declared=settings.columns)
+    sample = Sample(name_of(path), columns, is_table=bool(table), declared=settings.columns, choices=choices)
     if not (table and table.separator):
         is_vowpal = not table and all("label" in row and isinstance(row.get("weight"), str) for row in records)
         return replace(sample, is_vowpal=is_vowpal)

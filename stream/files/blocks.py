@@ -1,7 +1,7 @@
 """A run of rows from one file, in whichever form its reader gets them."""
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
@@ -19,6 +19,7 @@ from onnstream.stream.formats.interface import encode_messages
 from onnstream.stream.formats.json import JsonFormat
 
 _FEW = 100
+_ROWS_AT_ONCE = 128
 # A number or a text that starts as one. The bytes of a message need not be UTF-8.
 _FLOAT_IN_JSON = r'[:,\["|]\s*-?(\d\.\d+[eE]\+?\d|\d[eE]\+\d|\d{16,}\.0)'
 
@@ -64,6 +65,10 @@ class Block:
 
     def records(self, most: int | None = None) -> list[Record]:
         raise NotImplementedError
+
+    def each_record(self) -> Iterator[Record]:
+        """For rows that may be too large to hold all at once as objects."""
+        return iter(self.records())
 
     def events(self) -> list[bytes]:
         """The rows as JSON objects that encode as the rows do."""
@@ -114,6 +119,10 @@ class TableBlock(Block):
 
     def records(self, most: int | None = None) -> list[Record]:
         return self.table.slice(0, most).to_pylist(maps_as_pydicts="lossy")
+
+    def each_record(self) -> Iterator[Record]:
+        for start in range(0, len(self.table), _ROWS_AT_ONCE):
+            yield from self.table.slice(start, _ROWS_AT_ONCE).to_pylist(maps_as_pydicts="lossy")
 
     def with_floats(self, names: Collection[str]) -> list[Record]:
         records: list[Record] = []

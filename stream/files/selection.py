@@ -30,6 +30,7 @@ class Selection:
     kept: Sequence[str] = ()  # of the names, those that are read only to be written out again
     times: Collection[str] = ()  # but for those with a stated format
     defaults: Collection[str] = ()  # the names that a file may lack
+    optional: Sequence[str] = ()  # read beside the names, with their members, where a file has them
     spelling: int = FeatureSettings.model_fields["spelling"].default
     with_others: bool = False
     with_contents: bool = False  # by which a file is known again
@@ -76,10 +77,10 @@ class Selection:
     @property
     def sources(self) -> set[str]:
         """Every column that one of the names could come from."""
-        return {source for name in self.names for source in _sources_of(name)}
+        return {source for name in (*self.names, *self.optional) for source in _sources_of(name)}
 
     def may_lack(self, name: str) -> bool:
-        return name in self.defaults or argument_of(name) in self.defaults
+        return name in self.defaults or argument_of(name) in self.defaults or name in self.optional
 
     def is_met_by(self, header: Sequence[str]) -> bool:
         present = set(map(plain, (*header, *self.partition)))
@@ -88,8 +89,10 @@ class Selection:
     def choose(self, columns: Sequence[str], file: str, *, is_text: bool = False) -> Chosen:
         own = set(map(plain, columns))
         present = [*columns, *(name for name in self.partition if plain(name) not in own)]
-        places, nested = {}, {}
-        for name in self.names:
+        members = tuple(f"{name}." for name in self.optional)
+        places = {name: place for place, name in enumerate(present) if name.startswith(members)}
+        nested = {}
+        for name in (*self.names, *self.optional):
             path = argument_of(name) or name
             if (place := find(name, present, file)) is not None:
                 places[name] = place

@@ -1,0 +1,1 @@
+"""What a model's choices would have earned, estimated from a log of other choices."""

@@ -1,0 +1,70 @@
+"""A model that learns from the log that it is judged on: in the loop of `train`, and after it has chosen."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+
+from onnstream.model.batch import Batch
+from onnstream.model.learner import Learner
+from onnstream.model.state import State
+from onnstream.service.config import Config
+from onnstream.service.evaluation.choices import LoggedChoices, with_own_bags
+from onnstream.service.evaluation.policies import Policies
+from onnstream.service.training.assembly import trainer_for
+from onnstream.stream.loop import Loop
+from onnstream.stream.publishing.publisher import NoPublisher
+from onnstream.stream.source import News, SourceStats
+from onnstream.stream.store.manifest import STREAM_PART, Manifest
+from onnstream.stream.store.parts import StoredParts
+
+
+def choose_and_learn(
+    config: Config, start: tuple[str, Manifest] | None, log: Iterator[LoggedChoices], policies: Policies
+) -> int:
+    """`start` is a store's URL and a checkpoint in it. Returns how many events the breaker kept from the learner."""
+    trainer = trainer_for(config)
+    if start:
+        checkpoint, parts = start[1], StoredParts(*start)
+        trainer.learner.restore(checkpoint.snapshot_of(parts))
+        trainer.restore(checkpoint.stream_of(parts[STREAM_PART])["trainer"])
+    skipped_before = trainer.guard.skipped_events
+    Loop(trainer).run(_ChoosingSource(log, trainer.learner, policies), threading.Event(), NoPublisher())
+    return trainer.guard.skipped_events - skipped_before
+
+
+class _ChoosingSource:
+    """The learner chooses among each event's candidates as the loop reads it, and so before any of its step."""
+
+    def __init__(self, log: Iterator[LoggedChoices], learner: Learner, policies: Policies) -> None:
+        self._log, self._learner, self._policies = log, learner, policies
+        self._run: LoggedChoices | None = None
+        self._taken = 0  # of the run
+
+    def read(self, count: int) -> Batch | None:
+        batches = []
+        while count:
+            if self._run is None or self._taken >= len(self._run):
+                self._run, self._taken = next(self._log, None), 0
+            if self._run is None:
+                break
+            logged = self._run[self._taken : self._taken + count]
+            candidates = with_own_bags(logged.candidates, logged.shared)
+            self._policies.add(logged, self._learner.score(candidates), self._learner.variances(candidates))
+            batches.append(logged.events)
+            self._taken, count = self._taken + len(logged), count - len(logged)
+        return Batch.concat(batches) if batches else None
+
+    def news(self) -> News:
+        return News(Counter())
+
+    def position(self) -> State:
+        return State()
+
+    def checkpointed(self, position: State) -> None:
+        pass
+
+    def stats(self) -> SourceStats:
+        return SourceStats()
+
+    def close(self) -> None:
+        pass
