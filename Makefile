@@ -14,8 +14,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo quick test lint lowest image-test bench constraints
 
+# `make demo MARKET=1` has the server choose the ads.
 demo: .venv/demo.installed
-	@$(BIN)/onnstream demo --port $(PORT)
+	@$(BIN)/onnstream demo --port $(PORT)$(if $(filter-out 0,$(MARKET)), --market)
 
 # tests/conftest.py says what is slow. A test that this lists as taking over two seconds wants the marker too.
 quick: .venv/dev.installed

@@ -15,6 +15,10 @@ def demo(
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, metavar="N", help="The server's port; [serve] port by default.")
     ] = None,
+    market: Annotated[
+        bool,
+        typer.Option("--market", help="Have the server choose ads, and compare its clicks with a greedy choice's."),
+    ] = False,
 ) -> None:
     """Run a broker, simulated traffic, a learner and a server, until stopped.
 
@@ -22,10 +26,12 @@ def demo(
     configuration but the port.
 
     Example: onnstream demo --port 8080
+
+    Example: onnstream demo --market
     """
     port = port or load_config(config_path).serve.port
     with stop_on_signals() as stopping:
         continue_in_child(stopping)  # before the imports, some of which start threads
         from onnstream.service.demo.run import run_demo
 
-        run_demo(port, stopping)
+        run_demo(port, stopping, market=market)

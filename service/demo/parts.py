@@ -5,13 +5,15 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import Failure
 from onnstream.stream.kafka.settings import KafkaSettings
-from onnstream.stream.simulator import TRUE_CTR, Simulator
+from onnstream.stream.simulator import TRUE_CTR
+from onnstream.stream.store.settings import MAIN
 
 _CONFIG = """
 [features]
@@ -43,14 +45,21 @@ every_seconds = 1
 [serve]
 host = "{host}"
 port = {port}
+models = {models}
 """
 HOST = "127.0.0.1"
 STORE = "snapshots"
 _STOP_SECONDS = 3  # nothing of a demo is worth waiting longer for
 
 
-def write_config(folder: Path, kafka: KafkaSettings, port: int) -> None:
-    features = Simulator.features
+def config_of(name: str) -> str:
+    return "onnstream.toml" if name == MAIN else f"{name}.toml"
+
+
+def write_config(
+    folder: Path, name: str, features: FeatureSettings, kafka: KafkaSettings, port: int, models: Sequence[str]
+) -> None:
+    """For the learner of one of the `models`. The server reads that of `main`."""
     text = _CONFIG.format(
         features=features,
         categorical=json.dumps(features.categorical),
@@ -60,8 +69,9 @@ def write_config(folder: Path, kafka: KafkaSettings, port: int) -> None:
         store=STORE,
         host=HOST,
         port=port,
+        models=json.dumps([each for each in models if each != MAIN]),
     )
-    (folder / "onnstream.toml").write_text(text)
+    (folder / config_of(name)).write_text(text)
 
 
 class Part:
@@ -74,11 +84,11 @@ class Part:
 
 
 @contextmanager
-def running(command: str, folder: Path) -> Iterator[Part]:
+def running(folder: Path, command: str, *options: str) -> Iterator[Part]:
     # The user's overrides could point the demo at a real topic or store.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("ONNSTREAM_")}
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "onnstream", command],
+        [sys.executable, "-P", "-m", "onnstream", command, *options],
         cwd=folder,
         env=environment | {"TMPDIR": str(folder)},
         stdin=subprocess.DEVNULL,

@@ -4,6 +4,7 @@ import http.client
 import socket
 import tempfile
 import threading
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -11,46 +12,53 @@ from kafka import KafkaAdminClient
 
 from onnstream.model.errors import Failure
 from onnstream.service.demo.narration import Commentary, invite, say
-from onnstream.service.demo.parts import HOST, STORE, running, write_config
+from onnstream.service.demo.parts import HOST, STORE, config_of, running, write_config
+from onnstream.service.demo.scenes import LoglossScene, MarketScene, Scene
 from onnstream.stream.kafka.embedded import embedded_broker
 from onnstream.stream.kafka.producer import EventProducer
 from onnstream.stream.kafka.settings import KafkaSettings
-from onnstream.stream.simulator import Simulator
+from onnstream.stream.store.settings import url_of_model
 from onnstream.stream.store.store import Store
 
 _TICK_SECONDS = 0.1
-_EVENTS_PER_TICK = 500
 # The broker keeps its messages in memory, so old ones must go. Sending pauses well before an unread one would.
 _RETENTION = {"retention.bytes": str(2 << 20), "segment.bytes": str(256 << 10)}  # over 12,000 events
 _MOST_UNREAD_EVENTS = 6000
 
 
-def run_demo(port: int, stopping: threading.Event) -> None:
+def run_demo(port: int, stopping: threading.Event, *, market: bool = False) -> None:
     _require_free(port)
     with ExitStack() as stack:
-        kafka = KafkaSettings(bootstrap_servers=stack.enter_context(embedded_broker()))
-        _create_topic(kafka)
+        address = f"http://{HOST}:{port}"
+        scene: Scene = stack.enter_context(closing(MarketScene(address, stopping))) if market else LoglossScene()
+        broker = stack.enter_context(embedded_broker())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnstream-demo-")))
-        write_config(folder, kafka, port)
-        say("Starting a broker, a learner and a server. Ctrl-C stops them all.")
+        topics = {name: KafkaSettings(bootstrap_servers=broker, topic=f"events-{name}") for name in scene.models}
+        for name, kafka in topics.items():
+            _create_topic(kafka)
+            write_config(folder, name, scene.features, kafka, port, scene.models)
+        say(f"Starting a broker, {'two learners' if market else 'a learner'} and a server. Ctrl-C stops them all.")
         say("The first start compiles the kernels, which can take most of a minute.")
-        parts = [stack.enter_context(running(command, folder)) for command in ("learn", "serve")]
-        producer = stack.enter_context(EventProducer(kafka))
+        commands = [*(("learn", "--name", name, "--config", config_of(name)) for name in topics), ("serve",)]
+        parts = [stack.enter_context(running(folder, *command)) for command in commands]
+        producers = [stack.enter_context(EventProducer(kafka)) for kafka in topics.values()]
+        stores = [Store(url_of_model(str(folder / STORE), name)) for name in topics]
 
-        simulator, store, sent = Simulator(), Store(str(folder / STORE)), 0
-        commentary = None
-        while not stopping.wait(_TICK_SECONDS):
+        sent, commentary, due = 0, None, time.monotonic()
+        while not stopping.wait(due - time.monotonic()):
+            due = time.monotonic() + _TICK_SECONDS
             for part in parts:
                 part.require_running()
-            if (status := store.read_status()) is None:
+            if len(statuses := [status for store in stores if (status := store.read_status())]) < len(stores):
                 continue
-            if sent - status.totals.scored.events < _MOST_UNREAD_EVENTS:
-                producer.send(simulator.draw_with_truth(_EVENTS_PER_TICK))
-                sent += _EVENTS_PER_TICK
+            if sent - min(status.totals.scored.events for status in statuses) < _MOST_UNREAD_EVENTS:
+                for producer, events in zip(producers, scene.draw(), strict=True):
+                    producer.send(events)
+                sent = producers[0].offered
             if commentary:
-                commentary.follow(status.quality)
-            elif _is_ready(port):
-                invite(f"http://{HOST}:{port}")
+                commentary.follow(scene.comment(statuses[0].quality))
+            elif _is_ready(port) and scene.begin():
+                invite(address, scene)
                 commentary = Commentary()
 
 

@@ -126,8 +126,10 @@ class SimulatedFeedback:
         conversions: SimulatedFeed | None,
         seed: int = 0,
         id_seed: int | None = 0,
+        advertiser_name: str = "advertiser",
     ) -> None:
         """With no `id_seed`, the IDs are new, so that a second run on the same topics reuses none."""
+        self._advertiser_name = advertiser_name
         self._time_name, self._clicks, self._conversions = time_name, clicks, conversions
         self.feeds = [feed for feed in (clicks, conversions) if feed]
         self._luck, self._ids = np.random.default_rng([seed, 1]), np.random.default_rng(id_seed)
@@ -155,16 +157,16 @@ class SimulatedFeedback:
             event |= dict.fromkeys(names, MACRO if is_unfilled else str(UUID(bytes=halves.tobytes(), version=4)))
 
     def _expect(self, events: list[Record], times: np.ndarray, ways: Collection[str], dated_back: float) -> None:
-        clicks, conversions = self._clicks, self._conversions
-        lucks, cvr = self._luck.random((len(events), 5)).tolist(), true_cvr(events)
+        clicks, conversions, advertiser = self._clicks, self._conversions, self._advertiser_name
+        lucks, cvr = self._luck.random((len(events), 5)).tolist(), true_cvr(events, advertiser)
         # The advertisers' mean delays run from a hundredth of the window to a quarter.
-        paces = 0.05 * 5 ** np.cos(phases_of(np.array([event["advertiser"] for event in events]), 2))
+        paces = 0.05 * 5 ** np.cos(phases_of(np.array([event[advertiser] for event in events]), 2))
         for at, (event, shown) in enumerate(zip(events, times.tolist(), strict=True)):
             if not (event.pop("click") if clicks else event["click"]):
                 continue
             to_click, of_click, converts, to_convert, of_conversion = lucks[at]
             self._serial += 1
-            about = self._serial, event[self.feeds[0].id_name], event["advertiser"], event["device"], dated_back
+            about = self._serial, event[self.feeds[0].id_name], event[advertiser], event["device"], dated_back
             delay = 0.0
             if clicks:
                 delay = _delay(to_click, min(_CLICK_SECONDS, clicks.window / 20), clicks.window)
@@ -178,9 +180,9 @@ class SimulatedFeedback:
                 conversions.expect(_Happening(shown + delay, *about, of_conversion, is_placeholder=True))
 
 
-def true_cvr(events: list[Record]) -> np.ndarray:
+def true_cvr(events: list[Record], advertiser_name: str = "advertiser") -> np.ndarray:
     """The chance that a click on each converts."""
-    advertisers = np.array([event["advertiser"] for event in events])
+    advertisers = np.array([event[advertiser_name] for event in events])
     on_desktop = np.array([event["device"] == "desktop" for event in events])
     return 1 / (1 + np.exp(2.2 - np.cos(phases_of(advertisers, 1)) - 0.5 * on_desktop))
 

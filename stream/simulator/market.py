@@ -18,6 +18,11 @@ WARM_UP, CHOSEN, REFRESH_EVERY = 100_000, 800_000, 10_000  # impressions, in a t
 
 _PUBLISHERS, _SLOTS, _DEVICES, _SEGMENTS, _CAMPAIGNS = 12, 3, 3, 5, 10
 CONTEXTS = np.array(list(itertools.product(*map(range, (_PUBLISHERS, _SLOTS, _DEVICES, _SEGMENTS)))))
+_DEVICE_NAMES = ("phone", "desktop", "tablet")
+CONTEXT_RECORDS = [
+    dict(zip(CONTEXT_FIELDS, (publisher, slot, _DEVICE_NAMES[device], segment), strict=True))
+    for publisher, slot, device, segment in CONTEXTS.tolist()
+]
 
 _PUBLISHER_SPREAD, _SLOT_SPREAD, _DEVICE_SPREAD = 0.4, 0.3, 0.2
 _CAMPAIGN_SPREAD, _AD_SPREAD, _TASTE_SPREAD = 0.2, 0.3, 0.25
@@ -59,8 +64,10 @@ class Market:
         Each publisher's and each ad's log odds swing by `drift`, once in 3,000,000 impressions. `segment_spread` gives
         a segment an effect on all ads alike.
         """
-        self.shown, self._ad_every, self._drift = 0, ad_every, drift
-        self.random = random = np.random.default_rng(seed)
+        self.seed, self.random_ctr, self.shown = seed, random_ctr, 0
+        self._ad_every, self._drift = ad_every, drift
+        self._pcg = np.random.PCG64(seed)
+        self.random = random = np.random.Generator(self._pcg)
         self._later_ads = np.random.default_rng([seed, 1])
         self._campaigns = random.integers(_CAMPAIGNS, size=_ADS_AT_ONCE)
         spreads = _PUBLISHER_SPREAD, _SLOT_SPREAD, _DEVICE_SPREAD, segment_spread
@@ -80,8 +87,16 @@ class Market:
         self.shown += count
         places, luck = self.random.random((count, 2)).T
         contexts = (places * len(CONTEXTS)).astype(np.int64)
-        ctr = self.true_ctr(contexts[:, None], ads, first + np.arange(count)[:, None])
+        if self._drift:
+            ctr = self.true_ctr(contexts[:, None], ads, first + np.arange(count)[:, None])
+        else:
+            ctr = self.true_ctr(np.arange(len(CONTEXTS))[:, None], ads)[contexts]
         return Auctions(first, ads, contexts, ctr, luck)
+
+    def skip(self, count: int) -> None:
+        """Passes over so many impressions at no cost."""
+        self.shown += count
+        self._pcg.advance(2 * count)
 
     def live_ads(self, shown: int | np.ndarray) -> np.ndarray:
         """[..., LIVE_ADS], after so many impressions."""
@@ -109,6 +124,10 @@ class Market:
         """[..., AD_FIELDS]"""
         self._draw_ads_up_to(ads)
         return np.stack([self._campaigns[ads], ads], axis=-1)
+
+    def candidates(self, ads: np.ndarray) -> list[dict[str, int]]:
+        """As a bidder sends them, beside one of CONTEXT_RECORDS."""
+        return [dict(zip(AD_FIELDS, fields, strict=True)) for fields in self.fields_of_ads(ads).tolist()]
 
     def fields_of(self, contexts: np.ndarray, ads: np.ndarray) -> np.ndarray:
         """[pairs, FEATURES.fields], for as many contexts as ads."""
