@@ -7,9 +7,12 @@ _REQUESTS = rate("predict_requests_total")
 _ROWS = f"scalar({rate('predict_candidates_total')})"
 _LATENCY = quantiles(rate("predict_seconds_bucket", by="le"))
 _FAILED = rate('predict_requests_total{code=~"429|5.."}')
+_CHOICES, _EXPLORED, _GREEDY, _CHOSEN = (
+    rate(f"choose_{counter}_total", by="name") for counter in ("choices", "explored", "greedy_clicks", "chosen_clicks")
+)
 
 _AT_A_GLANCE = [
-    figure("Requests", "reqps", "Calls to /predict, over all servers.", _REQUESTS),
+    figure("Requests", "reqps", "Calls to /predict and /choose, over all servers.", _REQUESTS),
     figure(
         "Failed",
         "percentunit",
@@ -90,6 +93,44 @@ _FIELDS = [
     ),
 ]
 
+_CHOOSING = [
+    graph(
+        "Choices that explored",
+        "percentunit",
+        "The share of choices that passed over the best candidate. It rises when new ads arrive, and then falls.",
+        {"{{name}}": f"{_EXPLORED} / {_CHOICES}"},
+    ),
+    graph(
+        "Cost of exploring",
+        "percentunit",
+        "The share of expected clicks given up, against always choosing the best. With values it can be under 0.",
+        {"{{name}}": f"1 - {_CHOSEN} / {_GREEDY}"},
+    ),
+]
+
+_BY_MODEL = [
+    graph(
+        "Answers by model",
+        "reqps",
+        "Requests that each model has scored or chosen for. In an A/B test they should follow your split.",
+        {"{{name}}": rate("model_answers_total", by="name"), "{{name}}, choices": _CHOICES},
+    ),
+    graph(
+        "Age of listed models",
+        "s",
+        "Each of [serve] models, on the server where it is oldest. A test is fair only while all are fresh.",
+        {"{{name}}": highest("listed_model_age_seconds", by="name")},
+    ),
+]
+
 SERVING = board(
-    "serving", "onnstream 3: serving", {"At a glance": _AT_A_GLANCE, "Traffic": _TRAFFIC, "Inputs and model": _FIELDS}
+    "serving",
+    "onnstream 3: serving",
+    {
+        "At a glance": _AT_A_GLANCE,
+        "Traffic": _TRAFFIC,
+        "Inputs and model": _FIELDS,
+        "Choosing": _CHOOSING,
+        "A/B tests": _BY_MODEL,
+    },
 )

@@ -306,6 +306,18 @@ groups:
           summary: A server cannot take up the snapshot that it should serve. Its log says why.
           runbook_url: docs/runbook.md#stale-model
 
+      - alert: OnnstreamListedModelStale
+        expr: |
+          max by (model, name) (onnstream_listed_model_age_seconds unless onnstream_listed_model_pinned == 1) > 300
+          or max by (model, name) (onnstream_listed_model_behind_seconds) > 300
+          or min by (model, name) (onnstream_listed_model_loaded) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A model that requests may name is not loaded, or is more than five minutes old.
+          runbook_url: docs/runbook.md#stale-model
+
       - alert: OnnstreamRequestErrors
         expr: |
           sum by (model) (rate(onnstream_predict_requests_total{code!="200"}[5m]))

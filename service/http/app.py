@@ -131,7 +131,7 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, line
     @app.get("/model", response_model=ModelInfo, responses=documented(401, 422, 503), openapi_extra=guarded | by_name)
     async def model(request: Request) -> Response:
         """The model in service, or the one that `name` asks for."""
-        refuse_query_string(request, but="name")
+        refuse_query_string(request, but="name" if settings.models else None)
         try:
             info = lineup.find(request.query_params.get("name")).info()
         except BadQuery as bad:

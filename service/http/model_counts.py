@@ -1,8 +1,11 @@
 """Counts what each model answers and chooses. A request adds to plain numbers, and another thread writes them."""
 
 import threading
+from collections import defaultdict
+from pathlib import Path
 
 from prometheus_client import Counter
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from onnstream.model.choosing import Choices
 
@@ -59,3 +62,13 @@ def write_model_counts() -> None:
     with _writing:
         for counts in _by_name.values():
             counts.write()
+
+
+def read_model_counts(folder: Path) -> dict[str, dict[str, float]]:
+    """By model, and then by the attribute of ModelCounts, added up over the workers whose files are in the folder."""
+    keys = {counter.describe()[0].name: key for key, counter in _COUNTERS.items()}
+    counts: dict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(_COUNTERS, 0.0))
+    for family in MultiProcessCollector.merge(folder.glob("counter_*.db")):
+        for sample in family.samples if family.name in keys else ():
+            counts[sample.labels["name"]][keys[family.name]] = sample.value
+    return dict(counts)

@@ -42,10 +42,10 @@ class Reloader:
             return "it is on its way. Try again in a moment"
         if not offer.store_up:
             return "this server cannot read the store, and its log says why"
-        if offer.is_removed:
-            return "it was removed from the store"
         if offer.damaged or offer.damaged_orders:
             return "its files in the store are damaged, and the server's log says which"
+        if offer.is_removed:
+            return "it was removed from the store"
         return "the store has no published snapshot of it. See `onnstream models list`"
 
     def model_info(self) -> ModelInfo | None:

@@ -122,7 +122,7 @@ class Served:
             if not count:
                 bad = BadQuery("invalid", "candidates: there are none to choose from. Give a list of one or more")
             elif isinstance(values, list) and len(values) != count:
-                cause = f"there are {len(values)}, and {count} candidates"
+                cause = f"there are {len(values)}, and {count} candidate{'s' * (count > 1)}"
                 bad = BadQuery("invalid", f"values: {cause}. Give one for each, or leave the key out")
             elif unfit:
                 cause = f"{scorer.outputs[0]} is this model's only score, and is not fit to bid on: {unfit}"

@@ -79,13 +79,14 @@ class SnapshotMirror:
         overdue.start()
         try:
             if next(self._looks) % _LOOKS_BETWEEN_ROSTERS == 0 or not self._knows_model:
-                self._follow_roster()
+                self._look_around()
             return self._watch.catalog()
         finally:
             overdue.cancel()
             overdue.join()
 
-    def _follow_roster(self) -> None:
+    def _look_around(self) -> None:
+        """For what the model's own catalog does not show: here, a promotion."""
         try:
             models, self._roster_damage = self._roster.read(), None
         except DamagedOrder as damage:
@@ -202,8 +203,10 @@ class ListedMirror(SnapshotMirror):
         super().__init__(Watch(roster.store_of(cache.listed)), cache)
         self._roster, self._name, self._knows_model = roster, cache.listed, True
 
-    def _follow_roster(self) -> None:
-        """A promotion changes nothing here."""
+    def _look_around(self) -> None:
+        """No StatusMirror reads this model's status, which alone shows a snapshot after a gap in the versions."""
+        status = self._store.read_status()
+        self._watch.expect(status.snapshots.version if status else None)
 
     def _miss_snapshots(self) -> None:
         if not self._roster.has_removed(self._name):

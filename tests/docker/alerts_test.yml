@@ -34,6 +34,24 @@ tests:
           - {labels: '{alertname="OnnstreamServerBehind", model="ill"}', value: 1}
           - {labels: '{alertname="OnnstreamServerBehind", model="ill-hung"}', value: 1}
 
+  - name: a listed model raises an alert while it is absent, behind, or old and not pinned
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_listed_model_age_seconds{model="ill", name="old"}', values: 0+60x40}
+      - {series: 'onnstream_listed_model_age_seconds{model="ill", name="fresh"}', values: 290x40}
+      - {series: 'onnstream_listed_model_loaded{model="ill", name="absent", instance="a"}', values: 0x40}
+      - {series: 'onnstream_listed_model_loaded{model="ill", name="absent", instance="b"}', values: 1x40}
+      - {series: 'onnstream_listed_model_behind_seconds{model="ill", name="behind"}', values: 0+60x40}
+      - {series: 'onnstream_listed_model_loaded{model="starting", name="wide"}', values: 1x37 0x2}
+      - {series: 'onnstream_listed_model_age_seconds{model="pinned", name="wide"}', values: 0+60x40}
+      - {series: 'onnstream_listed_model_pinned{model="pinned", name="wide"}', values: 1x40}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples:
+          - {labels: '{alertname="OnnstreamListedModelStale", model="ill", name="absent"}', value: 1}
+          - {labels: '{alertname="OnnstreamListedModelStale", model="ill", name="behind"}', value: 1}
+          - {labels: '{alertname="OnnstreamListedModelStale", model="ill", name="old"}', value: 1}
+
   - name: calibration is judged both ways, on enough clicks, which replicas do not multiply
     interval: 1m
     input_series:

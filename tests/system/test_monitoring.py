@@ -40,6 +40,7 @@ class Site:
         self._broker.send(self.clicks, [[{"impression_id": each, "ts": self._now + 1} for each in clicked]])
         self._broker.send(self.conversions, [[{"impression_id": each, "ts": self._now + 9} for each in clicked[::4]]])
         server.post("/predict", json={"features": shown[0]})
+        server.post("/choose", json={"candidates": shown[:5], "name": "shadow"})
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +65,7 @@ def watched(tmp_path_factory, kafka_broker):
     }
     with (
         registry,
-        serving(folder, {"tokens": [TOKEN]}, **sections) as server,
+        serving(folder, {"tokens": [TOKEN], "models": ["shadow"]}, **sections) as server,
         forked(folder, "learn", ONNSTREAM_LEARN__DEVICES="2") as learner,
         forked(folder, "learn", "--name", "shadow", ONNSTREAM_LEARN__METRICS_PORT="0"),
         prometheus(folder, {"learner:8001": learner_port, "server:8000": server.port}, f"{TOKEN}\n") as watcher,
@@ -80,7 +81,7 @@ def watched(tmp_path_factory, kafka_broker):
             if site.shown - min(map(learned, (MAIN, "shadow"))) <= 2000:  # models far apart are not compared
                 site.visit(server)
             time.sleep(0.5)
-            counters = ("onnstream_progressive_join_delay_seconds_count", "onnstream_predict_seconds_count")
+            counters = ("onnstream_progressive_join_delay_seconds_count", "onnstream_choose_choices_total")
             gauges = ("onnstream_shadow_logloss_difference", "onnstream_progressive_conversion_share_by_delay")
             return all(map(watcher.values, (*gauges, *(f"rate({counter}[5m]) > 0" for counter in counters))))
 

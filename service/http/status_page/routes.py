@@ -9,6 +9,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 
 from onnstream.service.http.answering import EXAMINE
 from onnstream.service.http.lineup import Lineup
+from onnstream.service.http.model_counts import read_model_counts
 from onnstream.service.http.status_page.situation import Situation
 from onnstream.service.http.status_page.summary import summarise
 from onnstream.stream.following.cache import Cache
@@ -34,7 +35,13 @@ def page_routes(cache: Cache, lineup: Lineup, admit: Admit) -> APIRouter:
     @routes.get("/status/summary")
     def summary() -> Response:
         situation = Situation(
-            time.time(), cache.read_offer(), lineup.model_info(), cache.read_status()[1], cache.read_standings()
+            time.time(),
+            cache.read_offer(),
+            lineup.model_info(),
+            cache.read_status()[1],
+            cache.read_standings(),
+            {name: each.model_info() or each.why_absent for name, each in lineup.listed.items()},
+            read_model_counts(cache.metrics_folder),
         )
         body = msgspec.json.encode(summarise(situation))
         return Response(body, media_type="application/json", headers=_HEADERS)

@@ -1,7 +1,7 @@
 """What a server knows at one moment, of itself and of the learner."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from onnstream.service.http.model_info import ModelInfo
@@ -22,6 +22,8 @@ class Situation:
     model: ModelInfo | None
     status: Status | None
     standings: Sequence[ModelStanding] = ()  # where the store has several models
+    listed: Mapping[str, ModelInfo | str] = field(default_factory=dict)  # each of `[serve] models`, or why it is absent
+    counts: Mapping[str, Mapping[str, float]] = field(default_factory=dict)  # see read_model_counts
 
     @property
     def store_lost(self) -> bool:

@@ -60,6 +60,15 @@ class Rival(Struct):
     outputs: dict[Output, OutputStanding]
 
 
+class ChoiceSummary(Struct):
+    """What one model has chosen since this server started."""
+
+    name: str
+    choices: int
+    explored: float  # their share
+    cost: float  # the share of the top scores' expected clicks that was given up; under 0 where values outweigh them
+
+
 class LearnerSummary(Struct):
     state: LearnerState
     age_seconds: float
@@ -90,6 +99,8 @@ class Summary(Struct):
     model: ModelSummary | None
     learner: LearnerSummary | None
     models: list[Rival]
+    listed: dict[str, int | None]  # the version of each of `[serve] models`
+    choices: list[ChoiceSummary]
 
 
 def summarise(situation: Situation) -> Summary:
@@ -105,6 +116,17 @@ def summarise(situation: Situation) -> Summary:
         models=[
             Rival(each.name, each.events, each.is_running, bool(each.holds), each.outputs)
             for each in situation.standings
+        ],
+        listed={name: None if isinstance(each, str) else each.version for name, each in situation.listed.items()},
+        choices=[
+            ChoiceSummary(
+                name,
+                round(counts["choices"]),
+                counts["explored"] / counts["choices"],
+                1 - counts["chosen_clicks"] / counts["greedy_clicks"],
+            )
+            for name, counts in sorted(situation.counts.items())
+            if counts["choices"] and counts["chosen_clicks"] and counts["greedy_clicks"]
         ],
     )
 

@@ -90,6 +90,9 @@ def _of_the_server(situation: Situation) -> Iterator[Notice]:
     for cause in offer.damaged_orders:
         outcome = "keeps the model that it has" if model else "serves nothing"
         yield Notice("damaged_order", "bad", f"This server {outcome}, since {cause}.")
+    for name, why in situation.listed.items():
+        if isinstance(why, str):
+            yield Notice("listed_model", "caution", f"Requests that name `{name}` get a 503: {why}.")
     if offer.pinned is not None:
         text = f"Version {offer.pinned} is pinned"
         if model and model.version != offer.pinned:

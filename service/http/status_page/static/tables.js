@@ -1,9 +1,10 @@
-// The store's models side by side, and conversions by delay.
+// The store's models side by side, their choices, and conversions by delay.
 
 import { create, element, setText } from "./dom.js";
 import { duration, loss, percent, whole } from "./figures.js";
 
 const signed = new Intl.NumberFormat("en", { signDisplay: "always", minimumFractionDigits: 5, maximumFractionDigits: 5 }).format;
+const share = new Intl.NumberFormat("en", { style: "percent", minimumFractionDigits: 1, maximumFractionDigits: 1, signDisplay: "negative" }).format;
 const TONES = { better: "good", worse: "bad" };
 
 // A cell is its text, or its text and its class. An unchanged table is left alone, so that a selection stays.
@@ -31,6 +32,20 @@ function showModels(models) {
   );
   const headings = ["model", "verdict", "logloss difference (95 %)", "predicted / observed", "events", "learner"];
   showTable(element("models"), isByOutput ? ["output", ...headings] : headings, rows);
+}
+
+function showListed(listed) {
+  const names = Object.entries(listed).map(([name, version]) => `${name} (${version === null ? "not loaded" : `version ${version}`})`);
+  setText(element("listed"), names.length ? `A request may name ${names.join(", ")}.` : "");
+}
+
+function showChoices(choices, isByModel, outcomes) {
+  element("choices-card").hidden = !choices.length;
+  const note = `Since this server started. The cost is the share of expected ${outcomes} that exploring gave up, against always choosing the best.`;
+  setText(element("choices-note"), note);
+  const lines = [["model", "choices", "explored", "cost"], ...choices.map((each) => [each.name, whole(each.choices), share(each.explored), share(each.cost)])];
+  const [headings, ...rows] = lines.map((line) => line.slice(isByModel ? 0 : 1));
+  showTable(element("choices"), headings, rows);
 }
 
 function describeState({ unfit_because, held_by }) {
@@ -66,7 +81,9 @@ function showConversions(conversions) {
   showTable(element("delays"), ["within", ...rates.map(([delay]) => duration(delay))], rows);
 }
 
-export function showTables({ models, learner }) {
-  showModels(models ?? []);
+export function showTables({ model, models = [], listed = {}, choices = [], learner }) {
+  showModels(models);
+  showListed(listed);
+  showChoices(choices, models.length > 0 || choices.length > 1, model?.gives_ctr === false ? "conversions" : "clicks");
   showConversions(learner?.conversions);
 }
