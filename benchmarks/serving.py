@@ -26,7 +26,9 @@ from benchmarks.measuring import hardware
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.network.layout import bytes_per_id
 from onnstream.model.settings import ModelSettings
-from onnstream.service.http.reloader import Reloader
+from onnstream.service.http.answering import PREDICT
+from onnstream.service.http.lineup import Lineup
+from onnstream.service.http.settings import ServeSettings
 from onnstream.stream.following.cache import private_cache
 from onnstream.stream.following.mirror import SnapshotMirror
 from onnstream.stream.kafka.embedded import embedded_broker
@@ -121,6 +123,20 @@ class Parts:
             together, alone = in_turns(lambda: call_batch(batch), self._request(call, 1), 3 * self._size)
         yield ratio_row("100 such requests in a batch", milliseconds(together), "one by one", 100 * milliseconds(alone))
 
+    def choosing(self):
+        """With a seed and values, against /predict on the same candidates."""
+        with self._serving(self._default.store) as server:
+            for count, requests in ((20, None), (500, None), (20, 100), (500, 10)):
+                suffix, name = ("/batch", f", {requests} in a batch") if requests else ("", "")
+                with (
+                    rig.caller(server.port, f"/choose{suffix}") as choose,
+                    rig.caller(server.port, f"/predict{suffix}") as predict,
+                ):
+                    to_predict, to_choose = rig.choice_bodies(count, requests)
+                    calls = self._sending(choose, to_choose), self._sending(predict, to_predict)
+                    ours, plain = map(milliseconds, in_turns(*calls, 3 * self._size))
+                yield ratio_row(f"`/choose`, {count} candidates{name}: median", ours, "`/predict`", plain)
+
     def vowpal(self):
         """Its daemon with all pairs of fields, which is sent each candidate as a whole line."""
         lines = rig.vowpal_lines(500)
@@ -210,12 +226,12 @@ class Parts:
         count, body, resident = max(10, round(300 * self._size)), next(rig.request_bodies(10)), []
         with private_cache() as cache:
             mirror = SnapshotMirror(Watch(Store(self._default.store.url)), cache)
-            reloader = Reloader(cache, LimitSettings(), "float32", [False], 0)
+            lineup = Lineup(ServeSettings(), LimitSettings(), [cache], [False], 0)
             for _ in range(count):
                 version = self._default.publish().version
                 mirror.refresh()
-                reloader.refresh()
-                assert json.loads(reloader.served.answer(body))["version"] == version
+                lineup.refresh()
+                assert json.loads(PREDICT.answer(lineup, body))["version"] == version
                 resident.append(psutil.Process().memory_info().rss / 1e6)
         name = f"Peak memory in the last tenth of {count:,} reloads"
         yield ratio_row(name, max(resident[-count // 10 :]), "in the first", max(resident[: count // 10]), "MB")
@@ -327,9 +343,11 @@ class Parts:
             wait_for(lambda: server.answers("/readyz"))
             yield server
 
+    def _request(self, call, candidates):
+        return self._sending(call, rig.request_bodies(candidates))
+
     @staticmethod
-    def _request(call, candidates):
-        bodies = rig.request_bodies(candidates)
+    def _sending(call, bodies):
         return lambda: call(next(bodies))
 
 

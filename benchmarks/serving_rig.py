@@ -54,6 +54,22 @@ def request_bodies(candidates):
     return cycle([json.dumps(query).encode() for query in queries])
 
 
+def choice_bodies(candidates, requests=None):
+    """The same auctions for /predict and for /choose, or batches of so many."""
+    plain = [json.loads(body) for body in islice(request_bodies(candidates), 50)]
+    valued = [
+        query | {"values": _random.uniform(0.5, 2, candidates).round(2).tolist(), "seed": f"auction-{number}"}
+        for number, query in enumerate(plain)
+    ]
+
+    def bodies(queries):
+        if requests:
+            queries = [{"requests": [*islice(cycle(queries), first, first + requests)]} for first in range(0, 50, 10)]
+        return cycle([json.dumps(query).encode() for query in queries])
+
+    return bodies(plain), bodies(valued)
+
+
 def costly_requests():
     """Each is as large as the default limits allow, for a model with the field `list`."""
     limits = LimitSettings()

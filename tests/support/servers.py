@@ -21,6 +21,9 @@ from onnstream.service.http.settings import ServeSettings
 from onnstream.service.http.worker import Worker
 from onnstream.stream.following.cache import Cache
 from onnstream.stream.following.mirror import ListedMirror, SnapshotMirror
+from onnstream.stream.store.errors import Unreachable
+from onnstream.stream.store.roster import Roster
+from onnstream.stream.store.settings import url_of_model
 from onnstream.stream.store.store import Store
 from onnstream.stream.store.watch import Watch
 from onnstream.stream.store.writer import Draft, Writer
@@ -66,6 +69,12 @@ class Author:
 
     def _start(self, features):
         self.learner = Learner(features, ModelSettings(), TableSettings(memory_mb=8), StepSettings(device="cpu"))
+
+
+def named_author(url, name):
+    """Of another model in the store at `url`."""
+    Roster(url).add(name)
+    return Author(url_of_model(url, name))
 
 
 class Server(httpx.Client):
@@ -133,8 +142,14 @@ def serving_here(url, limits=None, **serve):
         lineup = Lineup(settings, limits, [cache, *listed], [False], 0)
         worker = Worker(settings, limits, cache, [listener], listed).http_server(lineup)
         thread = threading.Thread(target=worker.run, args=([listener],))
+
+        def follow():
+            for each in (*mirrors, *lineup.listed.values(), lineup):
+                with suppress(Unreachable):
+                    each.refresh()
+
         with Server(listener.getsockname()[1], None) as server:
-            server.follow = lambda: [each.refresh() for each in (*mirrors, *lineup.listed.values(), lineup)]
+            server.follow, server.cache = follow, cache
             server.follow()
             thread.start()
             try:

@@ -31,7 +31,7 @@ def server(author):
 
 def answers_to(command, server):
     done = subprocess.run(
-        [*command, str(server.base_url.join("/predict"))],
+        [*command, *(str(server.base_url.join(path)) for path in ("/predict", "/choose"))],
         input=json.dumps({"features": PROBE, "candidates": CANDIDATES}, ensure_ascii=False),
         capture_output=True,
         encoding="utf-8",
@@ -46,14 +46,20 @@ def scored(author, candidates):
     return 200, {"ctr": pytest.approx(expected, abs=1e-6), "version": 1}
 
 
-def test_javas_clients_get_their_scores(server, author):
+def chosen(server, seed):
+    return 200, server.choose(features=PROBE, candidates=CANDIDATES, seed=str(seed))
+
+
+def test_javas_clients_get_their_scores_and_a_choice(server, author):
     java = require(shutil.which("java"), "Java 17")
     answers = answers_to([java, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", BIDDERS / "Bidder.java"], server)
+    assert answers.pop("choose") == chosen(server, -(2**63))
     assert answers == dict.fromkeys([*WAYS, "HttpURLConnection"], scored(author, CANDIDATES))
 
 
-def test_gos_client_gets_its_scores(server, author):
+def test_gos_client_gets_its_scores_and_a_choice(server, author):
     go = require(shutil.which("go"), "Go 1.18 or later")
     answers = answers_to([go, "run", BIDDERS / "bidder.go"], server)
+    assert answers.pop("choose") == chosen(server, 2**64 - 1)
     alone = dict.fromkeys(["nil-candidates", "nil-features", "nil-candidate"], scored(author, [{}]))
     assert answers == dict.fromkeys(WAYS, scored(author, CANDIDATES)) | alone

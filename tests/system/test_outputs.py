@@ -63,6 +63,12 @@ def test_cvr_is_null_until_it_is_fit_and_is_then_explained(tmp_path, page, outpu
         assert list(answer) == [*outputs, "version"] and answer["cvr"] is None
         assert server.post("/predict/batch", json={"requests": [{"candidates": ROWS}]}).json()["responses"] == [answer]
         assert server.get("/model").json()["cvr_unfit_because"] == why
+        assert server.predict(spread=True)["cvr_spread"] is None
+        chosen = server.post("/choose", json={"candidates": ROWS[:1]})
+        if outputs == ALONE:
+            assert chosen.status_code == 503 and why in chosen.json()["detail"]
+        else:
+            assert [chosen.json()[key] for key in ("choice", "cvr", "cvr_spread")] == [0, None, None]
         schema = server.get("/openapi.json").json()["components"]["schemas"]["Prediction"]
         assert {"type": "null"} in schema["properties"]["cvr"]["anyOf"]
         explained = server.post("/explain", json={}).json()
@@ -87,6 +93,11 @@ def test_cvr_is_null_until_it_is_fit_and_is_then_explained(tmp_path, page, outpu
         counter = "predict_cvr_unknown_values_total" if outputs == BOTH else "predict_unknown_values_total"
         wait_for(lambda: server.metric(counter, field="site") == 3)
         assert server.metric("predict_missing_values_total", field="site") >= 3
+        auction = {"candidates": [ROWS[0], ROWS[0] | {"campaign": "high"}]}
+        chosen, predicted = server.choose(**auction), server.predict(**auction, spread=True)
+        assert chosen == predicted | {key: chosen[key] for key in ("choice", "propensities")}
+        assert min(chosen["cvr_spread"]) > 0 and ("spread" in chosen) == (outputs == BOTH)
+        assert outputs == BOTH or chosen["propensities"][1] > 0.99
 
         expect(page.locator("#conversions-state")).to_be_empty()
         page.get_by_label("campaign").fill("high")

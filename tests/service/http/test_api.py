@@ -87,6 +87,10 @@ def test_an_id_scores_the_same_however_it_is_spelled_and_long_ones_stay_exact(se
         (b"null", 422, "object"),
         (b'{"candidates": {}}', 422, "`candidates`"),
         (b'{"name": "wide"}', 422, "`name`"),
+        (b'{"seed": "a"}', 422, "`seed`"),
+        (b'{"values": null}', 422, "`values`"),
+        (b'{"spread": 1}', 422, "`spread`"),
+        (b'{"spread": true, "spread": null}', 422, "a key twice"),
         (b'{"features": {"ad": 1}, "features": {}}', 422, "a key twice"),
         (b'{"candidates": [{}], "c\\u0061ndidates": null}', 422, "a key twice"),
         (b'{"candidates": [{}, 7]}', 422, "candidates[1]"),
@@ -189,6 +193,11 @@ def test_names_that_callers_choose_make_a_bounded_number_of_series(server):
 
 @pytest.mark.slow
 def test_schemathesis_finds_the_schema_true(server, tmp_path):
+    # JSON Schema cannot say that there are as many values as candidates. test_choosing.py sends those that fit.
+    (tmp_path / "schemathesis.toml").write_text(
+        '[[operations]]\ninclude-path-regex = "^/choose"\n'
+        'checks.positive_data_acceptance.expected-statuses = ["200", "422"]\n'
+    )
     command = [Path(sys.executable).with_name("schemathesis"), "run", str(server.base_url.join("/openapi.json"))]
     options = ["--checks=all", "--max-examples=15", "--seed=0", f"--header=Authorization: Bearer {TOKENS[0]}"]
     done = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)

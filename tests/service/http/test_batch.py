@@ -81,7 +81,8 @@ BAD_REQUESTS = [
     (b'{"features": []}', 422, ".features`"),
     (b'{"candidates": [{}, 3]}', 422, ".candidates[1]`"),
     (b'{"candidates": "all"}', 422, ".candidates`"),
-    (b'{"name": "wide"}', 422, "`"),
+    (b'{"name": "wide"}', 422, ": the name 'wide'"),
+    (b'{"seed": "a"}', 422, "`"),
     (b'{"features": {}, "features": {}}', 422, " has a key twice"),
     (b"null", 422, "`"),
     (b'"],[\\"}{"', 422, "`"),
@@ -177,7 +178,7 @@ def test_explain_lays_a_candidate_over_its_context_as_predict_does(server, autho
     assert [replaced["ctr"], kept["ctr"]] == server.predict(**request)["ctr"] == expected
 
 
-@pytest.mark.parametrize("path", ["/predict/batch", "/explain"])
+@pytest.mark.parametrize("path", ["/predict/batch", "/explain", "/choose", "/choose/batch"])
 def test_it_needs_a_token_too(server, path):
     assert server.post(path, json={}, headers={"Authorization": "Bearer wrong"}).status_code == 401
 

@@ -1,3 +1,5 @@
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
 import java.io.OutputStream;
@@ -10,7 +12,10 @@ import java.net.http.HttpResponse.BodyHandlers;
 import java.util.zip.DeflaterOutputStream;
 import java.util.zip.GZIPOutputStream;
 
-/** Posts its standard input to a URL in each way that the JDK offers, and prints "way status answer" for each. */
+/**
+ * Posts its standard input to a URL in each way that the JDK offers, and prints "way status answer" for each. Then it
+ * asks a second URL to choose.
+ */
 public class Bidder {
     private static final HttpClient CLIENT = HttpClient.newHttpClient();
 
@@ -34,6 +39,9 @@ public class Bidder {
         connection.setDoOutput(true);
         write(connection.getOutputStream(), body);
         print("HttpURLConnection", connection.getResponseCode(), new String(connection.getInputStream().readAllBytes()));
+
+        String auction = "{\"seed\": " + Long.MIN_VALUE + ", " + new String(body, UTF_8).substring(1);
+        send("choose", post(URI.create(arguments[1]), auction.getBytes(UTF_8)));
     }
 
     private static HttpRequest.Builder post(URI url, byte[] body) {

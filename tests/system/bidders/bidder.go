@@ -1,4 +1,5 @@
 // Posts the request on its standard input to a URL in several ways, and prints "way status answer" for each.
+// Then it asks a second URL to choose.
 package main
 
 import (
@@ -12,10 +13,19 @@ import (
 	"os"
 )
 
+var url = os.Args[1]
+
 // With no omitempty, what is nil is written as null.
 type request struct {
 	Features   map[string]any   `json:"features"`
 	Candidates []map[string]any `json:"candidates"`
+}
+
+type auction struct {
+	request
+	Values []float64 `json:"values"`
+	Seed   uint64    `json:"seed"`
+	Name   *string   `json:"name"`
 }
 
 func main() {
@@ -41,10 +51,13 @@ func main() {
 	} {
 		send(way, bytes.NewReader(must(json.Marshal(value))), nil)
 	}
+
+	url = os.Args[2]
+	send("choose", bytes.NewReader(must(json.Marshal(auction{request: given, Seed: 1<<64 - 1}))), nil)
 }
 
 func send(way string, body io.Reader, headers http.Header) {
-	post := must(http.NewRequest(http.MethodPost, os.Args[1], body))
+	post := must(http.NewRequest(http.MethodPost, url, body))
 	for name, values := range headers {
 		post.Header[name] = values
 	}
