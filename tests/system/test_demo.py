@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 from contextlib import contextmanager, suppress
+from itertools import islice
 
 import httpx
 import psutil
@@ -17,10 +18,11 @@ from tests.support.shipping import program
 
 
 @contextmanager
-def demo_in(folder, **environment):
+def demo_in(folder, *options, **environment):
     (folder / "tmp").mkdir()
     environment |= {"TMPDIR": str(folder / "tmp")}
-    with running(folder, "demo", "--port", free_port(), env=os.environ | environment, start_new_session=True) as demo:
+    command = "demo", "--port", free_port(), *options
+    with running(folder, *command, env=os.environ | environment, start_new_session=True) as demo:
         yield demo
 
 
@@ -43,6 +45,14 @@ def oldest_offset(folder):
     with KafkaConsumer(bootstrap_servers=kafka.bootstrap_servers) as consumer:
         [offset] = consumer.beginning_offsets([TopicPartition(kafka.topic, 0)]).values()
     return offset
+
+
+def latest_events(folder, config, count):
+    kafka = load_config(next(folder.rglob(f"{config}.toml"))).kafka
+    with KafkaConsumer(bootstrap_servers=kafka.bootstrap_servers) as consumer:
+        consumer.assign([partition := TopicPartition(kafka.topic, 0)])
+        consumer.seek(partition, consumer.end_offsets([partition])[partition] - count)
+        return [json.loads(record.value) for record in islice(consumer, count)]
 
 
 def is_gone(process):
@@ -71,6 +81,25 @@ def test_demo_prints_a_working_curl_nears_the_floor_and_leaves_nothing_after_ctr
     wait_for(lambda: all(map(is_gone, started)))
     assert not re.search("Traceback|WARNING|ERROR", demo.log.read_text())
     assert {path.name for path in tmp_path.rglob("*")} == {"model.py", "demo.log", "tmp"}
+
+
+def test_market_demo_has_two_bidders_whose_models_learn_only_from_their_own_choices(tmp_path):
+    program("curl")
+    with demo_in(tmp_path, "--market") as demo:
+        [curl] = wait_for(lambda: said(demo, "^curl .*"), seconds=300)
+        answer = json.loads(subprocess.check_output(curl, shell=True))
+        assert answer["spread"][2] > max(answer["spread"][:2])
+        wait_for(lambda: said(demo, r"\d,\d{3} impressions .* against greedy's .* oracle's"), seconds=300)
+        ours, rivals = (
+            [event["propensity"] for event in latest_events(tmp_path, name, 500)] for name in ("onnstream", "greedy")
+        )
+        assert len(set(ours)) > 50 and set(rivals) <= {1 / ties for ties in range(1, 20)}
+        started = descendants(demo)
+        os.killpg(demo.pid, signal.SIGINT)
+        assert demo.wait(60) == 0
+    wait_for(lambda: all(map(is_gone, started)))
+    assert not re.search("Traceback|WARNING|ERROR", demo.log.read_text())
+    assert list((tmp_path / "tmp").iterdir()) == []
 
 
 @pytest.mark.parametrize(

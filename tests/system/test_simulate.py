@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from onnstream.stream.simulator import Simulator
+from onnstream.stream.simulator import Simulator, market
 from onnstream.stream.store.store import Store
 from tests.support.campaigns import DAY, HOUR
 from tests.support.commands import call
@@ -75,6 +75,18 @@ def test_a_seed_repeats_a_run_and_feedback_is_odd_only_within_the_spell(tmp_path
     moved = {name: time + 3 * HOUR * (499 < time / (2 * DAY / 2000) <= 1499) for name, time in tidy.items()}
     assert odd == pytest.approx(moved, abs=0.01) and moved != tidy
     assert run().keys().isdisjoint(run())
+
+
+def test_the_markets_logged_choices_get_ids_of_their_own_and_their_clicks_a_topic(tmp_path, kafka_broker):
+    topics = configure(tmp_path, kafka_broker, market.FEATURES.model_dump(exclude_defaults=True) | {"time": "ts"})
+    for start in (0, 500):
+        call(
+            tmp_path, "simulate", "--market", "--ctr", 0.2, "--seed", 2, "--start", start, "--events", 500, "--days", 1
+        )
+    events, clicks, _ = (dict(dated(kafka_broker, topic)) for topic in topics)
+    assert len(events) == 1000 and len(clicks) > 100 and clicks.keys() <= events.keys()
+    first = json.loads(kafka_broker.records(topics[0])[0].value)
+    assert (first["propensity"], len(first["candidates"]), "click" in first) == (0.05, 20, False)
 
 
 @pytest.mark.parametrize(
