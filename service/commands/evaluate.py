@@ -36,7 +36,7 @@ def evaluate(
         typer.Option(
             metavar="NAME,...",
             show_default=False,
-            help="For a log with no list of candidates: each distinct value of these columns is one.",
+            help="For a log with no list of candidates: the ad's ID, and then its other columns.",
         ),
     ] = "",
     within: Annotated[
@@ -44,7 +44,7 @@ def evaluate(
         typer.Option(
             metavar="NAME,...",
             show_default=False,
-            help="With --candidate-fields: an event's candidates are those that were shown with its values of these.",
+            help="With --candidate-fields: an event's candidates are the ads that share its values of these.",
         ),
     ] = "",
     terms: Annotated[

@@ -13,7 +13,7 @@ Conclusion = Literal["untried", "wrong_propensities", "too_thin", "better", "wor
 
 _ENOUGH_CLICKS = 30  # effective ones, which give a rate to within about a third
 _FEWEST_CLICKS = 10  # with fewer, not even a wide gap is believed
-_MOST_EXCESS = 0.1
+_MOST_EXCESS, _FEWEST_EVENTS = 0.1, 30  # of a mean weight over 1, and to go by
 _NOTABLE = 0.01  # a share of rejected rows, or of untried choices
 
 
@@ -69,7 +69,7 @@ class Findings:
                 "untried",
                 f"The log cannot tell: the model chooses what it never or hardly tried. {weight}. {cause}.",
             )
-        if own.excess > _MOST_EXCESS:
+        if own.excess > _MOST_EXCESS and own.effective_sample_size >= _FEWEST_EVENTS:
             cause = "Either they are too small, or events were dropped by what was chosen, as lost auctions are"
             return "wrong_propensities", f"The log cannot tell: its propensities do not fit it. {weight}. {cause}."
         low, high = min(

@@ -25,6 +25,8 @@ from onnstream.stream.files.selection import Selection
 from onnstream.stream.files.unread import Piece, contents_of, unread_pieces
 from onnstream.stream.rejections import Rejections
 
+STOPPED = "stopped before the log's end, so there is no estimate"
+
 
 class LogForm(Protocol):
     """Where a log's candidates come from."""
@@ -63,7 +65,7 @@ class ChoiceLog:
                     continue
                 yield logged
         if stopping.is_set():
-            raise Failure("stopped before the log's end, so there is no estimate")
+            raise Failure(STOPPED)
         self._require_events()
 
     def _require_events(self) -> None:

@@ -17,7 +17,7 @@ from onnstream.service.evaluation.choices import LoggedChoices
 from onnstream.service.evaluation.findings import Findings, Judged
 from onnstream.service.evaluation.learned import LearnedEvents
 from onnstream.service.evaluation.listed import ListedChoices
-from onnstream.service.evaluation.log import ChoiceLog, LogForm
+from onnstream.service.evaluation.log import STOPPED, ChoiceLog, LogForm
 from onnstream.service.evaluation.policies import Policies
 from onnstream.service.progress import Progress
 from onnstream.service.stored import existing_store
@@ -49,7 +49,7 @@ class EvaluationPlan:
 class Evaluation:
     def __init__(self, config: Config, plan: EvaluationPlan, stopping: threading.Event) -> None:
         self._config, self._plan, self._stopping, self._paths = config, plan, stopping, plan.paths
-        self._form: LogForm | None = None
+        self._catalogue: Catalogue | None = None
 
     def run(self) -> Findings:
         with ExitStack() as stack:
@@ -126,18 +126,17 @@ class Evaluation:
                 yield logged
 
     def _form_for(self, config: Config) -> LogForm:
-        """A second pass has the same features as the first."""
         plan = self._plan
-        if self._form is None and not plan.candidate_fields:
-            self._form = ListedChoices(config.features, config.limits)
-        if self._form is None:
-            self._form = catalogue = Catalogue(config.features, config.limits, plan.candidate_fields, plan.within)
+        if not plan.candidate_fields:
+            return ListedChoices(config.features, config.limits)
+        if self._catalogue is None:  # a second pass has the same features as the first
+            self._catalogue = catalogue = Catalogue(config.features, config.limits, plan.candidate_fields, plan.within)
             for block in Files(self._paths, config.files, config.limits, catalogue.selection, quiet=True).blocks():
                 if self._stopping.is_set():
-                    raise Failure("stopped before the log's end, so there is no estimate")
+                    raise Failure(STOPPED)
                 catalogue.collect(block)
-            catalogue.close()
-        return self._form
+        self._catalogue.start()
+        return self._catalogue
 
     def _settings(self, definition: dict[str, Any] | None = None) -> Config:
         """For a stored model, its own fields and shape. Only the click model plays a part."""

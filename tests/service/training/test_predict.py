@@ -51,3 +51,12 @@ def test_version_chooses_the_snapshot(site):
 def test_header_alone_gives_a_header_alone(site):
     (site / "rows").write_text("site,price\n")
     assert call(site, "predict", "rows").stdout == "ctr\n"
+
+
+def test_spread_is_wider_for_an_unknown_id_and_moves_no_score(site):
+    known = next(csv.DictReader((site / "clicks.csv").read_text().splitlines()))["site"]
+    ctr, _ = predict(site, f"site,price\n{known},2\nnew,2\n1,inf\n", status=1)
+    rows = list(csv.DictReader(call(site, "predict", "rows", "--spread", status=1).stdout.splitlines()))
+    assert [row["ctr"] for row in rows] == ctr
+    assert 0 < float(rows[0]["spread"]) < float(rows[1]["spread"])
+    assert rows[2] == {"ctr": "", "spread": ""}
