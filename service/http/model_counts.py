@@ -66,7 +66,7 @@ def write_model_counts() -> None:
 
 def read_model_counts(folder: Path) -> dict[str, dict[str, float]]:
     """By model, and then by the attribute of ModelCounts, added up over the workers whose files are in the folder."""
-    keys = {counter.describe()[0].name: key for key, counter in _COUNTERS.items()}
+    keys = {family.name: key for key, counter in _COUNTERS.items() for family in counter.describe()}
     counts: dict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(_COUNTERS, 0.0))
     for family in MultiProcessCollector.merge(folder.glob("counter_*.db")):
         for sample in family.samples if family.name in keys else ():

@@ -1,6 +1,6 @@
 """Takes the routes that bidders wait for past FastAPI's routing, which costs as much as scoring one candidate."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from fastapi import Request, Response
 from fastapi.exception_handlers import http_exception_handler
@@ -10,7 +10,7 @@ from onnstream.service.http.refusal import Refusal
 
 
 class Shortcut:
-    def __init__(self, app: ASGIApp, routes: dict[str, Callable[[Request], Awaitable[Response]]]) -> None:
+    def __init__(self, app: ASGIApp, routes: Mapping[str, Callable[[Request], Awaitable[Response]]]) -> None:
         """`routes` are those for POST, by path."""
         self._app, self._routes = app, routes
 

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from functools import lru_cache
-from itertools import count
+from itertools import count, filterfalse
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -175,7 +175,7 @@ class SnapshotMirror:
         return chain
 
     def _copy(self, chain: list[Manifest]) -> None:
-        for link in chain:
+        for link in filterfalse(self._cache.has, chain):
             self._cache.borrow(link)
         self._cache.require_room(chain)
         started = time.monotonic()
