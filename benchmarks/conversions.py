@@ -1,4 +1,4 @@
-"""Late conversions: known campaigns, the baselines on Airbnb and on new campaigns, and what it all costs."""
+"""Late conversions: known campaigns, the baselines on Airbnb and on new campaigns, the spread, and what it costs."""
 
 import argparse
 import csv
@@ -7,6 +7,7 @@ import resource
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from onnstream.stream.publishing.publisher import NoPublisher
 from onnstream.stream.store.store import Store
 from tests.support import campaigns
 from tests.support.campaigns import DAY, HOUR, START, WEEK, Campaign, conversion_loop, labelled, replay
+from tests.support.conversion_truth import GROUPS, coverage, rotating_ads, simulated
 from tests.support.logs import LOGS
 from tests.support.streams import MemorySource, real
 
@@ -111,6 +113,32 @@ def baselines() -> None:
     )
 
 
+SPREAD_STREAMS = {
+    "the simulator, 8,000 clicks": partial(simulated, days=10, clicks=8000),
+    "the simulator, 40,000 clicks": simulated,
+    "the simulator, 120,000 clicks": partial(simulated, days=30, clicks=120_000),
+    "the simulator, before any window has closed": partial(simulated, days=4, clicks=30_000),
+    "four new ads a day, 6 fields, 10 % convert": rotating_ads,
+    "0.5 % convert": partial(rotating_ads, rate=0.005, clicks=150_000),
+    "45 % convert": partial(rotating_ads, rate=0.45),
+    "3 fields": partial(rotating_ads, fields=3),
+    "35 fields": partial(rotating_ads, fields=35),
+    "a list of three": partial(rotating_ads, tags=3),
+    "ads differ by 0.15, not 0.5": partial(rotating_ads, ads_differ=0.15),
+    "ads differ by 1.3": partial(rotating_ads, ads_differ=1.3, rate=0.05),
+    "100 new ads a day": partial(rotating_ads, ads_a_day=100),
+    "three days old": partial(rotating_ads, days=3, clicks=12_000),
+    "50 days old, with a window of two": partial(rotating_ads, days=50, clicks=150_000, window=2 * DAY),
+}
+
+
+def spread() -> None:
+    print_table(
+        ["true log odds within two spreads", *(f"{group} ads" for group in GROUPS)],
+        ([name, *(f"{share:.1%}" for share in coverage(stream, range(5)))] for name, stream in SPREAD_STREAMS.items()),
+    )
+
+
 class _Converting(MemorySource):
     def read(self, count: int) -> Batch | None:
         if (batch := super().read(count)) is None:
@@ -177,7 +205,7 @@ def memory() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (known, baselines, cost, memory)}
+    parts = {part.__name__: part for part in (known, baselines, spread, cost, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parts[parser.parse_args().part]()

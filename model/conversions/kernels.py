@@ -16,6 +16,9 @@ from onnstream.model.conversions.slots import BAG_SLOTS
 from onnstream.model.conversions.weights import (
     BIAS,
     EVIDENCE,
+    EXPECTED_BOTH,
+    EXPECTED_LINEAR,
+    EXPECTED_SPEED,
     FACTOR_SUM,
     FACTORS,
     LESSONS,
@@ -27,6 +30,7 @@ from onnstream.model.conversions.weights import (
     ON_LINEAR,
     ON_SPEED,
     SPEED,
+    STRETCH,
     SURPRISE,
     WIDTH,
 )
@@ -145,12 +149,16 @@ def _covariance_times(row: np.ndarray, prior: Pair, vector: Pair) -> Pair:
 
 
 @inlined_part
-def _prior(row: np.ndarray, field_squares: np.ndarray, field: int) -> Pair:
+def filter_prior(lessons: float, shown: float, fields: int) -> float:
     """Wider where the ID or others of its field have shown an effect, and narrow for one that may never come again."""
+    return (_SHARED_PRIOR / fields + min(shown, _MOST_SHOWN)) * (lessons / (lessons + _YOUNG_LESSONS))
+
+
+@inlined_part
+def _prior(row: np.ndarray, field_squares: np.ndarray, field: int) -> Pair:
     square = row[LINEAR] ** 2 + _SPEED_SCALE * row[SPEED] ** 2
     field_squares[field] += (square - field_squares[field]) * (1 / _FIELD_LESSONS)
-    variance = _SHARED_PRIOR / len(field_squares) + min(square + field_squares[field], _MOST_SHOWN)
-    variance *= row[LESSONS] / (row[LESSONS] + _YOUNG_LESSONS)
+    variance = filter_prior(row[LESSONS], square + field_squares[field], len(field_squares))
     return variance, _SPEED_SCALE * variance
 
 
@@ -175,7 +183,7 @@ def _move(row: np.ndarray, gain: Pair, step: float) -> None:
 
 @inlined_part
 def _forget(row: np.ndarray, kept: float) -> None:
-    for at in (ON_LINEAR, ON_BOTH, ON_SPEED):
+    for at in (ON_LINEAR, ON_BOTH, ON_SPEED, EXPECTED_LINEAR, EXPECTED_BOTH, EXPECTED_SPEED, STRETCH):
         row[at] *= kept
 
 
@@ -186,6 +194,14 @@ def _note_conversion(row: np.ndarray, slopes: Pair, information: float) -> None:
     row[ON_BOTH] += information * slopes[0] * slopes[1]
     row[ON_SPEED] += information * slopes[1] * slopes[1]
     row[EVIDENCE] += 1
+
+
+@inlined_part
+def _note_expected(row: np.ndarray, slopes: Pair, information: float) -> None:
+    """Whatever the outcome. Only the spread reads it."""
+    row[EXPECTED_LINEAR] += information * (slopes[0] * slopes[0])
+    row[EXPECTED_BOTH] += information * (slopes[0] * slopes[1])
+    row[EXPECTED_SPEED] += information * (slopes[1] * slopes[1])
 
 
 @part
@@ -251,7 +267,9 @@ def learn(
         _weigh(keys[lesson], plain, weights)
         log_speed, did = 0.0, converted[lesson]
         for slot in range(slots):
-            simd.prefetch(address_of(table) + rows[min(lesson + 1, len(keys) - 1), slot] * WIDTH * FLOAT_BYTES)
+            coming = address_of(table) + rows[min(lesson + 1, len(keys) - 1), slot] * WIDTH * FLOAT_BYTES
+            simd.prefetch(coming)
+            simd.prefetch(coming + (WIDTH - 1) * FLOAT_BYTES)
             addresses[slot] = address_of(table) + rows[lesson, slot] * WIDTH * FLOAT_BYTES
             log_speed += weights[slot] * table[rows[lesson, slot], SPEED]
         p = _chance(addresses, weights, common[0, BIAS], sums)
@@ -297,6 +315,7 @@ def learn(
                 share = min(row[EVIDENCE] * one_conversion, 1.0)
                 _move(row, (gains[slot, 0], gains[slot, 1]), step)
                 _step_factors(row, weight, sums, weight * in_logit, _FACTOR_RATE / math.sqrt(fields))
+                _note_expected(row, slopes, weight * weight * counts * odds)
                 stepped = _alarming(row, surprise, fade, _ID_ALARM)
                 if stepped and share < _CONSTANT:
                     _forget(row, _KEPT / (_KEPT + row[ON_LINEAR]))

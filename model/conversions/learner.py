@@ -1,20 +1,30 @@
 """The conversion model as it learns. It is small, stays on the host, and shares no weight with the click model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from onnstream.model.conversions import kernels
-from onnstream.model.conversions.slots import Slots
-from onnstream.model.conversions.weights import BIAS, EVIDENCE, FACTORS, SERVED_WIDTH, SPEED, WIDTH, first_common
-from onnstream.model.network.layout import BOOKKEEPING_BYTES
+from onnstream.model.conversions import doubt, kernels
+from onnstream.model.conversions.slots import Slots, fields_of_slots
+from onnstream.model.conversions.weights import (
+    BIAS,
+    EVIDENCE,
+    FACTORS,
+    NO_FIELD,
+    SCORING_WIDTH,
+    SPANS,
+    SPEED,
+    WIDTH,
+    first_common,
+)
 from onnstream.model.settings import ConversionModelSettings
 from onnstream.model.state import Arrays, ExportKind
 from onnstream.model.table.directory import Directory
 from onnstream.model.table.terms import Terms
 
 _FACTOR_STD, _NOISE_KINDS = 0.02, 256
+_ID_BYTES = 140  # a row, its key, its place in the index and when it was last seen
 
 
 class Lessons(NamedTuple):
@@ -35,9 +45,7 @@ class Forecast(NamedTuple):
 class ConversionLearner:
     def __init__(self, settings: ConversionModelSettings, fields: int, seed: int) -> None:
         self.settings = settings
-        capacity = (settings.table_mb << 20) // (4 * WIDTH + BOOKKEEPING_BYTES)
-        self._directory = Directory(1, capacity)
-        self._table = np.zeros((1 + capacity, WIDTH), np.float32)
+        self._make_table(_ID_BYTES)
         self._noise = np.zeros((_NOISE_KINDS, WIDTH), np.float32)
         random = np.random.default_rng(seed)
         self._noise[:, :FACTORS] = random.normal(0, _FACTOR_STD, (_NOISE_KINDS, FACTORS))
@@ -47,9 +55,14 @@ class ConversionLearner:
             "field_squares": np.zeros(fields),
             "usual_importance": np.zeros(2),
         }
-        self._lessons = self._exported_at = 0
-        self._is_exported = np.zeros(1 + capacity, np.bool_)
+        self._lessons = self._closed_windows = self._exported_at = 0
         self._removed: list[np.ndarray] = []
+
+    def _make_table(self, id_bytes: int) -> None:
+        self._id_bytes, capacity = id_bytes, (self.settings.table_mb << 20) // id_bytes
+        self._directory = Directory(1, capacity)
+        self._table = np.zeros((1 + capacity, WIDTH), np.float32)
+        self._is_exported = np.zeros(1 + capacity, np.bool_)
 
     def score(self, slots: Slots) -> np.ndarray:
         return self._score(slots, self._rows_of(slots))
@@ -71,14 +84,15 @@ class ConversionLearner:
     def learn(self, lessons: Lessons) -> np.ndarray:
         """Returns each lesson's chance of a conversion, from before it was learned."""
         directory, slots = self._directory, lessons.slots
-        self._lessons += len(slots.keys)
-        rows = directory.find_or_admit(_terms_of(slots), 1, self._lessons)
-        new = rows[(directory.last_seen[rows] == 0) & (rows > 0)]
+        before, self._lessons = self._lessons, self._lessons + len(slots.keys)
+        rows = directory.find_or_admit(_terms_of(slots), 1, self._lessons).reshape(slots.keys.shape)
+        self._closed_windows += int(np.count_nonzero(lessons.spans == SPANS - 1))
+        fields = fields_of_slots(slots)
+        if fields.max(initial=NO_FIELD) + 1 != len(self._filter["field_squares"]):  # clicks may outlast their fields
+            fields[:] = NO_FIELD
+        new = doubt.visit(rows, fields, before, self._table, directory.last_seen, directory.fields)
         self._table[new] = self._noise[(directory.keys[new] >> np.uint64(32)) % np.uint64(_NOISE_KINDS)]
-        directory.last_seen[rows] = self._lessons
-        chances = kernels.learn(
-            *slots, rows.reshape(slots.keys.shape), *lessons[1:], self._table, self._common, *self._filter.values()
-        )
+        chances = kernels.learn(*slots, rows, *lessons[1:], self._table, self._common, *self._filter.values())
         if len(evicted := directory.make_room()):
             self._removed.append(directory.keys[evicted[self._is_exported[evicted]]])
             self._is_exported[evicted] = False
@@ -94,13 +108,16 @@ class ConversionLearner:
         rows = directory.seen_after(self._exported_at) if is_delta else directory.in_order_of_key()
         removed = np.concatenate([np.empty(0, np.uint64), *(self._removed if is_delta else ())])
         self._is_exported[rows], self._removed, self._exported_at = True, [], self._lessons
-        weights = self._table[rows, :SERVED_WIDTH]
+        weights, squares = doubt.served_rows(rows, self._table, directory.last_seen), self._filter["field_squares"]
+        priors = doubt.field_priors(self._table, directory.last_seen, directory.fields, squares, self._lessons)
+        counts = np.array([self._lessons, self._closed_windows])
         parts = {
-            "dense": {"common": self._common.copy()},
+            "dense": {"common": self._common.copy(), "priors": priors, "counts": counts},
             "rows": {"keys": directory.keys[rows], "weights": weights, "removed": removed},
         }
         if kind == "checkpoint":
-            own = {"rest": self._table[rows, SERVED_WIDTH:], "lessons": np.array([self._lessons])}
+            own = {"rest": self._table[rows, SCORING_WIDTH:], "fields": directory.fields[rows]}
+            own |= {"counts": counts.copy(), "id_bytes": np.array([self._id_bytes])}
             own |= {name: array.copy() for name, array in self._filter.items()}
             parts["learner"] = own | directory.state(np.r_[0, rows])
         return parts
@@ -108,14 +125,21 @@ class ConversionLearner:
     def restore(self, parts: Mapping[str, Arrays]) -> None:
         """A smaller table keeps the IDs that were seen last."""
         dense, rows, state = (parts[name] for name in ("dense", "rows", "learner"))
+        if (id_bytes := int(state["id_bytes"][0])) != self._id_bytes:  # a stored model keeps its room for IDs
+            self._make_table(id_bytes)
         kept = np.sort(np.argsort(state["last_seen"][1:], kind="stable")[-self._directory.capacity :])
-        self._table[1 : 1 + len(kept)] = np.hstack([rows["weights"], state["rest"]])[kept]
+        self._table[1 : 1 + len(kept)] = np.hstack([rows["weights"][:, :SCORING_WIDTH], state["rest"]])[kept]
         last_seen = {"last_seen": state["last_seen"][np.r_[0, 1 + kept]]}
-        self._directory.restore(rows["keys"][kept], np.zeros(len(kept), np.int32), state | last_seen)
-        self._common[:], self._lessons = dense["common"], int(state["lessons"][0])
+        self._directory.restore(rows["keys"][kept], state["fields"][kept], state | last_seen)
+        self._common[:], (self._lessons, self._closed_windows) = dense["common"], state["counts"].tolist()
         for name, array in self._filter.items():  # what is kept by field starts anew if their number has changed
             array[:] = state[name] if state[name].shape == array.shape else 0
         self._is_exported[:], self._removed, self._exported_at = False, [], 0
+
+    def renumber_fields(self, old: Sequence[str], new: Sequence[str]) -> None:
+        """After a restore, so that each field keeps its prior where others were added or retired."""
+        numbers = [new.index(field) if field in new else NO_FIELD for field in old]
+        self._directory.fields[:] = np.array([*numbers, NO_FIELD])[self._directory.fields.clip(max=len(old))]
 
 
 def _terms_of(slots: Slots) -> Terms:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnstream.model.batch import Batch, SharedBags
-from onnstream.model.conversions import kernels
-from onnstream.model.conversions.slots import BAG_SLOTS, Slots, slots_of
-from onnstream.model.conversions.weights import SERVED_WIDTH
+from onnstream.model.conversions import doubt, kernels
+from onnstream.model.conversions.slots import Slots, fields_of_slots, slots_of
+from onnstream.model.conversions.weights import SCORING_WIDTH, SERVED_WIDTH
 from onnstream.model.encoding.encoder import missing_keys
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import Failure
@@ -20,7 +20,7 @@ from onnstream.model.serving.rows import REMOVED, ServedRows, addresses_of
 from onnstream.model.state import CVR, Arrays, ModelSnapshot
 
 _SAMPLE = "sample"
-_NO_ROW = np.zeros((1, SERVED_WIDTH), np.float32)
+_NO_ROW = np.zeros((1, SCORING_WIDTH), np.float32)
 
 
 def sample_of(events: Batch | None) -> Arrays:
@@ -34,10 +34,9 @@ def sample_of(events: Batch | None) -> Arrays:
 class ServedConversions:
     def __init__(self, features: FeatureSettings, base: ModelSnapshot) -> None:
         self._blank = slots_of(_blank_event(features))
-        slots_by_field = [1] * self._blank.plain + [BAG_SLOTS] * len(features.multi_valued)
-        self._field_of_slot = np.arange(len(slots_by_field)).repeat(slots_by_field)
-        self._first_slots = np.cumsum([0, *slots_by_field[:-1]])
-        self.rows, self.is_finite = ServedRows.none(), True
+        self._field_of_slot = fields_of_slots(self._blank)
+        self._first_slots = np.unique(self._field_of_slot, return_index=True)[1]
+        self.rows, self.is_finite, self._assumed_evidence = ServedRows.none(), True, 0.0
         self._lay_over(base.parts[CVR])
 
     def with_delta(self, delta: ModelSnapshot) -> "ServedConversions":
@@ -47,23 +46,33 @@ class ServedConversions:
 
     def _lay_over(self, part: Arrays) -> None:
         weights, self._sample = part["weights"], part.get(_SAMPLE, np.zeros_like(self._blank.keys))
-        fits = weights.shape == (len(part["keys"]), SERVED_WIDTH) and weights.dtype == np.float32
+        self._priors, (self._lessons, closed_windows) = part["priors"].astype(np.float32), part["counts"].tolist()
+        assumed = float(part["assumed_evidence"][0]) if "assumed_evidence" in part else 0.0
+        fits = weights.shape == (len(part["keys"]), SCORING_WIDTH if assumed else SERVED_WIDTH)
+        fits &= weights.dtype == np.float32 and self._priors.shape == self._first_slots.shape
         if not fits or self._sample.shape[1:] != self._field_of_slot.shape:
             raise Failure("the snapshot's rows for conversions do not fit its model")
         self.rows = self.rows.with_delta(part | {"shared": weights[:0]})
+        self._assumed_evidence = assumed or self._assumed_evidence  # as long as any row may lack its own
         self._bias = float(part["common"][0, kernels.BIAS])
+        self._common_variance = doubt.common_variance(len(self._priors), closed_windows)
         # The kernel clips a logit, and so could pass a NaN off as a price.
-        self.is_finite &= bool(np.isfinite(self._bias) and np.isfinite(weights).all())
+        self.is_finite &= all(np.isfinite(each).all() for each in (self._bias, self._priors, weights))
 
     def score(self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int], spread: bool) -> OutputScores:
         slots = slots_of(batch, shared)
         addresses = self._find(slots.keys)
         unknown, missing = self._count(slots, addresses).sum(axis=1, dtype=np.int64)
-        variances = np.full((len(batch), len(unknown) + 1), 0.01, np.float32) if spread else None
+        variances = self._variances(slots, addresses) if spread else None
         return OutputScores(kernels.score(*slots, addresses, self._bias), unknown, missing, variances)
 
+    def _variances(self, slots: Slots, addresses: np.ndarray) -> np.ndarray:
+        of_snapshot = self._priors, self._common_variance, float(self._lessons), self._assumed_evidence
+        return doubt.variances(*slots, addresses, *of_snapshot)
+
     def warm_up(self) -> None:
-        """Has the kernel loaded that only explanations need."""
+        """Has the kernels loaded that only explanations and spreads need."""
+        self._variances(self._blank, self._find(self._blank.keys))
         self._by_field(self._blank.keys)
 
     def unknown_cells(self, batch: Batch, shared: SharedBags | None) -> np.ndarray:
@@ -81,7 +90,7 @@ class ServedConversions:
 
     def _by_field(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each field's factors [events, fields, factors], and what it adds to the logit by itself [events, fields]."""
-        addresses, rows = self._find(keys).ravel(), np.empty((keys.size, SERVED_WIDTH), np.float32)
+        addresses, rows = self._find(keys).ravel(), np.empty((keys.size, SCORING_WIDTH), np.float32)
         gather(np.where((addresses > REMOVED) & (keys.ravel() != 0), addresses, addresses_of(_NO_ROW)), rows)
         members = np.add.reduceat(keys != 0, self._first_slots, axis=1).clip(1)
         weighted = rows.reshape(*keys.shape, -1) / members[:, self._field_of_slot, None]

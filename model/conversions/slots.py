@@ -16,6 +16,11 @@ class Slots(NamedTuple):
     plain: int
 
 
+def fields_of_slots(slots: Slots) -> np.ndarray:
+    at = np.arange(slots.keys.shape[1])
+    return np.minimum(at, slots.plain + (at - slots.plain) // BAG_SLOTS)
+
+
 def slots_of(batch: Batch, shared: SharedBags | None = None) -> Slots:
     events, bags = batch.bag_sizes.shape
     plain = batch.keys.shape[1] - bags

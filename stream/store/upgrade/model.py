@@ -9,6 +9,8 @@ from onnstream.model.state import CVR, CVR_LEARNER, LEVEL_OFFSET, Arrays, ModelS
 
 _OF_CONVERSIONS = "conversion:"  # format 2 has that model's arrays among the click model's
 _FIRST_CLICK_SHARE = 40.0, 10.0  # events and clicks, as a new model has them
+_ID_BYTES = 116  # by which `table_mb` was divided
+_ALL_PRIORS, _USUAL_IDS = 1.5, 20
 
 
 def upgrade_model(old: ModelSnapshot) -> ModelSnapshot:
@@ -36,7 +38,7 @@ class _UpgradedParts(Mapping[str, Arrays]):
         if part == "learner":
             return {"click_share": np.array(_FIRST_CLICK_SHARE)} | old["learner"]
         if part == CVR:
-            return _of_conversions(old["rows"]) | {"common": _common(_of_conversions(old["dense"]))}
+            return _of_conversions(old["rows"]) | _served_state(_of_conversions(old["dense"]), self._fields)
         if part == CVR_LEARNER:
             return _filter_state(_of_conversions(old["dense"]), _of_conversions(old["learner"]), self._fields)
         return old[part]
@@ -55,6 +57,22 @@ def _of_conversions(part: Arrays) -> Arrays:
     return {name.removeprefix(_OF_CONVERSIONS): part[name] for name in part if name.startswith(_OF_CONVERSIONS)}
 
 
+def _served_state(dense: Arrays, fields: int) -> Arrays:
+    """Its served rows have no evidence, and are not copied to gain any. So each counts as a usual ID of its field."""
+    return {
+        "common": _common(dense),
+        "priors": np.full(fields, min(_ALL_PRIORS / fields, weights.FIRST_PRIOR), np.float32),
+        "counts": np.array([0, _closed_windows(dense)]),
+        "assumed_evidence": np.array([1 + dense["common"][1, weights.BIAS] / _USUAL_IDS]),
+    }
+
+
+def _closed_windows(dense: Arrays) -> int:
+    """Reckoned from the conversions, once the last span has been taught at all."""
+    sums = np.nan_to_num(dense["common"][1], posinf=0)
+    return int(sums[weights.BIAS] / weights.FIRST_CVR) if sums[-1] else 0
+
+
 def _common(dense: Arrays) -> np.ndarray:
     """Adagrad kept each weight's sum of squared slopes. That is about its information, and its conversions too."""
     (means, sums), covariance = dense["common"], weights.first_common()[1:]
@@ -67,7 +85,11 @@ def _filter_state(dense: Arrays, learner: Arrays, fields: int) -> Arrays:
     counted = [weights.ON_LINEAR, weights.ON_SPEED, weights.EVIDENCE]
     table[:, counted] = learner["rest"][:, [2, 3, 2]].clip(max=weights.MEMORY)
     table[:, weights.LESSONS] = table[:, weights.EVIDENCE] * weights.SPANS / weights.FIRST_CVR
+    table[:, [weights.EXPECTED_LINEAR, weights.EXPECTED_SPEED]] = table[:, [weights.ON_LINEAR, weights.ON_SPEED]]
+    table[:, weights.STRETCH] = learner["last_seen"][1:]  # as if each had been there from the start
     of_bias = min(dense["common"][1, weights.BIAS], weights.MEMORY)
     level[counted] = np.maximum(table[:, counted].sum(axis=0) / fields, of_bias)
     own = {"level": level, "field_squares": np.zeros(fields), "usual_importance": np.zeros(2)}
-    return learner | own | {"rest": table[:, weights.SERVED_WIDTH :]}
+    own |= {"fields": np.full(len(table), weights.NO_FIELD, np.int32), "id_bytes": np.array([_ID_BYTES])}
+    own["counts"] = np.array([learner["lessons"][0], _closed_windows(dense)])
+    return learner | own | {"rest": table[:, weights.SCORING_WIDTH :]}

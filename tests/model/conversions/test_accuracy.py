@@ -7,7 +7,7 @@ import pytest
 
 from onnstream.model.conversions.learner import ConversionLearner, Lessons
 from onnstream.model.conversions.slots import Slots
-from onnstream.model.conversions.weights import FACTOR_SUM, ON_LINEAR, ON_SPEED, SPANS, SPEED, span_ends
+from onnstream.model.conversions.weights import FACTOR_SUM, ON_LINEAR, ON_SPEED, SCORING_WIDTH, SPANS, SPEED, span_ends
 from onnstream.model.settings import ConversionModelSettings
 from onnstream.model.state import ModelSnapshot
 from onnstream.stream.store.upgrade.model import upgrade_model
@@ -169,9 +169,11 @@ def test_a_checkpoint_with_adagrads_sums_scores_as_it_did_and_goes_on(fields):
     half, model, resumed = len(stream.lessons.spans) // 2, new_model(stream), new_model(stream)
     teach(model, stream, stop=half)
     parts = model.export("checkpoint")
-    table = np.hstack([parts["rows"]["weights"], parts["learner"]["rest"]])
+    table = np.hstack([parts["rows"]["weights"][:, :SCORING_WIDTH], parts["learner"]["rest"]])
     rest = table[:, [SPEED, FACTOR_SUM, ON_LINEAR, ON_SPEED]]
-    old = {name: array for name, array in parts["learner"].items() if name not in model._filter} | {"rest": rest}
+    old = {name: array for name, array in parts["learner"].items() if name not in model._filter}
+    old |= {"rest": rest, "lessons": old.pop("counts")[:1]}
+    parts["rows"]["weights"] = parts["rows"]["weights"][:, :SCORING_WIDTH]
     common = np.vstack([parts["dense"]["common"][0], np.r_[1000, np.full(SPANS, 100)]])
     stored = parts | {"dense": {"common": common}, "learner": old}
     stored = {part: {f"conversion:{name}": each for name, each in arrays.items()} for part, arrays in stored.items()}
