@@ -20,6 +20,7 @@ from onnstream.service.commands.options import (
     check_output,
 )
 from onnstream.service.config import DEFAULT_CONFIG, load_config
+from onnstream.service.outputs import whole_or_absent
 from onnstream.service.stopping import stop_on_signals
 from onnstream.service.training.launching import ranks_for
 from onnstream.stream.store.settings import MAIN
@@ -76,7 +77,6 @@ def train(
             plan = stack.enter_context(
                 planned(config, paths, epochs, holdout, stopping, resume=resume, keep=keep or ())
             )
-            from onnstream.service.training.predictions import whole_or_absent
             from onnstream.service.training.trial import Trial
 
             scores = stack.enter_context(whole_or_absent(predictions)) if predictions else None

@@ -33,7 +33,11 @@ class LoggedChoices:
     def __getitem__(self, events: slice | np.ndarray) -> Self:
         rows = runs(self.starts[events], self.sizes[events])
         return type(self)(
-            *(column[events] for column in (self.events, self.lines, self.propensities, self.choices, self.sizes)),
+            self.events[events],
+            self.lines[events],
+            self.propensities[events],
+            self.choices[events],
+            self.sizes[events],
             *rows_of(self.candidates, self.shared, rows),
             self.values[rows],
             self.is_shown[rows],

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
+from onnstream.model.encoding.encoder import Rejection
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.encoding.values import BadValue
 from onnstream.service.evaluation.choices import MOST_CANDIDATES
@@ -18,7 +19,7 @@ KEYS = ("candidates", "choice", "values", "propensities", "features")
 
 
 class Entry(NamedTuple):
-    """The events are JSON. Only `candidates` is known to be valid."""
+    """`event` and `candidates` are JSON."""
 
     line: int
     event: bytes
@@ -70,15 +71,15 @@ class EntryReader:
         try:
             keys = _decode_keys(message)
         except (ValueError, RecursionError):  # a list of events, a bare NaN, or no JSON at all
-            rejections: list[Any] = []
+            keys = None
+        # A warehouse exports a nested column as text.
+        if keys is None or (candidates := bytes(keys.candidates)).startswith(b'"'):
+            rejections: list[Rejection] = []
             for record, _, _ in events_in([message], [0], self._json, rejections):
                 yield from self._of_record(line, record, faults)
             faults += [Fault(line, bad.reason, bad.detail) for bad in rejections]
             return
-        candidates, features = bytes(keys.candidates), bytes(keys.features)
-        if candidates.startswith(b'"'):  # as a warehouse exports a nested column
-            yield from self._of_record(line, msgspec.json.decode(message.decode(errors="replace")), faults)
-            return
+        features = bytes(keys.features)
         if is_request := self._opens_features and features.startswith(b"{"):
             message = _merged(message, features)
         yield Entry(line, message, candidates, keys.choice, keys.values, keys.propensities, is_request)

@@ -65,10 +65,7 @@ class Findings:
             cause = "Log choices that explore, and give propensities as shares, not per cent"
             if self.policies.is_deterministic:
                 cause = "Every propensity is 1, so the logged policy never explored. Log choices that do"
-            return (
-                "untried",
-                f"The log cannot tell: the model chooses what it never or hardly tried. {weight}. {cause}.",
-            )
+            return "untried", f"The log cannot tell: it never or hardly tried the model's choices. {weight}. {cause}."
         if own.excess > _MOST_EXCESS and own.effective_sample_size >= _FEWEST_EVENTS:
             cause = "Either they are too small, or events were dropped by what was chosen, as lost auctions are"
             return "wrong_propensities", f"The log cannot tell: its propensities do not fit it. {weight}. {cause}."
@@ -78,19 +75,13 @@ class Findings:
         )
         clicks, rate = self._clicks_to_go_by(own), self._logged[0]
         if clicks < (_ENOUGH_CLICKS if low <= 0 <= high else _FEWEST_CLICKS):
-            more = f" That takes about {_ENOUGH_CLICKS / clicks:,.1f} times this log." if clicks >= 1 else ""
-            count = f"it has {own.effective_clicks:.1f} effective clicks, and needs {_ENOUGH_CLICKS} or more"
-            return "too_thin", f"The log is too thin to tell: {count}.{more}"
+            count = f"it has {own.effective_clicks:.1f} effective clicks, and needs about {_ENOUGH_CLICKS}"
+            return "too_thin", f"The log is too thin to tell: {count}."
+        least, most = (_share(each / rate) for each in sorted((abs(low), abs(high))))
         if low > 0:
-            return (
-                "better",
-                f"Better than the logged policy, by {_share(low / rate)} to {_share(high / rate)} of its clicks.",
-            )
+            return "better", f"Better than the logged policy, by {least} to {most} of its clicks."
         if high < 0:
-            return (
-                "worse",
-                f"Worse than the logged policy, by {_share(-high / rate)} to {_share(-low / rate)} of its clicks.",
-            )
+            return "worse", f"Worse than the logged policy, by {least} to {most} of its clicks."
         gap = f"between {_share(-low / rate)} fewer clicks and {_share(high / rate)} more"
         return "unclear", f"The log does not tell it apart from the logged policy: it gets {gap}."
 

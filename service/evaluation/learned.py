@@ -28,8 +28,10 @@ class LearnedEvents:
         """Only a checkpoint has a history."""
         earlier = (each for each in store.catalog().lineage() if each.version < snapshot.version)
         checkpoint = snapshot if snapshot.checkpoint else next(earlier, None)
-        position = checkpoint and checkpoint.stream_of(StoredParts(store.url, checkpoint)[STREAM_PART]).get("source")
-        return cls(History.of(position, fields), None if snapshot.checkpoint else snapshot.traffic.event_time)
+        stream = checkpoint.stream_of(StoredParts(store.url, checkpoint)[STREAM_PART]) if checkpoint else {}
+        return cls(
+            History.of(stream.get("source"), fields), None if snapshot.checkpoint else snapshot.traffic.event_time
+        )
 
     def marks(self) -> Marks:
         return Marks(self._history.marks)

@@ -82,7 +82,7 @@ class ChoiceLog:
 
     def _choices(self) -> Iterator[LoggedChoices]:
         of_model = self._learned.marks() if self._learned else Marks()
-        is_part = False
+        part = None  # the number of a file that is a part of a learned one
         for piece in unread_pieces(self._files, self._learned.marks() if self._learned else Marks(), quiet=True):
             self.fraction_read = piece.fraction_read or self.fraction_read
             if found := piece.found:
@@ -95,8 +95,8 @@ class ChoiceLog:
                 continue
             if not piece.trail.rows:  # a file that begins as a learned one does, and fits no mark, is a part of it
                 head = piece.trail.head_with(contents_of(block))
-                is_part = not any(piece.start) and bool(of_model.with_head(head, piece.trail.partition))
-            if is_part:
+                part = piece.file if not any(piece.start) and of_model.with_head(head, piece.trail.partition) else None
+            if piece.file == part:
                 self.already_learned += len(block.lines)
             else:
                 yield from self._choices_in(block, _first_line(piece, block))

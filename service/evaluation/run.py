@@ -19,10 +19,10 @@ from onnstream.service.evaluation.learned import LearnedEvents
 from onnstream.service.evaluation.listed import ListedChoices
 from onnstream.service.evaluation.log import STOPPED, ChoiceLog, LogForm
 from onnstream.service.evaluation.policies import Policies
+from onnstream.service.outputs import whole_or_absent
 from onnstream.service.progress import Progress
 from onnstream.service.stored import existing_store
 from onnstream.service.training.plan import rereadable
-from onnstream.service.training.predictions import whole_or_absent
 from onnstream.stream.files.folders import files_in
 from onnstream.stream.files.opening import is_rereadable
 from onnstream.stream.files.reading import Files

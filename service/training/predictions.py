@@ -2,9 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
 from typing import NamedTuple, TextIO
 
 import numpy as np
@@ -15,18 +13,6 @@ from onnstream.model.learner import Learner
 from onnstream.service.csv_lines import EMPTY, line_of
 from onnstream.stream.conversions.matching import converts
 from onnstream.stream.files.backlog import RejectedRow
-
-
-@contextmanager
-def whole_or_absent(path: Path) -> Iterator[TextIO]:
-    """A run that fails leaves no file that could pass for all its rows."""
-    with path.open("w", newline="", encoding="utf-8") as file:
-        try:
-            yield file
-        except Exception:
-            if path.is_file() and not path.is_symlink():
-                path.unlink()
-            raise
 
 
 class _Unscored(NamedTuple):

@@ -42,6 +42,8 @@ def test_an_unfit_cvr_is_a_note_in_each_output_and_no_failure(tmp_path):
     note = f"cvr is not fit to bid on, and is served as null: {reason}."
     assert note in text and note in (tmp_path / "report.html").read_text()
     assert Store(str(tmp_path / "snapshots")).catalog().served()
+    (row,) = csv.DictReader(call(tmp_path, "predict", "row.csv", "--spread").stdout.splitlines())
+    assert [name for name, cell in row.items() if not cell] == ["cvr", "cvr_spread"]
 
 
 def test_a_sound_cvr_gets_no_note(tmp_path):
@@ -49,6 +51,9 @@ def test_a_sound_cvr_gets_no_note(tmp_path):
     conversions = call_json(tmp_path, "train", "log.csv", "--save")["conversions"]
     assert (conversions["unfit_because"], conversions["held_by"]) == (None, [])
     assert "no change to accept" in call(tmp_path, "accept", status=1).stderr
+    (row,) = csv.DictReader(call(tmp_path, "predict", "row.csv", "--spread").stdout.splitlines())
+    assert list(row) == ["ctr", "cvr", "spread", "cvr_spread"]
+    assert 0 < float(row["cvr_spread"]) < 1
 
 
 @pytest.mark.parametrize(
