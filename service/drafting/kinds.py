@@ -17,7 +17,7 @@ from onnstream.service.drafting.words import own_words, words_of
 
 Kind = Literal["categorical", "numeric", "multi_valued", "logged_ctr", "propensity", "weight", "time", "left_out"]
 
-_SCORE_NAMES = {"pctr", "p_ctr", "logged_ctr", "predicted_ctr", "served_ctr", "prediction"}
+_SCORE_NAMES = {"pctr", "p_ctr", "logged_ctr", "predicted_ctr", "served_ctr", "prediction", "true_ctr"}
 _CHANCE_WORDS = {"propensity", "pscore", "prob", "probability", "proba", "p"}
 _CHOICE_WORDS = {
     *("propensity", "pscore", "action", "choice", "chosen", "selection", "selected", "policy", "logging"),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from onnstream.model.encoding.encoder import Encoder
+from onnstream.service.config import load_config
 from onnstream.service.market import client
 from onnstream.service.market.bidder import Bidder
 from onnstream.service.market.client import ServerClient
@@ -71,6 +72,13 @@ def test_simulate_logs_the_servers_choices_and_chooses_at_random_until_there_is_
         write_config(tmp_path, serve={"tokens": ["barley"]})
         said, _ = simulate(tmp_path, *sequel, "--url", server.base_url, status=1)
         assert "HTTP 401" in said and "ONNSTREAM_SERVE__TOKENS" in said and "barley" not in said
+
+
+def test_init_drafts_the_markets_fields_and_neither_the_truth_nor_the_choice(tmp_path):
+    simulate(tmp_path, "--events", 1500)
+    call(tmp_path, "init", "log.jsonl")
+    features = load_config(tmp_path / "onnstream.toml").features
+    assert (features.fields, features.logged_ctr, features.propensity) == (FEATURES.fields, "true_ctr", "propensity")
 
 
 @pytest.mark.parametrize(
