@@ -135,7 +135,7 @@ SPREAD_STREAMS = {
 def spread() -> None:
     print_table(
         ["true log odds within two spreads", *(f"{group} ads" for group in GROUPS)],
-        ([name, *(f"{share:.1%}" for share in coverage(stream, range(5)))] for name, stream in SPREAD_STREAMS.items()),
+        ([name, *(f"{share:.1%}" for share in coverage(stream, SEEDS))] for name, stream in SPREAD_STREAMS.items()),
     )
 
 
