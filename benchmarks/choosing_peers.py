@@ -19,11 +19,6 @@ class CountSettings(NamedTuple):
     prior_clicks: float  # the weight of the prior, whose mean is the rate of a random choice
     boldness: float = 1.0  # the share of the posterior's deviation that is drawn
 
-    def __str__(self) -> str:
-        return f"a prior worth {self.prior_clicks:g} clicks" + f", {self.boldness:g} of the spread" * (
-            self.boldness != 1
-        )
-
 
 class CountPolicy:
     """A beta posterior for each ad."""
@@ -46,17 +41,19 @@ class CountPolicy:
 class VowpalSettings(NamedTuple):
     arguments: str  # the namespaces are Publisher, sLot, Device, Segment, Campaign and Ad
     kept: float  # the share of the unclicked impressions that it learns, unweighted
-    costs: tuple[float, float] = (-1, 1)  # of a click, and of none
 
-    def __str__(self) -> str:
-        return f"`{self.arguments}`, costs {self.costs[0]:g} and {self.costs[1]:g}, {self.kept:.0%} of non-clicks"
+    @property
+    def costs(self) -> tuple[int, int]:
+        """Of a click, and of none."""
+        return (-1, 1) if "logistic" in self.arguments else (0, 1)
 
 
 class VowpalPolicy:
     """`--cb_explore_adf` through its native driver, which resumes from a file at each refresh.
 
     Its default update reads only the ad that was shown, so the others are left out of the examples that it learns.
-    That multiplies every weight by 20, which the search for a learning rate takes in.
+    That multiplies every weight by 20, which the search for a learning rate takes in. With `--clip_p 1`, no
+    example is weighted by its propensity.
     """
 
     def __init__(self, market: Market, settings: VowpalSettings, seed: int, folder: Path) -> None:
@@ -94,6 +91,12 @@ class VowpalPolicy:
 
 
 # By kind of market, the best of those that docs/benchmarks.md lists, on seeds from 1000.
-BEST_COUNTS = dict.fromkeys(KINDS, CountSettings(2))
-BEST_TEMPERED = dict.fromkeys(KINDS, CountSettings(2, 0.5))
-BEST_VOWPAL = dict.fromkeys(KINDS, VowpalSettings("--loss_function logistic -q SC --softmax --lambda 8", 0.05))
+BEST_COUNTS = dict.fromkeys(KINDS, CountSettings(2)) | {"still": CountSettings(8)}
+BEST_TEMPERED = dict.fromkeys(KINDS, CountSettings(0.5, 0.5))
+_SOFTMAX = "-q SC --clip_p 1 --softmax --lambda"
+BEST_VOWPAL = {
+    "usual": VowpalSettings(f"{_SOFTMAX} 8 --loss_function logistic -l 0.7 --initial_weight -0.5", 0.05),
+    "rich": VowpalSettings(f"{_SOFTMAX} 75 -l 0.05", 0.25),
+    "still": VowpalSettings(f"{_SOFTMAX} 300 -l 0.025", 0.05),
+    "rich-still": VowpalSettings(f"{_SOFTMAX} 200 -l 0.05", 0.25),
+}
