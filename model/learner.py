@@ -18,6 +18,7 @@ from onnstream.model.snapshot.stored_settings import require_same
 from onnstream.model.state import CVR, CVR_LEARNER, LEVEL_OFFSET, ExportKind, ModelSnapshot
 from onnstream.model.step import schedule
 from onnstream.model.step.runners import Scores
+from onnstream.model.table.doubt import Doubts, doubts_of, variances_of
 from onnstream.model.table.table import TableStats
 from onnstream.model.table.terms import note_magnitudes, terms_of
 from onnstream.model.validation.importance import Importance, importance_of
@@ -60,13 +61,23 @@ class Learner:
             [np.empty(0, np.float32), *(self._engine.score(each, self._magnitudes) for each in pieces)]
         )
 
+    def variances(self, batch: Batch) -> np.ndarray:
+        """Of the scores' log odds, as a server's Scored has them."""
+        if not len(batch):
+            return np.empty((0, len(self.features.fields) + 1), np.float32)
+        terms = terms_of(batch, self._magnitudes)
+        return variances_of(terms, self._table.evidence_of(terms), self._doubts())
+
+    def _doubts(self) -> Doubts:
+        return doubts_of(self._table.evidence_of_fields(), schedule.rarity(self._clicks.share), self.events)
+
     def learn(self, batch: Batch) -> Scores:
         """Returns the scores from before the update."""
         if not len(batch):
             return Scores(torch.empty(0))
         self.events += len(batch)
         self._clicks.add(len(batch), int(np.count_nonzero(batch.labels)))
-        age = schedule.Age(self.events, self._steps + 1, self._clicks.share)
+        age = schedule.Age(self.events, self._steps + 1, self._clicks.share, self._clicks.clicks)
         scores = self._engine.learn(batch, self._magnitudes, age)
         self.remember(batch)
         return scores
@@ -101,6 +112,7 @@ class Learner:
         """A copy. A delta holds the rows that changed since the last export of any kind."""
         parts = {"dense": self._step.served_state() | {"magnitudes": self._magnitudes.copy()}}
         parts["dense"][LEVEL_OFFSET] = np.zeros(1, np.float32)  # until the guard sets it
+        parts["dense"] |= self._doubts().arrays()
         parts |= self._table.export(kind, self.events)
         if kind == "checkpoint":
             counts = {"counts": np.array([self.events, self._steps]), "click_share": self._clicks.counts.copy()}
@@ -126,7 +138,9 @@ class Learner:
         self._clicks.counts[:] = parts["learner"]["click_share"]
         self.restored_offset = float(parts["dense"][LEVEL_OFFSET][0])
         self.events, self._steps = parts["learner"]["counts"].tolist()
-        if read_definition(checkpoint.definition)[0].fields == self.features.fields:
+        stored_fields = read_definition(checkpoint.definition)[0].fields
+        if stored_fields == self.features.fields:
             self._recent.restore(parts["learner"])
         if self.conversions and CVR in parts:
             self.conversions.restore({"dense": parts[CVR], "rows": parts[CVR], "learner": parts[CVR_LEARNER]})
+            self.conversions.renumber_fields(stored_fields, self.features.fields)

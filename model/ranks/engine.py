@@ -99,6 +99,7 @@ class RankEngine:
             Call.STATS: self.table.stats,
             Call.IS_FINITE: self.table.is_finite,
             Call.AVERAGE: self.table.average_rows,
+            Call.EVIDENCE: self.table.evidence_of,
             Call.EXPORT: self.table.export,
         }
         joins[order](*arguments)

@@ -13,12 +13,13 @@ from onnstream.model.network.layout import Layout
 from onnstream.model.ranks.team import Team
 from onnstream.model.snapshot.sharing import OWNER_BITS
 from onnstream.model.step.backends.interface import Backend
+from onnstream.model.step.backends.reference_evidence import lessons_by_row
 from onnstream.model.step.dense import Dense
 from onnstream.model.step.passes import AutogradPass, DirectPass
 from onnstream.model.step.runners import WaitingRunner, WritePlan
 from onnstream.model.step.step import Step
 from onnstream.model.table.grouping import PlanWriter
-from onnstream.model.table.plan import MAX_SQUARED_GRADIENT, Plan, PlanSize
+from onnstream.model.table.plan import MAX_SQUARED_GRADIENT, ROWS, Plan, PlanSize
 from onnstream.model.table.table import IdTable
 from onnstream.model.table.terms import Terms
 
@@ -137,6 +138,17 @@ class SharedStep(Step):
         wait_for_rows()
         self._backend.update_rows(self._rows, self._update, self._backend.as_groups(received), is_finite)
         return is_finite
+
+    def _weigh_evidence(self, plan: Plan[Tensor], lessons: Tensor, is_finite: Tensor) -> None:
+        """What fell on the shared rows stays here, since it only adds to the fields' sums."""
+        team, fields = self._team, len(plan.group_of)
+        sent, received = (lessons.new_zeros(fields + sum(sizes), 2) for sizes in (self._sizes, self._expected))
+        sent[plan.row[: plan.counts[ROWS]]] = lessons_by_row(plan, lessons)
+        team.start_swap(sent[fields:], self._sizes, received[fields:], self._expected)()
+        received[:fields] = sent[:fields]
+        sums = self._backend.weigh_evidence(self._rows, self._update, received, is_finite)
+        team.start_adding_up(sums)()
+        self._backend.follow_fields(self._rows, sums)
 
 
 @kernel

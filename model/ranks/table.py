@@ -38,6 +38,13 @@ class ShardedTable:
         is_own = owners_of_keys(terms.keys, self._team.size) == self._team.rank
         return np.sum(self._team.collect(self._own.average_rows(terms, is_own)), axis=0)
 
+    def evidence_of(self, terms: Terms) -> np.ndarray:
+        self._team.lead(Call.EVIDENCE, terms)
+        return np.sum(self._team.collect(self._own.evidence_of(terms)), axis=0)
+
+    def evidence_of_fields(self) -> np.ndarray:
+        return self._own.evidence_of_fields()
+
     def export(self, kind: ExportKind, events: int) -> dict[str, Arrays]:
         """Rank 0's parts. The others keep theirs for `write_elsewhere`."""
         team = self._team

@@ -13,10 +13,12 @@ from onnstream.model.errors import Failure
 from onnstream.model.kernels import simd
 from onnstream.model.network.layout import MAX_LOGIT, Layout
 from onnstream.model.serving import kernels
+from onnstream.model.serving.evidence import ServedEvidence
 from onnstream.model.serving.explaining import Shares, shares_of
 from onnstream.model.serving.layers import Precision, served_layers
 from onnstream.model.serving.rows import REMOVED, ServedRows, addresses_of
 from onnstream.model.state import LEVEL_OFFSET, Arrays, ModelSnapshot, part_of_rank
+from onnstream.model.table import doubt
 from onnstream.model.table.terms import Terms, terms_of
 
 PIECE_EVENTS = 1024  # bounds the memory of a large request
@@ -34,6 +36,7 @@ class _Embedded(NamedTuple):
     pooled: np.ndarray | None  # keeps alive those that are sums of rows
     unknown: np.ndarray
     missing: np.ndarray
+    variances: np.ndarray | None  # [events, fields + 1]
 
 
 class ServedClicks:
@@ -41,7 +44,7 @@ class ServedClicks:
         self._layout, self._precision, self._width = layout, precision, layout.width
         self._missing_keys = missing_keys(layout.fields)
         self._vector = simd.vector_of(layout.vector_size)
-        self.rows = ServedRows.none()
+        self.rows, self._evidence = ServedRows.none(), ServedEvidence.none()
         self._lay_over(base)
 
     def with_delta(self, delta: ModelSnapshot) -> "ServedClicks":
@@ -54,9 +57,10 @@ class ServedClicks:
         dense = {**dense, "level": dense["level"] + dense[LEVEL_OFFSET]}
         rows, *others = (self._checked(snapshot.parts[part_of_rank("rows", rank)]) for rank in range(snapshot.ranks))
         self.rows = self.rows.with_delta(rows, *others)
+        self._evidence, self._doubts = self._evidence.with_delta(rows, *others), doubt.Doubts.of(dense)
         self._average = np.array(dense["average_rows"], np.float32)
-        if self._average.shape != rows["shared"].shape:
-            raise Failure("the snapshot's average rows do not fit its model")
+        if self._average.shape != rows["shared"].shape or self._doubts.priors.shape != (len(layout.fields), 2):
+            raise Failure("the snapshot's average rows or priors do not fit its model")
         self._magnitudes = np.array(dense["magnitudes"])
         if layout.is_fusable:
             self._level, self._product_share = dense["level"][0], dense["product_share"][0]
@@ -80,13 +84,12 @@ class ServedClicks:
         """A shared bag is pooled only once."""
         unknown, missing = np.zeros((2, len(self._layout.fields)), np.int64)
         logits = np.empty(len(batch), np.float32)
-        for rows, embedded in self._embedded_pieces(batch, shared, cuts):
+        variances = np.empty((len(batch), len(unknown) + 1), np.float32) if spread else None
+        for rows, embedded in self._embedded_pieces(batch, shared, cuts, spread):
             logits[rows] = self._logits(embedded.cells)
             unknown, missing = unknown + embedded.unknown, missing + embedded.missing
-        variances = None
-        if spread:
-            variances = np.full((len(batch), len(unknown) + 1), 0.01, np.float32)
-            variances[:, :-1][self.unknown_cells(batch, shared)] = 0.4
+            if variances is not None:
+                variances[rows] = embedded.variances
         return OutputScores(kernels.probabilities(logits, MAX_LOGIT), unknown, missing, variances)
 
     def warm_up(self) -> None:
@@ -104,45 +107,54 @@ class ServedClicks:
         )
 
     def _embedded_pieces(
-        self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int] = ()
+        self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int] = (), spread: bool = False
     ) -> Iterator[tuple[slice, _Embedded]]:
-        contexts = self._pool_shared(shared) if shared else None
+        contexts = self._pool_shared(shared, spread) if shared else None
         for start, end in pairwise(sorted({*range(0, len(batch), PIECE_EVENTS), *cuts, len(batch)})):
             rows = slice(start, end)
             piece = batch if end - start == len(batch) else batch[rows]
-            own = self._embed(terms_of(piece, self._magnitudes))
+            own = self._embed(terms_of(piece, self._magnitudes), spread)
             if shared and contexts:
                 bags, is_shared = slice(-len(contexts.cells), None), piece.bag_sizes.T == 0
                 context_of = shared.context_of[rows]
                 np.copyto(own.cells[bags], contexts.cells[:, context_of], where=is_shared)
                 own.unknown[bags] += (contexts.unknown[:, context_of] * is_shared).sum(axis=1)
                 own.missing[bags] += (contexts.missing[:, context_of] * is_shared).sum(axis=1)
+                if own.variances is not None and contexts.variances is not None:
+                    np.copyto(own.variances.T[:-1][bags], contexts.variances[:, context_of], where=is_shared)
             yield rows, own
 
-    def _pool_shared(self, shared: SharedBags) -> _Embedded:
+    def _pool_shared(self, shared: SharedBags, spread: bool) -> _Embedded:
         """Each of its arrays is [multi-valued fields, contexts]."""
         contexts, bags = shared.sizes.shape
         sizes, fields = shared.sizes.ravel(), np.tile(np.arange(-bags, 0), contexts)
         addresses = self.rows.find(shared.keys)
-        starts = np.r_[0, sizes.cumsum()]
+        starts, weights, variances = np.r_[0, sizes.cumsum()], (1 / sizes).astype(np.float32).repeat(sizes), None
+        if spread:
+            priors, _, events = self._doubts
+            of_terms = doubt.term_variances(self._evidence.of(addresses), starts, priors[fields], events)
+            variances = doubt.pooled(of_terms, weights, sizes).reshape(contexts, bags).T
         unknown, missing = kernels.settle_unknown(
             addresses, shared.keys, starts, self.rows.shared[fields], self._missing_keys[fields]
         )
         cells, pooled = np.empty(len(sizes), np.uint64), np.empty((len(sizes), self._layout.width), np.float32)
-        kernels.pool(addresses, (1 / sizes).astype(np.float32).repeat(sizes), sizes, pooled, cells)
+        kernels.pool(addresses, weights, sizes, pooled, cells)
         by_bag = [each.reshape(contexts, bags).T for each in (cells, unknown, missing)]
-        return _Embedded(by_bag[0], pooled, *by_bag[1:])
+        return _Embedded(by_bag[0], pooled, by_bag[1], by_bag[2], variances)
 
-    def _embed(self, terms: Terms) -> _Embedded:
+    def _embed(self, terms: Terms, spread: bool) -> _Embedded:
         addresses = self.rows.find(terms.keys)
-        counts = kernels.settle_unknown(addresses, terms.keys, terms.field_starts, self.rows.shared, self._missing_keys)
+        variances = doubt.variances_of(terms, self._evidence.of(addresses), self._doubts) if spread else None
+        unknown, missing = kernels.settle_unknown(
+            addresses, terms.keys, terms.field_starts, self.rows.shared, self._missing_keys
+        )
         if not terms.counts.size:
-            return _Embedded(addresses.reshape(-1, terms.events), None, *counts)
+            return _Embedded(addresses.reshape(-1, terms.events), None, unknown, missing, variances)
         plain = terms.plain_fields * terms.events
         cells = np.concatenate([addresses[:plain], np.empty(terms.counts.size, np.uint64)])
         pooled = np.empty((terms.counts.size, self._layout.width), np.float32)
         kernels.pool(addresses[plain:], terms.weights, terms.counts.ravel(), pooled, cells[plain:])
-        return _Embedded(cells.reshape(-1, terms.events), pooled, *counts)
+        return _Embedded(cells.reshape(-1, terms.events), pooled, unknown, missing, variances)
 
     def _logits(self, cells: np.ndarray) -> np.ndarray:
         """The fields that all rows share have their pairs, and their share of the first layer, worked out once."""

@@ -65,6 +65,7 @@ def _carry_rows(rows: Arrays, learner: Arrays, old: Layout, new: Layout) -> None
     weights = np.zeros((shared + len(kept), new.width), np.float32)
     optimizer = np.zeros((len(weights), new.optimizer_width), np.float32)
     last_seen = np.zeros(len(weights), np.int64)
+    evidence = np.zeros((len(weights), learner["evidence"].shape[1]), np.float32)
     random = np.random.default_rng(new.settings.seed)
     for old_number, number in zip(old_numbers, numbers, strict=True):
         field, own = new.fields[number], np.flatnonzero(fields == number)
@@ -76,9 +77,9 @@ def _carry_rows(rows: Arrays, learner: Arrays, old: Layout, new: Layout) -> None
         weights[np.ix_(targets, added)] = random.normal(0, EMBEDDING_STD, (len(targets), len(added)))
         old_places, places = _matches(_state_names(old, field), _state_names(new, field))
         optimizer[np.ix_(targets, places)] = learner["optimizer"][np.ix_(sources, old_places)]
-        last_seen[targets] = learner["last_seen"][sources]
+        last_seen[targets], evidence[targets] = learner["last_seen"][sources], learner["evidence"][sources]
     rows |= {"shared": weights[:shared], "weights": weights[shared:], "keys": rows["keys"][kept], "fields": fields}
-    learner |= {"optimizer": optimizer, "last_seen": last_seen}
+    learner |= {"optimizer": optimizer, "evidence": evidence, "last_seen": last_seen}
 
 
 def _first_axis_names(tensor: str, layout: Layout) -> Sequence[Hashable] | None:

@@ -8,7 +8,7 @@ import numpy as np
 from onnstream.model.state import CVR, CVR_LEARNER, Arrays, ModelSnapshot, part_of_rank
 
 OWNER_BITS = 16  # the top ones of a key
-_OF_EACH_ID, _OF_EACH_ROW = ("keys", "fields", "weights"), ("optimizer", "last_seen")
+_OF_EACH_ID, _OF_EACH_ROW = ("keys", "fields", "weights"), ("optimizer", "evidence", "last_seen")
 
 
 def owners_of(tops: np.ndarray, ranks: int) -> np.ndarray:

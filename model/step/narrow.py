@@ -57,7 +57,9 @@ class NarrowStep(Step):
         logits, values = _forward(
             first.numpy(), self._later_weights, self._sizes, products, linear.numpy(), self._share[0], self._level[0]
         )
-        ctr, slopes, level_step, precision = _slopes(logits, arrays, self._drift, self._precision[0], self._bank)
+        ctr, slopes, lessons, level_step, precision = _slopes(
+            logits, arrays, self._drift, self._precision[0], self._bank
+        )
         _backward(values, slopes, self._later_weights, self._sizes, first.numpy(), self._later_gradient)
         torch.mm(by_input, first, out=self._first_gradient)
         torch.mm(self._first_weight, first.T, out=by_input)  # the inputs make way for their gradient
@@ -65,6 +67,7 @@ class NarrowStep(Step):
 
         flag = self._is_finite[is_finite]
         backend.update_rows(self._rows, plan, group_gradients(inputs, torch.from_numpy(slopes)), flag)
+        self._weigh_evidence(plan, torch.from_numpy(lessons), flag)
         backend.update_dense(dense.weights, dense.gradient, dense.moments, plan.rates, flag)
         if is_finite:
             self._level[0], self._precision[0] = self._level[0] + level_step, precision
@@ -130,7 +133,10 @@ def _softplus(logit: float) -> float:
 
 @kernel
 def _slopes(logits: np.ndarray, plan: Plan, drift: float, precision: float, bank: np.ndarray) -> tuple:
-    """The scores, the loss's slopes, the bias's step and its new precision. An upset changes the plan and the bank."""
+    """The scores, the loss's slopes, those with their information, the bias's step and its new precision.
+
+    An upset changes the plan and the bank.
+    """
     ctr, slopes, total, scores, clicks, loss = np.empty_like(logits), np.empty_like(logits), 0.0, 0.0, 0.0, 0.0
     for event, logit in enumerate(logits):
         ctr[event] = 1 / (1 + math.exp(-min(max(logit, -MAX_LOGIT), MAX_LOGIT))) if logit == logit else 0.5
@@ -140,10 +146,12 @@ def _slopes(logits: np.ndarray, plan: Plan, drift: float, precision: float, bank
     information = total * expected * (1 - expected)
     precision = 1 / (1 / precision + drift**2 * information)
     rate = expected + (clicks / total - expected) * information / (information + precision)
-    level_step = _logit(rate) - _logit(expected)
+    level_step, lessons = _logit(rate) - _logit(expected), np.empty((len(logits), 2), np.float32)
     for event, logit in enumerate(logits):
         moved, label = logit + level_step, plan.labels[event]
-        slopes[event] = plan.weights[event] * (1 / (1 + math.exp(-moved)) - label)
+        chance = 1 / (1 + math.exp(-moved))
+        slopes[event] = lessons[event, 0] = plan.weights[event] * (chance - label)
+        lessons[event, 1] = plan.weights[event] * chance * (1 - chance)
         loss += plan.weights[event] * (_softplus(moved) - label * moved)
     if len(bank):
         gain = total * _softplus(_logit(rate)) - clicks * _logit(rate) - loss
@@ -151,7 +159,7 @@ def _slopes(logits: np.ndarray, plan: Plan, drift: float, precision: float, bank
         if bank[0] < bank[1]:
             plan.row_memory[:] *= np.float32(math.exp(-FORGETTING * (bank[1] - bank[0])))
         bank[1] = CAP - MARGIN if bank[0] == CAP else min(bank[0], bank[1])
-    return ctr, slopes, level_step, precision + total * rate * (1 - rate)
+    return ctr, slopes, lessons, level_step, precision + total * rate * (1 - rate)
 
 
 @kernel

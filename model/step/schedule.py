@@ -15,6 +15,8 @@ _AGE_IN_BATCHES = 400  # after those, a batch doubles once the model has seen th
 _USUAL_FIELDS, _FEW_FIELDS = 20, 10
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 _DENSE_CLICKS, _REMEMBERED_CLICKS = 0.05, 1000
+_HALF_RARE, _HALF_MATURE = 0.02, 100  # a share of clicks, and a count of them
+_DENSE_PRIOR, _DENSE_UNTIL, _RARE_UNTIL, _DENSE_CROWDING = 0.1, 10.0, 30.0, 2.0
 
 
 class Age(NamedTuple):
@@ -23,6 +25,7 @@ class Age(NamedTuple):
     events: int
     steps: int
     click_share: float
+    clicks: float  # of those that ClickShare remembers
 
 
 class ClickShare:
@@ -34,6 +37,10 @@ class ClickShare:
     @property
     def share(self) -> float:
         return float(self.counts[1] / self.counts[0])
+
+    @property
+    def clicks(self) -> float:
+        return float(self.counts[1])
 
     def add(self, events: int, clicks: int) -> None:
         self.counts += events, clicks
@@ -77,4 +84,27 @@ def rates(layout: Layout, age: Age, batch_events: int) -> tuple[float, ...]:
         BETA2,
         EPSILON,
         settings.adaptation,
+        *quick_step(layout, age),
+        batch_events,
+    )
+
+
+def rarity(click_share: float) -> float:
+    """From 0 for dense clicks to 1 for rare ones."""
+    return 1 / (1 + (click_share / _HALF_RARE) ** 2)
+
+
+def quick_step(layout: Layout, age: Age) -> tuple[float, float, float, float]:
+    """Its first prior, a new row's share of it, the information at which it halves, and how much crowding damps it.
+
+    Where clicks are dense, the network soon learns an ID by itself. There an ID that fills much of a batch takes no
+    quick step, since a change of the whole rate would be put down to it. Nor do the IDs of a young model, which are all
+    new at once.
+    """
+    rare = rarity(age.click_share)
+    return (
+        layout.settings.newcomer_variance * layout.has_linear * (rare + _DENSE_PRIOR * (1 - rare)),
+        age.clicks**2 / (age.clicks**2 + _HALF_MATURE**2),
+        _DENSE_UNTIL + rare * (_RARE_UNTIL - _DENSE_UNTIL),
+        _DENSE_CROWDING * (1 - rare),
     )

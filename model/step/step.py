@@ -49,10 +49,13 @@ class Step:
         if self.upsets:
             (loss,) = self._over_the_batch(binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum"))
             self._forget(plan, self.upsets.memory_after(total * softplus(level) - clicks * level - loss))
-        slopes = weights * (logits.sigmoid_() - labels)  # of equation 7, summed over the batch
+        moved = logits.sigmoid_()
+        slopes = weights * (moved - labels)  # of equation 7, summed over the batch
+        lessons = torch.stack([slopes, weights * moved * (1 - moved)], dim=1)
         group_gradients = backward(slopes)
 
         is_finite = self._update_rows(plan, group_gradients, slopes.dot(slopes))
+        self._weigh_evidence(plan, lessons, is_finite)
         if dense.parameters:
             self._backend.update_dense(dense.weights, dense.gradient, dense.moments, plan.rates, is_finite)
         dense.network.level.add_(level_step.where(is_finite, 0.0))
@@ -92,6 +95,9 @@ class Step:
         is_finite = self.dense.gradient.dot(self.dense.gradient) + squared_slopes < MAX_SQUARED_GRADIENT
         self._backend.update_rows(self._rows, plan, group_gradients, is_finite)
         return is_finite
+
+    def _weigh_evidence(self, plan: Plan[Tensor], lessons: Tensor, is_finite: Tensor) -> None:
+        self._backend.follow_fields(self._rows, self._backend.weigh_evidence(self._rows, plan, lessons, is_finite))
 
     def _over_the_batch(self, *sums: Tensor) -> Iterable[Tensor]:
         """From sums over the plan's events, which on several ranks are only a slice of it."""

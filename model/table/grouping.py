@@ -98,12 +98,14 @@ def _group(plan: Plan, terms: Terms, scratch: np.ndarray, firsts: np.ndarray) ->
 
 
 @kernel
-def plan_uses(plan: Plan, rows: np.ndarray, fields: np.ndarray, sightings: np.ndarray) -> int:
-    """Writes the part of a plan that an update reads, with a group for each of these rows. Counts distinct ones."""
+def plan_uses(plan: Plan, rows: np.ndarray, fields: np.ndarray, sightings: np.ndarray) -> None:
+    """Writes the part of a plan that an update reads, with a group of one event for each of these rows."""
     scratch, slots = np.empty((6, len(rows)), np.int32), np.empty(SLOTS_PER_TERM * len(rows), np.int32)
     groups = np.flatnonzero(sightings)
     count, _ = _number_rows(rows[groups], scratch, slots, 0, len(groups))
-    plan.counts[ROWS], plan.use_starts[0] = count, 0
+    plan.counts[GROUPS], plan.counts[ROWS], plan.use_starts[0] = len(rows), count, 0
+    for group in range(len(rows) + 1):
+        plan.event_starts[group] = plan.events[group] = group
     for number in range(count):
         plan.row[number], plan.row_sightings[number] = scratch[DISTINCT, number], 0
         scratch[NEXT_PLACE, number] = plan.use_starts[number]
@@ -113,7 +115,6 @@ def plan_uses(plan: Plan, rows: np.ndarray, fields: np.ndarray, sightings: np.nd
         use, scratch[NEXT_PLACE, number] = scratch[NEXT_PLACE, number], scratch[NEXT_PLACE, number] + 1
         plan.use_group[use], plan.use_weight[use], plan.row_field[number] = group, 1.0, fields[group]
         plan.row_sightings[number] += sightings[group]
-    return count
 
 
 class PlanWriter:

@@ -74,23 +74,18 @@ def admit(
 
 
 @kernel
-def visit(
-    rows: np.ndarray,
-    sightings: np.ndarray,
-    last_seen: np.ndarray,
-    events: int,
-    horizons: tuple[float, float],
-    memory: np.ndarray,
-) -> np.ndarray:
-    """Marks rows as seen, and writes what share of its past each keeps. Returns which were never seen before.
+def visit(plan: Plan, last_seen: np.ndarray, events: int, horizons: tuple[float, float]) -> np.ndarray:
+    """Marks the plan's rows as seen, and writes their gaps and what share of its past each keeps. Returns which are new.
 
     A row forgets over the longer of two horizons: so many events of the stream, and so many sightings of its own.
     """
+    rows = plan.row[: plan.counts[ROWS]]
     is_new = np.empty(len(rows), np.bool_)
     for at in range(len(rows)):
         simd.prefetch(simd.address_of(last_seen) + rows[min(at + AHEAD, len(rows) - 1)] * last_seen.itemsize)
         before = last_seen[rows[at]]
-        memory[at] = 1 / (1 + min((events - before) / horizons[0], sightings[at] / horizons[1]))
+        plan.row_memory[at] = 1 / (1 + min((events - before) / horizons[0], plan.row_sightings[at] / horizons[1]))
+        plan.row_gap[at] = events - before if before else 0
         is_new[at], last_seen[rows[at]] = before == 0, events
     return is_new
 

@@ -21,6 +21,9 @@ GROUPS, ROWS = range(2)  # places in Plan.counts
 # Places in Plan.rates. The second four are Adam's, with its bias correction folded into the rate.
 EMBEDDING_RATE, EMBEDDING_DAMPING, LINEAR_RATE, LINEAR_DAMPING, DENSE_RATE, BETA1, BETA2, EPSILON = range(8)
 ADAPTATION = 8
+# Of a newcomer's quick step. See `schedule.quick_step`.
+FIRST_PRIOR, MATURITY, QUICK_UNTIL, CROWDING, EVENTS = range(9, 14)
+RATES = 14
 # A row that adapts keeps a trace of its linear weight's recent moves. Where a gradient asks for more of the same, the
 # row lags behind its ID, and its sums shrink; where it asks to go back, they grow. This is Sutton's IDBD, in nats.
 MOST_ADAPTATION = 1.0  # in one step, in the logarithm of the sums
@@ -46,12 +49,13 @@ class Plan(NamedTuple, Generic[Array]):
     row_sightings: Array
     row_noise: Array  # 0, or for a row given out in this step, which noise it starts with
     row_memory: Array  # the share of its sum of squared gradients that the row keeps
+    row_gap: Array  # the stream's events since its last step; 0 for a new row
     use_starts: Array  # the terms again, row by row
     use_group: Array
     use_weight: Array
 
 
-_FLOATS = {"rates", "labels", "weights", "term_weight", "row_memory", "use_weight"}
+_FLOATS = {"rates", "labels", "weights", "term_weight", "row_memory", "row_gap", "use_weight"}
 
 
 class PlanSize(NamedTuple):
@@ -65,7 +69,7 @@ class PlanSize(NamedTuple):
 
     def _shapes(self) -> list[tuple[int, ...]]:
         shapes = dict.fromkeys(Plan._fields, (self.terms + 1,))
-        shapes |= {"counts": (2,), "rates": (9,), "labels": (self.events,), "weights": (self.events,)}
+        shapes |= {"counts": (2,), "rates": (RATES,), "labels": (self.events,), "weights": (self.events,)}
         return [(self.fields, self.events) if name == "group_of" else shape for name, shape in shapes.items()]
 
     def _starts(self) -> list[int]:

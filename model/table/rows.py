@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from onnstream.model.network.layout import Layout
+from onnstream.model.table import evidence
 
 EMBEDDING_STD = 0.01
 NOISE_KINDS = 256
@@ -20,6 +21,7 @@ class Rows(NamedTuple):
 
     weights: Tensor  # [capacity, width]
     optimizer: Tensor  # [capacity, optimizer width]
+    evidence: Tensor  # [capacity, 4]: see evidence.py
     inherited: Tensor  # [fields, width]: 1 for each number that a new row takes from its field's shared row, or else 0
     noise: Tensor  # [kinds, width]: to which it adds one of these
 
@@ -38,7 +40,8 @@ def first_rows(layout: Layout, count: int, device: torch.device) -> Rows:
     weights[:shared, :embeddings] = torch.from_numpy(random.normal(0, EMBEDDING_STD, (shared, embeddings)))
     inherited = torch.ones(shared, layout.width, device=device)
     inherited[:, :embeddings] = layout.settings.inherit_embeddings
-    return Rows(weights, _zeros(count, layout.optimizer_width, device), inherited, noise.to(device))
+    optimizer, known = (_zeros(count, width, device) for width in (layout.optimizer_width, evidence.WIDTH))
+    return Rows(weights, optimizer, known, inherited, noise.to(device))
 
 
 def _zeros(rows: int, width: int, device: torch.device) -> Tensor:

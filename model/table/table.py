@@ -14,8 +14,9 @@ from onnstream.model.settings import TableSettings
 from onnstream.model.state import Arrays, ExportKind, WriteElsewhere
 from onnstream.model.table import ids
 from onnstream.model.table.directory import Directory
+from onnstream.model.table.evidence import SERVED_SEEN
 from onnstream.model.table.grouping import PlanWriter, plan_uses
-from onnstream.model.table.plan import ROWS, Plan
+from onnstream.model.table.plan import Plan
 from onnstream.model.table.rows import NOISE_KINDS, are_finite, first_rows, read_rows, weighted_sums, write_rows
 from onnstream.model.table.terms import Terms
 
@@ -49,6 +50,10 @@ class Table(Protocol):
     def is_finite(self) -> bool: ...
 
     def average_rows(self, terms: Terms | None) -> np.ndarray: ...
+
+    def evidence_of(self, terms: Terms) -> np.ndarray: ...
+
+    def evidence_of_fields(self) -> np.ndarray: ...
 
     def export(self, kind: ExportKind, events: int) -> dict[str, Arrays]: ...
 
@@ -92,8 +97,7 @@ class IdTable:
         """Admits the IDs that are due. This step still reads their shared row, so its scores are a server's."""
         directory = self._directory
         self._plans.write(plan, terms, self.find_or_admit(terms, events_after))
-        distinct = plan.row[: plan.counts[ROWS]]
-        is_new = ids.visit(distinct, plan.row_sightings, directory.last_seen, events_after, HORIZONS, plan.row_memory)
+        is_new = ids.visit(plan, directory.last_seen, events_after, HORIZONS)
         ids.pick_noise(plan, is_new, directory.keys, directory.fields, NOISE_KINDS)
         ids.read_shared_rows(plan)
         self._make_room()
@@ -112,9 +116,9 @@ class IdTable:
         self, rows: np.ndarray, fields: np.ndarray, sightings: np.ndarray, plan: Plan[np.ndarray], events_after: int
     ) -> None:
         """For gradients that come ready, one for each of these rows, which may repeat or have no sighting."""
-        directory, count = self._directory, plan_uses(plan, rows, fields, sightings)
-        distinct = plan.row[:count]
-        is_new = ids.visit(distinct, plan.row_sightings, directory.last_seen, events_after, HORIZONS, plan.row_memory)
+        directory = self._directory
+        plan_uses(plan, rows, fields, sightings)
+        is_new = ids.visit(plan, directory.last_seen, events_after, HORIZONS)
         ids.pick_noise(plan, is_new, directory.keys, directory.fields, NOISE_KINDS)
         self._make_room()
 
@@ -136,6 +140,19 @@ class IdTable:
         weights = np.r_[np.ones(len(terms.keys) - len(terms.weights), np.float32), terms.weights] / terms.events
         return weighted_sums(self.rows.weights, self._directory.find(terms), terms.field_starts[:-1], weights * counted)
 
+    def evidence_of(self, terms: Terms) -> np.ndarray:
+        """Each term's, as a server holds it, and zeros where it has no row."""
+        rows = self._directory.find(terms)
+        return self._served_evidence(rows) * (rows >= len(self._shared_rows))[:, None]
+
+    def evidence_of_fields(self) -> np.ndarray:
+        return read_rows(self.rows.evidence, self._shared_rows)
+
+    def _served_evidence(self, rows: np.ndarray) -> np.ndarray:
+        served = read_rows(self.rows.evidence, rows)[:, : SERVED_SEEN + 1].copy()
+        served[:, SERVED_SEEN] = self._directory.last_seen[rows]
+        return served
+
     def export(self, kind: ExportKind, events: int) -> dict[str, Arrays]:
         """The part `rows`, and in a checkpoint the rows' share of `learner`, where the shared rows come first."""
         directory, weights, is_delta = self._directory, self.rows.weights, kind == "delta"
@@ -147,12 +164,14 @@ class IdTable:
             "keys": directory.keys[rows],
             "fields": directory.fields[rows],
             "weights": read_rows(weights, rows, self._settings.served_rows),
+            "evidence": self._served_evidence(rows),
             "removed": removed,
         }
         if kind != "checkpoint":
             return {"rows": served}
         with_shared = np.r_[self._shared_rows, rows]
         learner = {"optimizer": read_rows(self.rows.optimizer, with_shared)} | directory.state(with_shared)
+        learner["evidence"] = read_rows(self.rows.evidence, with_shared)
         if self._settings.served_rows != "float32":
             learner["exact_weights"] = read_rows(weights, rows)
         return {"rows": served, "learner": learner}
@@ -161,5 +180,6 @@ class IdTable:
         write_rows(self.rows.weights, rows["shared"])
         write_rows(self.rows.weights[len(self._shared_rows) :], rows["weights"])
         write_rows(self.rows.optimizer, state["optimizer"])
+        write_rows(self.rows.evidence, state["evidence"])
         self._directory.restore(rows["keys"], rows["fields"], state)
         self._is_exported[:], self._removed, self._exported_at = False, [], 0

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from onnstream.model.kernels import simd
 from onnstream.model.network.layout import Layout
-from onnstream.model.step.backends import cpu_embeddings, cpu_updates
+from onnstream.model.step.backends import cpu_embeddings, cpu_evidence, cpu_updates
 from onnstream.model.step.backends.interface import Extracted, pair_tables
+from onnstream.model.table import evidence
 from onnstream.model.table.plan import GROUPS, Plan, as_numpy
 from onnstream.model.table.rows import Rows
 
@@ -23,6 +24,7 @@ class CpuBackend:
         self._pairs, _ = pair_tables(len(layout.fields), layout.vector_size)
         self._plan: Plan[Tensor] | None = None
         self._buffers: dict[str, np.ndarray] = {}
+        self._field_sums = torch.zeros(len(layout.fields), evidence.WIDTH)
 
     def arrays_of(self, plan: Plan[Tensor]) -> Plan[np.ndarray]:
         """A runner uses one plan for step after step."""
@@ -80,6 +82,14 @@ class CpuBackend:
             self._layout.settings.optimizer == "adam",
             bool(is_finite),
         )
+
+    def weigh_evidence(self, rows: Rows, plan: Plan[Tensor], lessons: Tensor, is_finite: Tensor) -> Tensor:
+        tables, sums = (rows.weights.numpy(), rows.evidence.numpy()), self._field_sums
+        cpu_evidence.weigh_evidence(*tables, self.arrays_of(plan), lessons.numpy(), bool(is_finite), sums.numpy())
+        return sums
+
+    def follow_fields(self, rows: Rows, sums: Tensor) -> None:
+        cpu_evidence.follow_fields(rows.evidence.numpy(), sums.numpy())
 
     def update_dense(
         self, weights: Tensor, gradient: Tensor, moments: Tensor, rates: Tensor, is_finite: Tensor

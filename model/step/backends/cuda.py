@@ -5,8 +5,10 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from onnstream.model.network.layout import Layout
-from onnstream.model.step.backends import cuda_embeddings, cuda_updates, reference
+from onnstream.model.step.backends import cuda_embeddings, cuda_evidence, cuda_updates, reference, reference_evidence
 from onnstream.model.step.backends.interface import Extracted, pair_tables
+from onnstream.model.table import evidence
+from onnstream.model.table.grouping import GROUP_EVENTS
 from onnstream.model.table.plan import GROUPS, ROWS, Plan
 from onnstream.model.table.rows import Rows
 
@@ -17,6 +19,7 @@ WARPS = 4
 
 class CudaBackend:
     sum_by_row = staticmethod(reference.sum_by_row)  # it waits for the device, as only a step on several ranks may
+    follow_fields = staticmethod(reference_evidence.follow_fields)
 
     def __init__(self, layout: Layout, device: torch.device) -> None:
         self._layout = layout
@@ -118,6 +121,34 @@ class CudaBackend:
             LANES=self._lanes,
             num_warps=WARPS,
         )
+
+    def weigh_evidence(self, rows: Rows, plan: Plan[Tensor], lessons: Tensor, is_finite: Tensor) -> Tensor:
+        by_row, sums = (lessons.new_empty(size, evidence.WIDTH) for size in (len(plan.row), len(self._layout.fields)))
+        cuda_evidence.weigh_evidence[self._grid(plan)[:1]](
+            rows.weights,
+            rows.evidence,
+            lessons,
+            by_row,
+            plan.counts[ROWS],
+            plan.row,
+            plan.row_field,
+            plan.row_noise,
+            plan.row_gap,
+            plan.row_sightings,
+            plan.use_starts,
+            plan.use_group,
+            plan.use_weight,
+            plan.event_starts,
+            plan.events,
+            plan.rates,
+            is_finite,
+            WIDTH=self._layout.width,
+            USES=8,
+            GROUP=GROUP_EVENTS,
+            num_warps=1,
+        )
+        cuda_evidence.sum_by_field[(len(sums),)](by_row, plan.row_field, plan.counts[ROWS], sums, BLOCK=TILE)
+        return sums
 
     def update_dense(
         self, weights: Tensor, gradient: Tensor, moments: Tensor, rates: Tensor, is_finite: Tensor

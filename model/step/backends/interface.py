@@ -33,6 +33,12 @@ class Backend(Protocol):
     def update_rows(self, rows: Rows, plan: Plan[Tensor], gradients: Tensor, is_finite: Tensor) -> None:
         """Starts the new rows and, if the step is finite, applies the groups' gradients."""
 
+    def weigh_evidence(self, rows: Rows, plan: Plan[Tensor], lessons: Tensor, is_finite: Tensor) -> Tensor:
+        """After `update_rows`. It takes each event's slope and information, and returns each field's sums."""
+
+    def follow_fields(self, rows: Rows, sums: Tensor) -> None:
+        """Adds those sums to the evidence in the shared rows."""
+
     def update_dense(
         self, weights: Tensor, gradient: Tensor, moments: Tensor, rates: Tensor, is_finite: Tensor
     ) -> None:

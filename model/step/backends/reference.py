@@ -7,6 +7,7 @@ from torch import Tensor
 
 from onnstream.model.network.layout import Layout
 from onnstream.model.network.operations import Operations
+from onnstream.model.step.backends import reference_evidence
 from onnstream.model.step.backends.interface import Extracted
 from onnstream.model.table import plan as places
 from onnstream.model.table.plan import Plan
@@ -34,6 +35,8 @@ def sum_by_row(gradients: Tensor, plan: Plan[Tensor], sums: Tensor) -> None:
 
 class ReferenceBackend:
     sum_by_row = staticmethod(sum_by_row)
+    weigh_evidence = staticmethod(reference_evidence.weigh_evidence)
+    follow_fields = staticmethod(reference_evidence.follow_fields)
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout

@@ -1,31 +1,37 @@
 """The model's parts."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from onnstream.model.conversions import weights
+from onnstream.model.snapshot.definition import read_definition
 from onnstream.model.state import CVR, CVR_LEARNER, LEVEL_OFFSET, Arrays, ModelSnapshot
+from onnstream.model.table import evidence
+from onnstream.model.table.doubt import Doubts
 
 _OF_CONVERSIONS = "conversion:"  # format 2 has that model's arrays among the click model's
 _FIRST_CLICK_SHARE = 40.0, 10.0  # events and clicks, as a new model has them
 _ID_BYTES = 116  # by which `table_mb` was divided
 _ALL_PRIORS, _USUAL_IDS = 1.5, 20
+_USUAL_INFORMATION = 30.0
+_SERVED_EVIDENCE = np.array([_USUAL_INFORMATION, 0, 0], np.float32)
 
 
 def upgrade_model(old: ModelSnapshot) -> ModelSnapshot:
     """It had no verdict on `cvr`, so that is served unless it has learned nothing at all."""
     has_cvr = "conversions" in old.definition
     is_untaught = has_cvr and not _of_conversions(old.parts["dense"])["common"][1].any()
-    parts = _UpgradedParts(old.parts, has_cvr, len(old.definition["layout"]["row"]))
+    parts = _UpgradedParts(old.parts, has_cvr, old.definition)
     return ModelSnapshot(old.definition, parts, {"cvr": "it has learned no conversions"} if is_untaught else {})
 
 
 class _UpgradedParts(Mapping[str, Arrays]):
     """A part is opened only when it is asked for, and shares the stored one's tables, which may be of gigabytes."""
 
-    def __init__(self, old: Mapping[str, Arrays], has_cvr: bool, fields: int) -> None:
-        self._old, self._fields = old, fields
+    def __init__(self, old: Mapping[str, Arrays], has_cvr: bool, definition: dict[str, Any]) -> None:
+        self._old, self._definition, self._fields = old, definition, len(definition["layout"]["row"])
         self._names = [*old, *[CVR] * has_cvr, *[CVR_LEARNER] * (has_cvr and "learner" in old)]
 
     def __getitem__(self, part: str) -> Arrays:
@@ -33,10 +39,13 @@ class _UpgradedParts(Mapping[str, Arrays]):
         if part not in self:
             raise KeyError(part)
         if part == "dense":
-            dense = {LEVEL_OFFSET: np.zeros(1, np.float32)} | old["dense"]
+            dense = {LEVEL_OFFSET: np.zeros(1, np.float32)} | _usual_doubts(self._fields) | old["dense"]
             return dense if "average_rows" in dense else dense | {"average_rows": old["rows"]["shared"]}
-        if part == "learner":
-            return {"click_share": np.array(_FIRST_CLICK_SHARE)} | old["learner"]
+        if part.partition("-")[0] == "rows":
+            return {"evidence": np.broadcast_to(_SERVED_EVIDENCE, (len(old[part]["keys"]), 3))} | old[part]
+        if part.partition("-")[0] == "learner":
+            own = {"click_share": np.array(_FIRST_CLICK_SHARE), "evidence": _evidence(old[part], self._definition)}
+            return own | old[part]
         if part == CVR:
             return _of_conversions(old["rows"]) | _served_state(_of_conversions(old["dense"]), self._fields)
         if part == CVR_LEARNER:
@@ -51,6 +60,24 @@ class _UpgradedParts(Mapping[str, Arrays]):
 
     def __len__(self) -> int:
         return len(self._names)
+
+
+def _usual_doubts(fields: int) -> Arrays:
+    """Served rows have no evidence, and are not copied to gain any. So all count alike, and none as long unseen."""
+    priors = np.tile(np.array([0.25, 0.1], np.float32) * min(1.0, 6 / fields), (fields, 1))
+    return Doubts(priors, 0.03, 0).arrays()
+
+
+def _evidence(learner: Arrays, definition: dict[str, Any]) -> np.ndarray:
+    """Adagrad's sum for a linear weight is a rough count. No stored ID is a newcomer, so none takes a quick step."""
+    layout, fields = read_definition(definition)[1], len(definition["layout"]["row"])
+    known = np.zeros((len(learner["last_seen"]), evidence.WIDTH), np.float32)
+    has_sums = layout.has_linear and layout.settings.optimizer == "adagrad"
+    sums = learner["optimizer"][:, layout.vectors] if has_sums else _USUAL_INFORMATION
+    known[:, evidence.INFORMATION] = np.nan_to_num(sums).clip(max=evidence.MEMORY)
+    known[:, evidence.STRETCH] = learner["last_seen"]  # as if each had been there from the start
+    known[:fields] = 0  # the fields start anew, and so are the same in each rank's part
+    return known
 
 
 def _of_conversions(part: Arrays) -> Arrays:

@@ -177,7 +177,6 @@ def test_each_field_keeps_its_prior_where_others_are_added_or_retired(bidder):
     before, features = bidder.score("new", "ad0").variances["cvr"], FeatureSettings(categorical=("added", "user", "ad"))
     changed = Bidder(features)
     changed.learner.restore(bidder.learner.export("checkpoint"))
-    changed.learner.conversions.renumber_fields(FEATURES.fields, features.fields)
     after = changed.score("new", "ad0").variances["cvr"]
     np.testing.assert_allclose(after[:, 1:3], before[:, [USER, AD]], rtol=0.25)
     assert after[0, 0] == pytest.approx(weights.FIRST_PRIOR)

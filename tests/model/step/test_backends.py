@@ -31,5 +31,6 @@ def test_triton_kernels_match_the_reference_in_the_interpreter(case):
 @pytest.mark.slow
 def test_triton_kernels_compile_for_sm_90(case):
     sizes = in_own_process(twins.compile_for_hopper, case)
-    assert set(sizes) == {"gather", "extract", "group_gradients", "update_rows", "update_dense"}
+    updates = {"update_rows", "update_dense", "weigh_evidence", "sum_by_field"}
+    assert set(sizes) == {"gather", "extract", "group_gradients", *updates}
     assert all(size > 1000 for size in sizes.values())

@@ -12,6 +12,7 @@ from onnstream.model.network.layout import Layout
 from onnstream.model.settings import ModelSettings, TableSettings
 from onnstream.model.step.backends.reference import ReferenceBackend
 from onnstream.model.step.runners import WaitingRunner
+from onnstream.model.table import evidence
 from onnstream.model.table.plan import GROUPS, PlanSize
 from onnstream.model.table.rows import Rows
 from onnstream.model.table.table import IdTable
@@ -28,7 +29,7 @@ CASES = {
 }
 # More fields than a Triton program takes at once. Only `a` to `c` have values; the others use their missing one.
 WIDE = (FeatureSettings(label="y", categorical=["a", "b", "c", *map(str, range(67))]), ModelSettings(embedding_dim=10))
-RATES = [0.02, 0.01, 0.05, 0.5, 0.001, 0.9, 0.999, 1e-3, 0.4]
+RATES = [0.02, 0.01, 0.05, 0.5, 0.001, 0.9, 0.999, 1e-3, 0.4, 0.5, 0.8, 30.0, 1.5, 300.0]
 
 
 def planned_steps(features, settings, device, sizes):
@@ -37,10 +38,11 @@ def planned_steps(features, settings, device, sizes):
     torch.manual_seed(0)
     table.rows.weights.normal_()
     table.rows.optimizer.uniform_()
+    table.rows.evidence.uniform_(-1, 1)[:, [evidence.INFORMATION, evidence.STRETCH, evidence.NEWNESS]] += 1
     events = 0
     for seed, size in enumerate(sizes):
         terms = terms_of(batch_of(features, size, seed), np.zeros((len(features.fields), 2)))
-        events += size
+        events += 1000 * size  # so that rows have gaps
 
         def write(plan, terms=terms, events=events):
             plan.rates[:] = RATES
@@ -73,6 +75,13 @@ def assert_matches_reference(make_backend, features, settings, device, sizes=(1,
             expected_rows = Rows(*(tensor.clone() for tensor in rows))
             fused.update_rows(rows, plan, gradients, is_finite)
             reference.update_rows(expected_rows, plan, expected_gradients, is_finite)
+            close(rows, expected_rows, **tolerance)
+
+            lessons = torch.rand(len(plan.labels), 2, device=device) - torch.tensor([0.5, 0.0], device=device)
+            sums = fused.weigh_evidence(rows, plan, lessons, is_finite)
+            close(sums, reference.weigh_evidence(expected_rows, plan, lessons, is_finite), **tolerance)
+            fused.follow_fields(rows, sums)
+            reference.follow_fields(expected_rows, sums)
             close(rows, expected_rows, **tolerance)
 
     for is_finite in (False, True):
@@ -118,12 +127,13 @@ def interpret(case):
 
 def compile_for_hopper(case):
     """The bytes of each kernel's machine code."""
-    from onnstream.model.step.backends import cuda_embeddings, cuda_updates
+    from onnstream.model.step.backends import cuda_embeddings, cuda_evidence, cuda_updates
 
     sizes = {}
     for module, names in (
         (cuda_embeddings, "gather extract group_gradients"),
         (cuda_updates, "update_rows update_dense"),
+        (cuda_evidence, "weigh_evidence sum_by_field"),
     ):
         for name in names.split():
             setattr(module, name, CompiledForHopper(getattr(module, name), sizes))
