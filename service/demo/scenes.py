@@ -14,8 +14,8 @@ from onnstream.stream.store.settings import MAIN
 
 _EVENTS_PER_TICK = 500
 
-# Evidence comes in clicks. With so many more than the usual market has, minutes show what takes it an hour.
-_RANDOM_CTR, _AD_EVERY, _WARM_UP, _AUCTIONS_PER_TICK = 0.03, 4000, 8000, 200
+# Evidence comes in clicks, so this market has 23 times those of the usual one, and shows a result within minutes.
+_RANDOM_CTR, _AD_EVERY, _WARM_UP, _AUCTIONS_PER_TICK = 0.03, 4000, 8000, 300
 _GREEDY = "greedy"
 _PATIENCE_SECONDS = 10
 
