@@ -2,6 +2,9 @@
 
 A candidate's worth is its score times its value. That is taken to be log-normal, with the doubt about the IDs that set
 the candidate apart from the others. Doubt about their context moves them all alike, so it is no reason to explore.
+
+Plain Thompson sampling tries a new ad too late, and goes on trying a poor one too long. So the draws here are narrow,
+and a share of the choices is set aside for the candidates whose IDs have not had their first expected click or two.
 """
 
 import math
@@ -14,7 +17,13 @@ import xxhash
 
 from onnstream.model.kernels.compiling import inlined_part, kernel, part
 
-BOLDNESS = 0.6  # the share of a spread that is drawn, at an exploration of 1
+# At an exploration of 1: the share of a deviation that is drawn, the share of the variance that raises the mean, and
+# the odds of a trial.
+BOLDNESS = 0.38, 0.5, 0.05
+_TRIAL_PRECISION = 0.7  # gained over a new ID's. That takes one or two expected clicks
+_TRIAL_REACH = 3.0  # deviations: a candidate that lies further behind the best than this soon gets no trial
+_WIDE_VARIANCE = 0.15  # a field whose new IDs have less gets less of a trial
+_MOST_VARIANCE = 1.0  # that raises a mean, however many of a candidate's IDs are new
 _SEED_SALT = 0x63686F6F7365  # or a bidder that split its traffic by the same hash would steer the choices too
 
 # The best draw falls in one of so many bins. A draw is taken to lie within so many deviations of its mean.
@@ -30,6 +39,7 @@ class Offers(NamedTuple):
 
     scores: np.ndarray  # float32 [candidates]
     variances: np.ndarray  # float32 [candidates, fields + 1], as in Scored
+    new_variances: np.ndarray  # float32 [fields]: of an ID with no evidence
     keys: np.ndarray  # uint64 [candidates, fields]
     sizes: np.ndarray  # int64 [requests]; a request may have none
     values: np.ndarray  # float64 [candidates], finite and not negative: what a click on each is worth
@@ -45,13 +55,17 @@ class Choices(NamedTuple):
 
 def propensities_of(offers: Offers, exploration: float) -> np.ndarray:
     """An exploration of 0 gives all to the highest worth, in equal shares where there are several."""
-    return _propensities(*offers, BOLDNESS * exploration, _LOG_CDF)
+    return _propensities(*offers, _scaled(exploration), _LOG_CDF)
 
 
 def choose(offers: Offers, seeds: Sequence[str | None], exploration: float) -> Choices:
     """A request with no seed gets a fresh draw."""
     draws = np.array([random.random() if seed is None else _draw_of(seed) for seed in seeds], np.float64)
-    return Choices(*_choose(*offers, BOLDNESS * exploration, _LOG_CDF, draws))
+    return Choices(*_choose(*offers, _scaled(exploration), _LOG_CDF, draws))
+
+
+def _scaled(exploration: float) -> tuple[float, ...]:
+    return tuple([share * exploration for share in BOLDNESS])
 
 
 def _draw_of(seed: str) -> float:
@@ -66,16 +80,46 @@ def _log_cdf(table: np.ndarray, deviations: float) -> float:
 
 
 @part
-def _own_variances(variances: np.ndarray, keys: np.ndarray, own: np.ndarray) -> None:
-    """Sums over the fields in which the candidates differ. A list has no key here, so its variance has to tell."""
+def _differs(variances: np.ndarray, keys: np.ndarray, field: int) -> bool:
+    """A list has no key here, so its variance has to tell."""
+    for other in range(1, len(keys)):
+        if keys[other, field] != keys[0, field] or variances[other, field] != variances[0, field]:
+            return True
+    return False
+
+
+@part
+def _sum_doubts(
+    variances: np.ndarray, new_variances: np.ndarray, keys: np.ndarray, own: np.ndarray, newness: np.ndarray
+) -> None:
+    """Each candidate's variance and newness, over the fields in which they differ."""
     for candidate in range(len(own)):
-        own[candidate] = 0
-    for field in range(keys.shape[1]):
-        for other in range(1, len(own)):
-            if keys[other, field] != keys[0, field] or variances[other, field] != variances[0, field]:
-                for candidate in range(len(own)):
-                    own[candidate] += variances[candidate, field]
-                break
+        own[candidate] = newness[candidate] = 0
+    for field in range(len(new_variances)):
+        if _differs(variances, keys, field):
+            weight, precision = min(new_variances[field] / _WIDE_VARIANCE, 1.0), 1 / new_variances[field]
+            for candidate in range(len(own)):
+                variance = variances[candidate, field]
+                untried = min(1 - (1 / variance - precision) / _TRIAL_PRECISION, 1.0)
+                own[candidate], newness[candidate] = (
+                    own[candidate] + variance,
+                    max(newness[candidate], weight * untried),
+                )
+
+
+@part
+def _add_trials(
+    means: np.ndarray, variances: np.ndarray, newness: np.ndarray, odds: float, chances: np.ndarray
+) -> None:
+    """New candidates share the trials. A few that are nearly tried, or have little hope, take only part of them."""
+    best, total = means.max(), 0.0
+    for candidate in range(len(means)):
+        if newness[candidate] > 0:
+            behind = (best - means[candidate]) / math.sqrt(variances[candidate])
+            newness[candidate] *= min(max(1 + _TRIAL_REACH - behind, 0.0), 1.0)
+            total += newness[candidate]
+    for candidate in range(len(means)):
+        chances[candidate] += odds * newness[candidate] / max(total, 1.0)
 
 
 @part
@@ -121,28 +165,32 @@ def _chances_of_winning(
 def _propensities(
     scores: np.ndarray,
     variances: np.ndarray,
+    new_variances: np.ndarray,
     keys: np.ndarray,
     sizes: np.ndarray,
     values: np.ndarray,
-    boldness: float,
+    boldness: tuple[float, float, float],
     table: np.ndarray,
 ) -> np.ndarray:
-    propensities, means, deviations = np.empty(len(scores)), np.empty(len(scores)), np.empty(len(scores))
+    propensities, work = np.empty(len(scores)), np.empty((4, len(scores)))
     rises, end = np.empty((len(scores) + 2, _BINS)), 0
+    drawn, raised, odds_of_trials = boldness
     for size in sizes:
         start, end = end, end + size
         if not size:
             continue
-        _own_variances(variances[start:end], keys[start:end], deviations[start:end])
-        is_any_worth = values[start:end].max() > 0
-        for at in range(start, end):
-            means[at] = math.log(np.float64(scores[at])) + (math.log(values[at]) if is_any_worth else 0.0)
-            deviations[at] = max(boldness * math.sqrt(deviations[at]) * (1 - scores[at]), _LEAST_DEVIATION)
-        chances = propensities[start:end]
-        if boldness:
-            _chances_of_winning(means[start:end], deviations[start:end], table, rises, chances)
+        means, deviations, own, newness = work[0, :size], work[1, :size], work[2, :size], work[3, :size]
+        _sum_doubts(variances[start:end], new_variances, keys[start:end], own, newness)
+        is_any_worth, chances = values[start:end].max() > 0, propensities[start:end]
+        for at in range(size):
+            score, value = np.float64(scores[start + at]), values[start + at] if is_any_worth else 1.0
+            means[at] = math.log(score) + math.log(value) + (1 - score) * raised * min(own[at], _MOST_VARIANCE)
+            deviations[at] = max((1 - score) * drawn * math.sqrt(own[at]), _LEAST_DEVIATION)
+        if drawn:
+            _chances_of_winning(means, deviations, table, rises, chances)
+            _add_trials(means, own, newness, odds_of_trials, chances)
         else:
-            _share_among_the_best(means[start:end], chances)
+            _share_among_the_best(means, chances)
         total = chances.sum()
         for at in range(size):
             chances[at] /= total
@@ -153,14 +201,15 @@ def _propensities(
 def _choose(
     scores: np.ndarray,
     variances: np.ndarray,
+    new_variances: np.ndarray,
     keys: np.ndarray,
     sizes: np.ndarray,
     values: np.ndarray,
-    boldness: float,
+    boldness: tuple[float, float, float],
     table: np.ndarray,
     draws: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, int, float, float]:
-    propensities = _propensities(scores, variances, keys, sizes, values, boldness, table)
+    propensities = _propensities(scores, variances, new_variances, keys, sizes, values, boldness, table)
     choices, explored, greedy_clicks, chosen_clicks, end = np.full(len(sizes), -1), 0, 0.0, 0.0, 0
     for request, size in enumerate(sizes):
         start, end = end, end + size

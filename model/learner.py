@@ -61,12 +61,10 @@ class Learner:
             [np.empty(0, np.float32), *(self._engine.score(each, self._magnitudes) for each in pieces)]
         )
 
-    def variances(self, batch: Batch) -> np.ndarray:
-        """Of the scores' log odds, as a server's Scored has them."""
-        if not len(batch):
-            return np.empty((0, len(self.features.fields) + 1), np.float32)
-        terms = terms_of(batch, self._magnitudes)
-        return variances_of(terms, self._table.evidence_of(terms), self._doubts())
+    def variances(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Of some events' log odds, and of new IDs, as a Scorer gives them."""
+        terms, doubts = terms_of(batch, self._magnitudes), self._doubts()
+        return variances_of(terms, self._table.evidence_of(terms), doubts), doubts.new_variances
 
     def _doubts(self) -> Doubts:
         return doubts_of(self._table.evidence_of_fields(), schedule.rarity(self._clicks.share), self.events)

@@ -78,6 +78,10 @@ class Scorer:
             {output: None if output in self.unfit else own.variances for output, own in scored.items() if spread},
         )
 
+    def new_variances(self, output: Output) -> np.ndarray:
+        """Each field's share of a variance, where its ID has no evidence."""
+        return self._models[output].new_variances
+
     def warm_up(self) -> None:
         for model in self._models.values():
             model.warm_up()

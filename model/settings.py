@@ -88,7 +88,7 @@ class ModelSettings(Settings):
         0.4, ge=0, le=2, description="How fast each ID's Adagrad rates follow a drift in its errors. 0 is not at all."
     )
     newcomer_variance: float = Field(
-        0.6, ge=0, le=2, description="The prior by which a new ID's linear weight takes quick steps. 0 takes none."
+        0.35, ge=0, le=2, description="The prior by which a new ID's linear weight takes quick steps. 0 takes none."
     )
     inherit_embeddings: bool = Field(
         False, description="Whether a new row starts with the shared row's embeddings, or with its linear weight alone."

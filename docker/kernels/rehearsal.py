@@ -50,6 +50,7 @@ EVERY_KIND: Sections = {
     "conversions": {"topic": "conversions", "window_seconds": 86_400, "table_mb": 1},
 }
 ONE_FIELD: Sections = {"features": {"label": "click", "categorical": ["ad"]}}
+MARKET: Sections = {"features": {"label": "click", "categorical": ["slot", "ad"], "propensity": "propensity"}}
 
 _AVRO_FIELDS = [{"name": "ad", "type": "string"}, {"name": "click", "type": "int"}]
 _SCHEMAS = {
@@ -64,6 +65,8 @@ _CALLS = [
     ("/predict", {"features": _REQUEST["features"]}),
     ("/predict/batch", {"requests": [_REQUEST, {}]}),
     ("/explain", _REQUEST),
+    ("/predict", _REQUEST | {"spread": True}),
+    ("/choose", _REQUEST | {"values": [1, 2], "seed": "a"}),
 ]
 
 
@@ -85,6 +88,10 @@ def rehearse(folder: Path) -> None:
                 producer.send("mixed", message)
         _run(mixed, "learn", "--stop-at-end")
         _serve(mixed)
+
+        market = configure(folder / "market", MARKET, bootstrap_servers=broker)
+        _run(market, "simulate", "--market", "--ctr=0.1", "--events=1000", "--output=choices.jsonl")
+        _run(market, "evaluate", "choices.jsonl", "--learn")
 
 
 def configure(folder: Path, sections: Sections, **kafka: str) -> Path:

@@ -46,18 +46,18 @@ class ServedConversions:
 
     def _lay_over(self, part: Arrays) -> None:
         weights, self._sample = part["weights"], part.get(_SAMPLE, np.zeros_like(self._blank.keys))
-        self._priors, (self._lessons, closed_windows) = part["priors"].astype(np.float32), part["counts"].tolist()
+        self.new_variances, (self._lessons, closed_windows) = part["priors"].astype(np.float32), part["counts"].tolist()
         assumed = float(part["assumed_evidence"][0]) if "assumed_evidence" in part else 0.0
         fits = weights.shape == (len(part["keys"]), SCORING_WIDTH if assumed else SERVED_WIDTH)
-        fits &= weights.dtype == np.float32 and self._priors.shape == self._first_slots.shape
+        fits &= weights.dtype == np.float32 and self.new_variances.shape == self._first_slots.shape
         if not fits or self._sample.shape[1:] != self._field_of_slot.shape:
             raise Failure("the snapshot's rows for conversions do not fit its model")
         self.rows = self.rows.with_delta(part | {"shared": weights[:0]})
         self._assumed_evidence = assumed or self._assumed_evidence  # as long as any row may lack its own
         self._bias = float(part["common"][0, kernels.BIAS])
-        self._common_variance = doubt.common_variance(len(self._priors), closed_windows)
+        self._common_variance = doubt.common_variance(len(self.new_variances), closed_windows)
         # The kernel clips a logit, and so could pass a NaN off as a price.
-        self.is_finite &= all(np.isfinite(each).all() for each in (self._bias, self._priors, weights))
+        self.is_finite &= all(np.isfinite(each).all() for each in (self._bias, self.new_variances, weights))
 
     def score(self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int], spread: bool) -> OutputScores:
         slots = slots_of(batch, shared)
@@ -67,7 +67,7 @@ class ServedConversions:
         return OutputScores(kernels.score(*slots, addresses, self._bias), unknown, missing, variances)
 
     def _variances(self, slots: Slots, addresses: np.ndarray) -> np.ndarray:
-        of_snapshot = self._priors, self._common_variance, float(self._lessons), self._assumed_evidence
+        of_snapshot = self.new_variances, self._common_variance, float(self._lessons), self._assumed_evidence
         return doubt.variances(*slots, addresses, *of_snapshot)
 
     def warm_up(self) -> None:

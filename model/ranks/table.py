@@ -40,7 +40,8 @@ class ShardedTable:
 
     def evidence_of(self, terms: Terms) -> np.ndarray:
         self._team.lead(Call.EVIDENCE, terms)
-        return np.sum(self._team.collect(self._own.evidence_of(terms)), axis=0)
+        of_ranks = np.array(self._team.collect(self._own.evidence_of(terms)))
+        return of_ranks[owners_of_keys(terms.keys, self._team.size), np.arange(len(terms.keys))]
 
     def evidence_of_fields(self) -> np.ndarray:
         return self._own.evidence_of_fields()

@@ -58,8 +58,9 @@ class ServedClicks:
         rows, *others = (self._checked(snapshot.parts[part_of_rank("rows", rank)]) for rank in range(snapshot.ranks))
         self.rows = self.rows.with_delta(rows, *others)
         self._evidence, self._doubts = self._evidence.with_delta(rows, *others), doubt.Doubts.of(dense)
+        self.new_variances = self._doubts.new_variances
         self._average = np.array(dense["average_rows"], np.float32)
-        if self._average.shape != rows["shared"].shape or self._doubts.priors.shape != (len(layout.fields), 2):
+        if self._average.shape != rows["shared"].shape or self._doubts.priors.shape != (len(layout.fields),):
             raise Failure("the snapshot's average rows or priors do not fit its model")
         self._magnitudes = np.array(dense["magnitudes"])
         if layout.is_fusable:

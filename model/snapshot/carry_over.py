@@ -14,6 +14,7 @@ from onnstream.model.network.network import seeded_network
 from onnstream.model.snapshot.definition import read_definition
 from onnstream.model.snapshot.stored_settings import require_fit, require_same
 from onnstream.model.state import Arrays, ModelSnapshot
+from onnstream.model.table.evidence import FIELD_WIDTH
 from onnstream.model.table.rows import EMBEDDING_STD
 
 
@@ -79,7 +80,9 @@ def _carry_rows(rows: Arrays, learner: Arrays, old: Layout, new: Layout) -> None
         optimizer[np.ix_(targets, places)] = learner["optimizer"][np.ix_(sources, old_places)]
         last_seen[targets], evidence[targets] = learner["last_seen"][sources], learner["evidence"][sources]
     rows |= {"shared": weights[:shared], "weights": weights[shared:], "keys": rows["keys"][kept], "fields": fields}
-    learner |= {"optimizer": optimizer, "evidence": evidence, "last_seen": last_seen}
+    of_fields = np.zeros((shared, FIELD_WIDTH), np.float32)
+    of_fields[numbers] = learner["field_evidence"][old_numbers]
+    learner |= {"optimizer": optimizer, "evidence": evidence, "field_evidence": of_fields, "last_seen": last_seen}
 
 
 def _first_axis_names(tensor: str, layout: Layout) -> Sequence[Hashable] | None:

@@ -16,7 +16,7 @@ _USUAL_FIELDS, _FEW_FIELDS = 20, 10
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 _DENSE_CLICKS, _REMEMBERED_CLICKS = 0.05, 1000
 _HALF_RARE, _HALF_MATURE = 0.02, 100  # a share of clicks, and a count of them
-_DENSE_PRIOR, _DENSE_UNTIL, _RARE_UNTIL, _DENSE_CROWDING = 0.1, 10.0, 30.0, 2.0
+_DENSE_UNTIL, _RARE_UNTIL, _DENSE_CROWDING, _RARE_CROWDING = 10.0, 30.0, 3.0, 1.0
 
 
 class Age(NamedTuple):
@@ -97,14 +97,14 @@ def rarity(click_share: float) -> float:
 def quick_step(layout: Layout, age: Age) -> tuple[float, float, float, float]:
     """Its first prior, a new row's share of it, the information at which it halves, and how much crowding damps it.
 
-    Where clicks are dense, the network soon learns an ID by itself. There an ID that fills much of a batch takes no
-    quick step, since a change of the whole rate would be put down to it. Nor do the IDs of a young model, which are all
+    Where clicks are dense, the network soon learns an ID by itself. An ID that fills much of a batch takes little of
+    the step, since a change of the whole rate would be put down to it. So do the IDs of a young model, which are all
     new at once.
     """
     rare = rarity(age.click_share)
     return (
-        layout.settings.newcomer_variance * layout.has_linear * (rare + _DENSE_PRIOR * (1 - rare)),
+        layout.settings.newcomer_variance * layout.has_linear * rare,
         age.clicks**2 / (age.clicks**2 + _HALF_MATURE**2),
         _DENSE_UNTIL + rare * (_RARE_UNTIL - _DENSE_UNTIL),
-        _DENSE_CROWDING * (1 - rare),
+        _DENSE_CROWDING + rare * (_RARE_CROWDING - _DENSE_CROWDING),
     )

@@ -22,6 +22,7 @@ class Rows(NamedTuple):
     weights: Tensor  # [capacity, width]
     optimizer: Tensor  # [capacity, optimizer width]
     evidence: Tensor  # [capacity, 4]: see evidence.py
+    of_fields: Tensor  # [fields, 6]: their own evidence
     inherited: Tensor  # [fields, width]: 1 for each number that a new row takes from its field's shared row, or else 0
     noise: Tensor  # [kinds, width]: to which it adds one of these
 
@@ -41,7 +42,8 @@ def first_rows(layout: Layout, count: int, device: torch.device) -> Rows:
     inherited = torch.ones(shared, layout.width, device=device)
     inherited[:, :embeddings] = layout.settings.inherit_embeddings
     optimizer, known = (_zeros(count, width, device) for width in (layout.optimizer_width, evidence.WIDTH))
-    return Rows(weights, optimizer, known, inherited, noise.to(device))
+    of_fields = _zeros(shared, evidence.FIELD_WIDTH, device)
+    return Rows(weights, optimizer, known, of_fields, inherited, noise.to(device))
 
 
 def _zeros(rows: int, width: int, device: torch.device) -> Tensor:

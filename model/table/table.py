@@ -141,12 +141,11 @@ class IdTable:
         return weighted_sums(self.rows.weights, self._directory.find(terms), terms.field_starts[:-1], weights * counted)
 
     def evidence_of(self, terms: Terms) -> np.ndarray:
-        """Each term's, as a server holds it, and zeros where it has no row."""
-        rows = self._directory.find(terms)
-        return self._served_evidence(rows) * (rows >= len(self._shared_rows))[:, None]
+        """Each term's, as a server holds it, with no information where it has no row."""
+        return self._served_evidence(self._directory.find(terms))
 
     def evidence_of_fields(self) -> np.ndarray:
-        return read_rows(self.rows.evidence, self._shared_rows)
+        return read_rows(self.rows.of_fields, self._shared_rows)
 
     def _served_evidence(self, rows: np.ndarray) -> np.ndarray:
         served = read_rows(self.rows.evidence, rows)[:, : SERVED_SEEN + 1].copy()
@@ -171,7 +170,7 @@ class IdTable:
             return {"rows": served}
         with_shared = np.r_[self._shared_rows, rows]
         learner = {"optimizer": read_rows(self.rows.optimizer, with_shared)} | directory.state(with_shared)
-        learner["evidence"] = read_rows(self.rows.evidence, with_shared)
+        learner |= {"evidence": read_rows(self.rows.evidence, with_shared), "field_evidence": self.evidence_of_fields()}
         if self._settings.served_rows != "float32":
             learner["exact_weights"] = read_rows(weights, rows)
         return {"rows": served, "learner": learner}
@@ -181,5 +180,6 @@ class IdTable:
         write_rows(self.rows.weights[len(self._shared_rows) :], rows["weights"])
         write_rows(self.rows.optimizer, state["optimizer"])
         write_rows(self.rows.evidence, state["evidence"])
+        write_rows(self.rows.of_fields, state["field_evidence"])
         self._directory.restore(rows["keys"], rows["fields"], state)
         self._is_exported[:], self._removed, self._exported_at = False, [], 0

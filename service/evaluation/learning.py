@@ -49,7 +49,7 @@ class _ChoosingSource:
                 break
             logged = self._run[self._taken : self._taken + count]
             candidates = with_own_bags(logged.candidates, logged.shared)
-            self._policies.add(logged, self._learner.score(candidates), self._learner.variances(candidates))
+            self._policies.add(logged, self._learner.score(candidates), *self._learner.variances(candidates))
             batches.append(logged.events)
             self._taken, count = self._taken + len(logged), count - len(logged)
         return Batch.concat(batches) if batches else None

@@ -21,9 +21,9 @@ class Policies:
         self.has_values = False
         self.is_deterministic = True  # the logged policy, so far
 
-    def add(self, logged: LoggedChoices, ctr: np.ndarray, variances: np.ndarray) -> None:
-        """Takes each candidate's score and variances."""
-        offers = Offers(ctr, variances, logged.candidates.keys, logged.sizes, logged.values)
+    def add(self, logged: LoggedChoices, ctr: np.ndarray, variances: np.ndarray, new_variances: np.ndarray) -> None:
+        """Takes the candidates' scores and variances, as Offers does."""
+        offers = Offers(ctr, variances, new_variances, logged.candidates.keys, logged.sizes, logged.values)
         starts, ctr = logged.starts, ctr.astype(np.float64)
         labels = logged.events.labels.astype(np.float64)
         weights = self._sampler.weigh(logged.events).weights.astype(np.float64)

@@ -91,7 +91,7 @@ class Evaluation:
                 scored = scorer.score(logged.candidates, logged.shared, spread=True)
                 variances = scored.variances["ctr"]
                 assert scored.ctr is not None and variances is not None
-                policies.add(logged, scored.ctr, variances)
+                policies.add(logged, scored.ctr, variances, scorer.new_variances("ctr"))
         judged = Judged(self._plan.name, manifest.version, learns=False, is_unchecked=learned is None)
         return Findings(judged, choice_log, policies)
 

@@ -141,7 +141,8 @@ class Served:
             if size and isinstance(envelope.values, list):
                 values[start:end] = envelope.values
             seeds.append(str(envelope.seed) if isinstance(envelope.seed, (str, int)) else None)
-        return choose(Offers(scores, variances, keys, np.array(asked.sizes), values), seeds, self.exploration)
+        offers = Offers(scores, variances, self.model.scorer.new_variances(output), keys, np.array(asked.sizes), values)
+        return choose(offers, seeds, self.exploration)
 
     def _score_and_count(self, asked: Asked, *, spread: bool) -> Scored:
         scored = self.model.scorer.score(*asked.candidates, spread=spread)

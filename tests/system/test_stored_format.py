@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from onnstream.model.scorer import Scorer
 from onnstream.model.settings import ModelSettings
 from onnstream.model.snapshot.stored_settings import settings_to_learn_with
 from onnstream.stream.publishing.publisher import Publisher
@@ -38,6 +39,17 @@ def test_each_kind_of_snapshot_gives_its_expected_predictions(folder, expected):
         assert scorer.score(encode(expected["events"], scorer.features)).ctr == pytest.approx(ctr, abs=1e-5)
         kinds.add(manifest.kind)
     assert kinds == {"checkpoint", "full", "delta"}
+
+
+def test_it_has_a_spread_that_is_widest_for_an_unknown_id_and_moves_no_score(folder, expected):
+    features, model = settings_to_learn_with(definition_to_resume(Store(str(folder))), FEATURES, ModelSettings())
+    with Publisher(StoreSettings(url=str(folder)), trainer := fixture_loop(features, model).trainer):
+        resumed = Scorer(trainer.learner.export("full"))
+    batch = encode([{"device": "phone"}, {"device": "never seen"}], features)
+    for scorer in (resumed, *(load_scorer(Store(str(folder)), int(version))[0] for version in expected["ctr"])):
+        scored = scorer.score(batch, spread=True)
+        known, unknown = scored.variances["ctr"][:, features.fields.index("device")]
+        assert 0 < 2 * known < unknown < 2 and scored.ctr.tolist() == scorer.score(batch).ctr.tolist()
 
 
 def test_it_is_served_with_its_expected_predictions_and_its_status(folder, expected):

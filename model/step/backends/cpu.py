@@ -24,7 +24,7 @@ class CpuBackend:
         self._pairs, _ = pair_tables(len(layout.fields), layout.vector_size)
         self._plan: Plan[Tensor] | None = None
         self._buffers: dict[str, np.ndarray] = {}
-        self._field_sums = torch.zeros(len(layout.fields), evidence.WIDTH)
+        self._field_sums = torch.zeros(len(layout.fields), evidence.FIELD_WIDTH)
 
     def arrays_of(self, plan: Plan[Tensor]) -> Plan[np.ndarray]:
         """A runner uses one plan for step after step."""
@@ -84,12 +84,12 @@ class CpuBackend:
         )
 
     def weigh_evidence(self, rows: Rows, plan: Plan[Tensor], lessons: Tensor, is_finite: Tensor) -> Tensor:
-        tables, sums = (rows.weights.numpy(), rows.evidence.numpy()), self._field_sums
+        tables, sums = (rows.weights.numpy(), rows.evidence.numpy(), rows.of_fields.numpy()), self._field_sums
         cpu_evidence.weigh_evidence(*tables, self.arrays_of(plan), lessons.numpy(), bool(is_finite), sums.numpy())
         return sums
 
     def follow_fields(self, rows: Rows, sums: Tensor) -> None:
-        cpu_evidence.follow_fields(rows.evidence.numpy(), sums.numpy())
+        cpu_evidence.follow_fields(rows.of_fields.numpy(), sums.numpy())
 
     def update_dense(
         self, weights: Tensor, gradient: Tensor, moments: Tensor, rates: Tensor, is_finite: Tensor

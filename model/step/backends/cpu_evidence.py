@@ -26,7 +26,13 @@ def _lessons_of(plan: Plan, lessons: np.ndarray, at: int) -> tuple[float, float]
 
 @kernel
 def weigh_evidence(
-    weights: np.ndarray, evidence: np.ndarray, plan: Plan, lessons: np.ndarray, is_finite: bool, sums: np.ndarray
+    weights: np.ndarray,
+    evidence: np.ndarray,
+    of_fields: np.ndarray,
+    plan: Plan,
+    lessons: np.ndarray,
+    is_finite: bool,
+    sums: np.ndarray,
 ) -> None:
     rates, count = plan.rates, plan.counts[places.ROWS]
     first_prior, maturity, fading = rates[places.FIRST_PRIOR], rates[places.MATURITY], 1 / rates[places.QUICK_UNTIL]
@@ -41,24 +47,28 @@ def weigh_evidence(
         if not is_finite:
             continue
         residual, information = _lessons_of(plan, lessons, at)
-        sums[field, known.ALL_INFORMATION] += information
+        sums[field, known.TOTAL] += information
         if row == field:
             continue
         gap, stretch = plan.row_gap[at], evidence[row, known.STRETCH]
         doubted, kept = known.doubted_after(gap, stretch), known.MEMORY / (known.MEMORY + information)
         total = kept * known.information_left(evidence[row, known.INFORMATION], doubted) + information
         newness = evidence[row, known.NEWNESS] + doubted * (maturity - evidence[row, known.NEWNESS])
-        signed = first_prior * evidence[field, known.SETTLED] + evidence[field, known.SHIFT]
+        signed = first_prior * of_fields[field, known.SETTLED] + of_fields[field, known.SHIFT]
         prior, pull = max(signed, 0.0), evidence[row, known.PULL]
         alone = max(1 - crowding * plan.row_sightings[at], 0.0)
         left = 1 / (1 + prior * total)
         gain = left * newness * alone / (1 + (total * fading) ** 2)
 
-        sums[field, known.SETTLED_INFORMATION] += information * total / (total + known.WELL_KNOWN)
-        sums[field, known.PULLED_RESIDUAL] += pull * (residual - (signed - prior) * pull * information)
-        sums[field, known.PULLED_INFORMATION] += pull * pull * information
+        sums[field, known.SETTLED] += information * total / (total + known.WELL_KNOWN)
+        sums[field, known.SHIFT] += pull * (residual - (signed - prior) * pull * information)
+        sums[field, known.SHIFT_PRECISION] += pull * pull * information
         if first_prior:
             weights[row, -1] += prior * gain * residual
+        unshown, effect = known.HALF_SHOWN / (known.HALF_SHOWN + total), weights[row, -1] - weights[field, -1]
+        say = newness * unshown * information / (known.HALF_SHOWN + total)
+        sums[field, known.SQUARES] += say * min(effect * effect, known.MOST_SQUARE)
+        sums[field, known.SQUARED_IDS] += say * (1 - unshown)
         taken_up = (prior * gain + known.NETWORK_GAIN / (1 + np.sqrt(total))) * information
         evidence[row, known.INFORMATION], evidence[row, known.STRETCH] = total, kept * (1 - doubted) * stretch + gap
         evidence[row, known.PULL], evidence[row, known.NEWNESS] = (
@@ -68,14 +78,17 @@ def weigh_evidence(
 
 
 @kernel
-def follow_fields(evidence: np.ndarray, sums: np.ndarray) -> None:
+def follow_fields(of_fields: np.ndarray, sums: np.ndarray) -> None:
     for field in range(len(sums)):
-        own, added = evidence[field], sums[field]
-        information = added[known.ALL_INFORMATION]
+        own, added = of_fields[field], sums[field]
+        information = added[known.TOTAL]
         if information > 0:
-            surplus = added[known.SETTLED_INFORMATION] - own[known.SETTLED] * information
-            own[known.SETTLED] += surplus / (min(own[known.INFORMATION], known.SETTLING) + information)
-            own[known.INFORMATION] += information
-        precision = min(own[known.SHIFT_PRECISION], known.MOST_SHIFT_PRECISION) + added[known.PULLED_INFORMATION]
-        shift = own[known.SHIFT] + added[known.PULLED_RESIDUAL] / (known.FIRST_SHIFT_PRECISION * len(sums) + precision)
+            surplus = added[known.SETTLED] - own[known.SETTLED] * information
+            own[known.SETTLED] += surplus / (min(own[known.TOTAL], known.SETTLING) + information)
+            own[known.TOTAL] += information
+        precision = min(own[known.SHIFT_PRECISION], known.MOST_SHIFT_PRECISION) + added[known.SHIFT_PRECISION]
+        shift = own[known.SHIFT] + added[known.SHIFT] / (known.FIRST_SHIFT_PRECISION * len(sums) + precision)
         own[known.SHIFT], own[known.SHIFT_PRECISION] = min(max(shift, -known.MOST_SHIFT), known.MOST_SHIFT), precision
+        kept = known.MOST_SQUARED_IDS / max(own[known.SQUARED_IDS], known.MOST_SQUARED_IDS)
+        for column in (known.SQUARES, known.SQUARED_IDS):
+            own[column] = kept * own[column] + added[column]

@@ -123,10 +123,11 @@ class CudaBackend:
         )
 
     def weigh_evidence(self, rows: Rows, plan: Plan[Tensor], lessons: Tensor, is_finite: Tensor) -> Tensor:
-        by_row, sums = (lessons.new_empty(size, evidence.WIDTH) for size in (len(plan.row), len(self._layout.fields)))
+        by_row, sums = lessons.new_empty(len(plan.row), evidence.FIELD_WIDTH), torch.empty_like(rows.of_fields)
         cuda_evidence.weigh_evidence[self._grid(plan)[:1]](
             rows.weights,
             rows.evidence,
+            rows.of_fields,
             lessons,
             by_row,
             plan.counts[ROWS],

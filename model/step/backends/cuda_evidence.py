@@ -10,9 +10,12 @@ FIRST_PRIOR, MATURITY = tl.constexpr(plan.FIRST_PRIOR), tl.constexpr(plan.MATURI
 QUICK_UNTIL, CROWDING, EVENTS = tl.constexpr(plan.QUICK_UNTIL), tl.constexpr(plan.CROWDING), tl.constexpr(plan.EVENTS)
 INFORMATION, STRETCH = tl.constexpr(known.INFORMATION), tl.constexpr(known.STRETCH)
 PULL, NEWNESS = tl.constexpr(known.PULL), tl.constexpr(known.NEWNESS)
-SETTLED, SHIFT, COLUMNS = tl.constexpr(known.SETTLED), tl.constexpr(known.SHIFT), tl.constexpr(known.WIDTH)
-ALL_INFORMATION, SETTLED_INFORMATION = tl.constexpr(known.ALL_INFORMATION), tl.constexpr(known.SETTLED_INFORMATION)
-PULLED_RESIDUAL, PULLED_INFORMATION = tl.constexpr(known.PULLED_RESIDUAL), tl.constexpr(known.PULLED_INFORMATION)
+TOTAL, SETTLED = tl.constexpr(known.TOTAL), tl.constexpr(known.SETTLED)
+SHIFT, SHIFT_PRECISION = tl.constexpr(known.SHIFT), tl.constexpr(known.SHIFT_PRECISION)
+SQUARES, SQUARED_IDS = tl.constexpr(known.SQUARES), tl.constexpr(known.SQUARED_IDS)
+ID_WIDTH, FIELD_WIDTH = tl.constexpr(known.WIDTH), tl.constexpr(known.FIELD_WIDTH)
+COLUMNS = tl.constexpr(triton.next_power_of_2(known.FIELD_WIDTH))
+HALF_SHOWN, MOST_SQUARE = tl.constexpr(known.HALF_SHOWN), tl.constexpr(known.MOST_SQUARE)
 MEMORY, WELL_KNOWN = tl.constexpr(known.MEMORY), tl.constexpr(known.WELL_KNOWN)
 LEAST_STRETCH, USUAL_PRIOR = tl.constexpr(known.LEAST_STRETCH), tl.constexpr(known.USUAL_PRIOR)
 NETWORK_GAIN, FEW_EVENTS = tl.constexpr(known.NETWORK_GAIN), tl.constexpr(known.FEW_EVENTS)
@@ -49,6 +52,7 @@ def _lessons_of(
 def weigh_evidence(
     table: tl.tensor,
     evidence: tl.tensor,
+    of_fields: tl.tensor,
     lessons: tl.tensor,
     by_row: tl.tensor,
     count: tl.tensor,
@@ -78,13 +82,13 @@ def weigh_evidence(
         )
         row, field = tl.load(rows + index).to(tl.int64), tl.load(row_field + index)
         is_old, is_own = tl.load(row_noise + index) == 0, row != field
-        own, of_field, linear = evidence + row * COLUMNS, evidence + field * COLUMNS, table + row * WIDTH + WIDTH - 1
+        own, of_field = evidence + row * ID_WIDTH, of_fields + field * FIELD_WIDTH
         before, stretch = (
             tl.where(is_old, tl.load(own + INFORMATION), 0.0),
             tl.where(is_old, tl.load(own + STRETCH), 0.0),
         )
         pull, was_new = tl.where(is_old, tl.load(own + PULL), 0.0), tl.where(is_old, tl.load(own + NEWNESS), maturity)
-        gap, weight = tl.load(row_gap + index), tl.load(linear)
+        gap, linear = tl.load(row_gap + index), table + row * WIDTH + WIDTH - 1
 
         share, kept = gap / (gap + stretch + LEAST_STRETCH), MEMORY / (MEMORY + information)
         doubted = share * share
@@ -95,15 +99,20 @@ def weigh_evidence(
         left, age = 1 / (1 + prior * total), total / tl.load(rates + QUICK_UNTIL)
         gain = left * newness * alone / (1 + age * age)
         taken_up = (prior * gain + NETWORK_GAIN / (1 + tl.sqrt(total))) * information
+        weight = tl.load(linear) + tl.where(first_prior > 0, prior * gain * residual, 0.0)
+        unshown, effect = HALF_SHOWN / (HALF_SHOWN + total), weight - tl.load(table + field * WIDTH + WIDTH - 1)
+        say = newness * unshown * information / (HALF_SHOWN + total)
 
-        sums, counts = by_row + index * COLUMNS, applies & is_own
+        sums, counts = by_row + index * FIELD_WIDTH, applies & is_own
         pulled = pull * (residual - (signed - prior) * pull * information)
-        tl.store(sums + ALL_INFORMATION, tl.where(applies, information, 0.0))
-        tl.store(sums + SETTLED_INFORMATION, tl.where(counts, information * total / (total + WELL_KNOWN), 0.0))
-        tl.store(sums + PULLED_RESIDUAL, tl.where(counts, pulled, 0.0))
-        tl.store(sums + PULLED_INFORMATION, tl.where(counts, pull * pull * information, 0.0))
+        tl.store(sums + TOTAL, tl.where(applies, information, 0.0))
+        tl.store(sums + SETTLED, tl.where(counts, information * total / (total + WELL_KNOWN), 0.0))
+        tl.store(sums + SHIFT, tl.where(counts, pulled, 0.0))
+        tl.store(sums + SHIFT_PRECISION, tl.where(counts, pull * pull * information, 0.0))
+        tl.store(sums + SQUARES, tl.where(counts, say * tl.minimum(effect * effect, MOST_SQUARE), 0.0))
+        tl.store(sums + SQUARED_IDS, tl.where(counts, say * (1 - unshown), 0.0))
         tl.debug_barrier()  # every thread reads the row's numbers, and all must do so before they are written
-        tl.store(linear, weight + prior * gain * residual, mask=counts & (first_prior > 0))
+        tl.store(linear, weight, mask=counts)
         tl.store(own + INFORMATION, tl.where(applies, total, before), mask=is_own)
         tl.store(own + STRETCH, tl.where(applies, kept * (1 - doubted) * stretch + gap, stretch), mask=is_own)
         tl.store(own + PULL, tl.where(applies, pull / (1 + taken_up) + left * gain * residual, pull), mask=is_own)
@@ -121,6 +130,7 @@ def sum_by_field(
     while first < end:
         at = first + tl.arange(0, BLOCK)
         is_own = tl.load(row_field + at, mask=at < end, other=-1) == field
-        totals += tl.load(by_row + at[:, None] * COLUMNS + column[None, :], mask=is_own[:, None], other=0.0)
+        inside = is_own[:, None] & (column < FIELD_WIDTH)[None, :]
+        totals += tl.load(by_row + at[:, None] * FIELD_WIDTH + column[None, :], mask=inside, other=0.0)
         first += BLOCK
-    tl.store(sums + field * COLUMNS + column, tl.sum(totals, axis=0))
+    tl.store(sums + field * FIELD_WIDTH + column, tl.sum(totals, axis=0), mask=column < FIELD_WIDTH)

@@ -37,7 +37,7 @@ class Backend(Protocol):
         """After `update_rows`. It takes each event's slope and information, and returns each field's sums."""
 
     def follow_fields(self, rows: Rows, sums: Tensor) -> None:
-        """Adds those sums to the evidence in the shared rows."""
+        """Adds those sums to the fields' evidence."""
 
     def update_dense(
         self, weights: Tensor, gradient: Tensor, moments: Tensor, rates: Tensor, is_finite: Tensor

@@ -29,14 +29,14 @@ def weigh_evidence(rows: Rows, plan: Plan[Tensor], lessons: Tensor, is_finite: T
     rows.evidence[new] = 0
     rows.evidence[new, known.NEWNESS] = rates[places.MATURITY]
     if not is_finite:
-        return rows.evidence.new_zeros(fields, known.WIDTH)
+        return torch.zeros_like(rows.of_fields)
 
     slope, information = lessons_by_row(plan, lessons).unbind(1)
     (before, stretch, pull, newness), is_own = rows.evidence[index].unbind(1), index != field
     doubted, kept = (gap / (gap + stretch + known.LEAST_STRETCH)).square(), known.MEMORY / (known.MEMORY + information)
     total = kept * before * (1 - doubted) / (1 + doubted * known.USUAL_PRIOR * before) + information
     newness = newness.lerp(rates[places.MATURITY], doubted)
-    signed = rates[places.FIRST_PRIOR] * rows.evidence[field, known.SETTLED] + rows.evidence[field, known.SHIFT]
+    signed = rates[places.FIRST_PRIOR] * rows.of_fields[field, known.SETTLED] + rows.of_fields[field, known.SHIFT]
     prior = signed.clamp(min=0)
     share_of_batch = plan.row_sightings[:count] / (rates[places.EVENTS] + known.FEW_EVENTS)
     alone, left = (1 - rates[places.CROWDING] * share_of_batch).clamp(min=0), 1 / (1 + prior * total)
@@ -49,19 +49,28 @@ def weigh_evidence(rows: Rows, plan: Plan[Tensor], lessons: Tensor, is_finite: T
     rows.evidence[index[is_own]] = torch.stack(after, dim=1)[is_own]
     # A prior below zero takes no step, so the residuals that it would have left are worked out.
     pulled = -pull * (slope + (signed - prior) * pull * information)
-    of_ids = information * total / (total + known.WELL_KNOWN), pulled, pull.square() * information
+    unshown, effect = known.HALF_SHOWN / (known.HALF_SHOWN + total), rows.weights[index, -1] - rows.weights[field, -1]
+    say = newness * unshown * information / (known.HALF_SHOWN + total)
+    shown = say * effect.square().clamp(max=known.MOST_SQUARE), say * (1 - unshown)
+    of_ids = information * total / (total + known.WELL_KNOWN), pulled, pull.square() * information, *shown
     by_row = torch.stack([information, *(each.where(is_own, 0.0) for each in of_ids)], dim=1)
     return (field == torch.arange(fields, device=field.device)[:, None]).float() @ by_row
 
 
 def follow_fields(rows: Rows, sums: Tensor) -> None:
     """It waits for nothing, and so can be part of a CUDA graph."""
-    own = rows.evidence[: len(sums)]
-    (total, settled, shift, precision), (information, of_settled, pulled, of_pulled) = own.unbind(1), sums.unbind(1)
+    total, settled, shift, precision, squares, ids = rows.of_fields.unbind(1)
+    information, of_settled, pulled, of_pulled, more_squares, more_ids = sums.unbind(1)
     surplus = (of_settled - settled * information) / (total.clamp(max=known.SETTLING) + information)
     precision = precision.clamp(max=known.MOST_SHIFT_PRECISION) + of_pulled
     shift = shift + pulled / (known.FIRST_SHIFT_PRECISION * len(sums) + precision)
-    shift = shift.clamp(-known.MOST_SHIFT, known.MOST_SHIFT)
-    own.copy_(
-        torch.stack([total + information, settled + surplus.where(information > 0, 0.0), shift, precision], dim=1)
+    kept = known.MOST_SQUARED_IDS / ids.clamp(min=known.MOST_SQUARED_IDS)
+    after = (
+        total + information,
+        settled + surplus.where(information > 0, 0.0),
+        shift.clamp(-known.MOST_SHIFT, known.MOST_SHIFT),
+        precision,
+        kept * squares + more_squares,
+        kept * ids + more_ids,
     )
+    rows.of_fields.copy_(torch.stack(after, dim=1))

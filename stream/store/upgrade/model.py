@@ -9,13 +9,13 @@ from onnstream.model.conversions import weights
 from onnstream.model.snapshot.definition import read_definition
 from onnstream.model.state import CVR, CVR_LEARNER, LEVEL_OFFSET, Arrays, ModelSnapshot
 from onnstream.model.table import evidence
-from onnstream.model.table.doubt import Doubts
+from onnstream.model.table.doubt import doubts_of
 
 _OF_CONVERSIONS = "conversion:"  # format 2 has that model's arrays among the click model's
 _FIRST_CLICK_SHARE = 40.0, 10.0  # events and clicks, as a new model has them
 _ID_BYTES = 116  # by which `table_mb` was divided
 _ALL_PRIORS, _USUAL_IDS = 1.5, 20
-_USUAL_INFORMATION = 30.0
+_USUAL_INFORMATION, _USUAL_SETTLED = 30.0, 0.7
 _SERVED_EVIDENCE = np.array([_USUAL_INFORMATION, 0, 0], np.float32)
 
 
@@ -45,6 +45,7 @@ class _UpgradedParts(Mapping[str, Arrays]):
             return {"evidence": np.broadcast_to(_SERVED_EVIDENCE, (len(old[part]["keys"]), 3))} | old[part]
         if part.partition("-")[0] == "learner":
             own = {"click_share": np.array(_FIRST_CLICK_SHARE), "evidence": _evidence(old[part], self._definition)}
+            own["field_evidence"] = _field_evidence(old["learner"], self._fields)
             return own | old[part]
         if part == CVR:
             return _of_conversions(old["rows"]) | _served_state(_of_conversions(old["dense"]), self._fields)
@@ -64,8 +65,7 @@ class _UpgradedParts(Mapping[str, Arrays]):
 
 def _usual_doubts(fields: int) -> Arrays:
     """Served rows have no evidence, and are not copied to gain any. So all count alike, and none as long unseen."""
-    priors = np.tile(np.array([0.25, 0.1], np.float32) * min(1.0, 6 / fields), (fields, 1))
-    return Doubts(priors, 0.03, 0).arrays()
+    return doubts_of(np.zeros((fields, evidence.FIELD_WIDTH)), rarity=0, events=0).arrays()
 
 
 def _evidence(learner: Arrays, definition: dict[str, Any]) -> np.ndarray:
@@ -76,7 +76,14 @@ def _evidence(learner: Arrays, definition: dict[str, Any]) -> np.ndarray:
     sums = learner["optimizer"][:, layout.vectors] if has_sums else _USUAL_INFORMATION
     known[:, evidence.INFORMATION] = np.nan_to_num(sums).clip(max=evidence.MEMORY)
     known[:, evidence.STRETCH] = learner["last_seen"]  # as if each had been there from the start
-    known[:fields] = 0  # the fields start anew, and so are the same in each rank's part
+    known[:fields] = 0  # the shared rows have none
+    return known
+
+
+def _field_evidence(learner: Arrays, fields: int) -> np.ndarray:
+    """The bias's precision is the least that the model has seen. The rest is learned within a few hundred clicks."""
+    known = np.zeros((fields, evidence.FIELD_WIDTH), np.float32)
+    known[:, evidence.TOTAL], known[:, evidence.SETTLED] = learner["level_precision"], _USUAL_SETTLED
     return known
 
 

@@ -38,7 +38,8 @@ def planned_steps(features, settings, device, sizes):
     torch.manual_seed(0)
     table.rows.weights.normal_()
     table.rows.optimizer.uniform_()
-    table.rows.evidence.uniform_(-1, 1)[:, [evidence.INFORMATION, evidence.STRETCH, evidence.NEWNESS]] += 1
+    table.rows.evidence.uniform_()[:, evidence.PULL] -= 0.5
+    table.rows.of_fields.uniform_()[:, evidence.SHIFT] -= 0.7
     events = 0
     for seed, size in enumerate(sizes):
         terms = terms_of(batch_of(features, size, seed), np.zeros((len(features.fields), 2)))

@@ -60,9 +60,12 @@ def nearly(answer):
 
 def test_the_answer_is_the_models_own_choice(server, author):
     batch = Encoder(FEATURES, scoring=True).encode_records([PROBE | each for each in AUCTION["candidates"]]).batch
-    scored = Scorer(author.learner.export("full")).score(batch, spread=True)
+    scorer = Scorer(author.learner.export("full"))
+    scored = scorer.score(batch, spread=True)
     values = np.array(AUCTION["values"], float)
-    offers = choosing.Offers(scored.ctr, scored.variances["ctr"], batch.keys, np.array([4]), values)
+    offers = choosing.Offers(
+        scored.ctr, scored.variances["ctr"], scorer.new_variances("ctr"), batch.keys, np.array([4]), values
+    )
     for seed in map(str, range(10)):
         chosen = choosing.choose(offers, [seed], 1.0)
         lists = {"propensities": chosen.propensities, "ctr": scored.ctr, "spread": scored.spreads["ctr"]}
