@@ -13,6 +13,7 @@ from torch import Tensor
 from onnstream.model.kernels.compiling import kernel, summing_part
 from onnstream.model.network.layout import Layout
 from onnstream.model.network.network import MAX_LOGIT
+from onnstream.model.step.backends import cpu_evidence
 from onnstream.model.step.backends.cpu import CpuBackend
 from onnstream.model.step.backends.interface import Backend
 from onnstream.model.step.dense import Dense
@@ -48,6 +49,8 @@ class NarrowStep(Step):
         self._level, self._precision = dense.network.level.numpy(), self.level_precision.numpy()
         self._bank = self.upsets.state.numpy() if self.upsets else np.empty(0, np.float32)
         self._is_finite = torch.tensor(False), torch.tensor(True)
+        self._tables = rows.weights.numpy(), rows.evidence.numpy(), rows.of_fields.numpy()
+        self._field_sums = np.zeros_like(self._tables[-1])
 
     def learn(self, plan: Plan[Tensor]) -> Tensor:
         backend, dense, arrays = self._backend, self.dense, self._backend.arrays_of(plan)
@@ -67,7 +70,8 @@ class NarrowStep(Step):
 
         flag = self._is_finite[is_finite]
         backend.update_rows(self._rows, plan, group_gradients(inputs, torch.from_numpy(slopes)), flag)
-        self._weigh_evidence(plan, torch.from_numpy(lessons), flag)
+        cpu_evidence.weigh_evidence(*self._tables, arrays, lessons, is_finite, self._field_sums)
+        cpu_evidence.follow_fields(self._tables[-1], self._field_sums)
         backend.update_dense(dense.weights, dense.gradient, dense.moments, plan.rates, flag)
         if is_finite:
             self._level[0], self._precision[0] = self._level[0] + level_step, precision

@@ -1,4 +1,4 @@
-"""How far a score's log odds may lie from the truth, from the evidence of its IDs. No score depends on anything here."""
+"""How far a score's log odds may lie from the truth, by its IDs' evidence. No score depends on anything here."""
 
 from typing import NamedTuple
 
@@ -50,7 +50,7 @@ def doubts_of(of_fields: np.ndarray, rarity: float, events: int) -> Doubts:
 
 
 def variances_of(terms: Terms, evidence: np.ndarray, doubts: Doubts) -> np.ndarray:
-    """As Scored has them. It takes each term's evidence, as a server holds it, with no information where it has no row."""
+    """As Scored has them. It takes each term's evidence as a server holds it, which is none where it has no row."""
     cells = term_variances(evidence, terms.field_starts, doubts.priors, doubts.events)
     if terms.counts.size:
         plain = terms.plain_fields * terms.events

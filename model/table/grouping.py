@@ -104,8 +104,8 @@ def plan_uses(plan: Plan, rows: np.ndarray, fields: np.ndarray, sightings: np.nd
     groups = np.flatnonzero(sightings)
     count, _ = _number_rows(rows[groups], scratch, slots, 0, len(groups))
     plan.counts[GROUPS], plan.counts[ROWS], plan.use_starts[0] = len(rows), count, 0
-    for group in range(len(rows) + 1):
-        plan.event_starts[group] = plan.events[group] = group
+    for event in range(len(rows) + 1):
+        plan.event_starts[event] = plan.events[event] = event
     for number in range(count):
         plan.row[number], plan.row_sightings[number] = scratch[DISTINCT, number], 0
         scratch[NEXT_PLACE, number] = plan.use_starts[number]

@@ -75,7 +75,7 @@ def admit(
 
 @kernel
 def visit(plan: Plan, last_seen: np.ndarray, events: int, horizons: tuple[float, float]) -> np.ndarray:
-    """Marks the plan's rows as seen, and writes their gaps and what share of its past each keeps. Returns which are new.
+    """Marks the plan's rows as seen, writes their gaps and how much of its past each keeps, and says which are new.
 
     A row forgets over the longer of two horizons: so many events of the stream, and so many sightings of its own.
     """

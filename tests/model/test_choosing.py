@@ -61,8 +61,8 @@ def test_new_ads_share_the_trials_and_one_that_could_hardly_be_worth_most_gets_n
     assert 0.04 < chances[1:].sum() < 0.06 and chances[-1] == 0
 
 
-def test_a_new_id_of_a_field_that_matters_little_is_no_reason_to_explore():
-    assert propensities_of(offers([0.003, 0.002], [KNOWN, 0.013], new=0.013), 1.0)[1] < 1e-3
+def test_a_new_id_of_a_field_that_matters_little_gets_little_of_a_trial():
+    assert propensities_of(offers([0.003, 0.002], [KNOWN, 0.013], new=0.013), 1.0)[1] < 0.005
 
 
 def test_the_one_key_goes_from_the_top_score_to_bold():

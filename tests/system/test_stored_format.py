@@ -45,7 +45,7 @@ def test_it_has_a_spread_that_is_widest_for_an_unknown_id_and_moves_no_score(fol
     features, model = settings_to_learn_with(definition_to_resume(Store(str(folder))), FEATURES, ModelSettings())
     with Publisher(StoreSettings(url=str(folder)), trainer := fixture_loop(features, model).trainer):
         resumed = Scorer(trainer.learner.export("full"))
-    batch = encode([{"device": "phone"}, {"device": "never seen"}], features)
+    batch = encode([expected["events"][0] | {"device": device} for device in ("phone", "never seen")], features)
     for scorer in (resumed, *(load_scorer(Store(str(folder)), int(version))[0] for version in expected["ctr"])):
         scored = scorer.score(batch, spread=True)
         known, unknown = scored.variances["ctr"][:, features.fields.index("device")]

@@ -12,7 +12,7 @@ _AHEAD = 8  # rows
 
 
 @inlined_part
-def _lessons_of(plan: Plan, lessons: np.ndarray, at: int) -> tuple[float, float]:
+def _lessons_of(plan: Plan, lessons: np.ndarray, at: int) -> tuple[np.float32, np.float32]:
     """A row's residual and its information."""
     residual = information = np.float32(0)
     for use in range(np.uint32(plan.use_starts[at]), np.uint32(plan.use_starts[at + 1])):
@@ -71,10 +71,8 @@ def weigh_evidence(
         sums[field, known.SQUARED_IDS] += say * (1 - unshown)
         taken_up = (prior * gain + known.NETWORK_GAIN / (1 + np.sqrt(total))) * information
         evidence[row, known.INFORMATION], evidence[row, known.STRETCH] = total, kept * (1 - doubted) * stretch + gap
-        evidence[row, known.PULL], evidence[row, known.NEWNESS] = (
-            pull / (1 + taken_up) + left * gain * residual,
-            newness,
-        )
+        evidence[row, known.PULL] = pull / (1 + taken_up) + left * gain * residual
+        evidence[row, known.NEWNESS] = newness
 
 
 @kernel

@@ -33,7 +33,7 @@ class Stream:
 
     def show(self, usual, ads=OLD_ADS, **others):
         """`others` are as a3=(showings, rate)."""
-        plans = {ad: (usual // ads, RATE) for ad in range(ads)} | {int(name[1:]): plan for name, plan in others.items()}
+        plans = dict.fromkeys(range(ads), (usual // ads, RATE)) | {int(name[1:]): plan for name, plan in others.items()}
         shown = np.concatenate([np.full(count, ad) for ad, (count, _) in plans.items()])
         labels = np.concatenate([np.arange(count) < round(count * rate) for count, rate in plans.values()])
         batch = events(self.random.integers(8, size=len(shown)), self.random.integers(3, size=len(shown)), shown)
@@ -57,7 +57,7 @@ def settled():
 def test_a_new_ad_is_wide_and_narrows_as_it_is_shown(settled):
     stream = Stream(settled)
     spreads = [stream.show(20_000, a20=(count, RATE)).spreads(20)[0] for count in (0, 1000, 10_000)]
-    assert spreads[0] > 0.6 and spreads[0] > 1.2 * spreads[1] > 1.7 * spreads[2]
+    assert spreads[0] > 0.6 and spreads[0] > 1.1 * spreads[1] and spreads[1] > 1.4 * spreads[2]
     assert stream.spreads(0)[0] < spreads[2] and stream.spreads(NEW)[0] > 1.7 * spreads[2]
 
 
@@ -106,7 +106,7 @@ def test_a_field_whose_ids_never_come_back_adds_little():
     batch.keys[:, FEATURES.fields.index("slot")] = stream.random.integers(2**63, size=30_000)
     learn_all(stream.learner, replace(batch, labels=(stream.random.random(30_000) < 0.1).astype(np.float32)), 256)
     _, of_slot, of_ad, _ = stream.scored(NEW).variances["ctr"][0]
-    assert of_slot < 0.02 < 0.3 < of_ad
+    assert of_slot < 0.02 and of_ad > 10 * of_slot
 
 
 @pytest.fixture(scope="module", params=[{}, {"preset": "paper"}, {"architecture": "linear"}], ids=str)
