@@ -101,10 +101,8 @@ def _sum_doubts(
             for candidate in range(len(own)):
                 variance = variances[candidate, field]
                 untried = min(1 - (1 / variance - precision) / _TRIAL_PRECISION, 1.0)
-                own[candidate], newness[candidate] = (
-                    own[candidate] + variance,
-                    max(newness[candidate], weight * untried),
-                )
+                own[candidate] += variance
+                newness[candidate] = max(newness[candidate], weight * untried)
 
 
 @part

@@ -18,7 +18,8 @@ from onnstream.model.snapshot.stored_settings import require_same
 from onnstream.model.state import CVR, CVR_LEARNER, LEVEL_OFFSET, ExportKind, ModelSnapshot
 from onnstream.model.step import schedule
 from onnstream.model.step.runners import Scores
-from onnstream.model.table.doubt import Doubts, doubts_of, variances_of
+from onnstream.model.table.doubt import variances_of
+from onnstream.model.table.priors import Priors, priors_of
 from onnstream.model.table.table import TableStats
 from onnstream.model.table.terms import note_magnitudes, terms_of
 from onnstream.model.validation.importance import Importance, importance_of
@@ -63,11 +64,11 @@ class Learner:
 
     def variances(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Of some events' log odds, and of new IDs, as a Scorer gives them."""
-        terms, doubts = terms_of(batch, self._magnitudes), self._doubts()
-        return variances_of(terms, self._table.evidence_of(terms), doubts), doubts.new_variances
+        terms, priors = terms_of(batch, self._magnitudes), self._priors()
+        return variances_of(terms, self._table.evidence_of(terms), priors), priors.new_variances
 
-    def _doubts(self) -> Doubts:
-        return doubts_of(self._table.evidence_of_fields(), schedule.rarity(self._clicks.share), self.events)
+    def _priors(self) -> Priors:
+        return priors_of(self._table.evidence_of_fields(), schedule.rarity(self._clicks.share), self.events)
 
     def learn(self, batch: Batch) -> Scores:
         """Returns the scores from before the update."""
@@ -110,7 +111,7 @@ class Learner:
         """A copy. A delta holds the rows that changed since the last export of any kind."""
         parts = {"dense": self._step.served_state() | {"magnitudes": self._magnitudes.copy()}}
         parts["dense"][LEVEL_OFFSET] = np.zeros(1, np.float32)  # until the guard sets it
-        parts["dense"] |= self._doubts().arrays()
+        parts["dense"] |= self._priors().arrays()
         parts |= self._table.export(kind, self.events)
         if kind == "checkpoint":
             counts = {"counts": np.array([self.events, self._steps]), "click_share": self._clicks.counts.copy()}

@@ -19,6 +19,7 @@ from onnstream.model.serving.layers import Precision, served_layers
 from onnstream.model.serving.rows import REMOVED, ServedRows, addresses_of
 from onnstream.model.state import LEVEL_OFFSET, Arrays, ModelSnapshot, part_of_rank
 from onnstream.model.table import doubt
+from onnstream.model.table.priors import Priors
 from onnstream.model.table.terms import Terms, terms_of
 
 PIECE_EVENTS = 1024  # bounds the memory of a large request
@@ -57,10 +58,10 @@ class ServedClicks:
         dense = {**dense, "level": dense["level"] + dense[LEVEL_OFFSET]}
         rows, *others = (self._checked(snapshot.parts[part_of_rank("rows", rank)]) for rank in range(snapshot.ranks))
         self.rows = self.rows.with_delta(rows, *others)
-        self._evidence, self._doubts = self._evidence.with_delta(rows, *others), doubt.Doubts.of(dense)
-        self.new_variances = self._doubts.new_variances
+        self._evidence, self._priors = self._evidence.with_delta(rows, *others), Priors.of(dense)
+        self.new_variances = self._priors.new_variances
         self._average = np.array(dense["average_rows"], np.float32)
-        if self._average.shape != rows["shared"].shape or self._doubts.priors.shape != (len(layout.fields),):
+        if self._average.shape != rows["shared"].shape or self._priors.by_field.shape != (len(layout.fields),):
             raise Failure("the snapshot's average rows or priors do not fit its model")
         self._magnitudes = np.array(dense["magnitudes"])
         if layout.is_fusable:
@@ -132,7 +133,7 @@ class ServedClicks:
         addresses = self.rows.find(shared.keys)
         starts, weights, variances = np.r_[0, sizes.cumsum()], (1 / sizes).astype(np.float32).repeat(sizes), None
         if spread:
-            priors, _, events = self._doubts
+            priors, _, events = self._priors
             of_terms = doubt.term_variances(self._evidence.of(addresses), starts, priors[fields], events)
             variances = doubt.pooled(of_terms, weights, sizes).reshape(contexts, bags).T
         unknown, missing = kernels.settle_unknown(
@@ -145,7 +146,7 @@ class ServedClicks:
 
     def _embed(self, terms: Terms, spread: bool) -> _Embedded:
         addresses = self.rows.find(terms.keys)
-        variances = doubt.variances_of(terms, self._evidence.of(addresses), self._doubts) if spread else None
+        variances = doubt.variances_of(terms, self._evidence.of(addresses), self._priors) if spread else None
         unknown, missing = kernels.settle_unknown(
             addresses, terms.keys, terms.field_starts, self.rows.shared, self._missing_keys
         )

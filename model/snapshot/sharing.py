@@ -50,6 +50,7 @@ def share_of(checkpoint: ModelSnapshot, rank: int, ranks: int) -> ModelSnapshot:
     joined = {name: _joined([piece[name] for piece in pieces if name in piece]) for name in pieces[-1]}
     rows = files[0][0] | {name: joined.pop(name) for name in _OF_EACH_ID}
     learner = files[0][1] | joined | {"admitted": np.array([len(rows["keys"]) + evicted])}
+    rows.pop("evidence", None)  # the servers' copy, of the first file's rows alone
     learner.pop("exact_weights", None)
     return ModelSnapshot(checkpoint.definition, whole | {"rows": rows, "learner": learner})
 

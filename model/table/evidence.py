@@ -5,8 +5,6 @@ also takes a Kalman filter's step: its residual, times the variance that is left
 that prior by regressing its IDs' residuals on how their weights would have moved with a wider one.
 """
 
-from onnstream.model.kernels.compiling import inlined_part
-
 # An ID's evidence: the information of its events, Σ p(1 - p), and the count of the stream's events over which that was
 # gathered; how far its weight would have moved for each unit of prior; and its share of the quick step.
 INFORMATION, STRETCH, PULL, NEWNESS = range(4)
@@ -28,15 +26,3 @@ MOST_SQUARE, MOST_SQUARED_IDS = 9.0, 100.0
 NETWORK_GAIN = 0.1  # over the root of an ID's information: what the other weights take up of its residual
 FEW_EVENTS = 4.0  # in a batch no larger, a row's share of the events says nothing
 MOST_SHIFT, MOST_SHIFT_PRECISION, FIRST_SHIFT_PRECISION = 1.0, 1e4, 25.0  # the last for each field of the model
-
-
-@inlined_part
-def doubted_after(gap: float, stretch: float) -> float:
-    """The share of its prior's variance that an ID regains. One that has always come seldom may do so again."""
-    share = gap / (gap + stretch + LEAST_STRETCH)
-    return share * share
-
-
-@inlined_part
-def information_left(information: float, doubted: float) -> float:
-    return information * (1 - doubted) / (1 + doubted * USUAL_PRIOR * information)

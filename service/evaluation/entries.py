@@ -18,7 +18,7 @@ from onnstream.stream.formats.json import JsonFormat
 KEYS = ("candidates", "choice", "values", "propensities", "features")
 
 
-class Entry(NamedTuple):
+class ChoiceEntry(NamedTuple):
     """`event` and `candidates` are JSON."""
 
     line: int
@@ -47,7 +47,7 @@ class EntryReader:
     def __init__(self, limits: LimitSettings, *, opens_features: bool) -> None:
         self._limits, self._json, self._opens_features = limits, JsonFormat(limits), opens_features
 
-    def runs_in(self, block: Block, faults: list[Fault]) -> Iterator[list[Entry]]:
+    def runs_in(self, block: Block, faults: list[Fault]) -> Iterator[list[ChoiceEntry]]:
         """Short enough to be encoded at once. The rows that have no entry are added to `faults`."""
         run, objects = [], 0
         for entry in self._entries(block, faults):
@@ -58,7 +58,7 @@ class EntryReader:
         if run:
             yield run
 
-    def _entries(self, block: Block, faults: list[Fault]) -> Iterator[Entry]:
+    def _entries(self, block: Block, faults: list[Fault]) -> Iterator[ChoiceEntry]:
         lines = block.lines.tolist()
         if isinstance(block, JsonBlock):
             for line, message in zip(lines, block.messages, strict=True):
@@ -67,7 +67,7 @@ class EntryReader:
             for line, record in zip(lines, block.each_record(), strict=True):
                 yield from self._of_record(line, _without_nulls(dict(record)), faults)
 
-    def _of_message(self, line: int, message: bytes, faults: list[Fault]) -> Iterator[Entry]:
+    def _of_message(self, line: int, message: bytes, faults: list[Fault]) -> Iterator[ChoiceEntry]:
         try:
             keys = _decode_keys(message)
         except (ValueError, RecursionError):  # a list of events, a bare NaN, or no JSON at all
@@ -82,9 +82,9 @@ class EntryReader:
         features = bytes(keys.features)
         if is_request := self._opens_features and features.startswith(b"{"):
             message = _merged(message, features)
-        yield Entry(line, message, candidates, keys.choice, keys.values, keys.propensities, is_request)
+        yield ChoiceEntry(line, message, candidates, keys.choice, keys.values, keys.propensities, is_request)
 
-    def _of_record(self, line: int, record: Record, faults: list[Fault]) -> Iterator[Entry]:
+    def _of_record(self, line: int, record: Record, faults: list[Fault]) -> Iterator[ChoiceEntry]:
         try:
             candidates = self._as_json(record.pop("candidates", None), "candidates")
             context = self._context_in(record) if self._opens_features else b""
@@ -92,7 +92,7 @@ class EntryReader:
             faults.append(Fault(line, bad.reason, bad.detail, bad.field))
             return
         answer = record.get("choice"), record.get("values"), record.get("propensities")
-        yield Entry(line, _merged(as_json(record), context), candidates, *answer, is_request=bool(context))
+        yield ChoiceEntry(line, _merged(as_json(record), context), candidates, *answer, is_request=bool(context))
 
     def _context_in(self, record: Record) -> bytes:
         """Parquet's reader gives each member of a struct as a column."""

@@ -18,7 +18,7 @@ _ONE, _CLICK, _RATIO, _RATIO_CLICK, _ROBUST = np.eye(5)  # each picks one of an 
 MOST_UNTRIED = 0.2
 
 
-class Terms(NamedTuple):
+class EventTerms(NamedTuple):
     """float64 [events]"""
 
     labels: np.ndarray
@@ -28,16 +28,16 @@ class Terms(NamedTuple):
     expected_ctr: np.ndarray  # and the mean of its scores, by the policy's chances
 
 
-class Interval(NamedTuple):
+class RateInterval(NamedTuple):
     low: float
     high: float
 
 
 class Estimate(NamedTuple):
     rate: float
-    interval: Interval | None  # None where the log does not bound it
+    interval: RateInterval | None  # None where the log does not bound it
     difference: float  # from the logged rate
-    difference_interval: Interval | None
+    difference_interval: RateInterval | None
 
 
 class Estimates(NamedTuple):
@@ -70,10 +70,10 @@ class _Rate(NamedTuple):
     def variance(self) -> float:
         return self.step * self.bounded * (1 - self.bounded) + self.other_variance
 
-    def interval(self, untried: float = 0.0) -> Interval:
+    def interval(self, untried: float = 0.0) -> RateInterval:
         """With half a click more to each side, since clicks are whole."""
         low, high = self._limit(self.bounded - self.step / 2, -1), self._limit(self.bounded + self.step / 2, 1)
-        return Interval(low * (1 - untried), min(high * (1 + untried), 1.0))
+        return RateInterval(low * (1 - untried), min(high * (1 + untried), 1.0))
 
     def _limit(self, rate: float, side: int) -> float:
         if not 0 < rate < 1:
@@ -91,7 +91,7 @@ class PolicySums:
         self._upstream_negatives = upstream_negatives
         self._sums, self._products, self._squared_ratios = np.zeros(5), np.zeros((5, 5)), 0.0
 
-    def add(self, terms: Terms) -> None:
+    def add(self, terms: EventTerms) -> None:
         labels, weights, ratios, shown_ctr, expected_ctr = terms
         robust = expected_ctr + ratios * (labels - shown_ctr)
         weighted = np.stack([np.ones(len(labels)), labels, ratios, ratios * labels, robust]) * weights
@@ -100,7 +100,7 @@ class PolicySums:
         self._squared_ratios += float(weights @ ratios**2)
         self.events, self.clicks = self.events + len(labels), self.clicks + int(np.count_nonzero(labels))
 
-    def logged(self) -> tuple[float, Interval]:
+    def logged(self) -> tuple[float, RateInterval]:
         logged = self._logged()
         return logged.rate, logged.interval()
 
@@ -157,4 +157,4 @@ class PolicySums:
         wider = own.interval(untried)
         low = middle - joined(own.bounded - ours.low, theirs.high - logged.rate) - (ours.low - wider.low)
         high = middle + joined(ours.high - own.bounded, logged.rate - theirs.low) + (wider.high - ours.high)
-        return Estimate(own.rate, wider, difference, Interval(low, high))
+        return Estimate(own.rate, wider, difference, RateInterval(low, high))

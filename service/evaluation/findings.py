@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from onnstream.service.evaluation.estimators import MOST_UNTRIED, Estimates, Interval
+from onnstream.service.evaluation.estimators import MOST_UNTRIED, Estimates, RateInterval
 from onnstream.service.evaluation.log import ChoiceLog
 from onnstream.service.evaluation.policies import Policies
 from onnstream.service.training.tables import aligned
@@ -48,7 +48,7 @@ class Findings:
         return {exploration: sums.estimates() for exploration, sums in self.policies.sums.items()}
 
     @cached_property
-    def _logged(self) -> tuple[float, Interval]:
+    def _logged(self) -> tuple[float, RateInterval]:
         return self.policies.sums[0.0].logged()
 
     @property

@@ -18,7 +18,7 @@ from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.encoding.values import BadValue, category_text
 from onnstream.service.evaluation import answers, entries
 from onnstream.service.evaluation.choices import LoggedChoices, digests_of, marks_of, rows_of, with_own_bags
-from onnstream.service.evaluation.entries import Entry, EntryReader
+from onnstream.service.evaluation.entries import ChoiceEntry, EntryReader
 from onnstream.stream.files.blocks import Block, Fault
 from onnstream.stream.files.records import as_json, is_blank
 from onnstream.stream.files.selection import Selection
@@ -65,8 +65,8 @@ class ListedChoices:
             if len(encoded.batch):
                 yield from self._encode([run[origin] for origin in encoded.origins.tolist()], encoded.batch, faults)
 
-    def _encode(self, run: list[Entry], events: Batch, faults: list[Fault]) -> Iterator[LoggedChoices]:
-        scan = _Scan(run, self._rows)
+    def _encode(self, run: list[ChoiceEntry], events: Batch, faults: list[Fault]) -> Iterator[LoggedChoices]:
+        scan = _ScannedEntries(run, self._rows)
         given = {}
         for number, (entry, size, propensity) in enumerate(zip(run, scan.sizes, events.carried[:, 0], strict=True)):
             try:
@@ -81,7 +81,7 @@ class ListedChoices:
         if logged:
             yield logged
 
-    def _answer_in(self, entry: Entry, size: int, logged: str) -> _Answer:
+    def _answer_in(self, entry: ChoiceEntry, size: int, logged: str) -> _Answer:
         """The propensity's own column comes first, since it may have been put right for what followed the answer."""
         choice = answers.parse_choice(entry.choice, size)
         values = None if _is_absent(entry.values) else answers.parse_values(entry.values, size)
@@ -93,7 +93,9 @@ class ListedChoices:
             return _Answer(_UNKNOWN, math.nan, chances, values)
         return _Answer(choice, answers.parse_propensity(chances[choice], "propensities"), chances, values)
 
-    def _with_choices(self, scan: "_Scan", kept: np.ndarray, events: Batch, given: list[_Answer]) -> LoggedChoices:
+    def _with_choices(
+        self, scan: "_ScannedEntries", kept: np.ndarray, events: Batch, given: list[_Answer]
+    ) -> LoggedChoices:
         """`kept` numbers the events of the scan that have not failed so far."""
         sizes = np.array(scan.sizes)[kept]
         starts, event_of = sizes.cumsum() - sizes, np.arange(len(kept)).repeat(sizes)
@@ -141,7 +143,7 @@ class ListedChoices:
         logged = LoggedChoices(shown, lines, propensities, choices, sizes, batch, shared, values, is_shown)
         return logged if is_good.all() else logged[is_good]
 
-    def _places_shown(self, entry: Entry, answer: _Answer, differs: np.ndarray) -> list[int]:
+    def _places_shown(self, entry: ChoiceEntry, answer: _Answer, differs: np.ndarray) -> list[int]:
         """The choice, and then its duplicates. `differs` has the cells in which each candidate is unlike the event."""
         if answer.choice != _UNKNOWN:
             if (fields := np.flatnonzero(differs[answer.choice])).size:
@@ -169,7 +171,7 @@ def _is_absent(cell: object) -> bool:
     return cell is None or (isinstance(cell, str) and is_blank(cell))
 
 
-def _most_alike(entry: Entry, places: list[int]) -> list[int]:
+def _most_alike(entry: ChoiceEntry, places: list[int]) -> list[int]:
     """Of candidates that the model's fields do not tell apart, by all their keys."""
     event, candidates = syntax.decode(entry.event), syntax.decode(entry.candidates)
 
@@ -186,10 +188,10 @@ def _most_alike(entry: Entry, places: list[int]) -> list[int]:
     return best
 
 
-class _Scan:
+class _ScannedEntries:
     """A run of events, each as the context of its own candidates. They are numbered by their place in the run."""
 
-    def __init__(self, run: list[Entry], encoder: Encoder) -> None:
+    def __init__(self, run: list[ChoiceEntry], encoder: Encoder) -> None:
         self.run, self._encoder, reader = run, encoder, encoder.reader
         self.failed: dict[int, BadValue] = {}
         self.sizes: list[int] = []

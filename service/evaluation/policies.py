@@ -7,7 +7,7 @@ import numpy as np
 
 from onnstream.model.choosing import Offers, propensities_of
 from onnstream.service.evaluation.choices import LoggedChoices
-from onnstream.service.evaluation.estimators import PolicySums, Terms
+from onnstream.service.evaluation.estimators import EventTerms, PolicySums
 from onnstream.stream.sampling import Sampler
 from onnstream.stream.settings import SamplingSettings
 
@@ -32,7 +32,9 @@ class Policies:
         for exploration, sums in self.sums.items():
             chances = propensities_of(offers, exploration)
             ratios = np.add.reduceat(chances * logged.is_shown, starts) / logged.propensities
-            terms = Terms(labels, weights, ratios, ctr[starts + logged.choices], np.add.reduceat(chances * ctr, starts))
+            terms = EventTerms(
+                labels, weights, ratios, ctr[starts + logged.choices], np.add.reduceat(chances * ctr, starts)
+            )
             sums.add(terms)
             if self._terms and exploration == self.exploration:
                 self._terms.write(_lines_of(logged, terms, ctr.tolist(), chances.tolist()))
@@ -49,7 +51,7 @@ class _Line(msgspec.Struct, gc=False):
     model_propensities: list[float]
 
 
-def _lines_of(logged: LoggedChoices, terms: Terms, ctr: list[float], chances: list[float]) -> str:
+def _lines_of(logged: LoggedChoices, terms: EventTerms, ctr: list[float], chances: list[float]) -> str:
     columns = logged.lines, terms.labels.astype(int), terms.weights, logged.choices, logged.propensities, terms.ratios
     rows = zip(*(column.tolist() for column in (logged.starts, logged.sizes.cumsum(), *columns)), strict=True)
     lines = [_Line(*own, ctr[start:end], chances[start:end]) for start, end, *own in rows]  # type: ignore[call-arg]

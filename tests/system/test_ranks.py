@@ -83,18 +83,19 @@ def test_a_checkpoint_goes_from_two_ranks_to_three_and_to_one_with_conversions_a
             write_config(site, features=features, table={"memory_mb": 8}, learn=ON_THE_CPU, conversions=conversions)
         run_forked(sites[0], "train", "log.jsonl", "--save", "--resume", "--report", "report.html", **with_ranks(ranks))
         call(sites[1], "train", "log.jsonl", "--save", "--resume")
-        shared, alone = map(whole_checkpoint, sites)
-        for name in alone.keys() - {"learner/sighting_places", "learner/sightings", "learner/exact_weights"}:
+        (shared, alone), copies = map(whole_checkpoint, sites), ("learner/exact_weights", "rows/evidence")
+        for name in alone.keys() - {"learner/sighting_places", "learner/sightings", *copies}:
             np.testing.assert_allclose(shared[name], alone[name], atol=2e-3, rtol=1e-3, err_msg=f"{name} on {ranks}")
         assert sorted(shared["learner/sightings"]) == sorted(alone["learner/sightings"])
         if ranks == 3:
             printed = [
-                np.loadtxt(call(site, "predict", "log.jsonl").stdout.splitlines()[1:], delimiter=",") for site in sites
+                np.loadtxt(call(site, "predict", "log.jsonl", "--spread").stdout.splitlines()[1:], delimiter=",")
+                for site in sites
             ]
             np.testing.assert_allclose(*printed, atol=1e-3)
             with serving_here(sites[0] / "snapshots") as server:
                 answer = server.predict(features=piece[0])
-                assert [*answer["ctr"], *answer["cvr"]] == pytest.approx(np.atleast_2d(printed[0])[0], abs=1e-6)
+                assert [*answer["ctr"], *answer["cvr"]] == pytest.approx(np.atleast_2d(printed[0])[0, :2], abs=1e-6)
 
 
 def test_two_launchers_resume_a_store_of_format_1_as_two_machines_would(tmp_path):

@@ -6,6 +6,7 @@ from onnstream.model.kernels import simd
 from onnstream.model.kernels.compiling import inlined_part, kernel
 from onnstream.model.table import evidence as known
 from onnstream.model.table import plan as places
+from onnstream.model.table.doubt import doubted_after, information_left
 from onnstream.model.table.plan import Plan
 
 _AHEAD = 8  # rows
@@ -51,8 +52,8 @@ def weigh_evidence(
         if row == field:
             continue
         gap, stretch = plan.row_gap[at], evidence[row, known.STRETCH]
-        doubted, kept = known.doubted_after(gap, stretch), known.MEMORY / (known.MEMORY + information)
-        total = kept * known.information_left(evidence[row, known.INFORMATION], doubted) + information
+        doubted, kept = doubted_after(gap, stretch), known.MEMORY / (known.MEMORY + information)
+        total = kept * information_left(evidence[row, known.INFORMATION], doubted) + information
         newness = evidence[row, known.NEWNESS] + doubted * (maturity - evidence[row, known.NEWNESS])
         signed = first_prior * of_fields[field, known.SETTLED] + of_fields[field, known.SHIFT]
         prior, pull = max(signed, 0.0), evidence[row, known.PULL]

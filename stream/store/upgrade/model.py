@@ -9,7 +9,7 @@ from onnstream.model.conversions import weights
 from onnstream.model.snapshot.definition import read_definition
 from onnstream.model.state import CVR, CVR_LEARNER, LEVEL_OFFSET, Arrays, ModelSnapshot
 from onnstream.model.table import evidence
-from onnstream.model.table.doubt import doubts_of
+from onnstream.model.table.priors import priors_of
 
 _OF_CONVERSIONS = "conversion:"  # format 2 has that model's arrays among the click model's
 _FIRST_CLICK_SHARE = 40.0, 10.0  # events and clicks, as a new model has them
@@ -39,7 +39,7 @@ class _UpgradedParts(Mapping[str, Arrays]):
         if part not in self:
             raise KeyError(part)
         if part == "dense":
-            dense = {LEVEL_OFFSET: np.zeros(1, np.float32)} | _usual_doubts(self._fields) | old["dense"]
+            dense = {LEVEL_OFFSET: np.zeros(1, np.float32)} | _usual_priors(self._fields) | old["dense"]
             return dense if "average_rows" in dense else dense | {"average_rows": old["rows"]["shared"]}
         if part.partition("-")[0] == "rows":
             return {"evidence": np.broadcast_to(_SERVED_EVIDENCE, (len(old[part]["keys"]), 3))} | old[part]
@@ -63,9 +63,9 @@ class _UpgradedParts(Mapping[str, Arrays]):
         return len(self._names)
 
 
-def _usual_doubts(fields: int) -> Arrays:
+def _usual_priors(fields: int) -> Arrays:
     """Served rows have no evidence, and are not copied to gain any. So all count alike, and none as long unseen."""
-    return doubts_of(np.zeros((fields, evidence.FIELD_WIDTH)), rarity=0, events=0).arrays()
+    return priors_of(np.zeros((fields, evidence.FIELD_WIDTH)), rarity=0, events=0).arrays()
 
 
 def _evidence(learner: Arrays, definition: dict[str, Any]) -> np.ndarray:

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from onnstream.service.evaluation.estimators import PolicySums, Terms
+from onnstream.service.evaluation.estimators import EventTerms, PolicySums
 
 CONTEXTS, ADS = 12, 20
 
 
 def estimates_of(*terms):
     sums = PolicySums()
-    sums.add(Terms(*np.array(terms, float)))
+    sums.add(EventTerms(*np.array(terms, float)))
     return sums.estimates()
 
 
@@ -57,7 +57,7 @@ def trial(seed, rate, events, greed_of_log, greed_of_model, kept_negatives):
     cells, labels = np.tile(np.arange(truth.size), 2).repeat(counts), np.repeat([1.0, 0.0], truth.size).repeat(counts)
     weights, expected = np.where(labels, 1, 1 / kept_negatives), (chances * ctr).sum(axis=1)[cells // ADS]
     sums = PolicySums(kept_negatives)
-    sums.add(Terms(labels, weights, (chances / logged).ravel()[cells], ctr.ravel()[cells], expected))
+    sums.add(EventTerms(labels, weights, (chances / logged).ravel()[cells], ctr.ravel()[cells], expected))
     return sums.estimates(), (chances * truth).sum() / CONTEXTS, (logged * truth).sum() / CONTEXTS
 
 
