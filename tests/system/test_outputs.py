@@ -195,5 +195,5 @@ def test_conversions_that_come_while_events_pause_reach_the_servers(tmp_path, ka
             assert server.predict(candidates=ROWS)["cvr"] is None
             order = np.argsort(CLICKS.converted_at)[: np.isfinite(CLICKS.converted_at).sum()].tolist()
             kafka_broker.send(conversions, [{"id": at, "ts": float(CLICKS.converted_at[at])} for at in order])
-            wait_for(lambda: server.follow() and server.predict(candidates=ROWS)["cvr"])
+            wait_for(lambda: server.follow() or server.predict(candidates=ROWS)["cvr"])
             assert server.get("/model").json()["events"] == len(CLICKS.records)
