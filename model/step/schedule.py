@@ -16,7 +16,6 @@ _USUAL_FIELDS, _FEW_FIELDS = 20, 10
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 _DENSE_CLICKS, _REMEMBERED_CLICKS = 0.05, 1000
 _HALF_RARE, _HALF_MATURE = 0.02, 100  # a share of clicks, and a count of them
-_LESS_FROM, _NONE_FROM, _NEXT_TO_NONE = 0.1, 0.15, 1e-5  # two shares of clicks, between which the quick step ends
 _DENSE_UNTIL, _RARE_UNTIL, _DENSE_CROWDING, _RARE_CROWDING = 10.0, 30.0, 3.0, 1.0
 
 
@@ -102,10 +101,10 @@ def quick_step(layout: Layout, age: Age) -> tuple[float, float, float, float]:
     the step, since a change of the whole rate would be put down to it. So do the IDs of a young model, which are all
     new at once.
     """
-    rare, left = rarity(age.click_share), (_NONE_FROM - age.click_share) / (_NONE_FROM - _LESS_FROM)
+    rare = rarity(age.click_share)
     return (
         layout.settings.newcomer_variance * layout.has_linear * rare,
         age.clicks**2 / (age.clicks**2 + _HALF_MATURE**2),
-        (_DENSE_UNTIL + rare * (_RARE_UNTIL - _DENSE_UNTIL)) * max(_NEXT_TO_NONE, min(1.0, left)),
+        _DENSE_UNTIL + rare * (_RARE_UNTIL - _DENSE_UNTIL),
         _DENSE_CROWDING + rare * (_RARE_CROWDING - _DENSE_CROWDING),
     )

@@ -70,12 +70,13 @@ class CpuBackend:
         return Extracted(torch.from_numpy(inputs).T, torch.from_numpy(linear), group_gradients)
 
     def update_rows(self, rows: Rows, plan: Plan[Tensor], gradients: Tensor, is_finite: Tensor) -> None:
+        weights, inherited = rows.weights.numpy(), rows.inherited.numpy()
         cpu_updates.update_rows(
             self._vector,
             self._layout.vectors,
-            rows.weights.numpy(),
+            weights,
             rows.optimizer.numpy(),
-            rows.starts().numpy(),
+            weights[: len(inherited)] * inherited,  # Rows.starts, at a fraction of torch's cost
             rows.noise.numpy(),
             self.arrays_of(plan),
             (gradients if gradients.stride(2) == 1 else gradients.contiguous()).numpy(),
