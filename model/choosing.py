@@ -55,17 +55,14 @@ class Choices(NamedTuple):
 
 def propensities_of(offers: Offers, exploration: float) -> np.ndarray:
     """An exploration of 0 gives all to the highest worth, in equal shares where there are several."""
-    return _propensities(*offers, _scaled(exploration), _LOG_CDF)
+    return _propensities(*offers, tuple([share * exploration for share in BOLDNESS]), _LOG_CDF)
 
 
 def choose(offers: Offers, seeds: Sequence[str | None], exploration: float) -> Choices:
     """A request with no seed gets a fresh draw."""
     draws = np.array([random.random() if seed is None else _draw_of(seed) for seed in seeds], np.float64)
-    return Choices(*_choose(*offers, _scaled(exploration), _LOG_CDF, draws))
-
-
-def _scaled(exploration: float) -> tuple[float, ...]:
-    return tuple([share * exploration for share in BOLDNESS])
+    propensities = propensities_of(offers, exploration)
+    return Choices(*_choose(offers.scores, offers.sizes, offers.values, propensities, draws))
 
 
 def _draw_of(seed: str) -> float:
@@ -197,17 +194,8 @@ def _propensities(
 
 @kernel
 def _choose(
-    scores: np.ndarray,
-    variances: np.ndarray,
-    new_variances: np.ndarray,
-    keys: np.ndarray,
-    sizes: np.ndarray,
-    values: np.ndarray,
-    boldness: tuple[float, float, float],
-    table: np.ndarray,
-    draws: np.ndarray,
+    scores: np.ndarray, sizes: np.ndarray, values: np.ndarray, propensities: np.ndarray, draws: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, int, float, float]:
-    propensities = _propensities(scores, variances, new_variances, keys, sizes, values, boldness, table)
     choices, explored, greedy_clicks, chosen_clicks, end = np.full(len(sizes), -1), 0, 0.0, 0.0, 0
     for request, size in enumerate(sizes):
         start, end = end, end + size

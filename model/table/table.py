@@ -14,7 +14,7 @@ from onnstream.model.settings import TableSettings
 from onnstream.model.state import Arrays, ExportKind, WriteElsewhere
 from onnstream.model.table import ids
 from onnstream.model.table.directory import Directory
-from onnstream.model.table.evidence import SERVED_SEEN
+from onnstream.model.table.evidence import SERVED_SEEN, SERVED_WIDTH
 from onnstream.model.table.grouping import PlanWriter, plan_uses
 from onnstream.model.table.plan import Plan
 from onnstream.model.table.rows import NOISE_KINDS, are_finite, first_rows, read_rows, weighted_sums, write_rows
@@ -148,7 +148,7 @@ class IdTable:
         return read_rows(self.rows.of_fields, self._shared_rows)
 
     def _served_evidence(self, rows: np.ndarray) -> np.ndarray:
-        served = read_rows(self.rows.evidence, rows)[:, : SERVED_SEEN + 1].copy()
+        served = read_rows(self.rows.evidence, rows)[:, :SERVED_WIDTH].copy()
         served[:, SERVED_SEEN] = self._directory.last_seen[rows]
         return served
 

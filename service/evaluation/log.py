@@ -1,6 +1,5 @@
 """One pass over the files of logged choices, which counts what it leaves out."""
 
-import queue
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -57,13 +56,7 @@ class ChoiceLog:
     def read(self, stopping: threading.Event) -> Iterator[LoggedChoices]:
         """Fails at the end if most rows were rejected."""
         with closing(ReadAhead(self._choices(), lambda logged: logged, workers=1)) as ahead:
-            while not stopping.is_set():
-                try:
-                    if (logged := ahead.next()) is None:
-                        break
-                except queue.Empty:
-                    continue
-                yield logged
+            yield from ahead.until(stopping)
         if stopping.is_set():
             raise Failure(STOPPED)
         self._require_events()

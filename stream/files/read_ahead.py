@@ -27,6 +27,16 @@ class ReadAhead(Generic[_Result]):
             raise result
         return None if result is None else result.result()
 
+    def until(self, stopping: threading.Event) -> Iterator[_Result]:
+        """The results, to their end or until that is set."""
+        while not stopping.is_set():
+            try:
+                if (result := self.next()) is None:
+                    return
+            except queue.Empty:
+                continue
+            yield result
+
     def close(self) -> None:
         self._closing.set()
         with suppress(queue.Empty):

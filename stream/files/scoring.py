@@ -1,6 +1,5 @@
 """Scores a file's rows, keeping a place for each bad one."""
 
-import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -47,13 +46,7 @@ def score_file(
     blocks = Files([path], settings, limits, selection).blocks()
     rejections = Rejections()
     with closing(ReadAhead(blocks, lambda block: (block, block.encode(encoder)), workers=1)) as ahead:
-        while not stopping.is_set():
-            try:
-                if (item := ahead.next()) is None:
-                    return
-            except queue.Empty:
-                continue
-            block, encoded = item
+        for block, encoded in ahead.until(stopping):
             for fault in block.faults_with(encoded):
                 rejections.add(fault.reason, block.place_of(fault), fault.detail)
             rows: list[Row | None] = []
