@@ -111,7 +111,7 @@ def _flow(status: Status) -> Iterator[Metric]:
     source = status.source
     stages: dict[str, float] = {stage: status.stage_seconds.get(stage, 0) for stage in get_args(Stage)}
     yield _families.gauge("broker_up", "1 while the broker answers.", source.broker_up)
-    yield _families.gauge("registry_up", "0 while the learner waits for a schema.", source.registry_up)
+    yield _families.gauge("registry_up", "1 unless the learner waits for a schema.", source.registry_up)
     yield _families.gauge("dead_letters_up", "1 while the dead-letter topic takes letters.", source.dead_letters_up)
     yield _families.gauge(
         "blocked_partitions", "Partitions that wait behind an open transaction.", source.blocked_partitions

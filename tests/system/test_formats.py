@@ -149,7 +149,7 @@ def test_learner_waits_out_a_registry_outage_and_keeps_an_unknown_id_as_a_dead_l
         given = sections(kafka_broker, topic, url, dead_letter_topic=letters)
         write_config(tmp_path, **given | {"learn": {"metrics_port": port}})
         with forked(tmp_path, "learn", "--stop-at-end") as learner:
-            wait_for(lambda: "onnstream_learner_registry_up 0" in metrics())
+            wait_for(lambda: re.search(r"^onnstream_learner_registry_up\S* 0", metrics(), re.M))
             assert not re.search(r"rejected_total\S* [1-9]", metrics())
             assert kafka_broker.records(letters) == []
             registry.start()
