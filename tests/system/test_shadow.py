@@ -1,12 +1,17 @@
 """Named models: docs/shadow.md as it is written, and promotions under load."""
 
+import hashlib
 import json
+import math
 import re
 import shlex
+import sqlite3
+import statistics
 import subprocess
 import threading
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import groupby
 from pathlib import Path
 
@@ -20,7 +25,7 @@ from onnstream.stream.store.settings import url_of_model
 from tests.support.commands import call, call_json, simulated_site
 from tests.support.forks import forked
 from tests.support.processes import wait_for
-from tests.support.servers import FEATURES, PROBE, Author, serving
+from tests.support.servers import FEATURES, PROBE, Author, named_author, serving, serving_here
 
 PAGE = Path(__file__).parents[2] / "docs" / "shadow.md"
 EVENTS = 30_000
@@ -84,6 +89,40 @@ def test_the_page_adds_a_field_in_the_shadow_promotes_it_and_goes_back(tmp_path,
         call(tmp_path, "models", "remove", "wide")
         wait_for(lambda: "name" not in server.predict())
     assert not any(path.is_file() for path in (tmp_path / "snapshots/models").rglob("*"))
+
+
+class SampleDeviation(list):
+    """Standard SQL's stddev_samp, which SQLite lacks."""
+
+    step = list.append
+
+    def finalize(self):
+        return statistics.stdev(self)
+
+
+def test_the_page_splits_users_between_two_models_and_compares_the_arms_by_user(tmp_path):
+    blocks = dict(re.findall(r"```(toml|python|sql)\n(.+?)```", PAGE.read_text(), re.S))
+    Author(tmp_path).publish(), named_author(str(tmp_path), "wide").publish()
+    auction, requests = {"hashlib": hashlib, "features": PROBE, "candidates": [{"ad": 1}, {"ad": 2}]}, []
+    for user in range(1000):
+        for serial in range(2):
+            exec(blocks["python"], names := auction | {"user_id": user, "auction_id": f"{user}-{serial}"})
+            requests.append(names["request"])
+    with serving_here(tmp_path, **tomllib.loads(blocks["toml"])["serve"]) as server:
+        arms = [each["name"] for each in server.post("/choose/batch", json={"requests": requests}).json()["responses"]]
+    assert arms[::2] == arms[1::2] and 70 < arms[::2].count("wide") < 130
+
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.create_aggregate("stddev_samp", 1, SampleDeviation)
+        database.create_function("sqrt", 1, math.sqrt)
+        database.execute("CREATE TABLE auctions (arm, user_id, click)")
+        rows = [(arm, n // 2, n // 2 % 4 == 0) for n, arm in enumerate(arms)]
+        database.executemany("INSERT INTO auctions VALUES (?, ?, ?)", rows)
+        found = {arm: figures for arm, *figures in database.execute(blocks["sql"])}
+    for arm in ("main", "wide"):
+        clicks = [2 * click for name, _, click in rows[::2] if name == arm]
+        error = statistics.stdev(clicks) / math.sqrt(len(clicks))
+        assert found[arm] == pytest.approx([len(clicks), statistics.mean(clicks), error])
 
 
 @pytest.mark.parametrize("where", ["folder", "s3"])
