@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from onnstream.model.batch import Batch
 from onnstream.model.state import State
+from onnstream.model.validation.metrics import Sums
 
 _SCALES, _BITS_PER_SCALE, _SLOTS = 15, 2, 96
 # A slot's row. Sums are whole numbers of _UNIT, so that the order in which they are added up changes nothing.
@@ -40,6 +41,13 @@ class HeadToHead(Struct, frozen=True):
     calibration: float | None
     other_calibration: float | None
     other_logloss: float
+    constant_difference: float  # the same for a constant. It is 0 where both were given the same clicks
+
+    @property
+    def is_of_other_clicks(self) -> bool:
+        """Fewer clicks give any model a lower logloss. True where that is no small part of a clear difference."""
+        own, of_clicks = abs(self.logloss_difference), abs(self.constant_difference)
+        return of_clicks > own / 2 and max(own, of_clicks) > (self.interval[1] - self.interval[0]) / 2
 
 
 class Ledger:
@@ -124,7 +132,9 @@ def compare(ours: LedgerPage, theirs: LedgerPage) -> HeadToHead | None:
     calibration, other = (float(each[_PREDICTED] / each[_CLICKS]) if each[_CLICKS] else None for each in totals)
     interval = mean - _STUDENT_T * error, mean + _STUDENT_T * error
     other_logloss = float(totals[1, _LOSS] / totals[1, _WEIGHT])
-    return HeadToHead(int(totals[0, _EVENTS]), mean, interval, calibration, other, other_logloss)
+    own, rival = (Sums(weight=float(each[_WEIGHT]), clicks=float(each[_CLICKS])).constant_logloss for each in totals)
+    of_constants = (own or 0.0) - (rival or 0.0)
+    return HeadToHead(int(totals[0, _EVENTS]), mean, interval, calibration, other, other_logloss, of_constants)
 
 
 def _shared(ours: list[list[int]], theirs: list[list[int]], is_timed: bool) -> np.ndarray:

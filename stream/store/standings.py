@@ -83,7 +83,9 @@ def _standing(output: Output, own: _Record | None, served: _Record | None) -> Ou
         verdict = f"the model in service gives no {output}"
     elif own.window_seconds != served.window_seconds:
         verdict = "another window than the model in service"
-    elif result := compare(own.page, served.page):
+    elif (result := compare(own.page, served.page)) and result.is_of_other_clicks:
+        result, verdict = None, f"other {'clicks' if output == 'ctr' else 'conversions'} than the model in service"
+    elif result:
         low, high = result.interval
         verdict = "better" if high < 0 else "worse" if low > 0 else "no clear difference"
     else:
