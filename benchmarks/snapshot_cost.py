@@ -4,7 +4,6 @@ import argparse
 import tempfile
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 
 from benchmarks.measuring import hardware, print_table
@@ -16,7 +15,7 @@ from onnstream.model.state import State
 from onnstream.stream.loop import Loop
 from onnstream.stream.publishing.publisher import NoPublisher, Publisher
 from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings
-from onnstream.stream.source import News, SourceStats
+from onnstream.stream.source import StillSource
 from onnstream.stream.status import Status
 from onnstream.stream.store.settings import StoreSettings
 from onnstream.stream.trainer import Trainer
@@ -25,10 +24,11 @@ from tests.support.logs import LOGS
 FEATURES = LOGS["criteo"].features
 
 
-class TimedSource:
+class TimedSource(StillSource):
     """Ends after so many seconds, and keeps the loop's status of that moment: the last checkpoint is not measured."""
 
     def __init__(self, batches: Iterator[Batch], seconds: float, loop: Loop) -> None:
+        super().__init__(State({"kind": "benchmark"}))
         self._batches, self._seconds, self._loop = batches, seconds, loop
         self._started: float | None = None
         self.events, self.seconds, self.status = 0, 0.0, Status(0)
@@ -40,21 +40,6 @@ class TimedSource:
             return None
         self.events += count
         return next(self._batches)
-
-    def news(self) -> News:
-        return News(Counter())
-
-    def position(self) -> State:
-        return State({"kind": "benchmark"})
-
-    def checkpointed(self, position: State) -> None:
-        pass
-
-    def stats(self) -> SourceStats:
-        return SourceStats()
-
-    def close(self) -> None:
-        pass
 
 
 def measure(log: Batch, options: argparse.Namespace, seconds: float, store: StoreSettings | None) -> TimedSource:

@@ -134,3 +134,28 @@ class Source(Protocol):
     def stats(self) -> SourceStats: ...
 
     def close(self) -> None: ...
+
+
+class StillSource:
+    """Stays at one position, and has no events unless a subclass reads some."""
+
+    def __init__(self, position: State) -> None:
+        self._position = position
+
+    def read(self, count: int) -> Batch | None:
+        return None
+
+    def news(self) -> News:
+        return News(Counter())
+
+    def position(self) -> State:
+        return self._position
+
+    def checkpointed(self, position: State) -> None:
+        pass
+
+    def stats(self) -> SourceStats:
+        return SourceStats(rejected=self._position.values.get("rejected", {}))
+
+    def close(self) -> None:
+        pass

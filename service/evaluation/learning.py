@@ -1,7 +1,6 @@
 """A model that learns from the log that it is judged on: in the loop of `train`, and after it has chosen."""
 
 import threading
-from collections import Counter
 from collections.abc import Iterator
 
 from onnstream.model.batch import Batch
@@ -13,7 +12,7 @@ from onnstream.service.evaluation.policies import Policies
 from onnstream.service.training.assembly import trainer_for
 from onnstream.stream.loop import Loop
 from onnstream.stream.publishing.publisher import NoPublisher
-from onnstream.stream.source import News, SourceStats
+from onnstream.stream.source import StillSource
 from onnstream.stream.store.manifest import STREAM_PART, Manifest
 from onnstream.stream.store.parts import StoredParts
 
@@ -32,10 +31,11 @@ def choose_and_learn(
     return trainer.guard.skipped_events - skipped_before
 
 
-class _ChoosingSource:
+class _ChoosingSource(StillSource):
     """The learner chooses among each event's candidates as the loop reads it, and so before any of its step."""
 
     def __init__(self, log: Iterator[LoggedChoices], learner: Learner, policies: Policies) -> None:
+        super().__init__(State())
         self._log, self._learner, self._policies = log, learner, policies
         self._run: LoggedChoices | None = None
         self._taken = 0  # of the run
@@ -53,18 +53,3 @@ class _ChoosingSource:
             batches.append(logged.events)
             self._taken, count = self._taken + len(logged), count - len(logged)
         return Batch.concat(batches) if batches else None
-
-    def news(self) -> News:
-        return News(Counter())
-
-    def position(self) -> State:
-        return State()
-
-    def checkpointed(self, position: State) -> None:
-        pass
-
-    def stats(self) -> SourceStats:
-        return SourceStats()
-
-    def close(self) -> None:
-        pass

@@ -1,15 +1,13 @@
 """Carries out `accept` for a model that was trained from files, and so has no learner to do it."""
 
 import threading
-from collections import Counter
 
-from onnstream.model.batch import Batch
 from onnstream.model.state import State
 from onnstream.service.config import Config
 from onnstream.service.training.assembly import config_to_resume, publisher_for, trainer_for
 from onnstream.service.training.launching import ranks_for
 from onnstream.stream.loop import Loop
-from onnstream.stream.source import News, SourceStats
+from onnstream.stream.source import StillSource
 from onnstream.stream.status import Status
 from onnstream.stream.store.manifest import Manifest
 
@@ -20,29 +18,6 @@ def take_up_orders(config: Config, name: str) -> tuple[Manifest, Status]:
     with ranks_for(config.learn) as team:
         loop = Loop(trainer_for(config, team=team))
         with publisher_for(config, name, loop.trainer, periodic=False) as publisher:
-            loop.run(_NothingNew(publisher.position or State({"kind": "files"})), threading.Event(), publisher)
+            loop.run(StillSource(publisher.position or State({"kind": "files"})), threading.Event(), publisher)
     assert publisher.last
     return publisher.last, loop.status()
-
-
-class _NothingNew:
-    def __init__(self, position: State) -> None:
-        self._position = position
-
-    def read(self, count: int) -> Batch | None:
-        return None
-
-    def news(self) -> News:
-        return News(Counter())
-
-    def position(self) -> State:
-        return self._position
-
-    def checkpointed(self, position: State) -> None:
-        pass
-
-    def stats(self) -> SourceStats:
-        return SourceStats(rejected=self._position.values.get("rejected", {}))
-
-    def close(self) -> None:
-        pass
