@@ -10,6 +10,7 @@ import numpy as np
 Arrays = dict[str, np.ndarray]
 ExportKind = Literal["delta", "full", "checkpoint"]
 Output = Literal["ctr", "cvr"]
+SPREAD_NAMES: dict[Output, str] = {"ctr": "spread", "cvr": "cvr_spread"}  # in answers and files
 CVR, CVR_LEARNER = "cvr", "cvr_learner"  # the conversion model's parts: for servers, and in a checkpoint
 LEVEL_OFFSET = "level_offset"  # in `dense`: what servers add to the log odds, and a learner doesn't
 

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_SPREADS = {"ctr": "spread", "cvr": "cvr_spread"}
-
 
 def predict(
     path: Annotated[Path, typer.Argument(metavar="FILE", help="A file or folder of rows; - is standard input.")],
@@ -40,6 +38,7 @@ def predict(
 
     Example: onnstream predict tomorrow.csv --keep request_id > ctr.csv
     """
+    from onnstream.model.state import SPREAD_NAMES
     from onnstream.service.progress import Progress
     from onnstream.service.stopping import stop_on_signals
     from onnstream.service.stored import existing_store
@@ -52,7 +51,7 @@ def predict(
     scorer, manifest = load_scorer(existing_store(config, name), version)
     for output, why in scorer.unfit.items():
         log.warning("%s is empty, since it is not fit to bid on in snapshot %d: %s", output, manifest.version, why)
-    columns = [*scorer.outputs, *(_SPREADS[output] for output in scorer.outputs if spread)]
+    columns = [*scorer.outputs, *(SPREAD_NAMES[output] for output in scorer.outputs if spread)]
     header = line_of(keep or (), columns)  # it waits until the file has proved readable
     no_scores, rows, bad_rows, work = (EMPTY,) * len(columns), 0, 0, partial(_cells, spread=spread)
     with stop_on_signals() as stopping, Progress("predict") as progress:

@@ -14,6 +14,7 @@ from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.scorer import Scored
 from onnstream.model.serving.envelopes import BadQuery, ChooseEnvelope, Envelope, Faults, PredictEnvelope, open_request
 from onnstream.model.serving.query import Query, read_query
+from onnstream.model.state import SPREAD_NAMES
 from onnstream.service.http.field_counts import FieldCounts
 from onnstream.service.http.metrics import CANDIDATES
 from onnstream.service.http.model_counts import ModelCounts
@@ -22,7 +23,6 @@ from onnstream.stream.following.cache import Cache
 from onnstream.stream.following.follower import LoadedModel
 
 Answer = dict[str, Any]
-_SPREAD_KEYS = {"ctr": "spread", "cvr": "cvr_spread"}
 
 
 class Asked(NamedTuple):
@@ -79,7 +79,7 @@ class Served:
         if scored.variances and False in wants_spread:
             for answer, wants in zip(answers, wants_spread, strict=True):
                 for output in () if wants else scored.variances:
-                    del answer[_SPREAD_KEYS[output]]
+                    del answer[SPREAD_NAMES[output]]
         return answers
 
     def choose(self, asked: Asked) -> list[Answer]:
@@ -166,5 +166,5 @@ def _lists_of(scored: Scored) -> dict[str, list[float] | None]:
         output: None if scores is None else scores.tolist() for output, scores in scored.scores.items()
     }
     for output, spreads in scored.spreads.items() if scored.variances else ():
-        lists[_SPREAD_KEYS[output]] = None if spreads is None else spreads.tolist()
+        lists[SPREAD_NAMES[output]] = None if spreads is None else spreads.tolist()
     return lists
