@@ -14,14 +14,7 @@ from onnstream.model.encoding.json.routes import Scanned
 from onnstream.model.encoding.reader import ColumnReader
 from onnstream.model.encoding.request import Requests, lay_over_contexts
 from onnstream.model.encoding.settings import LimitSettings
-from onnstream.model.serving.envelopes import (
-    BadQuery,
-    Envelope,
-    Faults,
-    open_batch,
-    open_request,
-    why_not_a_request,
-)
+from onnstream.model.serving.envelopes import BadQuery, Envelope, Faults, open_request, why_not_a_request
 
 
 class Query(NamedTuple):
@@ -48,9 +41,9 @@ class Query(NamedTuple):
         return lay_over_contexts(encoder, cells, self.replaced, now, self.requests, self.faults.by_request)
 
 
-def parse_query(body: bytes, reader: ColumnReader, limits: LimitSettings, *, is_batch: bool = False) -> Query:
-    envelopes, faults = open_batch(body, limits) if is_batch else ([open_request(body, limits)], Faults())
-    return read_query(envelopes, faults, reader, limits)
+def parse_query(body: bytes, reader: ColumnReader, limits: LimitSettings) -> Query:
+    """Of one request."""
+    return read_query([open_request(body, limits)], Faults(), reader, limits)
 
 
 def read_query(

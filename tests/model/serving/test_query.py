@@ -15,8 +15,8 @@ from onnstream.model.encoding.json.tokens import nesting_depth
 from onnstream.model.encoding.request import encode_request
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.encoding.values import BadValue
-from onnstream.model.serving.envelopes import BadQuery
-from onnstream.model.serving.query import parse_query
+from onnstream.model.serving.envelopes import BadQuery, open_batch
+from onnstream.model.serving.query import parse_query, read_query
 from tests.model.encoding.twins import JsonWriter, nested_features
 
 W, H, TAG = "imp[0].banner.w", "imp[0].banner.h", "imp[0].tagid"
@@ -53,8 +53,11 @@ def rows_of(batch, shared=None, cuts=()):
 
 
 def read(body, encoder=ENCODER, is_batch=False):
-    text = body if isinstance(body, str) else json.dumps(body)
-    query = parse_query(text.encode(), encoder.reader, LimitSettings(), is_batch=is_batch)
+    text, limits = (body if isinstance(body, str) else json.dumps(body)).encode(), LimitSettings()
+    if is_batch:
+        query = read_query(*open_batch(text, limits), encoder.reader, limits)
+    else:
+        query = parse_query(text, encoder.reader, limits)
     return rows_of(*query.candidates(encoder, math.nan))
 
 
