@@ -29,6 +29,7 @@ class Batch:
     converted_at: np.ndarray | None = None  # float64 [events]: the time of its conversion; NaN for none
     impressions: np.ndarray | None = None  # float64 [events]: of rows of totals, whose labels are the share clicked
     kept: np.ndarray | None = None  # object [events, names]: a file's own text, to be written beside the scores
+    history_keys: np.ndarray | None = None  # uint64 [events, entries, 4]: of its counts' buckets, and then zeros
     sampled_text: np.ndarray | None = None  # object [events]: None for most. See encoding/naming.py
 
     def __len__(self) -> int:

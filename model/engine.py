@@ -62,7 +62,7 @@ class Replica:
 
     def __init__(self, design: Design) -> None:
         self._features, settings = design.features, design.step
-        self.layout = layout = Layout(design.features.fields, design.model)
+        self.layout = layout = Layout(design.features.inputs, design.model)
         self.device = device = devices.choose_device(settings)
         use_threads(settings.threads or default_threads())
         self._threads = numba.get_num_threads()

@@ -1,6 +1,7 @@
 """A model that learns: `score(batch)` and `learn(batch)`, and its state for the store."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from onnstream.model.conversions.learner import ConversionLearner
 from onnstream.model.conversions.served import sample_of
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.engine import Design, Engine, OneDevice
+from onnstream.model.history.counts import Counts
+from onnstream.model.history.records import SERVED_BYTES
 from onnstream.model.network.layout import Layout
 from onnstream.model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
 from onnstream.model.snapshot.definition import define, read_definition
@@ -39,13 +42,14 @@ class Learner:
     ) -> None:
         self.features, self.settings = features, model
         self.conversions = ConversionLearner(conversions, len(features.fields), model.seed) if conversions else None
+        self.history = Counts(features, table.history_mb) if features.history else None
         self.events = 0
         self.restored_offset = 0.0  # of the checkpoint's level
         self._steps, self._clicks = 0, schedule.ClickShare()
         self._row_type, self._batch_size = np.dtype(table.served_rows), step.batch_size
-        self._layout = Layout(features.fields, model)
+        self._layout = Layout(features.inputs, model)
         self._definition = define(features, self._layout, conversions)
-        self._magnitudes, self._recent = np.zeros((len(features.fields), 2)), RecentEvents()
+        self._magnitudes, self._recent = np.zeros((len(features.inputs), 2)), RecentEvents()
         self._engine = engine = start_engine(Design(features, model, table, step))
         self._table, self._step = engine.table, engine.step
         self.device_name, self.steps_in_flight = engine.device_name, engine.steps_in_flight
@@ -57,6 +61,7 @@ class Learner:
 
     def score(self, batch: Batch) -> np.ndarray:
         """Changes nothing."""
+        batch = self._with_history(batch)
         pieces = (batch[start : start + SCORING_EVENTS] for start in range(0, len(batch), SCORING_EVENTS))
         return np.concatenate(
             [np.empty(0, np.float32), *(self._engine.score(each, self._magnitudes) for each in pieces)]
@@ -64,8 +69,15 @@ class Learner:
 
     def variances(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Of some events' log odds, and of new IDs, as a Scorer gives them."""
-        terms, priors = terms_of(batch, self._magnitudes), self._priors()
-        return variances_of(terms, self._table.evidence_of(terms), priors), priors.new_variances
+        terms, priors = terms_of(self._with_history(batch), self._magnitudes), self._priors()
+        variances, fields = variances_of(terms, self._table.evidence_of(terms), priors), len(self.features.fields)
+        of_no_field = variances[:, fields:].sum(axis=1)  # a bucket of history is no ID to try out
+        return np.column_stack([variances[:, :fields], of_no_field]), priors.new_variances[:fields]
+
+    def _with_history(self, batch: Batch) -> Batch:
+        """Events that bring none get what a server would give them."""
+        lacks_it = batch.history_keys is None and len(batch) > 0
+        return replace(batch, history_keys=self.history.read_fresh(batch)) if self.history and lacks_it else batch
 
     def _priors(self) -> Priors:
         return priors_of(self._table.evidence_of_fields(), schedule.rarity(self._clicks.share), self.events)
@@ -74,7 +86,7 @@ class Learner:
         """Returns the scores from before the update."""
         if not len(batch):
             return Scores(torch.empty(0))
-        self.events += len(batch)
+        self.events, batch = self.events + len(batch), self._with_history(batch)
         self._clicks.add(len(batch), int(np.count_nonzero(batch.labels)))
         age = schedule.Age(self.events, self._steps + 1, self._clicks.share, self._clicks.clicks)
         scores = self._engine.learn(batch, self._magnitudes, age)
@@ -88,7 +100,7 @@ class Learner:
         self._recent.add(batch, self._steps)
 
     def importance(self, batch: Batch) -> Importance:
-        return importance_of(self._layout.fields, batch, self.score)
+        return importance_of(self._layout.fields, self._with_history(batch), self.score)
 
     @property
     def skipped_steps(self) -> int:
@@ -98,6 +110,7 @@ class Learner:
     def size_bytes(self) -> int:
         """Of the weights that a server needs."""
         rows = self.table_stats().ids * self._layout.width * self._row_type.itemsize
+        rows += self.history.stats().rows * SERVED_BYTES if self.history else 0
         return rows + 4 * (len(self._step.dense.weights) + len(self._layout.fields) * self._layout.width)
 
     def table_stats(self) -> TableStats:
@@ -121,6 +134,8 @@ class Learner:
         parts["dense"]["average_rows"] = self._table.average_rows(
             terms_of(sample, self._magnitudes) if sample else None
         )
+        if self.history:
+            parts |= self.history.export(kind)
         if self.conversions:
             own = self.conversions.export(kind)
             parts[CVR] = own["dense"] | own["rows"] | sample_of(sample)
@@ -129,17 +144,19 @@ class Learner:
 
     def restore(self, checkpoint: ModelSnapshot) -> None:
         """Goes on from a checkpoint, with fields added or retired as the configuration now has them."""
-        if self.conversions and (stored := checkpoint.definition.get("conversions")):
+        if self.conversions and (of_cvr := checkpoint.definition.get("conversions")):
             window = self.conversions.settings.window_seconds
-            require_same("[conversions] window_seconds", stored["window_seconds"], window)
+            require_same("[conversions] window_seconds", of_cvr["window_seconds"], window)
         parts = self._engine.restore(checkpoint)
         self._magnitudes[:] = parts["dense"]["magnitudes"]
         self._clicks.counts[:] = parts["learner"]["click_share"]
         self.restored_offset = float(parts["dense"][LEVEL_OFFSET][0])
         self.events, self._steps = parts["learner"]["counts"].tolist()
-        stored_fields = read_definition(checkpoint.definition)[0].fields
-        if stored_fields == self.features.fields:
+        stored = read_definition(checkpoint.definition)[0]
+        if stored.inputs == self.features.inputs:
             self._recent.restore(parts["learner"])
+        if self.history:
+            self.history.restore(checkpoint.parts, tuple(stored.history_entries))
         if self.conversions and CVR in parts:
             self.conversions.restore({"dense": parts[CVR], "rows": parts[CVR], "learner": parts[CVR_LEARNER]})
-            self.conversions.renumber_fields(stored_fields, self.features.fields)
+            self.conversions.renumber_fields(stored.fields, self.features.fields)

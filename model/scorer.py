@@ -44,7 +44,7 @@ class Scorer:
         self.features, layout = read_definition(snapshot.definition)
         self.settings, self.outputs = layout.settings, outputs_of(snapshot.definition)
         self._models: dict[Output, ServedClicks | ServedConversions] = {
-            output: ServedClicks(layout, snapshot, precision)
+            output: ServedClicks(self.features, layout, snapshot, precision)
             if output == "ctr"
             else ServedConversions(self.features, snapshot)
             for output in self.outputs
@@ -87,8 +87,11 @@ class Scorer:
             model.warm_up()
 
     def shares(self, batch: Batch, shared: SharedBags | None = None, output: Output = "ctr") -> Shares:
-        """Each field's share of each score's logit."""
+        """Each input's share of each score's logit."""
         return self._models[output].shares(batch, shared)
+
+    def inputs_of(self, output: Output) -> tuple[str, ...]:
+        return self.features.inputs if output == "ctr" else self.features.fields
 
     def missing_cells(self, batch: Batch, shared: SharedBags | None = None) -> np.ndarray:
         """bool [events, fields]"""

@@ -120,6 +120,7 @@ class ModelSettings(Settings):
 
 class TableSettings(Settings):
     memory_mb: PositiveInt = Field(2048, description="MiB for the embeddings and their optimizer state.")
+    history_mb: PositiveInt = Field(1024, description="MiB for the counts of `[features] history`.")
     served_rows: Literal["float16", "float32"] = Field(
         "float16", description="How snapshots hold the rows for servers. The learner always works in float32."
     )

@@ -12,6 +12,7 @@ ExportKind = Literal["delta", "full", "checkpoint"]
 Output = Literal["ctr", "cvr"]
 SPREAD_NAMES: dict[Output, str] = {"ctr": "spread", "cvr": "cvr_spread"}  # in answers and files
 CVR, CVR_LEARNER = "cvr", "cvr_learner"  # the conversion model's parts: for servers, and in a checkpoint
+HISTORY, HISTORY_LEARNER = "history", "history_learner"  # the same for the counts of `[features] history`
 LEVEL_OFFSET = "level_offset"  # in `dense`: what servers add to the log odds, and a learner doesn't
 
 
@@ -28,7 +29,7 @@ class ModelSnapshot:
     """A model as it is stored: its definition goes in the manifest, and each part in a safetensors file.
 
     The click model's parts are `dense` and `rows`, which a server needs, and in a checkpoint `learner` too. Each rank
-    but the first adds its own, as `rows-1` and `learner-1`. The conversion model's are CVR and CVR_LEARNER.
+    but the first adds its own, as `rows-1` and `learner-1`. The conversion model and history have two each.
     """
 
     definition: dict[str, Any]

@@ -64,6 +64,13 @@ class Config(Settings):
             raise ConfigError(f"{self.path} {lack}. Write one with `onnstream init SAMPLE`, or give --config FILE")
         return self.declared_features
 
+    def require_times_for_history(self) -> None:
+        """For learning from files, which have no timestamps of their own."""
+        if self.features.history and not self.features.time:
+            raise ConfigError(
+                f"{self.path}: [features] history needs each row's time. Name its column as [features] time"
+            )
+
     def conversion_column(self) -> str | None:
         """For reading files."""
         if self.conversions and not (self.conversions.column and self.features.time):
@@ -100,7 +107,7 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _check_field_count(self) -> Self:
-        if self.declared_features and (count := len(self.declared_features.fields)) > self.limits.fields:
+        if self.declared_features and (count := len(self.declared_features.inputs)) > self.limits.fields:
             raise ValueError(f"[features] names {count} fields, and [limits] fields allows {self.limits.fields}")
         return self
 

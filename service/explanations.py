@@ -70,7 +70,7 @@ def _explain(
             **{str(output): score},
             logit=baseline + math.fsum(row),
             baseline=baseline,
-            shares=largest_first(dict(zip(scorer.features.fields, row, strict=True))),
+            shares=largest_first(dict(zip(scorer.inputs_of(output), row, strict=True))),
             missing=fields[is_missing].tolist(),
             unknown=fields[is_unknown].tolist(),
         )

@@ -88,6 +88,7 @@ class JoinNews(NamedTuple):
     reused: Counter[str]  # the impressions that were left out, by their ID
     placeholders: Counter[str]  # beside `by_match`: the clicks whose ID stands on many and names no impression
     foreseen_placeholders: float  # their likely share of the clicks that the join holds
+    lateness_seconds: float = 0.0  # as in JoinStats
 
 
 class Cause(NamedTuple):

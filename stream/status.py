@@ -107,6 +107,18 @@ class TableStatus(Struct, frozen=True):
     evicted: int = 0
 
 
+class HistoryStatus(Struct, frozen=True):
+    """Of the counts of `[features] history`."""
+
+    rows: int
+    capacity: int
+    evicted: int
+    waiting_events: int  # counted for the servers, and not yet for the learner
+    waiting_capacity: int
+    uncounted_events: int  # that found no room to wait
+    delay_seconds: float  # how stale the learner sees the counts
+
+
 class RankStatus(Struct, frozen=True):
     ids: int
     capacity: int
@@ -179,6 +191,7 @@ class Status(Struct, frozen=True):
     holds: tuple[Hold, ...] = ()  # whatever keeps the served model still
     snapshots: SnapshotStatus = SnapshotStatus()
     conversions: ConversionStatus | None = None
+    history: HistoryStatus | None = None
     ranks: tuple[RankStatus, ...] = ()  # where there are several
 
 

@@ -29,7 +29,9 @@ from onnstream.stream.guard.guard import Guard
 from onnstream.stream.sampling import Sampler
 from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings, TrackingSettings
 from onnstream.stream.source import News
+from onnstream.stream.staleness import Staleness
 from onnstream.stream.status import ConversionTotals, RankStatus, Status, TableStatus
+from onnstream.stream.store.settings import StoreSettings
 from onnstream.stream.totals import as_measured, events_of, rows_in_a_batch
 
 OnScored = Callable[[Batch, np.ndarray], None]
@@ -56,14 +58,22 @@ class Trainer:
         monitor: MonitorSettings,
         on_scored: OnScored | None = None,
         conversions: TrackingSettings | None = None,
+        serving_delay: float = StoreSettings().every_seconds,
     ) -> None:
-        """`on_scored` gets each batch in order, with the scores from before it was learned."""
+        """`on_scored` gets each batch in order, with the scores from before it was learned.
+
+        `serving_delay` is how many seconds it takes an event in the topic to reach the servers, with its label.
+        """
         self.learner = learner
         self._ledger, self._cvr_ledger = Ledger(), Ledger()
         self._has_clicks = learner.features.label is not None
         self.sampler = Sampler(sampling)
         self.validation = Validation(monitor.recent_events, monitor.fields, monitor.least_clicks)
         self.guard = Guard(learner.features, guard, monitor.recent_events, learner.score)
+        self.history: Staleness | None = None
+        if learner.history:
+            delay = learner.features.label_delay_seconds + serving_delay
+            self.history = Staleness(learner.history, delay, guard.max_time_reversal_seconds, self.guard.watch.clock)
         self.conversions: ConversionTracker | None = None
         if learner.conversions and conversions:
             watch = self.guard.watch
@@ -76,6 +86,7 @@ class Trainer:
         self._restored_events = 0
         kinds = {"categorical", "numeric", "scaled", "multi_valued"}
         self._fields = learner.features.model_dump(mode="json", include=kinds)
+        self._fields |= {"history": list(learner.features.history_entries)} if self.history else {}
         self._on_scored = on_scored
         # A GPU's scores come a step late, and wait here for that.
         self._for_validation: deque[tuple[Batch, ScoresToCome]] = deque()
@@ -89,6 +100,8 @@ class Trainer:
         if batch.impressions is not None:
             return self._step_on_totals(batch, news, before_learning)
         batch, none_waited = self.sampler.weigh(batch), not self.guard.breaker.is_holding_events
+        if self.history:
+            batch = self.history.attach(batch, news.join.lateness_seconds if news.join else 0.0)
         scores: ScoresToCome = _OwnPass(self._score, batch)
         admitted = self.guard.admit(batch, scores, news.rejected, news.join)
         before_learning()
@@ -161,6 +174,7 @@ class Trainer:
             skipped_steps=learner.skipped_steps,
             table=TableStatus(table.ids, table.capacity, table.admitted, table.evicted),
             conversions=self.conversions.status() if self.conversions else None,
+            history=self.history.status() if self.history else None,
             ranks=tuple(RankStatus(*stats) for stats in table.shards),
         )
 
@@ -205,6 +219,7 @@ class Trainer:
 
     def _parts(self) -> dict[str, Stateful]:
         parts: dict[str, Stateful] = {"validation": self.validation, "sampler": self.sampler, "ledger": self._ledger}
+        parts |= {"history": self.history} if self.history else {}
         return parts | ({"conversions": self.conversions, "cvr_ledger": self._cvr_ledger} if self.conversions else {})
 
     def _step_size(self) -> int:
@@ -224,6 +239,8 @@ class Trainer:
     def _update(self, batch: Batch) -> ScoresToCome | None:
         """Gives the scores of what was sampled, if anything was."""
         self.events += len(batch)
+        if self.history:
+            self.history.count(batch)
         if not self._has_clicks:
             self.learner.remember(batch)
         elif len(sample := self.sampler.sample(batch)):

@@ -14,6 +14,7 @@ from onnstream.model.encoding import paths, values
 from onnstream.model.settings import Name, Settings
 
 Scalar = bool | int | float | str
+_MOST_COMBINED = 4
 
 
 class FeatureSettings(Settings):
@@ -26,6 +27,13 @@ class FeatureSettings(Settings):
     numeric: tuple[Name, ...] = Field((), description="Amounts, bucketed as floor(2 ln x).")
     scaled: tuple[Name, ...] = Field((), description="Numbers: one embedding times the value.")
     multi_valued: tuple[Name, ...] = Field((), description="Lists of categories (a|b or a,b in a cell), averaged.")
+    history: tuple[Name | tuple[Name, ...], ...] = Field(
+        (),
+        description='Fields, or lists of them, whose recent showings and clicks become inputs: ["ad", ["user", "ad"]].',
+    )
+    label_delay_seconds: float = Field(
+        0, ge=0, le=1e7, description="For `history`: how long an event waits for its label before it reaches the topic."
+    )
     edges: dict[str, tuple[float, ...]] = Field({}, description="Bucket edges of your own, by numeric field.")
     time: Name | None = Field(None, description="The event's time. Without it, the Kafka timestamp is used.")
     weight: Name | None = Field(None, description="How many events of the real traffic each event stands for.")
@@ -50,6 +58,17 @@ class FeatureSettings(Settings):
     def fields(self) -> tuple[str, ...]:
         """The model's fields, in the order of a batch's columns."""
         return self.categorical + self.numeric + self.scaled + self.multi_valued
+
+    @property
+    def history_entries(self) -> dict[str, tuple[str, ...]]:
+        """Each one's fields, by its name. They are sorted, so that an entry is the same however it lists them."""
+        entries = (tuple(sorted([entry] if isinstance(entry, str) else entry)) for entry in self.history)
+        return {f"history({', '.join(fields)})": fields for fields in entries}
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The click model's fields: an event's own, and then one for each entry of `history`."""
+        return self.fields + tuple(self.history_entries)
 
     @property
     def times(self) -> tuple[str, ...]:
@@ -87,7 +106,8 @@ class FeatureSettings(Settings):
     def _check(self) -> Self:
         if not self.fields:
             raise ValueError("name at least one field under categorical, numeric, scaled or multi_valued")
-        for name, count in Counter(self.fields).items():
+        self._check_history()
+        for name, count in Counter(self.inputs).items():
             if count > 1:
                 raise ValueError(f'"{name}" is listed {count} times; a field has one kind')
         if self.impressions and self.label in (None, self.impressions):
@@ -110,6 +130,20 @@ class FeatureSettings(Settings):
             except values.BadValue as bad:
                 raise ValueError(f'the default of "{name}": {bad.detail}') from None
         return self
+
+    def _check_history(self) -> None:
+        if self.history and self.label is None:
+            raise ValueError("history counts showings and clicks, so it needs label")
+        if self.history and self.impressions:
+            raise ValueError("history needs single events, and impressions is for totals. Remove one")
+        if len(self.history_entries) < len(self.history):
+            raise ValueError("history has an entry twice. The order of a combination's fields makes no difference")
+        for fields in self.history_entries.values():
+            if not 1 <= len(fields) <= _MOST_COMBINED or len(set(fields)) < len(fields):
+                raise ValueError(f"an entry of history is a field, or a list of up to {_MOST_COMBINED} different ones")
+            for name in fields:
+                if name not in self.categorical + self.numeric:
+                    raise ValueError(f'history names "{name}", which is not listed under categorical or numeric')
 
     def _check_time_format(self, name: str, time_format: str) -> None:
         if name not in self.times:

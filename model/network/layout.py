@@ -170,4 +170,4 @@ class Layout:
 
 
 def bytes_per_id(features: FeatureSettings, settings: ModelSettings) -> int:
-    return Layout(features.fields, settings).bytes_per_id
+    return Layout(features.inputs, settings).bytes_per_id

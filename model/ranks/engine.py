@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
@@ -13,6 +14,7 @@ import torch
 from onnstream.model.batch import Batch
 from onnstream.model.engine import Design, Replica
 from onnstream.model.errors import ConfigError, Failure
+from onnstream.model.history.records import MOST_INPUTS
 from onnstream.model.ranks.exchange import SharedStep
 from onnstream.model.ranks.table import ShardedTable
 from onnstream.model.ranks.team import Call, Team
@@ -135,7 +137,7 @@ class RankEngine:
         return self._run(slices[0], magnitudes, slicing)
 
     def _receive_slice(self, slicing: _Slicing) -> None:
-        team, magnitudes = self._team, np.empty((len(self._features.fields), 2))
+        team, magnitudes = self._team, np.empty((len(self._features.inputs), 2))
         own = self._blank(slicing.events[team.rank], slicing.bag_keys[team.rank])
         columns, nothing = _sent(own, magnitudes), [0] * team.size
         received = team.swap_arrays(np.empty(0, np.uint8), nothing, [sum(c.nbytes for c in columns), *nothing[1:]])
@@ -163,11 +165,13 @@ class RankEngine:
         features, floats = self._features, partial(np.ones, dtype=np.float32)
         keys, scales = np.zeros((events, len(features.fields)), np.uint64), floats((events, len(features.scaled)))
         bags = np.ones((events, len(features.multi_valued)), np.int32), np.zeros(bag_keys, np.uint64)
-        return Batch(keys, scales, *bags, *(floats(events) for _ in range(5)))
+        history = np.zeros((events, len(features.history), MOST_INPUTS), np.uint64) if features.history else None
+        return replace(Batch(keys, scales, *bags, *(floats(events) for _ in range(5))), history_keys=history)
 
 
 def _sent(batch: Batch, magnitudes: np.ndarray) -> list[np.ndarray]:
-    return [magnitudes, batch.keys, batch.scales, batch.bag_sizes, batch.bag_keys, batch.labels, batch.weights]
+    columns = batch.keys, batch.scales, batch.bag_sizes, batch.bag_keys, batch.labels, batch.weights, batch.history_keys
+    return [magnitudes, *(column for column in columns if column is not None)]
 
 
 def _bytes_of(array: np.ndarray) -> np.ndarray:

@@ -9,18 +9,21 @@ import numpy as np
 
 from onnstream.model.batch import Batch, SharedBags
 from onnstream.model.encoding.encoder import missing_keys
+from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import Failure
+from onnstream.model.history.entries import Entries
 from onnstream.model.kernels import simd
 from onnstream.model.network.layout import MAX_LOGIT, Layout
 from onnstream.model.serving import kernels
 from onnstream.model.serving.evidence import ServedEvidence
 from onnstream.model.serving.explaining import Shares, shares_of
+from onnstream.model.serving.history import ServedHistory
 from onnstream.model.serving.layers import Precision, served_layers
 from onnstream.model.serving.rows import REMOVED, ServedRows, addresses_of
-from onnstream.model.state import LEVEL_OFFSET, Arrays, ModelSnapshot, part_of_rank
+from onnstream.model.state import HISTORY, LEVEL_OFFSET, Arrays, ModelSnapshot, part_of_rank
 from onnstream.model.table import doubt
 from onnstream.model.table.priors import Priors
-from onnstream.model.table.terms import Terms, terms_of
+from onnstream.model.table.terms import Terms, own_terms_of
 
 PIECE_EVENTS = 1024  # bounds the memory of a large request
 
@@ -34,16 +37,18 @@ class OutputScores(NamedTuple):
 
 class _Embedded(NamedTuple):
     cells: np.ndarray  # uint64 [fields, events]: the address of each embedding
-    pooled: np.ndarray | None  # keeps alive those that are sums of rows
+    pooled: object  # keeps alive those that are sums of rows
     unknown: np.ndarray
     missing: np.ndarray
     variances: np.ndarray | None  # [events, fields + 1]
 
 
 class ServedClicks:
-    def __init__(self, layout: Layout, base: ModelSnapshot, precision: Precision) -> None:
+    def __init__(self, features: FeatureSettings, layout: Layout, base: ModelSnapshot, precision: Precision) -> None:
         self._layout, self._precision, self._width = layout, precision, layout.width
-        self._missing_keys = missing_keys(layout.fields)
+        self._missing_keys = missing_keys(features.fields)
+        self._fields = len(features.fields)  # an event's own. The layout's others are the entries of its history
+        self._history = ServedHistory(Entries(features)) if features.history else None
         self._vector = simd.vector_of(layout.vector_size)
         self.rows, self._evidence = ServedRows.none(), ServedEvidence.none()
         self._lay_over(base)
@@ -59,10 +64,14 @@ class ServedClicks:
         rows, *others = (self._checked(snapshot.parts[part_of_rank("rows", rank)]) for rank in range(snapshot.ranks))
         self.rows = self.rows.with_delta(rows, *others)
         self._evidence, self._priors = self._evidence.with_delta(rows, *others), Priors.of(dense)
-        self.new_variances = self._priors.new_variances
+        self.new_variances = self._priors.new_variances[: self._fields]
         self._average = np.array(dense["average_rows"], np.float32)
         if self._average.shape != rows["shared"].shape or self._priors.by_field.shape != (len(layout.fields),):
             raise Failure("the snapshot's average rows or priors do not fit its model")
+        if self._history:
+            of_clicks = self.rows, self._evidence, self._priors, self._width
+            self._history = self._history.with_delta(snapshot.parts[HISTORY], *of_clicks)
+        self._shared, self._priors = self.rows.shared[: self._fields], self._priors.of_first(self._fields)
         self._magnitudes = np.array(dense["magnitudes"])
         if layout.is_fusable:
             self._level, self._product_share = dense["level"][0], dense["product_share"][0]
@@ -84,7 +93,7 @@ class ServedClicks:
 
     def score(self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int], spread: bool) -> OutputScores:
         """A shared bag is pooled only once."""
-        unknown, missing = np.zeros((2, len(self._layout.fields)), np.int64)
+        unknown, missing = np.zeros((2, self._fields), np.int64)
         logits = np.empty(len(batch), np.float32)
         variances = np.empty((len(batch), len(unknown) + 1), np.float32) if spread else None
         for rows, embedded in self._embedded_pieces(batch, shared, cuts, spread):
@@ -115,7 +124,7 @@ class ServedClicks:
         for start, end in pairwise(sorted({*range(0, len(batch), PIECE_EVENTS), *cuts, len(batch)})):
             rows = slice(start, end)
             piece = batch if end - start == len(batch) else batch[rows]
-            own = self._embed(terms_of(piece, self._magnitudes), spread)
+            own = self._embed(own_terms_of(piece, self._magnitudes), spread)
             if shared and contexts:
                 bags, is_shared = slice(-len(contexts.cells), None), piece.bag_sizes.T == 0
                 context_of = shared.context_of[rows]
@@ -124,7 +133,14 @@ class ServedClicks:
                 own.missing[bags] += (contexts.missing[:, context_of] * is_shared).sum(axis=1)
                 if own.variances is not None and contexts.variances is not None:
                     np.copyto(own.variances.T[:-1][bags], contexts.variances[:, context_of], where=is_shared)
-            yield rows, own
+            yield rows, self._with_history(own, piece, self._history) if self._history else own
+
+    def _with_history(self, own: _Embedded, batch: Batch, history: ServedHistory) -> _Embedded:
+        buckets = history.buckets_of(batch.keys)
+        cells, means = history.embed(buckets, own.cells)
+        if own.variances is not None:  # a bucket is no ID to try out, so its share is no one field's
+            own.variances[:, -1] += history.variances(buckets)
+        return _Embedded(cells, (own.pooled, means), own.unknown, own.missing, own.variances)
 
     def _pool_shared(self, shared: SharedBags, spread: bool) -> _Embedded:
         """Each of its arrays is [multi-valued fields, contexts]."""
@@ -137,7 +153,7 @@ class ServedClicks:
             of_terms = doubt.term_variances(self._evidence.of(addresses), starts, priors[fields], events)
             variances = doubt.pooled(of_terms, weights, sizes).reshape(contexts, bags).T
         unknown, missing = kernels.settle_unknown(
-            addresses, shared.keys, starts, self.rows.shared[fields], self._missing_keys[fields]
+            addresses, shared.keys, starts, self._shared[fields], self._missing_keys[fields]
         )
         cells, pooled = np.empty(len(sizes), np.uint64), np.empty((len(sizes), self._layout.width), np.float32)
         kernels.pool(addresses, weights, sizes, pooled, cells)
@@ -148,7 +164,7 @@ class ServedClicks:
         addresses = self.rows.find(terms.keys)
         variances = doubt.variances_of(terms, self._evidence.of(addresses), self._priors) if spread else None
         unknown, missing = kernels.settle_unknown(
-            addresses, terms.keys, terms.field_starts, self.rows.shared, self._missing_keys
+            addresses, terms.keys, terms.field_starts, self._shared, self._missing_keys
         )
         if not terms.counts.size:
             return _Embedded(addresses.reshape(-1, terms.events), None, unknown, missing, variances)

@@ -37,7 +37,7 @@ def read_definition(definition: dict[str, Any]) -> tuple[FeatureSettings, Layout
             f"the snapshot's keys were made with {definition['hash']}, and this release makes them with {HASH}"
         )
     features = _read_section(definition, "features", FeatureSettings)
-    return features, Layout(features.fields, _read_section(definition, "model", ModelSettings))
+    return features, Layout(features.inputs, _read_section(definition, "model", ModelSettings))
 
 
 def _read_section(definition: dict[str, Any], name: str, kind: type[Section]) -> Section:

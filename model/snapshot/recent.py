@@ -4,39 +4,36 @@ from collections import deque
 
 import numpy as np
 
-from onnstream.model.batch import Batch
+from onnstream.model.batch import NUMBER_COLUMNS, Batch
 from onnstream.model.state import Arrays
 
 _PIECES, _PIECE_EVENTS, _EVERY_STEPS, _MOST_BAG_KEYS = 16, 32, 8, 1 << 13
-_COLUMNS = ("keys", "scales", "bag_sizes", "bag_keys")
+_COLUMNS = ("keys", "scales", "bag_sizes", "bag_keys", "history_keys")
 
 
 class RecentEvents:
     def __init__(self) -> None:
-        self._pieces: deque[list[np.ndarray]] = deque(maxlen=_PIECES)
+        self._pieces: deque[Arrays] = deque(maxlen=_PIECES)
 
     def add(self, batch: Batch, step: int) -> None:
         if step % _EVERY_STEPS == 0 or len(self._pieces) < _PIECES:
             piece = batch[np.arange(0, len(batch), -(-len(batch) // _PIECE_EVENTS))]
             fitting = np.searchsorted(piece.bag_sizes.sum(axis=1).cumsum(), _MOST_BAG_KEYS, "right")
-            self._pieces.append([getattr(piece[:fitting], name).copy() for name in _COLUMNS])
+            columns = vars(piece[:fitting])
+            self._pieces.append({name: columns[name].copy() for name in _COLUMNS if columns[name] is not None})
 
     def batch(self) -> Batch | None:
         """With its fields alone."""
-        if not any(len(piece[0]) for piece in self._pieces):
+        if not any(len(piece["keys"]) for piece in self._pieces):
             return None
-        columns = [np.concatenate(column) for column in zip(*self._pieces, strict=True)]
-        return Batch(*columns, *[np.empty(len(columns[0]))] * 5)
+        columns = {name: np.concatenate([piece[name] for piece in self._pieces]) for name in self._pieces[0]}
+        return Batch(**dict.fromkeys((*NUMBER_COLUMNS, "carried"), np.empty(len(columns["keys"]))) | columns)
 
     def state(self) -> Arrays:
-        return {
-            f"recent:{number}:{name}": column
-            for number, piece in enumerate(self._pieces)
-            for name, column in zip(_COLUMNS, piece, strict=True)
-        }
+        return {f"recent:{n}:{name}": column for n, piece in enumerate(self._pieces) for name, column in piece.items()}
 
     def restore(self, state: Arrays) -> None:
         self._pieces.clear()
         for number in range(_PIECES):
-            if f"recent:{number}:keys" in state:
-                self._pieces.append([state[f"recent:{number}:{name}"].copy() for name in _COLUMNS])
+            if piece := {name: state[key].copy() for name in _COLUMNS if (key := f"recent:{number}:{name}") in state}:
+                self._pieces.append(piece)

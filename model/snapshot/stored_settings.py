@@ -31,8 +31,8 @@ def settings_to_learn_with(
     if "preset" in model.model_fields_set and model.preset != stored.settings.preset:  # it speaks for all its keys
         model = _kept_where_silent(model, {"seed": stored.settings.seed})
     else:
-        model = _kept_where_silent(model, dict(stored.settings) | _sizes_of(stored.settings, set(features.fields)))
-    require_fit(stored_features, stored, features, Layout(features.fields, model))
+        model = _kept_where_silent(model, dict(stored.settings) | _sizes_of(stored.settings, set(features.inputs)))
+    require_fit(stored_features, stored, features, Layout(features.inputs, model))
     return features, model
 
 
@@ -50,6 +50,10 @@ def _sizes_of(model: ModelSettings, fields: set[str]) -> dict[str, Any]:
         "field_dims": {field: size for field, size in model.field_dims.items() if field in fields},
         "pair_dims": tuple(pair for pair in model.pair_dims if fields.issuperset(pair[:2])),
     }
+
+
+def _kind_of(field: str, features: FeatureSettings) -> str:
+    return next((kind for kind in _KINDS if field in getattr(features, kind)), "history")
 
 
 def require_same(what: str, old: object, new: object) -> None:
@@ -73,7 +77,7 @@ def require_fit(old_features: FeatureSettings, old: Layout, features: FeatureSet
     if any(field.startswith(("hour(", "weekday(")) for field in kept):
         require_same("[features] timezone", old_features.timezone, features.timezone)
     for field in kept:
-        kinds = (next(kind for kind in _KINDS if field in getattr(of, kind)) for of in (old_features, features))
+        kinds = (_kind_of(field, of) for of in (old_features, features))
         require_same(f'[features] the kind of "{field}"', *kinds)
         require_same(f'[features] edges of "{field}"', old_features.edges.get(field, ()), features.edges.get(field, ()))
         for partner in kept:

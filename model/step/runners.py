@@ -38,6 +38,8 @@ class WaitingRunner:
         self._size: PlanSize | None = None
 
     def plan(self, size: PlanSize, write: WritePlan) -> Plan[Tensor]:
+        if self._size and size[:2] == self._size[:2]:  # lists give each batch another number of terms
+            size = self._size if size.terms <= self._size.terms else size._replace(terms=size.terms * 5 // 4)
         if size != self._size:
             self._size, self._buffer = size, torch.from_numpy(np.zeros(size.words, np.int32))
             self._plan = size.plan_over(self._buffer)

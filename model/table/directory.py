@@ -19,7 +19,7 @@ class Directory:
         self.admitted = 0
         self._sightings = np.zeros((ids.SIGHTING_BUCKETS, ids.WAYS), np.uint32)
         self._free = np.arange(shared, size, dtype=np.int32)
-        self._slots = keymap.empty_map(0)
+        self.slots = keymap.empty_map(0)
         self._end = shared  # no later row has ever been given out
 
     def __len__(self) -> int:
@@ -27,19 +27,25 @@ class Directory:
 
     def find(self, terms: Terms) -> np.ndarray:
         """Each term's row or, where it has none, its field's shared row."""
-        return ids.find_rows(self._slots, terms.keys, terms.field_starts)
+        return ids.find_rows(self.slots, terms.keys, terms.field_starts)
 
     def find_or_admit(self, terms: Terms, admit_after: int, events: int) -> np.ndarray:
         """The same, but the IDs that are due a row are given one."""
-        if 2 * (len(self) + min(len(terms.keys), len(self._free))) > len(self._slots):
-            self._index(room=len(terms.keys))
-        rows = self.find(terms)
-        taken = ids.admit(
-            self._slots, self._sightings, terms.keys, rows, self.shared, self._free, self.keys, admit_after, events
+        free, rows = self.offer_rows(len(terms.keys)), self.find(terms)
+        self.note_taken(
+            ids.admit(self.slots, self._sightings, terms.keys, rows, self.shared, free, self.keys, admit_after, events)
         )
-        self._free, self._end = self._free[taken:], min(self._end + taken, len(self.keys))
-        self.admitted += taken
         return rows
+
+    def offer_rows(self, wanted: int) -> np.ndarray:
+        """The free ones, for a kernel that takes up to so many from the front and puts them in `slots`."""
+        if 2 * (len(self) + min(wanted, len(self._free))) > len(self.slots):
+            self._index(room=wanted)
+        return self._free
+
+    def note_taken(self, rows: int) -> None:
+        self._free, self._end = self._free[rows:], min(self._end + rows, len(self.keys))
+        self.admitted += rows
 
     def make_room(self) -> np.ndarray:
         """If few rows are free, frees the stalest and returns them. Ties go by key, so a resume evicts the same IDs."""
@@ -52,10 +58,13 @@ class Directory:
         tied = rows[seen == edge]
         tied = tied[np.argsort(self.keys[tied])[: wanted - len(rows) + len(tied)]]
         stale = np.concatenate([rows[(seen > 0) & (seen < edge)], tied])
-        keymap.remove(self._slots, self.keys[stale])
-        self.last_seen[stale] = 0
-        self._free = np.concatenate([self._free, stale], dtype=np.int32)
+        self.remove(stale)
         return stale
+
+    def remove(self, rows: np.ndarray) -> None:
+        keymap.remove(self.slots, self.keys[rows])
+        self.last_seen[rows] = 0
+        self._free = np.concatenate([self._free, rows], dtype=np.int32)
 
     def seen_after(self, events: int) -> np.ndarray:
         """The rows of the IDs that were seen after so many events."""
@@ -68,8 +77,8 @@ class Directory:
 
     def _index(self, room: int = 0) -> None:
         rows = self.seen_after(0)
-        self._slots = keymap.empty_map(min(len(rows) + room, self.capacity))
-        keymap.put(self._slots, self.keys[rows], rows.astype(np.uint64))
+        self.slots = keymap.empty_map(min(len(rows) + room, self.capacity))
+        keymap.put(self.slots, self.keys[rows], rows.astype(np.uint64))
 
     def state(self, rows: np.ndarray) -> Arrays:
         sighted = np.flatnonzero(self._sightings)

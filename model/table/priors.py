@@ -24,6 +24,9 @@ class Priors(NamedTuple):
     def new_variances(self) -> np.ndarray:
         return self.by_field * np.float32(1 + IN_PAIRS)
 
+    def of_first(self, fields: int) -> "Priors":
+        return self._replace(by_field=self.by_field[:fields])
+
     def arrays(self) -> Arrays:
         return {"doubt_priors": self.by_field, "doubt": np.array([self.common, self.events], np.float64)}
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnstream.model.batch import Batch
+from onnstream.model.kernels.compiling import kernel, part
 
 MAX_UNITS = 20.0  # a scaled value counts for at most this many times its field's usual size
 
@@ -37,6 +38,16 @@ def note_magnitudes(batch: Batch, magnitudes: np.ndarray) -> None:
 
 
 def terms_of(batch: Batch, magnitudes: np.ndarray) -> Terms:
+    own = own_terms_of(batch, magnitudes)
+    return (
+        own
+        if batch.history_keys is None
+        else Terms(own.events, own.plain_fields, *_with_history(*own[2:], batch.history_keys))
+    )
+
+
+def own_terms_of(batch: Batch, magnitudes: np.ndarray) -> Terms:
+    """Without those of its history."""
     events, fields = batch.keys.shape
     scaled, bags = _scaled_fields(batch), batch.bag_sizes.shape[1]
     keys, weights = batch.keys[:, : scaled.stop].T.ravel(), np.empty(0, np.float32)
@@ -54,3 +65,38 @@ def terms_of(batch: Batch, magnitudes: np.ndarray) -> Terms:
         weights = np.concatenate([weights, (1 / np.maximum(sizes, 1)).repeat(sizes)], dtype=np.float32)
         field_starts[-bags:] = field_starts[-bags - 1] + counts[-bags:].sum(axis=1).cumsum()
     return Terms(events, scaled.start, keys, field_starts, weights, counts)
+
+
+@kernel
+def _with_history(
+    keys: np.ndarray, field_starts: np.ndarray, weights: np.ndarray, counts: np.ndarray, history: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each entry is one more multi-valued field."""
+    events, entries, most = history.shape
+    all_keys, all_weights = (
+        np.empty(len(keys) + history.size, np.uint64),
+        np.empty(len(weights) + history.size, np.float32),
+    )
+    all_starts, all_counts = (
+        np.empty(len(field_starts) + entries, np.int64),
+        np.empty((len(counts) + entries, events), np.int32),
+    )
+    _copy(keys, all_keys)
+    _copy(weights, all_weights)
+    _copy(field_starts, all_starts)
+    _copy(counts.reshape(-1), all_counts.reshape(-1))
+    added = 0
+    for entry in range(entries):
+        for event in range(events):
+            size = all_counts[len(counts) + entry, event] = most if history[event, entry, most - 1] else 1
+            for at in range(size):
+                all_keys[len(keys) + added], all_weights[len(weights) + added] = history[event, entry, at], 1 / size
+                added += 1
+        all_starts[len(field_starts) + entry] = len(keys) + added
+    return all_keys[: len(keys) + added], all_starts, all_weights[: len(weights) + added], all_counts
+
+
+@part
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for at in range(len(source)):
+        target[at] = source[at]

@@ -45,8 +45,10 @@ def importance_of(fields: Sequence[str], batch: Batch, score: Callable[[Batch], 
 
 
 def _with_values_of(batch: Batch, donors: np.ndarray, fields: list[int]) -> Batch:
-    sources = np.arange(len(batch))[:, None].repeat(batch.keys.shape[1], axis=1)
+    entries = 0 if batch.history_keys is None else batch.history_keys.shape[1]
+    sources = np.arange(len(batch))[:, None].repeat(batch.keys.shape[1] + entries, axis=1)
     sources[:, fields] = donors[:, None]
+    sources, of_history = np.hsplit(sources, [batch.keys.shape[1]])
     first_bag = batch.keys.shape[1] - batch.bag_sizes.shape[1]
     of_bags, of_scales = sources[:, first_bag:], sources[:, first_bag - batch.scales.shape[1] : first_bag]
     starts = (batch.bag_sizes.cumsum() - batch.bag_sizes.ravel()).reshape(batch.bag_sizes.shape)
@@ -57,4 +59,5 @@ def _with_values_of(batch: Batch, donors: np.ndarray, fields: list[int]) -> Batc
         scales=np.take_along_axis(batch.scales, of_scales, 0),
         bag_sizes=sizes,
         bag_keys=batch.bag_keys[runs(np.take_along_axis(starts, of_bags, 0).ravel(), sizes.ravel())],
+        history_keys=None if batch.history_keys is None else batch.history_keys[of_history, np.arange(entries)],
     )

@@ -84,7 +84,7 @@ def _try_kafka(config: Config) -> Iterator[Finding]:
 
 
 def _describe(config: Config) -> str:
-    layout, memory_mb = Layout(config.features.fields, config.model), config.table.memory_mb
+    layout, memory_mb = Layout(config.features.inputs, config.model), config.table.memory_mb
     if memory_mb << 20 > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") and config.learn.device != "cuda":
         raise Doubt(f"[table] memory_mb = {memory_mb} is more than this machine has. Lower it, unless a GPU holds it")
     return (

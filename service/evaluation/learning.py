@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 
 from onnstream.model.batch import Batch
 from onnstream.model.learner import Learner
@@ -21,6 +22,7 @@ def choose_and_learn(
     config: Config, start: tuple[str, Manifest] | None, log: Iterator[LoggedChoices], policies: Policies
 ) -> int:
     """`start` is a store's URL and a checkpoint in it. Returns how many events the breaker kept from the learner."""
+    config.require_times_for_history()
     trainer = trainer_for(config)
     if start:
         checkpoint, parts = start[1], StoredParts(*start)
@@ -49,6 +51,8 @@ class _ChoosingSource(StillSource):
                 break
             logged = self._run[self._taken : self._taken + count]
             candidates = with_own_bags(logged.candidates, logged.shared)
+            if counts := self._learner.history:
+                candidates = replace(candidates, history_keys=counts.read_stale(candidates))
             self._policies.add(logged, self._learner.score(candidates), *self._learner.variances(candidates))
             batches.append(logged.events)
             self._taken, count = self._taken + len(logged), count - len(logged)

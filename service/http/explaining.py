@@ -35,7 +35,7 @@ def explain_request(lineup: Lineup, body: bytes) -> bytes:
     if why := nothing_to_explain(scorer):
         raise Refusal(422, why)
     candidates = served.read([envelope], Faults()).candidates
-    most = max(1, min(MOST_CANDIDATES, _MOST_PASSES // passes_for(len(scorer.features.fields))))
+    most = max(1, min(MOST_CANDIDATES, _MOST_PASSES // passes_for(len(scorer.features.inputs))))
     if (count := len(candidates.batch)) > most:
         raise Refusal(422, f"candidates: there are {count}, and /explain takes {most} for this model")
     answer = Explanations(explanations=explanations(scorer, candidates.batch, candidates.shared), **served.origin)

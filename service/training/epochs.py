@@ -12,7 +12,9 @@ class Epochs:
         self._count, saved = count, history.epochs
         self._loaded = self._first = self.history = history.with_epochs(None)
         self._stopped_in, self._reached, self._start = 0, self._loaded, self._loaded
+        self.is_resumed = False  # from a stop
         if saved and saved.values["count"] == count:
+            self.is_resumed = True
             self._stopped_in = saved.values["epoch"]
             self._reached, self._start = (self._loaded.with_marks(saved.arrays[key]) for key in ("reached", "start"))
         self._is_stopped = False
@@ -22,6 +24,10 @@ class Epochs:
         if epoch < self._stopped_in:
             return self._loaded
         return self._reached if epoch == self._stopped_in else self._start
+
+    def starts_over(self, epoch: int) -> bool:
+        """Whether that epoch goes back to the first row."""
+        return epoch > self._stopped_in and not self._is_stopped
 
     def note(self, epoch: int, source: FileSource, *, has_ended: bool) -> None:
         if self._is_stopped:

@@ -31,6 +31,7 @@ class RunPlan:
 
     def open(self, *, quiet: bool) -> FileSource:
         config = self.config
+        config.require_times_for_history()
         return FileSource(
             self.paths,
             config.files,

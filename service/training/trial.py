@@ -121,7 +121,11 @@ class Trial:
 
     def run(self, title: str, stopping: threading.Event) -> None:
         count, has_read = self.plan.epochs, False
+        counts, epochs = self.loop.trainer.history, self._epochs
+        go_back = counts.mark(is_empty=bool(epochs and epochs.is_resumed)) if counts and count > 1 else None
         for epoch, plan in enumerate(self._plan_epochs(stopping)):
+            if go_back and (epochs.starts_over(epoch) if epochs else epoch):
+                go_back()  # or each row would find its own click in its history
             self._recorder.is_first_epoch = epoch == 0
             self.loop.trainer.guard.is_watching = epoch == 0  # another epoch is a replay
             is_last = epoch == count - 1

@@ -10,6 +10,7 @@ from onnstream.model.state import Arrays, State
 from onnstream.stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, WEIGHT
 
 _STRETCH_BYTES, _STRETCH_EVENTS = 2 << 20, 2048
+_KEPT_COLUMNS = (*NUMBER_COLUMNS, "history_keys")  # as they were: later counts hold the events themselves
 _GOLDEN = 0.6180339887498949  # its multiples fall evenly, whatever period the traffic has
 
 
@@ -106,26 +107,27 @@ def has_value(batch: Batch, field: int, key: int) -> np.ndarray:
     return np.bincount(cells[cells % bags == bag] // bags, minlength=len(batch)) > 0
 
 
+def _numbers_in(batch: Batch) -> Arrays:
+    return {name: column for name in _KEPT_COLUMNS if (column := getattr(batch, name)) is not None}
+
+
 def numbers_of(batch: Batch) -> Batch:
     """Without its text, which no checkpoint holds."""
-    return Batch(carried=batch.carried[:, :0], **{name: getattr(batch, name) for name in NUMBER_COLUMNS})
+    return Batch(carried=batch.carried[:, :0], **_numbers_in(batch))
 
 
 def bytes_of(batch: Batch) -> int:
-    return sum(getattr(batch, name).nbytes for name in NUMBER_COLUMNS)
+    return sum(column.nbytes for column in _numbers_in(batch).values())
 
 
 def arrays_of(batches: Sequence[Batch]) -> Arrays:
-    return (
-        {name: np.concatenate([getattr(batch, name) for batch in batches]) for name in NUMBER_COLUMNS}
-        if batches
-        else {}
-    )
+    names = _numbers_in(batches[0]) if batches else ()
+    return {name: np.concatenate([getattr(batch, name) for batch in batches]) for name in names}
 
 
 def batches_from(arrays: Arrays) -> list[Batch]:
     """One batch, or none where `arrays_of` got none."""
     if "keys" not in arrays:
         return []
-    count, columns = len(arrays["keys"]), {name: np.array(arrays[name]) for name in NUMBER_COLUMNS}
-    return [Batch(carried=np.empty((count, 0), object), **columns)]
+    columns = {name: np.array(arrays[name]) for name in _KEPT_COLUMNS if name in arrays}
+    return [Batch(carried=np.empty((len(arrays["keys"]), 0), object), **columns)]

@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 from msgspec import Struct
 
-from onnstream.model.state import CVR, Arrays, ExportKind, ModelSnapshot, Output, State, scatter
+from onnstream.model.state import CVR, HISTORY, Arrays, ExportKind, ModelSnapshot, Output, State, scatter
 from onnstream.stream.store.errors import Damaged, NewerFormat
 from onnstream.stream.store.upgrade.documents import upgrade_manifest
 from onnstream.stream.store.upgrade.model import upgrade_model
@@ -62,7 +62,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
     @property
     def served_parts(self) -> list[str]:
-        return [part for part in self.files if part.partition("-")[0] in ("dense", "rows", CVR)]
+        return [part for part in self.files if part.partition("-")[0] in ("dense", "rows", CVR, HISTORY)]
 
     @property
     def undone(self) -> list[list[int]]:

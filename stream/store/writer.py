@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from onnstream.model.state import CVR, ExportKind, ModelSnapshot, State
+from onnstream.model.state import CVR, HISTORY, ExportKind, ModelSnapshot, State
 from onnstream.stream.store.errors import SecondLearner, Unreachable
 from onnstream.stream.store.holding import version_to_hold
 from onnstream.stream.store.lease import Lease
@@ -54,7 +54,8 @@ class Writer:
         if not self._chain:
             return False
         base, *deltas = (
-            sum(file.bytes for part, file in link.files.items() if part in ("rows", CVR)) for link in self._chain
+            sum(file.bytes for part, file in link.files.items() if part in ("rows", CVR, HISTORY))
+            for link in self._chain
         )
         return len(deltas) < _MAX_DELTAS and sum(deltas) <= _MAX_DELTA_SHARE * base
 

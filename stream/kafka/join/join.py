@@ -138,7 +138,8 @@ class Join:
         lag = self.settings.window_seconds + self._slack + self._disorder.seconds
         offset = offset if foreseen.faulty else outcomes.offset_seconds
         placeholders = self._clicks.placeholders.take_found(), self._clicks.placeholder_share(self._memory.reached)
-        return JoinNews(self.settings.id, *outcomes.take_verdicts(), lag, foreseen, offset, reused, *placeholders)
+        verdicts = outcomes.take_verdicts()
+        return JoinNews(self.settings.id, *verdicts, lag, foreseen, offset, reused, *placeholders, self._lateness)
 
     def stats(self) -> JoinStats:
         return replace(
