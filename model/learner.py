@@ -22,6 +22,7 @@ from onnstream.model.state import CVR, CVR_LEARNER, LEVEL_OFFSET, ExportKind, Mo
 from onnstream.model.step import schedule
 from onnstream.model.step.runners import Scores
 from onnstream.model.table.doubt import variances_of
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.model.table.priors import Priors, priors_of
 from onnstream.model.table.table import TableStats
 from onnstream.model.table.terms import note_magnitudes, terms_of
@@ -98,6 +99,15 @@ class Learner:
         self._steps += 1
         note_magnitudes(batch, self._magnitudes)
         self._recent.add(batch, self._steps)
+
+    def forget(self, values: ForgottenValues) -> None:
+        """They then score as values that were never seen. A delta would name their keys, so export a base next."""
+        self._table.forget(values.keys)
+        self._recent.forget(values)
+        if self.history:
+            self.history.forget(values.keys)
+        if self.conversions:
+            self.conversions.forget(values.keys)
 
     def importance(self, batch: Batch) -> Importance:
         return importance_of(self._layout.fields, self._with_history(batch), self.score)

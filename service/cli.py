@@ -15,6 +15,7 @@ from onnstream.service.commands.compare import compare
 from onnstream.service.commands.demo import demo
 from onnstream.service.commands.evaluate import evaluate
 from onnstream.service.commands.explain import explain
+from onnstream.service.commands.forget import forget
 from onnstream.service.commands.init import init
 from onnstream.service.commands.learn import learn
 from onnstream.service.commands.predict import predict
@@ -62,6 +63,7 @@ app.add_typer(models.app, name="models")
 app.command()(models.promote)
 app.command(cls=RewindCommand)(rewind)
 app.command()(accept)
+app.command(context_settings={"ignore_unknown_options": True})(forget)  # an ID may begin with a minus
 app.command()(simulate)
 
 

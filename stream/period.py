@@ -158,7 +158,7 @@ class Period:
         np.add.at(digests, np.arange(len(batch)).repeat(batch.bag_sizes.sum(axis=1)), batch.bag_keys)
         for scales in np.nan_to_num(batch.scales).T:
             digests = digests * _MIXER + scales.view(np.uint32)
-        return digests
+        return digests * _MIXER  # or that of an event with one field would be its key
 
 
 def _believed(windows: np.ndarray) -> tuple[float, float]:

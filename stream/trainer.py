@@ -1,7 +1,7 @@
 """The learner with all that surrounds it and is saved with it: sampling, validation and the guard."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,6 +21,7 @@ from onnstream.model.state import (
     restore_parts,
     scatter,
 )
+from onnstream.model.table.forgotten import Erasure, ForgottenValues
 from onnstream.model.validation.ledger import Ledger, LedgerPage
 from onnstream.model.validation.metrics import Sums
 from onnstream.model.validation.progressive import Validation
@@ -83,7 +84,10 @@ class Trainer:
             self.conversions.on_matured.append(self._cvr_ledger.record)
         self.events = 0  # learned in all; a non-click that sampling dropped counts, as another carries its weight
         self.fields_changed = False  # since the checkpoint that was restored
-        self._restored_events = 0
+        # A level that is to stay until the model has learned more than so many events.
+        self._kept_offset: tuple[int, float] | None = None
+        self._carried = monitor.fields
+        self._kept_out: ForgottenValues | None = None
         kinds = {"categorical", "numeric", "scaled", "multi_valued"}
         self._fields = learner.features.model_dump(mode="json", include=kinds)
         self._fields |= {"history": list(learner.features.history_entries)} if self.history else {}
@@ -97,8 +101,11 @@ class Trainer:
 
     def step(self, batch: Batch, news: News, before_learning: Callable[[], None] = lambda: None) -> ScoresToCome:
         """Scores the batch, and learns what the guard lets through of it and of the events that waited."""
+        batch, is_emptied = self._kept_out.taken_from_covered(batch, batch.times) if self._kept_out else (batch, None)
         if batch.impressions is not None:
-            return self._step_on_totals(batch, news, before_learning)
+            return self._step_on_totals(batch, is_emptied, news, before_learning)
+        if is_emptied is not None:
+            self.guard.excuse(batch, is_emptied)
         batch, none_waited = self.sampler.weigh(batch), not self.guard.breaker.is_holding_events
         if self.history:
             batch = self.history.attach(batch, news.join.lateness_seconds if news.join else 0.0)
@@ -117,11 +124,15 @@ class Trainer:
             self._for_validation.append((batch, scores))
         return scores
 
-    def _step_on_totals(self, rows: Batch, news: News, before_learning: Callable[[], None]) -> ScoresToCome:
+    def _step_on_totals(
+        self, rows: Batch, is_emptied: np.ndarray | None, news: News, before_learning: Callable[[], None]
+    ) -> ScoresToCome:
         """All of a row is scored before any of it is learned."""
         scores = _OwnPass(self._score, rows)
         events, row_of = events_of(rows, self.guard.events_read)
         ctr = scores.ctr[row_of]
+        if is_emptied is not None:
+            self.guard.excuse(events, is_emptied[row_of])
         admitted = self.guard.admit(events, _OwnPass(lambda _: ctr, events), news.rejected, rows=len(rows))
         before_learning()
         self._learn(admitted)
@@ -151,6 +162,19 @@ class Trainer:
             if self._on_scored:
                 self._on_scored(batch, scores.ctr)
 
+    def forget(self, erasures: Sequence[Erasure]) -> None:
+        """Takes their values out of the model and all that is saved with it. No other value's score moves."""
+        self.settle()
+        self._kept_offset = self.events, self._level_offset()
+        values = ForgottenValues(self.learner.features, erasures, self._carried)
+        for part in (self.learner, self.guard, self.validation, self.conversions):
+            if part:
+                part.forget(values)
+
+    def keep_out(self, erasures: Sequence[Erasure]) -> None:
+        """From now on, the events that these cover are read without their values."""
+        self._kept_out = ForgottenValues(self.learner.features, erasures, self._carried) if erasures else None
+
     def complete(self, status: Status) -> Status:
         """Adds the learning's side to the loop's status."""
         self.settle()
@@ -179,9 +203,8 @@ class Trainer:
         )
 
     def export(self, kind: ExportKind) -> ModelSnapshot:
-        """The model for the servers. Just after its fields have changed, no kept event fits it, and no score moves."""
-        is_as_restored = self.fields_changed and self.events == self._restored_events
-        offset = self.learner.restored_offset if is_as_restored else self.guard.level_offset()
+        """The model for the servers."""
+        offset = self._level_offset()
         unfit = self.unfit()  # first, since it looks at what has changed since the last export
         snapshot = self.learner.export(kind)
         snapshot.parts["dense"][LEVEL_OFFSET] = np.array([offset], np.float32)
@@ -212,7 +235,9 @@ class Trainer:
         own = saved["progress"].values
         self.events, self.guard.events_in_bad_spans = own["events"], own["events_in_bad_spans"]
         self.guard.bad_spans = [(start, end) for start, end in own["bad_spans"]]
-        self.fields_changed, self._restored_events = own["fields"] != self._fields, self.events
+        self.fields_changed = own["fields"] != self._fields
+        # No kept event fits a model whose fields have just changed, and no score is to move.
+        self._kept_offset = (self.events, self.learner.restored_offset) if self.fields_changed else None
         self.guard.restore(saved, fields_changed=self.fields_changed)
         if not self.conversions:  # they may have been taken out since, and nothing would end their warnings
             self.guard.watch.warnings.forget("cvr")
@@ -221,6 +246,10 @@ class Trainer:
         parts: dict[str, Stateful] = {"validation": self.validation, "sampler": self.sampler, "ledger": self._ledger}
         parts |= {"history": self.history} if self.history else {}
         return parts | ({"conversions": self.conversions, "cvr_ledger": self._cvr_ledger} if self.conversions else {})
+
+    def _level_offset(self) -> float:
+        kept = self._kept_offset
+        return kept[1] if kept and kept[0] == self.events else self.guard.level_offset()
 
     def _step_size(self) -> int:
         return self.sampler.events_to_fill(self.learner.next_batch_size())

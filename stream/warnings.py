@@ -1,5 +1,6 @@
 """The warnings that stand: when each was raised, and when it may clear."""
 
+import json
 import logging
 from collections import Counter
 from collections.abc import Collection
@@ -7,7 +8,9 @@ from collections.abc import Collection
 import msgspec
 from msgspec import Struct
 
+from onnstream.model.encoding.naming import LONGEST_NAME
 from onnstream.model.state import Output, State
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.settings import WarningKind
 from onnstream.stream.status import DataWarning, spell_time
 
@@ -94,6 +97,14 @@ class Warnings:
     def forget(self, output: Output) -> None:
         self.standing = [each for each in self.standing if each.warning.output != output]
 
+    def unname(self, values: ForgottenValues) -> None:
+        """A warning about one of these stands until its watch finds that the value has gone."""
+        for standing in self.standing:
+            standing.warning = without_names(standing.warning, values)
+            if standing.warning.kind == "segment_shift" and values.has_key(standing.key):
+                standing.key = 0
+        self.raised = [without_names(warning, values) for warning in self.raised]
+
     def keep_fields(self, fields: Collection[str]) -> None:
         """Other kinds may name the label, the time or an ID, which are no fields."""
         of_fields = "segment_shift", "field_missing", "field_unknown"
@@ -109,6 +120,16 @@ class Warnings:
     def restore(self, state: State) -> None:
         self.standing = msgspec.convert(state.values["standing"], list[Standing])
         self.counts = Counter(state.values["counts"])
+
+
+def without_names(warning: DataWarning, values: ForgottenValues) -> DataWarning:
+    value, fields = warning.value or "", values.fields & {warning.field} if warning.field else values.fields
+    if not any(values.has_text(field, value) or len(value) == LONGEST_NAME for field in fields):  # it may be cut off
+        return warning
+    message = warning.message
+    for quoted in (json.dumps(value), json.dumps(value, ensure_ascii=False)):
+        message = message.replace(quoted, "a forgotten value")
+    return msgspec.structs.replace(warning, value=None, message=message)
 
 
 def _name(warning: DataWarning) -> str:

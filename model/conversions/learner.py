@@ -94,9 +94,15 @@ class ConversionLearner:
         self._table[new] = self._noise[(directory.keys[new] >> np.uint64(32)) % np.uint64(_NOISE_KINDS)]
         chances = kernels.learn(*slots, rows, *lessons[1:], self._table, self._common, *self._filter.values())
         if len(evicted := directory.make_room()):
-            self._removed.append(directory.keys[evicted[self._is_exported[evicted]]])
-            self._is_exported[evicted] = False
+            self._note_freed(evicted)
         return chances
+
+    def forget(self, keys: np.ndarray) -> None:
+        self._note_freed(self._directory.forget(keys))
+
+    def _note_freed(self, rows: np.ndarray) -> None:
+        self._removed.append(self._directory.keys[rows[self._is_exported[rows]]])
+        self._is_exported[rows] = False
 
     def is_finite(self) -> bool:
         changed = self._table[self._directory.seen_after(self._exported_at)]

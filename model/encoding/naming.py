@@ -21,7 +21,7 @@ from onnstream.model.kernels.compiling import kernel
 _CHOSEN_BELOW = np.uint64(2**64 // 16)
 _VALUE_BYTES, _SPARE_BYTES, _COLUMN_BYTES = 512, 2048, 64  # a value that finds no room has no name
 _SEPARATOR = 0xFF  # which UTF-8 lacks
-_LONGEST_NAME = 200
+LONGEST_NAME = 200
 _LARGEST_BUCKET = 1500
 
 
@@ -82,7 +82,7 @@ def name_of(features: FeatureSettings, field: int, key: int, events: Batch) -> s
         return next((name for bucket, name in _buckets(column) if keys.bucket_key(bucket, column.seed) == key), None)
     samples = [] if events.sampled_text is None else list(filter(None, events.sampled_text))
     names = (text for text in _categories(column, samples[:4]) if keys.text_key(text, column.seed) == key)
-    return next((name[:_LONGEST_NAME] for name in names), None)
+    return next((name[:LONGEST_NAME] for name in names), None)
 
 
 def _categories(column: Column, samples: list[bytes]) -> Iterator[str]:

@@ -103,6 +103,7 @@ class RankEngine:
             Call.AVERAGE: self.table.average_rows,
             Call.EVIDENCE: self.table.evidence_of,
             Call.EXPORT: self.table.export,
+            Call.FORGET: self.table.forget,
         }
         joins[order](*arguments)
 

@@ -46,6 +46,10 @@ class ShardedTable:
     def evidence_of_fields(self) -> np.ndarray:
         return self._own.evidence_of_fields()
 
+    def forget(self, keys: np.ndarray) -> None:
+        self._team.lead(Call.FORGET, keys)
+        self._own.forget(keys)
+
     def export(self, kind: ExportKind, events: int) -> dict[str, Arrays]:
         """Rank 0's parts. The others keep theirs for `write_elsewhere`."""
         team = self._team

@@ -23,7 +23,7 @@ _STUCK_TIMEOUTS = 10  # a living rank may be compiling kernels or copying its ta
 
 
 class Call(Enum):
-    STOP, START, STEP, RESTORE, STATS, IS_FINITE, AVERAGE, EVIDENCE, EXPORT = range(9)
+    STOP, START, STEP, RESTORE, STATS, IS_FINITE, AVERAGE, EVIDENCE, EXPORT, FORGET = range(10)
 
 
 class Team:

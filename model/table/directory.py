@@ -66,6 +66,15 @@ class Directory:
         self.last_seen[rows] = 0
         self._free = np.concatenate([self._free, rows], dtype=np.int32)
 
+    def forget(self, keys: np.ndarray) -> np.ndarray:
+        """As if these keys had never been seen, so none counts as evicted. Returns the rows that it has freed."""
+        found = np.zeros(len(keys), np.uint64)
+        keymap.fill_in(self.slots, keys, found)
+        self.remove(rows := np.unique(found[found > 0]).astype(np.int32))
+        self.admitted -= len(rows)
+        ids.forget_sightings(self._sightings, keys)
+        return rows
+
     def seen_after(self, events: int) -> np.ndarray:
         """The rows of the IDs that were seen after so many events."""
         return np.flatnonzero(self.last_seen[self.shared : self._end] > events) + self.shared

@@ -41,6 +41,12 @@ def _is_due(sightings: np.ndarray, key: np.uint64, admit_after: int, turn: int) 
     return count >= admit_after
 
 
+def forget_sightings(sightings: np.ndarray, keys: np.ndarray) -> None:
+    buckets, marks = (keys & np.uint64(len(sightings) - 1)).astype(np.int64), (keys >> np.uint64(40)).astype(np.uint32)
+    found, ways = np.nonzero(sightings[buckets] >> 8 == marks[:, None])
+    sightings[buckets[found], ways] = 0
+
+
 @kernel
 def admit(
     slots: np.ndarray,

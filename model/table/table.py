@@ -55,6 +55,8 @@ class Table(Protocol):
 
     def evidence_of_fields(self) -> np.ndarray: ...
 
+    def forget(self, keys: np.ndarray) -> None: ...
+
     def export(self, kind: ExportKind, events: int) -> dict[str, Arrays]: ...
 
 
@@ -122,12 +124,17 @@ class IdTable:
         ids.pick_noise(plan, is_new, directory.keys, directory.fields, NOISE_KINDS)
         self._make_room()
 
+    def forget(self, keys: np.ndarray) -> None:
+        self._note_freed(self._directory.forget(keys))
+
     def _make_room(self) -> None:
-        directory = self._directory
-        if len(evicted := directory.make_room()):
-            if len(exported := evicted[self._is_exported[evicted]]):
-                self._removed.append(directory.keys[exported])
-            self._is_exported[evicted] = False
+        if len(evicted := self._directory.make_room()):
+            self._note_freed(evicted)
+
+    def _note_freed(self, rows: np.ndarray) -> None:
+        if len(exported := rows[self._is_exported[rows]]):
+            self._removed.append(self._directory.keys[exported])
+        self._is_exported[rows] = False
 
     def is_finite(self) -> bool:
         """Of the rows that changed since the last export."""

@@ -6,11 +6,13 @@ import numpy as np
 
 from onnstream.model.batch import Batch
 from onnstream.model.state import State, Stateful, gather, restore_parts, scatter
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.model.validation.metrics import CurvePoint, Quality, Sums
 from onnstream.model.validation.slices import Slices
 from onnstream.model.validation.tally import SUMS, Outcomes, Tally
 from onnstream.model.validation.window import Window
 
+SLICES_OF = "slices of "  # and a field, is the name of their state
 _CURVE_POINTS = 256
 _FIRST_STRIDE = 500  # events between two points of a young model's curve
 
@@ -36,6 +38,10 @@ class Validation:
             slices.add(batch.carried[:, column].tolist(), scored, self._recent.events)
         self._curve.extend(self._lifetime.sums, self._logged_lifetime.sums)
 
+    def forget(self, values: ForgottenValues) -> None:
+        for slices in self._slices:
+            slices.forget(values)
+
     def quality(self) -> Quality:
         return Quality(
             lifetime=self._lifetime.metrics(),
@@ -60,7 +66,7 @@ class Validation:
             "logged_lifetime": self._logged_lifetime,
             "logged_recent": self._logged_recent,
             "curve": self._curve,
-            **{f"slices of {slices.field}": slices for slices in self._slices},
+            **{SLICES_OF + slices.field: slices for slices in self._slices},
         }
 
 

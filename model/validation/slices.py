@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 
 from onnstream.model.state import State
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.model.validation.metrics import Slice, Sums
 from onnstream.model.validation.tally import SUMS, Outcomes, sums_by_group
 
@@ -31,6 +32,9 @@ class Slices:
         ranked = self._ranked()[:_REPORTED]
         return [Slice(self.field, value, Sums(*self._sums[row].tolist())) for value, row in ranked]
 
+    def forget(self, values: ForgottenValues) -> None:
+        self._keep([(value, row) for value, row in self._rows.items() if not values.has_text(self.field, value)])
+
     def state(self) -> State:
         return State({"values": list(self._rows)}, {"sums": self._sums.copy()})
 
@@ -41,12 +45,14 @@ class Slices:
     def _admit(self, newcomers: Counter[str]) -> None:
         admitted = newcomers.most_common(_TRACKED // 2)
         if len(self._rows) + len(admitted) > _TRACKED:
-            kept = self._ranked()[: _TRACKED // 2]
-            self._sums[: len(kept)] = self._sums[[row for _, row in kept]]
-            self._sums[len(kept) :] = 0
-            self._rows = {value: row for row, (value, _) in enumerate(kept)}
+            self._keep(self._ranked()[: _TRACKED // 2])
         for value, _ in admitted:
             self._rows[value] = len(self._rows)
+
+    def _keep(self, kept: list[tuple[str, int]]) -> None:
+        self._sums[: len(kept)] = self._sums[[row for _, row in kept]]
+        self._sums[len(kept) :] = 0
+        self._rows = {value: row for row, (value, _) in enumerate(kept)}
 
     def _ranked(self) -> list[tuple[str, int]]:
         events = self._sums[:, 0].tolist()

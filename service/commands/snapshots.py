@@ -38,13 +38,13 @@ def list_snapshots(
     from onnstream.service.stored import existing_store
 
     store = existing_store(load_config(config_path), name)
-    catalog = store.catalog()
+    catalog, erasures = store.catalog(), store.erasures.names()
     for damage in store.order_damage(catalog).values():
         logger.warning("%s", damage)
     if as_json:
-        print(json.dumps([_describe(manifest, catalog) for manifest in catalog.manifests.values()], indent=2))
+        print(json.dumps([_describe(manifest, catalog, erasures) for manifest in catalog.manifests.values()], indent=2))
     elif catalog.manifests:
-        _print_table(catalog)
+        _print_table(catalog, erasures)
     else:
         logger.info("The store %s has no snapshot yet", store.url)
 
@@ -79,7 +79,7 @@ def unpin(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) -
     print("Nothing is pinned. Servers follow the latest published snapshot.")
 
 
-def _describe(manifest: "Manifest", catalog: "Catalog") -> dict[str, object]:
+def _describe(manifest: "Manifest", catalog: "Catalog", erasures: set[str]) -> dict[str, object]:
     return {
         "version": manifest.version,
         "events": manifest.events,
@@ -93,6 +93,7 @@ def _describe(manifest: "Manifest", catalog: "Catalog") -> dict[str, object]:
         "held_by": manifest.held_by,
         "held_because": manifest.held_because,
         "unfit": manifest.unfit,
+        "before_forget": not erasures <= set(manifest.forgotten),
         "event_time": _spelt(manifest.traffic.event_time),
         "observed_ctr": manifest.traffic.observed_ctr,
         "logloss": manifest.traffic.logloss,
@@ -100,7 +101,7 @@ def _describe(manifest: "Manifest", catalog: "Catalog") -> dict[str, object]:
     }
 
 
-def _print_table(catalog: "Catalog") -> None:
+def _print_table(catalog: "Catalog", erasures: set[str]) -> None:
     numbers = (rich.table.Column(name, justify="right") for name in ("version", "events", "MB"))
     recent = (rich.table.Column(name, justify="right") for name in ("click rate", "logloss"))
     table = rich.table.Table(*numbers, "created", "event time", *recent, "kind", "state", box=None, pad_edge=False)
@@ -113,6 +114,7 @@ def _print_table(catalog: "Catalog") -> None:
             *traffic.warnings,
             manifest.held_because,
             *(f"{output} is null" for output in manifest.unfit),
+            not erasures <= set(manifest.forgotten) and "from before a forget",
         )
         table.add_row(
             str(manifest.version),

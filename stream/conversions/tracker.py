@@ -16,6 +16,7 @@ from onnstream.model.conversions.slots import slots_of
 from onnstream.model.conversions.weights import SPANS, span_ends
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.state import State, Stateful, gather, restore_parts, scatter
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.clock import WITNESSES, EventClock
 from onnstream.stream.conversions.guard.gate import ConversionGate
 from onnstream.stream.conversions.guard.watch import FeedWatch
@@ -46,6 +47,7 @@ log = logging.getLogger(__name__)
 _TURN_CLICKS, _TURN_SPANS = 1024, 4
 # A sorted backlog doesn't show whether its feed comes once a day. One that is read in so many steps does not.
 _LIVE_MOVES, _DAILY_SECONDS = 50, 30 * 3600.0
+_MISSED_SHARE = 0.05  # of the waiting clicks. Where more are removed, their conversions would seem to be lost
 
 
 class _Standpoint(Struct):
@@ -140,6 +142,12 @@ class ConversionTracker:
             self._outages.forget_before(until)
             at.learned_until = until if at.learned_until > strays_from else max(at.learned_until, until)
             self._gate.update()
+
+    def forget(self, values: ForgottenValues) -> None:
+        waiting = self._waiting.count()
+        if self._waiting.remove_those_with(values) > _MISSED_SHARE * waiting:
+            self._watch.start_anew()
+        self._watch.forget(values)
 
     def objection(self) -> str | None:
         """Why `cvr` is not fit to bid on, if so. It is asked before each export."""

@@ -13,6 +13,7 @@ from onnstream.model.conversions.slots import Slots
 from onnstream.model.conversions.weights import SPANS
 from onnstream.model.kernels.compiling import kernel
 from onnstream.model.state import Arrays, State, gather, scatter
+from onnstream.model.table.forgotten import ForgottenValues
 
 log = logging.getLogger(__name__)
 
@@ -133,6 +134,17 @@ class WaitingClicks:
             block.count, block.next_due, self._room = block.count + len(fitting), -math.inf, self._room - len(fitting)
             block.fresh += len(fitting)
             columns = {name: column[others] for name, column in columns.items()}
+
+    def remove_those_with(self, values: ForgottenValues) -> int:
+        """Says how many of them were still to be learned from. Their IDs stay, or their conversions would be strays."""
+        removed = 0
+        for block in self.blocks:
+            if len(places := np.flatnonzero(values.among(block.keys[: block.count]).any(axis=1))):
+                removed += int(np.count_nonzero(block.closed[places] < SPANS))
+                block.keys = block.keys.copy()  # a checkpoint may have a view of them
+                block.keys[places], block.closed[places], block.next_due = 0, SPANS, -math.inf
+                block.ignore(places[block.watched[places] != FRESH])  # the next turn sees to the fresh ones
+        return removed
 
     def clear(self) -> None:
         self.blocks, self._room = [], 0

@@ -19,6 +19,7 @@ import numpy as np
 
 from onnstream.model.batch import Batch
 from onnstream.model.state import State
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.guard.evidence import Change, recovery_evidence
 from onnstream.stream.guard.kept import arrays_of, batches_from, bytes_of, numbers_of
 from onnstream.stream.guard.leaps import LeapWatch, Verdict
@@ -151,6 +152,10 @@ class Breaker:
             logger.info("The breaker is closed: the change was accepted as real, and learning goes on")
             self._memory.skipped_events -= self._waiting_events
         self._forget_change()
+
+    def forget(self, values: ForgottenValues) -> None:
+        for batch in self._take_waiting():
+            self._wait(values.taken_from(batch))
 
     def status(self) -> BreakerStatus:
         return BreakerStatus(self.opened_at, 0 if self.is_open else self._waiting_events)

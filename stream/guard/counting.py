@@ -62,6 +62,12 @@ def count_common(
             sums[WEIGHT], sums[CLICK_WEIGHT] = kept * sums[WEIGHT] + weight, kept * sums[CLICK_WEIGHT] + weight * label
 
 
+def forget_known(seen: np.ndarray, keys: np.ndarray) -> None:
+    """`seen` is one field's share of that of `count_known`."""
+    places, marks = (keys & np.uint64(SEEN_VALUES - 1)).astype(np.int64), (keys >> np.uint64(33)).astype(np.int32) | 1
+    seen[places[seen[places, _PRINT] == marks]] = 0
+
+
 @threaded_kernel
 def count_known(
     keys: np.ndarray,

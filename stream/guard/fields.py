@@ -9,6 +9,7 @@ import numpy as np
 from onnstream.model.batch import Batch
 from onnstream.model.encoding.encoder import missing_keys
 from onnstream.model.state import Arrays, State
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.guard.counting import (
     BIRTHS,
     CELLS,
@@ -23,6 +24,7 @@ from onnstream.stream.guard.counting import (
     TURNOVERS,
     blocks_of,
     count_known,
+    forget_known,
 )
 from onnstream.stream.guard.mix import FieldRoles
 from onnstream.stream.guard.stretches import CALM_LOOKS, FIRST_LOOK, RECENT, REFERENCE, Swings, onset, pushed
@@ -109,6 +111,14 @@ class FieldWatch:
         self._lifetime[place, KNOWN] += 1  # as if it had had a value
         if kind == "field_unknown":
             self._seen[place] = 0
+
+    def forget(self, values: ForgottenValues) -> None:
+        for field in values.fields.intersection(self._fields):
+            forget_known(self._seen[self._fields.index(field)], values.keys)
+
+    def excuse(self, is_emptied: np.ndarray) -> None:
+        """A mask [events, fields] of cells that `add` is yet to get. They had a value, and it was forgotten."""
+        self._counts[:, MISSING] -= is_emptied.sum(axis=0)
 
     def state(self) -> State:
         arrays: Arrays = {

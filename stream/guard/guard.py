@@ -9,6 +9,7 @@ import numpy as np
 from onnstream.model.batch import Batch, ScoresToCome
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.state import State, Stateful, restore_parts
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.guard.breaker import Breaker
 from onnstream.stream.guard.gate import Gate
 from onnstream.stream.guard.hold import Hold
@@ -197,6 +198,18 @@ class Guard:
             self._again.warnings.remove(_RATE_SHIFT)
             self.accept(Suspicions(self.breaker.opened_at))
         self._follow_warnings()
+
+    def forget(self, values: ForgottenValues) -> None:
+        """Kept events stay without them, so that no count and no verdict changes."""
+        self.watch.forget(values)
+        self.breaker.forget(values)
+        self._leaps.spells.forget(values)
+
+    def excuse(self, batch: Batch, is_emptied: np.ndarray) -> None:
+        """Before `admit`. These cells have lost a value that was forgotten, which is no fault of their field."""
+        if self.is_watching:
+            is_good = self._outside_bad_spans(batch)
+            self.watch.fields.excuse(is_emptied if is_good is None else is_emptied[is_good])
 
     def states(self) -> dict[str, State]:
         states = {name: part.state() for name, part in self._parts().items()}

@@ -7,6 +7,7 @@ import numpy as np
 
 from onnstream.model.batch import NUMBER_COLUMNS, Batch, runs
 from onnstream.model.state import Arrays, State
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, WEIGHT
 
 _STRETCH_BYTES, _STRETCH_EVENTS = 2 << 20, 2048
@@ -46,6 +47,10 @@ class KeptEvents:
     def drop_in_hand(self) -> None:
         self._in_hand, self._in_hand_events, self._in_hand_bytes = [], 0, 0
         self._offered, self._offered_events, self._offered_keys = [], 0, 0
+
+    def forget(self, values: ForgottenValues) -> None:
+        self._sample()
+        self._stretches, self._in_hand = ([*map(values.taken_from, each)] for each in (self._stretches, self._in_hand))
 
     def events(self, stretches: slice, totals: Sequence[np.ndarray] | np.ndarray) -> Batch:
         """Weighted to stand for all. `totals` has each stretch's counts, and may end with those in hand."""

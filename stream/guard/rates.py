@@ -12,6 +12,7 @@ import numpy as np
 from onnstream.model.batch import Batch
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.state import State
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.guard.counting import COMMON_VALUES, blocks_of, count_common
 from onnstream.stream.guard.kept import KeptEvents, has_value, shares_to_keep
 from onnstream.stream.guard.mix import Mix
@@ -85,6 +86,13 @@ class RateWatch:
         self._totals, self._history, self._bounds, self._kept = self._totals[:0], [], [], KeptEvents()
         self._lifetime_clicks = 0.0
         self._total, self._counts = np.zeros_like(self._total), np.zeros_like(self._counts)
+
+    def forget(self, values: ForgottenValues) -> None:
+        is_gone, spellings = values.among(self._held), self._spellings
+        for table in (self._held, self._votes, self._ages, self._counts, *self._history):
+            table[is_gone] = 0
+        spellings.known = {value: text for value, text in spellings.known.items() if not values.has_key(value[1])}
+        self._kept.forget(values)
 
     def state(self) -> State:
         arrays = {name: getattr(self, f"_{name}").copy() for name in _SAVED}

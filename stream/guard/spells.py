@@ -10,6 +10,7 @@ import numpy as np
 
 from onnstream.model.batch import Batch
 from onnstream.model.state import State
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.guard.evidence import KnownRange
 from onnstream.stream.guard.kept import KeptEvents, shares_to_keep
 from onnstream.stream.guard.odds import EVENTS, counts_of, rarer, rate_of
@@ -100,6 +101,9 @@ class Spells:
 
     def start_anew(self, *, keep_counts: bool) -> None:
         self._take_up(_Counts(in_hand=(self.usual * keep_counts).tolist(), known=self._memory.known))
+
+    def forget(self, values: ForgottenValues) -> None:
+        self._kept.forget(values)
 
     def state(self) -> State:
         kept = self._kept.state()

@@ -8,6 +8,7 @@ import numpy as np
 from onnstream.model.batch import Batch
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.state import Output, State, Stateful, gather, restore_parts, scatter
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.clock import EventClock
 from onnstream.stream.guard.fields import FieldWatch
 from onnstream.stream.guard.kept import arrays_of, batches_from
@@ -123,6 +124,16 @@ class TrafficWatch:
             elif field:
                 self.fields.accept(kind, field)
         return {standing.warning.output for standing in accepted}
+
+    def forget(self, values: ForgottenValues) -> None:
+        for number, batch in enumerate(self._unseen):
+            self._unseen[number], is_emptied = values.taken_from_covered(batch, np.full(len(batch), np.nan))
+            if is_emptied is not None:
+                self.fields.excuse(is_emptied)
+        self._unseen_keys = sum(len(batch.bag_keys) for batch in self._unseen)
+        self.fields.forget(values)
+        self.rates.forget(values)
+        self.warnings.unname(values)
 
     def state(self) -> State:
         own = State({"now": [self._now.events, self._now.time], "labels": list(self._labels)}, arrays_of(self._unseen))

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from onnstream.model.errors import ConfigError, Failure
 from onnstream.model.state import ExportKind, State, Stateful, gather
 from onnstream.stream.publishing.alarms import Alarm, Alarms
+from onnstream.stream.publishing.forgetting import Forgetting
 from onnstream.stream.publishing.holds import Holds
 from onnstream.stream.publishing.reporter import Reporter
 from onnstream.stream.publishing.resuming import resume
@@ -81,8 +82,8 @@ class Publisher:
             self._schedule.now(checkpoint=False)  # so that the servers get the new verdict, also on a quiet topic
         if self._rewind:
             self._carry_out(self._rewind, status)
-        elif self._trainer.fields_changed:
-            self._checkpoint_now()  # servers get the new fields without waiting for traffic
+        elif self._trainer.fields_changed or (self._has_forgotten_at_start and self._periodic):
+            self._checkpoint_now()  # servers get the change without waiting for traffic
         self._alarms, self._provisional = Alarms(self._trainer.guard), []
         self.follow_orders()
 
@@ -95,6 +96,9 @@ class Publisher:
         order = self._reporter.accepted
         if order and self._trainer.guard.accept(msgspec.convert(order, Suspicions, from_attributes=True)):
             self._schedule.again(checkpoint=True)  # also on a quiet topic, and so that no crash undoes it
+        if self._forgetting.follow(self._reporter.erasures):
+            self._schedule.now(checkpoint=True)
+            self._reporter.hurry()  # the status may name a value
 
     def save_before_doubt(self) -> None:
         """Before events are learned. A young model may have no snapshot yet that the servers could go back to."""
@@ -135,6 +139,8 @@ class Publisher:
         self._wait_for_write()
         if at_end and self._holds.catching_up:  # and there is nothing left to catch up with
             self._holds.forget_served()
+        with suppress(Unreachable):  # the write will say so
+            self._forgetting.follow(self._reporter.latest_erasures())
         self.last = self._checkpoint_now()
 
     def status_due(self) -> bool:
@@ -169,12 +175,15 @@ class Publisher:
     def _resume(self, catalog: Catalog) -> State | None:
         checkpoint, parts = resume(self._store, catalog, self._rewind, self._trainer.learner) or (None, {})
         self._undone = checkpoint.undone if checkpoint else []
-        if checkpoint:
-            for name, part in self._parts.items():
-                part.restore(parts[name])
-            # After this export the learner's changes count from the checkpoint, so a restart costs no new base.
-            if self._periodic and self._trainer.learner.export("full").definition == checkpoint.definition:
-                self._writer.build_on(checkpoint)
+        for name, part in self._parts.items() if checkpoint else ():
+            part.restore(parts[name])
+        standing = self._reporter.erasures
+        self._forgetting = Forgetting.from_checkpoint(self._trainer, checkpoint, catalog, standing)
+        self._has_forgotten_at_start = self._forgetting.follow(standing) and checkpoint is not None
+        may_build = self._periodic and not self._has_forgotten_at_start
+        # After this export the learner's changes count from the checkpoint, so a restart costs no new base.
+        if checkpoint and may_build and self._trainer.learner.export("full").definition == checkpoint.definition:
+            self._writer.build_on(checkpoint)
         published = next(iter(catalog.published()), None)
         if self._rewind and not self._rewind.accepted:
             self._holds.forget_served()
@@ -224,9 +233,8 @@ class Publisher:
         fault_from = self._holds.fault_from if is_held else None
         spare = fallback.version if (fallback := self._writes.fallback) else None
         why = self._holds.reason(held_by) if is_held or not held_by else "it was taken at the first sign of a fault"
-        draft = Draft(
-            kind, trainer.export(kind), stream, trainer.events, held_by, why, self._traffic(), fault_from, spare
-        )
+        model, forgotten = trainer.export(kind), self._forgetting.carried_out
+        draft = Draft(kind, model, stream, trainer.events, held_by, why, self._traffic(), fault_from, spare, forgotten)
         self._schedule.saved(trainer.events, self._progress, checkpoint=kind == "checkpoint")
         return self._writes.begin(draft, position, is_spare=not is_held)
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from onnstream.model.state import State
 from onnstream.model.validation.ledger import LedgerPage
 from onnstream.stream.status import Status, Totals
+from onnstream.stream.store.erasures import StandingErasures
 from onnstream.stream.store.errors import DamagedOrder, Unreachable
 from onnstream.stream.store.lease import Lease
 from onnstream.stream.store.orders import Accept, Rewind
@@ -56,6 +57,10 @@ class Reporter:
         self._due_at = time.monotonic() + self._every_seconds
         self._writing = self._thread.submit(self._exchange, status, ledger)
 
+    def latest_erasures(self) -> StandingErasures:
+        """Asks the store now."""
+        return self._thread.submit(self._store.erasures.read).result()
+
     def close(self) -> None:
         """Waits for the status that is being written."""
         self._thread.shutdown()
@@ -85,7 +90,8 @@ class Reporter:
     def _read_orders(self) -> None:
         self.pinned, unreadable_pin = self._store.read_pin()
         self.is_pinned = self.pinned is not None or unreadable_pin is not None
-        damage = {unreadable_pin} if unreadable_pin else set()
+        self.erasures = self._store.erasures.read()
+        damage = {*self.erasures.damage.values(), *filter(None, [unreadable_pin])}
         try:
             self.accepted = self._store.read_order(Accept)
         except DamagedOrder as error:

@@ -1,11 +1,13 @@
 """Finds the checkpoint that a learner starts from, and loads its model."""
 
 import logging
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from onnstream.model.errors import Failure
 from onnstream.model.learner import Learner
 from onnstream.model.state import State
+from onnstream.stream.publishing.forgetting import Forgetting
 from onnstream.stream.store.catalog import Catalog
 from onnstream.stream.store.errors import Damaged, NewerFormat, Unreachable
 from onnstream.stream.store.manifest import STREAM_PART, Manifest
@@ -16,6 +18,7 @@ from onnstream.stream.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
+Loaded = TypeVar("Loaded")
 Resumed = tuple[Manifest, dict[str, State]]  # a checkpoint, and the parts of the stream's state in it
 
 
@@ -36,24 +39,33 @@ def restore_trainer(store: Store, trainer: Trainer) -> State | None:
     catalog = store.catalog()
     if not (resumed := resume(store, catalog, store.read_rewind(catalog), trainer.learner)):
         return None
-    parts = resumed[1]
+    (checkpoint, parts), standing = resumed, store.erasures.read()
     trainer.restore(parts["trainer"])
+    for damage in standing.damage.values():
+        logger.warning("%s", damage)
+    Forgetting(trainer, checkpoint.forgotten).follow(standing)
     return parts.get("source")
 
 
 def resume(store: Store, catalog: Catalog, rewind: Rewind | None, learner: Learner) -> Resumed | None:
-    """From the rewind's checkpoint, or else the newest whole one. None where the store has never had one."""
+    return load_checkpoint(store, catalog, rewind, lambda manifest: _load(store, manifest, learner))
+
+
+def load_checkpoint(
+    store: Store, catalog: Catalog, rewind: Rewind | None, load: Callable[[Manifest], Loaded]
+) -> Loaded | None:
+    """The rewind's checkpoint, or else the newest whole one. None where the store has never had one."""
     for damage in catalog.unreadable.values():
         if isinstance(damage, NewerFormat):
             raise Failure(f"cannot learn in the store {store.url}: {damage}, or set another [store] url")
     if rewind:
         try:
-            return _load(store, catalog.manifest(rewind.version), learner)
+            return load(catalog.manifest(rewind.version))
         except Damaged as damage:
             raise Failure(f"cannot rewind: {damage}. Run `onnstream rewind` with another checkpoint") from damage
     for manifest in catalog.checkpoints():
         try:
-            return _load(store, manifest, learner)
+            return load(manifest)
         except Damaged as damage:
             logger.warning("Falling back to an older checkpoint: %s", damage)
     if catalog.checkpoints() or catalog.unreadable:

@@ -47,6 +47,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     held_at: int | None = None  # the version that servers go back to, while this is the newest snapshot
     unfit: dict[Output, str] = {}  # the outputs that are served as null, and why
     traffic: Traffic = Traffic()
+    forgotten: tuple[str, ...] = ()  # the standing orders of `forget` that its model has been through
     folder: str  # under data/; no other snapshot has the same, even in a store that was emptied
     files: dict[str, StoredFile]  # by part
     state: dict[str, Any] | None  # in a checkpoint: the JSON half of the stream's state

@@ -33,6 +33,8 @@ class Pruner:
                     store.remove_folder(folder)
             elif version <= newest and (version not in kept or manifest):  # with a manifest, it has lost a race
                 store.remove_stray_folder(folder, version)
+        if kept <= catalog.manifests.keys():  # one that is unreadable may be mended, and know anything
+            store.erasures.remove_spent([catalog.manifests[version] for version in kept])
 
     def _ordered(self, catalog: Catalog) -> set[int]:
         """The checkpoint of a rewind, and all that a damaged order may have named."""

@@ -17,6 +17,7 @@ from onnstream.model.state import Arrays
 from onnstream.model.validation.ledger import LedgerPage
 from onnstream.stream.status import Status
 from onnstream.stream.store.catalog import Catalog
+from onnstream.stream.store.erasures import ERASURES_FOLDER, Erasures
 from onnstream.stream.store.errors import Damaged, DamagedOrder, Undeletable, Unreachable
 from onnstream.stream.store.manifest import Manifest, StoredFile
 from onnstream.stream.store.orders import Accept, Order, Pin, Rewind
@@ -42,6 +43,7 @@ class Store:
     def __init__(self, url: str) -> None:
         self.url = url
         self._storage = open_storage(url)
+        self.erasures = Erasures(self._storage)
         self._seen: dict[int, tuple[object, Manifest | Damaged]] = {}  # by version, with the file's stamp
         self._damaged_notes: set[str] = set()
 
@@ -166,7 +168,7 @@ class Store:
     def remove_everything(self) -> None:
         """Of this model, and none of those that lie under it. A bucket with versioning can still restore it."""
         self.abort_uploads()
-        for folder in ("manifests", "data"):
+        for folder in ("manifests", "data", ERASURES_FOLDER):
             if self._storage.names(folder):
                 self._storage.remove_folder(folder)
         for name in (Pin.file, Rewind.file, Accept.file, _LEDGER, _STATUS):
@@ -195,18 +197,18 @@ class Store:
             raise DamagedOrder(Rewind.naming_nothing(rewind.version))
         return rewind
 
-    def order_damage(self, catalog: Catalog) -> dict[type[Order], str]:
+    def order_damage(self, catalog: Catalog) -> dict[str, str]:
         """What is wrong with each order that is damaged."""
-        found: dict[type[Order], str] = {Pin: catalog.pin_damage} if catalog.pin_damage else {}
+        found = {Pin.file: catalog.pin_damage} if catalog.pin_damage else {}
         try:
             self.read_rewind(catalog)
         except DamagedOrder as damage:
-            found[Rewind] = str(damage)
+            found[Rewind.file] = str(damage)
         try:
             self.read_order(Accept)
         except DamagedOrder as damage:
-            found[Accept] = str(damage)
-        return found
+            found[Accept.file] = str(damage)
+        return found | self.erasures.read().damage
 
     def write_order(self, order: Order) -> None:
         self._storage.write(order.file, [msgspec.json.encode(order)])

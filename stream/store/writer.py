@@ -37,6 +37,7 @@ class Draft:
     traffic: Traffic = field(default_factory=Traffic)
     fault_from: int | None = None  # under a hold: the events learned before its fault began
     spare: int | None = None  # a version to hold, if no published one will do
+    forgotten: tuple[str, ...] = ()
 
 
 class Writer:
@@ -104,6 +105,7 @@ class Writer:
             held_at=self._version_to_hold(draft),
             unfit=draft.model.unfit,
             traffic=draft.traffic,
+            forgotten=draft.forgotten,
             folder=folder,
             files=files | theirs,
             state=draft.stream.values if draft.stream else None,
@@ -115,7 +117,12 @@ class Writer:
         if draft.held_by is None:
             return None
         catalog = self._store.catalog()
-        return catalog.held_at if draft.fault_from is None else version_to_hold(catalog, draft.fault_from, draft.spare)
+        if draft.fault_from is None:
+            return catalog.held_at
+        version = version_to_hold(catalog, draft.fault_from, draft.spare)
+        if version and version != catalog.held_at and set(draft.forgotten) - set(catalog.manifests[version].forgotten):
+            logger.warning("Until the hold ends, servers use snapshot %d, which knows forgotten values", version)
+        return version
 
     def _commit(self, manifest: Manifest) -> None:
         if self._lease:

@@ -11,6 +11,7 @@ from onnstream.model.conversions.learner import ConversionLearner
 from onnstream.model.conversions.slots import Slots
 from onnstream.model.conversions.weights import SPANS
 from onnstream.model.state import State, gather, scatter
+from onnstream.model.table.forgotten import ForgottenValues
 
 _PROBES, _PROBE_CLICKS = 6, 128
 _MOST = 0.75  # is learned before a doubt. A larger move is that of clicks which no longer come
@@ -41,6 +42,12 @@ class Anchor:
 
     def start_anew(self) -> None:
         self._probes = []
+
+    def forget(self, values: ForgottenValues) -> None:
+        probes, self._probes = self._probes, []
+        for time, (keys, plain), by_span in probes:
+            if (is_kept := ~values.among(keys).any(axis=1)).any():
+                self._probes.append(_Probe(time, Slots(keys[is_kept], plain), by_span[is_kept]))
 
     def state(self) -> State:
         return gather(

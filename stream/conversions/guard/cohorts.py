@@ -9,6 +9,7 @@ import numpy as np
 from onnstream.model.conversions.weights import SPANS
 from onnstream.model.kernels.compiling import kernel
 from onnstream.model.state import State, gather, scatter
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.conversions.guard.segments import Segments
 from onnstream.stream.conversions.outages import Outages
 
@@ -67,8 +68,11 @@ class Cohorts:
             last, self._rows, self._counts = self._rows[rows - 1], self._rows[rows:], self._counts[:, :, rows:].copy()
             is_gone = ~self._counts[EXPECTED, FIRST_SEGMENT:].any(axis=(1, 2)) & (self.segments.from_rows < last)
             if is_gone.any():
-                self.segments.keep(~is_gone)
-                self._counts = np.delete(self._counts, FIRST_SEGMENT + np.flatnonzero(is_gone), axis=1)
+                self._drop_segments(is_gone)
+
+    def forget(self, values: ForgottenValues) -> None:
+        self._drop_segments(values.among(self.segments.keys))
+        self.segments.unname(values)
 
     def state(self) -> State:
         own = State({}, {"rows": self._rows, "counts": self._counts.copy()})
@@ -78,6 +82,10 @@ class Cohorts:
         saved = scatter(state)
         self._rows, self._counts = saved["own"].arrays["rows"].copy(), saved["own"].arrays["counts"].copy()
         self.segments.restore(saved["segments"])
+
+    def _drop_segments(self, is_gone: np.ndarray) -> None:
+        self.segments.keep(~is_gone)
+        self._counts = np.delete(self._counts, FIRST_SEGMENT + np.flatnonzero(is_gone), axis=1)
 
     def _cells(self, times: np.ndarray, keys: np.ndarray, is_settled: np.ndarray) -> tuple[np.ndarray, ...]:
         """A click, a group and a row for each count that these clicks belong to."""

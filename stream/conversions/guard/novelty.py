@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnstream.model.state import State
+from onnstream.model.table.forgotten import ForgottenValues
 
 SAMPLE_CLICKS = 128
 # Of the clicks. A rarer value, whatever its rate, doesn't move that of them all by much, but several new ones may.
@@ -51,6 +52,9 @@ class Novelty:
         # One that is on every click is no segment.
         is_part = (counts[known] < len(latest_keys)) & is_large[known]
         return Familiarity(is_known, is_settled, spans * is_known, common[known[is_part & (known > 0)]])
+
+    def forget(self, values: ForgottenValues) -> None:
+        self._since = {key: since for key, since in self._since.items() if not values.has_key(key)}
 
     def state(self) -> State:
         return State({}, {"keys": np.array([*self._since], np.uint64), "since": np.array([*self._since.values()])})

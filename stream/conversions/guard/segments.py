@@ -8,6 +8,7 @@ from onnstream.model.batch import Batch
 from onnstream.model.encoding.naming import name_of
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.state import State
+from onnstream.model.table.forgotten import ForgottenValues
 
 _MOST = 48
 
@@ -46,6 +47,10 @@ class Segments:
         if len(rows):
             field = int(fields[0])
             self._spelt = key, self._features.fields[field], name_of(self._features, field, key, events[rows])
+
+    def unname(self, values: ForgottenValues) -> None:
+        if self._spelt and values.has_key(self._spelt[0]):
+            self._spelt = None
 
     def name(self, place: int) -> tuple[str, str | None, str | None]:
         """The words for its clicks, its field and its value."""

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from onnstream.model.batch import Batch
 from onnstream.model.state import State
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.conversions.guard.cohorts import ALL, EXPECTED, FIRST_SEGMENT, OBSERVED, SETTLED_ONLY, Cohorts
 from onnstream.stream.conversions.guard.concern import Concern
 from onnstream.stream.conversions.outages import RHYTHM, Outages
@@ -56,6 +57,10 @@ class ShiftWatch:
             self._change = None
             self.concern.end(now)
             self._cohorts.drop(len(starts))
+
+    def forget(self, values: ForgottenValues) -> None:
+        if self._change and self._change.key and values.has_key(self._change.key):
+            self._change.key = 0  # of no segment, so the next look ends it
 
     def state(self) -> State:
         return State({"change": msgspec.to_builtins(self._change)})

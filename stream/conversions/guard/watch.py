@@ -11,6 +11,7 @@ from onnstream.model.conversions.slots import Slots
 from onnstream.model.conversions.weights import SPANS, span_ends
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.state import State, Stateful, gather, scatter
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.conversions.guard.anchor import Anchor
 from onnstream.stream.conversions.guard.cohorts import Cohorts
 from onnstream.stream.conversions.guard.concern import Concern
@@ -120,6 +121,10 @@ class FeedWatch:
     def start_anew(self) -> None:
         """The clicks that waited are gone, so what was expected of them will never come."""
         self._cohorts.drop(len(self._cohorts.starts))
+
+    def forget(self, values: ForgottenValues) -> None:
+        for part in (self._novelty, self._anchor, self._cohorts, self._shifts):
+            part.forget(values)
 
     def state(self) -> State:
         own = State(

@@ -1,0 +1,1 @@
+"""`forget`: reads the values, gives each model its order, and carries that out where no learner does."""
