@@ -64,6 +64,12 @@ class Config(Settings):
             raise ConfigError(f"{self.path} {lack}. Write one with `onnstream init SAMPLE`, or give --config FILE")
         return self.declared_features
 
+    @property
+    def history_delay_seconds(self) -> float:
+        """How stale the learner sees the counts of `[features] history`, while no feed is late."""
+        upstream = self.declared_features.label_delay_seconds if self.declared_features else 0.0
+        return self.store.every_seconds + (self.join.window_seconds if self.join else 0.0) + upstream
+
     def require_times_for_history(self) -> None:
         """For learning from files, which have no timestamps of their own."""
         if self.features.history and not self.features.time:

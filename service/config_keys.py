@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -57,6 +58,8 @@ def kinds_within(annotation: Any) -> set[Any]:
 def parse_text(text: str, settings: type[BaseModel], place: Sequence[str], where: str) -> object:
     """Lists come as JSON or separated by commas, and tables as JSON. Pydantic converts everything else."""
     kinds = keys_of(settings, place[:-1]).get(place[-1], [])
+    if tuple(place) == ("features", "history"):
+        return _parse_entries(text, where)
     if (tuple in kinds or dict in kinds) and text.lstrip().startswith(("[", "{")):
         try:
             return json.loads(text)
@@ -65,6 +68,37 @@ def parse_text(text: str, settings: type[BaseModel], place: Sequence[str], where
     if tuple in kinds and str not in kinds:
         return [item.strip() for item in text.split(",") if item.strip()]
     return text
+
+
+def _parse_entries(text: str, where: str) -> object:
+    """A shell strips the quotes that it is not told to keep, so names may be bare, as in [ad,[user,ad]]."""
+
+    def parse(item: str, depth: int) -> object:
+        with suppress(ValueError, RecursionError):
+            if isinstance(value := json.loads(item), str | list | dict):
+                return value
+        if item.startswith("[") and item.endswith("]") and depth:
+            return [parse(each, depth - 1) for each in split_at_commas(item[1:-1], where)]
+        return item[1:-1] if item[0] == item[-1] == "'" else item
+
+    entries = [parse(item, 2) for item in split_at_commas(text, where)]
+    return entries[0] if len(entries) == 1 and not isinstance(entries[0], str) else entries
+
+
+def split_at_commas(text: str, where: str) -> list[str]:
+    """A comma inside brackets or quotes belongs to its item."""
+    items, depth = [""], 0
+    for piece in re.findall(r'"(?:[^"\\]|\\.)*"|.', text, re.DOTALL):
+        depth += (piece in "[{") - (piece in "]}")
+        if depth < 0:
+            break
+        if piece == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += piece
+    if depth:
+        raise ConfigError(f'{where}: its brackets do not pair up. Write a list as ["a", "b"]')
+    return [item.strip() for item in items if item.strip()]
 
 
 def with_choices_respelt(given: Any, annotation: Any) -> Any:
@@ -117,6 +151,8 @@ def _explain_unknown(name: str, place: tuple[str, ...], value: Any, settings: ty
         if respelt in neighbours and (len(place) > 1 or not keys_of(settings, [respelt])):
             return f'{name.removesuffix(key)}{typed} is not a known key. Did you mean "{respelt}"?'
         if respelt not in neighbours and (homes := _homes_of(respelt, settings)):
+            if len(place) == 1 and isinstance(value, dict) and typed == key:
+                return f"there is no section [{key}]. Write {respelt} = ... under {homes}"
             return f"{name} is in the wrong place. Move it under {homes}" + f", as {respelt}" * (respelt != key)
     if len(place) == 1 and keys_of(settings, [next(iter(neighbours))]):
         return f"there is no section [{key}]. {suggestion(key, neighbours)}"

@@ -79,7 +79,7 @@ def without_slips(given: Any, annotation: Any, place: tuple[str, ...] = ()) -> A
         return {key: without_slips(value, annotation, (*place, key)) for key, value in given.items()}
     is_of_columns = place[0] == "features" or place[1] in _NAMES_OF_COLUMNS
     if isinstance(given, list):
-        if is_of_columns and place[1] != "defaults" and holds_several_names(given):
+        if is_of_columns and place[1] not in ("defaults", "history") and holds_several_names(given):
             raise Slip(place, 'has several names in one text. Give each its own quotes, as in ["site", "ad"]')
         return [without_slips(item, annotation, place) for item in given]
     if place[:2] != ("features", "defaults"):  # which are values of the events

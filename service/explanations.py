@@ -18,8 +18,10 @@ class Explanation(BaseModel):
     cvr: float | None = Field(None, description="The same for conversions. It is null while not fit to bid on.")
     logit: float = Field(description="The log odds of the first of those two: the baseline plus all the shares.")
     baseline: float = Field(description="The logit of a row in which every field is average.")
-    shares: dict[str, float] = Field(description="How far each field moves the logit, the largest move first.")
-    missing: list[str] = Field(description="The fields that have no value.")
+    shares: dict[str, float] = Field(
+        description="How far each field and entry of `history` moves the logit, the largest move first."
+    )
+    missing: list[str] = Field(description="The fields that have no value, and the entries of `history` that need one.")
     unknown: list[str] = Field(description="The fields with a value that the model does not know.")
     cvr_explanation: "Explanation | None" = Field(None, description="Beside `ctr`: that of `cvr`, or null as it is.")
 
@@ -65,13 +67,18 @@ def _explain(
 ) -> list[Explanation]:
     fields, (baseline, shares) = np.array(scorer.features.fields), scorer.shares(batch, shared, output)
     marks = zip(scorer.missing_cells(batch, shared), scorer.unknown_cells(batch, shared, output), strict=True)
+    entries = scorer.features.history_entries if output == "ctr" else {}
+
+    def with_entries(missing: list[str]) -> list[str]:
+        return missing + [name for name, own in entries.items() if not set(own).isdisjoint(missing)]
+
     return [
         Explanation(
             **{str(output): score},
             logit=baseline + math.fsum(row),
             baseline=baseline,
             shares=largest_first(dict(zip(scorer.inputs_of(output), row, strict=True))),
-            missing=fields[is_missing].tolist(),
+            missing=with_entries(fields[is_missing].tolist()),
             unknown=fields[is_unknown].tolist(),
         )
         for score, row, (is_missing, is_unknown) in zip(scores.tolist(), shares.tolist(), marks, strict=True)

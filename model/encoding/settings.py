@@ -1,9 +1,11 @@
 """Typed settings of the features, and the limits on input."""
 
+import json
 import math
 import re
 from collections import Counter
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from itertools import pairwise
 from typing import Any, Self
 from zoneinfo import ZoneInfo
@@ -15,6 +17,7 @@ from onnstream.model.settings import Name, Settings
 
 Scalar = bool | int | float | str
 _MOST_COMBINED = 4
+_BETWEEN_NAMES = re.compile(r"^history\(|^\(|\s+(?:x|and|with)\s+|[\s,;:|&+*\N{MULTIPLICATION SIGN}]+")
 
 
 class FeatureSettings(Settings):
@@ -94,6 +97,20 @@ class FeatureSettings(Settings):
             )
         return joined
 
+    @field_validator("history", mode="before")
+    @classmethod
+    def _list_of_entries(cls, given: Any) -> Any:
+        def names_in(entry: Any) -> Any:
+            return entry if isinstance(entry, list | tuple) else [entry]
+
+        if not isinstance(given, list | tuple) or not all(
+            isinstance(name, str) and name for entry in given for name in names_in(entry)
+        ):
+            raise ValueError(
+                'give a list of fields, and of lists of them, as ["ad", ["user", "ad"]]. For none, give []'
+            )
+        return given
+
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, name: str) -> str:
@@ -143,7 +160,26 @@ class FeatureSettings(Settings):
                 raise ValueError(f"an entry of history is a field, or a list of up to {_MOST_COMBINED} different ones")
             for name in fields:
                 if name not in self.categorical + self.numeric:
-                    raise ValueError(f'history names "{name}", which is not listed under categorical or numeric')
+                    raise ValueError(
+                        f'history names "{name}", which is not listed under categorical or numeric. '
+                        f"{self._advice_on_history(name)}"
+                    )
+
+    def _advice_on_history(self, name: str) -> str:
+        if name in self.fields:
+            return "An entry needs one value in each event, so take it out of history"
+        spellings = {field.casefold(): field for field in self.categorical + self.numeric}
+        bare = name.removesuffix(")") if name.startswith(("history(", "(")) else name
+        parts = [spellings.get(part) for part in _BETWEEN_NAMES.split(bare.casefold()) if part]
+        if len(parts) > 1 and all(parts):
+            return (
+                f"For their combination, write a list in the list: history = {json.dumps([parts], ensure_ascii=False)}"
+            )
+        if name.casefold() in ("none", "null", "off", "false"):
+            return "For none, give []"
+        guesses = get_close_matches(bare.casefold().removeprefix("history("), spellings, n=1)
+        guesses += [field for field in spellings if name.casefold() in re.split(r"[._]", field)]
+        return f'Did you mean "{spellings[guesses[0]]}"?' if guesses else "List it there, or take it out of history"
 
     def _check_time_format(self, name: str, time_format: str) -> None:
         if name not in self.times:

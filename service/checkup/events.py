@@ -9,6 +9,8 @@ from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.paths import argument_of
 from onnstream.model.errors import Failure
 from onnstream.service.config import Config
+from onnstream.service.drafting.stamps import stamped_messages, upstream_wait
+from onnstream.service.training.tables import spell_duration
 from onnstream.stream.files.conversion_column import ConversionColumn
 from onnstream.stream.files.doubts import doubts_about
 from onnstream.stream.files.names import nearest
@@ -49,6 +51,22 @@ def try_impressions(config: Config) -> str:
     )
     selection = Selection.for_learning(features, (*carried, *filter(None, (join_id, conversion_id))), labelled=labelled)
     return _judge(_read_topic(config, config.kafka.topic, config.kafka, encoder), selection, config)
+
+
+def try_label_delay(config: Config) -> str:
+    """Whether history's delay allows for the time that events take to reach the topic."""
+    features, topic = config.features, config.kafka.topic
+    encoder = Encoder(features, config.limits, labelled=config.join is None)
+    messages, stamps = stamped_messages(config.kafka, topic, _SAMPLE_EVENTS)
+    encoded = encode_messages(messages, open_format(config.kafka, config.limits, topic, encoder.reader), encoder)
+    times, stamps = encoded.batch.times, stamps[encoded.origins]
+    if wait := upstream_wait(times, stamps, features.label_delay_seconds, config.history_delay_seconds):
+        raise Doubt(
+            f'the latest messages on {topic} came about {spell_duration(wait)} after their "{features.time}", so the '
+            f"learner would see history fresher than any server can. Set [features] label_delay_seconds = {wait}, "
+            "unless those times are by a wrong clock or zone"
+        )
+    return f'the latest messages on {topic} show no steady wait after their "{features.time}" that history ignores'
 
 
 def try_clicks(config: Config) -> str:

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from onnstream.model.errors import Failure
+from onnstream.model.history.counts import Counts
 from onnstream.model.network.layout import Layout
 from onnstream.model.step import devices
 from onnstream.service.checkup import events, feedback
 from onnstream.service.checkup.events import Doubt
 from onnstream.service.config import Config
 from onnstream.service.stored import as_stored, with_stored_settings
+from onnstream.service.training.tables import spell_duration
 from onnstream.stream.formats.registries.opening import open_registry
 from onnstream.stream.kafka import probe
 from onnstream.stream.store.errors import DamagedOrder
@@ -32,6 +34,8 @@ class Finding(NamedTuple):
 def check_up(configured: Config, paths: Sequence[Path]) -> Iterator[Finding]:
     config = as_stored(configured)
     yield from _try("configuration", lambda: _describe(config))
+    if config.features.history:
+        yield from _try("history", partial(_describe_history, config, is_for_files=bool(paths)))
     for path in paths:
         yield from _try("events", partial(events.try_file, config, path))
     if not paths:
@@ -80,17 +84,36 @@ def _try_kafka(config: Config) -> Iterator[Finding]:
         elif (yield from _try("events", partial(try_events, config))):
             readable.append(topic)
     if kafka.topic in readable:
+        if config.features.history and config.features.time:
+            yield from _try("label delay", partial(events.try_label_delay, config))
         yield from try_feedback(config, readable)
 
 
 def _describe(config: Config) -> str:
     layout, memory_mb = Layout(config.features.inputs, config.model), config.table.memory_mb
-    if memory_mb << 20 > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") and config.learn.device != "cuda":
+    if memory_mb > _machine_mb() and config.learn.device != "cuda":
         raise Doubt(f"[table] memory_mb = {memory_mb} is more than this machine has. Lower it, unless a GPU holds it")
     return (
         f"{config.path}: {config.model.architecture} over {len(layout.fields)} fields, "
         f"with room for about {(memory_mb << 20) // layout.bytes_per_id:,} IDs"
     )
+
+
+def _describe_history(config: Config, *, is_for_files: bool) -> str:
+    if is_for_files:
+        config.require_times_for_history()
+    if (memory_mb := config.table.history_mb) > _machine_mb():
+        raise Doubt(f"[table] history_mb = {memory_mb} is more than this machine has. Lower it")
+    room = Counts(config.features, memory_mb).stats()
+    return (
+        f"{', '.join(config.features.history_entries)}: seen {spell_duration(config.history_delay_seconds)} late, with "
+        f"room in {memory_mb:,} MB for about {room.capacity:,} values, and for {room.waiting_capacity:,} events that "
+        "wait out that delay"
+    )
+
+
+def _machine_mb() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
 
 
 def _open_store(config: Config) -> str:

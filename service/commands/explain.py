@@ -4,7 +4,7 @@ import json
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _SHOWN_FIELDS = 12
+_ABOUT_HISTORY = (
+    "history(...) is how often those values had lately been shown and clicked, as the snapshot counted them.\n"
+    "The values' own shares stand apart, under their fields' names."
+)
 
 
 def explain(
@@ -65,7 +69,8 @@ def explain(
             if second
             else first
         )
-        bad_rows = sum(row is None for row in (_print_json(rows) if as_json else _print_text(rows)))
+        entries = {name for scorer in scorers for name in scorer.features.history_entries}
+        bad_rows = sum(row is None for row in (_print_json(rows) if as_json else _print_text(rows, entries)))
         if stopping.is_set():
             raise Failure("stopped, so the output is incomplete")
     if bad_rows:
@@ -91,40 +96,50 @@ def _print_json(rows: Rows) -> Iterator[object]:
     print("[]" if opening == "[" else "\n]")
 
 
-def _print_text(rows: Rows) -> Iterator[object]:
+def _print_text(rows: Rows, entries: Collection[str]) -> Iterator[object]:
     squares, count = defaultdict[str, Counter[str]](Counter), 0
     for number, row in enumerate(rows, 1):
         parts = [part for part in (row, row and row.cvr_explanation) if part]
-        print(f"Row {number}:", "\n".join(map(_describe, parts)) or "could not be read", end="\n\n")
+        print(
+            f"Row {number}:", "\n".join(_describe(part, entries) for part in parts) or "could not be read", end="\n\n"
+        )
         for part in parts:
             squares[part.output].update({field: share**2 for field, share in part.shares.items()})
         count += row is not None
         yield row
     for output, totals in squares.items() if count > 1 else ():
         print(f"Over all {count:,} rows, the fields' typical shares{' of cvr' * (output == 'cvr')} (root mean square):")
-        for field, total in totals.most_common(_SHOWN_FIELDS):
-            print(f"  {math.sqrt(total / count):7.3f}  {_spelt(field)}")
+        for field in _shown([field for field, _ in totals.most_common()], entries):
+            print(f"  {math.sqrt(totals[field] / count):7.3f}  {_spelt(field)}")
+    if entries and count:
+        print("\n" * (count > 1) + _ABOUT_HISTORY)
 
 
-def _describe(row: "Explanation | ExplainedChange") -> str:
+def _shown(ranked: Sequence[str], entries: Collection[str]) -> list[str]:
+    """Each entry of history costs speed, so its share is shown however small."""
+    return [field for rank, field in enumerate(ranked) if rank < _SHOWN_FIELDS or field in entries]
+
+
+def _describe(row: "Explanation | ExplainedChange", entries: Collection[str]) -> str:
     from onnstream.service.explanations import Explanation
 
     name, score = "cvr " * (row.output == "cvr"), attrgetter(row.output)
     if isinstance(row, Explanation):
-        now, lines = row, [f"{name}{score(row):.3%}, a logit of {row.logit:.3f}"]
+        then, now, lines = row, row, [f"{name}{score(row):.3%}, a logit of {row.logit:.3f}"]
         rest = f"  {row.baseline:+7.3f}  (the baseline: every field average)"
     else:
-        now = row.after
+        then, now = row.before, row.after
         lines = [
             f"{name}from {score(row.before):.3%} to {score(now):.3%}, a change in the logit of {row.logit_change:+.3f}"
         ]
         rest = f"  {row.baseline_change:+7.3f}  (the baseline, which moves every score)"
-    shares = list(row.shares.items())
-    for field, share in shares[:_SHOWN_FIELDS]:
+    shown = _shown(list(row.shares), entries)
+    for field in shown:
         mark = "  (missing)" if field in now.missing else "  (unknown value)" if field in now.unknown else ""
-        lines.append(f"  {share:+7.3f}  {_spelt(field)}{mark}")
-    if others := shares[_SHOWN_FIELDS:]:
-        lines.append(f"  {sum(share for _, share in others):+7.3f}  ({len(others)} other fields)")
+        mark += "  (added)" if field not in then.shares else "  (removed)" if field not in now.shares else ""
+        lines.append(f"  {row.shares[field]:+7.3f}  {_spelt(field)}{mark}")
+    if others := [share for field, share in row.shares.items() if field not in shown]:
+        lines.append(f"  {sum(others):+7.3f}  ({len(others)} other fields)")
     return "\n".join([*lines, rest])
 
 

@@ -1,8 +1,11 @@
 """Writes the verdicts on a sample as a short, commented configuration file."""
 
 import json
+import shlex
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.encoding.values import COUNTED_TIME
@@ -20,11 +23,13 @@ from onnstream.service.drafting.conversions import (
     is_named_like_a_conversion_time,
 )
 from onnstream.service.drafting.decimals import GUESS
+from onnstream.service.drafting.history import MOST_ENTRIES, MOST_EVENTS, HistoryDraft, draft_history, named_user
 from onnstream.service.drafting.join import JoinDraft
-from onnstream.service.drafting.kinds import Verdict, judge
+from onnstream.service.drafting.kinds import ROW_ID, Verdict, judge
 from onnstream.service.drafting.label import Label, is_named_like_a_click
 from onnstream.service.drafting.reports import ReportCounts
 from onnstream.service.drafting.sample import Sample
+from onnstream.service.drafting.stamps import upstream_wait
 from onnstream.stream.files.doubts import doubt_about_ids
 from onnstream.stream.files.names import plain
 
@@ -92,6 +97,26 @@ class ConfigDraft:
             raise Failure(f"{sample.origin} has no column to learn from. {' '.join(self.omissions())}".strip())
         if not totals:
             refuse_repeated_rows(sample, label, [v.name for v in self._fields if v.kind == "categorical"])
+        self._label_delay: int | None = None
+        self._history = self._draft_history()
+
+    def _draft_history(self) -> HistoryDraft:
+        sample, config, seconds = self._sample, self._config, self._sample.stamps
+        delay = config.history_delay_seconds
+        if not self._label.name:
+            return HistoryDraft(why_none="it counts showings and clicks, and so needs a label")
+        if self._totals:
+            return HistoryDraft(why_none="it needs single events, and these rows are totals")
+        if self._time and self._names_the_time:
+            seconds = times.seconds_of(self._time, sample.columns[self._time.name][:MOST_EVENTS], config.files.dates)
+            if sample.is_topic:
+                self._label_delay = upstream_wait(seconds, sample.stamps, 0, delay)
+                seconds = np.where(np.isnan(seconds), sample.stamps, seconds)
+        elif not sample.is_topic:
+            return HistoryDraft(why_none="it needs each event's time of day. Log that, and run `init` again")
+        if len(self._fields) + MOST_ENTRIES > config.limits.fields:
+            return HistoryDraft(why_none="each entry is one more field, and [limits] fields leaves no room")
+        return draft_history(sample, self._fields, seconds, self._label.values, delay + (self._label_delay or 0))
 
     def omissions(self) -> list[str]:
         reasons = dict.fromkeys(_FIELD_KINDS, "past [limits] fields")
@@ -115,11 +140,15 @@ class ConfigDraft:
             lines.append(f"Each row stands for its {_quote(self._totals.name)}.")
         if self._conversions and not self._conversions.advice:
             lines.append("Check the window under [conversions].")
-        return " ".join([*lines, f"{len(self._sample):,} events gave {len(self._fields)} fields."])
+        lines.append(f"{len(self._sample):,} events gave {len(self._fields)} fields.")
+        if entries := self._history.entries:
+            lines.append(f"The learner will keep the history of {', and of '.join(map(_in_words, entries))}.")
+        return " ".join(lines)
 
     def memory(self) -> str:
         kinds = {kind: [verdict.name for verdict in self._fields if verdict.kind == kind] for kind in _FIELD_KINDS}
-        each = bytes_per_id(FeatureSettings.model_validate(kinds), self._config.model)
+        history = {"label": self._label.name, "history": list(self._history.entries)} if self._history.entries else {}
+        each = bytes_per_id(FeatureSettings.model_validate(kinds | history), self._config.model)
         ids, memory_mb = sum(verdict.ids for verdict in self._fields), self._config.table.memory_mb
         return (
             f"An ID takes {each:,} bytes of memory, so the sample's {ids:,} need up to {ids * each / 2**20:,.1f} MB. "
@@ -144,19 +173,49 @@ class ConfigDraft:
             lines.append(f"defaults = {{ {label} = 0 }}  # the sample leaves the label out where there was no click")
         for kind in _FIELD_KINDS:
             if fields := [verdict for verdict in self._fields if verdict.kind == kind]:
-                lines += [f"{kind} = [", *_aligned(fields), "]"]
+                lines += [f"{kind} = [", *_aligned({_quote(v.name): v.reason for v in fields}), "]"]
         lines += [f"{role.kind} = {_quote(role.name)}  # {role.reason}" for role in self._roles]
         if time := self._time:
-            if self._orders_events or self._learns_from_a_column:
+            if self._names_the_time:
                 lines.append(f"time = {_quote(time.name)}  # when the event happened, in place of Kafka's timestamp")
             if time.form:
                 reason = "seconds, not a date" if time.form == COUNTED_TIME else "a date, not seconds"
                 lines.append(f"time_formats = {{ {_quote(time.name)} = {_quote(time.form)} }}  # {reason}")
         lines += [f"# {omission}" for omission in self.omissions()]
+        lines += self._history_lines()
         if narrow := [verdict for verdict in self._fields if verdict.edges]:
             lines += ["", "[features.edges]  # the sample's quantiles, where logarithmic buckets would be too few"]
             lines += [f"{_quote(verdict.name)} = {_quote(verdict.edges)}" for verdict in narrow]
         return [*lines, ""]
+
+    def _history_lines(self) -> list[str]:
+        history, lines = self._history, []
+        if history.entries:
+            lines.append("history = [  # the learner counts their showings and clicks. Each costs a tenth of its speed")
+            lines += [*_aligned({_entry(fields): reason for fields, reason in history.entries.items()}), "]"]
+        else:
+            lines += _comment(f"No history of recent showings and clicks: {history.why_none}.")
+        if not history.entries and history.to_try:
+            varied = shlex.quote(f"features.history=[],[{_entry(history.to_try)}]")
+            lines.append(f"# To try it on a longer log: onnstream compare FILE --vary {varied}")
+        if (history.entries or history.to_try) and (user := self._unlisted_user()):
+            lines += _comment(
+                f"{_quote(user)} hardly recurs in the sample. If users do come back, list it under categorical, and "
+                "give history a list of it and the ad."
+            )
+        if self._label_delay:
+            reason = "for history: the messages come so long after their events' times"
+            lines.append(f"label_delay_seconds = {self._label_delay}  # {reason}")
+        return lines
+
+    def _unlisted_user(self) -> str | None:
+        once_only = [verdict.name for verdict in self._left_out if verdict.reason == ROW_ID]
+        has_pair = any(len(entry) > 1 for entry in self._history.entries)
+        return None if has_pair else named_user(once_only)
+
+    @property
+    def _names_the_time(self) -> bool:
+        return self._orders_events or self._learns_from_a_column
 
     @property
     def _orders_events(self) -> bool:
@@ -220,10 +279,18 @@ def _quote(value: object) -> str:
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f").encode(errors="replace").decode()
 
 
-def _aligned(verdicts: Sequence[Verdict]) -> list[str]:
-    names = [f"{_quote(verdict.name)}," for verdict in verdicts]
-    width = max(map(len, names))
-    return [f"    {name:{width}}  # {verdict.reason}" for name, verdict in zip(names, verdicts, strict=True)]
+def _entry(fields: Sequence[str]) -> str:
+    return _quote(fields[0] if len(fields) == 1 else fields)
+
+
+def _in_words(fields: Sequence[str]) -> str:
+    return " with ".join(map(_quote, fields))
+
+
+def _aligned(reasons: Mapping[str, str]) -> list[str]:
+    """The lines of a list, from its items as TOML."""
+    width = 1 + max(map(len, reasons))
+    return [f"    {item + ',':{width}}  # {reason}" for item, reason in reasons.items()]
 
 
 def _comment(text: str) -> list[str]:

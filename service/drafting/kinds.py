@@ -27,7 +27,7 @@ _BESIDE_A_CHOICE = {"score", "logged", "log", "served", "of", "ad", "item"}
 _INVERSE_WORDS = {"inverse", "inv", "ipw", "ips"}
 _WEIGHT_NAMES = [{word, "weight"} for word in ("sample", "sampling", "importance", "example", "instance", "row")]
 _ROW_WORDS = {"row", "index", "unnamed"}
-_ROW_ID = "different in nearly every row, like a row ID"
+ROW_ID = "different in nearly every row, like a row ID"
 _NEARLY_ALL = 0.98
 
 
@@ -66,7 +66,7 @@ def judge(
     # In totals, an ad that has one row was still shown many times.
     may_name_rows = bool(words & _ROW_WORDS) if labels is None else present >= 100 or words == {"id"}
     if len(counts) >= _NEARLY_ALL * present and may_name_rows:
-        return Verdict(name, "left_out", _ROW_ID)
+        return Verdict(name, "left_out", ROW_ID)
     form = "text" if numbers is None else "numbers that look like codes, not amounts"
     return Verdict(name, "categorical", f"{form}; {len(counts):,} distinct", len(counts))
 
@@ -118,5 +118,5 @@ def _judge_lists(name: str, counts: Counter[str]) -> Verdict:
     if not members:
         return Verdict(name, "left_out", "empty in the sample")
     if len(members) >= _NEARLY_ALL * members.total() >= 100:
-        return Verdict(name, "left_out", _ROW_ID)
+        return Verdict(name, "left_out", ROW_ID)
     return Verdict(name, "multi_valued", f"lists, of {len(members):,} values in all", len(members))

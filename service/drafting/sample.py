@@ -10,11 +10,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from onnstream.model.encoding.encoder import Rejection
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.errors import Failure
 from onnstream.service.config import Config
 from onnstream.service.drafting.choices import ChoiceTrimmer
 from onnstream.service.drafting.decimals import plain_numbers
+from onnstream.service.drafting.stamps import stamped_messages
 from onnstream.stream.files import parquet
 from onnstream.stream.files.blocks import TableBlock
 from onnstream.stream.files.doubts import BACKSLASH_ESCAPES, refuse_wrapper
@@ -24,7 +28,8 @@ from onnstream.stream.files.reading import Files, NoHeader
 from onnstream.stream.files.records import NOT_JSON, Record, flatten, from_json
 from onnstream.stream.files.selection import Selection
 from onnstream.stream.files.settings import FileSettings
-from onnstream.stream.formats.opening import plain_events
+from onnstream.stream.formats.interface import events_in
+from onnstream.stream.formats.opening import open_format
 from onnstream.stream.formats.settings import FormatSettings
 from onnstream.stream.kafka import probe
 from onnstream.stream.kafka.settings import KafkaSettings
@@ -34,7 +39,7 @@ log = logging.getLogger(__name__)
 
 _MOST_CELLS = 1_500_000
 _MOST_CANDIDATES = 2_000_000
-_PIPED_BYTES = 16 << 20
+_PIPE_NAME, _PIPED_BYTES = "standard input", 16 << 20
 _TOPIC_MESSAGES = 5_000
 _TOPIC_EVENTS = 30_000
 _CRITEO_COLUMNS = ("click", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27)))
@@ -46,12 +51,14 @@ class Sample:
     origin: str
     columns: dict[str, list[Any]]
     is_topic: bool = False
+    is_whole: bool = False  # it is all of a file
     is_table: bool = False  # whose dates may be spelt as a spreadsheet does
     is_vowpal: bool = False  # Vowpal Wabbit's format, which gives `label`, `weight` and `tag` their meanings
     declared: tuple[str, ...] = ()  # the columns of a file with no header
     file_keys: dict[str, tuple[str, str]] = field(default_factory=dict)  # that [files] needs: a value and its reason
     grouped: frozenset[str] = frozenset()  # columns in which the file set thousands apart
     inserts: Sequence[bool] = ()  # for change events: which added a row, and did not copy an older one
+    stamps: np.ndarray = field(default_factory=lambda: np.empty(0))  # on a topic, each event's message's timestamp
     choices: ChoiceTrimmer = field(default_factory=ChoiceTrimmer)  # knows what was taken out of logged choices
 
     def __len__(self) -> int:
@@ -66,13 +73,16 @@ def sample_topic(kafka: KafkaSettings, topic: str, messages_in: FormatSettings, 
     """The latest events. It has no columns if the topic is empty."""
     probe.reach_broker(kafka)
     probe.find_topic(kafka, topic)
-    messages = probe.sample_messages(kafka, topic, _TOPIC_MESSAGES)
-    choices = ChoiceTrimmer()
-    records, rejections = plain_events(messages, messages_in, limits, topic, trim=choices.trim)
-    if len(rejections) > len(records):
+    messages, stamps = stamped_messages(kafka, topic, _TOPIC_MESSAGES)
+    choices, rejections = ChoiceTrimmer(), list[Rejection]()
+    parsed = events_in(messages, range(len(messages)), open_format(messages_in, limits, topic), rejections)
+    events = [(choices.trim(record), stamps[origin]) for record, origin, _ in parsed]
+    if len(rejections) > len(events):
         reason, detail = rejections[0].reason, rejections[0].detail
         raise Failure(f"the topic {topic} cannot be read ({reason}): {detail}{_option_for(detail, messages_in)}")
-    return Sample(f"the topic {topic}", _by_column(records[-_TOPIC_EVENTS:]), is_topic=True, choices=choices)
+    latest = events[-_TOPIC_EVENTS:]
+    columns, stamps = _by_column([record for record, _ in latest]), np.array([stamp for _, stamp in latest])
+    return Sample(f"the topic {topic}", columns, is_topic=True, stamps=stamps, choices=choices)
 
 
 def _option_for(detail: str, messages_in: FormatSettings) -> str:
@@ -117,7 +127,7 @@ def _rereadable(path: Path) -> Iterator[Path]:
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="onnstream-") as folder, open_bytes(path) as pipe:
-        with (copy := Path(folder, "standard input")).open("wb") as file:
+        with (copy := Path(folder, _PIPE_NAME)).open("wb") as file:
             if pipe.peek().startswith(parquet.MAGIC):
                 shutil.copyfileobj(pipe, file)
             file.write(pipe.read(_PIPED_BYTES) + pipe.readline(_PIPED_BYTES))
@@ -127,7 +137,7 @@ def _rereadable(path: Path) -> Iterator[Path]:
 def _sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> Sample:
     """A file with no header gets names by position, or Criteo's usual ones if it is that wide."""
     records: list[Record] = []
-    faults, table, width, choices = [], None, 0, ChoiceTrimmer()
+    faults, table, width, choices, is_whole = [], None, 0, ChoiceTrimmer(), False
     try:
         as_written = settings.model_copy(update={"decimal": "."})  # the mark is sought later, in the numbers alone
         for block in Files([path], as_written, limits, Selection(with_others=True)).blocks():
@@ -138,6 +148,8 @@ def _sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> S
             width = width or len(flatten(records[:10]))
             if len(records) * width + 100 * len(faults) >= _MOST_CELLS or choices.candidates >= _MOST_CANDIDATES:
                 break
+        else:
+            is_whole = path.name != _PIPE_NAME or path.stat().st_size < _PIPED_BYTES
     except CutOff:  # a sample needs only the start, and a pipe's is cut here
         if not records:
             raise
@@ -159,7 +171,9 @@ def _sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> S
     if len(records) == 1 and not any(isinstance(value, bool) or value in (0, 1) for value in records[0].values()):
         refuse_wrapper(records[0], name_of(path))
     columns = _by_column(_with_cells_opened(records) if table else records)
-    sample = Sample(name_of(path), columns, is_table=bool(table), declared=settings.columns, choices=choices)
+    sample = Sample(
+        name_of(path), columns, is_whole=is_whole, is_table=bool(table), declared=settings.columns, choices=choices
+    )
     if not (table and table.separator):
         is_vowpal = not table and all("label" in row and isinstance(row.get("weight"), str) for row in records)
         return replace(sample, is_vowpal=is_vowpal)

@@ -30,6 +30,7 @@ _DATE = re.compile(
 )
 _SAVE_AS_ISO = "save it as 2024-01-31 13:00:00"
 _ROWS = 500  # spread over the sample
+_SPELT_DATES = 5000
 _HOUR, _DAY = 3600, 86_400
 
 
@@ -41,6 +42,7 @@ class TimeColumn:
     form: str | None = None  # for [features] time_formats
     order: DateOrder | None = None  # for [files] dates
     obstacle: str | None = None
+    is_spelt: bool = False  # as a spreadsheet does
 
     def is_finer_than(self, span: int) -> bool:
         if self.form and self.form != COUNTED_TIME:
@@ -106,6 +108,19 @@ def can_order_events(time: TimeColumn, on_a_topic: bool) -> bool:
     return time.is_finer_than(_HOUR if on_a_topic else _DAY)
 
 
+def seconds_of(time: TimeColumn, cells: Sequence[Any], order: DateOrder | None) -> np.ndarray:
+    """Each cell's time, or NaN. A spreadsheet's dates are slow to read, so one may stand for the next few."""
+    texts = [cell if isinstance(cell, str) else text_of(cell) for cell in cells]
+    distinct = list(dict.fromkeys(texts))
+    if time.is_spelt:
+        step = 1 + len(distinct) // _SPELT_DATES
+        read = np.array([_read(as_iso(text, order or time.order)) for text in distinct[::step]], float).repeat(step)
+    else:
+        read = np.array([_read(text, time.form) for text in distinct], float)
+    seconds = dict(zip(distinct, read.tolist(), strict=False))
+    return np.array([seconds[text] for text in texts])
+
+
 def text_of(cell: Any) -> str:
     """Empty for a list or an object."""
     with suppress(BadValue):
@@ -126,17 +141,18 @@ def _dates(name: str, texts: list[str], filled: float, order: DateOrder | None, 
     elif unclear and not order:
         obstacle = f'say how to read {unclear} with [files] dates = "day-first" or "month-first"'
     elif len(seconds := _seconds([as_iso(text, order or shown) for text in texts])) >= 0.98 * len(texts):
-        return TimeColumn(name, seconds, filled, order=shown)
+        return TimeColumn(name, seconds, filled, order=shown, is_spelt=True)
     else:
         obstacle = _SAVE_AS_ISO
     return TimeColumn(name, np.empty(0), filled, obstacle=obstacle)
 
 
 def _seconds(texts: Sequence[str | None], form: str | None = None) -> np.ndarray:
-    def read(text: str | None) -> float | None:
-        try:
-            return parse_time(text, form)
-        except BadValue:
-            return None
+    return np.array([seconds for text in texts if (seconds := _read(text, form)) is not None])
 
-    return np.array([seconds for seconds in map(read, texts) if seconds is not None])
+
+def _read(text: str | None, form: str | None = None) -> float | None:
+    try:
+        return parse_time(text, form)
+    except BadValue:
+        return None

@@ -7,7 +7,14 @@ import msgspec
 
 from onnstream.model.validation.metrics import Quality
 from onnstream.service.training.scorecard import headline
-from onnstream.service.training.tables import aligned, conversion_lines, cvr_notices, delay_rows, quality_rows
+from onnstream.service.training.tables import (
+    aligned,
+    conversion_lines,
+    cvr_notices,
+    delay_rows,
+    quality_rows,
+    spell_duration,
+)
 from onnstream.service.training.trial import Trial
 from onnstream.stream.kafka.handover import doubt_about_end
 from onnstream.stream.status import spell_time, spell_waiting
@@ -30,10 +37,30 @@ def passed_over(trial: Trial) -> str:
     return text + " There was nothing new to learn." * trial.found_nothing_new
 
 
+def staleness(trial: Trial) -> str | None:
+    if not (counts := trial.counts):
+        return None
+    text = f"The learner saw history {spell_duration(counts.delay_seconds)} late, as a server would."
+    if trial.plan.holdout_from is not None:
+        text += " For the holdout the counts stand still, which understates their worth."
+    return text
+
+
+def uncounted(trial: Trial) -> str | None:
+    if not ((counts := trial.counts) and counts.uncounted_events):
+        return None
+    return (
+        f"History left {counts.uncounted_events:,} events uncounted, since only {counts.waiting_capacity:,} can wait "
+        "out its delay. Raise [table] history_mb, or check that the rows' times rise."
+    )
+
+
 def as_text(trial: Trial) -> str:
     rows = quality_rows(trial.card.quality(), is_holdout=trial.plan.holdout_from is not None)
     warnings = "".join(f"\n\nWARNING {warning.kind}: {warning.message}." for warning in trial.warnings)
-    parts = [summary(trial), *[aligned(rows)] * (trial.has_clicks and trial.events > 0)]
+    warnings += f"\n\nWARNING {lack}" if (lack := uncounted(trial)) else ""
+    parts = ["\n".join(filter(None, [summary(trial), staleness(trial)]))]
+    parts += [aligned(rows)] * (trial.has_clicks and trial.events > 0)
     if trial.conversions:
         status, totals = trial.conversions.status(), trial.conversions.totals()
         matured = quality_rows(trial.conversion_card.quality(), is_holdout=False)
@@ -58,6 +85,7 @@ def as_json(trial: Trial) -> dict[str, Any]:
         **headline(quality.lifetime),
         "measured_events": round(quality.lifetime.events),
         "logged_ctr": {"measured_events": round(logged.events), **headline(logged)} if logged.events else None,
+        **({"history": msgspec.to_builtins(trial.counts)} if trial.counts else {}),
     } | ({"conversions": conversions_as_json(trial)} if trial.conversions else {})
 
 

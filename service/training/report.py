@@ -1,6 +1,7 @@
 """One self-contained page about a run of `train`."""
 
 import io
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from importlib.resources import files
@@ -9,7 +10,7 @@ from string import Template
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from onnstream.service.training import plots
+from onnstream.service.training import outcome, plots
 from onnstream.service.training.curve import Curve
 from onnstream.service.training.tables import (
     LOGGED,
@@ -86,6 +87,7 @@ def _notices(trial: Trial) -> Iterator[str]:
         yield f"The model is worse than a constant: {scores}.{' It is better on the latest events.' * recovered}"
     for warning in trial.warnings:
         yield f"Warning {warning.kind}, after {warning.events:,} events: {warning.message}"
+    yield from filter(None, [outcome.uncounted(trial)])
     if trial.skipped:
         yield f"The breaker kept {trial.skipped:,} events from the model, since their click rate changed abruptly."
 
@@ -108,7 +110,25 @@ def _importance(trial: Trial) -> str:
         "<p>Each bar shows how far the score moves, in log odds, when a field takes its value from another of the "
         "latest events. For a pair, it shows the part of the move that neither field explains alone.</p>"
         f'<div class="columns"><section><h3>Fields</h3>{_bars(importance.fields)}</section>'
-        f"<section><h3>Pairs of fields</h3>{_bars(pairs)}</section></div>"
+        f"<section><h3>Pairs of fields</h3>{_bars(pairs)}</section></div>{_history(trial, importance.fields)}"
+    )
+
+
+def _history(trial: Trial, moves: Mapping[str, float]) -> str:
+    if not (entries := trial.learner.features.history_entries):
+        return ""
+    ranked = sorted(moves, key=lambda name: -moves[name])
+    rows = [
+        [name, f"{math.expm1(moves[name]):.0%}", f"{1 + ranked.index(name)} of {len(ranked)}"]
+        for name in ranked
+        if name in entries
+    ]
+    return (
+        '<div class="columns"><section id="history"><h3>History</h3><p>An entry tells the model how often its value, '
+        "or its combination of values, was lately shown and clicked, and how long ago. "
+        f"{escape(outcome.staleness(trial) or '')} For the logloss that an entry saves, run "
+        "<code>onnstream compare</code> with <code>--vary features.history=…</code>.</p>"
+        f"{_table([['', 'moves the odds by', 'rank among the fields'], *rows])}</section></div>"
     )
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TextIO
 
+import msgspec
 import numpy as np
 
 from onnstream.model.batch import Batch
@@ -29,7 +30,7 @@ from onnstream.stream.publishing.publisher import NoPublisher, Publishing
 from onnstream.stream.publishing.resuming import restore_trainer
 from onnstream.stream.sampling import Sampler
 from onnstream.stream.source import News, SourceStats
-from onnstream.stream.status import DataWarning
+from onnstream.stream.status import DataWarning, HistoryStatus
 from onnstream.stream.store.manifest import Manifest
 from onnstream.stream.store.settings import url_of_model
 from onnstream.stream.store.store import Store
@@ -61,7 +62,7 @@ class Trial:
         )
         if self.conversions:
             self.conversions.on_matured.append(self.conversion_card.record)
-        self.rejected = self._skipped_before = 0
+        self.rejected = self._skipped_before = self._uncounted_before = 0
         self.already_read = self.taught_by_topic = 0  # rows that were passed over
         self.from_taught_times = 0  # rows that were learned, and may have been before
         self.found_nothing_new = False
@@ -93,6 +94,16 @@ class Trial:
         return max(0, guard.skipped_events + guard.breaker.status().waiting_events - self._skipped_before)
 
     @property
+    def counts(self) -> HistoryStatus | None:
+        """Those of `[features] history`. The uncounted events are this run's."""
+        if not (history := self.loop.trainer.history):
+            return None
+        status = history.status()
+        return msgspec.structs.replace(
+            status, uncounted_events=max(0, status.uncounted_events - self._uncounted_before)
+        )
+
+    @property
     def checkpoint(self) -> Manifest | None:
         """The one that the run saved."""
         return self._publisher.last
@@ -114,6 +125,7 @@ class Trial:
         else:
             position = restore_trainer(Store(url_of_model(config.store.url, name)), trainer)
         self._skipped_before = self.skipped
+        self._uncounted_before = counts.uncounted_events if (counts := self.counts) else 0
         history = History.of(position, self.learner.features.fields)
         self._epochs = Epochs(self.plan.epochs, history)
         if history.lacks_marks:

@@ -1,7 +1,6 @@
 """The models that `compare` is asked for."""
 
 import json
-import re
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple, get_args
 
@@ -10,7 +9,14 @@ from pydantic import Field, TypeAdapter, ValidationError
 from onnstream.model.errors import ConfigError
 from onnstream.model.settings import Architecture, ModelSettings, Settings
 from onnstream.service.config import Config
-from onnstream.service.config_keys import explain, keys_of, parse_text, suggestion, with_choices_respelt
+from onnstream.service.config_keys import (
+    explain,
+    keys_of,
+    parse_text,
+    split_at_commas,
+    suggestion,
+    with_choices_respelt,
+)
 
 ARCHITECTURES: tuple[str, ...] = get_args(Architecture)
 _PRESETS: tuple[str, ...] = get_args(ModelSettings.model_fields["preset"].annotation)
@@ -27,6 +33,7 @@ _VARIED_SECTIONS = (
     "monitor",
 )
 _FIELD_OF = {"features": "declared_features"}
+_DELAYS_OF_HISTORY = (("store", "every_seconds"), ("join", "window_seconds"))
 _MOST_VARIANTS = 200
 
 
@@ -62,6 +69,11 @@ def parse_variants(
         raise ConfigError(
             f"that makes {len(variants):,} models, and `compare` takes {_MOST_VARIANTS}. Vary fewer values"
         )
+    for name, config in variants:
+        if config.declared_features:
+            config.require_times_for_history()
+            if (count := len(config.features.inputs)) > config.limits.fields:
+                raise ConfigError(f"{name} has {count} fields, and [limits] fields allows {config.limits.fields}")
     return variants
 
 
@@ -70,14 +82,16 @@ def _parse_varied(base: Config, text: str) -> tuple[str, str, list[str]]:
     section, _, key = name.strip().lower().rpartition(".")
     known = [f"{each}.{own}" for each in _VARIED_SECTIONS if _section(base, each) for own in keys_of(Config, [each])]
     if len(fitting := [each for each in known if each == f"{section or each.partition('.')[0]}.{key}"]) != 1:
+        if (section, key) in _DELAYS_OF_HISTORY and base.features.history:
+            raise ConfigError(
+                f'--vary "{text}": in files, that only adds to the delay of history. Vary features.label_delay_seconds'
+            )
         if key in keys_of(Config, [section]):
             raise ConfigError(
                 f'--vary "{text}": [{section}] is not set, or has no say in what a model learns from files'
             )
         raise ConfigError(f'--vary "{text}": "{name}" is not one key. {suggestion(name, fitting or known)}')
-    # A comma inside brackets belongs to a list.
-    choices = [choice.strip() for choice in re.findall(r"(?:\[(?:[^][]|\[[^][]*\])*\]|\{[^}]*\}|[^,])+", values)]
-    if not choices:
+    if not (choices := split_at_commas(values, f'--vary "{text}"')):
         raise ConfigError(f'--vary "{text}": give the values to try, as table.admit_after=1,2')
     section, _, key = fitting[0].partition(".")
     return section, key, list(dict.fromkeys(choices))
