@@ -46,6 +46,7 @@ def simulate(
     seed: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Choose the traffic, and repeat its IDs too on each run.")
     ] = None,
+    fatigue: Annotated[bool, typer.Option("--fatigue", help="Have users come in sessions, and tire of an ad.")] = False,
     fault: Annotated[
         SimulatedFault | None, typer.Option(case_sensitive=False, help="Break the traffic in this way.")
     ] = None,
@@ -91,6 +92,8 @@ def simulate(
     [join], clicks go to their own topic, and with [conversions], some are followed by a conversion. Both come in
     order, unless --feedback names a WAY. What is still on its way at the end is delivered then.
 
+    With --fatigue, a user clicks an ad less with each showing. [features] history = ["ad", ["user", "ad"]] finds that.
+
     With --market, ads come and go, and the server's /choose picks each one. Its events have the fields publisher,
     slot, device, segment, campaign and ad. At the end, it gives the clicks as a share of an oracle's.
 
@@ -133,12 +136,14 @@ def simulate(
         raise ConfigError("--fault-after and --fault-for need --fault or --feedback")
     if days is not None and not (events and 0 < days <= _MOST_DAYS):
         raise ConfigError(f"--days needs --events, and a number above 0 and up to {_MOST_DAYS}")
-    config, simulator, end = load_config(config_path), Simulator(seed or 0), events or sys.maxsize
+    config, simulator, end = load_config(config_path), Simulator(seed or 0, fatigue=fatigue), events or sys.maxsize
     of_market = MarketOptions(url, name, ctr, ad_every, drift, warm_up, start)
     if not market:
         of_market.refuse_any()
     elif fault:
         raise ConfigError("--fault does not apply to --market. With [join], --feedback clicks-lost loses its clicks")
+    elif fatigue:
+        raise ConfigError("--fatigue does not apply to --market, whose events name no user. Leave one of them out")
     else:
         of_market.check(config)
     if output:

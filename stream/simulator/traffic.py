@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from onnstream.model.encoding.columns import TextColumn
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.stream.settings import SimulatedFault
+from onnstream.stream.simulator.sessions import Sessions
 
 Record = dict[str, Any]
 TRUE_CTR = "true_ctr"
@@ -66,11 +67,14 @@ class Simulator:
         drift_period: int | None = 50_000_000,
         ad_lifetime: int | None = 2_000_000,
         users: int = 10_000_000,
+        fatigue: bool = False,
     ) -> None:
         """`drift_period` is the events in which every effect swings through one cycle, and `ad_lifetime` those after
-        which each of the 1,000 live ads gives way to a new one. None switches either off.
+        which each of the 1,000 live ads gives way to a new one. None switches either off. With `fatigue`, users come
+        in sessions, and tire of an ad.
         """
-        self._traffic, self._world = np.random.default_rng(seed).spawn(2)
+        self._traffic, self._world, of_sessions = np.random.default_rng(seed).spawn(3)
+        self._sessions = Sessions(of_sessions) if fatigue else None
         self._effects = (MAIN_EFFECTS if main_effects else ()) + (PAIR_EFFECTS if pair_effects else ())
         self._drift_per_event = 2 * math.pi / drift_period if drift_period else 0.0
         self._ad_lifetime = ad_lifetime
@@ -107,6 +111,7 @@ class Simulator:
         self._drawn += count
         user, country, device, site, position, ad_slot, cost, luck = self._traffic.random((count, 8)).T
         users, slots = _zipf(user, self._users), _zipf(ad_slot, _LIVE_ADS)
+        users, slots, tiring = self._sessions.draw(slots) if self._sessions else (users, slots, 0.0)
         generations = (serials + self._ad_ages[slots]) // self._ad_lifetime if self._ad_lifetime else 0
         ids = {
             "user": users,
@@ -119,7 +124,7 @@ class Simulator:
             "ad": slots + generations * _LIVE_ADS,
         }
         prices = np.round(0.1 * 100**cost, 2)
-        ctr = 1 / (1 + np.exp(-self._log_odds(ids, prices, serials)))
+        ctr = 1 / (1 + np.exp(-self._log_odds(ids, prices, serials) - tiring))
         columns = {"click": (luck < ctr).astype(np.int8), **ids, "price": prices}
         return pa.record_batch(columns | {"device": _DEVICES.take(ids["device"])}), ctr
 

@@ -24,9 +24,21 @@ def share_that_a_linear_model_explains(simulator):
     return LinearRegression().fit(categories, target).score(categories, target)
 
 
-def test_events_do_not_depend_on_how_many_are_drawn_at_a_time():
-    in_parts = Simulator(3)
-    assert in_parts.draw(1)[0] + in_parts.draw(0)[0] + in_parts.draw(99)[0] == Simulator(3).draw(100)[0]
+@pytest.mark.parametrize("fatigue", [False, True])
+def test_events_do_not_depend_on_how_many_are_drawn_at_a_time(fatigue):
+    in_parts, whole = (Simulator(3, fatigue=fatigue) for _ in range(2))
+    assert in_parts.draw(1)[0] + in_parts.draw(0)[0] + in_parts.draw(999)[0] == whole.draw(1000)[0]
+
+
+def test_with_fatigue_each_showing_to_a_user_clicks_less_while_the_streams_rate_is_steady():
+    table, ctr = Simulator(fatigue=True, pair_effects=False).draw_table(100_000)
+    showings, earlier = Counter(), []
+    for pair in zip(table["user"].to_pylist(), table["ad"].to_pylist(), strict=True):
+        earlier.append(showings[pair])
+        showings[pair] += 1
+    first, second, tenth = (ctr[np.array(earlier) == count].mean() for count in (0, 1, 9))
+    assert first > 1.5 * second > 3 * tenth
+    assert ctr[:10_000].mean() == pytest.approx(ctr[-10_000:].mean(), rel=0.1)
 
 
 def test_seeds_give_different_traffic():

@@ -7,7 +7,7 @@ import pytest
 from onnstream.stream.simulator import Simulator, market
 from onnstream.stream.store.store import Store
 from tests.support.campaigns import DAY, HOUR
-from tests.support.commands import call
+from tests.support.commands import call, call_json
 from tests.support.processes import write_config
 
 FEATURES = Simulator.features.model_dump(exclude_defaults=True)
@@ -33,6 +33,17 @@ def dated(broker, topic):
     """Each message's ID and time, as a learner takes them."""
     messages = ((json.loads(record.value), record.timestamp / 1000) for record in broker.records(topic))
     return [(message["impression_id"], message.get("ts", stamp)) for message, stamp in messages]
+
+
+def test_history_finds_the_fatigue_of_simulated_users_and_the_guard_no_fault(tmp_path):
+    write_config(tmp_path, features=TIMED, table={"memory_mb": 32})
+    call(tmp_path, "simulate", "--fatigue", "--events", 20_000, "--days", 1, "--output", "tired.jsonl")
+    reports = []
+    for entries in ([], ["ad", ["user", "ad"]]):
+        write_config(tmp_path, features=TIMED | {"history": entries}, table={"memory_mb": 32})
+        reports.append(call_json(tmp_path, "train", "tired.jsonl"))
+    assert reports[1]["logloss"] < reports[0]["logloss"] - 0.005 and not reports[1]["warnings"]
+    assert "--fatigue does not apply" in call(tmp_path, "simulate", "--fatigue", "--market", status=2).stderr
 
 
 def test_no_conversion_is_dated_after_its_window_however_slow_the_sender(tmp_path, kafka_broker):
