@@ -159,6 +159,28 @@ _JOIN = [
     ),
 ]
 
+_HISTORY = [
+    graph(
+        "Memory of history",
+        "percentunit",
+        "Shares of [table] history_mb. Full rows are normal. Once the waiting events fill theirs, some go uncounted.",
+        {
+            "rows": f"{highest('learner_history_rows')} / {highest('learner_history_capacity_rows')}",
+            "waiting events": f"{highest('learner_history_waiting_events')} "
+            f"/ {highest('learner_history_capacity_events')}",
+        },
+    ),
+    graph(
+        "Counts lost",
+        "ops",
+        "An evicted value counts as never shown. No event should go uncounted: raise [table] history_mb.",
+        {
+            "evicted values": rate("learner_history_evictions_total"),
+            "uncounted events": rate("learner_history_uncounted_events_total"),
+        },
+    ),
+]
+
 _RANKS = [
     graph(
         "Tables by rank",
@@ -185,6 +207,7 @@ PIPELINE = board(
         "Flow": _FLOW,
         "Table and snapshots": _MODEL,
         "Join (needs [join])": _JOIN,
+        "History (needs [features] history)": _HISTORY,
         "Ranks (needs several devices)": _RANKS,
     },
 )

@@ -285,6 +285,16 @@ groups:
           summary: More than one click in twenty comes after its window has closed.
           runbook_url: docs/runbook.md#late-clicks
 
+      - alert: OnnstreamHistoryUncounted
+        # The count goes back to its checkpoint's after a crash, which increase() would take for a reset and a leap.
+        expr: max by (model, name) (delta(onnstream_learner_history_uncounted_events_total[5m])) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: History has no room for the events that wait out its delay, so its counts are too low.
+          runbook_url: docs/runbook.md#uncounted-events
+
       - alert: OnnstreamSnapshotFailures
         expr: sum by (model, name) (increase(onnstream_learner_snapshot_failures_total[10m])) > 2
         labels:

@@ -21,7 +21,7 @@ from onnstream.model.state import ExportKind
 from onnstream.service.metrics.families import Families, of_model
 from onnstream.service.metrics.status import StatusCollector
 from onnstream.service.tokens import NO_TOKEN, Tokens
-from onnstream.stream.status import RankStatus, SnapshotStatus, Stage, Status
+from onnstream.stream.status import HistoryStatus, RankStatus, SnapshotStatus, Stage, Status
 from onnstream.stream.store.settings import MAIN
 
 log = logging.getLogger(__name__)
@@ -94,6 +94,8 @@ class PipelineCollector(Collector):
         yield _families.gauge("table_ids", "IDs that have a row of their own.", status.table.ids)
         yield _families.gauge("table_capacity_ids", "IDs that fit in [table] memory_mb.", status.table.capacity)
         yield from _snapshots(status.snapshots)
+        if status.history:
+            yield from _history(status.history)
         if status.ranks:
             yield from _ranks(status.ranks)
         if join := status.source.join:
@@ -135,6 +137,17 @@ def _snapshots(snapshots: SnapshotStatus) -> Iterator[Metric]:
     yield _families.counter("snapshot_bytes", "Bytes written to the store.", snapshots.written_bytes)
     yield _families.counter("snapshots_held_back", "Snapshots that the gate did not publish.", snapshots.held_back)
     yield _families.counter("snapshot_failures", "Snapshots that could not be written.", snapshots.failures)
+
+
+def _history(history: HistoryStatus) -> Iterator[Metric]:
+    gauge, counter = _families.gauge, _families.counter
+    yield gauge("history_rows", "Values and combinations that have counts.", history.rows)
+    yield gauge("history_capacity_rows", "Those that fit in [table] history_mb.", history.capacity)
+    yield counter("history_evictions", "Those that have lost their counts.", history.evicted)
+    yield gauge("history_waiting_events", "Events that wait out the delay.", history.waiting_events)
+    yield gauge("history_capacity_events", "Events that have room to wait.", history.waiting_capacity)
+    yield counter("history_uncounted_events", "Events that found no room to wait.", history.uncounted_events)
+    yield gauge("history_delay_seconds", "How stale the learner sees the counts.", history.delay_seconds)
 
 
 def _ranks(ranks: tuple[RankStatus, ...]) -> Iterator[Metric]:

@@ -354,6 +354,16 @@ tests:
       - <<: *firing
         exp_samples: [{labels: '{alertname="OnnstreamLateClicks", model="ill"}', value: 1}]
 
+  - name: events that history leaves uncounted raise an alert, and earlier ones or a return to a checkpoint do not
+    interval: 1m
+    input_series:
+      - {series: 'onnstream_learner_history_uncounted_events_total{model="ill"}', values: 0+500x40}
+      - {series: 'onnstream_learner_history_uncounted_events_total{model="mended"}', values: 0+500x20 10000x20}
+      - {series: 'onnstream_learner_history_uncounted_events_total{model="rewound"}', values: 900x32 400x8}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="OnnstreamHistoryUncounted", model="ill"}', value: 1}]
+
   - name: repeated failures to write raise an alert, and one failure or a restart does not
     interval: 1m
     input_series:

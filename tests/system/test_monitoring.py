@@ -49,8 +49,9 @@ def watched(tmp_path_factory, kafka_broker):
     folder, site, learner_port = tmp_path_factory.mktemp("monitoring"), Site(kafka_broker), free_port()
     registry = StandInRegistry()
     sections = {
-        "features": Simulator.features.model_dump(exclude_defaults=True) | {"time": "ts", "logged_ctr": TRUE_CTR},
-        "table": {"memory_mb": 16},
+        "features": Simulator.features.model_dump(exclude_defaults=True)
+        | {"time": "ts", "logged_ctr": TRUE_CTR, "history": ["ad", ["user", "ad"]]},
+        "table": {"memory_mb": 16, "history_mb": 16},
         "learn": {"metrics_port": learner_port},
         "kafka": {
             "bootstrap_servers": kafka_broker.address,

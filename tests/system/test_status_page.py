@@ -432,3 +432,20 @@ def test_explain_puts_each_fields_share_under_it_until_an_input_changes(page, si
     assert shown == pytest.approx([explained["shares"][field] for field in FIELDS], abs=0.0051)
     page.get_by_label("device").fill("phone")
     expect(page.locator(".share")).to_have_text([""] * len(FIELDS))
+
+
+def test_history_is_named_and_explained_but_has_no_box(page, site):
+    events = [{MARKUP: n % 7, "device": n % 3, "click": int(n % 5 == 0), "ts": 1.7e9 + n} for n in range(1000)]
+    site.start_over(events, features=FEATURES | {"time": "ts", "history": [MARKUP, [MARKUP, "device"]]})
+    open_form(page, site)
+    names = [f"history({MARKUP})", f"history({MARKUP}, device)"]
+    expect(page.locator("#form-note")).to_contain_text(" and ".join(names))
+    expect(page.locator("#fields label")).to_have_text(FIELDS)
+    page.get_by_label(MARKUP).fill("0")
+    page.click("#explain")
+    expect(page.locator(".of-history span")).to_have_count(2)
+    shown = dict(text.rsplit(" ", 1) for text in page.locator(".of-history span").all_inner_texts())
+    shares = site.server.post("/explain", json={"features": {MARKUP: 0}}).json()["explanations"][0]["shares"]
+    assert [float(shown[name]) for name in names] == pytest.approx([shares[name] for name in names], abs=0.0051)
+    page.get_by_label("device").fill("phone")
+    expect(page.locator(".of-history")).to_be_empty()

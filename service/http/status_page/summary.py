@@ -29,6 +29,7 @@ class ModelSummary(Struct):
     pinned: bool
     logged_is_floor: bool
     fields: list[FormField]
+    history: list[str]  # the entries' names, which are inputs that no request gives
     name: str | None  # where the store has several
     gives_ctr: bool
     gives_cvr: bool
@@ -139,6 +140,7 @@ def _model_summary(situation: Situation, model: ModelInfo) -> ModelSummary:
         pinned=model.version == situation.offer.pinned,
         logged_is_floor=model.features.logged_ctr == _TRUE_CTR,
         fields=_form_fields(model.features),
+        history=list(model.features.history_entries),
         name=model.name,
         gives_ctr=model.features.label is not None,
         gives_cvr=model.conversion_window_seconds is not None,

@@ -25,7 +25,7 @@ function forgetAnswer() {
     score.textContent = "";
     for (const input of inputs.values()) mark(input, false);
   }
-  for (const share of document.querySelectorAll(".share, .of-cvr")) share.textContent = "";
+  for (const share of document.querySelectorAll(".share, .of-cvr, .of-history")) share.textContent = "";
 }
 
 function mark(input, isUnknown) {
@@ -51,7 +51,8 @@ function newCandidate(source) {
   const remove = create("button", { type: "button", className: "plain" }, "Remove");
   remove.addEventListener("click", () => showCandidates(candidates.filter((each) => each !== candidate)));
   const heading = create("div", { className: "heading" }, candidate.title, candidate.score, remove);
-  candidate.box = create("div", { className: "candidate" }, heading, create("div", { className: "boxes" }, ...boxes));
+  candidate.history = create("div", { className: "of-history" });
+  candidate.box = create("div", { className: "candidate" }, heading, create("div", { className: "boxes" }, ...boxes), candidate.history);
   return candidate;
 }
 
@@ -99,7 +100,9 @@ function showShares({ explanations, ...answer }) {
   const column = (key) => first[key] == null ? first[key] : explanations.map((each) => each[key]);
   const ofCvr = column("cvr_explanation");
   showScores({ ctr: column("ctr"), cvr: column("cvr"), unknown: column("unknown"), cvr_unknown: ofCvr?.map((each) => each.unknown), ...answer });
-  candidates.forEach(({ inputs }, row) => {
+  candidates.forEach(({ inputs, history }, row) => {
+    const entries = Object.entries(explanations[row].shares).filter(([name]) => shownModel?.history.includes(name));
+    history.replaceChildren(...entries.map(([name, share]) => create("span", { className: toneOf(share) }, `${name} ${signed(share)}`)));
     for (const [name, input] of inputs) {
       const [field, share] = [input.closest(".field"), explanations[row].shares[name] ?? 0];
       Object.assign(field.querySelector(".share"), { textContent: signed(share), className: `share ${toneOf(share)}` });
@@ -145,6 +148,7 @@ export function showForm({ model }, lost) {
   element("explain").hidden = Boolean(model && !model.gives_ctr && model.cvr_unfit_because);
   element("form").classList.toggle("has-both", Boolean(model?.gives_ctr && model.gives_cvr));
   let note = "An empty box is left out of the request.";
+  if (model?.history.length) note += ` The server adds ${model.history.join(" and ")} from the model's counts.`;
   if (lost) note = "The form works again once the server answers.";
   else if (!model) note = "The model's fields will appear here once there is a model.";
   setText(element("form-note"), note);
