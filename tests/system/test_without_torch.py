@@ -11,6 +11,7 @@ from tests.support.processes import wait_for, write_config
 from tests.support.servers import serving
 
 FEATURES = {"label": "click", "categorical": ["site"], "scaled": ["size"], "multi_valued": ["tags"], "time": "ts"}
+FEATURES["history"] = ["site"]
 CONVERSIONS = {"column": "sold_at", "window_seconds": 60, "table_mb": 8}
 REQUEST = {"features": {"tags": ["a", "b"]}, "candidates": [{"site": 1, "size": 2}, {"site": 2}]}
 

@@ -44,6 +44,7 @@ class Joiner:
         settings = JoinSettings(id="id", window_seconds=WINDOW, silence_seconds=silence_seconds)
         self.join, self.watch = Join(settings, saved, stop_at_end=stop_at_end), _new_watch()
         self.events = self.most_held = 0
+        self.latenesses = []  # told with each batch, which history's delay goes by
 
     @property
     def warnings(self):
@@ -74,7 +75,8 @@ class Joiner:
             self.events, self.most_held = self.events + len(batch), max(self.most_held, len(self.join._clicks))
             if len(batch):
                 self.watch.add(batch, self.events)
-            self.watch.add_joined(batch, self.join.news(), self.events)
+            self.watch.add_joined(batch, news := self.join.news(), self.events)
+            self.latenesses.append(news.lateness_seconds)
             if not len(run):
                 return found
             found += zip(batch.carried[:, 0], batch.labels.tolist(), strict=True)

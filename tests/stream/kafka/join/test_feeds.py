@@ -130,9 +130,10 @@ def test_a_backlog_gives_the_same_batches_and_warnings_whatever_the_fetches_and_
     for seed, restarts in enumerate([0, 0.05]):
         joiner = Joiner([[], []], [[], [], []], seed)
         labels = traffic.play(joiner, restarts=restarts)
-        outcomes.append((labels, joiner.join.stats(), joiner.raised, joiner.watch.warnings.standing))
+        outcomes.append((labels, joiner.join.stats(), joiner.raised, joiner.watch.warnings.standing, joiner.latenesses))
 
     assert outcomes[0] == outcomes[1]
+    assert len(set(outcomes[0][4])) > 1
     assert outcomes[0][2].keys() == {"feedback_unmatched", "id_reused"}
     assert {each.warning.value for each in outcomes[0][3]} >= {"0", "null"}
 
