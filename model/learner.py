@@ -100,14 +100,14 @@ class Learner:
         note_magnitudes(batch, self._magnitudes)
         self._recent.add(batch, self._steps)
 
-    def forget(self, values: ForgottenValues) -> None:
-        """They then score as values that were never seen. A delta would name their keys, so export a base next."""
+    def forget(self, values: ForgottenValues) -> int:
+        """Says how many had a row. A delta would name their keys, so the next export is to be a base."""
+        ids = self.table_stats().ids
         self._table.forget(values.keys)
         self._recent.forget(values)
         if self.history:
             self.history.forget(values.keys)
-        if self.conversions:
-            self.conversions.forget(values.keys)
+        return max(ids - self.table_stats().ids, self.conversions.forget(values.keys) if self.conversions else 0)
 
     def importance(self, batch: Batch) -> Importance:
         return importance_of(self._layout.fields, self._with_history(batch), self.score)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 from urllib.parse import quote, unquote
 
 import numpy as np
@@ -40,6 +40,14 @@ class ModelSnapshot:
     @property
     def ranks(self) -> int:
         return sum(name.partition("-")[0] == "rows" for name in self.parts)
+
+
+class Erasure(NamedTuple):
+    """Values that are to be forgotten."""
+
+    field: str
+    until: float  # the time of the last event that it covers
+    keys: np.ndarray
 
 
 # Stores one part. It can be pickled, so that another process may be given it.

@@ -12,6 +12,7 @@ from onnstream.model.batch import Batch, ScoresToCome
 from onnstream.model.learner import Learner
 from onnstream.model.state import (
     LEVEL_OFFSET,
+    Erasure,
     ExportKind,
     ModelSnapshot,
     Output,
@@ -21,7 +22,7 @@ from onnstream.model.state import (
     restore_parts,
     scatter,
 )
-from onnstream.model.table.forgotten import Erasure, ForgottenValues
+from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.model.validation.ledger import Ledger, LedgerPage
 from onnstream.model.validation.metrics import Sums
 from onnstream.model.validation.progressive import Validation
@@ -162,14 +163,15 @@ class Trainer:
             if self._on_scored:
                 self._on_scored(batch, scores.ctr)
 
-    def forget(self, erasures: Sequence[Erasure]) -> None:
-        """Takes their values out of the model and all that is saved with it. No other value's score moves."""
+    def forget(self, erasures: Sequence[Erasure]) -> int:
+        """Takes their values out of all that is saved, and says how many had a row. No other value's score moves."""
         self.settle()
         self._kept_offset = self.events, self._level_offset()
         values = ForgottenValues(self.learner.features, erasures, self._carried)
-        for part in (self.learner, self.guard, self.validation, self.conversions):
+        for part in (self.guard, self.validation, self.conversions):
             if part:
                 part.forget(values)
+        return self.learner.forget(values)
 
     def keep_out(self, erasures: Sequence[Erasure]) -> None:
         """From now on, the events that these cover are read without their values."""

@@ -97,8 +97,9 @@ class ConversionLearner:
             self._note_freed(evicted)
         return chances
 
-    def forget(self, keys: np.ndarray) -> None:
-        self._note_freed(self._directory.forget(keys))
+    def forget(self, keys: np.ndarray) -> int:
+        self._note_freed(rows := self._directory.forget(keys))
+        return len(rows)
 
     def _note_freed(self, rows: np.ndarray) -> None:
         self._removed.append(self._directory.keys[rows[self._is_exported[rows]]])

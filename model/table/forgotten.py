@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +10,8 @@ from onnstream.model.encoding import values
 from onnstream.model.encoding.encoder import missing_keys
 from onnstream.model.encoding.keys import field_seed, text_key
 from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.state import Erasure
 from onnstream.model.table import keymap
-
-
-class Erasure(NamedTuple):
-    field: str
-    until: float  # the time of the last event that it covers
-    keys: np.ndarray
 
 
 def keys_of_texts(features: FeatureSettings, field: str, texts: Sequence[str]) -> np.ndarray:

@@ -9,7 +9,8 @@ from onnstream.model.encoding import paths
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import ConfigError, Failure
 from onnstream.model.snapshot.definition import read_definition
-from onnstream.model.table.forgotten import Erasure, keys_of_texts
+from onnstream.model.state import Erasure
+from onnstream.model.table.forgotten import keys_of_texts
 from onnstream.service.config import Config
 from onnstream.stream.clock import FAR_SECONDS
 from onnstream.stream.files.names import nearest

@@ -89,8 +89,9 @@ class RateWatch:
 
     def forget(self, values: ForgottenValues) -> None:
         is_gone, spellings = values.among(self._held), self._spellings
-        for table in (self._held, self._votes, self._ages, self._counts, *self._history):
-            table[is_gone] = 0
+        self._held[is_gone] = self._votes[is_gone] = self._ages[is_gone] = 0
+        for counts in (self._counts, *self._history):
+            counts[is_gone] = 0
         spellings.known = {value: text for value, text in spellings.known.items() if not values.has_key(value[1])}
         self._kept.forget(values)
 

@@ -36,7 +36,7 @@ class Forgetting:
         done = standing.names.intersection(self.carried_out)
         self._trainer.keep_out([*standing.whole.values()])
         if new := {name: erasure for name, erasure in standing.whole.items() if name not in done}:
-            self._trainer.forget([*new.values()])
-            logger.info("Forgot %s value(s)", f"{sum(len(erasure.keys) for erasure in new.values()):,}")
+            asked, known = sum(len(erasure.keys) for erasure in new.values()), self._trainer.forget([*new.values()])
+            logger.info("Forgot %s value(s), of which %s had a row", f"{asked:,}", f"{known:,}")
         self.carried_out = tuple(sorted(done | new.keys()))
         return bool(new)

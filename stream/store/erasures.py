@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from onnstream.model.table.forgotten import Erasure
+from onnstream.model.state import Erasure
 from onnstream.stream.store.manifest import Manifest
 from onnstream.stream.store.storage.interface import Storage
 

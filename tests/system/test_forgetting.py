@@ -63,7 +63,7 @@ def test_a_forgotten_user_stays_forgotten_through_a_kill_and_a_rewind(tmp_path, 
             send(kafka_broker, topics, events[4500:])
             wait_for(lambda: store.catalog().served().events > 4800)
             learner.kill()
-        assert "Forgot 1 value" in learner.log.read_text() and GONE not in learner.log.read_text()
+        assert "of which 1 had a row" in learner.log.read_text() and GONE not in learner.log.read_text()
         assert_forgotten()
         assert "Forgot" not in run_forked(tmp_path, "learn", "--stop-at-end")
         assert_forgotten()

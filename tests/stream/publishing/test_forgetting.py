@@ -10,8 +10,8 @@ import pytest
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.settings import StepSettings
-from onnstream.model.state import ModelSnapshot, State
-from onnstream.model.table.forgotten import Erasure, ForgottenValues, keys_of_texts
+from onnstream.model.state import Erasure, ModelSnapshot, State
+from onnstream.model.table.forgotten import ForgottenValues, keys_of_texts
 from onnstream.stream.period import Period
 from onnstream.stream.store import writer
 from onnstream.stream.store.manifest import Traffic
@@ -81,6 +81,7 @@ def test_no_other_score_moves_where_the_level_is_steadied():
     assert trainer.learner.table_stats().evicted == 0
 
 
+@pytest.mark.slow
 def test_a_running_learner_writes_a_checkpoint_next_and_a_kill_after_it_changes_no_bit(tmp_path, monkeypatch):
     events, read, weights = encoded(traffic(3000)), MemorySource.read, []
 
@@ -124,6 +125,7 @@ def test_events_that_wait_in_the_breaker_lose_the_value_and_wait_on(tmp_path):
     assert trainer.guard.breaker.status().waiting_events == waiting > 0
 
 
+@pytest.mark.slow
 def test_a_warning_loses_the_value_s_name_and_then_clears(tmp_path):
     features = FeatureSettings(label="click", categorical=["user", "ad"], time="ts")
     records = traffic(30_000)
