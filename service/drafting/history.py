@@ -37,8 +37,9 @@ _USUAL_FATIGUE = 0.4  # as a slope: a second showing has three quarters of the f
 _SURE_ERRORS = 2.5  # standard errors
 _RECURRING = 0.05  # the share of events that must have a past. A request's own ID has none
 _CHI_SQUARE, _CHI_SQUARE_IF_NAMED = 40, 24  # chance passes these about 3 times in a million, and twice in a thousand
-_LEAST_EFFECTS = (0.15, 0.15, 0.3)  # in log odds, for each entry in turn: every one costs speed
-MOST_ENTRIES = len(_LEAST_EFFECTS)
+_ENOUGH, _FOR_A_THIRD = Worth(0, 0.15), Worth(200, 0.3)  # every entry costs speed
+_BARS = (_ENOUGH, _ENOUGH, _FOR_A_THIRD)
+MOST_ENTRIES = len(_BARS)
 _LATE_SECONDS, _LATE_SHARE = 600, 0.1
 
 
@@ -102,20 +103,20 @@ def _by_evidence(recency: Recency, candidates: Iterator[Combination], named: Com
         """A pair needs far more memory than a single field, and so must be clearly better."""
         return worths[entry].effect * (1 if len(entry) == 1 or entry == named else 0.8)
 
-    def passes(entry: Combination, least_effect: float) -> bool:
+    def passes(entry: Combination, bar: Worth) -> bool:
         least = _CHI_SQUARE_IF_NAMED if set(entry) <= set(named) else _CHI_SQUARE
-        return worths[entry].chi_square >= least and worths[entry].effect >= least_effect
+        return worths[entry].chi_square >= max(least, bar.chi_square) and worths[entry].effect >= bar.effect
 
     for entry in candidates:
         if (past := recency.past_of(entry)).is_seen.mean() >= _RECURRING:
             pasts[entry], worths[entry] = past, recency.worth(past)
     nearest, entries = max(worths, key=merit, default=()), dict[Combination, str]()
-    for least_effect in _LEAST_EFFECTS:
+    for bar in _BARS:
         if entries:
-            finalists = [each for each in worths if each not in entries and passes(each, _LEAST_EFFECTS[0])]
+            finalists = [each for each in worths if each not in entries and passes(each, _ENOUGH)]
             beside = [pasts[entry] for entry in entries]
             worths = {each: recency.worth(pasts[each], beside) for each in sorted(finalists, key=merit)[-_FINALISTS:]}
-        if not (best := max((each for each in worths if passes(each, least_effect)), key=merit, default=None)):
+        if not (best := max((each for each in worths if passes(each, bar)), key=merit, default=None)):
             break
         whose = "its" if len(best) == 1 else "this pair's"
         further = " a further" if entries else ""

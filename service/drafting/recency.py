@@ -37,7 +37,7 @@ class Slope(NamedTuple):
 
 
 class _Learned(NamedTuple):
-    surplus: np.ndarray  # in log odds, by which the whole past of an event's value beat the linear model
+    lasting: np.ndarray  # [events, 2]: a value's rate over days, against the stream's and against the linear model's
     is_well_known: np.ndarray
 
 
@@ -80,20 +80,19 @@ class Recency:
 
         is_seen, showings, clicks = end > first, end - windows, sums[end, 0] - sums[windows, 0]
         gaps = (self._times[self._edges[0] - 1] - self._times[order[end - 1]]) * is_seen
-        ratios = (clicks + 1) / (showings * self._rates + 1)
-        signs = np.column_stack([is_seen, np.log1p(gaps / 10), *np.log1p(showings), *np.log(ratios)])
-
-        all_clicks, surplus, information = (sums[end] - sums[first]).T
-        lasting = np.column_stack(
-            [surplus / (information + 1), np.log((all_clicks + 1) / ((end - first) * self._rates[-1] + 1))]
-        )
+        *recent_rates, long_rate = np.log((clicks + 1) / (showings * self._rates + 1))
+        _, surplus, information = (sums[end] - sums[first]).T
+        lasting = np.column_stack([long_rate, surplus / (information + 1)])
         if len(fields) == 1:
-            self._learned[fields[0]] = _Learned(lasting[:, 0], information >= _WELL_KNOWN)
+            self._learned[fields[0]] = _Learned(lasting, information >= _WELL_KNOWN)
         members = [self._learned_of(name) for name in fields]
-        known = [is_whole, *(self._weights[name] for name in fields), *(member.surplus for member in members)]
-        if len(fields) > 1:  # the model learns the lasting rate of a pair whose values it knows well
-            known.append(lasting * np.all([member.is_well_known for member in members], axis=0)[:, None])
-        return Past(signs, np.column_stack(known), is_seen, np.log1p(showings[-1]))
+        signs = [is_seen, np.log1p(gaps / 10), *np.log1p(showings), *recent_rates]
+        known = [is_whole, *(self._weights[name] for name in fields), *(member.lasting for member in members)]
+        if len(fields) > 1:  # the model learns a pair's lasting rate too, but only if it knows both values well
+            are_known = np.all([member.is_well_known for member in members], axis=0)
+            signs.append(long_rate * ~are_known)
+            known.append(lasting * are_known[:, None])
+        return Past(np.column_stack(signs), np.column_stack(known), is_seen, np.log1p(showings[-1]))
 
     def _learned_of(self, name: str) -> _Learned:
         if name not in self._learned:

@@ -1,5 +1,6 @@
 """Learning curves and calibration as pictures."""
 
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle, product
 
@@ -14,6 +15,7 @@ from onnstream.service.training.curve import Curve
 
 _FEWEST_CLICKS_IN_A_BIN = 3
 _PANEL_INCHES = (3.7, 3.3)  # as wide as a phone's page, so that no label is scaled down there
+_LEGEND_CHARACTERS = 36
 _GREY = "0.55"  # this, and any see-through shade of it, shows on a light page and on a dark one
 
 
@@ -31,10 +33,12 @@ def learning_curves(curves: Mapping[str, Curve], holdout_from: int | None) -> Fi
         _, reference, _ = first.points()
         _draw(relative, curves, lambda logloss, _: logloss - reference, "extra logloss", holdout_from)
         relative.axhline(0, color=_GREY, linewidth=0.8, zorder=0)
-        relative.set_title(_literal(f"Extra logloss against {first_name}"))
+        relative.set_title(_literal(f"Extra logloss against {first_name if len(first_name) <= 20 else 'the first'}"))
         _cut_off_early_peaks(absolute)
         _cut_off_early_peaks(relative)
-    figure.legend(*absolute.get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    lines, names = absolute.get_legend_handles_labels()
+    names = [textwrap.fill(name.replace("],", "], ").replace('",', '", '), _LEGEND_CHARACTERS) for name in names]
+    figure.legend(lines, names, loc="outside right upper", frameon=False)
     return figure
 
 

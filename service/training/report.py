@@ -109,8 +109,9 @@ def _importance(trial: Trial) -> str:
     return (
         "<p>Each bar shows how far the score moves, in log odds, when a field takes its value from another of the "
         "latest events. For a pair, it shows the part of the move that neither field explains alone.</p>"
-        f'<div class="columns"><section><h3>Fields</h3>{_bars(importance.fields)}</section>'
-        f"<section><h3>Pairs of fields</h3>{_bars(pairs)}</section></div>{_history(trial, importance.fields)}"
+        f'<div class="columns"><section><h3>Fields</h3>{_bars(importance.fields)}'
+        f"{_history(trial, importance.fields)}</section>"
+        f"<section><h3>Pairs of fields</h3>{_bars(pairs)}</section></div>"
     )
 
 
@@ -124,11 +125,11 @@ def _history(trial: Trial, moves: Mapping[str, float]) -> str:
         if name in entries
     ]
     return (
-        '<div class="columns"><section id="history"><h3>History</h3><p>An entry tells the model how often its value, '
+        '<h3 id="history">History</h3><p>An entry tells the model how often its value, '
         "or its combination of values, was lately shown and clicked, and how long ago. "
-        f"{escape(outcome.staleness(trial) or '')} For the logloss that an entry saves, run "
-        "<code>onnstream compare</code> with <code>--vary features.history=…</code>.</p>"
-        f"{_table([['', 'moves the odds by', 'rank among the fields'], *rows])}</section></div>"
+        f"{escape(outcome.staleness(trial) or '')} For the logloss that an entry saves, have "
+        "<code>onnstream compare</code> vary <code>features.history</code>.</p>"
+        f"{_table([['', 'moves the odds by', 'rank among the fields'], *rows])}"
     )
 
 

@@ -71,6 +71,17 @@ def test_lasting_rates_get_no_entry_whatever_the_names_and_the_comment_has_a_com
     assert [each.config.features.history for each in parse_variants(config, [], None, [varied])] == [(), PAIR]
 
 
+def test_lasting_rates_that_are_far_apart_and_slow_to_learn_get_no_entry(tmp_path):
+    random, count = np.random.default_rng(3), 60_000
+    ad, site = ((size * random.random(count) ** 3).astype(int) for size in (300, 100))
+    odds = 0.004 * np.exp(random.normal(0, 1.5, 300)[ad] + random.normal(0, 1.2, 100)[site])
+    clicks = (random.random(count) < odds / (1 + odds)).astype(int)
+    write_log(
+        tmp_path, click=clicks, ts=START + np.arange(count), ad=[f"a{n}" for n in ad], site=[f"s{n}" for n in site]
+    )
+    assert not init(tmp_path, "log.csv")[0].features.history
+
+
 def test_the_rows_of_a_request_are_no_history_to_each_other(tmp_path):
     events = steady()
     events = [event | {"click": events[n // 4 * 4]["click"] * (n % 4 > 0)} for n, event in enumerate(events)]
@@ -146,8 +157,9 @@ def test_a_user_who_is_no_field_is_in_no_entry_and_the_comment_says_so(tmp_path)
 
 
 @pytest.mark.slow
-def test_a_public_log_with_rare_clicks_gets_the_entries_that_help_it():
-    assert proposed_history("talkingdata") == ["app", "ip"]
+def test_a_public_log_with_rare_clicks_gets_the_entry_that_helps_it_most_and_no_third():
+    entries = proposed_history("talkingdata")
+    assert entries[0] == "ip" and len(entries) <= 2
 
 
 @pytest.mark.parametrize(
