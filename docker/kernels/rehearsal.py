@@ -31,7 +31,7 @@ _ONNSTREAM = [sys.executable, "-P", "-m", "onnstream"]
 _MOST_SECONDS = 1200  # an image may be built under emulation
 _IDS = 30_000  # more than the table holds, so that some are evicted
 _COMMON: Sections = {
-    "table": {"memory_mb": 1},
+    "table": {"memory_mb": 1, "history_mb": 1},
     "learn": {"device": "cpu", "threads": 1, "metrics_port": 0},
     "store": {"every_seconds": 1},
 }
@@ -43,6 +43,7 @@ EVERY_KIND: Sections = {
         "scaled": ["position"],
         "multi_valued": ["interest", "advertiser"],
         "time": "time",
+        "history": ["ad", ["user", "ad"]],
         "logged_ctr": "true_ctr",
     },
     "monitor": {"fields": ["device"]},
@@ -77,6 +78,10 @@ def rehearse(folder: Path) -> None:
             _run(joined, "simulate", *traffic)
             _run(joined, "learn", "--stop-at-end")
         _serve(joined)
+
+        tired = configure(folder / "tired", {"features": EVERY_KIND["features"]}, bootstrap_servers=broker)
+        _run(tired, "simulate", "--events=2000", "--days=1", "--output=events.jsonl")
+        _run(tired, "train", "events.jsonl", "--holdout=0.2")  # which reads history as a server does
 
         mixed = configure(
             folder / "mixed", ONE_FIELD, bootstrap_servers=broker, topic="mixed", schema_registry=registry

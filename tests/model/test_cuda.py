@@ -1,13 +1,17 @@
 """These need a GPU, and none of the web or Kafka packages."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
+from onnstream.model.history.kernels import Timing
 from onnstream.model.scorer import Scorer
 from onnstream.model.table.rows import COPY_BYTES, read_rows
 from tests.model.events import EXACT_ROWS, MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
 from tests.model.step.twins import CASES, WIDE, assert_matches_reference
+from tests.support.fatigue import FEATURES, encoded, tiring_events
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 CUDA = {"device": "cuda"}
@@ -76,6 +80,23 @@ def test_a_resumed_gpu_learner_matches_an_uninterrupted_one():
     np.testing.assert_array_equal(learn_all(resumed, batch[2048:]), ctr)
     labels = batch.labels[2048:]
     assert logloss(labels, ctr) < logloss(labels, labels.mean()) - 0.03
+
+
+def test_history_is_learned_as_on_a_cpu_and_served_from_one():
+    """Its lists give each step another number of terms, which a replayed graph must take."""
+    on_gpu, on_cpu = tiny_learner(FEATURES, EXACT_ROWS, CUDA), tiny_learner(FEATURES, EXACT_ROWS)
+    events = encoded(tiring_events(1280, 1280, users=40)[0])
+    for start in range(0, len(events), 64):
+        batch, scores = events[start : start + 64], []
+        for learner in (on_gpu, on_cpu):
+            timing = Timing(batch.times[-1], 0.0)
+            inputs = learner.history.read_in_turn(batch, timing, 10.0)
+            learner.history.count(batch, timing, 0)
+            scores.append(learner.learn(replace(batch, history_keys=inputs)).ctr)
+        np.testing.assert_allclose(*scores, atol=1e-3)
+    served = Scorer(on_gpu.export("full")).score(events).ctr
+    np.testing.assert_allclose(served, on_gpu.score(events), atol=1e-5)
+    assert served.std() > 0.01
 
 
 def test_an_export_pins_one_small_buffer():
