@@ -28,5 +28,22 @@ def tiring_events(count, seconds, click_rate=0.2, users=2000, ads=12, seed=0):
     return [{"time": t, "user": f"u{u}", "ad": f"a{a}", "site": f"s{s}", "click": c} for t, u, a, s, c in rows], truth
 
 
+def sessions(count, per_second, seed=0):
+    """Users stay for a minute or two, and see one of three ads every few seconds. So a count is soon out of date."""
+    random, seats, events = np.random.default_rng(seed), {}, []
+    for number, (seat, leaving, pick, site, luck) in enumerate(random.random((count, 5)).tolist()):
+        if (seat := int(seat * 3 * per_second)) not in seats:  # in the midst of a session, so the click rate is steady
+            seats[seat] = number, [int(-10 * np.log1p(-leaving))] * 3
+        elif leaving < 1 / 30:
+            seats[seat] = number, [0, 0, 0]
+        (user, seen), pick, site = seats[seat], int(3 * pick), int(10 * site)
+        ad = (user + pick) % 12
+        odds = np.exp(0.3 * np.cos(ad) + 0.3 * np.cos(site)) / (1 + seen[pick]) ** 1.2
+        seen[pick] += 1
+        values = {"user": f"u{user}", "ad": f"a{ad}", "site": f"s{site}", "click": int(luck < odds / (1 + odds))}
+        events.append(values | {"impression_id": number, "time": round(START + number / per_second, 3)})
+    return events
+
+
 def encoded(events, features=FEATURES):
     return Encoder(features).encode_records(events).batch
