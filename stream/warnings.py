@@ -4,15 +4,17 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
 
-from onnstream.model.encoding.naming import LONGEST_NAME
 from onnstream.model.state import Output, State
-from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.settings import WarningKind
 from onnstream.stream.status import DataWarning, spell_time
+
+if TYPE_CHECKING:  # the store imports this module, and loads no kernels
+    from onnstream.model.table.forgotten import ForgottenValues
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +99,7 @@ class Warnings:
     def forget(self, output: Output) -> None:
         self.standing = [each for each in self.standing if each.warning.output != output]
 
-    def unname(self, values: ForgottenValues) -> None:
+    def unname(self, values: "ForgottenValues") -> None:
         """A warning about one of these stands until its watch finds that the value has gone."""
         for standing in self.standing:
             standing.warning = without_names(standing.warning, values)
@@ -122,9 +124,9 @@ class Warnings:
         self.counts = Counter(state.values["counts"])
 
 
-def without_names(warning: DataWarning, values: ForgottenValues) -> DataWarning:
+def without_names(warning: DataWarning, values: "ForgottenValues") -> DataWarning:
     value, fields = warning.value or "", values.fields & {warning.field} if warning.field else values.fields
-    if not any(values.has_text(field, value) or len(value) == LONGEST_NAME for field in fields):  # it may be cut off
+    if not any(values.may_have_name(field, value) for field in fields):
         return warning
     message = warning.message
     for quoted in (json.dumps(value), json.dumps(value, ensure_ascii=False)):

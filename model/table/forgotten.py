@@ -9,6 +9,7 @@ from onnstream.model.batch import Batch
 from onnstream.model.encoding import values
 from onnstream.model.encoding.encoder import missing_keys
 from onnstream.model.encoding.keys import field_seed, text_key
+from onnstream.model.encoding.naming import LONGEST_NAME
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.state import Erasure
 from onnstream.model.table import keymap
@@ -45,6 +46,10 @@ class ForgottenValues:
 
     def has_text(self, field: str, text: str) -> bool:
         return field in self.fields and bool(self.among(keys_of_texts(self._features, field, [text])).any())
+
+    def may_have_name(self, field: str, name: str) -> bool:
+        """A warning's name for a value may be cut off."""
+        return len(name) == LONGEST_NAME or self.has_text(field, name)
 
     def taken_from(self, batch: Batch) -> Batch:
         """The same events, with these values missing."""
