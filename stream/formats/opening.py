@@ -1,6 +1,5 @@
 """Chooses the format of a topic's messages from the settings."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from onnstream.model.encoding.encoder import Rejection
@@ -33,12 +32,11 @@ def plain_events(
     limits: LimitSettings,
     topic: str | None = None,
     reader: ColumnReader | None = None,
-    trim: Callable[[dict[str, Any]], dict[str, Any]] = lambda record: record,
 ) -> PlainEvents:
     """For looking at a sample. Learning goes through `open_format`."""
     rejections: list[Rejection] = []
     events = events_in(messages, range(len(messages)), open_format(settings, limits, topic, reader), rejections)
-    return PlainEvents([trim(record) for record, _, _ in events], rejections)
+    return PlainEvents([record for record, _, _ in events], rejections)
 
 
 def _protobuf_rules(settings: FormatSettings, reader: ColumnReader | None) -> ProtobufRules:

@@ -210,3 +210,14 @@ def test_check_states_historys_room_and_delay_and_fails_on_files_with_no_time(tm
     assert re.search(r"ok +history .*seen 60 seconds late.* 1,024 MB for about 3,87\d,\d+ values.* 13,42", said)
     write_config(tmp_path, features=features)
     assert re.search("FAILED +history .*needs each row's time", call(tmp_path, "check", "log.jsonl", status=1).stdout)
+
+
+def test_names_decide_where_a_join_supplies_the_labels(tmp_path, kafka_broker):
+    events = [event | {"impression_id": f"i{n}"} for n, event in enumerate(steady(3000))]
+    clicks = [{"impression_id": each["impression_id"], "time": each["time"]} for each in events if each.pop("click")]
+    topic, clicks_topic = kafka_broker.new_topic(1), kafka_broker.new_topic(1)
+    kafka_broker.send(topic, events)
+    kafka_broker.send(clicks_topic, clicks)
+    config, _ = init(tmp_path, "--topic", topic, "--clicks-topic", clicks_topic, "--broker", kafka_broker.address)
+    assert (config.features.history, config.features.label_delay_seconds) == (PAIR, 0)
+    assert "The sample has no labels to test it" in (tmp_path / "onnstream.toml").read_text()
