@@ -114,7 +114,7 @@ class OneDevice:
         def write(plan: Plan[np.ndarray]) -> None:
             plan.labels[: len(batch)], plan.weights[: len(batch)] = batch.labels, batch.weights
             plan.rates[:] = schedule.rates(self._replica.layout, age, len(batch))
-            self.table.plan_learning(terms, plan, age.events)
+            self.table.plan_learning(terms, plan, age.events, age.patience)
 
         return self._runner.run(PlanSize.of(terms), write)
 

@@ -23,6 +23,7 @@ from onnstream.model.step import schedule
 from onnstream.model.step.runners import Scores
 from onnstream.model.table.doubt import variances_of
 from onnstream.model.table.forgotten import ForgottenValues
+from onnstream.model.table.ids import NO_PATIENCE, Patience
 from onnstream.model.table.priors import Priors, priors_of
 from onnstream.model.table.table import TableStats
 from onnstream.model.table.terms import note_magnitudes, terms_of
@@ -83,13 +84,13 @@ class Learner:
     def _priors(self) -> Priors:
         return priors_of(self._table.evidence_of_fields(), schedule.rarity(self._clicks.share), self.events)
 
-    def learn(self, batch: Batch) -> Scores:
+    def learn(self, batch: Batch, patience: Patience = NO_PATIENCE) -> Scores:
         """Returns the scores from before the update."""
         if not len(batch):
             return Scores(torch.empty(0))
         self.events, batch = self.events + len(batch), self._with_history(batch)
         self._clicks.add(len(batch), int(np.count_nonzero(batch.labels)))
-        age = schedule.Age(self.events, self._steps + 1, self._clicks.share, self._clicks.clicks)
+        age = schedule.Age(self.events, self._steps + 1, self._clicks.share, self._clicks.clicks, patience)
         scores = self._engine.learn(batch, self._magnitudes, age)
         self.remember(batch)
         return scores

@@ -11,25 +11,22 @@ from onnstream.model.history.counts import Counts
 from onnstream.model.history.kernels import Timing
 from onnstream.model.state import State
 from onnstream.stream.clock import WITNESSES, EventClock, believed
-from onnstream.stream.status import HistoryStatus
 
 _AT_FIRST = State({"timing": [-math.inf, 0.0], "is_replay": False}, {"witnesses": np.empty(0)})
 
 
 class Staleness:
-    def __init__(self, counts: Counts, delay_seconds: float, reversal_seconds: float, clock: EventClock) -> None:
-        """`delay_seconds` pass from an event until servers may know its label. `clock` is the guard's."""
-        self.counts, self._least_delay, self._reversal_seconds = counts, delay_seconds, reversal_seconds
-        self._clock, self._delay = clock, delay_seconds
+    def __init__(self, counts: Counts, reversal_seconds: float, clock: EventClock) -> None:
+        """`clock` is the guard's."""
+        self.counts, self._reversal_seconds, self._clock = counts, reversal_seconds, clock
         self.restore(_AT_FIRST)
 
-    def attach(self, batch: Batch, extra_delay: float = 0.0) -> Batch:
-        """Once for each batch, in order. `extra_delay` is how long the join waits past its window."""
-        self._delay = self._least_delay + extra_delay
+    def attach(self, batch: Batch, delay: float) -> Batch:
+        """Once for each batch, in order. `delay` seconds pass from an event until servers may know its label."""
         self._follow(batch.times)
         if not self._is_counting:  # in a replay, the counts may hold these very events
             return replace(batch, history_keys=self.counts.entries.missing_inputs(len(batch)))
-        return replace(batch, history_keys=self.counts.read_in_turn(batch, self._timing, self._delay))
+        return replace(batch, history_keys=self.counts.read_in_turn(batch, self._timing, delay))
 
     def count(self, batch: Batch) -> None:
         """Events that the guard has let through."""
@@ -45,9 +42,6 @@ class Staleness:
             self.restore(own or _AT_FIRST)
 
         return go_back
-
-    def status(self) -> HistoryStatus:
-        return HistoryStatus(*self.counts.stats(), self._delay)
 
     def state(self) -> State:
         return State({"timing": list(self._timing), "is_replay": self._is_replay}, {"witnesses": self._witnesses})

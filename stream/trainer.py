@@ -23,6 +23,7 @@ from onnstream.model.state import (
     scatter,
 )
 from onnstream.model.table.forgotten import ForgottenValues
+from onnstream.model.table.ids import NO_PATIENCE, Patience
 from onnstream.model.validation.ledger import Ledger, LedgerPage
 from onnstream.model.validation.metrics import Sums
 from onnstream.model.validation.progressive import Validation
@@ -32,9 +33,10 @@ from onnstream.stream.sampling import Sampler
 from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings, TrackingSettings
 from onnstream.stream.source import News
 from onnstream.stream.staleness import Staleness
-from onnstream.stream.status import ConversionTotals, RankStatus, Status, TableStatus
+from onnstream.stream.status import ConversionTotals, HistoryStatus, RankStatus, Status, TableStatus
 from onnstream.stream.store.settings import StoreSettings
 from onnstream.stream.totals import as_measured, events_of, rows_in_a_batch
+from onnstream.stream.visitors import Visitors
 
 OnScored = Callable[[Batch, np.ndarray], None]
 
@@ -60,11 +62,12 @@ class Trainer:
         monitor: MonitorSettings,
         on_scored: OnScored | None = None,
         conversions: TrackingSettings | None = None,
-        serving_delay: float = StoreSettings().every_seconds,
+        every_seconds: float = StoreSettings().every_seconds,
+        window_seconds: float = 0.0,
     ) -> None:
         """`on_scored` gets each batch in order, with the scores from before it was learned.
 
-        `serving_delay` is how many seconds it takes an event in the topic to reach the servers, with its label.
+        `every_seconds` lie between two snapshots, and `window_seconds` are those of any join.
         """
         self.learner = learner
         self._ledger, self._cvr_ledger = Ledger(), Ledger()
@@ -72,10 +75,12 @@ class Trainer:
         self.sampler = Sampler(sampling)
         self.validation = Validation(monitor.recent_events, monitor.fields, monitor.least_clicks)
         self.guard = Guard(learner.features, guard, monitor.recent_events, learner.score)
+        waiting = learner.features.label_delay_seconds + window_seconds
+        self._delay = self._least_delay = waiting + every_seconds  # from an event until servers may know its label
+        self._visitors = Visitors(learner.features) if waiting else None
         self.history: Staleness | None = None
         if learner.history:
-            delay = learner.features.label_delay_seconds + serving_delay
-            self.history = Staleness(learner.history, delay, guard.max_time_reversal_seconds, self.guard.watch.clock)
+            self.history = Staleness(learner.history, guard.max_time_reversal_seconds, self.guard.watch.clock)
         self.conversions: ConversionTracker | None = None
         if learner.conversions and conversions:
             watch = self.guard.watch
@@ -108,8 +113,9 @@ class Trainer:
         if is_emptied is not None:
             self.guard.excuse(batch, is_emptied)
         batch, none_waited = self.sampler.weigh(batch), not self.guard.breaker.is_holding_events
+        self._delay = self._least_delay + (news.join.lateness_seconds if news.join else 0.0)
         if self.history:
-            batch = self.history.attach(batch, news.join.lateness_seconds if news.join else 0.0)
+            batch = self.history.attach(batch, self._delay)
         scores: ScoresToCome = _OwnPass(self._score, batch)
         admitted = self.guard.admit(batch, scores, news.rejected, news.join)
         before_learning()
@@ -200,9 +206,12 @@ class Trainer:
             skipped_steps=learner.skipped_steps,
             table=TableStatus(table.ids, table.capacity, table.admitted, table.evicted),
             conversions=self.conversions.status() if self.conversions else None,
-            history=self.history.status() if self.history else None,
+            history=self.history_status(),
             ranks=tuple(RankStatus(*stats) for stats in table.shards),
         )
+
+    def history_status(self) -> HistoryStatus | None:
+        return HistoryStatus(*self.history.counts.stats(), self._delay) if self.history else None
 
     def export(self, kind: ExportKind) -> ModelSnapshot:
         """The model for the servers."""
@@ -247,6 +256,7 @@ class Trainer:
     def _parts(self) -> dict[str, Stateful]:
         parts: dict[str, Stateful] = {"validation": self.validation, "sampler": self.sampler, "ledger": self._ledger}
         parts |= {"history": self.history} if self.history else {}
+        parts |= {"visitors": self._visitors} if self._visitors else {}
         return parts | ({"conversions": self.conversions, "cvr_ledger": self._cvr_ledger} if self.conversions else {})
 
     def _level_offset(self) -> float:
@@ -275,6 +285,13 @@ class Trainer:
         if not self._has_clicks:
             self.learner.remember(batch)
         elif len(sample := self.sampler.sample(batch)):
-            self._for_gate.append((sample, scores := self.learner.learn(sample)))
+            self._for_gate.append((sample, scores := self.learner.learn(sample, self._patience(sample))))
             return scores
         return None
+
+    def _patience(self, sample: Batch) -> Patience:
+        if not (self._visitors and self.guard.is_watching):  # another epoch has no new visitors
+            return NO_PATIENCE
+        return self._visitors.follow(
+            sample, self.guard.watch.event_time(), self.learner.events + len(sample), self._delay
+        )

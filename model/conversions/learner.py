@@ -21,6 +21,7 @@ from onnstream.model.conversions.weights import (
 from onnstream.model.settings import ConversionModelSettings
 from onnstream.model.state import Arrays, ExportKind
 from onnstream.model.table.directory import Directory
+from onnstream.model.table.ids import AdmissionRule
 from onnstream.model.table.terms import Terms
 
 _FACTOR_STD, _NOISE_KINDS = 0.02, 256
@@ -85,7 +86,7 @@ class ConversionLearner:
         """Returns each lesson's chance of a conversion, from before it was learned."""
         directory, slots = self._directory, lessons.slots
         before, self._lessons = self._lessons, self._lessons + len(slots.keys)
-        rows = directory.find_or_admit(_terms_of(slots), 1, self._lessons).reshape(slots.keys.shape)
+        rows = directory.find_or_admit(_terms_of(slots), AdmissionRule(1, self._lessons)).reshape(slots.keys.shape)
         self._closed_windows += int(np.count_nonzero(lessons.spans == SPANS - 1))
         fields = fields_of_slots(slots)
         if fields.max(initial=NO_FIELD) + 1 != len(self._filter["field_squares"]):  # clicks may outlast their fields

@@ -35,7 +35,7 @@ class FeatureSettings(Settings):
         description='Fields, or lists of them, whose recent showings and clicks become inputs: ["ad", ["user", "ad"]].',
     )
     label_delay_seconds: float = Field(
-        0, ge=0, le=1e7, description="For `history`: how long an event waits for its label before it reaches the topic."
+        0, ge=0, le=1e7, description="If you join clicks yourself: how long an event waits before it reaches the topic."
     )
     edges: dict[str, tuple[float, ...]] = Field({}, description="Bucket edges of your own, by numeric field.")
     time: Name | None = Field(None, description="The event's time. Without it, the Kafka timestamp is used.")

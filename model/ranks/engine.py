@@ -21,6 +21,7 @@ from onnstream.model.ranks.team import Call, Team
 from onnstream.model.state import Arrays, ModelSnapshot
 from onnstream.model.step import devices, schedule
 from onnstream.model.step.runners import Scores
+from onnstream.model.table.ids import AdmissionRule
 from onnstream.model.table.plan import Plan
 
 Result = TypeVar("Result")
@@ -157,7 +158,8 @@ class RankEngine:
                 plan.rates[:] = schedule.rates(replica.layout, age, sum(slicing.events))
                 replica.seed_dropout(age.steps * team.size + team.rank)
 
-        plan = self.step.plan(terms, not len(own), age.events if age else None, write)
+        rule = AdmissionRule(replica.table.admit_after, age.events, age.patience) if age else None
+        plan = self.step.plan(terms, not len(own), rule, write)
         ctr = team.to_host((self.step.learn if age else self.step.score)(plan))[: len(own)]
         nothing = [0] * team.size
         return team.swap_arrays(ctr, [len(ctr), *nothing[1:]], nothing if team.rank else slicing.events)

@@ -19,6 +19,7 @@ from onnstream.model.step.passes import AutogradPass, DirectPass
 from onnstream.model.step.runners import WaitingRunner, WritePlan
 from onnstream.model.step.step import Step
 from onnstream.model.table.grouping import PlanWriter
+from onnstream.model.table.ids import AdmissionRule
 from onnstream.model.table.plan import MAX_SQUARED_GRADIENT, ROWS, Plan, PlanSize
 from onnstream.model.table.table import IdTable
 from onnstream.model.table.terms import Terms
@@ -50,7 +51,7 @@ class SharedStep(Step):
         self._runners = [WaitingRunner(team.device, self.learn) for _ in range(2)]
         self._buffers: dict[str, Tensor] = {}
 
-    def plan(self, terms: Terms, is_padding: bool, events_after: int | None, write: WritePlan) -> Plan[Tensor]:
+    def plan(self, terms: Terms, is_padding: bool, rule: AdmissionRule | None, write: WritePlan) -> Plan[Tensor]:
         """Fetches a slice's rows, and plans while they cross. With `events_after` it is to be learned, and admits IDs.
 
         A rank whose slice is empty takes part with an event of no weight, which asks for nothing.
@@ -61,7 +62,7 @@ class SharedStep(Step):
         ones = [1] * team.size
         self._sizes, self._expected = sizes.tolist(), team.swap_arrays(sizes, ones, ones).tolist()
         wanted = team.swap_arrays(asked, self._sizes, self._expected)
-        answered = self._answer(wanted, fields, events_after)
+        answered = self._answer(wanted, fields, rule)
 
         read = np.where(self._table.is_new(answered.rows), wanted[:, FIELD], answered.rows)
         sent, local = self._buffer("owned", len(read)), self._buffer("local", fields + len(asked))
@@ -79,21 +80,25 @@ class SharedStep(Step):
             shared = np.arange(fields, dtype=np.int32)
             rows, of_fields = np.r_[shared, answered.rows], np.r_[shared, wanted[:, FIELD]]
             sightings = np.r_[of_shared_rows, wanted[:, SIGHTINGS] - answered.unowned]
-            self._table.plan_updating(rows, of_fields, sightings, plan, events_after or 0)
+            self._table.plan_updating(rows, of_fields, sightings, plan, rule.events if rule else 0)
 
         plan = self._runners[0].plan(PlanSize.of(terms), write_slice)
-        if events_after:
+        if rule:
             room = 1 << (fields + len(wanted)).bit_length()  # a size that seldom changes keeps its buffer
             self._update = self._runners[1].plan(PlanSize(1, room, room), write_update)._replace(rates=plan.rates)
         wait_for_rows()
         return plan
 
-    def _answer(self, wanted: np.ndarray, fields: int, events_after: int | None) -> _Answered:
+    def _answer(self, wanted: np.ndarray, fields: int, rule: AdmissionRule | None) -> _Answered:
         """Sightings are counted in the order of the batch, slice by slice, so an ID is admitted as on one rank."""
-        repeats = np.minimum(wanted[:, SIGHTINGS], self._table.admit_after if events_after else 1)
+        repeats = np.minimum(wanted[:, SIGHTINGS], rule.most_sightings if rule else 1)
         keys, none = wanted[:, KEY].view(np.uint64).repeat(repeats), np.empty(0, np.float32)
         terms = Terms(len(keys), 1, keys, np.array([0, len(keys)]), none, none)
-        rows = self._table.find_or_admit(terms, events_after) if events_after else self._table.find(terms)
+        rows = (
+            self._table.find_or_admit(terms, rule, wanted[:, FIELD].repeat(repeats))
+            if rule
+            else self._table.find(terms)
+        )
         ends = repeats.cumsum()
         last, lacking = rows[ends - 1], np.r_[0, (rows < fields).cumsum()]
         unowned = np.where(last < fields, wanted[:, SIGHTINGS], lacking[ends] - lacking[ends - repeats])

@@ -43,7 +43,7 @@ def share_of(checkpoint: ModelSnapshot, rank: int, ranks: int) -> ModelSnapshot:
         pieces.append(
             {name: exact[name][own] for name in _OF_EACH_ID}
             | {name: learner[name][shared + own] for name in _OF_EACH_ROW}
-            | {name: learner[name][is_own] for name in ("sighting_places", "sightings")}
+            | {name: learner[name][is_own] for name in ("sighting_places", "sightings", "first_seen")}
         )
         if _first_top(writer, writers) >= low:  # so that just one rank takes this count over
             evicted += int(learner["admitted"][0]) - len(rows["keys"])

@@ -7,6 +7,7 @@ import numpy as np
 
 from onnstream.model.network.layout import Layout
 from onnstream.model.settings import ModelSettings, StepSettings
+from onnstream.model.table.ids import NO_PATIENCE, Patience
 
 PAPER_BATCH = 2500
 GROWN_BATCH, GROWN_WIDE_BATCH = 256, 8192
@@ -26,6 +27,7 @@ class Age(NamedTuple):
     steps: int
     click_share: float
     clicks: float  # of those that ClickShare remembers
+    patience: Patience = NO_PATIENCE
 
 
 class ClickShare:

@@ -18,6 +18,7 @@ class Directory:
         self.last_seen = np.zeros(size, np.int64)  # the count of events after its last step; 0 for a free row
         self.admitted = 0
         self._sightings = np.zeros((ids.SIGHTING_BUCKETS, ids.WAYS), np.uint32)
+        self._first_seen = np.zeros(self._sightings.shape, np.uint32)  # the count of events at each entry's first
         self._free = np.arange(shared, size, dtype=np.int32)
         self.slots = keymap.empty_map(0)
         self._end = shared  # no later row has ever been given out
@@ -29,11 +30,15 @@ class Directory:
         """Each term's row or, where it has none, its field's shared row."""
         return ids.find_rows(self.slots, terms.keys, terms.field_starts)
 
-    def find_or_admit(self, terms: Terms, admit_after: int, events: int) -> np.ndarray:
-        """The same, but the IDs that are due a row are given one."""
+    def find_or_admit(self, terms: Terms, rule: ids.AdmissionRule, fields: np.ndarray | None = None) -> np.ndarray:
+        """The same, but the IDs that are due a row are given one. `fields` has each term's, where they are mixed."""
         free, rows = self.offer_rows(len(terms.keys)), self.find(terms)
+        if fields is not None:
+            np.copyto(rows, fields, casting="unsafe", where=rows < self.shared)
         self.note_taken(
-            ids.admit(self.slots, self._sightings, terms.keys, rows, self.shared, free, self.keys, admit_after, events)
+            ids.admit(
+                self.slots, self._sightings, self._first_seen, terms.keys, rows, self.shared, free, self.keys, rule
+            )
         )
         return rows
 
@@ -95,6 +100,7 @@ class Directory:
             "last_seen": self.last_seen[rows],
             "sighting_places": sighted.astype(np.uint32),
             "sightings": self._sightings.ravel()[sighted],
+            "first_seen": self._first_seen.ravel()[sighted],
             "admitted": np.array([self.admitted]),
         }
 
@@ -106,6 +112,9 @@ class Directory:
         self.last_seen[:end] = state["last_seen"]
         self._sightings[:] = 0
         self._sightings.ravel()[state["sighting_places"]] = state["sightings"]
+        self._first_seen = np.zeros(self._sightings.shape, np.uint32)
+        if state["first_seen"].any():  # or its pages would take memory for nothing
+            self._first_seen.ravel()[state["sighting_places"]] = state["first_seen"]
         self._free = np.arange(end, self.shared + self.capacity, dtype=np.int32)
         self.admitted = int(state["admitted"][0])
         self._index()

@@ -1,5 +1,7 @@
 """Finds the rows of keys, and counts the sightings of keys that have no row yet."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import prange, uint64
 
@@ -10,6 +12,27 @@ from onnstream.model.table.plan import ROWS, Plan
 
 WAYS = 4
 SIGHTING_BUCKETS = 1 << 20
+BUSY_SIGHTINGS = 200  # more than one user's visit has, and so few that a new ad loses little by waiting for them
+
+
+class Patience(NamedTuple):
+    """In some fields, an ID that is not busy also waits for so many events after its first sighting."""
+
+    events: int = 0
+    in_fields: np.ndarray = np.zeros(0, np.bool_)  # a mask
+
+
+NO_PATIENCE = Patience()
+
+
+class AdmissionRule(NamedTuple):
+    after: int  # sightings
+    events: int  # the model's count, with this step's
+    patience: Patience = NO_PATIENCE
+
+    @property
+    def most_sightings(self) -> int:
+        return max(self.after, BUSY_SIGHTINGS) if self.patience.events else self.after
 
 
 @threaded_kernel
@@ -25,11 +48,30 @@ def find_rows(slots: np.ndarray, keys: np.ndarray, field_starts: np.ndarray) -> 
 
 
 @part
-def _is_due(sightings: np.ndarray, key: np.uint64, admit_after: int, turn: int) -> bool:
+def _age(first_seen: np.ndarray, bucket: int, way: int, events: int) -> int:
+    return (events - np.int64(first_seen[bucket, way])) & 0xFFFFFFFF
+
+
+@part
+def _least_missed(sightings: np.ndarray, first_seen: np.ndarray, bucket: int, events: int, patience: int) -> int:
+    """The entry that has been due the longest and has not come back, or else the one with the fewest sightings."""
+    oldest = fewest = 0
+    for way in range(1, WAYS):
+        if _age(first_seen, bucket, way, events) > _age(first_seen, bucket, oldest, events):
+            oldest = way
+        if sightings[bucket, way] & 0xFF < sightings[bucket, fewest] & 0xFF:
+            fewest = way
+    return oldest if _age(first_seen, bucket, oldest, events) >= patience else fewest
+
+
+@part
+def _is_due(
+    sightings: np.ndarray, first_seen: np.ndarray, key: np.uint64, field: int, rule: AdmissionRule, at: int
+) -> bool:
     """Counts one sighting. An entry is 24 bits of the key and an 8-bit count; a full bucket forgets one in turn."""
     bucket = np.int64(key & uint64(len(sightings) - 1))
     mark = np.int64(key >> uint64(40)) << 8
-    way, count = turn % WAYS, 1
+    way, count, patience = -1, 1, rule.patience.events
     for other in range(WAYS):
         entry = np.int64(sightings[bucket, other])
         if entry == 0:
@@ -37,8 +79,17 @@ def _is_due(sightings: np.ndarray, key: np.uint64, admit_after: int, turn: int) 
         elif entry & ~0xFF == mark:
             way, count = other, int(entry & 0xFF) + 1
             break
-    sightings[bucket, way] = 0 if count >= admit_after else mark | count
-    return count >= admit_after
+    if way < 0 and patience:
+        way = _least_missed(sightings, first_seen, bucket, rule.events, patience)
+    elif way < 0:
+        way = (rule.events + at) % WAYS
+    is_due = count >= rule.after
+    if patience and count == 1:
+        first_seen[bucket, way] = rule.events & 0xFFFFFFFF
+    if patience and rule.patience.in_fields[field] and count < BUSY_SIGHTINGS:
+        is_due &= _age(first_seen, bucket, way, rule.events) >= patience
+    sightings[bucket, way] = 0 if is_due else mark | count
+    return is_due
 
 
 def forget_sightings(sightings: np.ndarray, keys: np.ndarray) -> None:
@@ -51,13 +102,13 @@ def forget_sightings(sightings: np.ndarray, keys: np.ndarray) -> None:
 def admit(
     slots: np.ndarray,
     sightings: np.ndarray,
+    first_seen: np.ndarray,
     keys: np.ndarray,
     rows: np.ndarray,
     fields: int,
     free_rows: np.ndarray,
     row_keys: np.ndarray,
-    admit_after: int,
-    turn: int,
+    rule: AdmissionRule,
 ) -> int:
     """Gives free rows, from the front, to the keys that are due one, and says how many it took."""
     unknown, count, taken = np.empty(len(keys), np.int32), 0, 0
@@ -70,7 +121,7 @@ def admit(
         prefetch(sightings, later)
         slot = slot_of(slots, keys[at])
         if slots[slot, 1] == 0:
-            if not _is_due(sightings, keys[at], admit_after, turn + at) or taken == len(free_rows):
+            if not _is_due(sightings, first_seen, keys[at], rows[at], rule, at) or taken == len(free_rows):
                 continue
             slots[slot, 0], slots[slot, 1] = keys[at], free_rows[taken]
             row_keys[free_rows[taken]] = keys[at]

@@ -95,10 +95,14 @@ class IdTable:
     def plan_scoring(self, terms: Terms, plan: Plan[np.ndarray]) -> None:
         self._plans.write(plan, terms, self._directory.find(terms))
 
-    def plan_learning(self, terms: Terms, plan: Plan[np.ndarray], events_after: int) -> None:
+    def plan_learning(
+        self, terms: Terms, plan: Plan[np.ndarray], events_after: int, patience: ids.Patience = ids.NO_PATIENCE
+    ) -> None:
         """Admits the IDs that are due. This step still reads their shared row, so its scores are a server's."""
         directory = self._directory
-        self._plans.write(plan, terms, self.find_or_admit(terms, events_after))
+        self._plans.write(
+            plan, terms, self.find_or_admit(terms, ids.AdmissionRule(self.admit_after, events_after, patience))
+        )
         is_new = ids.visit(plan, directory.last_seen, events_after, HORIZONS)
         ids.pick_noise(plan, is_new, directory.keys, directory.fields, NOISE_KINDS)
         ids.read_shared_rows(plan)
@@ -107,8 +111,8 @@ class IdTable:
     def find(self, terms: Terms) -> np.ndarray:
         return self._directory.find(terms)
 
-    def find_or_admit(self, terms: Terms, events_after: int) -> np.ndarray:
-        return self._directory.find_or_admit(terms, self.admit_after, events_after)
+    def find_or_admit(self, terms: Terms, rule: ids.AdmissionRule, fields: np.ndarray | None = None) -> np.ndarray:
+        return self._directory.find_or_admit(terms, rule, fields)
 
     def is_new(self, rows: np.ndarray) -> np.ndarray:
         """Which were admitted in this step, and so hold nothing yet."""

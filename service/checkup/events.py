@@ -9,7 +9,7 @@ from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.paths import argument_of
 from onnstream.model.errors import Failure
 from onnstream.service.config import Config
-from onnstream.service.drafting.stamps import stamped_messages, upstream_wait
+from onnstream.service.drafting.stamps import upstream_wait
 from onnstream.service.training.tables import spell_duration
 from onnstream.stream.files.conversion_column import ConversionColumn
 from onnstream.stream.files.doubts import doubts_about
@@ -57,7 +57,7 @@ def try_label_delay(config: Config) -> str:
     """Whether history's delay allows for the time that events take to reach the topic."""
     features, topic = config.features, config.kafka.topic
     encoder = Encoder(features, config.limits, labelled=config.join is None)
-    messages, stamps = stamped_messages(config.kafka, topic, _SAMPLE_EVENTS)
+    messages, stamps = probe.stamped_messages(config.kafka, topic, _SAMPLE_EVENTS)
     encoded = encode_messages(messages, open_format(config.kafka, config.limits, topic, encoder.reader), encoder)
     times, stamps = encoded.batch.times, stamps[encoded.origins]
     if wait := upstream_wait(times, stamps, features.label_delay_seconds, config.history_delay_seconds):

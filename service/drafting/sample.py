@@ -18,7 +18,6 @@ from onnstream.model.errors import Failure
 from onnstream.service.config import Config
 from onnstream.service.drafting.choices import ChoiceTrimmer
 from onnstream.service.drafting.decimals import plain_numbers
-from onnstream.service.drafting.stamps import stamped_messages
 from onnstream.stream.files import parquet
 from onnstream.stream.files.blocks import TableBlock
 from onnstream.stream.files.doubts import BACKSLASH_ESCAPES, refuse_wrapper
@@ -73,7 +72,7 @@ def sample_topic(kafka: KafkaSettings, topic: str, messages_in: FormatSettings, 
     """The latest events. It has no columns if the topic is empty."""
     probe.reach_broker(kafka)
     probe.find_topic(kafka, topic)
-    messages, stamps = stamped_messages(kafka, topic, _TOPIC_MESSAGES)
+    messages, stamps = probe.stamped_messages(kafka, topic, _TOPIC_MESSAGES)
     choices, rejections = ChoiceTrimmer(), list[Rejection]()
     parsed = events_in(messages, range(len(messages)), open_format(messages_in, limits, topic), rejections)
     events = [(choices.trim(record), stamps[origin]) for record, origin, _ in parsed]

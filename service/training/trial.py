@@ -96,9 +96,8 @@ class Trial:
     @property
     def counts(self) -> HistoryStatus | None:
         """Those of `[features] history`. The uncounted events are this run's."""
-        if not (history := self.loop.trainer.history):
+        if not (status := self.loop.trainer.history_status()):
             return None
-        status = history.status()
         return msgspec.structs.replace(
             status, uncounted_events=max(0, status.uncounted_events - self._uncounted_before)
         )

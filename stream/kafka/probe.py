@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
+import numpy as np
 from kafka import TopicPartition, errors
 
 from onnstream.model.errors import Failure
@@ -43,10 +44,14 @@ def gap_after(kafka: KafkaSettings, position: Mapping[str, Any]) -> str | None:
 
 
 def sample_messages(kafka: KafkaSettings, topic: str, count: int) -> list[bytes | None]:
-    """Up to `count` of the latest messages, taken evenly from the partitions that have any, oldest first."""
+    return stamped_messages(kafka, topic, count)[0]
+
+
+def stamped_messages(kafka: KafkaSettings, topic: str, count: int) -> tuple[list[bytes | None], np.ndarray]:
+    """Up to `count` of the latest messages, taken evenly from the partitions, oldest first, and their timestamps."""
     spans = {TopicPartition(topic, n): span for n, span in _spans(kafka, topic).items() if span.first < span.end}
     if not spans:
-        return []
+        return [], np.empty(0)
     share = -(-count // len(spans))
     starts = {partition: Cursor(max(span.first, span.end - share)) for partition, span in spans.items()}
     deadline = time.monotonic() + _SAMPLE_SECONDS
@@ -59,7 +64,8 @@ def sample_messages(kafka: KafkaSettings, topic: str, count: int) -> list[bytes 
                 raise Failure(f'Cannot read the topic "{topic}" ({error}). Check the Kafka user\'s ACLs') from None
             for messages in polled.values():
                 found += zip(messages.times.tolist(), messages.values, strict=True)
-    return [value for _, value in sorted(found, key=lambda message: message[0])[-count:]]
+    found = sorted(found, key=lambda message: message[0])[-count:]
+    return [value for _, value in found], np.array([stamp for stamp, _ in found])
 
 
 def _spans(kafka: KafkaSettings, topic: str) -> dict[int, OffsetSpan]:

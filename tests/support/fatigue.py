@@ -28,11 +28,13 @@ def tiring_events(count, seconds, click_rate=0.2, users=2000, ads=12, seed=0):
     return [{"time": t, "user": f"u{u}", "ad": f"a{a}", "site": f"s{s}", "click": c} for t, u, a, s, c in rows], truth
 
 
-def sessions(count, per_second, seed=0):
-    """Users stay for a minute or two, and see one of three ads every few seconds. So a count is soon out of date."""
+def sessions(count, per_second, seconds_apart=6, seed=0):
+    """Users stay for some 30 showings, each of one of three ads, and seconds apart. So a count is soon out of date."""
     random, seats, events = np.random.default_rng(seed), {}, []
     for number, (seat, leaving, pick, site, luck) in enumerate(random.random((count, 5)).tolist()):
-        if (seat := int(seat * 3 * per_second)) not in seats:  # in the midst of a session, so the click rate is steady
+        if (
+            seat := int(seat * seconds_apart * per_second)
+        ) not in seats:  # in the midst of a session, so the click rate is steady
             seats[seat] = number, [int(-10 * np.log1p(-leaving))] * 3
         elif leaving < 1 / 30:
             seats[seat] = number, [0, 0, 0]

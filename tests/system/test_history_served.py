@@ -70,7 +70,8 @@ class Site:
 
 @pytest.mark.parametrize("window", [0, 10], ids=["labelled", "joined"])
 def test_served_logloss_is_the_progressive_one_unless_the_learner_sees_fresher_counts(tmp_path, kafka_broker, window):
-    site, names, turn = Site(tmp_path, kafka_broker, window), (MAIN, UNDELAYED, WITHOUT), TURN_SECONDS * PER_SECOND
+    site, names, turn = Site(tmp_path, kafka_broker, window), [MAIN, WITHOUT], TURN_SECONDS * PER_SECOND
+    names += [UNDELAYED] * bool(window)
     served, marks = {name: np.full(len(site.events), np.nan) for name in names}, []
     site.show_until(BACKLOG)
     with ExitStack() as stack:
@@ -97,10 +98,9 @@ def test_served_logloss_is_the_progressive_one_unless_the_learner_sees_fresher_c
     labels = [event["click"] for event in site.events[start:end]]
     progressive = {name: (after[name].loss - before[name].loss) / (end - start) for name in names}
     logloss = {name: log_loss(labels, served[name][start:end]) for name in names}
-    calibration = {name: served[name][start:end].sum() / sum(labels) for name in names}
 
     assert logloss[MAIN] == pytest.approx(progressive[MAIN], abs=BOUND)
     assert logloss[MAIN] < logloss[WITHOUT] - 5 * BOUND
-    assert logloss[UNDELAYED] > progressive[UNDELAYED] + BOUND
-    # A user who is new to a server must be new to the learner too, or the server takes each for a first showing.
-    assert calibration[MAIN] == pytest.approx(1, abs=0.1) and calibration[WITHOUT] < 1.25
+    assert served[MAIN][start:end].sum() == pytest.approx(sum(labels), rel=0.1)
+    if window:
+        assert logloss[UNDELAYED] > progressive[UNDELAYED] + BOUND

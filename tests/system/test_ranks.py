@@ -84,7 +84,7 @@ def test_a_checkpoint_goes_from_two_ranks_to_three_and_to_one_with_conversions_a
         run_forked(sites[0], "train", "log.jsonl", "--save", "--resume", "--report", "report.html", **with_ranks(ranks))
         call(sites[1], "train", "log.jsonl", "--save", "--resume")
         (shared, alone), copies = map(whole_checkpoint, sites), ("learner/exact_weights", "rows/evidence")
-        for name in alone.keys() - {"learner/sighting_places", "learner/sightings", *copies}:
+        for name in alone.keys() - {"learner/sighting_places", "learner/sightings", "learner/first_seen", *copies}:
             np.testing.assert_allclose(shared[name], alone[name], atol=2e-3, rtol=1e-3, err_msg=f"{name} on {ranks}")
         assert sorted(shared["learner/sightings"]) == sorted(alone["learner/sightings"])
         if ranks == 3:

@@ -72,3 +72,13 @@ def test_learning_resumes_from_it(folder, expected):
     status = run_loop(fixture_loop(features, model), encode(records(3000, seed=0), features), folder).status()
     assert status.quality.lifetime.events == Store(str(folder)).catalog().served().events == 3000
     assert status.quality.recent.calibration == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize("number", range(3, FORMAT + 1))
+def test_a_store_with_history_is_served_and_resumed_with_its_counts(number, tmp_path):
+    folder = shutil.copytree(Path(make_store.__file__).with_name(f"history_store_format_{number}"), tmp_path / "store")
+    expected, features = json.loads((folder / "expected.json").read_text()), make_store.WITH_HISTORY
+    events = encode(expected["events"], features)
+    assert load_scorer(Store(str(folder)))[0].score(events).ctr == pytest.approx(expected["ctr"], abs=1e-5)
+    with Publisher(StoreSettings(url=str(folder)), trainer := fixture_loop(features).trainer):
+        assert trainer.learner.score(events) == pytest.approx(expected["ctr"], abs=5e-5)

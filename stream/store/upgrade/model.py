@@ -46,7 +46,7 @@ class _UpgradedParts(Mapping[str, Arrays]):
         if part.partition("-")[0] == "learner":
             own = {"click_share": np.array(_FIRST_CLICK_SHARE), "evidence": _evidence(old[part], self._definition)}
             own["field_evidence"] = _field_evidence(old["learner"], self._fields)
-            return own | old[part]
+            return own | _never_waited(old[part]) | old[part]
         if part == CVR:
             return _of_conversions(old["rows"]) | _served_state(_of_conversions(old["dense"]), self._fields)
         if part == CVR_LEARNER:
@@ -61,6 +61,10 @@ class _UpgradedParts(Mapping[str, Arrays]):
 
     def __len__(self) -> int:
         return len(self._names)
+
+
+def _never_waited(learner: Arrays) -> Arrays:
+    return {"first_seen": np.zeros(len(learner["sightings"]), np.uint32)}
 
 
 def _usual_priors(fields: int) -> Arrays:
@@ -126,4 +130,4 @@ def _filter_state(dense: Arrays, learner: Arrays, fields: int) -> Arrays:
     own = {"level": level, "field_squares": np.zeros(fields), "usual_importance": np.zeros(2)}
     own |= {"fields": np.full(len(table), weights.NO_FIELD, np.int32), "id_bytes": np.array([_ID_BYTES])}
     own["counts"] = np.array([learner["lessons"][0], _closed_windows(dense)])
-    return learner | own | {"rest": table[:, weights.SCORING_WIDTH :]}
+    return learner | own | _never_waited(learner) | {"rest": table[:, weights.SCORING_WIDTH :]}

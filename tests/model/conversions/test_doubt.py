@@ -208,7 +208,7 @@ def test_a_table_that_format_2_had_filled_opens_whole_and_stays_so():
     rows = {"keys": np.arange(1, 1 + count, dtype=np.uint64), "weights": np.zeros((count, 5), np.float32)}
     state = {"rest": np.ones((count, 4), np.float32), "last_seen": np.ones(1 + count, np.int64)}
     state |= {"lessons": np.array([1]), "admitted": np.array([count])}
-    state |= dict.fromkeys(["sighting_places", "sightings"], np.empty(0, np.uint32))
+    state |= dict.fromkeys(["sighting_places", "sightings", "first_seen"], np.empty(0, np.uint32))
     stored = {"dense": {"common": np.ones((2, 1 + SPANS))}, "rows": rows, "learner": state}
     stored = {part: {f"conversion:{name}": each for name, each in arrays.items()} for part, arrays in stored.items()}
     parts = upgrade_model(ModelSnapshot({"conversions": {}, "layout": {"row": range(3)}}, stored)).parts

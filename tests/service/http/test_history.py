@@ -53,7 +53,7 @@ def test_it_follows_deltas_across_evictions_and_an_added_entry(tmp_path):
     with serving_here(tmp_path) as server:
         for turn, kind in enumerate(["full", *["delta"] * 4, "full", "delta", "delta"]):
             if turn == 5:
-                assert trainer.history.status().evicted
+                assert trainer.history_status().evicted
                 before, trainer = trainer, trainer_of(wider)
                 trainer.learner.restore(before.learner.export("checkpoint"))
                 trainer.history.restore(before.history.state())
