@@ -19,12 +19,15 @@ def progressive_run(
     """Each event's score from before it was learned, and the seconds that its native driver took over the file."""
     from vowpalwabbit import Workspace
 
+    keys = batch.keys
+    if batch.history_keys is not None:
+        keys = np.hstack([keys, batch.history_keys.reshape(len(batch), -1)])
     with tempfile.TemporaryDirectory() as folder:
         data, scores = Path(folder, "events.vw"), Path(folder, "scores")
         with data.open("w") as file:
             for start in range(0, len(batch), block):
-                keys = (batch.keys[start : start + block] >> np.uint64(24)).tolist()
-                lines = ["| " + " ".join(f"x{key:x}" for key in row) for row in keys]
+                rows = (keys[start : start + block] >> np.uint64(24)).tolist()
+                lines = ["| " + " ".join(f"x{key:x}" for key in row if key) for row in rows]
                 file.writelines(f"{line}\n" for line in lines * (block > 1))  # with no label, a line is only scored
                 labels = batch.labels[start : start + block]
                 file.writelines(f"{1 if label else -1} {line}\n" for label, line in zip(labels, lines, strict=True))
