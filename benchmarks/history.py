@@ -33,7 +33,7 @@ from tests.support.streams import new_loop, real, run_loop
 
 ENTRIES = {"ebnerd": ["article_id", ["user_id", "article_id"]], "flights": ["origin", "destination"]}
 TIMED_LOGS = "ebnerd", "flights", "talkingdata", "airbnb", "obd", "avazu"
-TIMES = {"talkingdata": {"time": "click_time"}, "avazu": {"time": "hour", "time_formats": {"hour": "%y%m%d%H"}}}
+TIMES = {"talkingdata": {"time": "click_time"}, "avazu": {"time": "hour", "time_formats.hour": "%y%m%d%H"}}
 VOWPAL_ARGUMENTS = "-q :: --ftrl --ftrl_alpha 0.05"  # the best of 8 settings on both logs
 VOWPAL_BLOCK = 256
 
