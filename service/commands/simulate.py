@@ -148,7 +148,7 @@ def simulate(
         of_market.check(config)
     if output:
         _check_file(output, config_path, is_bounded=bool(events or rate), ways=ways)
-    time_name = _time_name(config)
+    time_name = _time_name(config) or ("time" if days and output else None)  # a file has no timestamps
     clicks, conversions = (None, None) if output else _feeds(config)
     _check_ways(ways, time_name, clicks, conversions)
     if days and days > _USUAL_RETENTION_DAYS and not (time_name or output):

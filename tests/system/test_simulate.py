@@ -115,3 +115,9 @@ def test_the_markets_logged_choices_get_ids_of_their_own_and_their_clicks_a_topi
 def test_a_mistake_is_named_before_anything_is_sent(tmp_path, options, words):
     write_config(tmp_path, features=FEATURES, kafka={"bootstrap_servers": "127.0.0.1:1"}, conversions={})
     assert words in call(tmp_path, "simulate", *options, status=2).stderr
+
+
+@pytest.mark.slow
+def test_a_file_of_days_has_times_with_no_configuration_so_that_init_proposes_history(tmp_path):
+    call(tmp_path, "simulate", "--fatigue", "--events", 30_000, "--days", 1, "--output", "tired.jsonl")
+    assert "will keep the history of" in call(tmp_path, "init", "tired.jsonl").stdout
