@@ -42,9 +42,9 @@ def bytes_per_row(most_fields: int) -> int:
 class Counts:
     def __init__(self, features: FeatureSettings, memory_mb: int) -> None:
         self.entries, self._memory = Entries(features), memory_mb << 20
-        self.clear()
+        self._clear()
 
-    def clear(self) -> None:
+    def _clear(self) -> None:
         entries, most_fields = self.entries.combining.columns.shape
         capacity = int((1 - _LINE_SHARE) * self._memory) // bytes_per_row(most_fields)
         self._directory = Directory(1, capacity)
@@ -96,13 +96,11 @@ class Counts:
         if len(evicted := directory.make_room()):
             self._empty(evicted)
 
-    def forget(self, keys: np.ndarray) -> int:
-        """Removes the rows of these values and of their combinations, and says how many there were."""
+    def forget(self, keys: np.ndarray) -> None:
+        """Removes the rows of these values and of their combinations."""
         rows = self._directory.seen_after(0)
         rows = rows[np.isin(self._members[rows], keys).any(axis=1)]
-        self._directory.remove(rows)
-        self._empty(rows)
-        return len(rows)
+        self._empty(self._directory.forget(self._directory.keys[rows]))
 
     def export(self, kind: ExportKind) -> dict[str, Arrays]:
         directory, is_delta = self._directory, kind == "delta"
@@ -120,7 +118,7 @@ class Counts:
 
     def restore(self, parts: Mapping[str, Arrays], stored_names: Sequence[str]) -> None:
         """Entries may have been added or retired since. A smaller table keeps the rows that were seen last."""
-        self.clear()
+        self._clear()
         if not stored_names:
             return
         keys, state, names = parts[HISTORY]["keys"], parts[HISTORY_LEARNER], self.entries.names

@@ -63,10 +63,10 @@ class Directory:
         tied = rows[seen == edge]
         tied = tied[np.argsort(self.keys[tied])[: wanted - len(rows) + len(tied)]]
         stale = np.concatenate([rows[(seen > 0) & (seen < edge)], tied])
-        self.remove(stale)
+        self._remove(stale)
         return stale
 
-    def remove(self, rows: np.ndarray) -> None:
+    def _remove(self, rows: np.ndarray) -> None:
         keymap.remove(self.slots, self.keys[rows])
         self.last_seen[rows] = 0
         self._free = np.concatenate([self._free, rows], dtype=np.int32)
@@ -75,7 +75,7 @@ class Directory:
         """As if these keys had never been seen, so none counts as evicted. Returns the rows that it has freed."""
         found = np.zeros(len(keys), np.uint64)
         keymap.fill_in(self.slots, keys, found)
-        self.remove(rows := np.unique(found[found > 0]).astype(np.int32))
+        self._remove(rows := np.unique(found[found > 0]).astype(np.int32))
         self.admitted -= len(rows)
         ids.forget_sightings(self._sightings, keys)
         return rows

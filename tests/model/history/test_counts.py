@@ -138,7 +138,9 @@ def test_a_forgotten_value_loses_its_rows_and_its_waiting_showings(delay):
     user = batch.keys[-1, 0]
     theirs, others = batch[batch.keys[:, 0] == user], batch[batch.keys[:, 0] != user]
     before = counts.read_fresh(others)
-    assert counts.forget(np.array([user])) == len(np.unique(theirs.keys[:, 1]))
+    rows = counts.stats().rows
+    counts.forget(np.array([user]))
+    assert (counts.stats().rows, counts.stats().evicted) == (rows - len(np.unique(theirs.keys[:, 1])), 0)
     assert not any(user.tobytes() in each for each in bits(counts).values())
     np.testing.assert_array_equal(counts.read_fresh(others), before)
     later = replace(theirs, times=np.full(len(theirs), START + 1000))
