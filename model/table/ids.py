@@ -49,7 +49,7 @@ def find_rows(slots: np.ndarray, keys: np.ndarray, field_starts: np.ndarray) -> 
 
 @part
 def _age(first_seen: np.ndarray, bucket: int, way: int, events: int) -> int:
-    return (events - np.int64(first_seen[bucket, way])) & 0xFFFFFFFF
+    return int(events - np.int64(first_seen[bucket, way])) & 0xFFFFFFFF
 
 
 @part
