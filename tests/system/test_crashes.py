@@ -82,8 +82,8 @@ class Site:
     def __init__(self, folder, sections, every_seconds):
         folder.mkdir()
         self.folder = folder
-        # History's delay includes the time between snapshots, and must be the same for both learners.
-        features = sections.get("features", FEATURES) | {"label_delay_seconds": CALM_SECONDS - every_seconds}
+        # The delay includes the time between snapshots. It must be the same for both learners, and labels wait in both.
+        features = sections.get("features", FEATURES) | {"label_delay_seconds": 1 + CALM_SECONDS - every_seconds}
         write_config(
             folder,
             table={"memory_mb": 1, "history_mb": 1, "admit_after": 1},  # small enough to evict
