@@ -23,6 +23,7 @@ from onnstream.stream.store.parts import StoredParts
 from onnstream.stream.store.store import Store
 from tests.fixtures import make_store
 from tests.model.events import MIXED, records
+from tests.support import fatigue
 from tests.support.commands import call
 from tests.support.forks import forked, run_forked
 from tests.support.logs import LOGS
@@ -64,6 +65,21 @@ def test_ranks_score_criteo_as_one_does(tmp_path, ranks):
     many = json.loads(printed[printed.index("{") :])
     np.testing.assert_allclose(scores_in(tmp_path / "many.csv"), scores_in(tmp_path / "one.csv"), atol=1e-3)
     assert many["logloss"] == pytest.approx(one["logloss"], abs=5e-4)
+
+
+def test_ranks_keep_the_same_visitors_waiting_as_one_does(tmp_path):
+    write_events(tmp_path / "log.jsonl", fatigue.sessions(14_000, 100))
+    features = fatigue.FEATURES.model_dump(exclude_defaults=True) | {"label_delay_seconds": 20}
+    for site in (sites := (tmp_path / "ranks", tmp_path / "alone")):
+        site.mkdir()
+        write_config(site, features=features, table={"memory_mb": 8, "history_mb": 8}, learn=ON_THE_CPU)
+    run_forked(sites[0], "train", "../log.jsonl", "--save", **with_ranks(2))
+    call(sites[1], "train", "../log.jsonl", "--save")
+    shared, alone = map(whole_checkpoint, sites)
+    assert (alone["learner/sightings"] & 0xFF).max() > 2
+    np.testing.assert_array_equal(shared["rows/keys"], alone["rows/keys"])
+    for name in ("learner/sightings", "learner/first_seen"):
+        assert sorted(shared[name]) == sorted(alone[name])
 
 
 def test_a_checkpoint_goes_from_two_ranks_to_three_and_to_one_with_conversions_and_an_added_field(tmp_path):
