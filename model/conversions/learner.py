@@ -56,14 +56,12 @@ class ConversionLearner:
             "field_squares": np.zeros(fields),
             "usual_importance": np.zeros(2),
         }
-        self._lessons = self._closed_windows = self._exported_at = 0
-        self._removed: list[np.ndarray] = []
+        self._lessons = self._closed_windows = 0
 
     def _make_table(self, id_bytes: int) -> None:
         self._id_bytes, capacity = id_bytes, (self.settings.table_mb << 20) // id_bytes
         self._directory = Directory(1, capacity)
         self._table = np.zeros((1 + capacity, WIDTH), np.float32)
-        self._is_exported = np.zeros(1 + capacity, np.bool_)
 
     def score(self, slots: Slots) -> np.ndarray:
         return self._score(slots, self._rows_of(slots))
@@ -94,28 +92,20 @@ class ConversionLearner:
         new = doubt.visit(rows, fields, before, self._table, directory.last_seen, directory.fields)
         self._table[new] = self._noise[(directory.keys[new] >> np.uint64(32)) % np.uint64(_NOISE_KINDS)]
         chances = kernels.learn(*slots, rows, *lessons[1:], self._table, self._common, *self._filter.values())
-        if len(evicted := directory.make_room()):
-            self._note_freed(evicted)
+        directory.make_room()
         return chances
 
     def forget(self, keys: np.ndarray) -> int:
-        self._note_freed(rows := self._directory.forget(keys))
-        return len(rows)
-
-    def _note_freed(self, rows: np.ndarray) -> None:
-        self._removed.append(self._directory.keys[rows[self._is_exported[rows]]])
-        self._is_exported[rows] = False
+        return len(self._directory.forget(keys))
 
     def is_finite(self) -> bool:
-        changed = self._table[self._directory.seen_after(self._exported_at)]
+        changed = self._table[self._directory.changed_rows()]
         return bool(np.isfinite(self._common).all() and np.isfinite(changed).all())
 
     def export(self, kind: ExportKind) -> dict[str, Arrays]:
         """Its own `dense` and `rows`, and in a checkpoint `learner`."""
-        directory, is_delta = self._directory, kind == "delta"
-        rows = directory.seen_after(self._exported_at) if is_delta else directory.in_order_of_key()
-        removed = np.concatenate([np.empty(0, np.uint64), *(self._removed if is_delta else ())])
-        self._is_exported[rows], self._removed, self._exported_at = True, [], self._lessons
+        directory = self._directory
+        rows, removed = directory.export(kind, self._lessons)
         weights, squares = doubt.served_rows(rows, self._table, directory.last_seen), self._filter["field_squares"]
         priors = doubt.field_priors(self._table, directory.last_seen, directory.fields, squares, self._lessons)
         counts = np.array([self._lessons, self._closed_windows])
@@ -142,7 +132,6 @@ class ConversionLearner:
         self._common[:], (self._lessons, self._closed_windows) = dense["common"], state["counts"].tolist()
         for name, array in self._filter.items():  # what is kept by field starts anew if their number has changed
             array[:] = state[name] if state[name].shape == array.shape else 0
-        self._is_exported[:], self._removed, self._exported_at = False, [], 0
 
     def renumber_fields(self, old: Sequence[str], new: Sequence[str]) -> None:
         """After a restore, so that each field keeps its prior where others were added or retired."""

@@ -51,8 +51,7 @@ class Counts:
         self._fresh, self._stale = (np.zeros((1 + capacity, records.WIDTH)) for _ in range(2))
         self._members = np.zeros((1 + capacity, most_fields), np.uint64)  # so that a value's combinations can be found
         self._line = DelayLine(entries, int(_LINE_SHARE * self._memory) // bytes_per_showing(entries))
-        self._counted = self._uncounted = self._exported_at = 0
-        self._is_exported, self._removed = np.zeros(1 + capacity, np.bool_), list[np.ndarray]()
+        self._counted = self._uncounted = 0
 
     def stats(self) -> CountStats:
         directory, line = self._directory, self._line
@@ -103,10 +102,8 @@ class Counts:
         self._empty(self._directory.forget(self._directory.keys[rows]))
 
     def export(self, kind: ExportKind) -> dict[str, Arrays]:
-        directory, is_delta = self._directory, kind == "delta"
-        rows = directory.seen_after(self._exported_at) if is_delta else directory.in_order_of_key()
-        removed = np.concatenate([np.empty(0, np.uint64), *(self._removed if is_delta else ())])
-        self._is_exported[rows], self._removed, self._exported_at = True, [], self._counted
+        directory = self._directory
+        rows, removed = directory.export(kind, self._counted)
         served = {"keys": directory.keys[rows], "weights": records.as_served(self._fresh[rows]), "removed": removed}
         parts = {HISTORY: served | {"stream": self._served_stream()}}
         return parts | ({HISTORY_LEARNER: self._state(rows)} if kind == "checkpoint" else {})
@@ -157,8 +154,7 @@ class Counts:
 
     def _empty(self, rows: np.ndarray) -> None:
         """Rows that the directory has freed."""
-        self._removed.append(self._directory.keys[rows[self._is_exported[rows]]])
-        self._fresh[rows] = self._stale[rows] = self._members[rows] = self._is_exported[rows] = 0
+        self._fresh[rows] = self._stale[rows] = self._members[rows] = 0
         self._line.keep_rows(self._directory.last_seen)
 
     def _note_uncounted(self, events: int) -> None:

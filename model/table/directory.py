@@ -1,8 +1,8 @@
-"""Which ID has which row: lookup, admission and eviction, on the host. It knows nothing of what a row holds."""
+"""Which ID has which row, on the host: lookup, admission, eviction and changes. It does not know what a row holds."""
 
 import numpy as np
 
-from onnstream.model.state import Arrays
+from onnstream.model.state import Arrays, ExportKind
 from onnstream.model.table import ids, keymap
 from onnstream.model.table.terms import Terms
 
@@ -22,6 +22,10 @@ class Directory:
         self._free = np.arange(shared, size, dtype=np.int32)
         self.slots = keymap.empty_map(0)
         self._end = shared  # no later row has ever been given out
+        # What the next delta must tell the servers.
+        self._is_exported = np.zeros(size, np.bool_)
+        self._removed: list[np.ndarray] = []
+        self._exported_at = 0
 
     def __len__(self) -> int:
         return self.capacity - len(self._free)
@@ -68,7 +72,9 @@ class Directory:
 
     def _remove(self, rows: np.ndarray) -> None:
         keymap.remove(self.slots, self.keys[rows])
-        self.last_seen[rows] = 0
+        if len(exported := rows[self._is_exported[rows]]):
+            self._removed.append(self.keys[exported])
+        self.last_seen[rows] = self._is_exported[rows] = 0
         self._free = np.concatenate([self._free, rows], dtype=np.int32)
 
     def forget(self, keys: np.ndarray) -> np.ndarray:
@@ -88,6 +94,18 @@ class Directory:
         """So that two learners with the same state write the same files."""
         rows = self.seen_after(0)
         return rows[np.argsort(self.keys[rows])]
+
+    def changed_rows(self) -> np.ndarray:
+        """Since the last export."""
+        return self.seen_after(self._exported_at)
+
+    def export(self, kind: ExportKind, events: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of a snapshot that is taken after so many events, and the keys that its servers must drop."""
+        is_delta = kind == "delta"
+        rows = self.changed_rows() if is_delta else self.in_order_of_key()
+        removed = np.concatenate([np.empty(0, np.uint64), *(self._removed if is_delta else ())])
+        self._is_exported[rows], self._removed, self._exported_at = True, [], events
+        return rows, removed
 
     def _index(self, room: int = 0) -> None:
         rows = self.seen_after(0)
@@ -117,4 +135,5 @@ class Directory:
             self._first_seen.ravel()[state["sighting_places"]] = state["first_seen"]
         self._free = np.arange(end, self.shared + self.capacity, dtype=np.int32)
         self.admitted = int(state["admitted"][0])
+        self._is_exported, self._removed, self._exported_at = np.zeros(len(self.keys), np.bool_), [], 0
         self._index()

@@ -72,10 +72,6 @@ class IdTable:
         self._require(MIN_IDS, "is too small for this model")
         self.rows = first_rows(layout, shared + self.capacity, device)
         self._directory, self._plans = Directory(shared, self.capacity), PlanWriter()
-        # What the next delta must tell the servers.
-        self._is_exported = np.zeros(shared + self.capacity, np.bool_)
-        self._removed: list[np.ndarray] = []
-        self._exported_at = 0
 
     def __len__(self) -> int:
         return len(self._directory)
@@ -106,7 +102,7 @@ class IdTable:
         is_new = ids.visit(plan, directory.last_seen, events_after, HORIZONS)
         ids.pick_noise(plan, is_new, directory.keys, directory.fields, NOISE_KINDS)
         ids.read_shared_rows(plan)
-        self._make_room()
+        directory.make_room()
 
     def find(self, terms: Terms) -> np.ndarray:
         return self._directory.find(terms)
@@ -126,23 +122,14 @@ class IdTable:
         plan_uses(plan, rows, fields, sightings)
         is_new = ids.visit(plan, directory.last_seen, events_after, HORIZONS)
         ids.pick_noise(plan, is_new, directory.keys, directory.fields, NOISE_KINDS)
-        self._make_room()
+        directory.make_room()
 
     def forget(self, keys: np.ndarray) -> None:
-        self._note_freed(self._directory.forget(keys))
-
-    def _make_room(self) -> None:
-        if len(evicted := self._directory.make_room()):
-            self._note_freed(evicted)
-
-    def _note_freed(self, rows: np.ndarray) -> None:
-        if len(exported := rows[self._is_exported[rows]]):
-            self._removed.append(self._directory.keys[exported])
-        self._is_exported[rows] = False
+        self._directory.forget(keys)
 
     def is_finite(self) -> bool:
         """Of the rows that changed since the last export."""
-        return are_finite(self.rows.weights, np.r_[self._shared_rows, self._directory.seen_after(self._exported_at)])
+        return are_finite(self.rows.weights, np.r_[self._shared_rows, self._directory.changed_rows()])
 
     def average_rows(self, terms: Terms | None, counted: np.ndarray | bool = True) -> np.ndarray:
         """Each field's embedding averaged over these events, or else its shared row. A mask may leave terms out."""
@@ -165,10 +152,8 @@ class IdTable:
 
     def export(self, kind: ExportKind, events: int) -> dict[str, Arrays]:
         """The part `rows`, and in a checkpoint the rows' share of `learner`, where the shared rows come first."""
-        directory, weights, is_delta = self._directory, self.rows.weights, kind == "delta"
-        rows = directory.seen_after(self._exported_at) if is_delta else directory.in_order_of_key()
-        removed = np.concatenate([np.empty(0, np.uint64), *(self._removed if is_delta else ())])
-        self._is_exported[rows], self._removed, self._exported_at = True, [], events
+        directory, weights = self._directory, self.rows.weights
+        rows, removed = directory.export(kind, events)
         served = {
             "shared": read_rows(weights, self._shared_rows),
             "keys": directory.keys[rows],
@@ -193,4 +178,3 @@ class IdTable:
         write_rows(self.rows.evidence, state["evidence"])
         write_rows(self.rows.of_fields, state["field_evidence"])
         self._directory.restore(rows["keys"], rows["fields"], state)
-        self._is_exported[:], self._removed, self._exported_at = False, [], 0
