@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import os
 import sys
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from subprocess import CompletedProcess
@@ -20,6 +21,7 @@ def call(folder, *arguments, status=0):
     out, err = io.StringIO(), io.StringIO()
     with (
         chdir(folder),
+        patch.dict(os.environ),  # what a command sets for its workers ends with its process
         patch.object(sys, "argv", ["onnstream", *map(str, arguments)]),
         patch.object(logging.root, "handlers", []),
         redirect_stdout(out),

@@ -18,6 +18,7 @@ from onnstream.stream.kafka.settings import KafkaSettings
 from tests.stream.kafka.reading import event, numbers_of, source_on
 from tests.support.brokers import apache_kafka, require_java
 from tests.support.processes import wait_for
+from tests.support.shipping import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -166,10 +167,11 @@ with embedded_broker() as address:
 """
 
 
-def test_neither_workers_nor_the_embedded_broker_outlive_a_killed_parent(pytestconfig, tmp_path, monkeypatch):
+def test_neither_workers_nor_the_embedded_broker_outlive_a_killed_parent(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    command = [sys.executable, "-c", _READ_UNTIL_KILLED]
-    with subprocess.Popen(command, cwd=pytestconfig.rootpath, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    command = [sys.executable, "-P", "-c", _READ_UNTIL_KILLED]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         assert parent.stdout.readline() == b"10\n"
         children = psutil.Process(parent.pid).children(recursive=True)
         parent.kill()
