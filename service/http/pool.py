@@ -15,6 +15,7 @@ from typing import cast
 from onnstream.model.errors import Failure
 from onnstream.model.kernels.threads import available_cpus
 from onnstream.service.http.worker import DRAIN_SECONDS, Worker
+from onnstream.stream.spawning import spawning
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +50,6 @@ class Pool:
         os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(16 << 20))
         os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(64 << 20))
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(self._worker.cache.metrics_folder)
-        os.environ["PYTHONSAFEPATH"] = "1"  # or a worker would import from the current folder
 
     def _kept_running(self, process: BaseProcess, slot: int) -> BaseProcess:
         if process.exitcode is None:
@@ -59,6 +59,7 @@ class Pool:
         logger.warning("Worker %d ended with status %d; starting another", process.pid, process.exitcode)
         return self._start(slot)
 
+    @spawning()
     def _start(self, slot: int) -> BaseProcess:
         process = self._context.Process(target=self._worker.run, args=(self._loaded, slot), daemon=True)
         resource_tracker.ensure_running()  # first, since starting it resets the mask

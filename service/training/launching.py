@@ -16,6 +16,7 @@ from onnstream.model.errors import ConfigError, Failure
 from onnstream.model.kernels.threads import available_cpus, default_threads
 from onnstream.service.config import LearnSettings
 from onnstream.service.logs import log_to_stderr
+from onnstream.stream.spawning import restore_environment, spawning
 
 if TYPE_CHECKING:
     import torch.distributed as dist
@@ -74,15 +75,15 @@ def _launched(settings: LearnSettings) -> Iterator["Team"]:
 def _started_here(settings: LearnSettings) -> Iterator["Team"]:
     """This process is rank 0, so that its input, its output and its exit status are the command's."""
     import torch.distributed as dist
-    import torch.multiprocessing
+    from torch.multiprocessing.spawn import start_processes
 
     _takes_gpus(settings, settings.devices)  # for its refusals, before any process is started
     os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_nameindex()[0][1])  # loopback: ranks trust all who connect
-    os.environ["PYTHONSAFEPATH"] = "1"
     listener = socket.create_server(("127.0.0.1", 0))
     port = listener.getsockname()[1]
     store = dist.TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
-    others = torch.multiprocessing.start_processes(_run_follower, (port, settings), settings.devices - 1, join=False)
+    with spawning():
+        others = start_processes(_run_follower, (port, settings), settings.devices - 1, join=False)
 
     def end_others() -> None:
         for process in others.processes:
@@ -108,6 +109,7 @@ def _wait_for_start(store: "dist.Store", processes: list[BaseProcess]) -> None:
 def _run_follower(index: int, port: int, settings: LearnSettings) -> None:
     import torch.distributed as dist
 
+    restore_environment()
     log_to_stderr()
     store = dist.TCPStore("127.0.0.1", port)
     store.add(_STARTED, 1)

@@ -9,6 +9,8 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from multiprocessing.connection import Connection
 from typing import NamedTuple, Protocol
 
 from kafka import TopicPartition, errors
@@ -23,6 +25,7 @@ from onnstream.stream.kafka.consumer import Consumer, Cursor
 from onnstream.stream.kafka.missing_schemas import NEARBY, MissingSchemas, Wait, last_readable, unreadable_in
 from onnstream.stream.kafka.records import Messages
 from onnstream.stream.kafka.settings import KafkaSettings
+from onnstream.stream.spawning import restore_environment, spawning
 
 _FETCH_SECONDS = 0.25
 _POLLS_AHEAD, _MOST_BYTES_AHEAD = 4, 16 << 20  # to see what follows a message whose schema is missing
@@ -181,10 +184,7 @@ class _Workers:
     """A process for each fetcher. Each has one request at a time, which keeps order and bounds memory."""
 
     def __init__(self, fetchers: list[_Fetcher]) -> None:
-        spawn = multiprocessing.get_context("spawn")
-        self._partitions = {
-            ProcessPoolExecutor(1, spawn, _start_worker, (fetcher,)): fetcher.starts.keys() for fetcher in fetchers
-        }
+        self._partitions = {_worker_for(fetcher): fetcher.starts.keys() for fetcher in fetchers}
         self._busy: dict[ProcessPoolExecutor, Future[list[Delivery]]] = {}
 
     def fetch(self, wants: Mapping[TopicPartition, Want], *, block: bool) -> list[Delivery]:
@@ -204,17 +204,31 @@ class _Workers:
             worker.shutdown()
 
 
+def _worker_for(fetcher: _Fetcher) -> ProcessPoolExecutor:
+    """The fetcher has a pipe of its own. multiprocessing would wait for ever to send so much to a process that died."""
+    spawn = multiprocessing.get_context("spawn")
+    receiving, sending = spawn.Pipe(duplex=False)
+    with receiving, spawning():
+        worker = ProcessPoolExecutor(1, spawn, _start_worker, (receiving,))
+        worker.submit(int)  # the first request starts the process
+    with sending, suppress(BrokenPipeError):  # the first fetch reports it
+        sending.send(fetcher)
+    return worker
+
+
 _worker_fetcher: _Fetcher
 
 
-def _start_worker(fetcher: _Fetcher) -> None:
+def _start_worker(receiving: Connection) -> None:
     global _worker_fetcher
-    _worker_fetcher = fetcher
+    restore_environment()
     logging.getLogger("kafka").setLevel(logging.CRITICAL)  # the learner reports outages
     # A signal to the whole process group is for the learner, which stops its workers when it has finished.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    with receiving:
+        _worker_fetcher = receiving.recv()
 
 
 def _exit_with_parent() -> None:

@@ -38,6 +38,12 @@ def write_config(folder, **sections):
     return path
 
 
+def add_users_modules(folder):
+    """Each ends a process that imports it. multiprocessing asks for `signal` before it has its parent's path."""
+    for name in ("model.py", "signal.py"):
+        (Path(folder) / name).write_text(f"raise SystemExit('the {name} of the user was imported')")
+
+
 def run(folder, *arguments, status=0, **options):
     done = subprocess.run([ONNSTREAM, *map(str, arguments)], cwd=folder, capture_output=True, text=True, **options)
     assert done.returncode == status, done.stderr

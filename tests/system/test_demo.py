@@ -13,7 +13,7 @@ import pytest
 from kafka import KafkaConsumer, TopicPartition
 
 from onnstream.service.config import load_config
-from tests.support.processes import free_port, run, running, wait_for
+from tests.support.processes import add_users_modules, free_port, run, running, wait_for
 from tests.support.shipping import program
 
 
@@ -64,7 +64,7 @@ def is_gone(process):
 
 def test_demo_prints_a_working_curl_nears_the_floor_and_leaves_nothing_after_ctrl_c(tmp_path):
     program("curl")
-    (tmp_path / "model.py").write_text("raise SystemExit('the model.py of a user was imported')")
+    add_users_modules(tmp_path)
     with demo_in(tmp_path, ONNSTREAM_STORE__URL=str(tmp_path / "a-real-store")) as demo:
         [curl] = wait_for(lambda: said(demo, "^curl .*"), seconds=300)
         ctr = json.loads(subprocess.check_output(curl, shell=True))["ctr"]
@@ -80,7 +80,7 @@ def test_demo_prints_a_working_curl_nears_the_floor_and_leaves_nothing_after_ctr
         assert demo.wait(60) == 0
     wait_for(lambda: all(map(is_gone, started)))
     assert not re.search("Traceback|WARNING|ERROR", demo.log.read_text())
-    assert {path.name for path in tmp_path.rglob("*")} == {"model.py", "demo.log", "tmp"}
+    assert {path.name for path in tmp_path.rglob("*")} == {"model.py", "signal.py", "demo.log", "tmp"}
 
 
 def test_market_demo_has_two_bidders_whose_models_learn_only_from_their_own_choices(tmp_path):

@@ -27,7 +27,7 @@ from tests.support import fatigue
 from tests.support.commands import call
 from tests.support.forks import forked, run_forked
 from tests.support.logs import LOGS
-from tests.support.processes import free_port, wait_for, write_config
+from tests.support.processes import add_users_modules, free_port, wait_for, write_config
 from tests.support.servers import serving_here
 
 ON_THE_CPU = {"device": "cpu", "precision": "float32", "threads": 1}
@@ -73,6 +73,7 @@ def test_ranks_keep_the_same_visitors_waiting_as_one_does(tmp_path):
     for site in (sites := (tmp_path / "ranks", tmp_path / "alone")):
         site.mkdir()
         write_config(site, features=features, table={"memory_mb": 8, "history_mb": 8}, learn=ON_THE_CPU)
+    add_users_modules(sites[0])
     run_forked(sites[0], "train", "../log.jsonl", "--save", **with_ranks(2))
     call(sites[1], "train", "../log.jsonl", "--save")
     shared, alone = map(whole_checkpoint, sites)

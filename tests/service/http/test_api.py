@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.processes import add_users_modules
 from tests.support.servers import ADS, FEATURES, LONG_ID, PROBE, Author, serving
 
 TOKENS = ["old-secret", "new-secret"]
@@ -26,7 +27,7 @@ def author(tmp_path_factory):
 @pytest.fixture(scope="module")
 def server(author):
     folder = Path(author.store.url).parent
-    (folder / "model.py").write_text("raise SystemExit('the model.py of the user was imported')")
+    add_users_modules(folder)
     with serving(folder, {"tokens": TOKENS}) as server:
         server.headers["Authorization"] = f"Bearer {TOKENS[0]}"
         server.wait_for_version(3)

@@ -21,7 +21,7 @@ from onnstream.stream.following.cache import private_cache
 from onnstream.stream.status import Status, Totals
 from onnstream.stream.store.orders import Pin
 from tests.support.commands import call
-from tests.support.processes import free_port, wait_for, write_config
+from tests.support.processes import add_users_modules, free_port, wait_for, write_config
 from tests.support.servers import PROBE, Author, serving
 
 pytestmark = pytest.mark.slow
@@ -102,7 +102,7 @@ def test_server_follows_its_store_from_empty_through_reloads_a_pin_and_a_new_fie
 
 def test_workers_share_one_table_add_up_their_metrics_and_are_replaced(tmp_path):
     Author(tmp_path / "snapshots").publish()
-    (tmp_path / "model.py").write_text("raise SystemExit('the model.py of the user was imported')")
+    add_users_modules(tmp_path)
     with serving(tmp_path, {"workers": 2}) as server:
         wait_for(lambda: server.answers("/readyz"))
         first, second = workers = server.workers()

@@ -12,7 +12,7 @@ from onnstream.stream.kafka.feed import Feed
 from onnstream.stream.kafka.settings import JoinSettings
 from tests.stream.kafka.reading import EPOCH, batches_of, event, labels_of, numbers_of, source_on
 from tests.support.brokers import Broker
-from tests.support.processes import free_port, wait_for
+from tests.support.processes import add_users_modules, free_port, wait_for
 
 
 def filled(broker, count, partitions=1, **options):
@@ -35,6 +35,25 @@ def test_a_backlog_comes_in_order_of_time_and_is_cut_by_count_alone(kafka_broker
     assert [len(batch) for batch in batches] == [700] * 17 + [100]
     assert [int(n) for batch in batches for n in batch.carried[:, 0]] == list(range(12_000))
     assert (stats.lag_messages, stats.fraction_read, stats.broker_up) == (0, 1, True)
+
+
+def test_workers_import_nothing_from_the_current_folder(kafka_broker, tmp_path, monkeypatch, capfd):
+    add_users_modules(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    with source_on(kafka_broker, filled(kafka_broker, 10), workers=1) as source:
+        assert numbers_of(source) == list(range(10))
+    assert "of the user" not in capfd.readouterr().err
+
+
+def test_a_worker_that_dies_as_it_starts_is_reported(kafka_broker, tmp_path, monkeypatch):
+    kill = "import os, sys\nif '--multiprocessing-fork' in sys.argv: os.kill(os.getpid(), 9)"
+    (tmp_path / "sitecustomize.py").write_text(kill)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with (
+        source_on(kafka_broker, filled(kafka_broker, 10), workers=1) as source,
+        pytest.raises(Failure, match="A Kafka worker process died"),
+    ):
+        numbers_of(source)
 
 
 def test_a_new_source_goes_on_from_the_middle_of_an_array(kafka_broker):
