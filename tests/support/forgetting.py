@@ -1,6 +1,5 @@
 """Traffic with one user who asks to be forgotten, and a search for whatever is left of them."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -31,10 +30,6 @@ def traffic(count, start=START, rate=0.3, seed=0):
         converts = event["click"] and sale < 0.4
         events.append(event | ({"converted_at": event["ts"] + 1 + 20 * sale} if converts else {}))
     return events
-
-
-def write_events(path, events):
-    path.write_text("".join(json.dumps(event) + "\n" for event in events))
 
 
 def traces(folder, manifest, field, value, with_text=True):

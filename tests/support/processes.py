@@ -38,6 +38,10 @@ def write_config(folder, **sections):
     return path
 
 
+def write_events(path, events):
+    path.write_text("".join(json.dumps(event) + "\n" for event in events))
+
+
 def add_users_modules(folder):
     """Each ends a process that imports it. multiprocessing asks for `signal` before it has its parent's path."""
     for name in ("model.py", "signal.py"):

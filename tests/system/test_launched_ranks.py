@@ -20,8 +20,8 @@ from onnstream.service.config import LearnSettings
 from onnstream.service.training import launching
 from tests.model.events import MIXED, records
 from tests.support.forks import FORKS
-from tests.support.processes import write_config
-from tests.system.test_ranks import ON_THE_CPU, write_events
+from tests.support.processes import write_config, write_events
+from tests.system.test_ranks import ON_THE_CPU
 
 STUCK_SECONDS = 3
 

@@ -27,7 +27,7 @@ from tests.support import fatigue
 from tests.support.commands import call
 from tests.support.forks import forked, run_forked
 from tests.support.logs import LOGS
-from tests.support.processes import add_users_modules, free_port, wait_for, write_config
+from tests.support.processes import add_users_modules, free_port, wait_for, write_config, write_events
 from tests.support.servers import serving_here
 
 ON_THE_CPU = {"device": "cpu", "precision": "float32", "threads": 1}
@@ -35,10 +35,6 @@ ON_THE_CPU = {"device": "cpu", "precision": "float32", "threads": 1}
 
 def with_ranks(count):
     return {"ONNSTREAM_LEARN__DEVICES": str(count)}
-
-
-def write_events(path, events):
-    path.write_text("".join(json.dumps(event) + "\n" for event in events))
 
 
 def scores_in(path):

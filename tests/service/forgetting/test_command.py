@@ -28,9 +28,8 @@ from tests.support.forgetting import (
     served_for,
     traces,
     traffic,
-    write_events,
 )
-from tests.support.processes import write_config
+from tests.support.processes import write_config, write_events
 from tests.system.test_stored_conversions import unpack
 
 CONVERSIONS = {"column": "converted_at", "window_seconds": 300, "table_mb": 1}

@@ -1,6 +1,5 @@
 """`[features] history` as it is typed, and in the commands that read files."""
 
-import json
 import re
 import tomllib
 
@@ -15,7 +14,7 @@ from tests.service.evaluation import logs as choosing
 from tests.service.training.test_once import ctrl_c_after
 from tests.support.commands import call, call_json
 from tests.support.fatigue import PLAIN, tiring_events
-from tests.support.processes import write_config
+from tests.support.processes import write_config, write_events
 
 EVENTS, _ = tiring_events(6000, 86_400, users=150)
 BOTH, NAMES = ("ad", ("user", "ad")), ["history(ad)", "history(ad, user)"]
@@ -27,14 +26,10 @@ def configure(folder, history=BOTH, table=(), **features):
     return write_config(folder, features=declared, table={"memory_mb": 16, "history_mb": 16, **dict(table)})
 
 
-def write(path, events):
-    path.write_text("".join(json.dumps(event) + "\n" for event in events))
-
-
 @pytest.fixture
 def site(tmp_path):
     configure(tmp_path)
-    write(tmp_path / "log.jsonl", EVENTS)
+    write_events(tmp_path / "log.jsonl", EVENTS)
     return tmp_path
 
 
@@ -149,9 +144,9 @@ def test_the_report_ranks_each_entry_and_says_how_stale_it_was(site):
 
 
 def test_explain_names_the_entries_and_adds_up_also_across_the_version_that_added_them(site):
-    write(site / "first.jsonl", EVENTS[:2000])
-    write(site / "rest.jsonl", EVENTS[2000:])
-    write(site / "rows.jsonl", [EVENTS[-1], EVENTS[-1] | {"user": None}])
+    write_events(site / "first.jsonl", EVENTS[:2000])
+    write_events(site / "rest.jsonl", EVENTS[2000:])
+    write_events(site / "rows.jsonl", [EVENTS[-1], EVENTS[-1] | {"user": None}])
     for history, file in ((None, "first.jsonl"), (BOTH, "rest.jsonl")):
         configure(site, history, categorical=["user", "ad", "site", *(f"f{n}" for n in range(12))])
         path = site / "onnstream.toml"
@@ -171,7 +166,7 @@ def test_explain_names_the_entries_and_adds_up_also_across_the_version_that_adde
 
 def test_train_warns_of_events_that_found_no_room_to_wait(site):
     configure(site, table={"history_mb": 1})
-    write(site / "log.jsonl", [event | {"time": EVENTS[0]["time"]} for event in EVENTS * 4])
+    write_events(site / "log.jsonl", [event | {"time": EVENTS[0]["time"]} for event in EVENTS * 4])
     assert "WARNING History left 10,893 events uncounted" in call(site, "train", "log.jsonl", "--save").stdout
     assert call_json(site, "train", "log.jsonl", "--resume")["history"]["uncounted_events"] == 0
 
@@ -186,7 +181,7 @@ def test_train_with_no_time_says_what_to_name(site, options):
 def test_a_holdout_gets_the_scores_of_a_server_whose_learner_has_stopped(site):
     options = "--holdout", 0.1, "--epochs", 2, "--save", "--predictions", "out.csv"
     assert "For the holdout the counts stand still" in call(site, "train", "log.jsonl", *options).stdout
-    write(site / "rows.jsonl", [{name: event[name] for name in PLAIN.categorical} for event in EVENTS[-600:]])
+    write_events(site / "rows.jsonl", [{name: event[name] for name in PLAIN.categorical} for event in EVENTS[-600:]])
     served = np.array(call(site, "predict", "rows.jsonl").stdout.split()[1:], float)
     assert served == pytest.approx(np.loadtxt(site / "out.csv", delimiter=",", skiprows=1)[-600:, 1], abs=1e-4)
 
@@ -207,9 +202,9 @@ def inputs_shown(monkeypatch):
 @pytest.mark.parametrize(("learned_before", "stop"), [(0, 300), (0, 1500), (500, None), (500, 2000)])
 def test_each_epoch_starts_from_the_same_counts(site, inputs_shown, learned_before, stop):
     if learned_before:
-        write(site / "first.jsonl", EVENTS[:learned_before])
+        write_events(site / "first.jsonl", EVENTS[:learned_before])
         call(site, "train", "first.jsonl", "--save")
-    write(site / "log.jsonl", EVENTS[learned_before : learned_before + 1000])
+    write_events(site / "log.jsonl", EVENTS[learned_before : learned_before + 1000])
     inputs_shown.clear()
     train = "train", "log.jsonl", "--save", "--resume", "--epochs", 3
     if stop:
