@@ -65,10 +65,14 @@ class Config(Settings):
         return self.declared_features
 
     @property
+    def join_window_seconds(self) -> float:
+        return self.join.window_seconds if self.join else 0.0
+
+    @property
     def history_delay_seconds(self) -> float:
         """How stale the learner sees the counts of `[features] history`, while no feed is late."""
         upstream = self.declared_features.label_delay_seconds if self.declared_features else 0.0
-        return self.store.every_seconds + (self.join.window_seconds if self.join else 0.0) + upstream
+        return self.store.every_seconds + self.join_window_seconds + upstream
 
     def require_times_for_history(self) -> None:
         """For learning from files, which have no timestamps of their own."""

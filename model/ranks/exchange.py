@@ -52,7 +52,7 @@ class SharedStep(Step):
         self._buffers: dict[str, Tensor] = {}
 
     def plan(self, terms: Terms, is_padding: bool, rule: AdmissionRule | None, write: WritePlan) -> Plan[Tensor]:
-        """Fetches a slice's rows, and plans while they cross. With `events_after` it is to be learned, and admits IDs.
+        """Fetches a slice's rows, and plans while they cross. With a `rule` it is to be learned, and admits IDs.
 
         A rank whose slice is empty takes part with an event of no weight, which asks for nothing.
         """

@@ -135,6 +135,6 @@ def _require_whole_orders(url: str) -> None:
     found = [damage] if (damage := roster.damage()) else []
     for name in roster.names():
         store = roster.store_of(name)
-        found += [f'model "{name}": {damage}' for damage in store.order_damage(store.catalog()).values()]
+        found += [f'model "{name}": {damage}' for damage in store.order_damage(store.catalog())]
     if found:
         raise DamagedOrder(". ".join(found))

@@ -39,7 +39,7 @@ def list_snapshots(
 
     store = existing_store(load_config(config_path), name)
     catalog, erasures = store.catalog(), store.erasures.names()
-    for damage in store.order_damage(catalog).values():
+    for damage in store.order_damage(catalog):
         logger.warning("%s", damage)
     if as_json:
         print(json.dumps([_describe(manifest, catalog, erasures) for manifest in catalog.manifests.values()], indent=2))
@@ -93,7 +93,7 @@ def _describe(manifest: "Manifest", catalog: "Catalog", erasures: set[str]) -> d
         "held_by": manifest.held_by,
         "held_because": manifest.held_because,
         "unfit": manifest.unfit,
-        "before_forget": not erasures <= set(manifest.forgotten),
+        "before_forget": manifest.is_from_before(erasures),
         "event_time": _spelt(manifest.traffic.event_time),
         "observed_ctr": manifest.traffic.observed_ctr,
         "logloss": manifest.traffic.logloss,
@@ -114,7 +114,7 @@ def _print_table(catalog: "Catalog", erasures: set[str]) -> None:
             *traffic.warnings,
             manifest.held_because,
             *(f"{output} is null" for output in manifest.unfit),
-            not erasures <= set(manifest.forgotten) and "from before a forget",
+            manifest.is_from_before(erasures) and "from before a forget",
         )
         table.add_row(
             str(manifest.version),

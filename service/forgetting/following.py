@@ -41,7 +41,7 @@ def _carry_out(store: Store, keep_days: int, *, wait: bool) -> None:
 
 def _has_new_orders(store: Store) -> bool:
     newest = next(iter(store.catalog().checkpoints()), None)
-    return newest is not None and not store.erasures.read().whole.keys() <= set(newest.forgotten)
+    return newest is not None and newest.is_from_before(store.erasures.read().whole)
 
 
 def _checkpoint_with(catalog: Catalog, order: str) -> Manifest | None:

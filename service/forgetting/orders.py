@@ -60,7 +60,7 @@ def _clock_lead(config: Config, catalog: Catalog) -> float:
     """How far the events' clock is ahead of ours, as where local times are read as UTC. The join hides some of it."""
     *earlier, latest = ((each.traffic.event_time or 0.0) - each.created for each in catalog.manifests.values())
     lead = max([latest, *(each for each in earlier if each < FAR_SECONDS)])  # strays may once have moved it further
-    return lead + (config.join.window_seconds if config.join else 0.0) if lead > 0 else 0.0
+    return lead + config.join_window_seconds if lead > 0 else 0.0
 
 
 def _features_with(field: str, catalog: Catalog) -> FeatureSettings:

@@ -28,7 +28,7 @@ def config_to_resume(config: Config, name: str) -> Config:
 def trainer_for(config: Config, on_scored: OnScored | None = None, team: Team | None = None) -> Trainer:
     settings = config.features, config.model, config.table, config.learn, config.conversions
     learner = Learner(*settings, partial(start_ranks, team) if team else OneDevice)
-    delays = config.store.every_seconds, config.join.window_seconds if config.join else 0.0
+    delays = config.store.every_seconds, config.join_window_seconds
     return Trainer(learner, config.sampling, config.guard, config.monitor, on_scored, config.conversions, *delays)
 
 

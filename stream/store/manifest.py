@@ -1,7 +1,7 @@
 """The manifest: the one file whose presence makes a snapshot exist."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -60,6 +60,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
     @property
     def published(self) -> bool:
         return self.held_by is None
+
+    def is_from_before(self, orders: Iterable[str]) -> bool:
+        """Whether its model has not been through all of these orders of `forget`."""
+        return not set(orders) <= set(self.forgotten)
 
     @property
     def served_parts(self) -> list[str]:

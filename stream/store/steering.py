@@ -24,7 +24,7 @@ def pin(store: Store, version: int) -> None:
         store.verify(link, link.served_parts)
     if manifest.held_because:
         logger.warning("Snapshot %d was held back: %s", version, manifest.held_because)
-    if store.erasures.names().difference(manifest.forgotten):
+    if manifest.is_from_before(store.erasures.names()):
         logger.warning("Snapshot %d is from before `forget` was run, and knows those values", version)
     store.write_order(Pin(version))
     _confirm_kept(store, version)

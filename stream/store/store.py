@@ -197,18 +197,18 @@ class Store:
             raise DamagedOrder(Rewind.naming_nothing(rewind.version))
         return rewind
 
-    def order_damage(self, catalog: Catalog) -> dict[str, str]:
+    def order_damage(self, catalog: Catalog) -> list[str]:
         """What is wrong with each order that is damaged."""
-        found = {Pin.file: catalog.pin_damage} if catalog.pin_damage else {}
+        found = [catalog.pin_damage] if catalog.pin_damage else []
         try:
             self.read_rewind(catalog)
         except DamagedOrder as damage:
-            found[Rewind.file] = str(damage)
+            found.append(str(damage))
         try:
             self.read_order(Accept)
         except DamagedOrder as damage:
-            found[Accept.file] = str(damage)
-        return found | self.erasures.read().damage
+            found.append(str(damage))
+        return [*found, *self.erasures.read().damage.values()]
 
     def write_order(self, order: Order) -> None:
         self._storage.write(order.file, [msgspec.json.encode(order)])

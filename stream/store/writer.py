@@ -120,7 +120,7 @@ class Writer:
         if draft.fault_from is None:
             return catalog.held_at
         version = version_to_hold(catalog, draft.fault_from, draft.spare)
-        if version and version != catalog.held_at and set(draft.forgotten) - set(catalog.manifests[version].forgotten):
+        if version and version != catalog.held_at and catalog.manifests[version].is_from_before(draft.forgotten):
             logger.warning("Until the hold ends, servers use snapshot %d, which knows forgotten values", version)
         return version
 
