@@ -64,7 +64,7 @@ constraints: | .venv/bin/uv
 $(LOWEST)/installed: pyproject.toml | .venv/bin/uv
 	$(PYTHON) -m venv --clear --without-pip $(LOWEST)
 	.venv/bin/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
-		--extra avro --extra demo --extra protobuf --extra s3 --output-file $(LOWEST)/versions.txt pyproject.toml
+		--extra avro --extra demo --extra onnx --extra protobuf --extra s3 --output-file $(LOWEST)/versions.txt pyproject.toml
 	.venv/bin/uv pip install --python $(LOWEST) --constraint $(LOWEST)/versions.txt --editable '.[dev]'
 	@touch $@
 

@@ -18,7 +18,7 @@ from onnstream.model.batch import Batch
 from onnstream.model.conversions.slots import Slots
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.encoding.values import parse_time
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
 from onnstream.service.config import Config
 from onnstream.service.training.assembly import trainer_for
@@ -60,7 +60,7 @@ def known() -> None:
 def after_waiting(features: FeatureSettings, events: Batch, wait: float, seed: int) -> np.ndarray:
     """The default click model, which is taught each label that long after it has scored the click."""
     features = features.model_copy(update={"label": "converted"})
-    learner, scores, taught = Learner(features, ModelSettings(seed=seed), TableSettings(), StepSettings()), [], 0
+    learner, scores, taught = ModelLearner(features, ModelSettings(seed=seed), TableSettings(), StepSettings()), [], 0
     for start in range(0, len(events), 256):
         known = min(start, int(np.searchsorted(events.times, events.times[start] - wait, "right")))
         while known - taught >= (size := learner.next_batch_size()):

@@ -21,7 +21,7 @@ from benchmarks.step import FEATURES, LIMIT, dense_limit, learning, peer_rates, 
 from benchmarks.streams import as_event, batch_of, endless, in_lap, renamed_rows
 from benchmarks.vowpal import progressive_run
 from onnstream.model.batch import Batch
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.step.schedule import GROWN_WIDE_BATCH
 from onnstream.service.config import Config, build_config
 from onnstream.service.training.plan import RunPlan
@@ -58,7 +58,7 @@ def write_csv(path: Path, rows: list[dict[str, str]], laps: int) -> None:
 
 def step_rate(config: Config, batches: list[Batch]) -> float:
     """The first steps compile the kernels and capture the graphs."""
-    work = learning(Learner(config.features, config.model, config.table, config.learn), iter(batches))
+    work = learning(ModelLearner(config.features, config.model, config.table, config.learn), iter(batches))
     for batch in islice(work.pieces, 4):
         work.run(batch)
     started = time.perf_counter()

@@ -13,7 +13,7 @@ from benchmarks.simulated import learn
 from benchmarks.streams import as_event, records_of
 from benchmarks.vowpal import progressive_run
 from onnstream.model.batch import Batch
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.service.config import Config, build_config
 from tests.support.brokers import apache_kafka
 from tests.support.logs import LOGS
@@ -34,7 +34,7 @@ def read_all(config: Config) -> tuple[Batch, float]:
 
 
 def bare_rate(config: Config, events: Batch) -> float:
-    learner = Learner(config.features, config.model, config.table, config.learn)
+    learner = ModelLearner(config.features, config.model, config.table, config.learn)
     learn(learner, events[:4992])
     started = time.perf_counter()
     learn(learner, events[4992:])

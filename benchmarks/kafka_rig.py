@@ -8,7 +8,7 @@ from typing import NamedTuple
 import psutil
 
 from onnstream.model.batch import Batch
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.state import State
 from onnstream.service.config import Config
 from onnstream.stream.kafka.opening import open_source
@@ -53,7 +53,7 @@ def learn_topic(config: Config) -> Learned:
         if events % 20_000 < len(batch):
             peak = max(peak, process.memory_info().rss)
 
-    learner = Learner(config.features, config.model, config.table, config.learn)
+    learner = ModelLearner(config.features, config.model, config.table, config.learn)
     loop = Loop(Trainer(learner, config.sampling, config.guard, config.monitor, note))
     publisher = Publisher(config.store, loop.trainer)
     with closing(open_topic(config, publisher.position)) as source:

@@ -16,7 +16,7 @@ from benchmarks import serving_rig as rig
 from benchmarks.measuring import hardware, print_table, rates_of
 from benchmarks.step import BATCH, FEATURES, learning
 from benchmarks.streams import batch_of, endless
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.network.layout import Layout
 from onnstream.model.network.network import Network
 from onnstream.model.ranks.engine import start_ranks
@@ -32,7 +32,10 @@ def speed() -> None:
     with ranks_for(step) as team:
         for preset in ("stream", "online"):
             settings = FEATURES, ModelSettings(preset=preset), TableSettings(), step
-            learners = {"one": Learner(*settings), "two": Learner(*settings, None, partial(start_ranks, team))}
+            learners = {
+                "one": ModelLearner(*settings),
+                "two": ModelLearner(*settings, None, partial(start_ranks, team)),
+            }
             one, two = rates_of(
                 {name: learning(each, endless(log, BATCH)) for name, each in learners.items()}, 1.5
             ).values()

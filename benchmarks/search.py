@@ -16,7 +16,7 @@ import numpy as np
 from benchmarks.accuracy import last_fifth
 from benchmarks.measuring import print_table
 from benchmarks.simulated import learn
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
 from tests.support.logs import LOGS
 from tests.support.streams import real
@@ -48,7 +48,7 @@ def draw(number: int) -> dict[str, Any]:
 def losses_of(keys: dict[str, Any]) -> list[float]:
     table = TableSettings(admit_after=keys.get("admit_after", TableSettings().admit_after))
     model = ModelSettings(**{key: value for key, value in keys.items() if key != "admit_after"})
-    learners = {name: Learner(log.features, model, table, StepSettings(threads=1)) for name, log in LOGS.items()}
+    learners = {name: ModelLearner(log.features, model, table, StepSettings(threads=1)) for name, log in LOGS.items()}
     return [last_fifth(real(name).labels, learn(learners.pop(name), real(name)))[0] for name in LOGS]
 
 

@@ -21,7 +21,7 @@ from onnstream.model.conversions.learner import Lessons
 from onnstream.model.conversions.slots import slots_of
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
 from onnstream.stream.store.store import Store
 from onnstream.stream.store.writer import Draft, Writer
@@ -128,7 +128,7 @@ class Snapshots:
     def __init__(self, url, preset, events, features=FEATURES, with_conversions=False):
         model, table = ModelSettings(preset=preset), TableSettings(memory_mb=256, admit_after=1)
         conversions = ConversionModelSettings() if with_conversions else None
-        self._learner = Learner(features, model, table, StepSettings(device="cpu", threads=1), conversions)
+        self._learner = ModelLearner(features, model, table, StepSettings(device="cpu", threads=1), conversions)
         self._full, self._delta = self._draft("full", events), self._draft("delta", events // 20)
         self.store = Store(str(url))
         self._writer = Writer(self.store, keep_days=1)

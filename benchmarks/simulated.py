@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.measuring import print_table
 from onnstream.model.batch import Batch
 from onnstream.model.encoding.encoder import Encoder
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
 from onnstream.stream.simulator import Simulator, logloss_floor
 
@@ -24,7 +24,7 @@ def blocks(simulator: Simulator, events: int) -> Iterator[tuple[Batch, np.ndarra
         yield encoder.encode_columns(columns).batch, truth
 
 
-def learn(learner: Learner, block: Batch) -> np.ndarray:
+def learn(learner: ModelLearner, block: Batch) -> np.ndarray:
     scores, start = [], 0
     while start < len(block):
         end = start + learner.next_batch_size()
@@ -38,12 +38,12 @@ def excess_loss(truth: np.ndarray, ctr: np.ndarray | float) -> float:
     return float(-(truth * np.log(ctr) + (1 - truth) * np.log1p(-ctr)).mean()) - logloss_floor(truth)
 
 
-def new_learner(model: ModelSettings, memory_mb: int = 2048, max_batch_size: int | None = None) -> Learner:
+def new_learner(model: ModelSettings, memory_mb: int = 2048, max_batch_size: int | None = None) -> ModelLearner:
     step = StepSettings(max_batch_size=max_batch_size)
-    return Learner(Simulator.features, model, TableSettings(memory_mb=memory_mb), step)
+    return ModelLearner(Simulator.features, model, TableSettings(memory_mb=memory_mb), step)
 
 
-def last_fifth_excess(learner: Learner, events: int) -> tuple[float, float]:
+def last_fifth_excess(learner: ModelLearner, events: int) -> tuple[float, float]:
     """The model's, and a constant's."""
     scored = [(truth, learn(learner, block)) for block, truth in blocks(Simulator(), events)]
     truth, ctr = (np.concatenate(column)[-events // 5 :] for column in zip(*scored, strict=True))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from benchmarks.measuring import hardware, print_table
 from benchmarks.streams import batch_of, endless
 from onnstream.model.batch import Batch
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
 from onnstream.model.state import State
 from onnstream.stream.loop import Loop
@@ -44,7 +44,7 @@ class TimedSource(StillSource):
 
 def measure(log: Batch, options: argparse.Namespace, seconds: float, store: StoreSettings | None) -> TimedSource:
     step = StepSettings(batch_size=options.batch_size)
-    learner = Learner(FEATURES, ModelSettings(preset=options.preset), TableSettings(), step)
+    learner = ModelLearner(FEATURES, ModelSettings(preset=options.preset), TableSettings(), step)
     loop = Loop(Trainer(learner, SamplingSettings(), GuardSettings(), MonitorSettings()))
     source = TimedSource(endless(log, options.batch_size), seconds, loop)
     loop.run(source, threading.Event(), Publisher(store, loop.trainer) if store else NoPublisher())

@@ -17,7 +17,7 @@ from benchmarks.peers import Run
 from benchmarks.streams import batch_of, endless, is_frequent
 from onnstream.model.batch import Batch
 from onnstream.model.kernels.threads import default_threads
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.network.layout import Layout
 from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
 from onnstream.model.step.devices import choose_device
@@ -29,7 +29,7 @@ LIMIT = "the dense layers alone"
 BATCH = 2500
 
 
-def learning(learner: Learner, batches: Iterator[Batch]) -> Work:
+def learning(learner: ModelLearner, batches: Iterator[Batch]) -> Work:
     """With table lookups, admission, the optimizer, and each batch's scores read back as the loop reads them."""
     pending = []
 
@@ -41,9 +41,9 @@ def learning(learner: Learner, batches: Iterator[Batch]) -> Work:
     return Work(step, batches, learner.next_batch_size())
 
 
-def new_learner(preset: str, batch_size: int, kernels: str) -> Learner:
+def new_learner(preset: str, batch_size: int, kernels: str) -> ModelLearner:
     step = StepSettings(batch_size=batch_size, kernels=kernels, precision="float32")  # as the peers are
-    return Learner(FEATURES, ModelSettings(preset=preset), TableSettings(), step)
+    return ModelLearner(FEATURES, ModelSettings(preset=preset), TableSettings(), step)
 
 
 def dense_limit(preset: str, size: int, device: torch.device, bfloat16: bool) -> Work:

@@ -11,7 +11,7 @@ from benchmarks.measuring import hardware, print_table, rates_of
 from benchmarks.step import BATCH, FEATURES, learning
 from benchmarks.streams import batch_of, is_frequent, pieces
 from onnstream.model.batch import Batch
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
 
 
@@ -32,7 +32,7 @@ def main() -> None:
     log, works = batch_of("criteo"), {}
     for ids in parser.parse_args().ids:
         table = TableSettings(memory_mb=4096, admit_after=1)
-        learner = Learner(FEATURES, ModelSettings(), table, StepSettings(batch_size=BATCH))
+        learner = ModelLearner(FEATURES, ModelSettings(), table, StepSettings(batch_size=BATCH))
         batches = spread_over(log, ids)
         for batch in islice(batches, len(log) // BATCH):
             learner.learn(batch)

@@ -32,7 +32,7 @@ from onnstream.model.validation.importance import Importance, importance_of
 SCORING_EVENTS = 4096
 
 
-class Learner:
+class ModelLearner:
     def __init__(
         self,
         features: FeatureSettings,
@@ -70,7 +70,7 @@ class Learner:
         )
 
     def variances(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Of some events' log odds, and of new IDs, as a Scorer gives them."""
+        """Of some events' log odds, and of new IDs, as a ModelScorer gives them."""
         terms, priors = terms_of(self._with_history(batch), self._magnitudes), self._priors()
         variances, fields = variances_of(terms, self._table.evidence_of(terms), priors), len(self.features.fields)
         of_no_field = variances[:, fields:].sum(axis=1)  # a bucket of history is no ID to try out

@@ -37,7 +37,7 @@ class Scored(NamedTuple):
         return self.scores.get("cvr")
 
 
-class Scorer:
+class ModelScorer:
     """One version of a model. It never changes, and neither copies nor writes the snapshot's rows."""
 
     def __init__(self, snapshot: ModelSnapshot, precision: Precision = "float32") -> None:
@@ -55,7 +55,7 @@ class Scorer:
     def ids(self) -> int:
         return self._models[self.outputs[0]].rows.count
 
-    def with_delta(self, delta: ModelSnapshot) -> "Scorer":
+    def with_delta(self, delta: ModelSnapshot) -> "ModelScorer":
         newer = copy.copy(self)
         newer._models = {output: model.with_delta(delta) for output, model in self._models.items()}
         newer.unfit = newer._unfit_in(delta)

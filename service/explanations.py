@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from onnstream.model.batch import Batch, SharedBags
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from onnstream.model.state import Output
 
 
@@ -45,12 +45,12 @@ class ExplainedChange(BaseModel):
         return self.after.output
 
 
-def nothing_to_explain(scorer: Scorer) -> str | None:
+def nothing_to_explain(scorer: ModelScorer) -> str | None:
     why = scorer.unfit.get(first := scorer.outputs[0])
     return why and f"there is no score to explain, since {first} is not fit to bid on: {why}"
 
 
-def explanations(scorer: Scorer, batch: Batch, shared: SharedBags | None = None) -> list[Explanation]:
+def explanations(scorer: ModelScorer, batch: Batch, shared: SharedBags | None = None) -> list[Explanation]:
     if not len(batch):
         return []
     first, *second = (
@@ -63,7 +63,7 @@ def explanations(scorer: Scorer, batch: Batch, shared: SharedBags | None = None)
 
 
 def _explain(
-    scorer: Scorer, batch: Batch, shared: SharedBags | None, output: Output, scores: np.ndarray
+    scorer: ModelScorer, batch: Batch, shared: SharedBags | None, output: Output, scores: np.ndarray
 ) -> list[Explanation]:
     fields, (baseline, shares) = np.array(scorer.features.fields), scorer.shares(batch, shared, output)
     marks = zip(scorer.missing_cells(batch, shared), scorer.unknown_cells(batch, shared, output), strict=True)

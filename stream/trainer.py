@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import convert, structs
 
 from onnstream.model.batch import Batch, ScoresToCome
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.state import (
     LEVEL_OFFSET,
     Erasure,
@@ -56,7 +56,7 @@ class _OwnPass:
 class Trainer:
     def __init__(
         self,
-        learner: Learner,
+        learner: ModelLearner,
         sampling: SamplingSettings,
         guard: GuardSettings,
         monitor: MonitorSettings,

@@ -14,7 +14,7 @@ from onnstream.service.csv_lines import EMPTY, line_of
 
 if TYPE_CHECKING:
     from onnstream.model.batch import Batch
-    from onnstream.model.scorer import Scorer
+    from onnstream.model.scorer import ModelScorer
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def predict(
         raise Failure(f"{bad_rows:,} of {rows:,} rows could not be scored, and have an empty cell")
 
 
-def _cells(scorer: "Scorer", batch: "Batch", *, spread: bool) -> list[tuple[str, ...]]:
+def _cells(scorer: "ModelScorer", batch: "Batch", *, spread: bool) -> list[tuple[str, ...]]:
     scored = scorer.score(batch, spread=spread)
     columns = (
         [EMPTY] * len(batch) if scores is None else map(repr, scores.tolist())

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from onnstream.model.batch import Batch
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.state import State
 from onnstream.service.config import Config
 from onnstream.service.evaluation.choices import LoggedChoices, with_own_bags
@@ -36,7 +36,7 @@ def choose_and_learn(
 class _ChoosingSource(StillSource):
     """The learner chooses among each event's candidates as the loop reads it, and so before any of its step."""
 
-    def __init__(self, log: Iterator[LoggedChoices], learner: Learner, policies: Policies) -> None:
+    def __init__(self, log: Iterator[LoggedChoices], learner: ModelLearner, policies: Policies) -> None:
         super().__init__(State())
         self._log, self._learner, self._policies = log, learner, policies
         self._run: LoggedChoices | None = None

@@ -9,7 +9,7 @@ from typing import Any
 
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import ConfigError, Failure
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from onnstream.model.snapshot.definition import read_definition
 from onnstream.service.config import Config
 from onnstream.service.evaluation.catalogue import Catalogue
@@ -83,7 +83,9 @@ class Evaluation:
             return findings
         raise Failure(f"s{cause[1:]}, which would flatter it. Give a later log, an earlier --version, or --learn alone")
 
-    def _stored(self, config: Config, scorer: Scorer, learned: LearnedEvents | None, manifest: Manifest) -> Findings:
+    def _stored(
+        self, config: Config, scorer: ModelScorer, learned: LearnedEvents | None, manifest: Manifest
+    ) -> Findings:
         choice_log = ChoiceLog(self._paths, config, self._form_for(config), learned, quiet=False)
         with ExitStack() as stack:
             policies = self._policies(stack)

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnstream.model.engine import OneDevice
 from onnstream.model.history.counts import bytes_per_row
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.network.layout import Layout
 from onnstream.model.ranks.engine import start_ranks
 from onnstream.model.ranks.team import Team
@@ -69,7 +69,7 @@ def _restored(model: ModelSnapshot, state: State, settings: LearnSettings, team:
         conversions = ConversionModelSettings(window_seconds=of_cvr["window_seconds"], table_mb=room)
     table = _table_that_holds(model, layout, max(map(len, features.history_entries.values()), default=0))
     start_engine = partial(start_ranks, team) if team else OneDevice
-    learner = Learner(features, layout.settings, table, settings, conversions, start_engine)
+    learner = ModelLearner(features, layout.settings, table, settings, conversions, start_engine)
     learner.restore(model)
     sliced = tuple(name.removeprefix(SLICES_OF) for name in state.values["validation"] if name.startswith(SLICES_OF))
     monitor = MonitorSettings(fields=sliced)
@@ -100,7 +100,9 @@ def _with_changes(stored: State, now: State) -> State:
     return gather(old | changed | {"validation": gather(scatter(old["validation"]) | slices)})
 
 
-def _draft(learner: Learner, stream: State, checkpoint: Manifest, stored: ModelSnapshot, catalog: Catalog) -> Draft:
+def _draft(
+    learner: ModelLearner, stream: State, checkpoint: Manifest, stored: ModelSnapshot, catalog: Catalog
+) -> Draft:
     """What held the checkpoint back still does, and so does what a killed learner had found since."""
     newest = catalog.manifests[max(catalog.manifests)]
     held = next((each for each in (newest, checkpoint) if each.held_by not in (None, "catch_up")), None)

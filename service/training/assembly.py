@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from onnstream.model.engine import OneDevice
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.ranks.engine import start_ranks
 from onnstream.model.ranks.team import Team
 from onnstream.service.config import Config
@@ -27,7 +27,7 @@ def config_to_resume(config: Config, name: str) -> Config:
 
 def trainer_for(config: Config, on_scored: OnScored | None = None, team: Team | None = None) -> Trainer:
     settings = config.features, config.model, config.table, config.learn, config.conversions
-    learner = Learner(*settings, partial(start_ranks, team) if team else OneDevice)
+    learner = ModelLearner(*settings, partial(start_ranks, team) if team else OneDevice)
     delays = config.store.every_seconds, config.join_window_seconds
     return Trainer(learner, config.sampling, config.guard, config.monitor, on_scored, config.conversions, *delays)
 

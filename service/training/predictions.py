@@ -9,7 +9,7 @@ import numpy as np
 
 from onnstream.model.batch import Batch
 from onnstream.model.conversions.slots import slots_of
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.service.csv_lines import EMPTY, line_of
 from onnstream.stream.conversions.matching import converts
 from onnstream.stream.files.backlog import RejectedRow
@@ -23,7 +23,7 @@ class _Unscored(NamedTuple):
 class PredictionsFile:
     """A rejected row keeps its line, with no scores."""
 
-    def __init__(self, file: TextIO, learner: Learner, keep: Sequence[str]) -> None:
+    def __init__(self, file: TextIO, learner: ModelLearner, keep: Sequence[str]) -> None:
         self._file, self._conversions = file, learner.conversions
         self._has_clicks = learner.features.label is not None
         self._waiting: deque[_Unscored] = deque()  # a GPU's click scores come a step later

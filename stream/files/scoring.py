@@ -11,7 +11,7 @@ import numpy as np
 from onnstream.model.batch import Batch
 from onnstream.model.encoding.encoder import Encoded, Encoder
 from onnstream.model.encoding.settings import LimitSettings
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from onnstream.stream.files.blocks import Block
 from onnstream.stream.files.read_ahead import ReadAhead
 from onnstream.stream.files.reading import Files, require_whole
@@ -35,9 +35,9 @@ def score_file(
     path: Path,
     settings: FileSettings,
     limits: LimitSettings,
-    scorer: Scorer,
+    scorer: ModelScorer,
     stopping: threading.Event,
-    work: Callable[[Scorer, Batch], list[Row]],
+    work: Callable[[ModelScorer, Batch], list[Row]],
     keep: Sequence[str] = (),
 ) -> Iterator[FileRows[Row]]:
     encoder = Encoder(scorer.features, limits, scoring=True)

@@ -10,7 +10,7 @@ import numpy as np
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.kernels.threads import available_memory
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from onnstream.model.serving.envelopes import find_bare_word
 from onnstream.model.serving.layers import Precision
 from onnstream.model.serving.query import parse_query
@@ -25,7 +25,7 @@ class LoadedModel:
 
     manifest: Manifest
     chain: tuple[str, ...]
-    scorer: Scorer
+    scorer: ModelScorer
     encoder: Encoder
     name: str | None  # where the store has several models
 
@@ -68,7 +68,7 @@ class Follower:
         for folder in chain[len(start.chain) if start else 0 :]:
             manifest, snapshot = self._cache.open(folder)
             _touch_pages([array for part in snapshot.parts.values() for array in part.values()])
-            scorer = scorer.with_delta(snapshot) if scorer else Scorer(snapshot, self._precision)
+            scorer = scorer.with_delta(snapshot) if scorer else ModelScorer(snapshot, self._precision)
         assert scorer
         if before and before.scorer.features == scorer.features:
             encoder = before.encoder
@@ -78,7 +78,7 @@ class Follower:
         return LoadedModel(manifest, chain, scorer, encoder, name)
 
 
-def _warm_up(scorer: Scorer, encoder: Encoder) -> None:
+def _warm_up(scorer: ModelScorer, encoder: Encoder) -> None:
     """Has the kernels compiled or loaded before a caller has to wait for that."""
     find_bare_word(b"", encoder.limits)
     for request in ({}, {"candidates": [{}, {encoder.fields[0]: 1}]}):

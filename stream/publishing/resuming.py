@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from onnstream.model.errors import Failure
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.state import State
 from onnstream.stream.publishing.forgetting import Forgetting
 from onnstream.stream.store.catalog import Catalog
@@ -47,7 +47,7 @@ def restore_trainer(store: Store, trainer: Trainer) -> State | None:
     return parts.get("source")
 
 
-def resume(store: Store, catalog: Catalog, rewind: Rewind | None, learner: Learner) -> Resumed | None:
+def resume(store: Store, catalog: Catalog, rewind: Rewind | None, learner: ModelLearner) -> Resumed | None:
     return load_checkpoint(store, catalog, rewind, lambda manifest: _load(store, manifest, learner))
 
 
@@ -76,7 +76,7 @@ def load_checkpoint(
     return None
 
 
-def _load(store: Store, manifest: Manifest, learner: Learner) -> Resumed:
+def _load(store: Store, manifest: Manifest, learner: ModelLearner) -> Resumed:
     parts = StoredParts(store.url, manifest)
     stream = manifest.stream_of(parts[STREAM_PART])
     learner.restore(manifest.snapshot_of(parts))

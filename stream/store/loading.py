@@ -3,7 +3,7 @@
 import logging
 
 from onnstream.model.errors import Failure
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from onnstream.stream.store.catalog import Catalog
 from onnstream.stream.store.errors import Damaged, DamagedOrder
 from onnstream.stream.store.manifest import Manifest
@@ -12,7 +12,7 @@ from onnstream.stream.store.store import Store
 logger = logging.getLogger(__name__)
 
 
-def load_scorer(store: Store, version: int | None = None) -> tuple[Scorer, Manifest]:
+def load_scorer(store: Store, version: int | None = None) -> tuple[ModelScorer, Manifest]:
     """That version, or else the best one that is whole."""
     catalog = store.catalog()
     if version is not None:
@@ -29,12 +29,12 @@ def load_scorer(store: Store, version: int | None = None) -> tuple[Scorer, Manif
     raise Failure(f"the store {store.url} has no snapshot yet. Run `onnstream train --save` or `onnstream learn` first")
 
 
-def _load(store: Store, catalog: Catalog, manifest: Manifest) -> tuple[Scorer, Manifest]:
+def _load(store: Store, catalog: Catalog, manifest: Manifest) -> tuple[ModelScorer, Manifest]:
     snapshots = (
         link.snapshot_of({part: store.map_part(link, part) for part in link.served_parts})
         for link in catalog.chain(manifest)
     )
-    scorer = Scorer(next(snapshots))
+    scorer = ModelScorer(next(snapshots))
     for delta in snapshots:
         scorer = scorer.with_delta(delta)
     return scorer, manifest

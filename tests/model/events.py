@@ -4,7 +4,7 @@ import numpy as np
 
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
 from onnstream.stream.formats.interface import encode_messages
 from onnstream.stream.formats.json import JsonFormat
@@ -41,7 +41,7 @@ def batch_of(features, count, seed=0):
 
 def tiny_learner(features=PLAIN, table=None, step=None, **model):
     """The default model, in a small table. Any other preset is made as narrow as that."""
-    return Learner(
+    return ModelLearner(
         features,
         ModelSettings(**{"hidden": ModelSettings().hidden} | model),
         TableSettings(**{"memory_mb": 8} | (table or {})),

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from onnstream.model.history.kernels import Timing
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from onnstream.model.table.rows import COPY_BYTES, read_rows
 from tests.model.events import EXACT_ROWS, MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
 from tests.model.step.twins import CASES, WIDE, assert_matches_reference
@@ -64,7 +64,7 @@ def test_a_step_never_waits_for_the_device(preset):
 def test_a_snapshot_from_a_gpu_serves_on_a_cpu(model):
     learner, batch = tiny_learner(MIXED, EXACT_ROWS, CUDA, **model), batch_of(MIXED, 6000)
     learn_all(learner, batch[:1000])
-    scorer = Scorer(learner.export("full"))
+    scorer = ModelScorer(learner.export("full"))
     learn_all(learner, batch[1000:])
     served = scorer.with_delta(learner.export("delta")).score(batch).ctr
     np.testing.assert_allclose(served, learner.score(batch), atol=1e-5)
@@ -94,7 +94,7 @@ def test_history_is_learned_as_on_a_cpu_and_served_from_one():
             learner.history.count(batch, timing, 0)
             scores.append(learner.learn(replace(batch, history_keys=inputs)).ctr)
         np.testing.assert_allclose(*scores, atol=1e-3)
-    served = Scorer(on_gpu.export("full")).score(events).ctr
+    served = ModelScorer(on_gpu.export("full")).score(events).ctr
     np.testing.assert_allclose(served, on_gpu.score(events), atol=1e-5)
     assert served.std() > 0.01
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import ConfigError
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from tests.model.events import EXACT_ROWS, MIXED, PLAIN, batch_of, learn_all, logloss, tiny_learner
 
 MODELS = [
@@ -45,7 +45,7 @@ def test_batch_normalisation_serves_what_it_learned_after_a_few_steps():
 @each_model
 def test_each_event_is_scored_as_a_server_would_before_it_is_learned(model):
     learner = tiny_learner(MIXED, EXACT_ROWS, **model)
-    scorer = Scorer(learner.export("full"))
+    scorer = ModelScorer(learner.export("full"))
     for seed in range(12):
         batch = batch_of(MIXED, 100, seed)
         np.testing.assert_allclose(learner.learn(batch).ctr, scorer.score(batch).ctr, atol=1e-6)

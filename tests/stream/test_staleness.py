@@ -10,7 +10,7 @@ from onnstream.model.batch import Batch
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.history.records import MISSING, NEVER_SHOWN, SHOWINGS
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from onnstream.model.serving.query import parse_query
 from onnstream.model.settings import ModelSettings, StepSettings
 from onnstream.stream.settings import SamplingSettings
@@ -110,7 +110,7 @@ def test_a_server_gives_the_learners_scores_and_spreads_from_a_base_and_deltas(m
     events, loop = encoded(rows, features), new_loop(features, model=ModelSettings(**model))
     learner = loop.trainer.learner
     run_loop(loop, events[:2000])
-    scorer = Scorer(learner.export("full"))
+    scorer = ModelScorer(learner.export("full"))
     for start in (2000, 3000):
         run_loop(loop, events[start : start + 1000])
         scorer = scorer.with_delta(learner.export("delta"))
@@ -138,7 +138,7 @@ def test_servers_get_no_counts_while_the_learner_has_seen_none():
     loop, inputs, _ = run(events, features)
     learner = loop.trainer.learner
     as_learned = learner.score(replace(events, history_keys=inputs))
-    np.testing.assert_allclose(Scorer(learner.export("full")).score(events).ctr, as_learned, rtol=2e-3)
+    np.testing.assert_allclose(ModelScorer(learner.export("full")).score(events).ctr, as_learned, rtol=2e-3)
 
 
 def test_sampling_changes_no_count():

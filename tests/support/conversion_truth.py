@@ -6,7 +6,7 @@ import numpy as np
 
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from onnstream.stream.simulator.feedback import SimulatedFeed, SimulatedFeedback, true_cvr
 from onnstream.stream.simulator.traffic import Simulator
 from tests.support.campaigns import DAY, START, WEEK, conversion_loop, replay
@@ -82,7 +82,7 @@ def errors_in_spreads(stream, seed=0):
     encoder, loop = Encoder(stream.features), conversion_loop(stream.features, seed, window_seconds=stream.window)
     learned, probes = stream.records[:-PROBES], stream.records[-PROBES:]
     replay(loop, encoder.encode_records(learned).batch, stream.converted_at[:-PROBES])
-    scored = Scorer(loop.trainer.learner.export("full")).score(
+    scored = ModelScorer(loop.trainer.learner.export("full")).score(
         encoder.encode_records(stream.unseen + probes).batch, spread=True
     )
     truth = np.r_[stream.unseen_log_odds, stream.log_odds[-PROBES:]]

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
 from onnstream.service.http.lineup import Lineup
 from onnstream.service.http.settings import ServeSettings
@@ -68,7 +68,7 @@ class Author:
         self.learner.restore(checkpoint)
 
     def _start(self, features):
-        self.learner = Learner(features, ModelSettings(), TableSettings(memory_mb=8), StepSettings(device="cpu"))
+        self.learner = ModelLearner(features, ModelSettings(), TableSettings(memory_mb=8), StepSettings(device="cpu"))
 
 
 def named_author(url, name):

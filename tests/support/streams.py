@@ -9,8 +9,8 @@ from functools import cache
 from onnstream.model.batch import Batch
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import LimitSettings
-from onnstream.model.learner import Learner
-from onnstream.model.scorer import Scorer
+from onnstream.model.learner import ModelLearner
+from onnstream.model.scorer import ModelScorer
 from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
 from onnstream.model.state import State
 from onnstream.stream.files.settings import FileSettings
@@ -73,7 +73,7 @@ def real(name):
 
 
 def new_loop(features=Simulator.features, *, model=None, step=None, sampling=None, guard=None, monitor=None, hook=None):
-    learner = Learner(
+    learner = ModelLearner(
         features, model or ModelSettings(), TableSettings(memory_mb=128), step or StepSettings(device="cpu")
     )
     settings = sampling or SamplingSettings(), guard or GuardSettings(), monitor or MonitorSettings()
@@ -118,7 +118,7 @@ def snapshot_each_batch(loop, events, url, crash_at=None, stop_at=None, checkpoi
 
 def scores_when_served(learner, events):
     """From the whole model, with its rows rounded as in a snapshot. The learner's next delta starts from here."""
-    return Scorer(learner.export("full")).score(events).ctr
+    return ModelScorer(learner.export("full")).score(events).ctr
 
 
 def weights_of(loop):

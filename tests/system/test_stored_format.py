@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from onnstream.model.settings import ModelSettings
 from onnstream.model.snapshot.stored_settings import settings_to_learn_with
 from onnstream.stream.publishing.publisher import Publisher
@@ -44,7 +44,7 @@ def test_each_kind_of_snapshot_gives_its_expected_predictions(folder, expected):
 def test_it_has_a_spread_that_is_widest_for_an_unknown_id_and_moves_no_score(folder, expected):
     features, model = settings_to_learn_with(definition_to_resume(Store(str(folder))), FEATURES, ModelSettings())
     with Publisher(StoreSettings(url=str(folder)), trainer := fixture_loop(features, model).trainer):
-        resumed = Scorer(trainer.learner.export("full"))
+        resumed = ModelScorer(trainer.learner.export("full"))
     batch = encode([expected["events"][0] | {"device": device} for device in ("phone", "never seen")], features)
     for scorer in (resumed, *(load_scorer(Store(str(folder)), int(version))[0] for version in expected["ctr"])):
         scored = scorer.score(batch, spread=True)

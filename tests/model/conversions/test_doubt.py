@@ -11,8 +11,8 @@ from onnstream.model.conversions.weights import SPANS, span_ends
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.request import encode_request
 from onnstream.model.encoding.settings import FeatureSettings
-from onnstream.model.learner import Learner
-from onnstream.model.scorer import Scorer
+from onnstream.model.learner import ModelLearner
+from onnstream.model.scorer import ModelScorer
 from onnstream.model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
 from onnstream.model.state import ModelSnapshot
 from onnstream.stream.store.upgrade.model import upgrade_model
@@ -33,7 +33,7 @@ class Bidder:
 
     def __init__(self, features=FEATURES):
         settings = ModelSettings(), TableSettings(memory_mb=8), StepSettings(device="cpu")
-        self.learner = Learner(features, *settings, ConversionModelSettings(table_mb=16))
+        self.learner = ModelLearner(features, *settings, ConversionModelSettings(table_mb=16))
         self.random, self.encoder = np.random.default_rng(0), Encoder(features, scoring=True)
 
     def teach(self, rates, clicks, age=WEEK):
@@ -55,7 +55,7 @@ class Bidder:
 
     def score(self, *ads, scorer=None):
         batch = self.encoder.encode_records([{"ad": ad, "site": 1, "user": "new"} for ad in ads]).batch
-        return (scorer or Scorer(self.learner.export("full"))).score(batch, spread=True)
+        return (scorer or ModelScorer(self.learner.export("full"))).score(batch, spread=True)
 
     def spreads(self, *ads):
         return self.score(*ads).spreads["cvr"]
@@ -100,7 +100,7 @@ def test_a_fields_prior_is_what_its_ids_have_shown_whichever_has_the_traffic(dif
 
 def test_an_ad_that_is_long_unseen_is_wide_again_until_it_has_new_evidence(bidder):
     others = {name: rate for name, rate in usual_ads().items() if name != "ad0"}
-    scorer, (before,) = Scorer(bidder.learner.export("full")), bidder.spreads("ad0")
+    scorer, (before,) = ModelScorer(bidder.learner.export("full")), bidder.spreads("ad0")
     bidder.teach(others, 4000)
     delta = bidder.learner.export("delta")
     followed = bidder.score("ad0", "new", scorer=scorer.with_delta(delta)).spreads["cvr"]
@@ -144,13 +144,13 @@ def test_the_kernel_gives_the_plain_formula_for_lists_and_scaled_fields():
             for cell, prior in zip(cells, part["priors"], strict=True)
         ]
 
-    found = Scorer(snapshot).score(batch, spread=True).variances["cvr"]
+    found = ModelScorer(snapshot).score(batch, spread=True).variances["cvr"]
     assert found.dtype == np.float32 and found.shape == (300, 7) and (found > 0).all()
     np.testing.assert_allclose(found[:, :-1], list(map(shares, keys)), rtol=1e-5)
 
 
 def test_a_rows_spread_does_not_depend_on_the_rows_beside_it():
-    scorer, context = Scorer(test_served.taught().export("full")), {"a": 1, "n": 1, "m": [1, "new"]}
+    scorer, context = ModelScorer(test_served.taught().export("full")), {"a": 1, "n": 1, "m": [1, "new"]}
     candidates = [{"b": "new", "s": 1e9}, {"b": 0, "s": 1, "k": [1]}, {"b": 0, "k": [1, 2]}, {}]
 
     def variances(some):
@@ -163,13 +163,13 @@ def test_deltas_give_a_full_snapshots_spread_through_evictions_and_a_resume():
     learner, resumed = test_kernels.new_learner(), test_kernels.new_learner()
     first = test_kernels.teach(learner, 0)
     resumed.restore(learner.export("checkpoint"))
-    scorer = Scorer(learner.export("full"))
+    scorer = ModelScorer(learner.export("full"))
     for seed in range(1, 14):
         last, _ = test_kernels.teach(learner, seed), test_kernels.teach(resumed, seed)
         scorer = scorer.with_delta(delta := learner.export("delta"))
     assert len(delta.parts["cvr"]["removed"])
     for batch in (first, last):
-        followed, full = (each.score(batch, spread=True) for each in (scorer, Scorer(resumed.export("full"))))
+        followed, full = (each.score(batch, spread=True) for each in (scorer, ModelScorer(resumed.export("full"))))
         np.testing.assert_array_equal(followed.variances["cvr"], full.variances["cvr"])
 
 
@@ -185,14 +185,14 @@ def test_each_field_keeps_its_prior_where_others_are_added_or_retired(bidder):
 def test_a_stored_model_of_format_2_has_a_spread_from_its_served_parts_and_once_resumed(tmp_path):
     unpack("file", tmp_path)
     manifest, stored = checkpoint_in(tmp_path / "snapshots")
-    served = Scorer(manifest.snapshot_of({part: stored[part] for part in manifest.served_parts}))
+    served = ModelScorer(manifest.snapshot_of({part: stored[part] for part in manifest.served_parts}))
     snapshot, fields = manifest.snapshot_of(stored), len(served.features.fields)
     model = ConversionLearner(ConversionModelSettings(table_mb=1), fields, 0)
     model.restore(
         {"dense": snapshot.parts["cvr"], "rows": snapshot.parts["cvr"], "learner": snapshot.parts["cvr_learner"]}
     )
     own = model.export("full")
-    resumed = Scorer(replace(snapshot, parts=dict(snapshot.parts) | {"cvr": own["dense"] | own["rows"]}))
+    resumed = ModelScorer(replace(snapshot, parts=dict(snapshot.parts) | {"cvr": own["dense"] | own["rows"]}))
     batch = (
         Encoder(served.features, scoring=True).encode_records([traffic()[0], traffic()[0] | {"campaign": "new"}]).batch
     )

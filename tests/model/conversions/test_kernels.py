@@ -12,8 +12,8 @@ from onnstream.model.conversions.learner import Lessons
 from onnstream.model.conversions.slots import BAG_SLOTS, Slots, slots_of
 from onnstream.model.conversions.weights import LINEAR, MEMORY, SPANS, SPEED, WIDTH, first_common
 from onnstream.model.encoding.encoder import Encoder
-from onnstream.model.learner import Learner
-from onnstream.model.scorer import Scorer
+from onnstream.model.learner import ModelLearner
+from onnstream.model.scorer import ModelScorer
 from onnstream.model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
 from tests.model.events import MIXED, batch_of
 
@@ -113,7 +113,7 @@ def test_a_list_is_stood_for_by_its_smallest_keys_whether_or_not_it_is_shared(me
 
 def new_learner(table_mb=1):
     settings = ModelSettings(), TableSettings(memory_mb=8), StepSettings(device="cpu")
-    return Learner(MIXED, *settings, ConversionModelSettings(table_mb=table_mb))
+    return ModelLearner(MIXED, *settings, ConversionModelSettings(table_mb=table_mb))
 
 
 def teach(learner, seed):
@@ -128,7 +128,7 @@ def teach(learner, seed):
 
 def test_servers_follow_it_through_deltas_and_evictions():
     learner = new_learner()
-    scorer, first = Scorer(learner.export("full")), teach(learner, 0)
+    scorer, first = ModelScorer(learner.export("full")), teach(learner, 0)
     for seed in range(1, 14):
         batch = teach(learner, seed)
         scorer = scorer.with_delta(delta := learner.export("delta"))

@@ -8,8 +8,8 @@ from onnstream.model.conversions.slots import slots_of
 from onnstream.model.conversions.weights import SPANS
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.request import encode_request
-from onnstream.model.learner import Learner
-from onnstream.model.scorer import Scorer
+from onnstream.model.learner import ModelLearner
+from onnstream.model.scorer import ModelScorer
 from onnstream.model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
 from tests.model.events import MIXED, batch_of, learn_all
 
@@ -18,7 +18,7 @@ ENCODER, EVENTS = Encoder(MIXED, scoring=True), batch_of(MIXED, 3000)
 
 def new_learner(features=MIXED):
     settings = ModelSettings(), TableSettings(memory_mb=8), StepSettings(device="cpu")
-    return Learner(features, *settings, ConversionModelSettings(table_mb=1))
+    return ModelLearner(features, *settings, ConversionModelSettings(table_mb=1))
 
 
 def taught(features=MIXED):
@@ -38,12 +38,12 @@ def test_the_shares_add_up_and_are_shapleys_values():
     snapshot, (one, other) = taught().export("full"), (EVENTS[at : at + 1] for at in (0, 2))
     part = snapshot.parts["cvr"]
     part["weights"] = np.random.default_rng(0).normal(0, 0.3, part["weights"].shape).astype(np.float32)
-    scorer, batch = Scorer(snapshot), batch_of(MIXED, 200, seed=1)
+    scorer, batch = ModelScorer(snapshot), batch_of(MIXED, 200, seed=1)
     baseline, shares = scorer.shares(batch, output="cvr")
     np.testing.assert_allclose(baseline + shares.sum(axis=1), logits(scorer, batch), atol=1e-3)
 
     part["sample"] = slots_of(other).keys  # so that the average event is one that can be scored
-    scorer = Scorer(snapshot)
+    scorer = ModelScorer(snapshot)
     first, last = (replace(a, keys=np.c_[b.keys[:, :1], a.keys[:, 1:]]) for a, b in ((other, one), (one, other)))
     moves = logits(scorer, first) - logits(scorer, other), logits(scorer, one) - logits(scorer, last)
     assert abs(moves[0] - moves[1]) > 0.01
@@ -52,7 +52,7 @@ def test_the_shares_add_up_and_are_shapleys_values():
 
 @pytest.mark.parametrize("label", ["y", None])
 def test_unknown_and_missing_values_are_counted_and_marked(label):
-    scorer = Scorer(taught(MIXED.model_copy(update={"label": label})).export("full"))
+    scorer = ModelScorer(taught(MIXED.model_copy(update={"label": label})).export("full"))
     context = {"a": 1, "n": 1, "m": [1, "new", "newer"]}
     batch = encode_request(ENCODER, context, [{"b": "new", "s": 1e9}, {"b": None, "s": 1, "k": [1]}, {}])
     scored = scorer.score(batch)
@@ -68,6 +68,6 @@ def test_weights_that_are_not_finite_make_cvr_null_and_leave_ctr_alone(array):
     checkpoint.parts["cvr"][array][0, 0] = np.nan
     learner.restore(checkpoint)
     assert learner.is_finite()
-    scorer = Scorer(learner.export("full")).with_delta(learner.export("delta"))
+    scorer = ModelScorer(learner.export("full")).with_delta(learner.export("delta"))
     scored = scorer.score(EVENTS)
     assert scored.cvr is None and np.isfinite(scored.ctr).all() and "not finite" in scorer.unfit["cvr"]

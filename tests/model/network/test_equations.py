@@ -9,7 +9,7 @@ import pytest
 
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from tests.model.events import tiny_learner
 
 FEATURES = FeatureSettings(label="y", categorical=["a", "b"], scaled=["c"], multi_valued=["d"])
@@ -93,7 +93,7 @@ class ByHand:
         expected = [1 / (1 + math.exp(-logit_of(event) - self.dense["level"][0])) for event in range(len(EVENTS))]
         assert np.std(expected) > 1e-3
         np.testing.assert_allclose(self.learner.score(BATCH), expected, atol=1e-5)
-        np.testing.assert_allclose(Scorer(self.snapshot).score(BATCH).ctr, expected, atol=1e-5)
+        np.testing.assert_allclose(ModelScorer(self.snapshot).score(BATCH).ctr, expected, atol=1e-5)
 
 
 def paper(**model):

@@ -3,7 +3,7 @@ import pytest
 
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import ConfigError
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from tests.model.events import EXACT_ROWS, PLAIN, batch_of, learn_all, logloss, tiny_learner
 
 WITHOUT_A = FeatureSettings(label="y", categorical=["c", "b"], numeric=["n"])
@@ -33,7 +33,7 @@ def test_an_added_field_moves_no_score_until_it_learns(model):
     new.restore(old.export("checkpoint"))
     before = old.score(batch_of(WITHOUT_A, 6000, seed=1))
     np.testing.assert_allclose(new.score(batch), before, atol=1e-6)
-    np.testing.assert_allclose(Scorer(new.export("full")).score(batch).ctr, before, atol=1e-6)
+    np.testing.assert_allclose(ModelScorer(new.export("full")).score(batch).ctr, before, atol=1e-6)
     assert (new.events, new.table_stats().ids) == (old.events, old.table_stats().ids)
     learn_all(new, batch, 32)
     assert logloss(batch.labels, new.score(batch)) < logloss(batch.labels, before) - 0.02

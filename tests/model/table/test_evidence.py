@@ -9,7 +9,7 @@ from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.request import encode_request
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.errors import Failure
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from onnstream.model.serving.query import parse_query
 from tests.model.events import MIXED, batch_of, learn_all, tiny_learner
 
@@ -43,7 +43,7 @@ class Stream:
         return self
 
     def scored(self, *ads):
-        return Scorer(self.learner.export("full")).score(events(0, 0, np.array(ads)), spread=True)
+        return ModelScorer(self.learner.export("full")).score(events(0, 0, np.array(ads)), spread=True)
 
     def spreads(self, *ads):
         return self.scored(*ads).spreads["ctr"]
@@ -82,7 +82,7 @@ def test_a_new_ads_mean_keeps_up_with_its_evidence(settled):
 @pytest.mark.slow
 def test_a_long_unseen_ad_is_wide_again_though_no_delta_carries_it(settled):
     stream = Stream(settled)
-    before, scorer = stream.spreads(9)[0], Scorer(stream.learner.export("full"))
+    before, scorer = stream.spreads(9)[0], ModelScorer(stream.learner.export("full"))
     for _ in range(4):
         scorer = scorer.with_delta(stream.show(90_000, ads=9).learner.export("delta"))
     unseen, seen = scorer.score(events(0, 0, np.array([9, 0])), spread=True).spreads["ctr"]
@@ -113,7 +113,7 @@ def test_a_field_whose_ids_never_come_back_adds_little():
 def followed(request):
     """A learner whose table evicts, and a server's view of its deltas."""
     learner = tiny_learner(MIXED, table={"memory_mb": 1, "admit_after": 1}, **request.param)
-    scorer, random = Scorer(learner.export("full")), np.random.default_rng(0)
+    scorer, random = ModelScorer(learner.export("full")), np.random.default_rng(0)
     batch = batch_of(MIXED, 1500)
     for _ in range(6):
         fresh = replace(
@@ -131,7 +131,7 @@ def followed(request):
 def test_deltas_a_full_snapshot_and_the_learner_give_the_same_variances(followed):
     (learner, scorer), batch = followed, batch_of(MIXED, 1100, seed=1)
     variances, new_variances = learner.variances(batch)
-    for each in (scorer, Scorer(learner.export("full"))):
+    for each in (scorer, ModelScorer(learner.export("full"))):
         np.testing.assert_array_equal(each.score(batch, spread=True).variances["ctr"], variances)
         np.testing.assert_array_equal(each.new_variances("ctr"), new_variances)
     assert np.isfinite(variances).all() and len(np.unique(variances.sum(axis=1))) > 500
@@ -151,7 +151,7 @@ def test_a_contexts_list_counts_as_it_would_in_each_row(followed):
 def test_evidence_that_does_not_fit_its_rows_is_refused(settled):
     rows = settled.parts["rows"]
     with pytest.raises(Failure, match="evidence does not fit"):
-        Scorer(replace(settled, parts={**settled.parts, "rows": rows | {"evidence": rows["evidence"][1:]}}))
+        ModelScorer(replace(settled, parts={**settled.parts, "rows": rows | {"evidence": rows["evidence"][1:]}}))
 
 
 def test_an_added_field_moves_no_other_fields_evidence(settled):

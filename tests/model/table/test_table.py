@@ -7,7 +7,7 @@ import torch
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import ConfigError
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from onnstream.model.table import rows
 from tests.model.events import EXACT_ROWS, learn_all, tiny_learner
 
@@ -60,7 +60,7 @@ def test_new_ids_without_end_evict_stale_ones_and_spare_frequent_ones():
 def test_reused_rows_start_fresh_in_the_learner_and_in_a_server():
     """A resumed learner has its IDs in other rows, so anything left in a reused row would set the two apart."""
     learner, resumed = small_table(), small_table()
-    scorer = Scorer(learner.export("full"))
+    scorer = ModelScorer(learner.export("full"))
     everyone = events(range(0, 12_000, 7))
     for lap in range(12):
         ctr = learn_all(learner, flood(lap % 7), 100)

@@ -12,7 +12,7 @@ from scipy import stats
 
 from onnstream.model import choosing
 from onnstream.model.encoding.encoder import Encoder
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from tests.service.http.test_batch import EVENT, batch_of
 from tests.support.servers import FEATURES, PROBE, Author, serving_here
 
@@ -60,7 +60,7 @@ def nearly(answer):
 
 def test_the_answer_is_the_models_own_choice(server, author):
     batch = Encoder(FEATURES, scoring=True).encode_records([PROBE | each for each in AUCTION["candidates"]]).batch
-    scorer = Scorer(author.learner.export("full"))
+    scorer = ModelScorer(author.learner.export("full"))
     scored = scorer.score(batch, spread=True)
     values = np.array(AUCTION["values"], float)
     offers = choosing.Offers(

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from onnstream.model.encoding.settings import FeatureSettings
-from onnstream.model.learner import Learner
-from onnstream.model.scorer import Scorer
+from onnstream.model.learner import ModelLearner
+from onnstream.model.scorer import ModelScorer
 from onnstream.model.serving import history
 from onnstream.model.settings import ModelSettings, StepSettings, TableSettings
 from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings
@@ -28,7 +28,9 @@ REQUEST = {"features": CONTEXT, "candidates": CANDIDATES}
 
 
 def trainer_of(features):
-    learner = Learner(features, ModelSettings(), TableSettings(memory_mb=8, history_mb=1), StepSettings(device="cpu"))
+    learner = ModelLearner(
+        features, ModelSettings(), TableSettings(memory_mb=8, history_mb=1), StepSettings(device="cpu")
+    )
     return Trainer(learner, SamplingSettings(), GuardSettings(), MonitorSettings())
 
 
@@ -62,7 +64,7 @@ def test_it_follows_deltas_across_evictions_and_an_added_entry(tmp_path):
             served = server.predict(candidates=ASKED)["ctr"]
             np.testing.assert_allclose(served, trainer.learner.score(encoded(ASKED)), rtol=3e-3)
         assert server.get("/model").json()["features"]["history"] == ["site", "ad", ["user", "ad"]]
-    np.testing.assert_allclose(served, Scorer(trainer.learner.export("full")).score(encoded(ASKED)).ctr, rtol=1e-6)
+    np.testing.assert_allclose(served, ModelScorer(trainer.learner.export("full")).score(encoded(ASKED)).ctr, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("precision", "rtol"), [("float32", 3e-3), ("int8", 3e-2)])

@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 from onnstream.model.errors import ConfigError
-from onnstream.model.learner import Learner
+from onnstream.model.learner import ModelLearner
 from onnstream.model.settings import ModelSettings
 from onnstream.service.config import Config
 from onnstream.service.training.curve import Curve
@@ -114,14 +114,14 @@ def test_a_bad_start_does_not_flatten_the_picture():
 
 
 def test_a_finished_model_is_freed_without_waiting_for_a_collection(tmp_path, monkeypatch):
-    learners, alive, start = [], [], Learner.__init__
+    learners, alive, start = [], [], ModelLearner.__init__
 
     def counting(self, *arguments):
         alive.append(sum(learner() is not None for learner in learners))
         learners.append(weakref.ref(self))
         start(self, *arguments)
 
-    monkeypatch.setattr(Learner, "__init__", counting)
+    monkeypatch.setattr(ModelLearner, "__init__", counting)
     path = simulated_site(tmp_path, 300)
     call(tmp_path, "train", path)  # compiling a kernel leaves cycles of its own
     learners.clear()

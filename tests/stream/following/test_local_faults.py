@@ -142,7 +142,7 @@ def test_one_worker_that_cannot_load_shows_while_the_others_go_on(tmp_path, auth
     other, health = Follower(replica.cache, LimitSettings(), "float32", 1), replica.cache.health
     author.publish("full")
     with monkeypatch.context() as patch, pytest.raises(Failure, match=words):
-        patch.setattr(follower, "Scorer", fail)
+        patch.setattr(follower, "ModelScorer", fail)
         replica.follow()
     other.refresh()
     replica.mirror.refresh()

@@ -11,7 +11,7 @@ import pytest
 
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.errors import ConfigError
-from onnstream.model.scorer import Scorer
+from onnstream.model.scorer import ModelScorer
 from onnstream.model.state import scatter
 from onnstream.service.config import load_config
 from onnstream.service.training.assembly import config_to_resume, trainer_for
@@ -59,12 +59,12 @@ def test_it_imports_nothing_that_learns():
 
 def test_cvr_is_explained_and_is_null_only_if_it_never_learned(with_conversions):
     manifest, stored = with_conversions
-    scorer = Scorer(manifest.snapshot_of(stored))
+    scorer = ModelScorer(manifest.snapshot_of(stored))
     events = Encoder(scorer.features, scoring=True).encode_records(traffic()[:20]).batch
     baseline, shares = scorer.shares(events, output="cvr")
     assert 1 / (1 + np.exp(-baseline - shares.sum(axis=1))) == pytest.approx(scorer.score(events).cvr, abs=1e-5)
     stored["dense"]["conversion:common"][1] = 0  # Adagrad's sums. The file is mapped copy-on-write
-    assert Scorer(manifest.snapshot_of(stored)).score(events).cvr is None
+    assert ModelScorer(manifest.snapshot_of(stored)).score(events).cvr is None
 
 
 def test_a_cvr_that_was_fit_stays_in_service_as_a_learner_resumes(tmp_path):
