@@ -1,0 +1,1 @@
+"""The doors from Python: `onnstream.Learner` and `onnstream.Scorer`."""
