@@ -7,3 +7,7 @@ class Failure(Exception):
 
 class ConfigError(Failure):
     """The call or the configuration is wrong. Commands exit with status 2."""
+
+
+class FrameError(Failure, ValueError):
+    """A frame that was given from Python cannot be read. Nothing of it has been learned."""

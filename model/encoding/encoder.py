@@ -1,7 +1,7 @@
 """The one encoder: raw events from Kafka, files or HTTP become batches of keys."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,7 @@ class Encoder:
 
     `join_id`, `conversion_id` and `converted_at` name the values of a batch's columns of those names.
     `keeps_placeholders` leaves such times as 1970 in the last, which otherwise become NaN.
+    `clock` gives the time of a row that has none, where its source has no times either.
     """
 
     def __init__(
@@ -59,8 +60,9 @@ class Encoder:
         conversion_id: str | None = None,
         converted_at: str | None = None,
         keeps_placeholders: bool = False,
+        clock: Callable[[], float] = lambda: math.nan,
     ) -> None:
-        self.limits, self._keeps_placeholders = limits, keeps_placeholders
+        self.limits, self._keeps_placeholders, self._clock = limits, keeps_placeholders, clock
         self._absent_label = float(features is not None and features.label is None)  # every event is a click
         columns = field_columns(features) if features and with_fields else []
         self.fields = tuple(column.name for column in columns)
@@ -173,7 +175,7 @@ class Encoder:
     ) -> Encoded:
         """Rejects the rows with a fault. `times` and `offsets` have a clock and a place for each origin."""
         places = (origins if offsets is None else offsets[origins]) + items if len(self._sampled) else None
-        batch = self.batch_of(cells, math.nan if times is None else times[origins], places)
+        batch = self.batch_of(cells, self._clock() if times is None else times[origins], places)
         if "impressions" in self._roles:
             self._find_bad_totals(cells)
         rejections = [

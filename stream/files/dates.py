@@ -64,9 +64,10 @@ class Dates:
         order, unclear = date_order(texts)
         if unclear:
             line = block.lines[pc.index(block.table[self._column], unclear).as_py()]
+            counted_in = block.counted_in or f"{self._file}, line"
             raise Failure(
-                f'{self._file}, line {line}: "{unclear}" does not show whether days or months come first in this '
-                'file. Set [files] dates = "day-first" or "month-first"'
+                f'{counted_in} {line}: "{unclear}" does not show whether days or months come first in '
+                f'"{self._column}". Set [files] dates = "day-first" or "month-first"'
             )
         return order
 

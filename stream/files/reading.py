@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate, chain
 from pathlib import Path
@@ -26,7 +26,7 @@ from onnstream.stream.files.names import MissingColumn
 from onnstream.stream.files.opening import EmptyFile, Lines, OpenFile, is_rereadable
 from onnstream.stream.files.records import NOT_JSON, from_json, is_blank
 from onnstream.stream.files.selection import Chosen, Selection
-from onnstream.stream.files.settings import FileSettings
+from onnstream.stream.files.settings import DateOrder, FileSettings
 from onnstream.stream.files.vowpal import is_vowpal, read_vowpal
 
 BLOCK_CHARACTERS = 1 << 20
@@ -145,28 +145,40 @@ class _FileReader:
         return self._finish(reader.blocks(chain([first], runs)), chosen, dialect.columns)
 
     def _finish(self, blocks: Iterator[TableBlock], chosen: Chosen, columns: Sequence[str]) -> Iterator[Block]:
-        """Adds the folders' columns, rewrites times and categories, and opens the cells that paths lead into."""
-        selection = self._selection
-        times = {name: Dates(self._file.name, name, self._settings.dates) for name in selection.times}
-        categories = Categories(selection.categories, selection.lists) if selection.spelling > 2 else Categories((), ())
-        for number, block in enumerate(blocks):
-            table, written = block.table, block.table if block.written is None else block.written
-            for name, value in chosen.constants.items():
-                table, written = (each.append_column(name, pa.repeat(value, len(each))) for each in (table, written))
-            texts = {field.name for field in table.schema if field.type == pa.string()}
-            block = replace(block, table=categories.rewrite(table), written=written)
-            for name in texts.intersection(times):
-                block = times[name].rewrite(block)
-            nested = texts.intersection(chosen.nested)
-            for column in nested if number == 0 else ():
-                self._require_nested(table[column].to_pylist(), chosen.nested[column], columns)
-            yield _opened(block, nested) if nested else block
+        return finished(blocks, chosen, columns, self._file.name, self._selection, self._settings.dates)
 
-    def _require_nested(self, cells: list[str | None], name: str, columns: Sequence[str]) -> None:
-        """With plain text in the column `user`, user.id is simply a column that the file lacks."""
-        filled = [cell for cell in cells if not is_blank(cell)]
-        if filled and not any(map(_is_nested, filled)) and not self._selection.may_lack(name):
-            raise MissingColumn(argument_of(name) or name, self._file.name, columns, name)
+
+def finished(
+    blocks: Iterable[TableBlock],
+    chosen: Chosen,
+    columns: Sequence[str],
+    source: str,
+    selection: Selection,
+    dates: DateOrder | None,
+) -> Iterator[Block]:
+    """Adds the folders' columns, rewrites times and categories, and opens the cells that paths lead into."""
+    times = {name: Dates(source, name, dates) for name in selection.times}
+    categories = Categories(selection.categories, selection.lists) if selection.spelling > 2 else Categories((), ())
+    for number, block in enumerate(blocks):
+        table, written = block.table, block.table if block.written is None else block.written
+        for name, value in chosen.constants.items():
+            table, written = (each.append_column(name, pa.repeat(value, len(each))) for each in (table, written))
+        texts = {field.name for field in table.schema if field.type == pa.string()}
+        block = replace(block, table=categories.rewrite(table), written=written)
+        for name in texts.intersection(times):
+            block = times[name].rewrite(block)
+        nested = texts.intersection(chosen.nested)
+        for column in nested if number == 0 else ():
+            if not selection.may_lack(name := chosen.nested[column]):
+                _require_nested(table[column].to_pylist(), name, columns, source)
+        yield _opened(block, nested) if nested else block
+
+
+def _require_nested(cells: list[str | None], name: str, columns: Sequence[str], source: str) -> None:
+    """With plain text in the column `user`, user.id is simply a column that the file lacks."""
+    filled = [cell for cell in cells if not is_blank(cell)]
+    if filled and not any(map(_is_nested, filled)):
+        raise MissingColumn(argument_of(name) or name, source, columns, name)
 
 
 def _is_nested(cell: str | None) -> bool:
@@ -182,4 +194,11 @@ def _opened(block: TableBlock, columns: set[str]) -> RecordBlock:
         else:
             rows[line] = record | inner
     lines = np.array(list(rows), np.int64)
-    return RecordBlock(lines, sorted(faults), block.fraction_read, list(rows.values()), contents=block.contents)
+    return RecordBlock(
+        lines,
+        sorted(faults),
+        block.fraction_read,
+        list(rows.values()),
+        counted_in=block.counted_in,
+        contents=block.contents,
+    )
