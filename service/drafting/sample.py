@@ -18,6 +18,7 @@ from onnstream.model.errors import Failure
 from onnstream.service.config import Config
 from onnstream.service.drafting.choices import ChoiceTrimmer
 from onnstream.service.drafting.decimals import plain_numbers
+from onnstream.service.drafting.vowpal import without_spare_columns
 from onnstream.stream.files import parquet
 from onnstream.stream.files.blocks import TableBlock
 from onnstream.stream.files.doubts import BACKSLASH_ESCAPES, refuse_wrapper
@@ -169,12 +170,13 @@ def _sample_file(path: Path, settings: FileSettings, limits: LimitSettings) -> S
         rejections.add(fault.reason, place, fault.detail)
     if len(records) == 1 and not any(isinstance(value, bool) or value in (0, 1) for value in records[0].values()):
         refuse_wrapper(records[0], name_of(path))
+    is_vowpal = not table and all("label" in row and isinstance(row.get("weight"), str) for row in records)
+    records = without_spare_columns(records) if is_vowpal else records
     columns = _by_column(_with_cells_opened(records) if table else records)
     sample = Sample(
         name_of(path), columns, is_whole=is_whole, is_table=bool(table), declared=settings.columns, choices=choices
     )
     if not (table and table.separator):
-        is_vowpal = not table and all("label" in row and isinstance(row.get("weight"), str) for row in records)
         return replace(sample, is_vowpal=is_vowpal)
     numbers = plain_numbers(columns, sample.origin, table.separator, settings.decimal)
     file_keys = {"decimal": numbers.mark} if numbers.mark else {}

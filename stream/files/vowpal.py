@@ -9,11 +9,16 @@ from onnstream.stream.files.blocks import Contents, Fault, RecordBlock, too_long
 from onnstream.stream.files.opening import UNDECODED, WRONG_ENCODING, Lines, as_bytes
 from onnstream.stream.files.records import Record
 
+NAMES = ":names"  # after a namespace: the list of the names in it that have a number
+
 _NUMBER = r"[-+]?(?:\d++(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _HEAD = re.compile(rf" *+(?:{_NUMBER}(?:\s+{_NUMBER}){{0,2}}(?: ++\S++|\t'\S*+)?|'\S*+)?\s*+").fullmatch
 _HAS_FEATURES = re.compile(r"\S*+\s++\S").match
 _NAMED_VALUE = re.compile(r"\s*+\w++[=:]\S").match
 _IS_NUMBER = re.compile(_NUMBER).fullmatch
+_IS_LABEL = re.compile(r"\s*+[-+]?[01](?:\.0*+)?").fullmatch
+_IS_EMPTY = re.compile(r"\w++ ").fullmatch
+_NAME_AND_TEXT = re.compile(r"([^=:]++)[=:](.*)").fullmatch
 _HEAD_COLUMNS = ("label", "weight", "tag")
 _SAMPLE_LINES = 100
 
@@ -25,7 +30,8 @@ def is_vowpal(text: str) -> bool:
     namespaces = [part for parts in lines for part in parts[1:]]
     is_padded = len(namespaces) >= 2 * len(lines) and all(part.startswith(" ") for part in namespaces)
     is_padded &= not all(_NAMED_VALUE(part) for part in namespaces if part.strip())
-    has_features = 3 * sum(map(bool, map(_HAS_FEATURES, namespaces))) > 2 * len(namespaces)
+    filled = [part for part in namespaces if not _IS_EMPTY(part)]
+    has_features = 3 * sum(map(bool, map(_HAS_FEATURES, filled))) > 2 * len(filled)
     return bool(fits) and fits[0] and 2 * sum(fits) > len(fits) and has_features and not is_padded
 
 
@@ -61,25 +67,31 @@ def _record_of(line: str) -> Record:
     for namespace in namespaces:
         words = namespace.split()
         name = words.pop(0).partition(":")[0] if words and not namespace[0].isspace() else ""
-        prefix = f"{name}." if name else ""
         for word in words:
             feature, _, amount = word.rpartition(":")
             if not (feature and _IS_NUMBER(amount)):
                 feature, amount = word, ""
-            field, equals, value = feature.partition("=")
-            if field and equals and amount and not float(amount):
-                continue  # a weight of 0 switches a feature off
-            if field and (equals or amount):
-                _add(record, _apart_from_head(prefix + field, f"features.{field}"), value if equals else amount)
+            is_on = not amount or float(amount)  # a weight of 0 switches a feature off
+            if pair := _NAME_AND_TEXT(feature):
+                if is_on:
+                    _add(record, field_of(name, pair[1]), pair[2])
+            elif amount:
+                _add(record, field_of(name, feature), amount)
+                if is_on:
+                    _add(record, name + NAMES, [feature])
             else:
                 _add(record, _apart_from_head(name or "words", f"{name}.words"), [word])
     return record
 
 
+def field_of(namespace: str, name: str) -> str:
+    return f"{namespace}.{name}" if namespace else _apart_from_head(name, f"features.{name}")
+
+
 def _head_of(head: str) -> Record:
-    """A tag starts with an apostrophe, or is a word after the label that touches the bar."""
+    """A tag starts with an apostrophe, or touches the bar. A label alone may touch it too."""
     words = head.split()
-    has_tag = words and (words[-1].startswith("'") or (len(words) > 1 and not head[-1].isspace()))
+    has_tag = words and (words[-1].startswith("'") or not (head[-1].isspace() or _IS_LABEL(head)))
     tag = {"tag": words.pop().removeprefix("'")} if has_tag else {}
     return {"label": None, "weight": "1"} | dict(zip(("label", "weight"), words, strict=False)) | tag
 

@@ -101,6 +101,19 @@ def test_vowpal_wabbits_label_weight_and_tag_keep_their_meanings(tmp_path):
     assert len(read_events(tmp_path / "log.vw", features)[0]) == 60
 
 
+def test_vowpal_wabbits_sparse_names_are_one_list_and_its_usual_amounts_stay_fields(tmp_path):
+    lines = [
+        f"{2 * click - 1} |f price:{n % 9}.5 bias:1 {n}:1 {n + 100}:1 7:1 |q w{n % 23}:0.{n + 1} |d os{n % 3}:1 "
+        f"|u age:{20 + n % 7}.5{f' spent:{n}.5' * (n % 3 == 0)}{f' visits:{n}.5' * (n % 4 == 0)}"
+        for n, click in enumerate(CLICKS * 20)
+    ]
+    (tmp_path / "log.vw").write_text("\n".join(lines))
+    features = init(tmp_path, "log.vw")[0].features
+    assert features.multi_valued == ("f:names", "q:names", "d:names")
+    assert (features.categorical, features.numeric) == ((), ("f.price", "u.age", "u.spent", "u.visits"))
+    assert read_events(tmp_path / "log.vw", features)[0].bag_sizes[0].tolist() == [5, 1, 1]
+
+
 @pytest.mark.parametrize(("other", "guess", "meant"), [("\\N", "backslash", "a\tb"), ("c", "none", "a\\tb")])
 def test_guess_about_backslashes_is_written_down(tmp_path, other, guess, meant):
     write_log(tmp_path, "\t", click=CLICKS, site=["a\\tb", "b", other] * 20)

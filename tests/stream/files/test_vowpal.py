@@ -10,7 +10,13 @@ from onnstream.stream.files.settings import FileSettings
 from tests.stream.files.reading import assert_reads_as, read_events
 
 LINES = {
-    "1 |ad id=7 price:1.5 |q red shoes": {"label": "1", "ad.id": "7", "ad.price": "1.5", "q": ["red", "shoes"]},
+    "1 |ad id=7 price:1.5 |q red shoes": {
+        "label": "1",
+        "ad.id": "7",
+        "ad.price": "1.5",
+        "ad:names": ["price"],
+        "q": ["red", "shoes"],
+    },
     "-1 0.5 'r1|ad:2 id=a=b:1 off=1:0": {"label": "-1", "weight": "0.5", "tag": "r1", "ad.id": "a=b"},
     "-1 r2| site=a label=x news": {"label": "-1", "tag": "r2", "site": "a", "features.label": "x", "words": ["news"]},
     "1 2 |u seg=a seg=b |tag x |u y": {
@@ -21,6 +27,9 @@ LINES = {
         "u": ["y"],
     },
     "'r3 |ad id=8": {"label": None, "tag": "r3", "ad.id": "8"},
+    "6004|ad id=8": {"label": None, "tag": "6004", "ad.id": "8"},
+    "-1|u city:paris page:a=b": {"label": "-1", "u.city": "paris", "u.page": "a=b"},
+    "1 | 13:1 24:0.5 7:0": {"label": "1", "13": "1", "24": "0.5", "7": "0", ":names": ["13", "24"]},
 }
 
 
@@ -63,3 +72,7 @@ def test_table_with_bars_is_still_a_table(saved, text):
 @pytest.mark.parametrize("text", ["1 | a=x | b=y\n", "# of March\n1 | a=x b=y\n", "1\t|\ta=x\tb=y\n"])
 def test_log_is_known_with_unnamed_namespaces_a_comment_or_tabs(saved, text):
     assert records(saved(text)) == [{"label": "1", "weight": "1", "a": "x", "b": "y"}]
+
+
+def test_log_is_known_though_most_of_its_namespaces_are_empty(saved):
+    assert records(saved("1 |a |b x |c |d \n")) == [{"label": "1", "weight": "1", "b": ["x"]}]
