@@ -2,6 +2,8 @@
 
 import json
 import logging
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -49,6 +51,10 @@ def compare(
         float | None,
         typer.Option(metavar="FRACTION", callback=check_fraction, help="Measure only this last share of the rows."),
     ] = None,
+    vw_predictions: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="What `vw -p` wrote for this log. It is ranked among the models."),
+    ] = None,
     holdout: HoldoutOption = None,
     epochs: EpochsOption = 1,
     curves: Annotated[Path, typer.Option(metavar="FILE", help="The picture: .png, .svg or .pdf.")] = Path(
@@ -65,6 +71,8 @@ def compare(
     """
     from onnstream.service.training.plan import counted
     from onnstream.service.training.variants import parse_variants
+    from onnstream.service.training.vowpal import require_like_terms, vowpal_scores
+    from onnstream.stream.files.opening import require_files
 
     config = load_config(config_path)
     variants = parse_variants(config, specs or [], learning_rates, varied or [])
@@ -73,7 +81,13 @@ def compare(
     if curves.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ConfigError(f"--curves {curves}: end the name in .png, .svg or .pdf")
     check_output(curves, paths)
-    with stop_on_signals() as stopping, counted(config, paths, epochs, holdout, last, stopping) as plan:
+    if vw_predictions:
+        require_files([vw_predictions])
+        require_like_terms([variant.config for variant in variants], holdout)
+    with stop_on_signals() as stopping, ExitStack() as stack:
+        plan = stack.enter_context(counted(config, paths, epochs, holdout, last, stopping))
+        if vw_predictions:
+            plan = replace(plan, peer=stack.enter_context(vowpal_scores(vw_predictions, plan.paths, config, stopping)))
         from onnstream.service.training.comparison import Comparison
         from onnstream.service.training.plots import learning_curves
         from onnstream.service.training.tables import aligned

@@ -76,7 +76,8 @@ class Comparison:
             variant.name, quality.lifetime, card.curve, card.measured, variant.config.model, *costs
         )
         if quality.logged_lifetime.events:
-            self._entries[LOGGED] = Entry(LOGGED, quality.logged_lifetime, card.logged_curve, card.logged_measured)
+            name = plan.peer.name if plan.peer else LOGGED
+            self._entries[LOGGED] = Entry(name, quality.logged_lifetime, card.logged_curve, card.logged_measured)
 
     def _interval(self, entry: Entry) -> Interval | None:
         return None if entry is self.best else entry.measured.excess_over(self.best.measured)

@@ -11,6 +11,7 @@ from pathlib import Path
 from onnstream.model.errors import ConfigError, Failure
 from onnstream.service.config import Config
 from onnstream.service.progress import Progress
+from onnstream.service.training.vowpal import VowpalScores
 from onnstream.stream.files.names import MissingColumn
 from onnstream.stream.files.opening import name_of, open_bytes, require_files
 from onnstream.stream.files.source import FileSource
@@ -28,6 +29,7 @@ class RunPlan:
     has_reported: bool = False  # its bad rows, as it counted
     history: History | None = None  # of a model in a store. The events above are those that it lacks
     keep: Sequence[str] = ()  # the columns to write beside the scores
+    peer: VowpalScores | None = None  # measured in place of [features] logged_ctr
 
     def open(self, *, quiet: bool) -> FileSource:
         config = self.config
@@ -41,6 +43,7 @@ class RunPlan:
             keep=self.keep,
             converted_at=config.conversion_column(),
             history=self.history,
+            logged=self.peer.ctr_of if self.peer else None,
             quiet=quiet,
         )
 

@@ -1,7 +1,7 @@
 """The events and the rejected rows that have been read and not yet handed on, each with its place in its file."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -13,6 +13,8 @@ from onnstream.stream.files.blocks import Fault
 from onnstream.stream.files.marks import Mark, RowPlace
 from onnstream.stream.files.unread import Piece, contents_of
 from onnstream.stream.source import sortable
+
+LoggedCtr = Callable[[int, np.ndarray], np.ndarray]  # from outside the files: by a file's number and its lines
 
 
 class RejectedRow(NamedTuple):
@@ -31,7 +33,9 @@ class EncodedPiece:
     rejected: list[RejectedRow]
 
     @classmethod
-    def of(cls, piece: Piece, encoder: Encoder, empty: Batch, keep: Sequence[str] = ()) -> Self:
+    def of(
+        cls, piece: Piece, encoder: Encoder, empty: Batch, keep: Sequence[str] = (), logged: LoggedCtr | None = None
+    ) -> Self:
         """From the file's first unread row on."""
         if not (block := piece.block):
             return cls(piece, empty, np.empty((0, 2), np.int64), [])
@@ -41,6 +45,8 @@ class EncodedPiece:
         faults = [(RowPlace(int(rows[bad.origin]), bad.item), block.fault_of(bad)) for bad in encoded.rejections]
         faults += [(RowPlace(row), fault) for row, fault in zip(fault_rows.tolist(), block.faults, strict=True)]
         batch, kept = encoded.batch, [("",) * len(keep)] * len(faults)
+        if logged:
+            batch = replace(batch, logged_ctr=logged(piece.file, block.lines[encoded.origins]))
         if keep:
             cells = block.cells(keep, encoded)
             kept[: len(encoded.rejections)] = cells[len(batch) :]

@@ -16,11 +16,12 @@ from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.errors import Failure
 from onnstream.model.kernels.threads import available_cpus
 from onnstream.model.state import State
-from onnstream.stream.files.backlog import Backlog, EncodedPiece, RejectedRow
+from onnstream.stream.files.backlog import Backlog, EncodedPiece, LoggedCtr, RejectedRow
 from onnstream.stream.files.conversion_column import ConversionColumn
 from onnstream.stream.files.folders import files_in
 from onnstream.stream.files.marks import Marks
 from onnstream.stream.files.opening import name_of
+from onnstream.stream.files.overlap import Overlap
 from onnstream.stream.files.read_ahead import ReadAhead
 from onnstream.stream.files.reading import BLOCK_CHARACTERS, Files
 from onnstream.stream.files.selection import Selection
@@ -54,6 +55,7 @@ class FileSource:
         keep: Sequence[str] = (),
         converted_at: str | None = None,
         history: History | None = None,
+        logged: LoggedCtr | None = None,
         quiet: bool = False,
     ) -> None:
         encoder = Encoder(features, limits, carried=carried, converted_at=converted_at)
@@ -71,19 +73,14 @@ class FileSource:
 
         self._history = history
         self._marks = Marks(history.marks if history else None)
-        self._of_topic = history.topic_period() if history else Period(features.fields)
-        self._crowded_times = self._of_topic.crowded_times()
-        is_ahead_of_topic = history and history.files_period().last >= self._of_topic.last
-        self.period = history.files_period() if history and is_ahead_of_topic else Period(features.fields)
-        self._taught_by_files = self.period.first, self.period.last
-        self._from_taught_times = 0
+        self._overlap = Overlap(history, features.fields)
 
         workers = min(_MOST_WORKERS, max(1, available_cpus() // 2))
         selection = Selection.for_learning(features, carried, converted_at=converted_at).keeping(keep)
         selection = replace(selection, with_contents=history is not None or len(files_in(paths)) > 1)
         self._files = Files(paths, settings, limits, selection, workers * BLOCK_CHARACTERS, quiet=quiet)
         pieces = unread_pieces(self._files, Marks(history.marks if history else None), quiet=quiet)
-        self._ahead = ReadAhead(pieces, lambda piece: EncodedPiece.of(piece, encoder, empty, keep), workers)
+        self._ahead = ReadAhead(pieces, lambda piece: EncodedPiece.of(piece, encoder, empty, keep, logged), workers)
 
     @property
     def rejected(self) -> int:
@@ -98,7 +95,7 @@ class FileSource:
     @property
     def from_taught_times(self) -> int:
         """The events that may be an earlier run's, in a joined or rolled file. A stopped run's rest is no such."""
-        return self._from_taught_times if all(mark.is_end for mark in self._backlog.found) else 0
+        return self._overlap.from_taught_times if all(mark.is_end for mark in self._backlog.found) else 0
 
     def read(self, count: int) -> Batch | None:
         """A batch is short only at the end, or where MOST_REJECTED rows were rejected along with it."""
@@ -115,10 +112,7 @@ class FileSource:
             if self._log:
                 self._log.add(fault.reason, where, fault.detail)
         if self._history:
-            first, last = self._taught_by_files
-            self._from_taught_times += int(np.count_nonzero((first < batch.times) & (batch.times < last)))
-            is_behind = batch.times < self._of_topic.last  # and so behind the learner's offsets too
-            self.period.add(batch[~is_behind] if is_behind.any() else batch)
+            self._overlap.note(batch)
         return batch if len(batch) or self.last_rejected else None
 
     def news(self) -> News:
@@ -129,7 +123,7 @@ class FileSource:
         """A checkpoint's place on the topic is kept, or the learner would read the topic all over again."""
         assert self._history
         marks = self._marks.as_array(self._backlog.marks(), outrun=self._backlog.found)
-        return self._history.after_files(marks, self.period, self.stats().rejected).position()
+        return self._history.after_files(marks, self._overlap.period, self.stats().rejected).position()
 
     def checkpointed(self, position: State) -> None:
         pass
@@ -155,20 +149,11 @@ class FileSource:
             return True
         if self._conversions and encoded.piece.block:
             self._conversions.watch(encoded.piece.block)
-        if self._of_topic.last > -math.inf:
-            encoded = self._without_taught(encoded)
+        is_taught = self._overlap.taught_by_topic(encoded.batch, name_of(self._files.paths[encoded.piece.file]))
+        if is_taught.any():
+            self.taught_by_topic += int(is_taught.sum())
+            encoded = encoded.without(is_taught)
         self._backlog.add(encoded)
         if (fraction := encoded.piece.fraction_read) is not None:
             self._fractions, self._block_events = (self._fractions[1], fraction), len(encoded.batch)
         return True
-
-    def _without_taught(self, encoded: EncodedPiece) -> EncodedPiece:
-        for crowded in self._crowded_times:
-            if crowded in encoded.batch.times:
-                raise Failure(
-                    f"{name_of(self._files.paths[encoded.piece.file])} has rows dated {spell_time(crowded)}. The topic "
-                    f"has taught over {MOST_TIES:,} events of that time, too many to tell which. Leave those rows out"
-                )
-        is_taught = self._of_topic.match(encoded.batch)
-        self.taught_by_topic += int(is_taught.sum())
-        return encoded.without(is_taught)

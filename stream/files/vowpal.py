@@ -88,6 +88,10 @@ def field_of(namespace: str, name: str) -> str:
     return f"{namespace}.{name}" if namespace else _apart_from_head(name, f"features.{name}")
 
 
+def tag_of(line: str) -> str:
+    return _head_of(line.partition("|")[0]).get("tag", "")
+
+
 def _head_of(head: str) -> Record:
     """A tag starts with an apostrophe, or touches the bar. A label alone may touch it too."""
     words = head.split()
