@@ -25,6 +25,8 @@ from numba.core.caching import (
     _CacheLocator,
     _SourceFileBackedLocatorMixin,
 )
+from numba.core.environment import Environment
+from numba.core.runtime import rtsys
 
 from onnstream.model.kernels.processors import Processor
 
@@ -80,6 +82,22 @@ class _Nowhere(_SourceFileBackedLocatorMixin, _CacheLocator):
 class _AnywhereOrNowhere(CompileResultCacheImpl):
     _locator_classes = (*CompileResultCacheImpl._locator_classes, _Nowhere)
 
+    def reduce(self, compiled: Any) -> Any:
+        *rest, environments = super().reduce(compiled)
+        return *rest, tuple(map(_detached, environments))
+
+
+def _detached(environment: Environment) -> Environment:
+    """To load the environment of a function that a kernel calls is to import its module, whose globals go unused.
+
+    Numba's NumPy functions are in modules that bring SciPy with them.
+    """
+    if not environment.globals["__name__"].startswith("numba.np."):
+        return environment
+    bare = Environment({"__name__": "builtins"})
+    bare.env_name, bare.consts[:] = environment.env_name, environment.consts
+    return bare
+
 
 class KernelCache(FunctionCache):
     """Saves under NUMBA_CACHE_DIR, beside the source or in the user's home: the first of these that can be written.
@@ -92,6 +110,11 @@ class KernelCache(FunctionCache):
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         self._cache_file = _FilesByContent(self.cache_path, self._impl.filename_base, _stamp_of(function.__module__))
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own would first import all that it needs to compile, which a compilation does for itself."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:

@@ -47,6 +47,22 @@ def test_a_cached_kernel_is_compiled_again_only_when_a_module_that_it_reads_has_
     assert answer_and_compilations(far=41, unrelated=2) == [42, 1]
 
 
+def test_a_cached_kernel_is_loaded_without_the_compiler_and_behaves_as_it_did(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import numpy as np\nfrom onnstream.model.kernels.compiling import kernel\n"
+        "@kernel\ndef total(size):\n    row = np.zeros(2)\n    row[:] = np.ones(size)\n    return np.sum(row)\n"
+        "@kernel\ndef doubled(size):\n    return np.sum(np.zeros(2) + total(size))\n"
+    )
+    (tmp_path / "main.py").write_text(
+        "import json, sys, own\ntry:\n    own.total(3)\nexcept ValueError as error:\n"
+        "    found = [str(error), own.total(2), 'numba.np.arraymath' in sys.modules]\n"
+        "print(json.dumps(found + [own.doubled(2) for _ in sys.argv[1:]]))"
+    )
+    error, *compiled = python("main.py", cache=tmp_path / "cache", cwd=tmp_path)
+    assert compiled == [2, True]
+    assert python("main.py", "then compile", cache=tmp_path / "cache", cwd=tmp_path) == [error, 2, False, 4]
+
+
 def test_a_command_runs_where_neither_the_install_nor_the_home_can_be_written(tmp_path):
     """Permissions don't bind root, so a file stands wherever a cache's folder would go."""
     install, home, temporary = tmp_path / "install", tmp_path / "home", tmp_path / "tmp"
