@@ -5,11 +5,14 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
-from collections.abc import MutableSequence
+from collections.abc import Iterator, MutableSequence
+from contextlib import contextmanager
 from multiprocessing import resource_tracker
 from multiprocessing.process import BaseProcess
+from types import ModuleType
 from typing import cast
 
 from onnstream.model.errors import Failure
@@ -66,10 +69,21 @@ class Pool:
         # Ctrl-C reaches the whole process group. Workers inherit this mask, and stop when they are told to.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
-            process.start()
+            with _without_main_module():
+                process.start()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return process
+
+
+@contextmanager
+def _without_main_module() -> Iterator[None]:
+    """Or a spawned process would import the command's script, and with it every command, which takes 5 MB."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 def _drain(processes: list[BaseProcess]) -> None:

@@ -1,6 +1,5 @@
 """A process that answers requests."""
 
-import gc
 import multiprocessing
 import signal
 import socket
@@ -38,8 +37,6 @@ class Worker:
     listed: Sequence[Cache] = ()  # one for each of `[serve] models`
 
     def run(self, loaded: MutableSequence[bool], slot: int) -> None:
-        gc.freeze()  # a collection writes to each object, which would copy the pages shared with other workers
-
         from onnstream.service.http.field_counts import write_counts
         from onnstream.service.http.lineup import Lineup
         from onnstream.service.http.model_counts import write_model_counts
