@@ -43,7 +43,7 @@ class ModelScorer:
     def __init__(self, snapshot: ModelSnapshot, precision: Precision = "float32") -> None:
         self.features, layout = read_definition(snapshot.definition)
         self.settings, self.outputs = layout.settings, outputs_of(snapshot.definition)
-        self._models: dict[Output, ServedClicks | ServedConversions] = {
+        self.models: dict[Output, ServedClicks | ServedConversions] = {
             output: ServedClicks(self.features, layout, snapshot, precision)
             if output == "ctr"
             else ServedConversions(self.features, snapshot)
@@ -53,24 +53,24 @@ class ModelScorer:
 
     @property
     def ids(self) -> int:
-        return self._models[self.outputs[0]].rows.count
+        return self.models[self.outputs[0]].rows.count
 
     def with_delta(self, delta: ModelSnapshot) -> "ModelScorer":
         newer = copy.copy(self)
-        newer._models = {output: model.with_delta(delta) for output, model in self._models.items()}
+        newer.models = {output: model.with_delta(delta) for output, model in self.models.items()}
         newer.unfit = newer._unfit_in(delta)
         return newer
 
     def _unfit_in(self, snapshot: ModelSnapshot) -> dict[Output, str]:
         """The outputs that give no scores, and why."""
-        is_broken = isinstance(model := self._models.get("cvr"), ServedConversions) and not model.is_finite
+        is_broken = isinstance(model := self.models.get("cvr"), ServedConversions) and not model.is_finite
         return {"cvr": "its weights are not finite", **snapshot.unfit} if is_broken else snapshot.unfit
 
     def score(
         self, batch: Batch, shared: SharedBags | None = None, cuts: Sequence[int] = (), *, spread: bool = False
     ) -> Scored:
         """It takes the parts of Candidates."""
-        scored = {output: model.score(batch, shared, cuts, spread) for output, model in self._models.items()}
+        scored = {output: model.score(batch, shared, cuts, spread) for output, model in self.models.items()}
         return Scored(
             {output: None if output in self.unfit else own.scores for output, own in scored.items()},
             {output: own.unknown for output, own in scored.items()},
@@ -80,15 +80,15 @@ class ModelScorer:
 
     def new_variances(self, output: Output) -> np.ndarray:
         """Each field's share of a variance, where its ID has no evidence."""
-        return self._models[output].new_variances
+        return self.models[output].new_variances
 
     def warm_up(self) -> None:
-        for model in self._models.values():
+        for model in self.models.values():
             model.warm_up()
 
     def shares(self, batch: Batch, shared: SharedBags | None = None, output: Output = "ctr") -> Shares:
         """Each input's share of each score's logit."""
-        return self._models[output].shares(batch, shared)
+        return self.models[output].shares(batch, shared)
 
     def inputs_of(self, output: Output) -> tuple[str, ...]:
         return self.features.inputs if output == "ctr" else self.features.fields
@@ -99,4 +99,4 @@ class ModelScorer:
 
     def unknown_cells(self, batch: Batch, shared: SharedBags | None = None, output: Output = "ctr") -> np.ndarray:
         """bool [events, fields]: where a value, or a member of a list, has no row. A missing value is not unknown."""
-        return self._models[output].unknown_cells(batch, shared)
+        return self.models[output].unknown_cells(batch, shared)

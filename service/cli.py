@@ -15,6 +15,7 @@ from onnstream.service.commands.compare import compare
 from onnstream.service.commands.demo import demo
 from onnstream.service.commands.evaluate import evaluate
 from onnstream.service.commands.explain import explain
+from onnstream.service.commands.export import export
 from onnstream.service.commands.forget import forget
 from onnstream.service.commands.init import init
 from onnstream.service.commands.learn import learn
@@ -52,6 +53,7 @@ app.command()(check)
 app.command()(train)
 app.command()(serve)
 app.command()(predict)
+app.command()(export)
 app.command()(explain)
 app.command()(compare)
 app.command()(evaluate)

@@ -54,7 +54,7 @@ def _evidence(row: np.ndarray) -> float:
 
 
 @inlined_part
-def _regained(gap: float, stretch: float) -> float:
+def regained_after(gap: float, stretch: float) -> float:
     """The share of its prior's variance. An ID that has always come seldom is not doubted for doing so again."""
     return (gap / (gap + stretch + _LEAST_STRETCH)) ** 2
 
@@ -82,7 +82,7 @@ def visit(
             if at and not before:
                 new[count], count = at, count + 1
             elif at:
-                regained = _regained(float(lessons_before - before), row[STRETCH])
+                regained = regained_after(float(lessons_before - before), row[STRETCH])
                 kept = (1 - regained) / (1 + regained * FIRST_PRIOR * _evidence(row))
                 for column in (EXPECTED_LINEAR, EXPECTED_BOTH, EXPECTED_SPEED):
                     row[column] *= kept
@@ -120,7 +120,7 @@ def field_priors(
             evidence, prior = _evidence(row), filter_prior(_MEAN_AGE * row[LESSONS], field_squares[field], fields)
             share, square = prior * evidence / (1 + prior * evidence), min(row[LINEAR] ** 2, _MOST_SQUARE)
             say = _UNIT * evidence / (evidence + _HALF_SAY)
-            say *= 1 - _regained(float(lessons - last_seen[at]), row[STRETCH])
+            say *= 1 - regained_after(float(lessons - last_seen[at]), row[STRETCH])
             shown[field] += np.int64(say * (square - _NOISE_SHARE * prior * share * (1 - share)))
             says[field] += np.int64(say * share * share)
     priors = np.empty(fields, np.float32)
@@ -171,4 +171,4 @@ def _variance(address: np.uint64, prior: float, lessons: float, assumed_evidence
         return prior / (1 + prior * assumed_evidence)
     known = prior / (1.0 + prior * simd.load(row + SERVED_EVIDENCE * FLOAT_BYTES))
     gap = max(lessons - simd.load(row + SERVED_SEEN * FLOAT_BYTES), 0.0)
-    return known + (prior - known) * _regained(gap, simd.load(row + SERVED_STRETCH * FLOAT_BYTES))
+    return known + (prior - known) * regained_after(gap, simd.load(row + SERVED_STRETCH * FLOAT_BYTES))

@@ -51,7 +51,7 @@ _BIAS_DRIFT, _HAZARD_DRIFT, _MOST_DRIFT = 1e-7, 1e-6, 0.1  # variances, for each
 _RECENT, _ID_ALARM, _BIAS_ALARM, _KEPT = 150, 3.75, 5.3, 40
 _CONSTANT = 0.95  # an ID with this share of all conversions is as good as the bias
 _FACTOR_RATE, _FACTOR_DAMPING, _FACTOR_MEMORY = 0.03, 0.1, 1 - 1e-6
-_MAX_LOGIT, _MAX_LOG_SPEED, _MAX_SLOPE, _MAX_ODDS = 15.0, 15.0, 5.0, 10.0
+MAX_LOGIT, _MAX_LOG_SPEED, _MAX_SLOPE, _MAX_ODDS = 15.0, 15.0, 5.0, 10.0
 
 Pair = tuple[float, float]  # for the logit, and for the speed
 
@@ -80,7 +80,7 @@ def _chance(addresses: np.ndarray, weights: np.ndarray, bias: float, sums: np.nd
             linear += weight * simd.load(row + LINEAR * FLOAT_BYTES)
     sums[0], sums[1], sums[2], sums[3] = a, b, c, d
     logit = bias + float(linear + 0.5 * (a * a + b * b + c * c + d * d - squares))
-    return 1 / (1 + math.exp(-min(max(logit, -_MAX_LOGIT), _MAX_LOGIT)))
+    return 1 / (1 + math.exp(-min(max(logit, -MAX_LOGIT), MAX_LOGIT)))
 
 
 @kernel

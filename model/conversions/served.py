@@ -36,7 +36,7 @@ class ServedConversions:
         self._blank = slots_of(_blank_event(features))
         self._field_of_slot = fields_of_slots(self._blank)
         self._first_slots = np.unique(self._field_of_slot, return_index=True)[1]
-        self.rows, self.is_finite, self._assumed_evidence = ServedRows.none(), True, 0.0
+        self.rows, self.is_finite, self.assumed_evidence = ServedRows.none(), True, 0.0
         self._lay_over(base.parts[CVR])
 
     def with_delta(self, delta: ModelSnapshot) -> "ServedConversions":
@@ -46,28 +46,28 @@ class ServedConversions:
 
     def _lay_over(self, part: Arrays) -> None:
         weights, self._sample = part["weights"], part.get(_SAMPLE, np.zeros_like(self._blank.keys))
-        self.new_variances, (self._lessons, closed_windows) = part["priors"].astype(np.float32), part["counts"].tolist()
+        self.new_variances, (self.lessons, closed_windows) = part["priors"].astype(np.float32), part["counts"].tolist()
         assumed = float(part["assumed_evidence"][0]) if "assumed_evidence" in part else 0.0
         fits = weights.shape == (len(part["keys"]), SCORING_WIDTH if assumed else SERVED_WIDTH)
         fits &= weights.dtype == np.float32 and self.new_variances.shape == self._first_slots.shape
         if not fits or self._sample.shape[1:] != self._field_of_slot.shape:
             raise Failure("the snapshot's rows for conversions do not fit its model")
         self.rows = self.rows.with_delta(part | {"shared": weights[:0]})
-        self._assumed_evidence = assumed or self._assumed_evidence  # as long as any row may lack its own
-        self._bias = float(part["common"][0, kernels.BIAS])
-        self._common_variance = doubt.common_variance(len(self.new_variances), closed_windows)
+        self.assumed_evidence = assumed or self.assumed_evidence  # as long as any row may lack its own
+        self.bias = float(part["common"][0, kernels.BIAS])
+        self.common_variance = doubt.common_variance(len(self.new_variances), closed_windows)
         # The kernel clips a logit, and so could pass a NaN off as a price.
-        self.is_finite &= all(np.isfinite(each).all() for each in (self._bias, self.new_variances, weights))
+        self.is_finite &= all(np.isfinite(each).all() for each in (self.bias, self.new_variances, weights))
 
     def score(self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int], spread: bool) -> OutputScores:
         slots = slots_of(batch, shared)
         addresses = self._find(slots.keys)
         unknown, missing = self._count(slots, addresses).sum(axis=1, dtype=np.int64)
         variances = self._variances(slots, addresses) if spread else None
-        return OutputScores(kernels.score(*slots, addresses, self._bias), unknown, missing, variances)
+        return OutputScores(kernels.score(*slots, addresses, self.bias), unknown, missing, variances)
 
     def _variances(self, slots: Slots, addresses: np.ndarray) -> np.ndarray:
-        of_snapshot = self.new_variances, self._common_variance, float(self._lessons), self._assumed_evidence
+        of_snapshot = self.new_variances, self.common_variance, float(self.lessons), self.assumed_evidence
         return doubt.variances(*slots, addresses, *of_snapshot)
 
     def warm_up(self) -> None:
@@ -86,7 +86,7 @@ class ServedConversions:
         midway = (factors + mean_factors) / 2
         in_pairs = ((factors - mean_factors) * (midway.sum(axis=1, keepdims=True) - midway)).sum(axis=2)
         mean_pairs = (np.square(mean_factors.sum(axis=0)).sum() - np.square(mean_factors).sum()) / 2
-        return Shares(float(self._bias + mean_own.sum() + mean_pairs), own - mean_own + in_pairs)
+        return Shares(float(self.bias + mean_own.sum() + mean_pairs), own - mean_own + in_pairs)
 
     def _by_field(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each field's factors [events, fields, factors], and what it adds to the logit by itself [events, fields]."""

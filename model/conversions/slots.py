@@ -21,14 +21,21 @@ def fields_of_slots(slots: Slots) -> np.ndarray:
     return np.minimum(at, slots.plain + (at - slots.plain) // BAG_SLOTS)
 
 
+def bucketed(keys: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """A scaled field is read like a numeric one, so that no unit has to be kept."""
+    return keys ^ (2 * size_buckets(scales) + (scales < 0)).astype(np.int64).view(np.uint64) * _SPREAD
+
+
+def size_buckets(scales: np.ndarray) -> np.ndarray:
+    return np.floor(2 * np.log(np.abs(np.nan_to_num(scales)).clip(1e-30)))
+
+
 def slots_of(batch: Batch, shared: SharedBags | None = None) -> Slots:
     events, bags = batch.bag_sizes.shape
     plain = batch.keys.shape[1] - bags
     keys = batch.keys[:, :plain]
-    if scaled := batch.scales.shape[1]:  # bucketed like a numeric field, so that no unit has to be kept
-        sizes = np.floor(2 * np.log(np.abs(np.nan_to_num(batch.scales)).clip(1e-30)))
-        buckets = (2 * sizes + (batch.scales < 0)).astype(np.int64).view(np.uint64)
-        keys = np.hstack([keys[:, :-scaled], keys[:, -scaled:] ^ buckets * _SPREAD])
+    if scaled := batch.scales.shape[1]:
+        keys = np.hstack([keys[:, :-scaled], bucketed(keys[:, -scaled:], batch.scales)])
     if not bags:
         return Slots(np.ascontiguousarray(keys), plain)
     members = _smallest(batch.bag_keys, batch.bag_sizes.ravel()).reshape(events, bags, BAG_SLOTS)

@@ -12,6 +12,7 @@ from onnstream.model.history.records import BUCKETS, MISSING, MOST_INPUTS
 from onnstream.model.kernels.compiling import kernel
 
 NO_KEY = 0  # of an event that lacks one of an entry's fields
+MIXER = 0x9E3779B97F4A7C15
 
 
 class Combining(NamedTuple):
@@ -49,7 +50,7 @@ def combine(field_keys: np.ndarray, combining: Combining) -> np.ndarray:
             for at in range(columns.shape[1]):
                 column = columns[entry, at]
                 if column >= 0:
-                    key = key * uint64(0x9E3779B97F4A7C15) + field_keys[event, column]
+                    key = key * uint64(MIXER) + field_keys[event, column]
                     is_whole &= field_keys[event, column] != missing[column]
             combined[event, entry] = key if is_whole else uint64(NO_KEY)
     return combined

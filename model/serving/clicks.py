@@ -45,12 +45,12 @@ class _Embedded(NamedTuple):
 
 class ServedClicks:
     def __init__(self, features: FeatureSettings, layout: Layout, base: ModelSnapshot, precision: Precision) -> None:
-        self._layout, self._precision, self._width = layout, precision, layout.width
+        self.layout, self._precision, self._width = layout, precision, layout.width
         self._missing_keys = missing_keys(features.fields)
         self._fields = len(features.fields)  # an event's own. The layout's others are the entries of its history
-        self._history = ServedHistory(Entries(features)) if features.history else None
+        self.history = ServedHistory(Entries(features)) if features.history else None
         self._vector = simd.vector_of(layout.vector_size)
-        self.rows, self._evidence = ServedRows.none(), ServedEvidence.none()
+        self.rows, self.evidence = ServedRows.none(), ServedEvidence.none()
         self._lay_over(base)
 
     def with_delta(self, delta: ModelSnapshot) -> "ServedClicks":
@@ -59,20 +59,20 @@ class ServedClicks:
         return newer
 
     def _lay_over(self, snapshot: ModelSnapshot) -> None:
-        layout, dense = self._layout, snapshot.parts["dense"]
+        layout, dense = self.layout, snapshot.parts["dense"]
         dense = {**dense, "level": dense["level"] + dense[LEVEL_OFFSET]}
         rows, *others = (self._checked(snapshot.parts[part_of_rank("rows", rank)]) for rank in range(snapshot.ranks))
         self.rows = self.rows.with_delta(rows, *others)
-        self._evidence, self._priors = self._evidence.with_delta(rows, *others), Priors.of(dense)
-        self.new_variances = self._priors.new_variances[: self._fields]
+        self.evidence, self.priors = self.evidence.with_delta(rows, *others), Priors.of(dense)
+        self.new_variances = self.priors.new_variances[: self._fields]
         self._average = np.array(dense["average_rows"], np.float32)
-        if self._average.shape != rows["shared"].shape or self._priors.by_field.shape != (len(layout.fields),):
+        if self._average.shape != rows["shared"].shape or self.priors.by_field.shape != (len(layout.fields),):
             raise Failure("the snapshot's average rows or priors do not fit its model")
-        if self._history:
-            of_clicks = self.rows, self._evidence, self._priors, self._width
-            self._history = self._history.with_delta(snapshot.parts[HISTORY], *of_clicks)
-        self._shared, self._priors = self.rows.shared[: self._fields], self._priors.of_first(self._fields)
-        self._magnitudes = np.array(dense["magnitudes"])
+        if self.history:
+            of_clicks = self.rows, self.evidence, self.priors, self._width
+            self.history = self.history.with_delta(snapshot.parts[HISTORY], *of_clicks)
+        self._shared, self.priors = self.rows.shared[: self._fields], self.priors.of_first(self._fields)
+        self.magnitudes, self.dense = np.array(dense["magnitudes"]), dense
         if layout.is_fusable:
             self._level, self._product_share = dense["level"][0], dense["product_share"][0]
             self._layers = served_layers(layout, dense, self._precision)
@@ -83,8 +83,8 @@ class ServedClicks:
 
     def _checked(self, rows: Arrays) -> Arrays:
         """The kernels read rows by address, so a wrong shape must never reach them."""
-        width = self._layout.width
-        if rows["shared"].shape != (len(self._layout.fields), width) or rows["weights"].shape != (
+        width = self.layout.width
+        if rows["shared"].shape != (len(self.layout.fields), width) or rows["weights"].shape != (
             len(rows["keys"]),
             width,
         ):
@@ -124,7 +124,7 @@ class ServedClicks:
         for start, end in pairwise(sorted({*range(0, len(batch), PIECE_EVENTS), *cuts, len(batch)})):
             rows = slice(start, end)
             piece = batch if end - start == len(batch) else batch[rows]
-            own = self._embed(own_terms_of(piece, self._magnitudes), spread)
+            own = self._embed(own_terms_of(piece, self.magnitudes), spread)
             if shared and contexts:
                 bags, is_shared = slice(-len(contexts.cells), None), piece.bag_sizes.T == 0
                 context_of = shared.context_of[rows]
@@ -133,7 +133,7 @@ class ServedClicks:
                 own.missing[bags] += (contexts.missing[:, context_of] * is_shared).sum(axis=1)
                 if own.variances is not None and contexts.variances is not None:
                     np.copyto(own.variances.T[:-1][bags], contexts.variances[:, context_of], where=is_shared)
-            yield rows, self._with_history(own, piece, self._history) if self._history else own
+            yield rows, self._with_history(own, piece, self.history) if self.history else own
 
     def _with_history(self, own: _Embedded, batch: Batch, history: ServedHistory) -> _Embedded:
         buckets = history.buckets_of(batch.keys)
@@ -149,20 +149,20 @@ class ServedClicks:
         addresses = self.rows.find(shared.keys)
         starts, weights, variances = np.r_[0, sizes.cumsum()], (1 / sizes).astype(np.float32).repeat(sizes), None
         if spread:
-            priors, _, events = self._priors
-            of_terms = doubt.term_variances(self._evidence.of(addresses), starts, priors[fields], events)
+            priors, _, events = self.priors
+            of_terms = doubt.term_variances(self.evidence.of(addresses), starts, priors[fields], events)
             variances = doubt.pooled(of_terms, weights, sizes).reshape(contexts, bags).T
         unknown, missing = kernels.settle_unknown(
             addresses, shared.keys, starts, self._shared[fields], self._missing_keys[fields]
         )
-        cells, pooled = np.empty(len(sizes), np.uint64), np.empty((len(sizes), self._layout.width), np.float32)
+        cells, pooled = np.empty(len(sizes), np.uint64), np.empty((len(sizes), self.layout.width), np.float32)
         kernels.pool(addresses, weights, sizes, pooled, cells)
         by_bag = [each.reshape(contexts, bags).T for each in (cells, unknown, missing)]
         return _Embedded(by_bag[0], pooled, by_bag[1], by_bag[2], variances)
 
     def _embed(self, terms: Terms, spread: bool) -> _Embedded:
         addresses = self.rows.find(terms.keys)
-        variances = doubt.variances_of(terms, self._evidence.of(addresses), self._priors) if spread else None
+        variances = doubt.variances_of(terms, self.evidence.of(addresses), self.priors) if spread else None
         unknown, missing = kernels.settle_unknown(
             addresses, terms.keys, terms.field_starts, self._shared, self._missing_keys
         )
@@ -170,13 +170,13 @@ class ServedClicks:
             return _Embedded(addresses.reshape(-1, terms.events), None, unknown, missing, variances)
         plain = terms.plain_fields * terms.events
         cells = np.concatenate([addresses[:plain], np.empty(terms.counts.size, np.uint64)])
-        pooled = np.empty((terms.counts.size, self._layout.width), np.float32)
+        pooled = np.empty((terms.counts.size, self.layout.width), np.float32)
         kernels.pool(addresses[plain:], terms.weights, terms.counts.ravel(), pooled, cells[plain:])
         return _Embedded(cells.reshape(-1, terms.events), pooled, unknown, missing, variances)
 
     def _logits(self, cells: np.ndarray) -> np.ndarray:
         """The fields that all rows share have their pairs, and their share of the first layer, worked out once."""
-        if not self._layout.is_fusable:
+        if not self.layout.is_fusable:
             rows = np.empty((cells.size, self._width), np.float32)
             kernels.gather(cells.T.ravel(), rows)
             return self._network.logits(rows.reshape(*cells.T.shape, self._width))

@@ -23,7 +23,7 @@ class ServedHistory:
     """The buckets are few, so each version looks all their rows up once."""
 
     def __init__(self, entries: Entries) -> None:
-        self._entries, self.counts, self._stream = entries, ServedRows.none(), np.zeros(records.WIDTH)
+        self.entries, self.counts, self._stream = entries, ServedRows.none(), np.zeros(records.WIDTH)
 
     def with_delta(
         self, own: Arrays, rows: ServedRows, evidence: ServedEvidence, priors: Priors, width: int
@@ -39,27 +39,30 @@ class ServedHistory:
         return newer
 
     def _find_buckets(self, rows: ServedRows, evidence: ServedEvidence, priors: Priors, width: int) -> None:
-        keys, entries = self._entries.bucket_keys, len(self._entries.names)
+        keys, entries = self.entries.bucket_keys, len(self.entries.names)
         found, starts = rows.find(keys.ravel()), records.BUCKETS * np.arange(entries + 1)
         variances = doubt.term_variances(evidence.of(found), starts, priors.by_field[-entries:], priors.events)
-        self._variances = variances.reshape(keys.shape) * (_NUMBERS > 0)
+        self.bucket_variances = variances.reshape(keys.shape) * (_NUMBERS > 0)
         addresses = np.where(found > REMOVED, found, rows.shared[-entries:].repeat(records.BUCKETS))
         distinct, places = np.unique(addresses, return_inverse=True)
-        self._rows, self._row_of = np.empty((len(distinct), width), np.float32), places.reshape(keys.shape)
-        gather(distinct, self._rows)
+        self.rows, self.row_of = np.empty((len(distinct), width), np.float32), places.reshape(keys.shape)
+        gather(distinct, self.rows)
 
     def buckets_of(self, field_keys: np.ndarray) -> np.ndarray:
         """[events, entries, inputs]"""
-        keys = combine(field_keys, self._entries.combining)
+        return self.buckets_under(combine(field_keys, self.entries.combining))
+
+    def buckets_under(self, keys: np.ndarray) -> np.ndarray:
+        """Takes the keys that the counts are kept under."""
         return _buckets_of(self.counts.find(keys.ravel()), keys, self._stream, _NUMBERS)
 
     def embed(self, buckets: np.ndarray, own_cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cells of the events' own fields and then of the entries, and what keeps the sums among those alive."""
-        return _embed(buckets, self._row_of, self._rows, own_cells)
+        return _embed(buckets, self.row_of, self.rows, own_cells)
 
     def variances(self, buckets: np.ndarray) -> np.ndarray:
         """Of each event's log odds, from all its entries."""
-        of_buckets = self._variances[np.arange(buckets.shape[1])[:, None], buckets]
+        of_buckets = self.bucket_variances[np.arange(buckets.shape[1])[:, None], buckets]
         return (of_buckets.sum(axis=2) / np.count_nonzero(buckets, axis=2) ** 2).sum(axis=1)
 
 

@@ -20,12 +20,17 @@ class ServedLayers(Protocol):
 
 
 def served_layers(layout: Layout, dense: Arrays, precision: Precision) -> ServedLayers:
-    layers = [_folded(dense, f"layers.{depth}") for depth in range(len(layout.settings.hidden) + 1)]
+    layers = folded_layers(layout, dense)
     if precision == "float32":
         return _Float32Layers(layers)
     from onnstream.model.serving.with_torch import Bfloat16Layers, Int8Layers
 
     return Int8Layers(layers) if precision == "int8" else Bfloat16Layers(layers)
+
+
+def folded_layers(layout: Layout, dense: Arrays) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each one's weights, [inputs, units], and its bias."""
+    return [_folded(dense, f"layers.{depth}") for depth in range(len(layout.settings.hidden) + 1)]
 
 
 def _folded(dense: Arrays, layer: str) -> tuple[np.ndarray, np.ndarray]:

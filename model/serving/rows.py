@@ -53,6 +53,17 @@ class ServedRows:
         held = (files[0]["shared"], *weights, *self._held[1:])
         return ServedRows(addresses_of(files[0]["shared"]), int(count), (newest, *maps), held)
 
+    def keys(self) -> np.ndarray:
+        """Those that have a row, sorted."""
+        keys = np.sort(np.concatenate([slots[slots[:, 1] > REMOVED, 0] for slots in self._maps]))
+        keys = keys[np.r_[True, keys[1:] != keys[:-1]][: len(keys)]]
+        return keys[self.find(keys) > REMOVED]
+
+    def without(self, keys: np.ndarray) -> "ServedRows":
+        return self.with_delta(
+            {"keys": keys[:0], "removed": keys, "weights": self._held[0][:0], "shared": self._held[0]}
+        )
+
     def find(self, keys: np.ndarray) -> np.ndarray:
         """Each key's address; at most REMOVED where it has none."""
         addresses = np.zeros(len(keys), np.uint64)

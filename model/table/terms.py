@@ -37,6 +37,11 @@ def note_magnitudes(batch: Batch, magnitudes: np.ndarray) -> None:
         magnitudes[_scaled_fields(batch)] += np.c_[np.log(np.where(is_counted, sizes, 1)).sum(0), is_counted.sum(0)]
 
 
+def units_of(magnitudes: np.ndarray) -> np.ndarray:
+    log_sums, sightings = magnitudes.T
+    return np.exp(log_sums / np.maximum(sightings, 1))
+
+
 def terms_of(batch: Batch, magnitudes: np.ndarray) -> Terms:
     own = own_terms_of(batch, magnitudes)
     return (
@@ -54,8 +59,7 @@ def own_terms_of(batch: Batch, magnitudes: np.ndarray) -> Terms:
     counts = np.ones((fields - scaled.start, events), np.int32)
     field_starts = np.arange(fields + 1) * events
     if batch.scales.size:
-        log_sums, sightings = magnitudes[scaled].T
-        in_units = (batch.scales / np.exp(log_sums / np.maximum(sightings, 1))).clip(-MAX_UNITS, MAX_UNITS)
+        in_units = (batch.scales / units_of(magnitudes[scaled])).clip(-MAX_UNITS, MAX_UNITS)
         weights = np.nan_to_num(in_units.T.ravel(), nan=1.0).astype(np.float32)  # the missing value has its own row
     if bags:
         counts[-bags:] = batch.bag_sizes.T

@@ -1,0 +1,1 @@
+"""`export`: writes the served model as an ONNX file, once or as the store moves on."""
