@@ -59,7 +59,7 @@ class Exports:
         self.last = _Written(model, manifest, started)
 
     def is_due(self, manifest: Manifest, model: str, every: float) -> bool:
-        """Only further learning waits. A pin, a hold, a rewind, a promotion or a `forget` is exported at once."""
+        """Only further learning waits. A step back, as by a pin or a hold, must reach the bidders at once."""
         if not self.last or self.last.model != model:
             return True
         last = self.last.manifest
