@@ -12,6 +12,7 @@ _SERVERS = {"kafka_broker", "apache_broker", "s3_server", "browser"}
 
 # Tests run side by side, and the processes that they start inherit this.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or ONNX Runtime reports to Microsoft
 
 # A socket's path has room for about 100 bytes, and Chromium and fork servers put theirs in the temporary folder.
 if len(tempfile.gettempdir()) > 40:
