@@ -35,7 +35,7 @@ def conversion_outputs(
 ) -> tuple[str, str]:
     """A key with no row finds zeros, and so adds nothing but its field's prior variance."""
     keys = served.rows.keys()
-    index, rows = KeyIndex(graph, keys, reserved=1), conversion_rows(served, keys)
+    index, rows = KeyIndex(graph, keys), conversion_rows(served, keys)
     gaps = (served.lessons - rows[:, SERVED_SEEN].astype(np.float64)).clip(0)
     regained = doubt.regained_after.py_func(gaps, rows[:, SERVED_STRETCH]).astype(np.float32)
     tables = [

@@ -13,55 +13,46 @@ from onnstream.model.table import doubt
 from onnstream.model.table.evidence import INFORMATION, SERVED_SEEN, STRETCH
 from onnstream.model.table.priors import IN_PAIRS, PAIRS_INFORMATION
 
-_PIECE_ROWS = 2048
-
 
 class EmbeddingsGraph:
-    """The first slots have the rows of the fields' unknown IDs."""
-
     def __init__(self, graph: Graph, clicks: ServedClicks) -> None:
-        self._graph, self._clicks = graph, clicks
-        keys, shared = clicks.rows.keys(), self._rows_at(clicks.rows.shared)
-        addresses = clicks.rows.find(keys)
-        self._index = index = KeyIndex(graph, keys, len(shared))
-        self._is_half = bool((addresses & np.uint64(IS_HALF)).all())
-        table = np.zeros((index.size, clicks.layout.width), np.float16 if self._is_half else np.float32)
-        table[: len(shared)], by_address = shared, np.argsort(addresses)
-        for first in range(0, len(keys), _PIECE_ROWS):
-            piece = by_address[first : first + _PIECE_ROWS]
-            table[index.slots[piece]] = self._rows_at(addresses[piece])
+        self._graph, self._clicks, keys = graph, clicks, clicks.rows.keys()
+        self._index, addresses = KeyIndex(graph, keys), clicks.rows.find(keys)
+        is_half = (addresses & np.uint64(IS_HALF)).all()
+        table = np.zeros((self._index.size, clicks.layout.width), np.float16 if is_half else np.float32)
+        clicks.rows.scatter(addresses, self._index.slots, table)
         self._table = graph.constant(table)
-        # A snapshot keeps the shared rows in float32. This is what the table has rounded off, and then a row of zeros.
-        self._rounded_off = np.r_[shared - table[: len(shared)], np.zeros_like(shared[:1])]
 
         evidence = clicks.evidence.of(addresses).astype(np.float64)
         gaps = (clicks.priors.events - evidence[:, SERVED_SEEN]).clip(0)
         doubted = doubt.doubted_after.py_func(gaps, evidence[:, STRETCH])
         information = doubt.information_left.py_func(evidence[:, INFORMATION], doubted)
-        self._information = graph.constant(index.table(information.astype(np.float32)))
-
-    def _rows_at(self, addresses: np.ndarray) -> np.ndarray:
-        rows = np.empty((len(addresses), self._clicks.layout.width), np.float32)
-        gather(addresses, rows)
-        return rows
+        self._information = graph.constant(self._index.table(information.astype(np.float32)))
 
     def embed(self, group: TermGroup) -> EmbeddedFields:
         graph, fields = self._graph, integers(*map(self._clicks.layout.fields.index, group.names))
-        found = self._index.find(group.keys)
-        slots = graph.Max(group.shaped(graph, found), fields[:, None])
-        rows = graph.Gather(self._table, slots)
-        if self._is_half:
-            rest = graph.Gather(self._rounded_off, graph.Min(slots, np.int64(len(self._rounded_off) - 1)))
-            rows = graph.Add(graph.cast(rows, np.float32), rest)
-
-        # The two shares of doubt.term_variances, each as a / (information + b).
-        priors = self._clicks.priors.by_field[fields][None, :, None]
-        above = np.array([np.ones_like(priors), priors * IN_PAIRS * PAIRS_INFORMATION], np.float32)
-        below = np.array([1 / priors, np.full_like(priors, PAIRS_INFORMATION)], np.float32)
-        variances = graph.Div(
-            above, graph.Add(group.shaped(graph, graph.GatherElements(self._information, found)), below)
-        )
+        slots, width = self._index.find(group.keys), self._clicks.layout.width
+        rows, variances = self._rows(group, fields, slots), self._variances(group, fields, slots)
         if group.weights:
+            rows = graph.Reshape(rows, graph.Concat(graph.Shape(group.keys), integers(width), axis=0))
             rows = graph.MatMul(graph.Unsqueeze(group.weights, integers(2)), rows)
             variances = graph.Mul(variances, graph.Mul(group.weights, group.weights))
-        return EmbeddedFields(group.names, graph.Flatten(rows), graph.sum_over(variances, 0, 2, 3))
+        rows = graph.reshape(rows, -1, len(fields) * width)
+        return EmbeddedFields(group.names, rows, graph.sum_over(variances, 0, 2, 3))
+
+    def _rows(self, group: TermGroup, fields: np.ndarray, slots: str) -> str:
+        """[terms, width]. A field's row for unknown IDs is float32 in every snapshot, and so is not in the table."""
+        graph, shared = self._graph, np.empty((len(fields), self._clicks.layout.width), np.float32)
+        gather(self._clicks.rows.shared[fields], shared)
+        unknown = graph.reshape(graph.NonZero(graph.Equal(slots, np.int64(0))), -1)
+        cells = graph.Div(unknown, graph.Shape(group.keys, start=2)) if group.weights else unknown
+        in_their_place = graph.Gather(shared, graph.Mod(cells, np.int64(len(fields))))
+        rows = graph.cast(graph.Gather(self._table, slots), np.float32)
+        return graph.ScatterND(rows, graph.Unsqueeze(unknown, integers(1)), in_their_place)
+
+    def _variances(self, group: TermGroup, fields: np.ndarray, slots: str) -> str:
+        """[2, rows, fields, terms]: the two shares of doubt.term_variances, each as a / (information + b)."""
+        graph, priors = self._graph, self._clicks.priors.by_field[fields][None, :, None]
+        above = np.array([np.ones_like(priors), priors * IN_PAIRS * PAIRS_INFORMATION], np.float32)
+        below = np.array([1 / priors, np.full_like(priors, PAIRS_INFORMATION)], np.float32)
+        return graph.Div(above, graph.Add(group.shaped(graph, graph.GatherElements(self._information, slots)), below))

@@ -20,7 +20,7 @@ _STEP = 0x9E3779B97F4A7C15
 class KeyIndex:
     """The first `reserved` slots hold no key, and an unknown key is given slot 0."""
 
-    def __init__(self, graph: Graph, keys: np.ndarray, reserved: int) -> None:
+    def __init__(self, graph: Graph, keys: np.ndarray, reserved: int = 1) -> None:
         keys, self._graph = keys.view(np.int64), graph
         self.size = int((len(keys) + reserved) * (1 + _SPARE_SLOTS)) + 64 | 1  # odd, so that every bit of a key counts
         self.slots = np.empty(len(keys), np.int64)  # of each key

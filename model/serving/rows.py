@@ -34,7 +34,10 @@ class ServedRows:
     def with_delta(self, *files: Arrays) -> "ServedRows":
         """A snapshot has a file of rows from each rank that wrote it."""
         keys, removed = (np.concatenate([file[name] for file in files]) for name in ("keys", "removed"))
-        removed, weights = np.setdiff1d(removed, keys), [file["weights"] for file in files]
+        removed, weights = (
+            np.setdiff1d(np.unique(removed), keys, assume_unique=True),
+            [file["weights"] for file in files],
+        )
         count = (
             self.count + np.count_nonzero(self.find(keys) <= REMOVED) - np.count_nonzero(self.find(removed) > REMOVED)
         )
@@ -58,6 +61,14 @@ class ServedRows:
         keys = np.sort(np.concatenate([slots[slots[:, 1] > REMOVED, 0] for slots in self._maps]))
         keys = keys[np.r_[True, keys[1:] != keys[:-1]][: len(keys)]]
         return keys[self.find(keys) > REMOVED]
+
+    def scatter(self, addresses: np.ndarray, places: np.ndarray, table: np.ndarray) -> None:
+        """Copies the rows at those addresses to those places of the table. Its first row is left with rubbish."""
+        for rows in filter(len, self._held[1:]):
+            numbers = (addresses - addresses_of(rows[:1])) // np.uint64(rows[0].nbytes)
+            place_of_row, is_here = np.zeros(len(rows), np.int64), numbers < len(rows)
+            place_of_row[numbers[is_here]] = places[is_here]
+            table[place_of_row] = rows
 
     def without(self, keys: np.ndarray) -> "ServedRows":
         return self.with_delta(
