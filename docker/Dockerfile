@@ -24,7 +24,7 @@ RUN apt-get update \
 # Listed apart, so that only a change of the dependencies installs them again.
 FROM base AS requirements
 COPY pyproject.toml docker/requirements.py /src/
-RUN python /src/requirements.py /src/pyproject.toml avro protobuf s3 > /src/requirements.txt
+RUN python /src/requirements.py /src/pyproject.toml avro onnx protobuf s3 > /src/requirements.txt
 
 # hadolint ignore=DL3006
 FROM base-${VARIANT} AS dependencies

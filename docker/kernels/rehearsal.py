@@ -1,7 +1,7 @@
 """Runs the real commands on made-up events, so that every kernel of the default model gets compiled.
 
 A kernel is compiled for the types of its arguments, and not for the fields' names or number. So this has each kind of
-field, format and request once. Everything listens on loopback. It needs the extra `demo`, for its broker.
+field, format and request once. Everything listens on loopback. It needs the extras `demo` and `onnx`.
 """
 
 import http.client
@@ -78,6 +78,7 @@ def rehearse(folder: Path) -> None:
             _run(joined, "simulate", *traffic)
             _run(joined, "learn", "--stop-at-end")
         _serve(joined)
+        _run(joined, "export", "model.onnx", "--candidate-fields=ad", "--max-ids=100")
 
         tired = configure(folder / "tired", {"features": EVERY_KIND["features"]}, bootstrap_servers=broker)
         _run(tired, "simulate", "--events=2000", "--days=1", "--output=events.jsonl")

@@ -217,3 +217,16 @@ def test_every_with_a_name_follows_that_model(tmp_path):
     with running(tmp_path, "export", "model.onnx", "--name", "wide", "--every", 0.2) as process:
         for _ in range(2):
             wait_until_exported(tmp_path, process, wide, wide.publish().version, "wide")
+
+
+def test_the_runtime_is_told_not_to_report_to_its_maker_before_it_is_loaded(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    program = """if True:
+        import os, sys
+        def stop(event, arguments):
+            if event == "import" and arguments[0] == "onnxruntime":
+                sys.exit(print(os.environ.get("ORT_DISABLE_TELEMETRY")))
+        sys.addaudithook(stop)
+        import onnstream.service.exporting.exports
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1\n"
