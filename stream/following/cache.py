@@ -215,13 +215,15 @@ def private_cache() -> Iterator[Cache]:
         raise Failure(f"cannot make a folder in {wanted}. Set TMPDIR to one that is writable and has room") from error
     if Path(folder).resolve() != Path(wanted).resolve():
         logger.warning("%s is full, missing or not writable, so snapshots are kept in %s", wanted, cache.root)
+    maker = os.getpid()
     with _locked(cache.root):
         try:
             with cache.explaining():
                 cache.metrics_folder.mkdir()
             yield cache
         finally:
-            cache.remove()
+            if os.getpid() == maker:  # and not a process that was forked from it
+                cache.remove()
 
 
 def _remove_abandoned(folder: str) -> None:

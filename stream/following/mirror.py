@@ -1,10 +1,12 @@
 """Keeps the cache in step with the store. It runs apart from the scoring, so a slow store never delays a request."""
 
 import logging
+import os
 import threading
 import time
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
 from itertools import count, filterfalse
 from typing import NamedTuple
@@ -31,6 +33,7 @@ _PATIENCE_SECONDS = 5.0  # a client for S3 goes on trying for minutes before it 
 _LOOKS_BETWEEN_ROSTERS, _STANDINGS_SECONDS = 2, 5.0
 # By a model's URL. Two mirrors of one model take turns, so that the later one borrows what the other has fetched.
 _fetching: dict[str, threading.Lock] = defaultdict(threading.Lock)
+os.register_at_fork(after_in_child=_fetching.clear)  # the thread that holds one is not forked
 
 
 class _Damage(NamedTuple):
@@ -55,11 +58,12 @@ class SnapshotMirror:
         self._damage: dict[str, _Damage] = {}  # by folder
         self._reported: set[str] = set()
 
-    def refresh(self) -> None:
-        """Offers the best whole snapshot."""
+    def refresh(self, *, may_be_slow: bool = False) -> None:
+        """Offers the best whole snapshot. Unless the store may be slow, a timer's thread reports that it is."""
         with self._cache.attempt(SNAPSHOTS):
             try:
-                catalog = self._look()
+                with nullcontext() if may_be_slow else self._reporting_slowness():
+                    catalog = self._look()
                 if self._offered and not catalog.versions:
                     self._miss_snapshots()
                 self._choose(catalog)
@@ -74,16 +78,20 @@ class SnapshotMirror:
     def _miss_snapshots(self) -> None:
         raise Unreachable(f"the store {self._store.url} is gone or empty; the model in service stays")
 
-    def _look(self) -> Catalog:
+    @contextmanager
+    def _reporting_slowness(self) -> Iterator[None]:
         overdue = threading.Timer(_PATIENCE_SECONDS, self._report_store_slow)
         overdue.start()
         try:
-            if next(self._looks) % _LOOKS_BETWEEN_ROSTERS == 0 or not self._knows_model:
-                self._look_around()
-            return self._watch.catalog()
+            yield
         finally:
             overdue.cancel()
             overdue.join()
+
+    def _look(self) -> Catalog:
+        if next(self._looks) % _LOOKS_BETWEEN_ROSTERS == 0 or not self._knows_model:
+            self._look_around()
+        return self._watch.catalog()
 
     def _look_around(self) -> None:
         """For what the model's own catalog does not show: here, a promotion."""
@@ -211,7 +219,7 @@ class ListedMirror(SnapshotMirror):
     def _miss_snapshots(self) -> None:
         if not self._roster.has_removed(self._name):
             raise Unreachable(f"the store {self._store.url} is gone or empty; the loaded snapshot stays")
-        logger.warning('The model "%s" was removed from the store. Requests that name it get a 503', self._name)
+        logger.warning('The model "%s" was removed from the store, so it gives no more scores', self._name)
         self._offered, self._copied, self._is_removed = None, [], True
 
 

@@ -17,16 +17,22 @@ def load_scorer(store: Store, version: int | None = None) -> tuple[ModelScorer, 
     catalog = store.catalog()
     if version is not None:
         return _load(store, catalog, catalog.manifest(version))
-    if catalog.pin_damage:
-        raise DamagedOrder(catalog.pin_damage)
     for manifest in catalog.candidates():
         try:
             return _load(store, catalog, manifest)
         except Damaged as damage:
             logger.warning("Falling back to an older snapshot: %s", damage)
+    raise why_nothing_is_served(store, catalog)
+
+
+def why_nothing_is_served(store: Store, catalog: Catalog) -> Failure:
+    if catalog.pin_damage:
+        return DamagedOrder(catalog.pin_damage)
     if catalog.versions:
-        raise Failure(f"no snapshot in {store.url} is both published and whole. See `onnstream snapshots list`")
-    raise Failure(f"the store {store.url} has no snapshot yet. Run `onnstream train --save` or `onnstream learn` first")
+        return Failure(f"no snapshot in {store.url} is both published and whole. See `onnstream snapshots list`")
+    return Failure(
+        f"the store {store.url} has no snapshot yet. Run `onnstream train --save` or `onnstream learn` first"
+    )
 
 
 def _load(store: Store, catalog: Catalog, manifest: Manifest) -> tuple[ModelScorer, Manifest]:

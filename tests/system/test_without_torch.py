@@ -39,6 +39,31 @@ def test_a_file_is_scored_without_torch(site, command, name, start):
     assert {"numba", "torch"} & {line.split()[-1] for line in done.stderr.splitlines()} == {"numba"}
 
 
+IN_PYTHON = """
+import gc, logging, os, sys, threading
+import numba, pyarrow
+
+def settings():
+    return dict(os.environ), gc.get_freeze_count(), logging.root.handlers[:], sys.getswitchinterval(), sys.path[:]
+
+before = settings()
+import onnstream
+scorer = onnstream.Scorer("snapshots", name="both")
+for frame in ([{"site": 1}], pyarrow.table({"site": [1], "size": [2.5], "tags": [["a"]]})):
+    assert all(scorer.predict(frame, output) > 0 for output in scorer.outputs)
+assert settings() == before and threading.active_count() == 1
+assert not numba.np.ufunc.parallel._is_initialized  # not every threading layer is safe to share, or to fork
+print(*sys.modules)
+"""
+
+
+def test_a_scorer_loads_only_what_it_needs_and_changes_no_setting(site):
+    for _ in range(2):  # the first may have to compile
+        done = subprocess.run([sys.executable, "-c", IN_PYTHON], cwd=site, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+    assert not {"torch", "matplotlib", "fastapi", "kafka", "scipy.linalg"} & set(done.stdout.split())
+
+
 def test_no_process_of_a_server_loads_torch(site):
     with serving(site, {"workers": 2}) as server:
         for name in ("main", "both"):

@@ -1,9 +1,12 @@
 """A store on S3."""
 
+import ctypes
 import errno
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from onnstream.model.errors import ConfigError
 from onnstream.stream.store.settings import S3_SCHEME
@@ -32,6 +35,7 @@ class Bucket(Storage):
             max_concurrency=1,  # or it asks for a file's size before each read, and makes a listing if there is none
             config_kwargs={"max_pool_connections": transfers.CONNECTIONS},
         )
+        filesystem.close_session = partial(_close_unless_forked, filesystem.close_session, os.getpid())
         super().__init__(url, filesystem, url.removeprefix(S3_SCHEME))
         self._failures = (OSError, botocore.exceptions.BotoCoreError, aiohttp.ClientError)
         self._versions = Versions(url, filesystem)
@@ -132,6 +136,14 @@ class Bucket(Storage):
     def _remove_folder(self, path: str) -> None:
         for key in self._filesystem.find(path):
             self._remove(key)
+
+
+def _close_unless_forked(close: Callable[..., None], opener: int, *session: object) -> None:
+    """A forked process keeps its parent's session open. To close it would take the sockets out of the parent's loop."""
+    if os.getpid() == opener:
+        close(*session)
+    else:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))  # nor may its destructors run, even at the exit
 
 
 def _etag(details: dict[str, str]) -> str:
