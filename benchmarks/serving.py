@@ -12,7 +12,7 @@ import threading
 import time
 from contextlib import closing, contextmanager
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import islice, pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +51,10 @@ def milliseconds(seconds, percentile=50):
 
 def ratio_row(name, ours, baseline_name, baseline, unit="ms"):
     return name, f"{ours:.2f} {unit}", f"{baseline_name}, {baseline:.2f} {unit}", f"{ours / baseline:.2f}"
+
+
+def status_bytes(process, key):
+    return int(re.search(rf"{key}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024
 
 
 def dense_layers(preset, rows):
@@ -173,7 +177,7 @@ class Parts:
             (worker,) = server.workers()
             before = worker.memory_info().rss
             seconds, name = max((call(body), name) for name, body in rig.costly_requests())
-            peak = int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{worker.pid}/status").read_text())[1]) * 1024
+            peak = status_bytes(worker, "VmHWM")
         yield (
             f"The costliest request that was found: {name}",
             f"{seconds:.2f} s, {(peak - before) / 1e6:.0f} MB",
@@ -249,6 +253,25 @@ class Parts:
             name = f"Three times the sustainable load, {len(times) / len(results):.0%} {outcome}: p99"
             yield ratio_row(name, milliseconds(times, 99), "`queue_ms`", 100)
         yield ratio_row("The next ten requests: median", milliseconds(after), "before", milliseconds(quiet))
+
+    def starting(self):
+        """Private memory is Linux's RssAnon: all that no file backs. Snapshots and libraries are mapped, and shared."""
+        context, candidate = rig.CONTEXT[:12], rig.CANDIDATE[:4]
+        features = rig.FEATURES.model_copy(update={"categorical": (*context, *candidate)})
+        narrow = rig.Snapshots(self._folder / "narrow", "stream", self._events, features)
+        with self._serving(narrow.store):  # fills the cache of kernels
+            pass
+        for snapshots, shared, own in ((narrow, context, candidate), (self._default, rig.CONTEXT, rig.CANDIDATE)):
+            name, started = f"{len(shared) + len(own)} fields", time.monotonic()
+            with self._serving(snapshots.store) as server:
+                seconds = time.monotonic() - started
+                for count, row in product((20, 500), rig.random_rows(shared, 25)):
+                    server.predict(features=row, candidates=rig.random_rows(own, count))
+                (worker,) = server.workers()
+                private, resident = (status_bytes(worker, key) / 1e6 for key in ("RssAnon", "VmRSS"))
+            yield f"From the start to `/readyz`, {name}", f"{seconds:.1f} s", "", ""
+            name = f"A worker's private memory after 20 and 500 candidates, {name}"
+            yield name, f"{private:.0f} MB", f"with the files that it maps, {resident:.0f} MB", ""
 
     def workers(self):
         """The table is shared by both, so all that the second adds is what it alone holds."""

@@ -52,6 +52,7 @@ class Pool:
         # Otherwise glibc hands a large request's buffers back, and the next request pays for their page faults.
         os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(16 << 20))
         os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(64 << 20))
+        os.environ.setdefault("MALLOC_ARENA_MAX", "1")  # so that what a load has freed can be reused, or handed back
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(self._worker.cache.metrics_folder)
 
     def _kept_running(self, process: BaseProcess, slot: int) -> BaseProcess:

@@ -1,5 +1,6 @@
 """Puts each model that a worker's follower loads into service."""
 
+import ctypes
 import gc
 import logging
 import time
@@ -76,6 +77,8 @@ class Reloader:
             # Another kind of model may have loaded kernels or torch. A collection that walked their objects would
             # stall a request for many times its length.
             gc.freeze()
+        if not before or before.model.chain[0] != model.chain[0]:
+            _hand_back_freed_memory()
         self.served = served
         if not before or before.model.chain != model.chain:
             RELOADS.inc(not self.cache.listed)
@@ -90,3 +93,9 @@ class Reloader:
             version = f'{manifest.version} of "{model.name}"' if model.name else manifest.version
             serving = "Serving by name" if self.cache.listed else "Serving"
             logger.info("%s snapshot %s, which has learned %s events", serving, version, f"{manifest.events:,}")
+
+
+def _hand_back_freed_memory() -> None:
+    """A new index leaves about its own size of scratch behind, which glibc is told to keep for requests' sake."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
