@@ -21,7 +21,7 @@ from onnstream.stream.store.settings import MAIN, StoreSettings
 _LIMITS = LimitSettings(fields=1 << 20)  # the learner has had its say on how many a model may have
 
 
-class _Held(NamedTuple):
+class _ModelAndReader(NamedTuple):
     model: LoadedModel
     reader: FrameReader
 
@@ -39,7 +39,7 @@ class Scorer:
         subscription = Subscription(_url_of(store), name, _LIMITS)
         self._release = weakref.finalize(self, subscription.close)
         self._subscription: Subscription | None = subscription
-        self._held: _Held | None = None
+        self._held: _ModelAndReader | None = None
         self._take()
         if follow:
             subscription.follow()
@@ -97,14 +97,16 @@ class Scorer:
         """Its model holds addresses, which mean nothing in a copy."""
         raise TypeError("a Scorer cannot be pickled or copied. Make one in each process, or fork")
 
-    def _take(self) -> _Held:
+    def _take(self) -> _ModelAndReader:
         subscription, held = self._subscription, self._held
         if subscription:
             if not (model := subscription.model):
                 raise Failure("this scorer's model was removed from the store. See `onnstream models list`")
             if not held or held.model is not model:
                 known = held.reader if held and held.model.encoder is model.encoder else None
-                held = self._held = _Held(model, known or FrameReader.for_scoring(model.scorer.features, _LIMITS))
+                held = self._held = _ModelAndReader(
+                    model, known or FrameReader.for_scoring(model.scorer.features, _LIMITS)
+                )
         if not held or self._is_closed:
             raise Failure("this scorer is closed")
         return held
