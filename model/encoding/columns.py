@@ -17,6 +17,11 @@ class TextColumn(NamedTuple):
 
     data: np.ndarray
     offsets: np.ndarray
+    lists: np.ndarray | None = None  # where those are members: row i has the ones from lists[i] until lists[i + 1]
+
+    @property
+    def rows(self) -> int:
+        return len(self.offsets if self.lists is None else self.lists) - 1
 
 
 @dataclass(frozen=True)

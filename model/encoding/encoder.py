@@ -118,7 +118,7 @@ class Encoder:
 
     def encode_columns(self, columns: Mapping[str, TextColumn]) -> Encoded:
         """A name that has no column is missing in every row."""
-        count = len(next(iter(columns.values())).offsets) - 1
+        count = next(iter(columns.values())).rows
         absent = TextColumn(np.empty(0, np.uint8), np.zeros(count + 1, np.int32))
         cells = self.reader.read_text([columns.get(name, absent) for name in self.reader.names])
         return self.encode_cells(cells, np.arange(count), np.zeros(count, np.int64))

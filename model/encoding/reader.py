@@ -79,13 +79,19 @@ class ColumnReader:
 
     def read_text(self, columns: Sequence[TextColumn]) -> Cells:
         pieces = [column.data[column.offsets[0] : column.offsets[-1]] for column in columns]
-        offsets = np.empty((len(columns[0].offsets), len(columns)), np.int64)
-        before = 0
+        offsets = np.zeros((columns[0].rows + 1, len(columns)), np.int64)
+        before, listed = 0, []
         for place, (column, piece) in enumerate(zip(columns, pieces, strict=True)):
-            np.add(column.offsets, before - int(column.offsets[0]), out=offsets[:, place], dtype=np.int64)
+            if column.lists is None:
+                np.add(column.offsets, before - int(column.offsets[0]), out=offsets[:, place], dtype=np.int64)
+            else:
+                listed.append((place, column.offsets + np.int64(before - int(column.offsets[0])), column.lists))
             before += len(piece)
-        found = Spans.empty(np.concatenate(pieces), offsets[1:].size, 0)
+        found = Spans.empty(np.concatenate(pieces), offsets[1:].size, sum(len(own) - 1 for _, own, _ in listed))
         found.forms[:], found.bounds[:, 0], found.bounds[:, 1] = spans.TEXT, offsets[:-1].ravel(), offsets[1:].ravel()
+        used = 0
+        for place, own, lists in listed:
+            used = found.set_lists(slice(place, None, len(columns)), own, lists, used)
         return self.read_spans(found, lambda cell: None)
 
     def json_values(self, json: bytes | bytearray, events: np.ndarray, found: Spans) -> Callable[[int], object]:

@@ -34,6 +34,16 @@ class Spans(NamedTuple):
     def empty(data: np.ndarray, cells: int, members: int) -> "Spans":
         return Spans(data, np.zeros(cells, np.uint8), np.empty((cells, 2), np.int64), np.empty((members, 3), np.int64))
 
+    def set_lists(self, cells: slice, offsets: np.ndarray, lists: np.ndarray, used: int) -> int:
+        """From a TextColumn's arrays, with its offsets into `data`. Returns how many of `members` are used now."""
+        count, is_filled = len(offsets) - 1, lists[1:] > lists[:-1]
+        members = self.members[used : used + count]
+        members[:, 0], members[:, 1], members[:, 2] = offsets[:-1], offsets[1:], np.arange(used + 1, used + count + 1)
+        members[lists[1:][is_filled] - 1, 2] = END
+        self.forms[cells] = LIST
+        self.bounds[cells] = np.where(is_filled[:, None], used + np.column_stack([lists[:-1], lists[1:] - 1]), END)
+        return used + count
+
     def members_from(self, member: int) -> Iterator[str]:
         while member != END:
             start, end, member = self.members[member].tolist()

@@ -1,7 +1,7 @@
 """Reads a frame's rows as batches: a table as a Parquet file is read, and a list of dicts as JSON events are."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, Self
 
@@ -24,8 +24,8 @@ from onnstream.stream.files.records import Record, as_json
 from onnstream.stream.files.selection import Selection
 from onnstream.stream.files.settings import DateOrder
 
-_NAME = "the frame"
-_ROW = f"{_NAME}, row"
+NAME = "the frame"
+_ROW = f"{NAME}, row"
 
 
 class ArrowStream(Protocol):
@@ -58,14 +58,15 @@ class FrameReader:
         """All the rows in their order, and no batch that is empty. A fault is raised when its block is reached."""
         return map(self.encode, self.blocks(frame))
 
-    def blocks(self, frame: Frame) -> Iterator[Block]:
-        doubts = Doubts(_NAME, self._selection, self._told, quiet=False)
+    def blocks(self, frame: Frame, each: Callable[..., Iterator[Any]] = map) -> Iterator[Block]:
+        """`each` may be a pool's `map`."""
+        doubts = Doubts(NAME, self._selection, self._told, quiet=False)
         with as_frame_errors():
             if isinstance(frame, Sequence) and not isinstance(frame, str | bytes):
                 # A request may lack any field.
                 blocks, is_watched = self._record_blocks(frame), self._selection.label is not None
             elif taken := take_columns(frame, self._is_wanted, self._from_objects):
-                blocks, is_watched = self._table_blocks(taken), True
+                blocks, is_watched = self._table_blocks(taken, each), True
             else:
                 advice = ". Put a single row in a list" * isinstance(frame, Mapping)
                 raise FrameError(
@@ -86,23 +87,24 @@ class FrameReader:
         """A count of showings is read so that rows of totals are not taken for single ones."""
         return plain(column) in self._plain_sources or bool(self._selection.label and counts_impressions(column))
 
-    def _table_blocks(self, taken: Taken) -> Iterator[Block]:
+    def _table_blocks(self, taken: Taken, each: Callable[..., Iterator[Any]]) -> Iterator[Block]:
         if not taken.rows and not taken.others and not taken.table.num_columns:
             return iter(())
         own = [name for field in taken.table.schema for name in names_in(field)]
         columns = [*own, *taken.others]
-        chosen = self._selection.choose(columns, _NAME)
+        chosen = self._selection.choose(columns, NAME)
         names = {name: own[place] for name, place in chosen.places.items() if name}
 
-        def blocks() -> Iterator[TableBlock]:
-            for start in range(0, taken.rows, BLOCK_ROWS):
-                rows = np.arange(start, min(start + BLOCK_ROWS, taken.rows))
-                table = pa.table({"": pa.nulls(len(rows), pa.string())})  # where every field has only its default
-                if names:
-                    table = spelt(taken.table.slice(start, len(rows)), names, self._selection, _NAME, start)
-                yield TableBlock(rows, [], None, table, counted_in=_ROW)
+        def block_from(start: int) -> TableBlock:
+            rows = np.arange(start, min(start + BLOCK_ROWS, taken.rows))
+            if names:
+                table = spelt(taken.table.slice(start, len(rows)), names, self._selection, NAME, start)
+            else:  # every field has its default
+                table = pa.table({"": pa.nulls(len(rows), pa.string())})
+            return TableBlock(rows, [], None, table, counted_in=_ROW)
 
-        return finished(blocks(), chosen, columns, _NAME, self._selection, self._dates)
+        blocks = each(block_from, range(0, taken.rows, BLOCK_ROWS))
+        return finished(blocks, chosen, columns, NAME, self._selection, self._dates)
 
     def _record_blocks(self, records: Sequence[Any]) -> Iterator[Block]:
         for start in range(0, len(records), BLOCK_ROWS):

@@ -39,7 +39,7 @@ def as_in_json(value: Any, levels: int) -> Any:
     if isinstance(value, bytes | bytearray):
         return bytes_text(bytes(value))
     if not isinstance(value, Mapping | list | tuple | set | frozenset | np.ndarray):
-        raise BadValue("bad_value", f"a {kind.__name__} cannot be read. Give text, a number, a time or a list")
+        raise BadValue("bad_value", f"{kind.__name__} is no type that can be read. Give text or a number")
     if not levels:
         raise BadValue("too_deep", "it is nested deeper than [limits] nesting")
     if isinstance(value, Mapping):

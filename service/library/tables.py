@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 # Gives the column of this name, whose cells Arrow cannot take as they are.
@@ -42,9 +43,9 @@ def take_columns(frame: Any, is_wanted: Callable[[str], bool], from_objects: Fro
 
 def _from_pandas(frame: Any, is_wanted: Callable[[str], bool], from_objects: FromObjects) -> Taken:
     def converted(name: str, cells: Any) -> Any:
-        kinds = set(map(type, cells.to_numpy())) - {type(None), float} if cells.dtype == object else set()
-        # Arrow would make True of 1, and its types for dicts and lists depend on the rows that a frame has.
-        if len(kinds) < 2 and dict not in kinds:
+        kinds = set(map(type, cells.to_numpy())) if cells.dtype == object else set()
+        # Arrow would read True as 1.0 beside a float, and give dicts the keys of whichever rows the frame has.
+        if len(kinds - {type(None), float}) < 2 and kinds.isdisjoint([dict, bool, np.bool_]):
             with suppress(*_ARROW_REFUSES):
                 return pa.array(cells, from_pandas=True)
         return from_objects(name, cells.tolist())

@@ -87,8 +87,8 @@ def _plain(values: Any) -> pa.Array:
         members = [_plain(member) for member in values.flatten()]
         return pa.StructArray.from_arrays(members, [field.name for field in kind], mask=values.is_null())
     if pa.types.is_map(kind):
-        keys = _plain(values.keys).cast(pa.string())
-        return pa.MapArray.from_arrays(values.offsets, keys, _plain(values.items), mask=values.is_null())
+        keys, offsets = _plain(values.keys).cast(pa.string()), values.offsets.to_numpy()  # Arrow refuses a slice
+        return pa.MapArray.from_arrays(offsets, keys, _plain(values.items), mask=values.is_null())
     if is_list(kind):
         return pa.LargeListArray.from_arrays(offsets_of(values), _plain(values.flatten()), mask=values.is_null())
     if pa.types.is_floating(kind):

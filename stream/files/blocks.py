@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from onnstream.model.encoding.columns import TextColumn
 from onnstream.model.encoding.encoder import Encoded, Encoder, Rejection
 from onnstream.model.encoding.paths import ABSENT, lookup
 from onnstream.stream.files.categories import written_as_floats
 from onnstream.stream.files.records import Record, as_json, objects_in
+from onnstream.stream.files.texts import text_columns
 from onnstream.stream.formats.interface import encode_messages
 from onnstream.stream.formats.json import JsonFormat
 
@@ -113,9 +113,8 @@ class TableBlock(Block):
     written: pa.Table | None = None  # before its numbers, times and categories were rewritten
 
     def encode(self, encoder: Encoder) -> Encoded:
-        if any(kind != pa.string() for kind in self.table.schema.types):
-            return super().encode(encoder)
-        return encoder.encode_columns({name: _text_column(self.table[name]) for name in self.table.column_names})
+        columns = text_columns(self.table, encoder.reader)
+        return super().encode(encoder) if columns is None else encoder.encode_columns(columns)
 
     def records(self, most: int | None = None) -> list[Record]:
         return self.table.slice(0, most).to_pylist(maps_as_pydicts="lossy")
@@ -190,9 +189,3 @@ def _records_in(messages: Iterable[bytes]) -> list[Record]:
 def _texts(record: Any, names: Sequence[str]) -> tuple[str, ...]:
     values = (lookup(record, name) for name in names)
     return tuple("" if v is None or v is ABSENT else v if isinstance(v, str) else as_json(v).decode() for v in values)
-
-
-def _text_column(column: pa.ChunkedArray) -> TextColumn:
-    array = (column.fill_null("") if column.null_count else column).combine_chunks()
-    _, offsets, data = array.buffers()
-    return TextColumn(np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int32, len(array) + 1, 4 * array.offset))

@@ -5,13 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
+
+import pyarrow as pa
 
 from onnstream.model.encoding.paths import argument_of, lookup
 from onnstream.model.encoding.values import COUNTED_TIME, BadValue, parse_number
 from onnstream.model.errors import Failure
-from onnstream.stream.files.blocks import Block
+from onnstream.stream.files.blocks import Block, TableBlock
 from onnstream.stream.files.categories import rounded_id
 from onnstream.stream.files.dates import packed_format
 from onnstream.stream.files.names import MissingColumn, counts_impressions, letters, plain
@@ -126,20 +129,34 @@ class Doubts:
         for fault in block.faults:
             if fault.detail == BACKSLASH_ESCAPES:
                 raise Failure(f"{block.place_of(fault)}: {fault.detail}")
-        if not self._has_seen_rows and (records := block.records(_FIRST_EVENTS)):
-            self._has_seen_rows = True
-            self._look_for_names(records)
-            self._stop_at(doubts_about(records, selection))
+        if not self._has_seen_rows and len(block.lines):
+            self._look_at_first(block)
         self._stop_at(_doubts_about_ids(block.with_floats({*selection.categories, *selection.lists}), selection))
+
+    def _look_at_first(self, block: Block) -> None:
+        """A table's plain fields are spared an object for each cell: it has them, and `with_floats` finds their IDs."""
+        selection = self.selection
+        if isinstance(block, TableBlock):
+            fields = {field.name for field in block.table.schema if not pa.types.is_nested(field.type)}
+            fields = {name for name in fields.intersection(selection.names) if not _is_telling(name, selection)}
+            block = replace(block, table=block.table.drop_columns([*fields - {block.table.column_names[0]}]))
+            names, categories = (
+                [name for name in own if name not in fields] for own in (selection.names, selection.categories)
+            )
+            selection = replace(selection, names=names, categories=categories, lists=set(selection.lists) - fields)
+        if records := block.records(_FIRST_EVENTS):
+            self._has_seen_rows = True
+            self._look_for_names(records, selection.names)
+            self._stop_at(doubts_about(records, selection))
 
     def _stop_at(self, doubts: Iterator[str]) -> None:
         if doubt := next(doubts, None):
             raise Failure(f"{self.file}: {doubt}")
 
-    def _look_for_names(self, records: list[Record]) -> None:
+    def _look_for_names(self, records: list[Record], names: Sequence[str]) -> None:
         """An event may lack any field. But where the events have a name much like it, that one was meant."""
         selection = self.selection
-        absent = absent_names(records, selection.names)
+        absent = absent_names(records, names)
         if len(records) == 1 and len(absent) == len(selection.names):
             refuse_wrapper(records[0], self.file)
         present = list(flatten(records)) if absent else []
@@ -159,6 +176,11 @@ class Doubts:
             if not self._quiet and name not in self._told:
                 self._told.add(name)
                 log.warning("going by the first %d events, %s", len(records), missing)
+
+
+def _is_telling(name: str, selection: Selection) -> bool:
+    """Whether a doubt about times, totals or changes needs its values."""
+    return name == selection.label or name in selection.times or counts_impressions(name) or name.endswith("op")
 
 
 def _other_spelling(name: str, others: Sequence[str], may_be_mistyped: bool) -> str | None:

@@ -1,6 +1,5 @@
 """Files as a source for the learning loop."""
 
-import math
 import queue
 import time
 from collections import Counter
@@ -13,7 +12,6 @@ import numpy as np
 from onnstream.model.batch import Batch
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
-from onnstream.model.errors import Failure
 from onnstream.model.kernels.threads import available_cpus
 from onnstream.model.state import State
 from onnstream.stream.files.backlog import Backlog, EncodedPiece, LoggedCtr, RejectedRow
@@ -28,10 +26,8 @@ from onnstream.stream.files.selection import Selection
 from onnstream.stream.files.settings import FileSettings
 from onnstream.stream.files.unread import unread_pieces
 from onnstream.stream.history import History
-from onnstream.stream.period import MOST_TIES, Period
 from onnstream.stream.rejections import Rejections
 from onnstream.stream.source import Cause, News, SourceStats
-from onnstream.stream.status import spell_time
 
 MOST_REJECTED = 10_000  # in one read, so that a long stretch of them neither fills the memory nor goes unnoticed
 _MOST_WORKERS = 6
