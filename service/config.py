@@ -124,12 +124,12 @@ class Config(Settings):
 
 def load_config(path: Path = DEFAULT_CONFIG) -> Config:
     """Only the default file may be absent."""
-    return build_config(_read(path) if path != DEFAULT_CONFIG or path.exists() else {}, path)
+    return build_config(read_sections(path) if path != DEFAULT_CONFIG or path.exists() else {}, path)
 
 
-def build_config(sections: dict[str, Any], path: Path) -> Config:
+def build_config(sections: dict[str, Any], path: Path, *, with_environment: bool = True) -> Config:
     """The configuration that a file at `path` holding these sections gives. Its paths are relative to it."""
-    overridden = _lay_environment_over(sections)
+    overridden = _lay_environment_over(sections) if with_environment else {}
     try:
         config = Config.model_validate(with_choices_respelt(without_slips(sections, Config), Config))
     except Slip as slip:
@@ -148,7 +148,7 @@ def build_config(sections: dict[str, Any], path: Path) -> Config:
     return config
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_sections(path: Path) -> dict[str, Any]:
     try:
         text = path.read_text(encoding="utf-8-sig")
         return tomllib.loads(text, parse_float=WrittenFloat)

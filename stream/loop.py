@@ -30,9 +30,22 @@ class Loop:
         finally:
             publisher.release()
 
-    def _run(self, source: Source, stopping: threading.Event, publisher: Publishing) -> None:
+    def save(self, source: Source, publisher: Publishing) -> None:
+        """What earlier runs have learned. It reads no event, and tells the guard of no end."""
+        self._start(source, publisher)
+        self._close(source, publisher, at_end=True)
+
+    def _start(self, source: Source, publisher: Publishing) -> None:
         publisher.start(source, self._take_status(source))
         self._report(source, publisher)
+
+    def _close(self, source: Source, publisher: Publishing, *, at_end: bool) -> None:
+        publisher.save_last(at_end=at_end)
+        self._report(source, publisher)
+        publisher.close(self._status)
+
+    def _run(self, source: Source, stopping: threading.Event, publisher: Publishing) -> None:
+        self._start(source, publisher)
         trainer, stage = self.trainer, self._stopwatch.start
         has_ended = False
 
@@ -57,9 +70,7 @@ class Loop:
                 publisher.save_last(at_end=False)  # so that the next start knows how far this one had read
                 return
 
-        publisher.save_last(at_end=not stopping.is_set())
-        self._report(source, publisher)
-        publisher.close(self._status)
+        self._close(source, publisher, at_end=not stopping.is_set())
 
     def status(self) -> Status:
         """At most about half a second old. Any thread may ask."""

@@ -4,9 +4,13 @@ import logging
 import math
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 log = logging.getLogger(__name__)
+
+_POOLS = ["omp", "tbb", "workqueue"]  # by default, an installed TBB would win
 
 
 def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -33,14 +37,34 @@ def default_threads() -> int:
     return int(asked) if asked.isdigit() else min(available_cpus(), 8)
 
 
-def use_threads(count: int) -> None:
+def _swap_threads(in_torch: int, in_numba: int) -> tuple[int, int]:
+    """Returns the counts that they had."""
     # torch comes first, so that Numba finds its OpenMP runtime loaded and the two share one pool of threads.
     import torch  # noqa: I001
     import numba
 
-    numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # by default, an installed TBB would win
-    numba.set_num_threads(max(1, min(count, numba.config.NUMBA_NUM_THREADS)))
-    torch.set_num_threads(max(1, count))
+    pools, numba.config.THREADING_LAYER_PRIORITY = numba.config.THREADING_LAYER_PRIORITY, _POOLS
+    before = torch.get_num_threads(), numba.get_num_threads()  # which has Numba choose its pool, once and for all
+    numba.config.THREADING_LAYER_PRIORITY = pools
+    numba.set_num_threads(max(1, min(in_numba, numba.config.NUMBA_NUM_THREADS)))
+    torch.set_num_threads(max(1, in_torch))
+    return before
+
+
+@contextmanager
+def borrowed_threads(count: int) -> Iterator[None]:
+    """For work inside another's program, whose own counts come back afterwards."""
+    before = _swap_threads(count, count)
+    try:
+        yield
+    finally:
+        _swap_threads(*before)
+
+
+def use_threads(count: int) -> None:
+    import numba
+
+    _swap_threads(count, count)
     if count > 1 and sys.platform == "linux" and numba.threading_layer() != "omp":
         log.warning(
             "Numba runs its own pool of threads (%s) beside torch's, and the two slow each other down. "

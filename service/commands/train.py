@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from onnstream.model.errors import ConfigError, Failure
+from onnstream.model.errors import ConfigError
 from onnstream.service.commands.options import (
     ConfigOption,
     EpochsOption,
@@ -88,33 +88,9 @@ def train(
             if stopping.is_set():
                 log.warning("stopped after %d events; the results cover those", trial.events)
         _show(trial, paths, as_json, save, report)
-        option = f" --name {name}" * (name != MAIN)
-        _require_published(trial, option)
-        _require_fresh_cvr(trial, option)
+        from onnstream.service.training.outcome import require_served
 
-
-def _require_published(trial: "Trial", option: str) -> None:
-    if not (held := trial.held_checkpoint):
-        return
-    cause = held.held_because or "the breaker is open"
-    served = "" if held.held_at is None else f" Servers use snapshot {held.held_at}, from before the change."
-    step = (
-        f"To serve it all the same, run `onnstream snapshots pin {held.version}{option}`"
-        if held.held_by == "gate"
-        else f"If the change is real, run `onnstream accept{option}`"
-    )
-    raise Failure(f"checkpoint {held.version} is saved, but is not served: {cause}.{served} {step}")
-
-
-def _require_fresh_cvr(trial: "Trial", option: str) -> None:
-    from onnstream.service.training.tables import causes_of_cvr_hold
-
-    if trial.checkpoint and (causes := causes_of_cvr_hold(trial.loop.status())):
-        fresh = " Its ctr is not held." * trial.has_clicks
-        raise Failure(
-            f"checkpoint {trial.checkpoint.version} is saved, but its cvr is held as it was before a change.{fresh} "
-            f"{causes} If the change is real, run `onnstream accept{option}`"
-        )
+        require_served(trial, name)
 
 
 def _show(trial: "Trial", paths: list[Path], as_json: bool, save: bool, report: Path | None) -> None:

@@ -1,6 +1,6 @@
 """Puts a trainer and its publisher together, from the configuration and for one of the store's models."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -11,7 +11,7 @@ from onnstream.model.ranks.team import Team
 from onnstream.service.config import Config
 from onnstream.service.stored import with_stored_settings
 from onnstream.stream.publishing.publisher import Publisher
-from onnstream.stream.publishing.resuming import definition_to_resume
+from onnstream.stream.publishing.resuming import Tip, definition_to_resume
 from onnstream.stream.store.roster import Roster
 from onnstream.stream.store.settings import MAIN, url_of_model
 from onnstream.stream.store.store import Store
@@ -34,11 +34,17 @@ def trainer_for(config: Config, on_scored: OnScored | None = None, team: Team | 
 
 @contextmanager
 def publisher_for(
-    config: Config, name: str, trainer: Trainer, *, periodic: bool = True, may_resume: bool = True
+    config: Config,
+    name: str,
+    trainer: Trainer,
+    *,
+    periodic: bool = True,
+    may_resume: bool = True,
+    ahead_of: Sequence[Tip] | None = None,
 ) -> Iterator[Publisher]:
     """Holds the model's lease, and lists a new name in the store."""
     settings = config.store.model_copy(update={"url": url_of_model(config.store.url, name)})
-    with Publisher(settings, trainer, periodic=periodic, may_resume=may_resume) as publisher:
+    with Publisher(settings, trainer, periodic=periodic, may_resume=may_resume, ahead_of=ahead_of) as publisher:
         if name != MAIN:
             Roster(config.store.url).add(name)
         yield publisher

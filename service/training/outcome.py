@@ -5,10 +5,12 @@ from typing import Any
 
 import msgspec
 
+from onnstream.model.errors import Failure
 from onnstream.model.validation.metrics import Quality
 from onnstream.service.training.scorecard import headline
 from onnstream.service.training.tables import (
     aligned,
+    causes_of_cvr_hold,
     conversion_lines,
     cvr_notices,
     delay_rows,
@@ -18,6 +20,7 @@ from onnstream.service.training.tables import (
 from onnstream.service.training.trial import Trial
 from onnstream.stream.kafka.handover import doubt_about_end
 from onnstream.stream.status import spell_time, spell_waiting
+from onnstream.stream.store.settings import MAIN
 
 log = logging.getLogger(__name__)
 
@@ -126,3 +129,32 @@ def log_where_to_go_on(trial: Trial) -> None:
         log.info("`learn` will go on from %s, where these files end", spell_time(period.last))
     elif trial.events and period.untimed_events and period.has_untimed_end:
         log.warning("these rows have no times, so any that the topic holds too are learned from both")
+
+
+def require_served(trial: Trial, name: str) -> None:
+    """Of the checkpoint that the trial has saved under that name, if it has."""
+    option = f" --name {name}" * (name != MAIN)
+    _require_published(trial, option)
+    _require_fresh_cvr(trial, option)
+
+
+def _require_published(trial: Trial, option: str) -> None:
+    if not (held := trial.held_checkpoint):
+        return
+    cause = held.held_because or "the breaker is open"
+    served = "" if held.held_at is None else f" Servers use snapshot {held.held_at}, from before the change."
+    step = (
+        f"To serve it all the same, run `onnstream snapshots pin {held.version}{option}`"
+        if held.held_by == "gate"
+        else f"If the change is real, run `onnstream accept{option}`"
+    )
+    raise Failure(f"checkpoint {held.version} is saved, but is not served: {cause}.{served} {step}")
+
+
+def _require_fresh_cvr(trial: Trial, option: str) -> None:
+    if trial.checkpoint and (causes := causes_of_cvr_hold(trial.loop.status())):
+        fresh = " Its ctr is not held." * trial.has_clicks
+        raise Failure(
+            f"checkpoint {trial.checkpoint.version} is saved, but its cvr is held as it was before a change.{fresh} "
+            f"{causes} If the change is real, run `onnstream accept{option}`"
+        )

@@ -29,12 +29,13 @@ from onnstream.stream.loop import Loop
 from onnstream.stream.publishing.publisher import NoPublisher, Publishing
 from onnstream.stream.publishing.resuming import restore_trainer
 from onnstream.stream.sampling import Sampler
-from onnstream.stream.source import News, SourceStats
+from onnstream.stream.source import News, Source, SourceStats
 from onnstream.stream.status import DataWarning, HistoryStatus
 from onnstream.stream.store.manifest import Manifest
 from onnstream.stream.store.settings import url_of_model
 from onnstream.stream.store.store import Store
 from onnstream.stream.totals import as_measured
+from onnstream.stream.trainer import OnScored
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +58,8 @@ class Trial:
         self._recorder = _Recorder(self.card if self.has_clicks else None)
         self.loop = Loop(trainer_for(config.model_copy(update={"guard": guard}), self._recorder.record, team))
         self.learner, self.conversions = self.loop.trainer.learner, self.loop.trainer.conversions
-        self._predictions = self._recorder.predictions = (
-            PredictionsFile(predictions, self.learner, plan.keep) if predictions else None
-        )
+        self._predictions = PredictionsFile(predictions, self.learner, plan.keep) if predictions else None
+        self._recorder.on_scored = self._predictions.write if self._predictions else None
         if self.conversions:
             self.conversions.on_matured.append(self.conversion_card.record)
         self.rejected = self._skipped_before = self._uncounted_before = 0
@@ -155,6 +155,22 @@ class Trial:
         self.card.flush()
         self.conversion_card.flush()
 
+    def go_on(self, source: Source, stopping: threading.Event, on_scored: OnScored) -> None:
+        """Learns events that are from no file. It may be called again, and the time between counts in no rate."""
+        self.loop.trainer.settle()  # a call that failed may have left scores behind
+        self._recorder.end_pause()
+        self._recorder.on_scored = on_scored
+        try:
+            self.loop.run(source, stopping, NoPublisher())
+        finally:
+            self._recorder.on_scored = None
+        self.card.flush()
+        self.conversion_card.flush()
+
+    def save(self, source: Source, publisher: Publishing) -> None:
+        self._publisher = publisher
+        self.loop.save(source, publisher)
+
     def _plan_epochs(self, stopping: threading.Event) -> list[RunPlan]:
         """They differ only in a run that was stopped, where each epoch has other rows to pass over."""
         whole, plans = self.plan, list[RunPlan]()
@@ -194,7 +210,7 @@ class _Recorder:
 
     def __init__(self, card: Scorecard | None) -> None:
         self.is_first_epoch, self.events = True, 0
-        self.predictions: PredictionsFile | None = None
+        self.on_scored: OnScored | None = None
         self.card = card
         self._started = time.perf_counter()
         self._first_batch = self._last_batch = (self._started, 0)  # when it was scored, and the events so far
@@ -207,6 +223,11 @@ class _Recorder:
             start, before = self._started, 0
         return (events - before) / (end - start) if events else None
 
+    def end_pause(self) -> None:
+        pause = time.perf_counter() - self._last_batch[0]
+        self._started += pause
+        self._first_batch, self._last_batch = ((at + pause, n) for at, n in (self._first_batch, self._last_batch))
+
     def record(self, batch: Batch, ctr: np.ndarray) -> None:
         self._last_batch = (time.perf_counter(), self._last_batch[1] + len(batch))
         if not self._first_batch[1]:
@@ -218,8 +239,8 @@ class _Recorder:
         self.events += len(batch)
         if self.card:
             self.card.record(batch, ctr)
-        if self.predictions:
-            self.predictions.write(batch, ctr)
+        if self.on_scored:
+            self.on_scored(batch, ctr)
 
 
 class _Stretch:

@@ -1,6 +1,7 @@
 """Ties a learner to its store: resumes it, and saves its snapshots and its status as they fall due."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Self
 
@@ -13,7 +14,7 @@ from onnstream.stream.publishing.alarms import Alarm, Alarms
 from onnstream.stream.publishing.forgetting import Forgetting
 from onnstream.stream.publishing.holds import Holds
 from onnstream.stream.publishing.reporter import Reporter
-from onnstream.stream.publishing.resuming import resume
+from onnstream.stream.publishing.resuming import Tip, follow_rewind, resume
 from onnstream.stream.publishing.schedule import Headway, Schedule
 from onnstream.stream.publishing.writes import Write, Writes
 from onnstream.stream.source import Source
@@ -37,9 +38,18 @@ class Publisher:
     """The learning thread only copies what is to be saved. Another writes it, one snapshot at a time."""
 
     def __init__(
-        self, settings: StoreSettings, trainer: Trainer, *, periodic: bool = True, may_resume: bool = True
+        self,
+        settings: StoreSettings,
+        trainer: Trainer,
+        *,
+        periodic: bool = True,
+        may_resume: bool = True,
+        ahead_of: Sequence[Tip] | None = None,
     ) -> None:
         """Takes the model's lease, and restores the trainer. Unless `periodic`, only the last checkpoint is written.
+
+        A trainer that has learned with no lease is not restored. It gives `ahead_of`, the tips that it was loaded from
+        or has saved, and is refused by a store that stands anywhere else.
 
         `Loop.run` gives the lease back. Use `with` wherever something can fail before that.
         """
@@ -52,7 +62,13 @@ class Publisher:
                 raise ConfigError(
                     f"{settings.url} already holds a checkpoint. Go on from it with --resume, or change [store] url"
                 )
-            self._rewind = self._store.read_rewind(catalog)
+            tip, self._is_ahead = Tip.of(self._store, catalog), ahead_of is not None
+            if ahead_of is not None and tip.folder and tip not in ahead_of:
+                raise ConfigError(
+                    f"{settings.url} holds another model, or has changed since this one was loaded or saved. "
+                    "Save to another store or under another name, or go on from that model with Learner.load"
+                )
+            self._rewind = tip.rewind
             self._store.check_writable(must_delete=self._rewind is not None)  # or every start would rewind again
             self._writer = Writer(self._store, settings.keep_days, self._lease)
             self._reporter = held.enter_context(closing(Reporter(self._store, settings.every_seconds, self._lease)))
@@ -173,10 +189,12 @@ class Publisher:
         self._held.close()
 
     def _resume(self, catalog: Catalog) -> State | None:
-        checkpoint, parts = resume(self._store, catalog, self._rewind, self._trainer.learner) or (None, {})
+        learner = None if self._is_ahead else self._trainer.learner
+        checkpoint, parts = resume(self._store, catalog, self._rewind, learner) or (None, {})
         self._undone = checkpoint.undone if checkpoint else []
         for name, part in self._parts.items() if checkpoint else ():
-            part.restore(parts[name])
+            if learner or part is not self._trainer:
+                part.restore(parts[name])
         standing = self._reporter.erasures
         self._forgetting = Forgetting.from_checkpoint(self._trainer, checkpoint, catalog, standing)
         self._has_forgotten_at_start = self._forgetting.follow(standing) and checkpoint is not None
@@ -196,14 +214,14 @@ class Publisher:
 
     def _carry_out(self, rewind: Rewind, status: Status) -> None:
         """A kill before the order is removed only makes the next start rewind again."""
-        self._trainer.guard.bad_spans += rewind.spans
+        if not self._is_ahead:
+            follow_rewind(self._trainer, rewind)
         self._undone = [*self._undone, [rewind.version + 1, self._writes.status.version or 0]]
         # The same events raise the same doubts again, and an order that accepted them is undone with all else.
         self._store.remove_order(Accept)
         self._reporter.accepted = None
         totals = status.totals
         if rewind.accepted:
-            self._trainer.guard.accept_again(rewind.accepted.warnings, rewind.accepted.until)
             totals = replace(totals, skipped_events=self._trainer.guard.skipped_events)
         self._reporter.count_on_from(totals, only_skipped=bool(rewind.accepted))
         self._checkpoint_now()

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from onnstream.model.errors import Failure
 from onnstream.model.learner import ModelLearner
@@ -20,6 +20,24 @@ logger = logging.getLogger(__name__)
 
 Loaded = TypeVar("Loaded")
 Resumed = tuple[Manifest, dict[str, State]]  # a checkpoint, and the parts of the stream's state in it
+
+
+class Tip(NamedTuple):
+    """Where a store stands. Whoever writes a checkpoint to it, or orders a rewind, moves this."""
+
+    folder: str | None  # of the newest checkpoint. No two have the same, in any store
+    rewind: Rewind | None
+
+    @classmethod
+    def of(cls, store: Store, catalog: Catalog) -> Self:
+        return cls(next((each.folder for each in catalog.checkpoints()), None), store.read_rewind(catalog))
+
+
+def follow_rewind(trainer: Trainer, rewind: Rewind) -> None:
+    """For a trainer that has just been restored from the order's checkpoint."""
+    trainer.guard.bad_spans += rewind.spans
+    if rewind.accepted:
+        trainer.guard.accept_again(rewind.accepted.warnings, rewind.accepted.until)
 
 
 def definition_to_resume(store: Store) -> dict[str, Any] | None:
@@ -47,7 +65,8 @@ def restore_trainer(store: Store, trainer: Trainer) -> State | None:
     return parts.get("source")
 
 
-def resume(store: Store, catalog: Catalog, rewind: Rewind | None, learner: ModelLearner) -> Resumed | None:
+def resume(store: Store, catalog: Catalog, rewind: Rewind | None, learner: ModelLearner | None) -> Resumed | None:
+    """With no learner, only the stream's state is read."""
     return load_checkpoint(store, catalog, rewind, lambda manifest: _load(store, manifest, learner))
 
 
@@ -76,9 +95,11 @@ def load_checkpoint(
     return None
 
 
-def _load(store: Store, manifest: Manifest, learner: ModelLearner) -> Resumed:
+def _load(store: Store, manifest: Manifest, learner: ModelLearner | None) -> Resumed:
     parts = StoredParts(store.url, manifest)
     stream = manifest.stream_of(parts[STREAM_PART])
-    learner.restore(manifest.snapshot_of(parts))
-    logger.info("Resuming from checkpoint %d, which has learned %s events", manifest.version, f"{manifest.events:,}")
+    if learner:
+        learner.restore(manifest.snapshot_of(parts))
+        events = f"{manifest.events:,}"
+        logger.info("Resuming from checkpoint %d, which has learned %s events", manifest.version, events)
     return manifest, stream

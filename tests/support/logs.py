@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow.csv
 import pytest
 
 from onnstream.model.encoding.settings import FeatureSettings
@@ -23,6 +24,11 @@ class Log:
         if not folder:
             pytest.skip(f"set ONNSTREAM_DATA to the folder that holds {self.file}")
         return Path(folder).resolve() / self.file
+
+    def table(self):
+        """With the types that Arrow guesses."""
+        names = pyarrow.csv.ReadOptions(column_names=self.columns)
+        return pyarrow.csv.read_csv(self.path, names, pyarrow.csv.ParseOptions(delimiter=self.separator))
 
 
 def _categorical(label, names):
