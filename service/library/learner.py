@@ -100,12 +100,12 @@ class Learner:
             raise ConfigError(f'learn gives "ctr", or "cvr" where conversions are configured, and not {output!r}')
         scores, events_before = [np.empty(0, np.float32)], trial.events
 
-        def on_read(batch: Batch) -> None:
+        def on_read(batch: Batch, rows: int) -> None:
             if of_cvr and output == "cvr":
                 scores.append(of_cvr.score(slots_of(batch)))
             if progress.due():
                 done = trial.events - events_before
-                progress.show(done, trial.loop.status().quality.recent.logloss, done / len(source.is_new))
+                progress.show(done, trial.loop.status().quality.recent.logloss, done / rows)
 
         def on_scored(_: Batch, ctr: np.ndarray) -> None:
             if output == "ctr":
@@ -136,15 +136,13 @@ class Learner:
         trial, config = self._trial, _at(store, name, self._config)
         if not trial.loop.trainer.events:
             raise Failure("nothing has been learned yet, so there is nothing to save")
-        with (
-            self._working(),
-            publisher_for(config, name, trial.loop.trainer, periodic=False, ahead_of=self._tips) as publisher,
-        ):
+        with self._working():
             self._preview = Preview(trial.loop.trainer)  # a checkpoint ends its chain of deltas
-            try:
-                trial.save(StillSource(self._history.position()), publisher)
-            finally:
-                self._tips += [Tip(publisher.last.folder, None)] if publisher.last else []
+            with publisher_for(config, name, trial.loop.trainer, periodic=False, ahead_of=self._tips) as publisher:
+                try:
+                    trial.save(StillSource(self._history.position()), publisher)
+                finally:  # an interruption may come after the checkpoint
+                    self._tips += [Tip(publisher.last.folder, None)] if publisher.last else []
         outcome.require_served(trial, name)
         assert publisher.last
         return publisher.last.version

@@ -22,8 +22,9 @@ class FrameSource(StillSource):
     """It reads the whole frame as it is made, so a fault in the last row is found before the first is learned."""
 
     def __init__(
-        self, frame: Frame, reader: FrameReader, config: Config, history: History, on_read: Callable[[Batch], None]
+        self, frame: Frame, reader: FrameReader, config: Config, history: History, on_read: Callable[[Batch, int], None]
     ) -> None:
+        """`on_read` gets each batch on its way to the loop, and the frame's number of rows."""
         super().__init__(history.rest)
         self._history, self._on_read = history, on_read
         self.overlap = overlap = Overlap(history, config.features.fields)
@@ -45,7 +46,7 @@ class FrameSource(StillSource):
         if not any(map(len, parts)):
             return None
         self.overlap.note(batch := Batch.concat(parts))
-        self._on_read(batch)
+        self._on_read(batch, len(self.is_new))
         return batch
 
     def history(self) -> History:
