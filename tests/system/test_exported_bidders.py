@@ -233,7 +233,7 @@ def test_the_old_model_answers_while_a_file_loads_and_after_a_bad_one(tmp_path, 
         os.mkfifo(tmp_path / "pipe")
         (tmp_path / "pipe").replace(path)
         with path.open("wb"):  # opens once the bidder reads, which then waits
-            assert port.answers(auctions) == before
+            assert port.answers(auctions) == before and not port.log.read_text()
             (tmp_path / "half").write_bytes(every_kind.read_bytes()[:100_000])
             (tmp_path / "half").replace(path)
         assert_refused("Protobuf parsing failed")

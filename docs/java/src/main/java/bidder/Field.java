@@ -23,7 +23,7 @@ record Field(String name, long seed, int spelling) {
   private static final Pattern ZEROS = Pattern.compile("-?[0-9]+\\.0+");
 
   Field(String name, int spelling) {
-    this(name.intern(), hash(name, 0), spelling);
+    this(name, hash(name, 0), spelling);
   }
 
   long key(Object value) {
