@@ -38,7 +38,8 @@ lowest: $(LOWEST)/installed
 	NUMBA_CACHE_DIR=$(CURDIR)/$(LOWEST)/kernels $(LOWEST)/bin/pytest -k "not schemathesis" \
 		tests/system/test_serving.py tests/system/test_demo.py tests/service/test_cli.py \
 		tests/service/training/test_train.py tests/service/http/test_api.py tests/service/http/test_connections.py \
-		tests/service/http/test_reference.py tests/stream/files tests/stream/formats tests/stream/store
+		tests/service/http/test_reference.py tests/stream/files tests/stream/formats tests/stream/store \
+		tests/model/export tests/service/exporting tests/service/library
 
 # Builds the image with buildah, and has it learn and serve under podman. Needs root: see docs/deployment.md.
 image-test: .venv/dev.installed

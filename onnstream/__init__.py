@@ -3,11 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from onnstream.model.errors import ConfigError, Failure, FrameError
+
 if TYPE_CHECKING:
     from onnstream.service.library.learner import Learner
     from onnstream.service.library.scorer import Scorer
 
-__all__ = ["Learner", "Scorer"]
+__all__ = ["ConfigError", "Failure", "FrameError", "Learner", "Scorer"]
 
 # Imported at first use, so that whoever only scores never loads torch.
 _HOMES = {"Learner": "onnstream.service.library.learner", "Scorer": "onnstream.service.library.scorer"}

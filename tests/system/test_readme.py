@@ -14,11 +14,14 @@ import pytest
 
 from onnstream.stream.simulator import Simulator
 from tests.support.commands import call
+from tests.support.exports import Bidder
 from tests.support.processes import ONNSTREAM, free_port, running, wait_for
 from tests.support.shipping import program
 
 CHECKOUT = Path(__file__).parents[2]
-DEMO, CURL, OWN_LOG = re.findall(r"```sh\n(.+?)```", (CHECKOUT / "README.md").read_text(), re.S)
+DEMO, PYTHON, EXPORT, CURL, OWN_LOG = re.findall(
+    r"```(?:sh|python)\n(.+?)```", (CHECKOUT / "README.md").read_text(), re.S
+)
 
 
 def assert_curl_scores_two_ads(port, process):
@@ -56,6 +59,17 @@ def test_a_log_becomes_a_served_model(tmp_path, monkeypatch):
         call(tmp_path, *step[1:])
     with running(tmp_path, *serve[1:]) as server:
         assert_curl_scores_two_ads(port, server)
+
+
+def test_a_frame_becomes_a_model_in_the_bidder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"frame": Simulator().draw_table(2000)[0].to_pandas()}
+    exec(PYTHON, names)
+    with running(tmp_path, *shlex.split(EXPORT)[1:]) as exporter:
+        wait_for(lambda: (tmp_path / "model.onnx").exists() or exporter.poll() is not None)
+    context, ads = {"site": 1, "device": "phone"}, [{"advertiser": 1}, {"advertiser": 2}]
+    ctr = Bidder(tmp_path / "model.onnx").score({"features": context, "candidates": ads})["ctr"]
+    assert ctr == pytest.approx(names["learner"].predict([context | ad for ad in ads]), rel=2e-5)
 
 
 @pytest.mark.quick
