@@ -78,9 +78,10 @@ class Graph:
         return self.reshape(self.GatherElements(table, self.reshape(places, -1)), *shape)
 
     def sort(self, value: str) -> str:
-        """Along the last axis."""
+        """Along the last of three axes. Given no rows, ONNX Runtime 1.29 would end the process, so it gets one more."""
+        padded, length = self.Pad(value, integers(0, 0, 0, 1, 0, 0)), self.Shape(value, start=-1)
         results = [f"TopK_{len(self._nodes)}_{each}" for each in range(2)]
-        return self._add("TopK", [value, self.Shape(value, start=-1)], results, {"largest": 0})[0]
+        return self.Slice(self._add("TopK", [padded, length], results, {"largest": 0})[0], integers(0), integers(-1))
 
     def chance(self, logit: str, bound: float) -> str:
         """ONNX Runtime's Sigmoid is off by up to 1e-7, which is much of a rare click's chance."""

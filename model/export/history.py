@@ -31,7 +31,7 @@ class HistoryGraph:
         table[: len(_SHORT_LISTS)] = np.array(_SHORT_LISTS)[:, None]
         shares = np.where(np.isin(np.arange(BUCKETS), _SHORT_LISTS), 1 / MOST_INPUTS, 1 / MOST_INPUTS**2)
         self._buckets, self._row_of = graph.constant(table), graph.constant(history.row_of.ravel())
-        self._rows = graph.constant(history.rows)
+        self._rows = graph.constant(history.rows / MOST_INPUTS)
         self._variances = graph.constant((history.bucket_variances * shares).astype(np.float32).ravel())
 
     def embed(self, entries: list[int], groups: list[TermGroup]) -> EmbeddedFields:
@@ -44,7 +44,7 @@ class HistoryGraph:
             graph.cast(graph.Gather(self._buckets, slots), np.int64), BUCKETS * integers(*entries)[:, None]
         )
         rows = graph.Gather(self._rows, graph.take(self._row_of, places, -1, count, MOST_INPUTS))
-        means = graph.MatMul(np.full((1, MOST_INPUTS), 1 / MOST_INPUTS, np.float32), rows)
+        means = graph.sum_over(rows, 2)
         variance = graph.sum_over(graph.take(self._variances, places, -1, count * MOST_INPUTS), 1)
         return EmbeddedFields([self._history.entries.names[each] for each in entries], graph.Flatten(means), variance)
 
