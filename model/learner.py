@@ -120,9 +120,9 @@ class ModelLearner:
     @property
     def size_bytes(self) -> int:
         """Of the weights that a server needs."""
-        rows = self.table_stats().ids * self._layout.width * self._row_type.itemsize
+        rows = (self.table_stats().ids + len(self._layout.fields)) * self._layout.width * self._row_type.itemsize
         rows += self.history.stats().rows * SERVED_BYTES if self.history else 0
-        return rows + 4 * (len(self._step.dense.weights) + len(self._layout.fields) * self._layout.width)
+        return rows + 4 * len(self._step.dense.weights)
 
     def table_stats(self) -> TableStats:
         return self._table.stats()

@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -94,9 +93,6 @@ func (m *model) prepare(inputs []string) error {
 }
 
 func (m *model) score(auction Auction) (Scores, error) {
-	if len(auction.Candidates) == 0 { // some releases of ONNX Runtime would divide by zero, which ends the process
-		return Scores{}, errors.New("an auction needs a candidate")
-	}
 	for _, candidate := range auction.Candidates {
 		for name := range candidate {
 			if m.contextFields[name] {

@@ -34,7 +34,9 @@ def click_outputs(
 
     def joined(side: list[EmbeddedFields]) -> tuple[list[int], str]:
         fields = [features.inputs.index(name) for each in side for name in each.names]
-        return fields, graph.join([each.rows for each in side], axis=1) if side else ""
+        if len(side) == 1:  # float16 is quicker to move, so it stays for as long as it can
+            return fields, side[0].rows
+        return fields, graph.Concat(*(graph.cast(each.rows, np.float32) for each in side), axis=1) if side else ""
 
     logit = NetworkGraph(graph, clicks.layout, clicks.dense).logit(*joined(of_context), *joined(of_candidates))
     variance = graph.total([np.float32(clicks.priors.common), *(each.variance for each in of_context + of_candidates)])

@@ -15,12 +15,16 @@ from onnstream.model.table.priors import IN_PAIRS, PAIRS_INFORMATION
 
 
 class EmbeddingsGraph:
+    """The first slots have the fields' rows for unknown IDs. The table is in float16 if the snapshot's rows all are."""
+
     def __init__(self, graph: Graph, clicks: ServedClicks) -> None:
         self._graph, self._clicks, keys = graph, clicks, clicks.rows.keys()
-        self._index, addresses = KeyIndex(graph, keys), clicks.rows.find(keys)
-        is_half = (addresses & np.uint64(IS_HALF)).all()
+        gather(clicks.rows.shared, shared := np.empty((len(clicks.rows.shared), clicks.layout.width), np.float32))
+        self._index, addresses = KeyIndex(graph, keys, len(shared)), clicks.rows.find(keys)
+        is_half = (np.r_[addresses, clicks.rows.shared] & np.uint64(IS_HALF)).all()
         table = np.zeros((self._index.size, clicks.layout.width), np.float16 if is_half else np.float32)
         clicks.rows.scatter(addresses, self._index.slots, table)
+        table[: len(shared)] = shared
         self._table = graph.constant(table)
 
         evidence = clicks.evidence.of(addresses).astype(np.float64)
@@ -31,24 +35,13 @@ class EmbeddingsGraph:
 
     def embed(self, group: TermGroup) -> EmbeddedFields:
         graph, fields = self._graph, integers(*map(self._clicks.layout.fields.index, group.names))
-        slots, width = self._index.find(group.keys), self._clicks.layout.width
-        rows, variances = self._rows(group, fields, slots), self._variances(group, fields, slots)
+        slots = self._index.find(group.keys)
+        rows = graph.Gather(self._table, graph.Max(group.shaped(graph, slots), fields[:, None]))
+        variances = self._variances(group, fields, slots)
         if group.weights:
-            rows = graph.Reshape(rows, graph.Concat(graph.Shape(group.keys), integers(width), axis=0))
-            rows = graph.MatMul(graph.Unsqueeze(group.weights, integers(2)), rows)
+            rows = graph.MatMul(graph.Unsqueeze(group.weights, integers(2)), graph.cast(rows, np.float32))
             variances = graph.Mul(variances, graph.Mul(group.weights, group.weights))
-        rows = graph.reshape(rows, -1, len(fields) * width)
-        return EmbeddedFields(group.names, rows, graph.sum_over(variances, 0, 2, 3))
-
-    def _rows(self, group: TermGroup, fields: np.ndarray, slots: str) -> str:
-        """[terms, width]. A field's row for unknown IDs is float32 in every snapshot, and so is not in the table."""
-        graph, shared = self._graph, np.empty((len(fields), self._clicks.layout.width), np.float32)
-        gather(self._clicks.rows.shared[fields], shared)
-        unknown = graph.reshape(graph.NonZero(graph.Equal(slots, np.int64(0))), -1)
-        cells = graph.Div(unknown, graph.Shape(group.keys, start=2)) if group.weights else unknown
-        in_their_place = graph.Gather(shared, graph.Mod(cells, np.int64(len(fields))))
-        rows = graph.cast(graph.Gather(self._table, slots), np.float32)
-        return graph.ScatterND(rows, graph.Unsqueeze(unknown, integers(1)), in_their_place)
+        return EmbeddedFields(group.names, graph.Flatten(rows), graph.sum_over(variances, 0, 2, 3))
 
     def _variances(self, group: TermGroup, fields: np.ndarray, slots: str) -> str:
         """[2, rows, fields, terms]: the two shares of doubt.term_variances, each as a / (information + b)."""

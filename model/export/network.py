@@ -40,14 +40,14 @@ class NetworkGraph:
         graph, turned = self._graph, self._graph.Transpose(candidate_rows)
 
         def of_candidates(places: np.ndarray) -> str:
-            return graph.Gather(turned, places)
+            return graph.cast(graph.Gather(turned, places), np.float32)
 
         def of_context(places: np.ndarray) -> str:
             return graph.reshape(graph.GatherElements(line, places.ravel()), *places.shape, 1)
 
         units, inputs = graph.constant(_column(self._bias)), self._within(candidate, of_candidates)
         if context:
-            line = graph.reshape(context_rows, -1)
+            line = graph.reshape(graph.cast(context_rows, np.float32), -1)
             units = self._add_to(units, self._within(context, of_context))
             pairs = [(one, other) for one in candidate for other in context]
             partners = self._places(context, [pair[::-1] for pair in pairs])

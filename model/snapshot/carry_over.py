@@ -22,7 +22,8 @@ def carry_over(checkpoint: ModelSnapshot, features: FeatureSettings, layout: Lay
     old_features, old = read_definition(checkpoint.definition)
     require_fit(old_features, old, features, layout)
     parts = {name: dict(arrays) for name, arrays in checkpoint.parts.items()}
-    parts["rows"]["weights"] = parts["learner"].pop("exact_weights", parts["rows"]["weights"])
+    for name in ("weights", "shared"):
+        parts["rows"][name] = parts["learner"].pop(f"exact_{name}", parts["rows"][name])
     if (old.fields, old.adapts) == (layout.fields, layout.adapts):
         return parts
     parts["learner"].setdefault("upsets", np.zeros(2, np.float32))  # it may only now begin to adapt

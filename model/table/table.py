@@ -155,7 +155,7 @@ class IdTable:
         directory, weights = self._directory, self.rows.weights
         rows, removed = directory.export(kind, events)
         served = {
-            "shared": read_rows(weights, self._shared_rows),
+            "shared": read_rows(weights, self._shared_rows, self._settings.served_rows),
             "keys": directory.keys[rows],
             "fields": directory.fields[rows],
             "weights": read_rows(weights, rows, self._settings.served_rows),
@@ -168,7 +168,10 @@ class IdTable:
         learner = {"optimizer": read_rows(self.rows.optimizer, with_shared)} | directory.state(with_shared)
         learner |= {"evidence": read_rows(self.rows.evidence, with_shared), "field_evidence": self.evidence_of_fields()}
         if self._settings.served_rows != "float32":
-            learner["exact_weights"] = read_rows(weights, rows)
+            learner |= {
+                "exact_weights": read_rows(weights, rows),
+                "exact_shared": read_rows(weights, self._shared_rows),
+            }
         return {"rows": served, "learner": learner}
 
     def restore(self, rows: Arrays, state: Arrays) -> None:

@@ -113,6 +113,7 @@ def scores_of(scorer, auction):
 
 def text_of(value, spelling=3):
     text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
+    text = f"{value:.0f}" if isinstance(value, float) and value.is_integer() else text
     if spelling == 1:
         return re.sub(r"\A(-?[0-9]+)\.0\Z", r"\1", text)
     text = text.strip(SPACES)

@@ -190,6 +190,12 @@ def test_a_model_whose_cvr_is_unfit_is_loaded_and_gives_none(tmp_path, swap_in):
         assert (answer["cvr"], answer["cvr_spread"]) == (None, None) and 0 < answer["ctr"][0] < 1
 
 
+def test_an_auction_may_have_no_candidates(every_kind, swap_in):
+    for port in swap_in(every_kind):
+        [answer] = port.answers([{"features": {"site": "news"}, "candidates": []}])
+        assert (answer["ctr"], answer["cvr"]) == ([], [])
+
+
 def test_an_auction_that_would_be_scored_wrongly_is_refused(every_kind, swap_in):
     refusals = {
         "a candidate has site": [{"ad": 1}, {"site": "other"}],
@@ -197,7 +203,6 @@ def test_an_auction_that_would_be_scored_wrongly_is_refused(every_kind, swap_in)
         "ad takes a text": [{"ad": [1]}],
         "price takes a finite number": [{"price": "high"}],
         "tags takes a list": [{"tags": "a|b"}],
-        "an auction needs a candidate": [],
     }
     for port in swap_in(every_kind):
         answers = port.answers([{"features": {"site": "news"}, "candidates": own} for own in refusals.values()])

@@ -220,3 +220,12 @@ def test_with_a_limit_the_ids_seen_last_keep_their_scores_and_the_others_are_unk
 def test_what_cannot_be_exported_is_refused_by_name(model, named):
     with pytest.raises(Failure, match=named):
         bidder_of(ModelScorer(new_learner(model=ModelSettings(**model)).export("full")))
+
+
+@pytest.mark.parametrize("served_rows", ["float16", "float32"])
+def test_the_table_is_as_narrow_as_the_snapshots(served_rows):
+    scorer = ModelScorer(teach(new_learner(served_rows=served_rows), EVENTS[:600]).export("full"))
+    model = onnx.load_from_string(export_model(scorer, OF_CANDIDATES, None, {}, "unused").files.model)
+    tables = (onnx.numpy_helper.to_array(each) for each in model.graph.initializer)
+    width = scorer.models["ctr"].layout.width
+    assert max((table for table in tables if table.shape[1:] == (width,)), key=len).dtype == served_rows

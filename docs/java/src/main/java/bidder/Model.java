@@ -69,8 +69,6 @@ final class Model implements AutoCloseable {
   }
 
   Scores score(Auction auction) throws OrtException {
-    // Given no candidates, ONNX Runtime 1.29 divides by zero, which ends the process.
-    if (auction.candidates().isEmpty()) throw new IllegalArgumentException("an auction needs a candidate");
     for (Map<String, ?> candidate : auction.candidates()) {
       for (String name : candidate.keySet()) {
         if (contextFields.contains(name)) {
