@@ -31,8 +31,8 @@ from tests.support.processes import ONNSTREAM, run
 from tests.support.servers import serving
 
 HERE = Path(__file__).parent
-REPEATS = 5
-SERVER, JAVA = "`serve`, one worker", "Java, from raw values"
+REPEATS, TURNS = 5, 21
+SERVER, ROUND_TRIP, JAVA = "`serve`, one worker", "`serve`: the round trip, by the clock", "Java, from raw values"
 VOWPAL = "--quiet -t -b 24 -q :: --random_weights --loss_function logistic --csoaa_ldf=mc --probabilities"
 # A child's peak starts from its parent's size, so a small process starts the exporter.
 PEAK_OF = (
@@ -159,7 +159,7 @@ def vowpal(auctions: list[Auction]) -> Turn:
     return calling(score, [*map(text_of, auctions)], time.process_time)
 
 
-def costs_of(shape: Shape, seconds: float) -> dict[str, float]:
+def costs_of(shape: Shape, seconds: float) -> dict[str, np.ndarray]:
     """They take turns, so that a change in the machine's pace falls on all."""
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         folder, auctions = Path(name), shape.auctions()
@@ -179,15 +179,15 @@ def costs_of(shape: Shape, seconds: float) -> dict[str, float]:
 
         turns = {
             SERVER: over_http(lambda: processor_seconds(server.process.pid)),
-            "`serve`: the round trip, by the clock": over_http(time.perf_counter),
+            ROUND_TRIP: over_http(time.perf_counter),
             JAVA: java.turn,
             "Go, from raw values": go.turn,
             "the graph alone, from Python": bare_graph(folder, auctions),
             "Vowpal Wabbit in its own process, from text": vowpal(auctions),
         }
-        java.turn(10 * seconds)  # until it is compiled
-        _, *repeats = ({name: turn(seconds) for name, turn in turns.items()} for _ in range(REPEATS + 1))
-    return {name: statistics.median(repeat[name] for repeat in repeats) for name in turns}
+        java.turn(20 * seconds)  # until it is compiled
+        _, *repeats = ({name: turn(seconds) for name, turn in turns.items()} for _ in range(TURNS + 1))
+    return {name: np.array([repeat[name] for repeat in repeats]) for name in turns}
 
 
 def large_table(ids: int) -> list[tuple[str, str]]:
@@ -227,13 +227,15 @@ def large_table(ids: int) -> list[tuple[str, str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=1, help="of each turn")
+    parser.add_argument("--seconds", type=float, default=0.4, help="of each turn")
     parser.add_argument("--ids", type=int, default=1_000_000, help="in the large table")
     arguments = parser.parse_args()
     os.environ.update(ports.NO_TELEMETRY)
     columns = [costs_of(shape, arguments.seconds) for shape in SHAPES.values()]
-    rows = [[name, *(f"{costs[name] * 1e6:,.0f}" for costs in columns)] for name in columns[0]]
-    rows.append(["**Java over `serve`**", *(f"**{costs[JAVA] / costs[SERVER]:.2f}**" for costs in columns)])
+    rows = [[name, *(f"{np.median(costs[name]) * 1e6:,.0f}" for costs in columns)] for name in columns[0]]
+    for label, other in (("`serve`", SERVER), ("the round trip", ROUND_TRIP)):
+        quartiles = (np.percentile(costs[JAVA] / costs[other], [50, 25, 75]) for costs in columns)
+        rows.append([f"Java over {label}", *("**{:.2f}** ({:.2f} to {:.2f})".format(*own) for own in quartiles)])
     print(hardware(), end="\n\n")
     print_table(["processor time for an auction, µs", *SHAPES], rows)
     print_table(["a large table", ""], large_table(arguments.ids))

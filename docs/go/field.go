@@ -111,7 +111,20 @@ func textOf(value any) (text string, ok bool) {
 	return "", false
 }
 
+// isPlain is true of most IDs, which then need no rule.
+func isPlain(text string) bool {
+	for _, c := range []byte(text) {
+		if c <= ' ' || c > '~' || c == ',' || c == '.' {
+			return false
+		}
+	}
+	return len(text) > len("false")
+}
+
 func (f field) spell(text string) string {
+	if isPlain(text) {
+		return text
+	}
 	if f.spelling >= 2 {
 		text = strings.Trim(text, spaces)
 		if len(text) <= len("false") {

@@ -23,12 +23,13 @@ record Field(String name, long seed, int spelling) {
   private static final Pattern ZEROS = Pattern.compile("-?[0-9]+\\.0+");
 
   Field(String name, int spelling) {
-    this(name, hash(name, 0), spelling);
+    this(name, hash(name.getBytes(UTF_8), 0), spelling);
   }
 
   long key(Object value) {
     String text = text(value);
-    return hash(isPlain(text) ? text : spell(text), seed);
+    byte[] bytes = text.getBytes(UTF_8);
+    return hash(isPlain(bytes) && !isTruth(text) ? bytes : spell(text).getBytes(UTF_8), seed);
   }
 
   double number(Object value) {
@@ -43,8 +44,7 @@ record Field(String name, long seed, int spelling) {
     throw new IllegalArgumentException(name + " takes a list");
   }
 
-  private static long hash(String text, long seed) {
-    byte[] bytes = text.getBytes(UTF_8);
+  private static long hash(byte[] bytes, long seed) {
     return XXH64.hash(bytes, 0, bytes.length, seed);
   }
 
@@ -68,13 +68,16 @@ record Field(String name, long seed, int spelling) {
     return fewest.movePointRight(places).toPlainString() + (places < 10 ? "e-0" : "e-") + places;
   }
 
-  /** True of most IDs, which no rule changes. */
-  private static boolean isPlain(String text) {
-    for (int i = 0; i < text.length(); i++) {
-      char c = text.charAt(i);
-      if (c <= ' ' || c > '~' || c == ',' || c == '.' && text.endsWith("0")) return false;
+  /** True of most IDs, which then need no rule. A byte that is not ASCII is negative. */
+  private static boolean isPlain(byte[] text) {
+    for (byte c : text) {
+      if (c <= '.' && (c <= ' ' || c == ',' || c == '.' && text[text.length - 1] == '0')) return false;
     }
-    return !text.equalsIgnoreCase("true") && !text.equalsIgnoreCase("false");
+    return true;
+  }
+
+  private static boolean isTruth(String text) {
+    return text.equalsIgnoreCase("true") || text.equalsIgnoreCase("false");
   }
 
   private String spell(String text) {

@@ -1,53 +1,48 @@
 package bidder;
 
 import ai.onnxruntime.OnnxJavaType;
-import bidder.Bidder.Auction;
-import com.fasterxml.jackson.databind.JsonNode;
 import java.util.Arrays;
 import java.util.List;
-import java.util.Map;
 
-/** One of the graph's inputs: a side's categories, numbers or lists. */
-record Input(String name, List<Field> fields, boolean isContext, boolean isNumbers, boolean isLists) {
+/** One of the graph's inputs: a side's categories, numbers or lists. Its fields begin at `first` in a row of values. */
+record Input(String name, List<Field> fields, int first) {
   /** A number is held as the bits of its double. */
   record Cells(String name, OnnxJavaType type, long[] shape, long[] values) {}
 
-  static Input of(String name, JsonNode metadata, int spelling) {
-    JsonNode names = metadata.required(name.replaceFirst("s$", "") + "_fields");
-    List<Field> fields = names.valueStream().map(field -> new Field(field.asText(), spelling)).toList();
-    return new Input(name, fields, name.startsWith("context"), name.endsWith("_numbers"), name.endsWith("_lists"));
+  boolean isContext() {
+    return name.startsWith("context");
   }
 
-  Cells encode(Auction auction) {
-    List<? extends Map<String, ?>> rows = isContext ? List.of(auction.features()) : auction.candidates();
+  boolean isNumbers() {
+    return name.endsWith("_numbers");
+  }
+
+  /** The first row is the context's, and the others are the candidates'. */
+  Cells encode(List<Object[]> allRows) {
+    List<Object[]> rows = isContext() ? allRows.subList(0, 1) : allRows.subList(1, allRows.size());
+    boolean isNumbers = isNumbers(), isLists = name.endsWith("_lists");
     int length = isLists ? 0 : 1;
     if (isLists) {
-      for (Map<String, ?> row : rows) {
-        for (Field field : fields) length = Math.max(length, field.members(value(field, row, auction)).size());
+      for (Object[] row : rows) {
+        for (int i = 0; i < fields.size(); i++) length = Math.max(length, fields.get(i).members(row[first + i]).size());
       }
     }
     long[] values = new long[rows.size() * fields.size() * length];
     int start = 0;
-    for (Map<String, ?> row : rows) {
-      for (Field field : fields) {
-        Object value = value(field, row, auction);
+    for (Object[] row : rows) {
+      for (int i = 0; i < fields.size(); i++, start += length) {
+        Field field = fields.get(i);
+        Object value = row[first + i];
         if (isLists) {
           int at = start;
           for (Object member : field.members(value)) values[at++] = field.key(member);
         } else {
           values[start] = isNumbers ? Double.doubleToLongBits(field.number(value)) : field.key(value);
         }
-        start += length;
       }
     }
     long[] shape = {rows.size(), fields.size(), length};
-    shape = Arrays.copyOfRange(shape, isContext ? 1 : 0, isLists ? 3 : 2);
+    shape = Arrays.copyOfRange(shape, isContext() ? 1 : 0, isLists ? 3 : 2);
     return new Cells(name, isNumbers ? OnnxJavaType.DOUBLE : OnnxJavaType.INT64, shape, values);
-  }
-
-  /** A candidate's value replaces the context's, even if it is null. */
-  private static Object value(Field field, Map<String, ?> row, Auction auction) {
-    Object own = row.get(field.name());
-    return own != null || row.containsKey(field.name()) ? own : auction.features().get(field.name());
   }
 }

@@ -20,10 +20,9 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashMap;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
+import java.util.TreeSet;
 import java.util.stream.Stream;
 
 /** One exported file, which has passed its test vectors. Any number of threads may score with it. */
@@ -35,7 +34,8 @@ final class Model implements AutoCloseable {
 
   private final OrtSession session;
   private final List<Input> inputs = new ArrayList<>();
-  private final Set<String> contextFields = new HashSet<>();
+  private final Map<String, Integer> places = new HashMap<>(); // in a row of values, the candidates' fields first
+  private int candidateFields;
   private final Snapshot snapshot;
 
   static Model load(Path file) throws IOException, OrtException {
@@ -59,27 +59,24 @@ final class Model implements AutoCloseable {
     }
     int spelling = metadata.required("spelling").asInt();
     if (spelling > 3) throw new IOException("spelling " + spelling + " is newer than this bidder");
-    for (String name : session.getInputNames()) {
-      Input input = Input.of(name, metadata, spelling);
+    for (String name : new TreeSet<>(session.getInputNames())) { // "candidate" sorts before "context"
+      JsonNode names = metadata.required(name.replaceFirst("s$", "") + "_fields");
+      List<Field> fields = names.valueStream().map(field -> new Field(field.asText(), spelling)).toList();
+      Input input = new Input(name, fields, places.size());
       inputs.add(input);
-      if (input.isContext()) input.fields().forEach(field -> contextFields.add(field.name()));
+      fields.forEach(field -> places.put(field.name().intern(), places.size()));
+      if (!input.isContext()) candidateFields = places.size();
     }
     snapshot = JSON.treeToValue(metadata, Snapshot.class);
     check(metadata.required("vectors"), spelling);
   }
 
   Scores score(Auction auction) throws OrtException {
-    for (Map<String, ?> candidate : auction.candidates()) {
-      for (String name : candidate.keySet()) {
-        if (contextFields.contains(name)) {
-          throw new IllegalArgumentException("a candidate has " + name + ", which is not among --candidate-fields");
-        }
-      }
-    }
+    List<Object[]> rows = rowsOf(auction);
     List<Input.Cells> encoded = new ArrayList<>();
     int bytes = 0;
     for (Input input : inputs) {
-      Input.Cells cells = input.encode(auction);
+      Input.Cells cells = input.encode(rows);
       encoded.add(cells);
       bytes += Long.BYTES * cells.values().length;
     }
@@ -104,6 +101,26 @@ final class Model implements AutoCloseable {
     }
   }
 
+  /** The context's values, and then each candidate's, which replace the context's even if they are null. */
+  private List<Object[]> rowsOf(Auction auction) {
+    List<Object[]> rows = new ArrayList<>(1 + auction.candidates().size());
+    rows.add(filled(new Object[places.size()], auction.features()));
+    for (var candidate : auction.candidates()) rows.add(filled(Arrays.copyOf(rows.get(0), candidateFields), candidate));
+    return rows;
+  }
+
+  private Object[] filled(Object[] row, Map<String, ?> values) {
+    values.forEach((name, value) -> {
+      Integer place = places.get(name);
+      if (place == null) return;
+      if (place >= row.length) {
+        throw new IllegalArgumentException("a candidate has " + name + ", which is not among --candidate-fields");
+      }
+      row[place] = value;
+    });
+    return row;
+  }
+
   private void check(JsonNode vectors, int spelling) throws IOException, OrtException {
     for (JsonNode vector : vectors.required("values")) {
       Field field = new Field(vector.get("field").asText(), spelling);
@@ -117,7 +134,7 @@ final class Model implements AutoCloseable {
         long[] wanted = leaves(vector.get("inputs").get(input.name()))
             .mapToLong(leaf -> input.isNumbers() ? Double.doubleToLongBits(leaf.asDouble(Double.NaN)) : leaf.asLong())
             .toArray();
-        expect(Arrays.equals(input.encode(auction).values(), wanted), "the input " + input.name());
+        expect(Arrays.equals(input.encode(rowsOf(auction)).values(), wanted), "the input " + input.name());
       }
       Map<String, float[]> outputs = score(auction).outputs();
       for (var output : vector.get("outputs").properties()) {
