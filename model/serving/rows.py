@@ -1,14 +1,19 @@
 """A server's view of the ID table: the rows of a base and its deltas, read where they lie."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from onnstream.model.kernels.compiling import kernel
 from onnstream.model.state import Arrays
 from onnstream.model.table import keymap
 
 REMOVED = 1  # no row has this address
 IS_HALF = 1  # added to the address of a row of float16, which is even
+INDEX = "index"  # in a base's first file, if its index has been made already
+_ROW_BITS = 40
 
 
 def addresses_of(rows: np.ndarray) -> np.ndarray:
@@ -18,26 +23,48 @@ def addresses_of(rows: np.ndarray) -> np.ndarray:
     return first + np.arange(len(rows), dtype=np.uint64) * np.uint64(rows.itemsize * rows.shape[1])
 
 
+def index_of(files: Sequence[Arrays]) -> np.ndarray:
+    """A map from a base's keys to their files and rows. It has no addresses, so processes can share it."""
+    index = keymap.empty_map(sum(len(file["keys"]) for file in files))
+    for number, file in enumerate(files):
+        first = (number << _ROW_BITS) + 1
+        keymap.put(index, np.array(file["keys"]), np.arange(first, first + len(file["keys"]), dtype=np.uint64))
+    return index
+
+
+class _Base(NamedTuple):
+    slots: np.ndarray  # of `index_of`
+    starts: np.ndarray  # for each file, the address that a row before its first would have
+    row_bytes: np.ndarray
+
+
 @dataclass(frozen=True)
 class ServedRows:
     """Never changed, so a request in flight keeps the version that it began with."""
 
     shared: np.ndarray  # the address of each field's shared row
     count: int
-    _maps: tuple[np.ndarray, ...]  # from key to address, newest first
+    _base: _Base | None
+    _maps: tuple[np.ndarray, ...]  # of the deltas: from key to address, newest first
     _held: tuple[np.ndarray, ...]  # keeps the memory behind those addresses alive
 
     @staticmethod
     def none() -> "ServedRows":
-        return ServedRows(np.empty(0, np.uint64), 0, (), ())
+        return ServedRows(np.empty(0, np.uint64), 0, None, (), ())
 
     def with_delta(self, *files: Arrays) -> "ServedRows":
-        """A snapshot has a file of rows from each rank that wrote it."""
+        """The first is the base. A snapshot has a file of rows from each rank that wrote it."""
+        weights = [file["weights"] for file in files]
+        held = (files[0]["shared"], *weights, *self._held[1:])
+        newer = replace(self, shared=addresses_of(files[0]["shared"]), _held=held)
+        if not self._base:
+            slots = files[0][INDEX] if INDEX in files[0] else index_of(files)
+            slots.flags.writeable = False  # as a mapped one is, so that one kernel serves both
+            sizes = np.array([rows.itemsize * rows.shape[1] for rows in weights], np.uint64)
+            starts = np.array([addresses_of(rows[:1]).sum() for rows in weights]) - sizes
+            return replace(newer, count=sum(map(len, weights)), _base=_Base(slots, starts, sizes))
         keys, removed = (np.concatenate([file[name] for file in files]) for name in ("keys", "removed"))
-        removed, weights = (
-            np.setdiff1d(np.unique(removed), keys, assume_unique=True),
-            [file["weights"] for file in files],
-        )
+        removed = np.setdiff1d(np.unique(removed), keys, assume_unique=True)
         count = (
             self.count + np.count_nonzero(self.find(keys) <= REMOVED) - np.count_nonzero(self.find(removed) > REMOVED)
         )
@@ -53,12 +80,12 @@ class ServedRows:
         newest = keymap.empty_map(sum(len(keys) for keys, _ in entries))
         for keys, addresses in entries:
             keymap.put(newest, keys, addresses)
-        held = (files[0]["shared"], *weights, *self._held[1:])
-        return ServedRows(addresses_of(files[0]["shared"]), int(count), (newest, *maps), held)
+        return replace(newer, count=int(count), _maps=(newest, *maps))
 
     def keys(self) -> np.ndarray:
         """Those that have a row, sorted."""
-        keys = np.sort(np.concatenate([slots[slots[:, 1] > REMOVED, 0] for slots in self._maps]))
+        assert self._base
+        keys = np.sort(np.concatenate([slots[slots[:, 1] != 0, 0] for slots in (*self._maps, self._base.slots)]))
         keys = keys[np.r_[True, keys[1:] != keys[:-1]][: len(keys)]]
         return keys[self.find(keys) > REMOVED]
 
@@ -80,4 +107,18 @@ class ServedRows:
         addresses = np.zeros(len(keys), np.uint64)
         for slots in self._maps:
             keymap.fill_in(slots, keys, addresses)
+        if self._base:
+            _fill_in_from_base(*self._base, keys, addresses)
         return addresses
+
+
+@kernel
+def _fill_in_from_base(
+    slots: np.ndarray, starts: np.ndarray, row_bytes: np.ndarray, keys: np.ndarray, addresses: np.ndarray
+) -> None:
+    for at in range(len(keys)):
+        keymap.prefetch(slots, keys[min(at + keymap.AHEAD, len(keys) - 1)])
+        place = np.uint64(0) if addresses[at] else slots[keymap.slot_of(slots, keys[at]), 1]
+        if place:
+            file, row = place >> np.uint64(_ROW_BITS), place & np.uint64((1 << _ROW_BITS) - 1)
+            addresses[at] = starts[file] + row * row_bytes[file]

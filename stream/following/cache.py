@@ -9,13 +9,14 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 import msgspec
+import numpy as np
 
 from onnstream.model.errors import Failure
 from onnstream.model.state import ModelSnapshot
@@ -125,6 +126,24 @@ class Cache:
         for folder in self._snapshots.glob("*"):
             if folder.name not in names:
                 shutil.rmtree(folder)
+        for index in self._indexes.glob("*"):
+            if index.name.rsplit(".", 2)[0] not in names:
+                index.unlink(missing_ok=True)
+
+    def share_index(self, name: str, table: str, make: Callable[[], np.ndarray]) -> np.ndarray:
+        """The first follower makes it, and all map it. Where the disk has no room for it, each keeps its own."""
+        path, own = self._indexes / f"{name}.{table}.npy", None
+        with suppress(OSError):
+            self._indexes.mkdir(exist_ok=True)
+            with _locked(self._indexes):
+                if not path.exists():
+                    own = make()
+                    if shutil.disk_usage(self.root).free < 2 * own.nbytes + _SPARE_BYTES:
+                        return own
+                    with self._draft(path) as draft, draft.open("wb") as file:
+                        np.save(file, own)
+            return np.asarray(np.load(path, mmap_mode="r"))
+        return make() if own is None else own
 
     def open(self, name: str) -> tuple[Manifest, ModelSnapshot]:
         folder = self._snapshots / name
@@ -172,6 +191,10 @@ class Cache:
     @property
     def _snapshots(self) -> Path:
         return self._home / _SNAPSHOTS
+
+    @property
+    def _indexes(self) -> Path:
+        return self._home / "indexes"
 
     def _missing_parts(self, manifest: Manifest) -> list[str]:
         folder = self._snapshots / manifest.folder

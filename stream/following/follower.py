@@ -3,6 +3,7 @@
 import mmap
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -14,9 +15,13 @@ from onnstream.model.scorer import ModelScorer
 from onnstream.model.serving.envelopes import find_bare_word
 from onnstream.model.serving.layers import Precision
 from onnstream.model.serving.query import parse_query
+from onnstream.model.serving.rows import INDEX, index_of
+from onnstream.model.state import CVR, HISTORY, ModelSnapshot, part_of_rank
 from onnstream.stream.following.cache import Cache, Offer
 from onnstream.stream.following.health import FIRST_WORKER
 from onnstream.stream.store.manifest import Manifest
+
+_FEW_IDS = 10_000
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,7 @@ class Follower:
         scorer = start.scorer if start else None
         for folder in chain[len(start.chain) if start else 0 :]:
             manifest, snapshot = self._cache.open(folder)
+            snapshot = snapshot if scorer else self._with_shared_indexes(folder, snapshot)
             _touch_pages([array for part in snapshot.parts.values() for array in part.values()])
             scorer = scorer.with_delta(snapshot) if scorer else ModelScorer(snapshot, self._precision)
         assert scorer
@@ -76,6 +82,15 @@ class Follower:
             encoder = Encoder(scorer.features, self._limits, scoring=True)
         _warm_up(scorer, encoder)
         return LoadedModel(manifest, chain, scorer, encoder, name)
+
+    def _with_shared_indexes(self, folder: str, base: ModelSnapshot) -> ModelSnapshot:
+        """That of a full table is larger than all else in a worker."""
+        parts = dict(base.parts)
+        for table in parts.keys() & {"rows", CVR, HISTORY}:
+            files = [parts[part_of_rank(table, rank)] for rank in range(base.ranks if table == "rows" else 1)]
+            if sum(len(file["keys"]) for file in files) > _FEW_IDS:
+                parts[table] = files[0] | {INDEX: self._cache.share_index(folder, table, partial(index_of, files))}
+        return replace(base, parts=parts)
 
 
 def _warm_up(scorer: ModelScorer, encoder: Encoder) -> None:

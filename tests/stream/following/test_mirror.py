@@ -4,6 +4,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import psutil
@@ -11,7 +12,7 @@ import pytest
 
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.serving.query import parse_query
-from onnstream.stream.following import mirror
+from onnstream.stream.following import follower, mirror
 from onnstream.stream.following.cache import Cache
 from onnstream.stream.following.follower import Follower
 from onnstream.stream.store.errors import Unreachable
@@ -169,3 +170,28 @@ def test_reloads_leave_no_files_or_maps_behind(author, replica):
     root = str(replica.cache.root)
     assert len(list(replica.cache.root.glob("*/*/rows"))) == 3
     assert sum(root in region.path for region in psutil.Process().memory_maps()) <= 2 * 3
+
+
+@pytest.mark.parametrize("disk", ["has room", "is full", "fails"])
+def test_followers_map_one_index_of_a_base_if_the_disk_can_hold_it(tmp_path, monkeypatch, disk):
+    def mapped():
+        return [region.path for region in psutil.Process().memory_maps(grouped=False) if str(indexes) in region.path]
+
+    monkeypatch.setattr(follower, "_FEW_IDS", 0)
+    author, indexes = Author(tmp_path / "store"), tmp_path / "cache" / "indexes"
+    replica = Replica(author, tmp_path / "cache")
+    followers = replica.follower, Follower(replica.cache, LimitSettings(), "float32")
+    if disk == "fails":
+        indexes.touch()
+    for kind in ("full", "delta", "full"):
+        manifest = author.publish(kind)
+        replica.mirror.refresh()
+        with monkeypatch.context() as patch:
+            if disk == "is full":
+                patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+            for replica.follower in followers:
+                replica.follower.refresh()
+                assert replica.version() == manifest.version
+    wanted = [str(indexes / f"{manifest.folder}.rows.npy")] * (disk == "has room")
+    assert [*map(str, indexes.glob("*"))] == wanted
+    assert mapped() == wanted * 2
