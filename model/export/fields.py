@@ -90,10 +90,8 @@ class SideFields:
     def _scaled(self) -> str:
         """With their defaults."""
         first, columns = len(self._side.of_kind(spans.BUCKETED)), self._side.of_kind(spans.SCALED)
-        given, defaults = (
-            self._numbers_at(first, len(columns)),
-            np.array([each.read(None)[1] for each in columns], float),
-        )
+        given = self._numbers_at(first, len(columns))
+        defaults = np.array([each.read(None)[1] for each in columns], float)
         return self._graph.Where(numbers.is_present(self._graph, given), given, np.nan_to_num(defaults, nan=math.inf))
 
     @cached_property

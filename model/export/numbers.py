@@ -66,7 +66,7 @@ def is_present(graph: Graph, numbers: str) -> str:
 
 
 def numeric_keys(graph: Graph, numbers: str, columns: list[Column]) -> Bucketed:
-    """A field's table has the keys of its buckets from zero upward, then of the negative ones, and then of no value."""
+    """A field's table has the keys of the positive numbers' buckets, then of the negative ones', and then of zero."""
     ladder = _ladder(_numeric_bucket, np.finfo(np.float64).smallest_subnormal, np.finfo(np.float64).max, 1e-12)
     sizes = range(ladder.lowest, ladder.lowest + len(ladder.starts))
     buckets = [*sizes, *(size + keys.NEGATIVE_BUCKETS for size in sizes), keys.ZERO_BUCKET]

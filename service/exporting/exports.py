@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from contextlib import closing
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -11,14 +12,9 @@ from onnstream.model.errors import ConfigError, Failure
 from onnstream.model.export.exporter import export_model
 from onnstream.model.scorer import ModelScorer
 from onnstream.service.exporting.files import ExportFiles
-from onnstream.stream.following.cache import private_cache
-from onnstream.stream.following.follower import Follower
-from onnstream.stream.following.mirror import ListedMirror, SnapshotMirror
-from onnstream.stream.following.polling import poll
+from onnstream.stream.following.subscription import Subscription
 from onnstream.stream.store.manifest import Manifest
 from onnstream.stream.store.settings import MAIN
-from onnstream.stream.store.store import Store
-from onnstream.stream.store.watch import Watch
 
 logger = logging.getLogger(__name__)
 
@@ -84,21 +80,35 @@ def follow(
     exports: Exports, url: str, name: str | None, limits: LimitSettings, every: float, stopping: threading.Event
 ) -> None:
     """Once a file has been written, no failure ends this: the bidders keep that file meanwhile."""
-    with private_cache() as shared:
-        watch, cache = Watch(Store(url)), shared.for_listed(name) if name else shared
-        mirror, follower = (
-            ListedMirror(url, cache) if name else SnapshotMirror(watch, cache),
-            Follower(cache, limits, "float32"),
-        )
-        poll("follow the store", mirror.refresh, watch.default_seconds, stopping)
-        logger.info("Following the store %s", url)
+    logger.info("Following the store %s", url)
+    if not (subscription := _wait_for_snapshot(url, name, limits, stopping)):
+        return
+    with closing(subscription):
+        subscription.follow()
         while not stopping.wait(_LOOK_SECONDS):
             try:
-                follower.refresh()
-                if (own := follower.model) and exports.is_due(own.manifest, model := own.name or MAIN, every):
+                if (own := subscription.model) and exports.is_due(own.manifest, model := own.name or MAIN, every):
                     exports.write(own.scorer, own.manifest, model)
             except (Failure, OSError) as error:
                 if not exports.last:
                     raise
                 logger.error("The file still has snapshot %d: %s", exports.last.manifest.version, error)
                 stopping.wait(_RETRY_SECONDS)
+
+
+def _wait_for_snapshot(
+    url: str, name: str | None, limits: LimitSettings, stopping: threading.Event
+) -> Subscription | None:
+    """It may be started before the learner, as a server may."""
+    said = None
+    while not stopping.is_set():
+        started = time.monotonic()
+        try:
+            return Subscription(url, name, limits)
+        except ConfigError:
+            raise
+        except Failure as why:
+            if str(why) != said:
+                logger.warning("Waiting for a snapshot: %s", said := str(why))
+            stopping.wait(1 + 10 * (time.monotonic() - started))  # a damaged one is fetched anew each time
+    return None

@@ -1,4 +1,4 @@
-"""Follows a store inside a process that is someone else's, and that may fork."""
+"""Follows a store inside one process, which may be someone else's, and may fork."""
 
 import os
 import threading

@@ -179,7 +179,7 @@ def test_every_follows_pins_holds_promotions_and_outages(tmp_path):
     url = str(tmp_path / "snapshots")
     add_users_modules(tmp_path)
     with running(tmp_path, "export", "model.onnx", "--candidate-fields", "ad", "--every", 0.2) as process:
-        wait_for(lambda: "Following the store" in process.log.read_text())
+        wait_for(lambda: "has no snapshot yet" in process.log.read_text())
         main = Author(url)
         for kind in ("full", "delta", "full"):
             wait_until_exported(tmp_path, process, main, main.publish(kind).version)
