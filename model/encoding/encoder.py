@@ -60,7 +60,7 @@ class Encoder:
         conversion_id: str | None = None,
         converted_at: str | None = None,
         keeps_placeholders: bool = False,
-        clock: Callable[[], float] = lambda: math.nan,
+        clock: Callable[[], float] | None = None,
     ) -> None:
         self.limits, self._keeps_placeholders, self._clock = limits, keeps_placeholders, clock
         self._absent_label = float(features is not None and features.label is None)  # every event is a click
@@ -175,7 +175,8 @@ class Encoder:
     ) -> Encoded:
         """Rejects the rows with a fault. `times` and `offsets` have a clock and a place for each origin."""
         places = (origins if offsets is None else offsets[origins]) + items if len(self._sampled) else None
-        batch = self.batch_of(cells, self._clock() if times is None else times[origins], places)
+        now = self._clock() if self._clock else math.nan
+        batch = self.batch_of(cells, now if times is None else times[origins], places)
         if "impressions" in self._roles:
             self._find_bad_totals(cells)
         rejections = [

@@ -108,6 +108,7 @@ def _draft(
     held = next((each for each in (newest, checkpoint) if each.held_by not in (None, "catch_up")), None)
     model = replace(learner.export("checkpoint"), unfit=stored.unfit | newest.unfit)
     model.parts["dense"][LEVEL_OFFSET] = np.array([learner.restored_offset], np.float32)
+    model.parts["rows"]["shared"] = stored.parts["rows"]["shared"]  # format 2 served these unrounded
     held_by, because = (held.held_by, held.held_because) if held else (None, None)
     return Draft("checkpoint", model, stream, checkpoint.events, held_by, because, checkpoint.traffic)
 

@@ -1,6 +1,7 @@
 """`onnstream.Learner` is `train` for frames."""
 
 import subprocess
+import signal
 import sys
 import textwrap
 from unittest.mock import Mock
@@ -139,7 +140,9 @@ def test_rows_from_times_that_were_learned_are_warned_of(caplog):
     assert "998 rows are from times that were learned before" in caplog.text
 
 
-def test_ctrl_c_ends_a_call_between_two_steps_and_the_learner_goes_on():
+def test_ctrl_c_ends_a_call_between_two_steps_and_the_learner_goes_on(request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     frame, learner = simulated(3000), new_learner()
     with ctrl_c_after(1000), pytest.raises(KeyboardInterrupt):
         learner.learn(frame)
