@@ -105,6 +105,7 @@ class ServedRows:
     def find(self, keys: np.ndarray) -> np.ndarray:
         """Each key's address; at most REMOVED where it has none."""
         addresses = np.zeros(len(keys), np.uint64)
+        keys = keys if keys.flags.writeable else keys.copy()  # or the kernels would be compiled again for mapped keys
         for slots in self._maps:
             keymap.fill_in(slots, keys, addresses)
         if self._base:

@@ -10,6 +10,7 @@ from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.request import encode_request
 from onnstream.model.learner import ModelLearner
 from onnstream.model.scorer import ModelScorer
+from onnstream.model.serving import rows
 from onnstream.model.settings import ConversionModelSettings, ModelSettings, StepSettings, TableSettings
 from tests.model.events import MIXED, batch_of, learn_all
 
@@ -71,3 +72,11 @@ def test_weights_that_are_not_finite_make_cvr_null_and_leave_ctr_alone(array):
     scorer = ModelScorer(learner.export("full")).with_delta(learner.export("delta"))
     scored = scorer.score(EVENTS)
     assert scored.cvr is None and np.isfinite(scored.ctr).all() and "not finite" in scorer.unfit["cvr"]
+
+
+def test_explaining_from_a_mapped_snapshot_compiles_no_lookup_while_a_caller_waits():
+    snapshot = taught().export("full")
+    for array in snapshot.parts["cvr"].values():
+        array.flags.writeable = False
+    ModelScorer(snapshot).shares(EVENTS[:1], output="cvr")
+    assert len(rows._fill_in_from_base.signatures) == 1

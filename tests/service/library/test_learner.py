@@ -1,7 +1,7 @@
 """`onnstream.Learner` is `train` for frames."""
 
-import subprocess
 import signal
+import subprocess
 import sys
 import textwrap
 from unittest.mock import Mock
