@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from onnstream.service.cli import main
@@ -17,10 +17,10 @@ FORKS.set_forkserver_preload(["tests.support.preloaded"])
 class Fork:
     """A real process, with as much of `Popen` as tests need. What it prints is added to the file `log`."""
 
-    def __init__(self, folder, arguments, environment):
+    def __init__(self, folder, arguments, environment, within):
         self.log = Path(folder) / f"{arguments[0]}.log"
         self.log.touch()
-        self._process = FORKS.Process(target=_run_command, args=(folder, arguments, environment, self.log))
+        self._process = FORKS.Process(target=_run_command, args=(folder, arguments, environment, self.log, within))
         self._process.start()
         self.pid, self.terminate, self.kill = self._process.pid, self._process.terminate, self._process.kill
 
@@ -36,7 +36,7 @@ class Fork:
         return self.returncode
 
 
-def _run_command(folder, arguments, environment, log):
+def _run_command(folder, arguments, environment, log, within):
     os.setsid()
     os.chdir(folder)
     os.environ.clear()
@@ -46,13 +46,14 @@ def _run_command(folder, arguments, environment, log):
         for stream in (sys.stdout, sys.stderr):
             os.dup2(output.fileno(), stream.fileno())
     sys.argv = ["onnstream", *map(str, arguments)]
-    main()
+    with within():
+        main()
 
 
 @contextmanager
-def forked(folder, *arguments, **variables):
-    """A command in the background, in a process group of its own. Keywords are added to its environment."""
-    process = Fork(folder, arguments, os.environ | variables)
+def forked(folder, *arguments, within=nullcontext, **variables):
+    """A command in the background, in a process group of its own. Other keywords are added to its environment."""
+    process = Fork(folder, arguments, os.environ | variables, within)
     try:
         yield process
     finally:
