@@ -1,4 +1,4 @@
-"""`learn` on a real GPU, against a CPU. It runs with `--noconftest` too, on the broker of `demo`, which needs no Java."""
+"""`learn` on a real GPU, against a CPU. It runs with `--noconftest` too, and the broker of `demo` needs no Java."""
 
 import numpy as np
 import pytest

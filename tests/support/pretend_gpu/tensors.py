@@ -187,9 +187,8 @@ def _require_one_device(operation, arguments, inputs, written, card):
         inputs = written = [arguments[0], *(tensor for tensor in tensors_in(arguments[2:]) if tensor.dim())]
     for tensor in (*written, *(tensor for tensor in inputs if tensor.dim() or is_on_card(tensor))):
         if place_of(tensor) != card:
-            raise RuntimeError(
-                f"Expected all tensors to be on the same device, but found {card} and {device_of(tensor)} in {operation}"
-            )
+            found = f"{card} and {device_of(tensor)} in {operation}"
+            raise RuntimeError(f"Expected all tensors to be on the same device, but found {found}")
 
 
 def _needs_values(operation, arguments):
