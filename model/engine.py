@@ -18,11 +18,12 @@ from onnstream.model.state import Arrays, ModelSnapshot
 from onnstream.model.step import devices, schedule
 from onnstream.model.step.backends.cpu import CpuBackend
 from onnstream.model.step.dense import Dense
-from onnstream.model.step.narrow import NarrowStep, is_narrow
+from onnstream.model.step.narrow.runner import ThreadRunner
+from onnstream.model.step.narrow.step import NarrowStep, is_narrow
 from onnstream.model.step.passes import AutogradPass, DirectPass
 from onnstream.model.step.runners import GraphRunner, Scores, WaitingRunner
 from onnstream.model.step.step import Step
-from onnstream.model.table.plan import Plan, PlanSize
+from onnstream.model.table.plan import Plan, PlanSize, as_numpy
 from onnstream.model.table.table import IdTable, Table
 from onnstream.model.table.terms import Terms, terms_of
 
@@ -60,25 +61,29 @@ class Engine(Protocol):
 class Replica:
     """What one device holds: the layers, a table, and the kernels that work on them."""
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, *, is_alone: bool = False) -> None:
         self._features, settings = design.features, design.step
         self.layout = layout = Layout(design.features.inputs, design.model)
         self.device = device = devices.choose_device(settings)
-        use_threads(settings.threads or default_threads())
-        self._threads = numba.get_num_threads()
         gains = devices.has_native_bfloat16(device) and not (device.type == "cpu" and is_narrow(layout))
         self.in_bfloat16 = gains if settings.precision == "auto" else settings.precision == "bfloat16"
         self.backend = devices.choose_backend(layout, settings, device)
-        self.table, self.dense = IdTable(layout, design.table, device), Dense(layout, device)
         self.is_direct = settings.kernels == "fused" and layout.is_fusable and not layout.trains_otherwise
+        is_in_kernels = isinstance(self.backend, CpuBackend) and self.is_direct and not self.in_bfloat16
+        self.is_one_kernel = is_alone and is_in_kernels and is_narrow(layout)
+        threads = settings.threads or default_threads()
+        use_threads(1 if self.is_one_kernel else threads)  # a pool's threads would spin on the step's own core
+        self._pool_threads = numba.get_num_threads()
+        self.threads = min(threads, 2) if self.is_one_kernel else self._pool_threads
+        self.table, self.dense = IdTable(layout, design.table, device), Dense(layout, device)
         self.passes = (DirectPass if self.is_direct else AutogradPass)(
             layout, self.backend, self.dense, torch.bfloat16 if self.in_bfloat16 else torch.float32
         )
         precision = "bfloat16" if self.in_bfloat16 else "float32"
-        log.info("learning on %s in %s, with %d CPU thread(s)", devices.name_of(device), precision, self._threads)
+        log.info("learning on %s in %s, with %d CPU thread(s)", devices.name_of(device), precision, self.threads)
 
     def terms_of(self, batch: Batch, magnitudes: np.ndarray) -> Terms:
-        numba.set_num_threads(self._threads)  # Numba keeps this for each calling thread
+        numba.set_num_threads(self._pool_threads)  # Numba keeps this for each calling thread
         return terms_of(batch, magnitudes)
 
     def seed_dropout(self, draw: int) -> None:
@@ -93,19 +98,35 @@ class Replica:
 
 
 class OneDevice:
+    """Whoever reads the table or the layers first waits for the steps that are on their way."""
+
     def __init__(self, design: Design) -> None:
-        self._replica = replica = Replica(design)
-        device, layout, settings = replica.device, replica.layout, design.step
-        is_in_kernels = isinstance(replica.backend, CpuBackend) and replica.is_direct and not replica.in_bfloat16
-        step_type = NarrowStep if is_in_kernels and is_narrow(layout) else Step
-        self.table = replica.table
-        self.step = step_type(replica.backend, self.table.rows, replica.dense, replica.passes, layout)
+        self._replica = replica = Replica(design, is_alone=True)
+        device, layout, settings, rows = replica.device, replica.layout, design.step, replica.table.rows
+        self._step = step = Step(replica.backend, rows, replica.dense, replica.passes, layout)
+        self._narrow = NarrowStep(step, rows, layout) if replica.is_one_kernel else None
         self.grown_batch_size = schedule.grown_batch_size(design.model, settings, is_wide=device.type == "cuda")
-        self._waiting = WaitingRunner(device, self.step.learn)
-        self._runner: WaitingRunner | GraphRunner = self._waiting
-        if replica.is_direct and device.type == "cuda":
-            self._runner = GraphRunner(device, self.step.learn, settings.batch_size or self.grown_batch_size)
+        self._waiting, usual_events = WaitingRunner(device, step.learn), settings.batch_size or self.grown_batch_size
+        self._runner: WaitingRunner | GraphRunner | ThreadRunner = self._waiting
+        if self._narrow:
+            self._runner = ThreadRunner(self._narrow, usual_events, has_second_core=replica.threads > 1)
+        elif replica.is_direct and device.type == "cuda":
+            self._runner = GraphRunner(device, step.learn, usual_events)
         self.device_name, self.steps_in_flight = devices.name_of(device), self._runner.steps_in_flight
+
+    @property
+    def table(self) -> IdTable:
+        self._catch_up()
+        return self._replica.table
+
+    @property
+    def step(self) -> Step:
+        self._catch_up()
+        return self._step
+
+    def _catch_up(self) -> None:
+        if isinstance(self._runner, ThreadRunner):  # a GPU's stream keeps that order by itself
+            self._runner.finish()
 
     def learn(self, batch: Batch, magnitudes: np.ndarray, age: schedule.Age) -> Scores:
         terms = self._replica.terms_of(batch, magnitudes)
@@ -114,14 +135,14 @@ class OneDevice:
         def write(plan: Plan[np.ndarray]) -> None:
             plan.labels[: len(batch)], plan.weights[: len(batch)] = batch.labels, batch.weights
             plan.rates[:] = schedule.rates(self._replica.layout, age, len(batch))
-            self.table.plan_learning(terms, plan, age.events, age.patience)
+            self._replica.table.plan_learning(terms, plan, age.events, age.patience)
 
         return self._runner.run(PlanSize.of(terms), write)
 
     def score(self, batch: Batch, magnitudes: np.ndarray) -> np.ndarray:
         terms = self._replica.terms_of(batch, magnitudes)
         plan = self._waiting.plan(PlanSize.of(terms), lambda plan: self.table.plan_scoring(terms, plan))
-        return self.step.score(plan).cpu().numpy()
+        return self._narrow.score(as_numpy(plan)) if self._narrow else self.step.score(plan).cpu().numpy()
 
     def restore(self, checkpoint: ModelSnapshot) -> dict[str, Arrays]:
         parts = self._replica.fitted(checkpoint)

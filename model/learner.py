@@ -21,11 +21,12 @@ from onnstream.model.snapshot.stored_settings import require_same
 from onnstream.model.state import CVR, CVR_LEARNER, LEVEL_OFFSET, ExportKind, ModelSnapshot
 from onnstream.model.step import schedule
 from onnstream.model.step.runners import Scores
+from onnstream.model.step.step import Step
 from onnstream.model.table.doubt import variances_of
 from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.model.table.ids import NO_PATIENCE, Patience
 from onnstream.model.table.priors import Priors, priors_of
-from onnstream.model.table.table import TableStats
+from onnstream.model.table.table import Table, TableStats
 from onnstream.model.table.terms import note_magnitudes, terms_of
 from onnstream.model.validation.importance import Importance, importance_of
 
@@ -53,8 +54,15 @@ class ModelLearner:
         self._definition = define(features, self._layout, conversions)
         self._magnitudes, self._recent = np.zeros((len(features.inputs), 2)), RecentEvents()
         self._engine = engine = start_engine(Design(features, model, table, step))
-        self._table, self._step = engine.table, engine.step
         self.device_name, self.steps_in_flight = engine.device_name, engine.steps_in_flight
+
+    @property
+    def _table(self) -> Table:
+        return self._engine.table
+
+    @property
+    def _step(self) -> Step:
+        return self._engine.step
 
     def next_batch_size(self) -> int:
         if self.features.label is None:  # no click model takes steps, and each batch has a fixed cost

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from onnstream.model.kernels.compiling import part
+from onnstream.model.kernels.compiling import part, summing_part
 
 FLOAT_BYTES = 4
 LINE_BYTES = 64
@@ -48,17 +48,20 @@ def _pieces(builder: Any, vector: Any, *addresses: Any) -> Iterator[list[Any]]:
     size, done = _size_of(vector), 0
     while done < size:
         lanes = 1 << (size - done).bit_length() - 1
-        pointer = ir.VectorType(_FLOAT, lanes).as_pointer()
-        yield [builder.inttoptr(builder.add(at, at.type(done * FLOAT_BYTES)), pointer) for at in addresses]
+        yield [lanes_at(builder, builder.add(at, at.type(done * FLOAT_BYTES)), lanes) for at in addresses]
         done += lanes
 
 
-def _load(builder: Any, pointer: Any) -> Any:
+def lanes_at(builder: Any, address: Any, lanes: int) -> Any:
+    return builder.inttoptr(address, ir.VectorType(_FLOAT, lanes).as_pointer())
+
+
+def load_lanes(builder: Any, pointer: Any) -> Any:
     return builder.load(pointer, align=FLOAT_BYTES)
 
 
-def _scaled(builder: Any, scale: Any, pointer: Any) -> Any:
-    lanes = _load(builder, pointer)
+def scaled_lanes(builder: Any, scale: Any, pointer: Any) -> Any:
+    lanes = load_lanes(builder, pointer)
     first_lane = builder.insert_element(lanes.type(ir.Undefined), scale, _INT(0))
     scales = builder.shuffle_vector(first_lane, first_lane, ir.VectorType(_INT, lanes.type.count)(None))
     return builder.fmul(scales, lanes, flags=_FLAGS)
@@ -84,9 +87,17 @@ def size_of(typing: Any, vector: Any) -> Any:
 @intrinsic
 def load(typing: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _load(builder, builder.inttoptr(arguments[0], _FLOAT.as_pointer()))
+        return load_lanes(builder, builder.inttoptr(arguments[0], _FLOAT.as_pointer()))
 
     return types.float32(types.int64), generate
+
+
+@intrinsic
+def store(typing: Any, address: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[1], builder.inttoptr(arguments[0], _FLOAT.as_pointer()))
+
+    return types.void(types.int64, types.float32), generate
 
 
 @intrinsic
@@ -107,11 +118,19 @@ def prefetch_floats(address: int, count: int) -> None:
         prefetch(address + at)
 
 
+@summing_part
+def total(first: int, count: int) -> np.float32:
+    so_far = np.float32(0)
+    for at in range(count):
+        so_far += load(first + at * FLOAT_BYTES)
+    return so_far
+
+
 @intrinsic
 def dot(typing: Any, vector: Any, left: Any, right: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         products = [
-            builder.fmul(_load(builder, of_left), _load(builder, of_right), flags=_FLAGS)
+            builder.fmul(load_lanes(builder, of_left), load_lanes(builder, of_right), flags=_FLAGS)
             for of_left, of_right in _pieces(builder, vector, *arguments[1:])
         ]
         one_lane = ir.VectorType(_FLOAT, 1)([-0.0])
@@ -127,7 +146,7 @@ def set_scaled(typing: Any, vector: Any, target: Any, scale: Any, source: Any) -
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         for to, of in _pieces(builder, vector, arguments[1], arguments[3]):
-            builder.store(_scaled(builder, arguments[2], of), to, align=FLOAT_BYTES)
+            builder.store(scaled_lanes(builder, arguments[2], of), to, align=FLOAT_BYTES)
 
     return types.void(vector, types.int64, types.float32, types.int64), generate
 
@@ -138,7 +157,7 @@ def add_scaled(typing: Any, vector: Any, target: Any, scale: Any, source: Any) -
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         for to, of in _pieces(builder, vector, arguments[1], arguments[3]):
-            total = builder.fadd(_load(builder, to), _scaled(builder, arguments[2], of), flags=_FLAGS)
+            total = builder.fadd(load_lanes(builder, to), scaled_lanes(builder, arguments[2], of), flags=_FLAGS)
             builder.store(total, to, align=FLOAT_BYTES)
 
     return types.void(vector, types.int64, types.float32, types.int64), generate

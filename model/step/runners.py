@@ -16,15 +16,15 @@ RunStep = Callable[[Plan[Tensor]], Tensor]
 
 @dataclass
 class Scores:
-    """A batch's scores, which a GPU may still be working out."""
+    """A batch's scores, which a GPU or another thread may still be working out."""
 
     _values: Tensor
-    _arrived: torch.cuda.Event | None = None
+    _wait: Callable[[], None] | None = None
 
     @cached_property
     def ctr(self) -> np.ndarray:
-        if self._arrived:
-            self._arrived.synchronize()
+        if self._wait:
+            self._wait()
         return self._values.numpy().copy()
 
 
@@ -101,7 +101,7 @@ class GraphRunner:
                 lane.ctr = self._step(plan)
         lane.done = torch.cuda.Event()
         lane.done.record()
-        return Scores(scores, lane.done)
+        return Scores(scores, lane.done.synchronize)
 
     def _padded(self, size: PlanSize) -> PlanSize:
         events = _power_of_two(size.events)

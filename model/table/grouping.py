@@ -1,7 +1,7 @@
 """Writes a plan from a batch's terms and their rows. Fields share no row, so each is worked on alone."""
 
 import numpy as np
-from numba import prange
+from numba import get_num_threads, prange
 
 from onnstream.model.kernels.compiling import kernel, part, threaded_kernel
 from onnstream.model.table.plan import GROUPS, ROWS, Plan
@@ -40,10 +40,28 @@ def _number_rows(rows: np.ndarray, scratch: np.ndarray, slots: np.ndarray, low: 
     return found, groups
 
 
-@threaded_kernel
-def _count(rows: np.ndarray, starts: np.ndarray, scratch: np.ndarray, slots: np.ndarray, sizes: np.ndarray) -> None:
-    for field in prange(len(starts) - 1):
-        sizes[field, 0], sizes[field, 1] = _number_rows(rows, scratch, slots, starts[field], starts[field + 1])
+@part
+def _count_field(
+    terms: Terms, rows: np.ndarray, scratch: np.ndarray, slots: np.ndarray, firsts: np.ndarray, field: int
+) -> None:
+    """Writes its count of rows, groups and terms in the next field's row of `firsts`."""
+    low, high = terms.field_starts[field], terms.field_starts[field + 1]
+    found, groups = _number_rows(rows, scratch, slots, low, high)
+    firsts[field + 1, 0] = found
+    firsts[field + 1, 1] = groups if field < terms.plain_fields else terms.events
+    firsts[field + 1, 2] = groups if field < terms.plain_fields else high - low
+
+
+@part
+def _add_up(plan: Plan, events: int, firsts: np.ndarray) -> None:
+    """Turns the fields' counts into where each starts, and ends the plan's lists."""
+    fields = len(firsts) - 1
+    for field in range(fields):
+        for column in range(3):
+            firsts[field + 1, column] += firsts[field, column]
+    rows, groups = firsts[fields, 0], firsts[fields, 1]
+    plan.counts[GROUPS], plan.counts[ROWS], plan.event_starts[groups] = groups, rows, events * fields
+    plan.term_starts[groups] = plan.use_starts[rows] = firsts[fields, 2]
 
 
 @part
@@ -91,8 +109,24 @@ def _group_field(plan: Plan, terms: Terms, scratch: np.ndarray, firsts: np.ndarr
         group, start = group + 1, start + count
 
 
+@kernel
+def _write(
+    plan: Plan, terms: Terms, rows: np.ndarray, scratch: np.ndarray, slots: np.ndarray, firsts: np.ndarray
+) -> None:
+    for field in range(len(firsts) - 1):
+        _count_field(terms, rows, scratch, slots, firsts, field)
+    _add_up(plan, terms.events, firsts)
+    for field in range(len(firsts) - 1):
+        _group_field(plan, terms, scratch, firsts, field)
+
+
 @threaded_kernel
-def _group(plan: Plan, terms: Terms, scratch: np.ndarray, firsts: np.ndarray) -> None:
+def _write_on_threads(
+    plan: Plan, terms: Terms, rows: np.ndarray, scratch: np.ndarray, slots: np.ndarray, firsts: np.ndarray
+) -> None:
+    for field in prange(len(firsts) - 1):
+        _count_field(terms, rows, scratch, slots, firsts, np.int64(field))
+    _add_up(plan, terms.events, firsts)
     for field in prange(len(firsts) - 1):
         _group_field(plan, terms, scratch, firsts, np.int64(field))
 
@@ -125,15 +159,6 @@ class PlanWriter:
         """`rows` has each term's row."""
         if len(self._work) < WORK_PER_TERM * len(rows):
             self._work = np.empty(WORK_PER_TERM * len(rows), np.int32)
-        starts, plain = terms.field_starts, terms.plain_fields
         scratch, slots = self._work[: 6 * len(rows)].reshape(6, -1), self._work[6 * len(rows) :]
-        sizes = np.zeros((len(starts), 3), np.int64)  # after a row of zeros, each field's rows, groups and terms
-        _count(rows, starts, scratch, slots, sizes[1:])
-        sizes[1:, 2] = sizes[1:, 1]
-        sizes[1 + plain :, 1], sizes[1 + plain :, 2] = terms.events, starts[plain + 1 :] - starts[plain:-1]
-        firsts = sizes.cumsum(axis=0)
-        _group(plan, terms, scratch, firsts)
-        row_count, group_count, term_count = firsts[-1].tolist()
-        plan.counts[GROUPS], plan.counts[ROWS] = group_count, row_count
-        plan.event_starts[group_count] = terms.events * (len(starts) - 1)
-        plan.term_starts[group_count] = plan.use_starts[row_count] = term_count
+        firsts = np.zeros((len(terms.field_starts), 3), np.int64)  # each field's first row, group and term
+        (_write_on_threads if get_num_threads() > 1 else _write)(plan, terms, rows, scratch, slots, firsts)

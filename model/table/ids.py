@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import prange, uint64
+from numba import get_num_threads, prange, uint64
 
 from onnstream.model.kernels import simd
 from onnstream.model.kernels.compiling import kernel, part, threaded_kernel
@@ -35,16 +35,32 @@ class AdmissionRule(NamedTuple):
         return max(self.after, BUSY_SIGHTINGS) if self.patience.events else self.after
 
 
-@threaded_kernel
 def find_rows(slots: np.ndarray, keys: np.ndarray, field_starts: np.ndarray) -> np.ndarray:
     """Each key's row or, where it has none, its field's shared row, whose number is the field's."""
     rows = np.empty(len(keys), np.int32)
-    for field in prange(len(field_starts) - 1):
-        for at in range(field_starts[field], field_starts[field + 1]):
-            prefetch(slots, keys[min(at + AHEAD, len(keys) - 1)])
-            row = np.int64(slots[slot_of(slots, keys[at]), 1])
-            rows[at] = row if row else np.int64(field)
+    (_find_on_threads if get_num_threads() > 1 else _find)(slots, keys, field_starts, rows)
     return rows
+
+
+@part
+def _find_in_field(slots: np.ndarray, keys: np.ndarray, field_starts: np.ndarray, rows: np.ndarray, field: int) -> None:
+    last = uint64(len(keys) - 1)
+    for at in range(uint64(field_starts[field]), uint64(field_starts[field + 1])):
+        prefetch(slots, keys[min(at + uint64(AHEAD), last)])
+        row = np.int64(slots[slot_of(slots, keys[at]), 1])
+        rows[at] = row if row else field
+
+
+@kernel
+def _find(slots: np.ndarray, keys: np.ndarray, field_starts: np.ndarray, rows: np.ndarray) -> None:
+    for field in range(len(field_starts) - 1):
+        _find_in_field(slots, keys, field_starts, rows, field)
+
+
+@threaded_kernel
+def _find_on_threads(slots: np.ndarray, keys: np.ndarray, field_starts: np.ndarray, rows: np.ndarray) -> None:
+    for field in prange(len(field_starts) - 1):
+        _find_in_field(slots, keys, field_starts, rows, np.int64(field))
 
 
 @part

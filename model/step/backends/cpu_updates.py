@@ -3,8 +3,8 @@
 import numpy as np
 from numba import prange
 
-from onnstream.model.kernels import simd
-from onnstream.model.kernels.compiling import part, summing_part, threaded_kernel
+from onnstream.model.kernels import fours, simd
+from onnstream.model.kernels.compiling import inlined_part, part, summing_part, threaded_kernel
 from onnstream.model.kernels.simd import FLOAT_BYTES, address_of
 from onnstream.model.step.backends.cpu_embeddings import prefetch, weighted_sum
 from onnstream.model.table import plan as places
@@ -16,7 +16,7 @@ NEGLIGIBLE = np.float32(1e-30)  # moments that decayed further would turn subnor
 
 
 @summing_part
-def _adam(weights: np.ndarray, gradient: np.ndarray, means: np.ndarray, squares: np.ndarray, rates: np.ndarray) -> None:
+def adam(weights: np.ndarray, gradient: np.ndarray, means: np.ndarray, squares: np.ndarray, rates: np.ndarray) -> None:
     rate, beta1, beta2, epsilon = (
         rates[places.DENSE_RATE],
         rates[places.BETA1],
@@ -35,10 +35,10 @@ def update_dense(weights: np.ndarray, gradient: np.ndarray, moments: np.ndarray,
     size = -(-len(weights) // (STRIPES * 16)) * 16
     for piece in prange(STRIPES):
         low, high = np.int64(piece) * size, (np.int64(piece) + 1) * size
-        _adam(weights[low:high], gradient[low:high], moments[0, low:high], moments[1, low:high], rates)
+        adam(weights[low:high], gradient[low:high], moments[0, low:high], moments[1, low:high], rates)
 
 
-@part
+@inlined_part
 def _adagrad(
     vector: np.ndarray,
     vectors: int,
@@ -54,15 +54,22 @@ def _adagrad(
     if adapts:
         lag = rates[places.ADAPTATION] * gradient[-1] * sums[-1]
         memory *= np.exp(-min(max(lag, -MOST_ADAPTATION), MOST_ADAPTATION))
-    target, source, step = address_of(row), address_of(gradient), size * FLOAT_BYTES
-    for at in range(vectors):
-        steps[at] = simd.dot(vector, source + at * step, source + at * step)
+    target, source, step, scales = address_of(row), address_of(gradient), size * FLOAT_BYTES, address_of(steps)
+    in_eights = vectors & -fours.AT_ONCE if size == fours.SIZE else 0
+    for at in range(0, in_eights, fours.AT_ONCE):
+        fours.squares(scales + at * FLOAT_BYTES, source + at * step)
+    for at in range(in_eights, vectors):
+        simd.store(scales + at * FLOAT_BYTES, simd.dot(vector, source + at * step, source + at * step))
+    if not simd.total(scales, vectors) + gradient[-1] * gradient[-1] * has_linear < places.MAX_SQUARED_GRADIENT:
+        return
     rate, damping, share = rates[places.EMBEDDING_RATE], rates[places.EMBEDDING_DAMPING], np.float32(1 / size)
     for at in range(vectors):
         sums[at] = memory * sums[at] + share * steps[at]
         steps[at] = -rate / (np.sqrt(sums[at]) + damping)
-    for at in range(vectors):
-        simd.add_scaled(vector, target + at * step, steps[at], source + at * step)
+    for at in range(0, in_eights, fours.AT_ONCE):
+        fours.add_scaled(target + at * step, scales + at * FLOAT_BYTES, source + at * step)
+    for at in range(in_eights, vectors):
+        simd.add_scaled(vector, target + at * step, simd.load(scales + at * FLOAT_BYTES), source + at * step)
     if has_linear:
         sums[vectors] = memory * sums[vectors] + gradient[-1] * gradient[-1]
         move = rates[places.LINEAR_RATE] * gradient[-1] / (np.sqrt(sums[vectors]) + rates[places.LINEAR_DAMPING])
@@ -72,11 +79,30 @@ def _adagrad(
 
 
 @summing_part
-def _sum_of_squares(numbers: np.ndarray) -> np.float32:
+def sum_of_squares(numbers: np.ndarray) -> np.float32:
     total = np.float32(0)
     for at in range(len(numbers)):
         total += numbers[at] * numbers[at]
     return total
+
+
+@inlined_part
+def apply_gradient(
+    vector: np.ndarray,
+    vectors: int,
+    row: np.ndarray,
+    gradient: np.ndarray,
+    state: np.ndarray,
+    memory: float,
+    rates: np.ndarray,
+    steps: np.ndarray,
+    is_adam: bool,
+) -> None:
+    """Unless it is too large, or not finite."""
+    if not is_adam:
+        _adagrad(vector, vectors, row, gradient, state, memory, rates, steps)
+    elif sum_of_squares(gradient) < places.MAX_SQUARED_GRADIENT:
+        adam(row, gradient, state[: len(row)], state[len(row) :], rates)
 
 
 @part
@@ -122,12 +148,8 @@ def _update_stripe(
             for place in range(len(state)):
                 state[place] = 0
         _row_gradient(vector, gradients, plan, at, gradient)
-        if not (is_finite and _sum_of_squares(gradient) < places.MAX_SQUARED_GRADIENT):
-            continue
-        if is_adam:
-            _adam(row, gradient, state[:width], state[width:], plan.rates)
-        else:
-            _adagrad(vector, vectors, row, gradient, state, plan.row_memory[at], plan.rates, steps)
+        if is_finite:
+            apply_gradient(vector, vectors, row, gradient, state, plan.row_memory[at], plan.rates, steps, is_adam)
 
 
 @threaded_kernel
