@@ -83,14 +83,34 @@ def read_rows(table: Tensor, rows: np.ndarray, dtype: str = "float32") -> np.nda
 
 
 def copy_in_pieces(table: Tensor, rows: Tensor, target: Tensor) -> None:
-    """Through one small buffer, since torch rounds pinned memory up to a power of two and never gives it back."""
-    step = _piece_rows(table)
-    buffer = torch.empty(step, table.shape[1], dtype=target.dtype, pin_memory=True) if table.is_cuda else None
-    for piece, place in zip(rows.split(step), target.split(step), strict=True):
-        picked = table.index_select(0, piece)
-        if target.dtype == torch.float16:
-            picked.clamp_(-_LARGEST_HALF, _LARGEST_HALF)
-        place.copy_(picked if buffer is None else buffer[: len(piece)].copy_(picked))
+    """The device converts each piece, and fills one half of a pinned buffer while the host empties the other.
+
+    The buffer is small, since torch rounds pinned memory up to a power of two and never gives it back.
+    """
+    step = max(1, COPY_BYTES // 2 // (target.shape[1] * target.element_size()))
+    pieces = (_as_type(table.index_select(0, piece), target.dtype) for piece in rows.split(step))
+    if len(rows) <= step or not table.is_cuda:
+        for place, piece in zip(target.split(step), pieces, strict=True):
+            place.copy_(piece)
+        return
+    halves = torch.empty(2, step, target.shape[1], dtype=target.dtype, pin_memory=True)
+    stream, arrivals = torch.cuda.current_stream(table.device), (torch.cuda.Event(), torch.cuda.Event())
+
+    def send_next(half: int) -> None:
+        if (piece := next(pieces, None)) is not None:
+            halves[half, : len(piece)].copy_(piece, non_blocking=True)
+            arrivals[half].record(stream)
+
+    send_next(0)
+    for turn, place in enumerate(target.split(step)):
+        half = turn % 2
+        send_next(1 - half)
+        arrivals[half].synchronize()
+        place.copy_(halves[half, : len(place)])
+
+
+def _as_type(numbers: Tensor, dtype: torch.dtype) -> Tensor:
+    return numbers.clamp_(-_LARGEST_HALF, _LARGEST_HALF).half() if dtype == torch.float16 else numbers
 
 
 def write_rows(table: Tensor, rows: np.ndarray) -> None:

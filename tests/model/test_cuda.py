@@ -106,3 +106,10 @@ def test_an_export_pins_one_small_buffer():
     np.testing.assert_array_equal(copy, table.cpu().numpy())
     assert not torch.from_numpy(copy).is_pinned()
     assert torch.cuda.host_memory_stats().get("allocated_bytes.current", 0) - before <= COPY_BYTES
+
+
+@pytest.mark.parametrize("pieces", [0, 0.5, 1, 2, 3.5])
+def test_rows_leave_the_device_as_the_hosts_16_bits(pieces):
+    count = int(pieces * (COPY_BYTES // 2 // 200))
+    table, picked = (torch.randn(count + 9, 100) * 5).exp(), np.random.default_rng(0).permutation(count + 9)[:count]
+    np.testing.assert_array_equal(read_rows(table.cuda(), picked, "float16"), read_rows(table, picked, "float16"))
