@@ -21,7 +21,7 @@ class Directory:
         self._first_seen = np.zeros(self._sightings.shape, np.uint32)  # the count of events at each entry's first
         self._free = np.arange(shared, size, dtype=np.int32)
         self.slots = keymap.empty_map(0)
-        self._end = shared  # no later row has ever been given out
+        self.end = shared  # no later row has ever been given out
         # What the next delta must tell the servers.
         self._is_exported = np.zeros(size, np.bool_)
         self._removed: list[np.ndarray] = []
@@ -53,7 +53,7 @@ class Directory:
         return self._free
 
     def note_taken(self, rows: int) -> None:
-        self._free, self._end = self._free[rows:], min(self._end + rows, len(self.keys))
+        self._free, self.end = self._free[rows:], min(self.end + rows, len(self.keys))
         self.admitted += rows
 
     def make_room(self) -> np.ndarray:
@@ -88,12 +88,24 @@ class Directory:
 
     def seen_after(self, events: int) -> np.ndarray:
         """The rows of the IDs that were seen after so many events."""
-        return np.flatnonzero(self.last_seen[self.shared : self._end] > events) + self.shared
+        is_seen = self.last_seen[: self.end] > events
+        is_seen[: self.shared] = False
+        return np.flatnonzero(is_seen)
 
     def in_order_of_key(self) -> np.ndarray:
-        """So that two learners with the same state write the same files."""
-        rows = self.seen_after(0)
-        return rows[np.argsort(self.keys[rows])]
+        """So that two learners with the same state write the same checkpoint."""
+        # Each row's number takes the place of its key's last bits, since a sort is far quicker than an argsort.
+        rows, last_bits = self.seen_after(0), np.uint64((1 << self.end.bit_length()) - 1)
+        marked = self.keys[rows]
+        marked &= ~last_bits
+        marked |= rows.view(np.uint64)
+        marked.sort()
+        np.bitwise_and(marked, last_bits, out=rows.view(np.uint64))
+        marked &= ~last_bits
+        ties = np.flatnonzero(marked[1:] == marked[:-1])
+        tied = rows[places := np.union1d(ties, ties + 1)]
+        rows[places] = tied[np.argsort(self.keys[tied])]
+        return rows
 
     def changed_rows(self) -> np.ndarray:
         """Since the last export."""
@@ -102,7 +114,7 @@ class Directory:
     def export(self, kind: ExportKind, events: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows of a snapshot that is taken after so many events, and the keys that its servers must drop."""
         is_delta = kind == "delta"
-        rows = self.changed_rows() if is_delta else self.in_order_of_key()
+        rows = self.in_order_of_key() if kind == "checkpoint" else self.seen_after(self._exported_at if is_delta else 0)
         removed = np.concatenate([np.empty(0, np.uint64), *(self._removed if is_delta else ())])
         self._is_exported[rows], self._removed, self._exported_at = True, [], events
         return rows, removed
@@ -124,7 +136,7 @@ class Directory:
 
     def restore(self, keys: np.ndarray, fields: np.ndarray, state: Arrays) -> None:
         """The IDs take the rows after the shared ones, in order."""
-        end = self._end = self.shared + len(keys)
+        end = self.end = self.shared + len(keys)
         self.keys[self.shared : end], self.fields[self.shared : end] = keys, fields
         self.last_seen = np.zeros(len(self.keys), np.int64)
         self.last_seen[:end] = state["last_seen"]

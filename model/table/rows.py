@@ -8,12 +8,11 @@ from torch import Tensor
 
 from onnstream.model.network.layout import Layout
 from onnstream.model.table import evidence
+from onnstream.model.table.copying import LARGEST_HALF, KeptMemory, copy_rows
 
 EMBEDDING_STD = 0.01
 NOISE_KINDS = 256
-COPY_BYTES = 1 << 24  # rows move between a GPU and a snapshot in pieces of this size
-_CACHED_BYTES = 1 << 19  # and on a CPU in these
-_LARGEST_HALF = 65504.0
+COPY_BYTES = 1 << 24  # rows move between a device and a snapshot in pieces of this size
 
 
 class Rows(NamedTuple):
@@ -67,18 +66,48 @@ def weighted_sums(table: Tensor, rows: np.ndarray, starts: np.ndarray, weights: 
     )
 
 
-def _piece_rows(table: Tensor) -> int:
-    return max(1, (COPY_BYTES if table.is_cuda else _CACHED_BYTES) // (4 * table.shape[1]))
+class ServedRows:
+    """Copies a table's rows for servers. On the host, one pass both checks a delta's rows and copies them.
+
+    `last_seen` has a number for each of the table's rows, which moves whenever that row changes.
+    """
+
+    def __init__(self, table: Tensor, dtype: str) -> None:
+        self._table, self._dtype = table, dtype
+        self._memory = KeptMemory(table.numel() * np.dtype(dtype).itemsize)
+        self._checked: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None  # rows, their `last_seen`, their copy
+
+    def are_finite(self, rows: np.ndarray, last_seen: np.ndarray) -> bool:
+        if self._table.is_cuda:
+            return are_finite(self._table, rows)
+        copy = self._empty(len(rows))
+        self._checked = rows, last_seen[rows], copy
+        return copy_rows(self._table.numpy(), rows, copy)
+
+    def read(self, rows: np.ndarray, last_seen: np.ndarray) -> np.ndarray:
+        if self._checked and np.array_equal(self._checked[0], rows) and (self._checked[1] == last_seen[rows]).all():
+            copy, self._checked = self._checked[2], None
+            return copy
+        return _fill(self._empty(len(rows)), self._table, rows)
+
+    def drop_copy(self) -> None:
+        self._checked = None
+
+    def _empty(self, rows: int) -> np.ndarray:
+        self.drop_copy()  # which frees the memory
+        return self._memory.empty((rows, self._table.shape[1]), self._dtype)
 
 
 def read_rows(table: Tensor, rows: np.ndarray, dtype: str = "float32") -> np.ndarray:
     """Only these rows leave the device."""
-    copy = np.empty((len(rows), table.shape[1]), dtype)
-    picked, target = torch.from_numpy(rows).to(table.device), torch.from_numpy(copy)
-    if table.is_cuda or target.dtype != table.dtype:
-        copy_in_pieces(table, picked, target)
+    return _fill(np.empty((len(rows), table.shape[1]), dtype), table, rows)
+
+
+def _fill(copy: np.ndarray, table: Tensor, rows: np.ndarray) -> np.ndarray:
+    if table.is_cuda:
+        copy_in_pieces(table, torch.from_numpy(rows).to(table.device), torch.from_numpy(copy))
     else:
-        torch.index_select(table, 0, picked, out=target)
+        copy_rows(table.numpy(), rows, copy)
     return copy
 
 
@@ -110,12 +139,12 @@ def copy_in_pieces(table: Tensor, rows: Tensor, target: Tensor) -> None:
 
 
 def _as_type(numbers: Tensor, dtype: torch.dtype) -> Tensor:
-    return numbers.clamp_(-_LARGEST_HALF, _LARGEST_HALF).half() if dtype == torch.float16 else numbers
+    return numbers.clamp_(-LARGEST_HALF, LARGEST_HALF).half() if dtype == torch.float16 else numbers
 
 
 def write_rows(table: Tensor, rows: np.ndarray) -> None:
     """To the start of the table."""
-    step = _piece_rows(table)
+    step = max(1, COPY_BYTES // (4 * table.shape[1]))
     for start in range(0, len(rows), step):
         piece = torch.tensor(rows[start : start + step])
         table[start : start + len(piece)] = piece

@@ -17,7 +17,15 @@ from onnstream.model.table.directory import Directory
 from onnstream.model.table.evidence import SERVED_SEEN, SERVED_WIDTH
 from onnstream.model.table.grouping import PlanWriter, plan_uses
 from onnstream.model.table.plan import Plan
-from onnstream.model.table.rows import NOISE_KINDS, are_finite, first_rows, read_rows, weighted_sums, write_rows
+from onnstream.model.table.rows import (
+    NOISE_KINDS,
+    ServedRows,
+    are_finite,
+    first_rows,
+    read_rows,
+    weighted_sums,
+    write_rows,
+)
 from onnstream.model.table.terms import Terms
 
 # Adagrad forgets, so that its steps stop shrinking: over this many events or sightings, whichever takes longer.
@@ -72,6 +80,7 @@ class IdTable:
         self._require(MIN_IDS, "is too small for this model")
         self.rows = first_rows(layout, shared + self.capacity, device)
         self._directory, self._plans = Directory(shared, self.capacity), PlanWriter()
+        self._served = ServedRows(self.rows.weights, settings.served_rows)
 
     def __len__(self) -> int:
         return len(self._directory)
@@ -129,7 +138,8 @@ class IdTable:
 
     def is_finite(self) -> bool:
         """Of the rows that changed since the last export."""
-        return are_finite(self.rows.weights, np.r_[self._shared_rows, self._directory.changed_rows()])
+        directory, shared_are_finite = self._directory, are_finite(self.rows.weights, self._shared_rows)
+        return shared_are_finite and self._served.are_finite(directory.changed_rows(), directory.last_seen)
 
     def average_rows(self, terms: Terms | None, counted: np.ndarray | bool = True) -> np.ndarray:
         """Each field's embedding averaged over these events, or else its shared row. A mask may leave terms out."""
@@ -146,7 +156,7 @@ class IdTable:
         return read_rows(self.rows.of_fields, self._shared_rows)
 
     def _served_evidence(self, rows: np.ndarray) -> np.ndarray:
-        served = read_rows(self.rows.evidence, rows)[:, :SERVED_WIDTH].copy()
+        served = read_rows(self.rows.evidence[:, :SERVED_WIDTH], rows)
         served[:, SERVED_SEEN] = self._directory.last_seen[rows]
         return served
 
@@ -158,7 +168,7 @@ class IdTable:
             "shared": read_rows(weights, self._shared_rows, self._settings.served_rows),
             "keys": directory.keys[rows],
             "fields": directory.fields[rows],
-            "weights": read_rows(weights, rows, self._settings.served_rows),
+            "weights": self._served.read(rows, directory.last_seen),
             "evidence": self._served_evidence(rows),
             "removed": removed,
         }
@@ -175,6 +185,7 @@ class IdTable:
         return {"rows": served, "learner": learner}
 
     def restore(self, rows: Arrays, state: Arrays) -> None:
+        self._served.drop_copy()
         write_rows(self.rows.weights, rows["shared"])
         write_rows(self.rows.weights[len(self._shared_rows) :], rows["weights"])
         write_rows(self.rows.optimizer, state["optimizer"])

@@ -72,3 +72,12 @@ def test_an_id_that_waits_outlasts_ids_that_come_once_and_those_that_never_came_
     for events in range(2001, 2100):
         see([events << 40], events)
     assert see([visitor], 3000)[0]
+
+
+def test_a_checkpoint_is_in_order_of_key_also_where_keys_differ_only_in_their_last_bits():
+    random = np.random.default_rng(0)
+    crowded = random.integers(1, 2**63, (100, 1), np.uint64) + np.arange(0, 5000, 1000, np.uint64)
+    keys = random.permutation(np.r_[crowded.ravel(), random.integers(1, 2**64, 2000, np.uint64)])
+    directory = Directory(1, len(keys))
+    directory.last_seen[directory.find_or_admit(terms(keys), AdmissionRule(1, 1))] = 1
+    np.testing.assert_array_equal(directory.keys[directory.export("checkpoint", 1)[0]], np.sort(keys))

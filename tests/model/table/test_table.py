@@ -101,3 +101,12 @@ def test_rows_leave_a_device_in_pieces(monkeypatch, count):
     table, picked, target = torch.rand(40, 3), torch.randperm(40)[:count], torch.empty(count, 3)
     rows.copy_in_pieces(table, picked, target)
     assert target.equal(table[picked])
+
+
+def test_a_delta_holds_what_was_learned_after_its_rows_were_checked():
+    checked, unchecked = small_table(), small_table()
+    for learner in (checked, unchecked):
+        learner.learn(events(range(100)))
+        assert learner is unchecked or learner.is_finite()
+        learner.learn(events(range(100), 1))
+    np.testing.assert_array_equal(*(each.export("delta").parts["rows"]["weights"] for each in (checked, unchecked)))
