@@ -26,6 +26,7 @@ from onnstream.model.table.terms import Terms
 
 _FACTOR_STD, _NOISE_KINDS = 0.02, 256
 _ID_BYTES = 140  # a row, its key, its place in the index and when it was last seen
+_ALWAYS_WALKED, _WALKED_FOR_EACH_CHANGE = 1 << 16, 4  # rows, for a delta's priors
 
 
 class Lessons(NamedTuple):
@@ -57,6 +58,8 @@ class ConversionLearner:
             "usual_importance": np.zeros(2),
         }
         self._lessons = self._closed_windows = 0
+        self._priors: np.ndarray | None = None  # the fields', as last exported
+        self._rows_to_walk = 0
 
     def _make_table(self, id_bytes: int) -> None:
         self._id_bytes, capacity = id_bytes, (self.settings.table_mb << 20) // id_bytes
@@ -99,15 +102,15 @@ class ConversionLearner:
         return len(self._directory.forget(keys))
 
     def is_finite(self) -> bool:
-        changed = self._table[self._directory.changed_rows()]
+        changed = self._table.take(self._directory.changed_rows(), axis=0)
         return bool(np.isfinite(self._common).all() and np.isfinite(changed).all())
 
     def export(self, kind: ExportKind) -> dict[str, Arrays]:
         """Its own `dense` and `rows`, and in a checkpoint `learner`."""
         directory = self._directory
         rows, removed = directory.export(kind, self._lessons)
-        weights, squares = doubt.served_rows(rows, self._table, directory.last_seen), self._filter["field_squares"]
-        priors = doubt.field_priors(self._table, directory.last_seen, directory.fields, squares, self._lessons)
+        weights = doubt.served_rows(rows, self._table, directory.last_seen)
+        priors = self._field_priors(kind, len(rows))
         counts = np.array([self._lessons, self._closed_windows])
         parts = {
             "dense": {"common": self._common.copy(), "priors": priors, "counts": counts},
@@ -120,11 +123,22 @@ class ConversionLearner:
             parts["learner"] = own | directory.state(np.r_[0, rows])
         return parts
 
+    def _field_priors(self, kind: ExportKind, exported_rows: int) -> np.ndarray:
+        """They take a walk over all IDs, and move slowly. So a large table's deltas repeat them for a while."""
+        directory = self._directory
+        self._rows_to_walk += _WALKED_FOR_EACH_CHANGE * exported_rows
+        if self._priors is None or kind != "delta" or directory.end <= _ALWAYS_WALKED + self._rows_to_walk:
+            ever_used, squares = directory.last_seen[: directory.end], self._filter["field_squares"]
+            self._priors = doubt.field_priors(self._table, ever_used, directory.fields, squares, self._lessons)
+            self._rows_to_walk = 0
+        return self._priors.copy()
+
     def restore(self, parts: Mapping[str, Arrays]) -> None:
         """A smaller table keeps the IDs that were seen last."""
         dense, rows, state = (parts[name] for name in ("dense", "rows", "learner"))
         if (id_bytes := int(state["id_bytes"][0])) != self._id_bytes:  # a stored model keeps its room for IDs
             self._make_table(id_bytes)
+        self._priors = None
         kept = np.sort(np.argsort(state["last_seen"][1:], kind="stable")[-self._directory.capacity :])
         self._table[1 : 1 + len(kept)] = np.hstack([rows["weights"][:, :SCORING_WIDTH], state["rest"]])[kept]
         last_seen = {"last_seen": state["last_seen"][np.r_[0, 1 + kept]]}

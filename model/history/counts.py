@@ -104,7 +104,8 @@ class Counts:
     def export(self, kind: ExportKind) -> dict[str, Arrays]:
         directory = self._directory
         rows, removed = directory.export(kind, self._counted)
-        served = {"keys": directory.keys[rows], "weights": records.as_served(self._fresh[rows]), "removed": removed}
+        weights = records.as_served(self._fresh.take(rows, axis=0))
+        served = {"keys": directory.keys[rows], "weights": weights, "removed": removed}
         parts = {HISTORY: served | {"stream": self._served_stream()}}
         return parts | ({HISTORY_LEARNER: self._state(rows)} if kind == "checkpoint" else {})
 

@@ -231,3 +231,18 @@ def test_a_table_that_format_2_had_filled_opens_whole_and_stays_so():
 )
 def test_the_truth_lies_within_two_spreads_for_90_to_99_percent_of_new_ads_and_of_old_ones(stream):
     assert coverage(stream, range(3)) == pytest.approx([0.945] * 3, abs=0.045)
+
+
+def test_a_large_tables_deltas_repeat_its_priors_until_enough_ids_have_changed(monkeypatch):
+    monkeypatch.setattr("onnstream.model.conversions.learner._ALWAYS_WALKED", 0)
+    bidder = Bidder().teach({"good": 0.2, "bad": 0.01}, 500)
+
+    def priors(kind):
+        return bidder.learner.export(kind).parts["cvr"]["priors"].tolist()
+
+    first = priors("full")
+    bidder.teach({"best": 0.5}, 50)
+    assert priors("delta") == first
+    second = priors("full")
+    bidder.teach({"worst": 0.001}, 400)
+    assert first != second != priors("delta") == priors("checkpoint")
