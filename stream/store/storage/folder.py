@@ -10,6 +10,7 @@ from pathlib import Path
 import fsspec
 
 from onnstream.stream.store.storage.interface import Pieces, Storage
+from onnstream.stream.store.storage.uncached import write_uncached
 from onnstream.stream.store.tensors import CHUNK_BYTES
 
 _DRAFT_SUFFIX = ".draft"
@@ -74,8 +75,7 @@ class Folder(Storage):
         _make_folder(path.parent)
         draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}{_DRAFT_SUFFIX}")
         try:
-            with draft.open("wb") as file:
-                file.writelines(pieces)
+            write_uncached(draft, pieces)
             _sync(draft)
             yield draft
             _sync(path.parent)
