@@ -17,6 +17,8 @@ class Alarms:
     def take(self) -> set[Alarm]:
         """Those that are new."""
         before, self._known = self._known, self._look()
+        if self._known == before:  # as after almost every batch
+            return set()
         return {alarm for alarm, mark in self._known.items() if mark not in (None, before[alarm])}
 
     def has_begun_to_doubt(self) -> bool:

@@ -107,9 +107,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
     def encode(self) -> bytes:
         """One key a line, after a first line that holds the checksum of all the others."""
         # Unlike msgspec, json keeps an infinite time in a position as it is.
-        fields = msgspec.to_builtins(self, enc_hook=np.generic.item)
-        lines = (f'"{key}": {json.dumps(value)}' for key, value in fields.items())
-        body = (",\n".join(lines) + "}\n").encode()
+        fields = msgspec.to_builtins(msgspec.structs.replace(self, definition={}), enc_hook=np.generic.item)
+        texts = {key: json.dumps(value).encode() for key, value in fields.items()}
+        texts["definition"] = msgspec.json.format(msgspec.json.encode(self.definition), indent=0)  # long, and finite
+        body = b",\n".join(b'"%s": %s' % (key.encode(), text) for key, text in texts.items()) + b"}\n"
         return _checksum_line(body) + body
 
     @classmethod

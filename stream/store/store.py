@@ -45,6 +45,8 @@ class Store:
         self._storage = open_storage(url)
         self.erasures = Erasures(self._storage)
         self._seen: dict[int, tuple[object, Manifest | Damaged]] = {}  # by version, with the file's stamp
+        # A definition is thousands of objects. Decoded for each new snapshot, they set off Python's full collections.
+        self._created: dict[tuple[int, bytes], Manifest] = {}  # the last, by its version and its file's bytes
         self._damaged_notes: set[str] = set()
 
     def catalog(self) -> Catalog:
@@ -116,14 +118,20 @@ class Store:
 
     def write_part(self, folder: str, part: str, arrays: Arrays) -> StoredFile:
         pieces, checksum = list(encode_arrays(arrays)), xxhash.xxh3_128()
-        for piece in pieces:
-            checksum.update(piece)
-        self._storage.write(_part_name(folder, part), pieces)
+
+        def in_turn() -> Iterator[bytes | memoryview]:
+            for piece in pieces:
+                checksum.update(piece)  # which brings it into the processor's cache for the write
+                yield piece
+
+        self._storage.write(_part_name(folder, part), in_turn())
         return StoredFile(sum(map(len, pieces)), checksum.hexdigest())
 
     def create_manifest(self, manifest: Manifest) -> None:
         """FileExistsError if its version is taken."""
-        self._storage.create(_manifest_name(manifest.version), manifest.encode())
+        self._storage.create(_manifest_name(manifest.version), data := manifest.encode())
+        if not manifest.checkpoint:  # whose state would not come back from JSON in the same types
+            self._created = {(manifest.version, data): manifest}
 
     def remove_manifest(self, version: int) -> None:
         """For good, as the last catalog read it. A bucket with versioning can still restore one that was damaged."""
@@ -237,7 +245,8 @@ class Store:
 
     def _read_manifest(self, version: int) -> Manifest | Damaged | None:
         try:
-            return Manifest.decode(self._storage.read(_manifest_name(version)), version)
+            data = self._storage.read(_manifest_name(version))
+            return self._created.get((version, data)) or Manifest.decode(data, version)
         except FileNotFoundError:  # pruned since it was listed
             return None
         except Damaged as damage:
