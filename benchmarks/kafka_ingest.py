@@ -1,9 +1,13 @@
 """`learn` from Apache Kafka with default settings, on Criteo's rows at one event a message."""
 
 import argparse
+import os
+import subprocess
+import sys
 import tempfile
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -19,8 +23,37 @@ from tests.support.brokers import apache_kafka
 from tests.support.logs import LOGS
 
 FEATURES = LOGS["criteo"].features
-STEP, VOWPAL = "the bare step, on the same batches", "Vowpal Wabbit `-q ::`, from its own file"
-_VOWPAL_EVENTS = 40_000
+VOWPAL = "Vowpal Wabbit `-q ::` from its own file, for each processor second"
+ONE_CORE, TWO_CORES = "`learn` on one core", "`learn` on two cores"
+_CALLED = {VOWPAL: "Vowpal Wabbit", ONE_CORE: "one core", TWO_CORES: "two quiet cores"}
+AGAINST = {
+    VOWPAL: None,
+    "`learn` on two cores, for each processor second": VOWPAL,
+    ONE_CORE: None,
+    TWO_CORES: ONE_CORE,
+    "the same beside two busy processes": TWO_CORES,
+    "the step alone, with its planning, on one core": None,
+    "reading and encoding alone, on one core": None,
+}
+
+
+@contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    """This thread, and the threads and processes that it starts. The broker may use any."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(before)[:count])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+@contextmanager
+def busy_processes(count: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        for _ in range(count):
+            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
+        yield
 
 
 def read_all(config: Config) -> tuple[Batch, float]:
@@ -53,35 +86,33 @@ def main() -> None:
         topic = broker.new_topic(arguments.partitions)
         broker.send(topic, map(as_event, islice(cycle(records_of("criteo")), arguments.events)))
 
-        def configured(threads: int | None = None) -> Config:
+        def configured() -> Config:
             kafka = {"bootstrap_servers": broker.address, "topic": topic, "workers": arguments.workers}
-            sections = {"features": FEATURES, "learn": {"threads": threads}, "kafka": kafka}
+            sections = {"features": FEATURES, "kafka": kafka}
             return build_config(sections, Path(tempfile.mkdtemp(dir=folder), "onnstream.toml"))
 
         def one_turn() -> dict[str, float]:
-            events, reading = read_all(configured())
-            step, learned, on_one = (
-                bare_rate(configured(), events),
-                learn_topic(configured()),
-                learn_topic(configured(1)),
-            )
-            return {
-                STEP: step,
-                "`learn`": learned.rate,
-                "reading and encoding alone": reading,
-                "`learn`, for each second of processor time": learned.rate_by_processor,
-                "the same with `threads = 1`": on_one.rate_by_processor,
-                VOWPAL: _VOWPAL_EVENTS / progressive_run(events[:_VOWPAL_EVENTS], "-q ::", time.process_time)[1],
-            }
+            with on_cores(1):
+                events, reading = read_all(configured())
+                step, on_one = bare_rate(configured(), events), learn_topic(configured())
+            with on_cores(2):
+                on_two = learn_topic(configured())
+                vowpal = len(events) / progressive_run(events, "-q ::", time.process_time)[1]
+                with busy_processes(2):
+                    crowded = learn_topic(configured())
+            rates = vowpal, on_two.rate_by_processor, on_one.rate, on_two.rate, crowded.rate, step, reading
+            return dict(zip(AGAINST, rates, strict=True))
 
         turns = [one_turn() for _ in range(arguments.turns)]
-    rates = {name: Rate([turn[name] for turn in turns]) for name in turns[0]}
+    rates = {name: Rate([turn[name] for turn in turns]) for name in AGAINST}
     print(f"{arguments.events:,} events on {arguments.partitions} partitions; {hardware()}\n")
-    rows = [
-        (name, rate, f"{rate.median / rates[STEP if number < 3 else VOWPAL].median:.2f}")
-        for number, (name, rate) in enumerate(rates.items())
-    ]
-    print_table(("", "events a second (range)", "over the bare step; for the last three, over Vowpal Wabbit"), rows)
+    print_table(
+        ("", "events a second (range)", "ratio"),
+        (
+            (name, rates[name], f"{rates[name].median / rates[other].median:.2f} of {_CALLED[other]}" if other else "")
+            for name, other in AGAINST.items()
+        ),
+    )
 
 
 if __name__ == "__main__":
