@@ -7,14 +7,28 @@ arrays. Numba names their types by a counter of the process, so kernels that two
 from collections.abc import Callable
 from typing import Any
 
-from numba import njit
+from numba import njit, types
 
 from onnstream.model.kernels.caching import KernelCache
+from onnstream.model.kernels.compiler import KernelCompiler
+
+
+def _compiled(**options: Any) -> Callable[[Any], Any]:
+    def decorate(function: Any) -> Any:
+        dispatcher = njit(no_cfunc_wrapper=True, error_model="numpy", pipeline_class=KernelCompiler, **options)(
+            function
+        )
+        template_for = dispatcher.get_call_template
+        # Or each constant that it is given would have it compiled anew, and so would a counter that starts at one.
+        dispatcher.get_call_template = lambda given, named: template_for(tuple(map(types.unliteral, given)), named)
+        return dispatcher
+
+    return decorate
 
 
 def _cached(**options: Any) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
-        dispatcher = njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", **options)(function)
+        dispatcher = _compiled(nogil=True, **options)(function)
         dispatcher._cache = KernelCache(function)
         return dispatcher
 
@@ -26,7 +40,7 @@ kernel = _cached()
 threaded_kernel = _cached(parallel={"prange": True})
 
 # Called from a kernel. These allocate nothing, and so keep no count of references, which threads would fight over.
-_PART = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "_nrt": False}
-part = njit(**_PART)
-summing_part = njit(**_PART, fastmath={"reassoc", "contract"})  # may add in any order, which lets it use vectors
-inlined_part = njit(**_PART, forceinline=True)  # for a hot one that takes many arrays, which are slow to pass
+_PART = {"no_cpython_wrapper": True, "_nrt": False}
+part = _compiled(**_PART)
+summing_part = _compiled(**_PART, fastmath={"reassoc", "contract"})  # may add in any order, which lets it use vectors
+inlined_part = _compiled(**_PART, forceinline=True)  # for a hot one that takes many arrays, which are slow to pass
