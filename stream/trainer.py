@@ -24,7 +24,8 @@ from onnstream.model.state import (
 )
 from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.model.table.ids import NO_PATIENCE, Patience
-from onnstream.model.validation.ledger import Ledger, LedgerPage
+from onnstream.model.validation.bookkeeping import Ledger
+from onnstream.model.validation.ledger import LedgerPage
 from onnstream.model.validation.metrics import Sums
 from onnstream.model.validation.progressive import Validation
 from onnstream.stream.conversions.tracker import ConversionTracker

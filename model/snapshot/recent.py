@@ -18,9 +18,10 @@ class RecentEvents:
 
     def add(self, batch: Batch, step: int) -> None:
         if step % _EVERY_STEPS == 0 or len(self._pieces) < _PIECES:
-            piece = batch[np.arange(0, len(batch), -(-len(batch) // _PIECE_EVENTS))]
-            fitting = np.searchsorted(piece.bag_sizes.sum(axis=1).cumsum(), _MOST_BAG_KEYS, "right")
-            self._pieces.append(_columns_of(piece[:fitting]))
+            piece = batch[:: -(-len(batch) // _PIECE_EVENTS)]
+            if len(piece.bag_keys) > _MOST_BAG_KEYS:
+                piece = piece[: np.searchsorted(piece.bag_sizes.sum(axis=1).cumsum(), _MOST_BAG_KEYS, "right")]
+            self._pieces.append(_columns_of(piece))
 
     def forget(self, values: ForgottenValues) -> None:
         self._pieces = deque((_columns_of(values.taken_from(_batch_of(piece))) for piece in self._pieces), _PIECES)

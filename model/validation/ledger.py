@@ -9,15 +9,11 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from onnstream.model.batch import Batch
-from onnstream.model.state import State
 from onnstream.model.validation.metrics import Sums
 
-_SCALES, _BITS_PER_SCALE, _SLOTS = 15, 2, 96
-# A slot's row. Sums are whole numbers of _UNIT, so that the order in which they are added up changes nothing.
-_SLOT, _TOUCHED, _EVENTS, _WEIGHT, _CLICKS, _PREDICTED, _LOSS = range(7)
-_UNIT = 2.0**-16
-_PIECE_EVENTS = 8192
+# A slot's row. Sums are whole numbers of UNIT, so that the order in which they are added up changes nothing.
+SLOT, TOUCHED, EVENTS, WEIGHT, CLICKS, PREDICTED, LOSS = range(COLUMNS := 7)
+UNIT = 2.0**-16
 
 _BLOCKS, _STUDENT_T = 10, 2.262  # neighbouring events are alike, so the interval counts long blocks and not events
 _FEWEST_EVENTS, _FEWEST_CLICKS, _MOST_EVENTS = 1000, 30, 1_000_000
@@ -50,103 +46,43 @@ class HeadToHead(Struct, frozen=True):
         return of_clicks > own / 2 and max(own, of_clicks) > (self.interval[1] - self.interval[0]) / 2
 
 
-class Ledger:
-    def __init__(self) -> None:
-        self._scales = [np.zeros((0, 7), np.int64)] * _SCALES
-        self._is_timed = True
-        self._events = 0
-        self._waiting: list[tuple[np.ndarray, ...]] = []
-        self._waiting_events = 0
-
-    def record(self, batch: Batch, ctr: np.ndarray) -> None:
-        self._waiting.append((batch.times, batch.labels, batch.weights, ctr))
-        self._waiting_events += len(batch)
-        if self._waiting_events >= _PIECE_EVENTS:
-            self._enter()
-
-    def page(self, cvr: LedgerPage | None = None) -> LedgerPage:
-        self._enter()
-        return LedgerPage(self._is_timed, [scale.tolist() for scale in self._scales], cvr)
-
-    def state(self) -> State:
-        self._enter()
-        values = {"is_timed": self._is_timed, "events": self._events}
-        return State(values, {str(number): scale for number, scale in enumerate(self._scales)})
-
-    def restore(self, state: State) -> None:
-        self._is_timed, self._events = state.values["is_timed"], state.values["events"]
-        self._scales = [state.arrays[str(number)].copy() for number in range(_SCALES)]
-
-    def _enter(self) -> None:
-        if not self._waiting:
-            return
-        times, labels, weights, ctr = (
-            np.concatenate(each, dtype=np.float64) for each in zip(*self._waiting, strict=True)
-        )
-        counts, self._events = np.arange(self._events, self._events + len(times)), self._events + len(times)
-        self._waiting, self._waiting_events = [], 0
-        has_time = ~np.isnan(times)
-        if has_time.any() != self._is_timed:
-            self._scales, self._is_timed = [self._scales[0][:0]] * _SCALES, bool(has_time.any())
-        losses = -labels * np.log(ctr.clip(1e-15)) - (1 - labels) * np.log((1 - ctr).clip(1e-15))
-        sums = np.rint(np.array([np.ones(len(ctr)), labels, ctr, losses]) * (weights / _UNIT)).astype(np.int64)
-        slots = np.where(has_time, 1000 * times, counts).astype(np.int64)
-        rows = np.column_stack([slots, counts, np.ones_like(counts), *sums])
-        rows = rows if has_time.all() or not self._is_timed else rows[has_time]
-        for number, scale in enumerate(self._scales):
-            rows = _added_up(rows)
-            # The slots that were touched last, and not those with the latest times, which may be strays.
-            merged = _added_up(np.concatenate([scale, rows]))
-            self._scales[number] = merged[np.sort(np.argsort(merged[:, _TOUCHED])[-_SLOTS:])]
-            rows[:, _SLOT] >>= _BITS_PER_SCALE
-
-
-def _added_up(rows: np.ndarray) -> np.ndarray:
-    if (rows[1:, _SLOT] < rows[:-1, _SLOT]).any():
-        rows = rows[np.argsort(rows[:, _SLOT], kind="stable")]
-    starts = np.flatnonzero(np.r_[True, rows[1:, _SLOT] != rows[:-1, _SLOT]])
-    sums = np.add.reduceat(rows, starts)
-    sums[:, _SLOT], sums[:, _TOUCHED] = rows[starts, _SLOT], np.maximum.reduceat(rows[:, _TOUCHED], starts)
-    return sums
-
-
 def compare(ours: LedgerPage, theirs: LedgerPage) -> HeadToHead | None:
     """On the later half of what they share, so that a young model's start is left out. None if that is too little."""
     if ours.is_timed != theirs.is_timed:
         return None
     shared = [_shared(*scales, ours.is_timed) for scales in zip(ours.scales, theirs.scales, strict=False)]
-    wanted = min(max((pair[0, :, _EVENTS].sum() for pair in shared), default=0) / 2, _MOST_EVENTS)
-    latest = [pair[:, np.cumsum(pair[0, ::-1, _EVENTS])[::-1] - pair[0, :, _EVENTS] < wanted] for pair in shared]
+    wanted = min(max((pair[0, :, EVENTS].sum() for pair in shared), default=0) / 2, _MOST_EVENTS)
+    latest = [pair[:, np.cumsum(pair[0, ::-1, EVENTS])[::-1] - pair[0, :, EVENTS] < wanted] for pair in shared]
     usable = [pair for pair in latest if pair.shape[1] >= _BLOCKS]
     if not usable:
         return None
-    pair = max(usable, key=lambda pair: min(pair[0, :, _EVENTS].sum(), wanted))  # on a tie, the finest scale
+    pair = max(usable, key=lambda pair: min(pair[0, :, EVENTS].sum(), wanted))  # on a tie, the finest scale
     totals = pair.sum(axis=1)
-    if totals[0, _EVENTS] < _FEWEST_EVENTS or totals[0, _CLICKS] * _UNIT < _FEWEST_CLICKS:
+    if totals[0, EVENTS] < _FEWEST_EVENTS or totals[0, CLICKS] * UNIT < _FEWEST_CLICKS:
         return None
-    weights = pair[0, :, _WEIGHT]
-    excess = pair[0, :, _LOSS] - weights * pair[1, :, _LOSS] / pair[1, :, _WEIGHT]
+    weights = pair[0, :, WEIGHT]
+    excess = pair[0, :, LOSS] - weights * pair[1, :, LOSS] / pair[1, :, WEIGHT]
     mean = float(excess.sum() / weights.sum())
     residuals = np.array([block.sum() for block in np.array_split(excess - mean * weights, _BLOCKS)])
     error = math.sqrt(np.square(residuals).sum() * _BLOCKS / (_BLOCKS - 1)) / float(weights.sum())
-    calibration, other = (float(each[_PREDICTED] / each[_CLICKS]) if each[_CLICKS] else None for each in totals)
+    calibration, other = (float(each[PREDICTED] / each[CLICKS]) if each[CLICKS] else None for each in totals)
     interval = mean - _STUDENT_T * error, mean + _STUDENT_T * error
-    other_logloss = float(totals[1, _LOSS] / totals[1, _WEIGHT])
-    own, rival = (Sums(weight=float(each[_WEIGHT]), clicks=float(each[_CLICKS])).constant_logloss for each in totals)
+    other_logloss = float(totals[1, LOSS] / totals[1, WEIGHT])
+    own, rival = (Sums(weight=float(each[WEIGHT]), clicks=float(each[CLICKS])).constant_logloss for each in totals)
     of_constants = (own or 0.0) - (rival or 0.0)
-    return HeadToHead(int(totals[0, _EVENTS]), mean, interval, calibration, other, other_logloss, of_constants)
+    return HeadToHead(int(totals[0, EVENTS]), mean, interval, calibration, other, other_logloss, of_constants)
 
 
 def _shared(ours: list[list[int]], theirs: list[list[int]], is_timed: bool) -> np.ndarray:
     """[2, slots, 7]: the slots in which both have scored the same traffic, oldest first."""
-    first, second = (np.array(rows, np.float64).reshape(-1, 7) for rows in (ours, theirs))
-    _, in_first, in_second = np.intersect1d(first[:, _SLOT], second[:, _SLOT], return_indices=True)
+    first, second = (np.array(rows, np.float64).reshape(-1, COLUMNS) for rows in (ours, theirs))
+    _, in_first, in_second = np.intersect1d(first[:, SLOT], second[:, SLOT], return_indices=True)
     first, second = first[in_first], second[in_second]
-    is_same = (first[:, _WEIGHT] == second[:, _WEIGHT]) & (first[:, _CLICKS] == second[:, _CLICKS])
+    is_same = (first[:, WEIGHT] == second[:, WEIGHT]) & (first[:, CLICKS] == second[:, CLICKS])
     if is_timed:  # but at the two ends, one of them may have read only a part of a slot
-        is_near = abs(first[:, _WEIGHT] - second[:, _WEIGHT]) <= _SAME_TRAFFIC * first[:, _WEIGHT]
+        is_near = abs(first[:, WEIGHT] - second[:, WEIGHT]) <= _SAME_TRAFFIC * first[:, WEIGHT]
         is_same[1:-1] |= is_near[1:-1]
     elif is_same.sum() < 0.8 * len(is_same):  # other files, in which a few slots agree by chance
         is_same[:] = False
-    is_same &= second[:, _WEIGHT] > 0
+    is_same &= second[:, WEIGHT] > 0
     return np.stack([first[is_same], second[is_same]])

@@ -7,6 +7,7 @@ import numpy as np
 from onnstream.model.batch import Batch
 from onnstream.model.state import State, Stateful, gather, restore_parts, scatter
 from onnstream.model.table.forgotten import ForgottenValues
+from onnstream.model.validation.deferred import PIECE_EVENTS, Deferred
 from onnstream.model.validation.metrics import CurvePoint, Quality, Sums
 from onnstream.model.validation.slices import Slices
 from onnstream.model.validation.tally import SUMS, Outcomes, Tally
@@ -24,25 +25,22 @@ class Validation:
         self._recent, self._logged_recent = (Window(recent_events, recent_clicks) for _ in range(2))
         self._slices = [Slices(field) for field in fields]
         self._curve = _Curve()
+        self._deferred, self._due_after = Deferred(), 0.0
 
     def record(self, batch: Batch, ctr: np.ndarray) -> None:
-        scored, logged = (
-            Outcomes(ctr, batch.labels, batch.weights),
-            Outcomes(batch.logged_ctr, batch.labels, batch.weights),
-        )
-        self._lifetime.add(scored)
-        self._recent.add(scored)
-        self._logged_lifetime.add(logged)
-        self._logged_recent.add(logged)
+        self._deferred.add(ctr, batch.logged_ctr, batch.labels, batch.weights)
+        if self._slices or self._deferred.events >= self._due_after:
+            self._enter()
         for column, slices in enumerate(self._slices):
+            scored = Outcomes(ctr, batch.labels, batch.weights)
             slices.add(batch.carried[:, column].tolist(), scored, self._recent.events)
-        self._curve.extend(self._lifetime.sums, self._logged_lifetime.sums)
 
     def forget(self, values: ForgottenValues) -> None:
         for slices in self._slices:
             slices.forget(values)
 
     def quality(self) -> Quality:
+        self._enter()
         return Quality(
             lifetime=self._lifetime.metrics(),
             recent=self._recent.metrics(),
@@ -54,10 +52,25 @@ class Validation:
         )
 
     def state(self) -> State:
+        self._enter()
         return gather({name: part.state() for name, part in self._parts().items()})
 
     def restore(self, state: State) -> None:
         restore_parts(self._parts(), scatter(state))
+        self._deferred, self._due_after = Deferred(), 0.0
+
+    def _enter(self) -> None:
+        """It is due by the batch that brings the curve's next point, so nothing depends on when else it is called."""
+        if not self._deferred.events:
+            return
+        ctr, logged_ctr, labels, weights = self._deferred.take()
+        scored, logged = Outcomes(ctr, labels, weights), Outcomes(logged_ctr, labels, weights)
+        self._lifetime.add(scored)
+        self._recent.add(scored)
+        self._logged_lifetime.add(logged)
+        self._logged_recent.add(logged)
+        self._curve.extend(self._lifetime.sums, self._logged_lifetime.sums)
+        self._due_after = min(self._curve.events_to_next_mark(self._lifetime.sums), PIECE_EVENTS)
 
     def _parts(self) -> dict[str, Stateful]:
         return {
@@ -77,8 +90,11 @@ class _Curve:
         self._marks = np.zeros((1, 2, SUMS))  # [mark, our scores and the logged ones, sums]
         self._stride = _FIRST_STRIDE
 
+    def events_to_next_mark(self, sums: np.ndarray) -> float:
+        return float(self._marks[-1, 0, 0] + self._stride - sums[0])
+
     def extend(self, sums: np.ndarray, logged_sums: np.ndarray) -> None:
-        if sums[0] - self._marks[-1, 0, 0] < self._stride:
+        if self.events_to_next_mark(sums) > 0:
             return
         self._marks = np.append(self._marks, [[sums, logged_sums]], axis=0)
         if len(self._marks) > _CURVE_POINTS:

@@ -82,10 +82,13 @@ class Window:
 
     def _make_room(self) -> None:
         leaving, staying = Outcomes(*self._whole[:, : -self._size]), self._whole[:, -self._size :]
-        if (clicks := int(np.count_nonzero(staying[1]))) < self._least_clicks:
+        if (clicks := int(np.count_nonzero(staying[1] != 0))) < self._least_clicks:
             self._sum_up(leaving)
-        self._blocks = self._needed(clicks)
-        self._whole[:, : self._size], self._count = staying, self._size
+        if len(self._blocks["counts"]):
+            self._blocks = self._needed(clicks)
+        for row, column in zip(self._whole, staying, strict=True):  # so that NumPy moves them with no copy between
+            row[: self._size] = column
+        self._count = self._size
 
     def _sum_up(self, leaving: Outcomes) -> None:
         counts = self._blocks["counts"]

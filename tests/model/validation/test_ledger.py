@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from onnstream.model.batch import Batch
-from onnstream.model.validation.ledger import Ledger, compare
+from onnstream.model.validation.bookkeeping import BITS_PER_SCALE, SCALES, SLOTS, Ledger
+from onnstream.model.validation.ledger import UNIT, compare
 
 EVENTS = 20_000
 
@@ -59,3 +60,27 @@ def test_models_that_share_too_little_are_not_compared():
     events, logits, _ = traffic(0)
     assert compare(page_of(events[:10_300], logits[:10_300]), page_of(events[10_000:], logits[10_000:])) is None
     assert compare(Ledger().page(), page_of(events, logits)) is None
+
+
+@pytest.mark.parametrize(("seconds", "disorder"), [(0, 0), (0.01, 0), (600, 0), (600, 30), (3e7, 1e6)])
+def test_each_scale_has_the_sums_of_the_slots_that_were_touched_last(seconds, disorder):
+    events, logits, random = traffic(0, seconds)
+    events, ctr = events[:2000], 1 / (1 + np.exp(-logits[:2000]))
+    times = np.where(np.arange(2000) % 50, events.times - disorder * random.random(2000), np.nan)
+    labels = np.where(np.arange(2000) % 7, events.labels, random.random(2000))  # as rows of totals have
+    events = replace(events, times=times, labels=labels, weights=random.uniform(0.5, 3, 2000))
+    losses = -labels * np.log(ctr) - (1 - labels) * np.log(1 - ctr)
+    sums = np.column_stack([np.ones(2000), np.rint([1 + 0 * ctr, labels, ctr, losses] * events.weights / UNIT).T])
+
+    ledger, scales = Ledger(), [{} for _ in range(SCALES)]
+    for piece in np.split(np.arange(2000), [700, 1990]):
+        ledger.record(events[piece], ctr[piece])
+        state, ledger = ledger.state(), Ledger()
+        ledger.restore(state)
+        for number, scale in enumerate(scales):
+            for event in piece[~np.isnan(times[piece])] if seconds else piece:
+                slot = int(1000 * times[event] if seconds else event) >> BITS_PER_SCALE * number
+                scale[slot] = event, scale.pop(slot, (0, 0))[1] + sums[event]
+            scales[number] = dict(list(scale.items())[-SLOTS:])
+    expected = [[[slot, scale[slot][0], *scale[slot][1]] for slot in sorted(scale)] for scale in scales]
+    assert ledger.page().scales == expected

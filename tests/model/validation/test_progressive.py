@@ -150,3 +150,13 @@ def test_a_restore_copes_with_another_window_and_another_monitored_field():
     record(first, batch, ctr, 100)
     second.restore(first.state())
     assert_matches_scikit_learn(second.quality().recent, batch[-200:], ctr[-200:])
+
+
+def test_nothing_depends_on_how_often_it_is_read():
+    batch, ctr = traffic(5000, -2)
+    ctr[1000:1300] = np.nan
+    prompt, late = Validation(1000), Validation(1000)
+    for start in range(0, len(batch), 130):
+        record(prompt, batch[start : start + 130], ctr[start : start + 130], 130)
+    assert record(late, batch, ctr, 130) == prompt.quality()
+    np.testing.assert_equal(late.state().arrays, prompt.state().arrays)

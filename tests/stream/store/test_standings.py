@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from onnstream.model.batch import Batch
-from onnstream.model.validation.ledger import Ledger
+from onnstream.model.validation.bookkeeping import Ledger
 from onnstream.stream.simulator.market import Market
 from onnstream.stream.store.standings import standings
 from onnstream.stream.store.store import Store
