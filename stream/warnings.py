@@ -51,6 +51,8 @@ class Warnings:
         self.counts: Counter[str] = Counter()  # by kind, over the model's life
 
     def of(self, kind: WarningKind, output: Output = "ctr") -> list[Standing]:
+        if not self.standing:
+            return []
         return [each for each in self.standing if (each.warning.kind, each.warning.output) == (kind, output)]
 
     def add(

@@ -211,7 +211,7 @@ class Breaker:
         bound = self._settings.max_fall if change.rare_label else self._settings.max_rise
         if rarer(usual := self._leaps.spells.usual) < _SETTLED_CLICKS:
             bound *= _UNSETTLED
-        rate = float(rate_of(usual))
+        rate = rate_of(usual)
         was_foreseen = change.expected < change.weight * (rate if change.rare_label else 1 - rate) / 2
         is_beyond = self._settings.breaker and change.may_reach(bound)
         return is_beyond and self._leaps.spells.known.excludes(change.extreme_rate) and not was_foreseen

@@ -1,15 +1,12 @@
-"""The watches' kernels. Each counts a field's values in a table of fixed size, however many there are."""
+"""Counts each field's missing and known values, in a table of fixed size however many there are."""
 
 from collections.abc import Iterator
 
 import numpy as np
-from numba import prange, uint64
+from numba import uint64
 
 from onnstream.model.batch import Batch, runs
-from onnstream.model.kernels.compiling import threaded_kernel
-from onnstream.stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, WEIGHT
-
-COMMON_VALUES, _WAYS = 256, 4
+from onnstream.model.kernels.compiling import kernel, part
 
 SEEN_VALUES = 4096
 _PRINT, _BORN, _LIVES = range(3)
@@ -30,45 +27,13 @@ def blocks_of(batch: Batch) -> Iterator[tuple[slice, np.ndarray, slice | np.ndar
             yield slice(plain + bag, plain + bag + 1), keys, np.arange(len(batch)).repeat(sizes)
 
 
-@threaded_kernel
-def count_common(
-    keys: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    held: np.ndarray,
-    votes: np.ndarray,
-    ages: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    """Space-Saving (Metwally and others, 2005), in buckets: a new value takes the place with the fewest votes.
-
-    `held`, `votes` and `ages` are [fields, COMMON_VALUES], and `counts` has four numbers for each of those.
-    """
-    for field in prange(uint64(len(held))):
-        for row in range(uint64(len(keys))):
-            key = keys[row, field]
-            first = (key & uint64(COMMON_VALUES // _WAYS - 1)) * uint64(_WAYS)
-            place, fewest = first, np.int32(2**31 - 1)
-            for way in range(_WAYS):  # written so that it needs no branch
-                other = first + uint64(way)
-                rank = np.int32(-1) if held[field, other] == key else votes[field, other]
-                place, fewest = (other if rank < fewest else place), min(rank, fewest)
-            stays = fewest < 0
-            held[field, place] = key
-            ages[field, place] *= stays
-            votes[field, place] += 1
-            kept, label, weight, sums = np.float32(stays), labels[row], weights[row], counts[field, place]
-            sums[EVENTS], sums[CLICKS] = kept * sums[EVENTS] + np.float32(1), kept * sums[CLICKS] + label
-            sums[WEIGHT], sums[CLICK_WEIGHT] = kept * sums[WEIGHT] + weight, kept * sums[CLICK_WEIGHT] + weight * label
-
-
 def forget_known(seen: np.ndarray, keys: np.ndarray) -> None:
     """`seen` is one field's share of that of `count_known`."""
     places, marks = (keys & np.uint64(SEEN_VALUES - 1)).astype(np.int64), (keys >> np.uint64(33)).astype(np.int32) | 1
     seen[places[seen[places, _PRINT] == marks]] = 0
 
 
-@threaded_kernel
+@kernel
 def count_known(
     keys: np.ndarray,
     stride: int,
@@ -83,29 +48,49 @@ def count_known(
 
     A value that comes often gains lives, and loses one whenever another value wants its place.
     """
-    for field in prange(uint64(len(seen))):
-        missing = previous = missing_keys[field]
+    fields, rows = uint64(len(seen)), uint64(len(keys))
+    lacking, returns = np.zeros(len(seen), np.int64), np.zeros(len(seen), np.int64)
+    for row in range(rows):
+        before = max(row, uint64(1)) - uint64(1)
+        for field in range(fields):
+            lacks = keys[row, field] == missing_keys[field]
+            lacking[field] += lacks
+            returns[field] += (keys[before, field] == missing_keys[field]) > lacks
+    sample = np.empty((len(keys) + stride - 1) // stride, np.uint64)
+    for number in range(len(sample)):
+        sample[number] = min(number * stride + (number * 7 // 3) % stride, len(keys) - 1)  # no fixed period
+    values = np.empty(len(sample), np.uint64)
+    for field in range(fields):
+        missing, sampled = missing_keys[field], 0
+        for row in sample:
+            values[uint64(sampled)] = keys[row, field]
+            sampled += keys[row, field] != missing
+        known, changes, births = _meet(values, sampled, stretch, known_by[field], is_frozen[field], seen[field])
         counts[field, CELLS] += len(keys)
-        lacking, returns, lacked = 0, 0, False
-        for row in range(uint64(len(keys))):
-            lacks = keys[row, field] == missing
-            lacking, returns, lacked = lacking + lacks, returns + (lacked > lacks), lacks
-        counts[field, MISSING] += lacking
-        counts[field, RETURNS] += returns
-        for start in range(0, len(keys), stride):
-            key = keys[min(start + (start // stride * 7 // 3) % stride, len(keys) - 1), field]  # no fixed period
-            if key == missing:
-                continue
-            counts[field, SAMPLED] += 1
-            counts[field, CHANGES] += key != previous and previous != missing
-            previous, place, mark = key, key & uint64(SEEN_VALUES - 1), np.int32(key >> uint64(33)) | 1
-            if seen[field, place, _PRINT] == mark:
-                counts[field, KNOWN] += seen[field, place, _BORN] <= known_by[field]
-                seen[field, place, _LIVES] = min(seen[field, place, _LIVES] + 1, _MOST_LIVES)
-            elif is_frozen[field]:
-                continue
-            elif seen[field, place, _LIVES] > 0:
-                seen[field, place, _LIVES] -= 1
-            else:
-                seen[field, place, _PRINT], seen[field, place, _BORN] = mark, stretch
-                counts[field, BIRTHS] += 1
+        counts[field, MISSING] += lacking[field]
+        counts[field, RETURNS] += returns[field]
+        counts[field, SAMPLED] += sampled
+        counts[field, KNOWN] += known
+        counts[field, CHANGES] += changes
+        counts[field, BIRTHS] += births
+
+
+@part
+def _meet(
+    values: np.ndarray, count: int, stretch: int, known_by: int, is_frozen: bool, seen: np.ndarray
+) -> tuple[int, int, int]:
+    """How many are known, differ from the one before, and get a place. It needs no branch, which would often miss."""
+    known, changes, births, previous = 0, 0, 0, values[0]
+    for number in range(count):
+        key = values[number]
+        place, mark = key & uint64(SEEN_VALUES - 1), np.int32(key >> uint64(33)) | 1
+        there, born, lives = seen[place, _PRINT], seen[place, _BORN], seen[place, _LIVES]
+        is_there = there == mark
+        is_rival = (not is_there) & (not is_frozen)
+        is_born = is_rival & (lives == 0)
+        seen[place, _PRINT] = there + is_born * (mark - there)
+        seen[place, _BORN] = born + is_born * (stretch - born)
+        seen[place, _LIVES] = lives + (is_there & (lives < _MOST_LIVES)) - (is_rival & (lives > 0))
+        known, births = known + (is_there & (born <= known_by)), births + is_born
+        changes, previous = changes + (key != previous), key
+    return known, changes, births

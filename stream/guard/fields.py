@@ -1,6 +1,7 @@
 """Warns when a field goes empty, or its values turn into ones never seen."""
 
 import json
+import math
 from collections.abc import Sequence
 
 import msgspec
@@ -8,6 +9,7 @@ import numpy as np
 
 from onnstream.model.batch import Batch
 from onnstream.model.encoding.encoder import missing_keys
+from onnstream.model.kernels.compiling import kernel
 from onnstream.model.state import Arrays, State
 from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.guard.counting import (
@@ -35,13 +37,14 @@ _LONGEST = 10_000  # events in a stretch
 _EVENTS_FOR_A_FIRST_VALUE = 10_000
 _SAMPLED_FIELDS = 8  # the values of about so many fields are looked up for each event
 _NEW_STRETCHES = 6  # a value counts as never seen for so many after its first sighting
-_LEAST_FALL = np.log(3)
+_LEAST_FALL = math.log(3)
 _OVER_SWINGS = 1.5
 _ENOUGH_VALUES = 50  # that the recent stretches should have had
 _ENOUGH_RUNS = 8  # in each stretch of the reference
 _INTERLEAVED = 0.01  # of a field's values differ from the one before
 # New ads win much of the traffic, but they come a few at a time. A new spelling brings all the values at once.
 _TURNOVER, _FEWEST_BIRTHS, _FEWEST_BIRTHS_WITH_TURNOVER = 0.05, 2, 24
+_REFERENCE_END, _RECENT_START = REFERENCE.stop, RECENT.start
 _KINDS: tuple[WarningKind, WarningKind] = ("field_missing", "field_unknown")
 
 
@@ -90,7 +93,7 @@ class FieldWatch:
             self._note_habits()
             self._history, self._lifetime = pushed(self._history, self._counts), self._lifetime + self._counts
             self._bounds = [*self._bounds[-len(self._history) :], now]
-            self._counts, self._stretch = np.zeros_like(self._counts), self._stretch + 1
+            self._counts, self._stretch = np.zeros(self._counts.shape, np.int64), self._stretch + 1
             self.look_for_empty_fields(now, _EVENTS_FOR_A_FIRST_VALUE)
             self._look_for_recoveries(now)
             if not self.is_young:
@@ -99,7 +102,9 @@ class FieldWatch:
     def look_for_empty_fields(self, now: Moment, least_events: int) -> None:
         counts = self._lifetime + self._counts
         cells = counts[:, CELLS]
-        for place in np.flatnonzero((cells == counts[:, MISSING]) & (cells >= least_events) & (counts[:, KNOWN] == 0)):
+        for place in (cells == counts[:, MISSING]).nonzero()[0]:
+            if cells[place] < least_events or counts[place, KNOWN]:
+                continue
             field = self._fields[place]
             what = f"The field {json.dumps(field)} has had no value in any of {cells[place]:,} events: check its name"
             self._warnings.add("field_missing", what, Moment(now.events - int(cells[place])), now, 0.0, field=field)
@@ -156,8 +161,8 @@ class FieldWatch:
         if self._stretch >= _NEW_STRETCHES + (age := -REFERENCE.stop) and len(self._history) >= age:
             earlier = self._history[-age]
             counts[:, TURNOVERS] = earlier[:, KNOWN] < (1 - _TURNOVER) * earlier[:, SAMPLED]
-            warned = [self._fields.index(each.warning.field) for each in self._warnings.of("field_unknown")]
-            counts[warned, TURNOVERS] = 0
+            for standing in self._warnings.of("field_unknown"):
+                counts[self._fields.index(standing.warning.field), TURNOVERS] = 0
 
     def _look_for_recoveries(self, now: Moment) -> None:
         for kind, name in enumerate(_KINDS):
@@ -170,26 +175,18 @@ class FieldWatch:
                 self._warnings.note(standing, now, recovered=recovered, calm_looks=calm_looks)
 
     def _look_for_falls(self, now: Moment) -> None:
-        found, sizes = _fractions(self._history)  # [kind, stretch, field]
-        levels = found / np.maximum(sizes, 1)
-        lowest, found, sizes = levels[:, REFERENCE].min(1), found[:, RECENT].sum(1), sizes[:, RECENT].sum(1)
-        # Values come in runs, such as one user's events, and a few runs prove nothing. The day is one long run.
-        fewest = self._history[REFERENCE].min(0)
-        lowest[0] *= (lowest[0] > 0.5) | (fewest[:, RETURNS] >= 2 * _ENOUGH_RUNS)
-        lowest[1] *= lowest[1] * fewest[:, CHANGES] >= _ENOUGH_RUNS
-        births = self._history[REFERENCE.stop - 1 :, :, BIRTHS].sum(0)
-        lowest[1] *= births >= np.where(self._lifetime[:, TURNOVERS], _FEWEST_BIRTHS_WITH_TURNOVER, _FEWEST_BIRTHS)
-        expected = lowest * sizes
-        falls = np.log((expected + 1) / (found + 1)) * (expected >= _ENOUGH_VALUES)
-        bounds = np.maximum(_LEAST_FALL, _OVER_SWINGS * self._swings.largest).reshape(falls.shape)
-        self._swings.add(falls.ravel())
-        for kind, place in np.argwhere(falls > bounds).tolist():
-            self._warn(kind, place, levels[kind, :, place], now)
+        falls, largest = find_falls(self._history, self._lifetime), self._swings.largest
+        for number in (falls > _LEAST_FALL).nonzero()[0].tolist():
+            if falls[number] > _OVER_SWINGS * largest[number]:
+                self._warn(*divmod(number, len(self._fields)), now)
+        self._swings.add(falls)
         for kind, name in enumerate(_KINDS):
             for standing in self._warnings.of(name):
                 self._swings.forget_latest(kind * len(self._fields) + self._fields.index(standing.warning.field))
 
-    def _warn(self, kind: int, place: int, levels: np.ndarray, now: Moment) -> None:
+    def _warn(self, kind: int, place: int, now: Moment) -> None:
+        found, sizes = _fractions(self._history[:, place])
+        levels = found[kind] / np.maximum(sizes[kind], 1)
         field, before, after = self._fields[place], float(np.median(levels[REFERENCE])), float(levels[-1])
         standing = [each for each in self._warnings.of(_KINDS[kind]) if each.warning.field == field]
         what = (
@@ -208,3 +205,31 @@ def _fractions(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Parts and wholes. Of the cells, those with a value; and of the sampled values, those that are known."""
     parts = np.array([counts[..., CELLS] - counts[..., MISSING], counts[..., KNOWN]])
     return parts, np.array([counts[..., CELLS], counts[..., SAMPLED]])
+
+
+@kernel
+def find_falls(history: np.ndarray, lifetime: np.ndarray) -> np.ndarray:
+    """For each kind, and in it each field: the log of how far the recent fraction lies under the reference's lowest."""
+    stretches, fields = history.shape[:2]
+    falls = np.zeros(2 * fields)
+    for field in range(fields):
+        filled = known = returns = changes = np.inf  # the lowest of each
+        for stretch in range(stretches + _REFERENCE_END):
+            cells = history[stretch, field, CELLS]
+            filled = min(filled, (cells - history[stretch, field, MISSING]) / max(cells, 1))
+            known = min(known, history[stretch, field, KNOWN] / max(history[stretch, field, SAMPLED], 1))
+            returns = min(returns, float(history[stretch, field, RETURNS]))
+            changes = min(changes, float(history[stretch, field, CHANGES]))
+        births = cells = missing = sampled = found = 0
+        for stretch in range(stretches + _REFERENCE_END - 1, stretches):
+            births += history[stretch, field, BIRTHS]
+        for stretch in range(stretches + _RECENT_START, stretches):
+            cells, missing = cells + history[stretch, field, CELLS], missing + history[stretch, field, MISSING]
+            sampled, found = sampled + history[stretch, field, SAMPLED], found + history[stretch, field, KNOWN]
+        # Values come in runs, such as one user's events, and a few runs prove nothing. The day is one long run.
+        if (filled > 0.5 or returns >= 2 * _ENOUGH_RUNS) and filled * cells >= _ENOUGH_VALUES:
+            falls[field] = math.log((filled * cells + 1) / (cells - missing + 1))
+        are_new = births >= (_FEWEST_BIRTHS_WITH_TURNOVER if lifetime[field, TURNOVERS] else _FEWEST_BIRTHS)
+        if are_new and known * changes >= _ENOUGH_RUNS and known * sampled >= _ENOUGH_VALUES:
+            falls[fields + field] = math.log((known * sampled + 1) / (found + 1))
+    return falls

@@ -4,6 +4,7 @@ import numpy as np
 
 from onnstream.model.batch import Batch
 from onnstream.model.state import State
+from onnstream.model.validation.deferred import PIECE_EVENTS, Deferred
 from onnstream.model.validation.tally import Outcomes
 from onnstream.model.validation.window import Window
 from onnstream.stream.settings import GuardSettings
@@ -23,19 +24,22 @@ class Gate:
         self._events = self._non_clicks = 0
         self._accepted_at = 0  # the events learned by then
         self._finite = True
+        self._deferred = Deferred()
 
     @property
     def is_young(self) -> bool:
         """Whether it cannot judge the scores yet."""
+        self._enter()
         return self._events - self._accepted_at < _YOUNG_WINDOWS * self._window.events
 
     def record(self, batch: Batch, ctr: np.ndarray) -> None:
-        self._window.add(Outcomes(ctr, batch.labels, batch.weights))
-        self._events += len(batch)
-        self._non_clicks += int(len(batch) - np.count_nonzero(batch.labels))
+        self._deferred.add(ctr, batch.labels, batch.weights)
+        if self._deferred.events >= PIECE_EVENTS:
+            self._enter()
 
     def objection(self, changes_are_finite: bool, unlabelled: int = 0) -> str | None:
         """Why the model must not be served now, if so. `unlabelled` counts the events rejected for their label."""
+        self._enter()
         self._finite &= changes_are_finite  # a later snapshot still holds the rows that an earlier one changed
         if not self._finite:
             return "its weights are not finite"
@@ -54,9 +58,11 @@ class Gate:
 
     def accept(self) -> None:
         """A change of the click rate is real, so the scores that it surprised say nothing against the model."""
+        self._enter()
         self._window, self._accepted_at = Window(self._recent_events, _WINDOW_CLICKS), self._events
 
     def state(self) -> State:
+        self._enter()
         values = {"events": self._events, "finite": self._finite, "non_clicks": self._non_clicks}
         return State(values | {"accepted_at": self._accepted_at}, self._window.state().arrays)
 
@@ -64,6 +70,13 @@ class Gate:
         self._events, self._finite = state.values["events"], state.values["finite"]
         self._accepted_at, self._non_clicks = state.values["accepted_at"], state.values["non_clicks"]
         self._window.restore(state)
+        self._deferred = Deferred()
+
+    def _enter(self) -> None:
+        if self._deferred.events:
+            self._window.add(scored := Outcomes(*self._deferred.take()))
+            self._events += len(scored.labels)
+            self._non_clicks += int(np.count_nonzero(scored.labels == 0))
 
     def _objection_to_scores(self) -> str | None:
         recent = self._window.metrics()

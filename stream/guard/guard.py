@@ -77,15 +77,16 @@ class Guard:
         """
         is_good = self._outside_bad_spans(batch)
         good = batch if is_good is None else batch[is_good]
-        self.events_in_bad_spans += len(batch) - len(good)
-        now = self.events_read + len(good)
+        count = len(good)
+        self.events_in_bad_spans += 0 if is_good is None else len(batch) - count
+        now = self.events_read + count
         if self.is_watching and is_good is None:  # what is rejected in a bad span is part of its fault
-            self.watch.add_rejected(len(good) if rows is None else rows, rejected, now)
-        if self.is_watching and len(good):
+            self.watch.add_rejected(count if rows is None else rows, rejected, now)
+        if self.is_watching and count:
             self.watch.add(good, now)
         if self.is_watching and join and is_good is None:
             self.watch.add_joined(good, join, now)
-        if not len(good):
+        if not count:
             admitted = self.breaker.release_if_quiet()
         elif self.is_watching and self._has_clicks:
             admitted = self.breaker.admit(
@@ -256,6 +257,8 @@ class Guard:
 
     def _outside_bad_spans(self, batch: Batch) -> np.ndarray | None:
         """A mask, or None where all events are."""
+        if not self.bad_spans:
+            return None
         masks = [(start <= batch.times) & (batch.times < end) for start, end in self.bad_spans]
         return ~np.any(masks, axis=0) if any(mask.any() for mask in masks) else None
 

@@ -69,7 +69,7 @@ class LeapWatch:
     def click_weight(self) -> float:
         """Divides a weighted count to give the number of real observations behind it."""
         usual = self.spells.usual
-        return max(float(usual[CLICK_WEIGHT] / max(usual[CLICKS], 1)), 1e-9)
+        return max(usual[CLICK_WEIGHT] / max(usual[CLICKS], 1), 1e-9)
 
     @property
     def is_young(self) -> bool:
@@ -90,13 +90,13 @@ class LeapWatch:
         memory, usual, first = self._memory, self.spells.usual, events_read - len(batch)
         if not usual[CLICKS]:  # the time before the first click is no usual rate
             self.spells.start_anew(keep_counts=False)
-        for label, ratio in enumerate(_RATIOS if rarer(usual) >= FEWEST_CLICKS else ()):
-            if ratio > 1 and usual[EVENTS] - usual[CLICKS] < _NON_CLICKS_FOR_A_RISE:
-                continue
-            memory.onsets[label] = memory.onsets[label] if memory.evidence[label] else first
-            rate = usual[CLICKS] / usual[EVENTS]
-            memory.evidence[label], onset = shift_evidence(memory.evidence[label], batch.labels, rate, ratio)
-            memory.onsets[label] = first + onset if onset else memory.onsets[label]
+        if rarer(usual) >= FEWEST_CLICKS:
+            rate, evidence, onsets = usual[CLICKS] / usual[EVENTS], memory.evidence, memory.onsets
+            for label in (0, 1) if usual[EVENTS] - usual[CLICKS] >= _NON_CLICKS_FOR_A_RISE else (1,):
+                before = evidence[label]
+                evidence[label], onset = shift_evidence(before, batch.labels, rate, _RATIOS[label])
+                if onset or not before:
+                    onsets[label] = first + onset
         label = int(memory.evidence[1] > memory.evidence[0])
         if memory.doubt or memory.evidence[label] < _DOUBTED:
             self.spells.add(batch, first)
@@ -120,9 +120,9 @@ class LeapWatch:
         if clicks >= 1.3 * doubt.looked_at:
             self._look_at_the_mix(doubt, clicks)
 
-        move = float(log_odds(since) - log_odds(usual))
+        move = log_odds(since) - log_odds(usual)
         left, chance = doubt.direction * move - doubt.explained, math.hypot(chance_in(usual, 2), chance_in(since, 2))
-        least = _LEAST_LEAP + _FOR_DENSE_CLICKS * float(rate_of(usual) + rate_of(since)) / 2
+        least = _LEAST_LEAP + _FOR_DENSE_CLICKS * (rate_of(usual) + rate_of(since)) / 2
         surprise = self._surprise(doubt, now)
         has_lasted = clicks >= _AMPLE_CLICKS or (clicks >= _LASTING_CLICKS and since[EVENTS] >= _LASTING_EVENTS)
         is_large = left >= (least - 0.1 if is_last or must else max(least, LEAST_SHIFT + chance))
@@ -169,12 +169,12 @@ class LeapWatch:
         before, after = self.spells.usual_sample(), self.spells.doubted_sample()
         foreseen, by_values = self._mix.excuses(before, after, doubt.direction, _VALUE_DEVIATIONS)
         doubt.foreseen = foreseen if doubt.foreseen is None else min(foreseen, doubt.foreseen)
-        doubt.explained, doubt.looked_at = max(by_values, doubt.foreseen), float(clicks)
+        doubt.explained, doubt.looked_at = max(by_values, doubt.foreseen), clicks
 
     def _surprise(self, doubt: _Doubt, now: Moment) -> float:
         """In nats: the evidence that is left against a rate which has moved as far as the mix explains."""
         usual, evidence = self.spells.usual, self._memory.evidence[doubt.rare_label]
-        rate, excused = float(usual[CLICKS] / usual[EVENTS]), math.exp(doubt.direction * doubt.explained)
+        rate, excused = usual[CLICKS] / usual[EVENTS], math.exp(doubt.direction * doubt.explained)
         return evidence_against(excused, evidence, now.events - doubt.began, rate, _RATIOS[doubt.rare_label])
 
     def _onset(self, doubt: _Doubt) -> int:

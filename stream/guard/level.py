@@ -28,4 +28,4 @@ def level_offset(spells: Spells, score: Score) -> float:
     if not mean > 0:  # the gate holds a model that is not finite
         return 0.0
     variance = float(((shares * (scores / mean - 1)) ** 2).sum())  # a few high scores make a sample's mean unsure
-    return _TRUST * (logit(float(rate_of(usual))) - logit(mean)) / (1 + variance / _USUAL_OFFSET**2)
+    return _TRUST * (logit(rate_of(usual)) - logit(mean)) / (1 + variance / _USUAL_OFFSET**2)

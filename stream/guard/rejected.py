@@ -26,11 +26,12 @@ class RejectedWatch:
         self._surplus, self._calm_at = 0.0, Moment()
 
     def add(self, good: int, rejected: Mapping[Cause, int], now: Moment) -> None:
-        unusual = sum(max(0.0, count - good * self._accepted.get(cause, 0.0)) for cause, count in rejected.items())
-        self._surplus = max(0.0, self._surplus + unusual - good * _RECOVERED_SHARE)
-        self._calm_at = self._calm_at if self._surplus else now
         self._in_hand[_GOOD] += good
-        self._in_hand.update(rejected)
+        if rejected or self._surplus:
+            unusual = sum(max(0.0, count - good * self._accepted.get(cause, 0.0)) for cause, count in rejected.items())
+            self._surplus = max(0.0, self._surplus + unusual - good * _RECOVERED_SHARE)
+            self._in_hand.update(rejected)
+        self._calm_at = self._calm_at if self._surplus else now
 
     @property
     def is_due(self) -> bool:
@@ -42,13 +43,8 @@ class RejectedWatch:
 
     def look(self, now: Moment, *, is_last: bool) -> None:
         """When it is due, and where this `is_last` for now, since the stream is quiet or has ended."""
-        counts = self._last + self._in_hand
-        excess, good = self._excess(counts), counts[_GOOD]
-        share = excess.total() / max(excess.total() + good, 1)
-        # A source reports rejections a little ahead of the good events, which only the first block would show.
-        is_early = self.is_due and counts.total() < 2 * _BLOCK and not is_last
-        if share >= _LARGE_SHARE and excess.total() >= _FEWEST and not is_early:
-            self._warn(max(sorted(excess), key=excess.__getitem__), 1 - good / counts.total(), now)
+        has_rejected = any(cause != _GOOD for cause in (*self._last, *self._in_hand))
+        share = self._judge(now, is_last=is_last) if has_rejected else 0.0
         if self.is_due:
             for standing in self._warnings.of("rejected"):
                 if recovered := share < _RECOVERED_SHARE:
@@ -81,6 +77,17 @@ class RejectedWatch:
         self._last, self._in_hand = Counter(last), Counter(in_hand)
         *self._bounds, self._calm_at = (Moment(*each) for each in state.values["moments"])
         self._surplus = state.values["surplus"]
+
+    def _judge(self, now: Moment, *, is_last: bool) -> float:
+        """Gives the share that is rejected beyond what was accepted."""
+        counts = self._last + self._in_hand
+        excess, good = self._excess(counts), counts[_GOOD]
+        share = excess.total() / max(excess.total() + good, 1)
+        # A source reports rejections a little ahead of the good events, which only the first block would show.
+        is_early = self.is_due and counts.total() < 2 * _BLOCK and not is_last
+        if share >= _LARGE_SHARE and excess.total() >= _FEWEST and not is_early:
+            self._warn(max(sorted(excess), key=excess.__getitem__), 1 - good / counts.total(), now)
+        return share
 
     def _excess(self, counts: Counter[Cause]) -> Counter[Cause]:
         usual = {cause: round(_OVER_ACCEPTED * odds * (counts[_GOOD] + 1)) for cause, odds in self._accepted.items()}

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import asdict, dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 from onnstream.model.state import State
-from onnstream.stream.guard.odds import EVENTS, log_odds, percent, rate_of
+from onnstream.stream.guard.odds import EVENTS, Counts, added, log_odds, percent, rate_of
 from onnstream.stream.warnings import Moment, Warnings
 
 LEAST_SHIFT = 0.56  # in log odds. Losing half the clicks moves them by 0.69 or more
@@ -61,9 +61,9 @@ class Shifts:
     def ended_since(self, events: int) -> bool:
         return self._shift is not None and (self._shift.ended_at or 0) > events
 
-    def report(self, before: np.ndarray, after: np.ndarray, size: float, began: Moment, now: Moment) -> bool:
+    def report(self, before: Counts, after: Counts, size: float, began: Moment, now: Moment) -> bool:
         """Takes the counts on either side of a move. Says whether it is news, and not the end of the last shift."""
-        old, new, shift = float(log_odds(before)), float(log_odds(after)), self._shift
+        old, new, shift = log_odds(before), log_odds(after), self._shift
         if shift and shift.ended_at is None:
             if began.events <= shift.raised_at and size * (shift.now - shift.home) > 0:  # the other watch was first
                 shift.size, shift.now = max(shift.size, size, key=abs), new
@@ -77,23 +77,23 @@ class Shifts:
         elif self._is_the_way_back(old, new, now):
             self._unnamed = None
             return False
-        rates = [percent(old), f"{100 * float(rate_of(after)):.3g}%"]
+        rates = [percent(old), f"{100 * rate_of(after):.3g}%"]
         what = f"The same traffic clicks much {'more' if size > 0 else 'less'}: {rates[1]}, against {rates[0]} before"
         self._warnings.add("rate_shift", what, began, now, old, renew=True)
         self._shift = _Shift(old, size, new, now.events, abs(size))
         return True
 
-    def note_unnamed(self, before: np.ndarray, after: np.ndarray, now: Moment) -> None:
+    def note_unnamed(self, before: Counts, after: Counts, now: Moment) -> None:
         """A move that was not sure enough for a warning. If it was a fault, its end must not be taken for one."""
         if not self.size:
-            self._remember(float(log_odds(before)), float(log_odds(after)), now)
+            self._remember(log_odds(before), log_odds(after), now)
 
     def note_expected(self, level: float) -> None:
         """The log odds that a model from before the shift gives the present traffic."""
         if self._shift and self._shift.ended_at is None:
             self._shift.other_home = level
 
-    def add(self, counts: np.ndarray, now: Moment) -> None:
+    def add(self, counts: Counts, now: Moment) -> None:
         """Those of each batch that is read."""
         for standing in self._warnings.of("rate_shift"):
             if not standing.calm and (self._shift is None or self._shift.ended_at is not None):
@@ -121,16 +121,16 @@ class Shifts:
             return False
         return abs(new - move.old) < LEAST_SHIFT and abs(old - move.new) < abs(new - move.new)
 
-    def _has_recovered(self, counts: np.ndarray, now: Moment) -> bool:
+    def _has_recovered(self, counts: Counts, now: Moment) -> bool:
         shift = self._shift
         assert shift
-        shift.looks[-1] = in_hand = (counts + shift.looks[-1]).tolist()
+        shift.looks[-1] = in_hand = added(counts, shift.looks[-1])
         expected = in_hand[EVENTS] / (1 + math.exp(abs(shift.home)))
         if expected < _LOOK_CLICKS * (0.5 / shift.tolerance) ** 2:
             return False
-        looks = np.array(shift.looks[-_LOOKS:])
-        shift.looks = [*looks[1 - _LOOKS :].tolist(), [0.0] * 4]
-        pairs = log_odds(looks[1:] + looks[:-1]).tolist()
+        looks = shift.looks[-_LOOKS:]
+        shift.looks = [*looks[1 - _LOOKS :], [0.0] * 4]
+        pairs = [log_odds(added(*pair)) for pair in pairwise(looks)]
         if len(looks) == _LOOKS and all(shift.distance(level) < shift.tolerance for level in pairs):
             shift.ended_at = now.events
             self._remember(pairs[-1], shift.now, now)  # a watch may have yet to see the way back

@@ -13,7 +13,7 @@ from onnstream.model.state import State
 from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.guard.evidence import KnownRange
 from onnstream.stream.guard.kept import KeptEvents, shares_to_keep
-from onnstream.stream.guard.odds import EVENTS, counts_of, rarer, rate_of
+from onnstream.stream.guard.odds import EVENTS, added, counts_of, rarer, rate_of, total_of
 
 FEWEST_CLICKS = 20  # with fewer there is no usual rate
 _SPELL_CLICKS, _SPELL_EVENTS = 25, 1000  # at least
@@ -36,12 +36,12 @@ class Spells:
         self._take_up(_Counts())
 
     @property
-    def usual(self) -> np.ndarray:
-        return self._usual_ended + self._memory.in_hand if self._memory.doubted_from is None else self._usual_ended
+    def usual(self) -> list[float]:
+        return self._usual
 
     @property
-    def doubted(self) -> np.ndarray:
-        return np.sum([*self._memory.ended[self._memory.doubted_from :], self._memory.in_hand], axis=0)
+    def doubted(self) -> list[float]:
+        return total_of([*self._memory.ended[self._memory.doubted_from :], self._memory.in_hand])
 
     @property
     def known(self) -> KnownRange:
@@ -49,26 +49,28 @@ class Spells:
 
     def add(self, batch: Batch, events_before: int) -> None:
         memory, counts = self._memory, counts_of(batch)
-        if not (counts[EVENTS] or memory.in_hand[EVENTS]):
+        if not ((events := counts[EVENTS]) or memory.in_hand[EVENTS]):
             return
-        memory.starts += [events_before] * (len(memory.starts) == len(memory.ended))
-        memory.in_hand = (in_hand := counts + memory.in_hand).tolist()
+        if len(memory.starts) == len(memory.ended):
+            memory.starts.append(events_before)
+        memory.in_hand = in_hand = added(counts, memory.in_hand)
         if memory.doubted_from is None:
-            usual = self._usual_ended + in_hand
-            length = max(_SPELL_CLICKS * usual[EVENTS] / (rarer(usual) + 1), _SPELL_EVENTS, len(batch))
+            self._usual = usual = added(self._usual_ended, in_hand)
+            length = max(_SPELL_CLICKS * usual[EVENTS] / (rarer(usual) + 1), _SPELL_EVENTS, events)
             shares = shares_to_keep(usual, length, _KEPT_CLICKS, _KEPT_OTHERS)
             is_whole = in_hand[EVENTS] >= _SPELL_EVENTS and rarer(in_hand) >= _SPELL_CLICKS
         else:
             length = max(sum(spell[EVENTS] for spell in memory.ended[memory.doubted_from :]), _FIRST_KEPT)
-            share = _FIRST_KEPT / max(length, len(batch) / 4)
+            share = _FIRST_KEPT / max(length, events / 4)
             shares, is_whole = (share, share), in_hand[EVENTS] >= length
-        self._kept.add(batch, events_before + len(batch), *shares)
+        self._kept.add(batch, events_before, shares)
         if is_whole:
             self._end_spell()
 
     def begin_doubt(self) -> None:
         self._end_spell()
         self._memory.doubted_from = len(self._memory.ended)
+        self._add_up()
 
     def end_doubt(self, *, is_new_normal: bool) -> None:
         """Its events join the usual ones, or take their place."""
@@ -100,7 +102,7 @@ class Spells:
         return float(times[len(times) // 3]) if len(times) else None
 
     def start_anew(self, *, keep_counts: bool) -> None:
-        self._take_up(_Counts(in_hand=(self.usual * keep_counts).tolist(), known=self._memory.known))
+        self._take_up(_Counts(in_hand=list(self.usual) if keep_counts else [0.0] * 4, known=self._memory.known))
 
     def forget(self, values: ForgottenValues) -> None:
         self._kept.forget(values)
@@ -114,31 +116,34 @@ class Spells:
         self._kept.restore(state)
 
     def _sample(self, spells: slice) -> Batch:
-        return self._kept.events(spells, np.array([*self._memory.ended, self._memory.in_hand]))
+        return self._kept.events(spells, [*self._memory.ended, self._memory.in_hand])
 
     def _take_up(self, memory: _Counts) -> None:
         self._memory, self._kept = memory, KeptEvents()
         self._add_up()
 
     def _add_up(self) -> None:
-        self._usual_ended = np.sum([[0.0] * 4, *self._memory.ended[: self._memory.doubted_from]], axis=0)
+        memory = self._memory
+        self._usual = self._usual_ended = total_of(memory.ended[: memory.doubted_from])
+        if memory.doubted_from is None:
+            self._usual = added(self._usual_ended, memory.in_hand)
 
     def _end_spell(self) -> None:
         memory = self._memory
-        ended = np.zeros(4)
+        ended = [0.0] * 4
         if len(memory.starts) > len(memory.ended):  # counts that outlived their sample wait for the next events
-            ended, memory.in_hand = np.array(memory.in_hand), [0.0] * 4
-            memory.ended.append(ended.tolist())
+            ended, memory.in_hand = memory.in_hand, [0.0] * 4
+            memory.ended.append(ended)
             self._kept.end_stretch()
         if memory.doubted_from is not None:
             return
         while len(memory.ended) > _MOST_SPELLS or (
-            len(memory.ended) > 1 and rarer(np.sum(memory.ended[1:], axis=0)) >= _USUAL_CLICKS
+            len(memory.ended) > 1 and rarer(total_of(memory.ended[1:])) >= _USUAL_CLICKS
         ):
             self._keep(slice(1, None))
         self._add_up()
         if rarer(self.usual) >= FEWEST_CLICKS:
-            memory.known.add(float(rate_of(self.usual)), rarer(ended))
+            memory.known.add(rate_of(self.usual), rarer(ended))
 
     def _keep(self, spells: slice) -> None:
         memory = self._memory

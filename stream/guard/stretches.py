@@ -48,7 +48,7 @@ class Swings:
     def add(self, moves: np.ndarray) -> None:
         """The first looks at a fault see only a part of it. So a move counts only once a few more looks have passed."""
         largest = np.maximum(self.moves[0] * _FADING, self.moves[1])
-        self.moves = np.vstack([largest, self.moves[2:], moves])
+        self.moves = np.concatenate([largest[None], self.moves[2:], moves[None]])
 
     def forget_latest(self, place: int | slice) -> None:
         self.moves[1:, place] = 0

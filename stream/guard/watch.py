@@ -52,8 +52,10 @@ class TrafficWatch:
 
     def add(self, batch: Batch, events_read: int) -> None:
         """Before the batch is learned. `events_read` counts it too."""
-        for median in self.clock.add(batch.times):
-            self._reversals.add(median, Moment(events_read, self.clock.highest))
+        if medians := self.clock.add(batch.times):
+            now = Moment(events_read, self.clock.highest)
+            for median in medians:
+                self._reversals.add(median, now)
         self._unseen.append(batch)
         self._unseen_events += len(batch)
         self._unseen_keys += len(batch.bag_keys)
@@ -171,8 +173,9 @@ class TrafficWatch:
             self._unseen[0] = replace(first, carried=np.full((len(first), self._unseen[-1].carried.shape[1]), ""))
         batch = Batch.concat(self._unseen)
         self._unseen, self._unseen_events, self._unseen_keys = [], 0, 0
-        known = batch.times[~np.isnan(batch.times)]
-        before = self._now if self._now.time or not len(known) else Moment(self._now.events, float(known[0]))
+        before = self._now
+        if not before.time and len(known := batch.times[~np.isnan(batch.times)]):
+            before = Moment(before.events, float(known[0]))
         self._now = now = Moment(events_read, self.clock.highest)
         self.fields.add(batch, before, now, self.rates.stretch_events)
         if self._features.label is None:
