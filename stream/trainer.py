@@ -101,7 +101,6 @@ class Trainer:
         self._on_scored = on_scored
         # A GPU's scores come a step late, and wait here for that.
         self._for_validation: deque[tuple[Batch, ScoresToCome]] = deque()
-        self._for_gate: deque[tuple[Batch, ScoresToCome]] = deque()
 
     def next_batch_size(self) -> int:
         return rows_in_a_batch(self.guard.events_read) if self.learner.features.impressions else self._step_size()
@@ -159,9 +158,7 @@ class Trainer:
 
     def settle(self, steps_left: int = 0) -> None:
         """Waits for the scores of steps that are still on the device, and records them."""
-        while len(self._for_gate) > steps_left:
-            batch, scores = self._for_gate.popleft()
-            self.guard.record(batch, scores.ctr)
+        self.guard.settle(steps_left)
         while len(self._for_validation) > steps_left:
             batch, scores = self._for_validation.popleft()
             if self._has_clicks:
@@ -286,7 +283,7 @@ class Trainer:
         if not self._has_clicks:
             self.learner.remember(batch)
         elif len(sample := self.sampler.sample(batch)):
-            self._for_gate.append((sample, scores := self.learner.learn(sample, self._patience(sample))))
+            self.guard.record(sample, scores := self.learner.learn(sample, self._patience(sample)))
             return scores
         return None
 

@@ -1,6 +1,7 @@
 """The guard as the loop sees it: it says which events may be learned, and which snapshots may be served."""
 
 import math
+from collections import deque
 from collections.abc import Collection, Mapping
 
 import msgspec
@@ -43,6 +44,7 @@ class Guard:
         self.gate = Gate(settings, recent_events)
         self.hold = Hold()
         self._again = _Again()
+        self._for_gate: deque[tuple[Batch, ScoresToCome]] = deque()
         self.is_watching = True
         self.bad_spans: list[tuple[float, float]] = []  # events from the first time until the second are not learned
         self.events_in_bad_spans = 0
@@ -97,10 +99,17 @@ class Guard:
         self._follow_warnings()
         return admitted or good[:0]
 
-    def record(self, batch: Batch, ctr: np.ndarray) -> None:
-        """Events that were learned, with their scores from before."""
-        self.gate.record(batch, ctr)
-        self.hold.record(batch, ctr)
+    def record(self, batch: Batch, scores: ScoresToCome) -> None:
+        """Events that are being learned. Only a hold that may end with them waits for their scores from before."""
+        self._for_gate.append((batch, scores))
+        if self.hold.is_shedding:
+            self.hold.record(batch, scores.ctr)
+
+    def settle(self, steps_left: int = 0) -> None:
+        """Gives the gate the scores of all but the latest steps. No verdict depends on when."""
+        while len(self._for_gate) > steps_left:
+            batch, scores = self._for_gate.popleft()
+            self.gate.record(batch, scores.ctr)
 
     def trusted(self, batch: Batch) -> np.ndarray:
         """A mask of the events whose clicks may teach the conversion model."""
@@ -185,6 +194,7 @@ class Guard:
                 self._leaps.start_anew(keep_counts=False)
             self.breaker.accept()
             self.watch.rates.start_anew()
+            self.settle()
             self.gate.accept()
         outputs = self.watch.accept(raised_at | shifts if is_rate else raised_at)
         if not ("ctr" in outputs or is_rate or _is_same(now.shedding_since, accepted.shedding_since)):
