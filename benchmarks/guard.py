@@ -1,30 +1,41 @@
 """What the guard finds in the public logs, with and without faults put in, and what it costs."""
 
 import argparse
+import inspect
 import logging
-import statistics
 import tempfile
+import threading
 import time
 import tracemalloc
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 
 from benchmarks.measuring import hardware, print_table
 from onnstream.model.batch import Batch
 from onnstream.model.encoding.encoder import Encoder
-from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from onnstream.model.kernels.threads import use_threads
+from onnstream.model.learner import ModelLearner
 from onnstream.model.settings import ModelSettings
+from onnstream.stream.files.settings import FileSettings
+from onnstream.stream.files.source import FileSource
 from onnstream.stream.guard.guard import Guard
+from onnstream.stream.history import History
 from onnstream.stream.loop import Loop
-from onnstream.stream.publishing.publisher import NoPublisher
+from onnstream.stream.publishing.publisher import NoPublisher, Publisher
 from onnstream.stream.settings import GuardSettings
+from onnstream.stream.source import Source
+from onnstream.stream.store.settings import StoreSettings
 from onnstream.stream.store.store import Store
 from tests.support import market
 from tests.support.faults import KINDS, break_from, with_times
 from tests.support.incidents import Incident, Site
 from tests.support.logs import GUARD_LOGS, LOGS
-from tests.support.streams import new_loop, real, run_loop
+from tests.support.streams import MemorySource, new_loop, real, run_loop
 
 FAULT_AT, PATIENCE_CLICKS = 100_000, 3000
 MARKETS, LEAP_SEEDS = 2, {0.0005: 2, 0.002: 4, 0.03: 10}
@@ -124,23 +135,61 @@ def faults() -> None:
     print_table(["expected clicks until it is named", *names], zip(KINDS, *map(clicks_until_named, names), strict=True))
 
 
-def share_of_the_time(name: str) -> float:
-    """Of a whole run of the loop, the part that is spent in the guard: a pair of runs would differ more by chance."""
-    loop, spent = default_loop(name), [0.0]
+class Meter:
+    """The processor time of some methods. A call from within another of them is not counted twice."""
 
-    def timed(work):
-        def run(*arguments):
-            started, result = time.perf_counter(), work(*arguments)
-            spent[0] += time.perf_counter() - started
-            return result
+    def __init__(self, patches: ExitStack, methods: Iterable[tuple[type, str]]) -> None:
+        self.seconds, self._is_running = 0.0, False
+        for owner, name in methods:
+            patches.enter_context(patch.object(owner, name, self._timed(getattr(owner, name))))
+
+    def _timed(self, method):
+        def run(*arguments, **options):
+            if self._is_running:
+                return method(*arguments, **options)
+            self._is_running, started = True, time.thread_time()
+            try:
+                return method(*arguments, **options)
+            finally:
+                self._is_running, self.seconds = False, self.seconds + time.thread_time() - started
 
         return run
 
-    guard = loop.trainer.guard
-    guard.admit, guard.record = timed(guard.admit), timed(guard.record)
-    events, started = real(name)[:165_000], time.perf_counter()
-    run_loop(loop, events)
-    return spent[0] / (time.perf_counter() - started)
+
+def cost_of(features: FeatureSettings, open_source: Callable[[], Source]) -> list[str]:
+    """One run of the loop as `learn` has it, from reading to the last checkpoint: a pair would differ more by chance.
+
+    With default settings only the guard asks for a scoring pass, so all of them are put down to it.
+    """
+    passes = [(ModelLearner, "score")]
+    methods = [(Guard, name) for name, member in vars(Guard).items() if inspect.isfunction(member) and name[0] != "_"]
+    with ExitStack() as held:
+        scoring, guard = Meter(held, passes), Meter(held, methods + passes)
+        loop, store = new_loop(features), StoreSettings(url=held.enter_context(tempfile.TemporaryDirectory()))
+        publisher, started = Publisher(store, loop.trainer), time.process_time()
+        loop.run(held.enter_context(closing(open_source())), threading.Event(), publisher)
+        whole, events = time.process_time() - started, loop.status().totals.scored.events
+    each = (f"{1e6 * seconds / events:.2f}" for seconds in (whole, guard.seconds, scoring.seconds))
+    return [*each, f"{guard.seconds / whole:.1%}"]
+
+
+def cost_on_a_log(name: str) -> list[str]:
+    log = GUARD_LOGS[name]
+    files = FileSettings(columns=log.columns) if log.columns else FileSettings()
+    features = log.features.model_copy(update={"time": log.time})
+    history = History.of(None, features.fields)
+    return cost_of(features, lambda: FileSource([log.path], files, features, LimitSettings(), history=history))
+
+
+def cost() -> None:
+    use_threads(1)  # a thread that spins would count as the loop's work
+    with tempfile.TemporaryDirectory() as folder:
+        run_loop(default_loop("criteo"), real("criteo")[:15_000], folder)  # loads the kernels
+    rows = [[name, *cost_on_a_log(name)] for name in ("criteo", "airbnb", "ebnerd")]
+    rare = market.DriftingMarket(0.002).draw(500_000)
+    rows.append(["a market at 0.2%, from memory", *cost_of(market.FEATURES, lambda: MemorySource(rare))])
+    headings = ["the loop, µs an event", "of that the guard", "of that its scoring passes", "the guard's share"]
+    print_table([hardware(), *headings], rows)
 
 
 def peak_megabytes() -> float:
@@ -161,20 +210,16 @@ def peak_megabytes() -> float:
     return tracemalloc.get_traced_memory()[1] / 2**20
 
 
-def cost() -> None:
-    run_loop(default_loop("criteo"), real("criteo")[:30_000])  # loads the kernels
-    rows = [
-        [f"share of the loop's time, {name}", f"{statistics.median(share_of_the_time(name) for _ in range(3)):.1%}"]
-        for name in ("criteo", "airbnb", "ebnerd")
-    ]
-    print_table([hardware(), ""], [*rows, ["peak memory on the worst events", f"{peak_megabytes():.0f} MB"]])
+def memory() -> None:
+    print_table(["the guard", ""], [["peak memory on the worst events", f"{peak_megabytes():.0f} MB"]])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["clean", "leaps", "faults", "cost"])
+    tables = {"clean": clean_logs, "leaps": leaps, "faults": faults, "cost": cost, "memory": memory}
+    parser.add_argument("table", choices=tables)
     logging.disable(logging.CRITICAL)
-    {"clean": clean_logs, "leaps": leaps, "faults": faults, "cost": cost}[parser.parse_args().table]()
+    tables[parser.parse_args().table]()
 
 
 if __name__ == "__main__":
