@@ -1,6 +1,7 @@
 """The guard as the loop sees it: it says which events may be learned, and which snapshots may be served."""
 
 import math
+from collections import deque
 from collections.abc import Collection, Mapping
 
 import msgspec
@@ -43,6 +44,7 @@ class Guard:
         self.gate = Gate(settings, recent_events)
         self.hold = Hold()
         self._again = _Again()
+        self._for_gate: deque[tuple[Batch, ScoresToCome]] = deque()
         self.is_watching = True
         self.bad_spans: list[tuple[float, float]] = []  # events from the first time until the second are not learned
         self.events_in_bad_spans = 0
@@ -77,15 +79,16 @@ class Guard:
         """
         is_good = self._outside_bad_spans(batch)
         good = batch if is_good is None else batch[is_good]
-        self.events_in_bad_spans += len(batch) - len(good)
-        now = self.events_read + len(good)
+        count = len(good)
+        self.events_in_bad_spans += 0 if is_good is None else len(batch) - count
+        now = self.events_read + count
         if self.is_watching and is_good is None:  # what is rejected in a bad span is part of its fault
-            self.watch.add_rejected(len(good) if rows is None else rows, rejected, now)
-        if self.is_watching and len(good):
+            self.watch.add_rejected(count if rows is None else rows, rejected, now)
+        if self.is_watching and count:
             self.watch.add(good, now)
         if self.is_watching and join and is_good is None:
             self.watch.add_joined(good, join, now)
-        if not len(good):
+        if not count:
             admitted = self.breaker.release_if_quiet()
         elif self.is_watching and self._has_clicks:
             admitted = self.breaker.admit(
@@ -96,10 +99,17 @@ class Guard:
         self._follow_warnings()
         return admitted or good[:0]
 
-    def record(self, batch: Batch, ctr: np.ndarray) -> None:
-        """Events that were learned, with their scores from before."""
-        self.gate.record(batch, ctr)
-        self.hold.record(batch, ctr)
+    def record(self, batch: Batch, scores: ScoresToCome) -> None:
+        """Events that are being learned. Only a hold that may end with them waits for their scores from before."""
+        self._for_gate.append((batch, scores))
+        if self.hold.is_shedding:
+            self.hold.record(batch, scores.ctr)
+
+    def settle(self, steps_left: int = 0) -> None:
+        """Gives the gate the scores of all but the latest steps. No verdict depends on when."""
+        while len(self._for_gate) > steps_left:
+            batch, scores = self._for_gate.popleft()
+            self.gate.record(batch, scores.ctr)
 
     def trusted(self, batch: Batch) -> np.ndarray:
         """A mask of the events whose clicks may teach the conversion model."""
@@ -184,6 +194,7 @@ class Guard:
                 self._leaps.start_anew(keep_counts=False)
             self.breaker.accept()
             self.watch.rates.start_anew()
+            self.settle()
             self.gate.accept()
         outputs = self.watch.accept(raised_at | shifts if is_rate else raised_at)
         if not ("ctr" in outputs or is_rate or _is_same(now.shedding_since, accepted.shedding_since)):
@@ -256,6 +267,8 @@ class Guard:
 
     def _outside_bad_spans(self, batch: Batch) -> np.ndarray | None:
         """A mask, or None where all events are."""
+        if not self.bad_spans:
+            return None
         masks = [(start <= batch.times) & (batch.times < end) for start, end in self.bad_spans]
         return ~np.any(masks, axis=0) if any(mask.any() for mask in masks) else None
 
