@@ -144,7 +144,10 @@ class StepSettings(Settings):
         "auto", description="Of the hidden layers. auto takes bfloat16 where the hardware has it and it pays."
     )
     kernels: Literal["fused", "reference"] = Field("fused", description="reference is plain torch, for checking.")
-    threads: PositiveInt | None = Field(None, description="Unset, it follows the container's CPU limit, up to 8.")
+    threads: PositiveInt | None = Field(
+        None,
+        description="Unset, it follows the container's CPU limit, up to 8. On a CPU, the default model uses two at most.",
+    )
 
 
 class ConversionModelSettings(Settings):

@@ -7,6 +7,7 @@ from typing import get_args
 
 import msgspec
 
+from onnstream.model.step.runners import waits
 from onnstream.stream.publishing.publisher import Publishing
 from onnstream.stream.source import JoinStats, Source
 from onnstream.stream.status import JoinTotals, Stage, Status, Totals
@@ -103,14 +104,16 @@ class Loop:
 
 
 class _Stopwatch:
-    """Shares the learning thread's time out among its stages."""
+    """Shares the learning thread's time out among its stages. A wait for a step counts as learning, whoever asks."""
 
     def __init__(self) -> None:
         self.seconds: dict[Stage, float] = dict.fromkeys(get_args(Stage), 0.0)
-        self._running: tuple[Stage, float] | None = None
+        self._running: tuple[Stage, float, float] | None = None
 
     def start(self, stage: Stage) -> None:
-        now = time.perf_counter()
+        now, waited = time.perf_counter(), waits.seconds
         if self._running:
-            self.seconds[self._running[0]] += now - self._running[1]
-        self._running = stage, now
+            last, started, waited_before = self._running
+            self.seconds[last] += now - started - (waited - waited_before)
+            self.seconds["learn"] += waited - waited_before
+        self._running = stage, now, waited

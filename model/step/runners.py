@@ -1,5 +1,7 @@
 """Takes a plan that the host wrote to the device, and runs a step on it."""
 
+import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +16,13 @@ WritePlan = Callable[[Plan[np.ndarray]], None]
 RunStep = Callable[[Plan[Tensor]], Tensor]
 
 
+class _Waits(threading.local):
+    seconds = 0.0  # for which this thread has waited for scores
+
+
+waits = _Waits()
+
+
 @dataclass
 class Scores:
     """A batch's scores, which a GPU or another thread may still be working out."""
@@ -24,7 +33,9 @@ class Scores:
     @cached_property
     def ctr(self) -> np.ndarray:
         if self._wait:
+            started = time.perf_counter()
             self._wait()
+            waits.seconds += time.perf_counter() - started
         return self._values.numpy().copy()
 
 

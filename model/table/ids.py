@@ -147,39 +147,32 @@ def admit(
 
 
 @kernel
-def visit(plan: Plan, last_seen: np.ndarray, events: int, horizons: tuple[float, float]) -> np.ndarray:
-    """Marks the plan's rows as seen, writes their gaps and how much of its past each keeps, and says which are new.
+def visit(
+    plan: Plan,
+    last_seen: np.ndarray,
+    row_keys: np.ndarray,
+    row_fields: np.ndarray,
+    events: int,
+    horizons: tuple[float, float],
+    noise_kinds: int,
+    has_terms: bool,
+) -> None:
+    """Marks the plan's rows as seen. Writes their gaps, how much of its past each keeps, and by its key a new one's noise.
 
     A row forgets over the longer of two horizons: so many events of the stream, and so many sightings of its own.
     """
-    rows = plan.row[: plan.counts[ROWS]]
-    is_new = np.empty(len(rows), np.bool_)
-    for at in range(len(rows)):
-        simd.prefetch(simd.address_of(last_seen) + rows[min(at + AHEAD, len(rows) - 1)] * last_seen.itemsize)
-        before = last_seen[rows[at]]
+    count = plan.counts[ROWS]
+    for at in range(count):
+        simd.prefetch(simd.address_of(last_seen) + plan.row[min(at + AHEAD, count - 1)] * last_seen.itemsize)
+        row, field = np.uint32(plan.row[at]), plan.row_field[at]
+        before, last_seen[row] = last_seen[row], events
         plan.row_memory[at] = 1 / (1 + min((events - before) / horizons[0], plan.row_sightings[at] / horizons[1]))
-        plan.row_gap[at] = events - before if before else 0
-        is_new[at], last_seen[rows[at]] = before == 0, events
-    return is_new
-
-
-@kernel
-def pick_noise(plan: Plan, is_new: np.ndarray, row_keys: np.ndarray, row_fields: np.ndarray, noise_kinds: int) -> None:
-    """For each new row, by its key."""
-    for at in range(len(is_new)):
-        row, field = plan.row[at], plan.row_field[at]
-        plan.row_noise[at] = 0
-        if is_new[at] and row != field:
-            row_fields[row] = field
-            plan.row_noise[at] = 1 + np.int64(row_keys[row] >> uint64(32)) % (noise_kinds - 1)
-
-
-@kernel
-def read_shared_rows(plan: Plan) -> None:
-    """Points the terms of each new row at the shared one, as it holds nothing yet."""
-    for at in range(plan.counts[ROWS]):
-        if plan.row_noise[at]:
+        plan.row_gap[at], plan.row_noise[at] = events - before if before else 0, 0
+        if before or row == field:
+            continue
+        row_fields[row], plan.row_noise[at] = field, 1 + np.int64(row_keys[row] >> uint64(32)) % (noise_kinds - 1)
+        if has_terms:  # which then read the shared row, as the new one holds nothing yet
             for use in range(plan.use_starts[at], plan.use_starts[at + 1]):
                 for term in range(plan.term_starts[plan.use_group[use]], plan.term_starts[plan.use_group[use] + 1]):
-                    if plan.term_row[term] == plan.row[at]:
-                        plan.term_row[term] = plan.row_field[at]
+                    if plan.term_row[term] == row:
+                        plan.term_row[term] = field

@@ -104,13 +104,13 @@ class IdTable:
         self, terms: Terms, plan: Plan[np.ndarray], events_after: int, patience: ids.Patience = ids.NO_PATIENCE
     ) -> None:
         """Admits the IDs that are due. This step still reads their shared row, so its scores are a server's."""
+        rows = self.find_or_admit(terms, ids.AdmissionRule(self.admit_after, events_after, patience))
+        self._plans.write(plan, terms, rows)
+        self._visit(plan, events_after, has_terms=True)
+
+    def _visit(self, plan: Plan[np.ndarray], events: int, *, has_terms: bool) -> None:
         directory = self._directory
-        self._plans.write(
-            plan, terms, self.find_or_admit(terms, ids.AdmissionRule(self.admit_after, events_after, patience))
-        )
-        is_new = ids.visit(plan, directory.last_seen, events_after, HORIZONS)
-        ids.pick_noise(plan, is_new, directory.keys, directory.fields, NOISE_KINDS)
-        ids.read_shared_rows(plan)
+        ids.visit(plan, directory.last_seen, directory.keys, directory.fields, events, HORIZONS, NOISE_KINDS, has_terms)
         directory.make_room()
 
     def find(self, terms: Terms) -> np.ndarray:
@@ -127,11 +127,8 @@ class IdTable:
         self, rows: np.ndarray, fields: np.ndarray, sightings: np.ndarray, plan: Plan[np.ndarray], events_after: int
     ) -> None:
         """For gradients that come ready, one for each of these rows, which may repeat or have no sighting."""
-        directory = self._directory
         plan_uses(plan, rows, fields, sightings)
-        is_new = ids.visit(plan, directory.last_seen, events_after, HORIZONS)
-        ids.pick_noise(plan, is_new, directory.keys, directory.fields, NOISE_KINDS)
-        directory.make_room()
+        self._visit(plan, events_after, has_terms=False)
 
     def forget(self, keys: np.ndarray) -> None:
         self._directory.forget(keys)

@@ -1,10 +1,14 @@
+import time
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from onnstream.model.batch import Batch
 from onnstream.model.settings import StepSettings
+from onnstream.model.step.runners import Scores
+from onnstream.stream.loop import _Stopwatch
 from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings
 from tests.support.logs import LOGS
 from tests.support.streams import new_loop, real, run_loop, simulated, weights_of
@@ -30,10 +34,22 @@ def test_shuffled_labels_give_an_auc_of_a_half():
     assert run_loop(new_loop(step=STEP), events).status().quality.lifetime.auc > 0.6
 
 
-def test_scores_that_come_a_step_late_are_recorded_in_order():
-    events, late = simulated(5000), new_loop(step=STEP)
-    late.trainer.learner.steps_in_flight = 1  # as on a GPU
-    assert run_loop(late, events).status().quality == run_loop(new_loop(step=STEP), events).status().quality
+def test_scores_that_come_some_steps_late_from_another_thread_are_recorded_in_order():
+    late, prompt = (new_loop(step=STEP.model_copy(update={"threads": threads})) for threads in (2, 1))
+    events, prompt.trainer.learner.steps_in_flight = simulated(5000), 0
+    assert late.trainer.learner.steps_in_flight > 1
+    assert run_loop(late, events).status().quality == run_loop(prompt, events).status().quality
+    assert weights_of(late) == weights_of(prompt)
+
+
+def test_a_wait_for_a_step_counts_as_learning_in_any_stage(monkeypatch):
+    monkeypatch.setattr(time, "perf_counter", iter([0.0, 1.0, 8.0, 10.0]).__next__)
+    stopwatch = _Stopwatch()
+    stopwatch.start("snapshot")
+    _ = Scores(torch.empty(0), lambda: None).ctr
+    stopwatch.start("read")
+    monkeypatch.undo()
+    assert stopwatch.seconds == pytest.approx({"read": 0, "learn": 7, "validate": 0, "snapshot": 3})
 
 
 @pytest.mark.parametrize("keep", [1.0, 0.3])

@@ -50,10 +50,10 @@ class _StepThread:
             self._done += len(replies) - replies.count(STOP)
 
     def dismiss(self) -> None:
+        """It ends once it has taken the steps that were ordered."""
         os.write(self._orders, bytes([STOP]))
 
-    def finish(self) -> None:
-        self.dismiss()
+    def join(self) -> None:
         self._thread.join()
         self._wait_for(self._ordered)
 
@@ -83,7 +83,7 @@ class ThreadRunner:
             return Scores(torch.from_numpy(self._ctr[0, : size.events].copy()))
         if not self._thread:
             self._thread = _StepThread(self._learn)
-            self._at_my_end = weakref.finalize(self, self._thread.dismiss)
+            self._dismiss = weakref.finalize(self, self._thread.dismiss)  # also if the learner is dropped
         lane = self._turn = (self._turn + 1) % len(self._plans)
         self._vacate(lane)
         write(self._plans[lane])
@@ -94,11 +94,11 @@ class ThreadRunner:
         """Waits for all steps, and leaves no thread running."""
         self._is_in_a_run = False
         if self._thread:
-            self._thread.finish()
-            self._at_my_end.detach()
-            self._thread = None
+            self._dismiss()
             for lane in list(self._scores):
                 self._vacate(lane)
+            self._thread.join()
+            self._thread = None
 
     def _vacate(self, lane: int) -> None:
         if scores := self._scores.pop(lane, None):
