@@ -146,7 +146,7 @@ class StepSettings(Settings):
     kernels: Literal["fused", "reference"] = Field("fused", description="reference is plain torch, for checking.")
     threads: PositiveInt | None = Field(
         None,
-        description="Unset, it follows the container's CPU limit, up to 8. On a CPU, the default model uses two at most.",
+        description="Unset, it follows the container's CPU limit, up to 8. The default model uses two on a CPU.",
     )
 
 

@@ -45,7 +45,7 @@ def squares(typing: Any, target: Any, source: Any) -> Any:
 
 @intrinsic
 def dots(typing: Any, target: Any, left: Any, rows: Any, offset: Any) -> Any:
-    """The left ones lie in a row. `rows` points at eight addresses, and each right one is so many bytes after its own."""
+    """The left ones lie in a row. The right ones lie so many bytes after the eight addresses at `rows`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         addresses = builder.inttoptr(arguments[2], _LONG.as_pointer())

@@ -157,7 +157,7 @@ def visit(
     noise_kinds: int,
     has_terms: bool,
 ) -> None:
-    """Marks the plan's rows as seen. Writes their gaps, how much of its past each keeps, and by its key a new one's noise.
+    """Marks the plan's rows as seen. Writes their gaps, how much of its past each keeps, and a new one's noise.
 
     A row forgets over the longer of two horizons: so many events of the stream, and so many sightings of its own.
     """
