@@ -158,7 +158,6 @@ class Trainer:
 
     def settle(self, steps_left: int = 0) -> None:
         """Waits for the scores of steps that are still on the device, and records them."""
-        self.guard.settle(steps_left)
         while len(self._for_validation) > steps_left:
             batch, scores = self._for_validation.popleft()
             if self._has_clicks:
@@ -166,6 +165,7 @@ class Trainer:
                 self._ledger.record(batch, scores.ctr)
             if self._on_scored:
                 self._on_scored(batch, scores.ctr)
+        self.guard.settle(steps_left)
 
     def forget(self, erasures: Sequence[Erasure]) -> int:
         """Takes their values out of all that is saved, and says how many had a row. No other value's score moves."""
