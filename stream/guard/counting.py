@@ -7,10 +7,12 @@ from numba import uint64
 
 from onnstream.model.batch import Batch, runs
 from onnstream.model.kernels.compiling import kernel, part
+from onnstream.model.kernels.simd import address_of, prefetch
 
 SEEN_VALUES = 4096
 _PRINT, _BORN, _LIVES = range(3)
 _MOST_LIVES = 7
+_AHEAD = 16  # values, whose places are being fetched
 # What is counted of a field. RETURNS are values that follow a missing one. The next four cover a sample of values.
 # The last two count stretches: those whose values were interleaved, and those in which many were new.
 CELLS, MISSING, RETURNS, SAMPLED, KNOWN, CHANGES, BIRTHS, MIXED, TURNOVERS = range(FIELD_COUNTS := 9)
@@ -56,20 +58,20 @@ def count_known(
             lacks = keys[row, field] == missing_keys[field]
             lacking[field] += lacks
             returns[field] += (keys[before, field] == missing_keys[field]) > lacks
-    sample = np.empty((len(keys) + stride - 1) // stride, np.uint64)
-    for number in range(len(sample)):
-        sample[number] = min(number * stride + (number * 7 // 3) % stride, len(keys) - 1)  # no fixed period
-    values = np.empty(len(sample), np.uint64)
+    samples = (len(keys) + stride - 1) // stride
+    values, sampled = np.empty((len(seen), samples), np.uint64), np.zeros(len(seen), np.int64)
+    for number in range(samples):
+        row = uint64(min(number * stride + (number * 7 // 3) % stride, len(keys) - 1))  # no fixed period
+        for field in range(fields):
+            values[field, uint64(sampled[field])] = keys[row, field]
+            sampled[field] += keys[row, field] != missing_keys[field]
     for field in range(fields):
-        missing, sampled = missing_keys[field], 0
-        for row in sample:
-            values[uint64(sampled)] = keys[row, field]
-            sampled += keys[row, field] != missing
-        known, changes, births = _meet(values, sampled, stretch, known_by[field], is_frozen[field], seen[field])
+        rules = stretch, known_by[field], is_frozen[field]
+        known, changes, births = _meet(values[field], sampled[field], *rules, seen[field])
         counts[field, CELLS] += len(keys)
         counts[field, MISSING] += lacking[field]
         counts[field, RETURNS] += returns[field]
-        counts[field, SAMPLED] += sampled
+        counts[field, SAMPLED] += sampled[field]
         counts[field, KNOWN] += known
         counts[field, CHANGES] += changes
         counts[field, BIRTHS] += births
@@ -79,18 +81,21 @@ def count_known(
 def _meet(
     values: np.ndarray, count: int, stretch: int, known_by: int, is_frozen: bool, seen: np.ndarray
 ) -> tuple[int, int, int]:
-    """How many are known, differ from the one before, and get a place. It needs no branch, which would often miss."""
-    known, changes, births, previous = 0, 0, 0, values[0]
+    """How many are known, differ from the one before, and get a place."""
+    known, changes, births, previous = 0, 0, 0, values[0] if count else uint64(0)
     for number in range(count):
+        coming = values[uint64(min(number + _AHEAD, count - 1))] & uint64(SEEN_VALUES - 1)
+        prefetch(address_of(seen) + np.int64(coming) * seen.strides[0])
         key = values[number]
         place, mark = key & uint64(SEEN_VALUES - 1), np.int32(key >> uint64(33)) | 1
         there, born, lives = seen[place, _PRINT], seen[place, _BORN], seen[place, _LIVES]
         is_there = there == mark
-        is_rival = (not is_there) & (not is_frozen)
-        is_born = is_rival & (lives == 0)
-        seen[place, _PRINT] = there + is_born * (mark - there)
-        seen[place, _BORN] = born + is_born * (stretch - born)
-        seen[place, _LIVES] = lives + (is_there & (lives < _MOST_LIVES)) - (is_rival & (lives > 0))
-        known, births = known + (is_there & (born <= known_by)), births + is_born
-        changes, previous = changes + (key != previous), key
+        known, changes, previous = known + (is_there & (born <= known_by)), changes + (key != previous), key
+        if (there ^ mark) | (lives ^ _MOST_LIVES):  # one branch and no more, since each would often be missed
+            is_rival = (not is_there) & (not is_frozen)
+            is_born = is_rival & (lives == 0)
+            seen[place, _PRINT] = there + is_born * (mark - there)
+            seen[place, _BORN] = born + is_born * (stretch - born)
+            seen[place, _LIVES] = lives + is_there - (is_rival & (lives > 0))
+            births += is_born
     return known, changes, births

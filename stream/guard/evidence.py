@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnstream.model.kernels.compiling import kernel
+from onnstream.model.kernels.compiling import kernel, part
 from onnstream.stream.guard.odds import logit
 
 _TINY = 1e-9
@@ -70,14 +70,20 @@ class Change:
 
 
 @kernel
-def shift_evidence(evidence: float, labels: np.ndarray, rate: float, ratio: float) -> tuple[float, int]:
-    """Page's CUSUM, in nats, that the odds of `rate` have been multiplied by `ratio`, and where that began."""
+def shift_evidence(
+    of_rise: float, of_fall: float, labels: np.ndarray, rate: float, rise: float, fall: float
+) -> tuple[tuple[float, int], tuple[float, int]]:
+    """For each of two ratios: Page's CUSUM, in nats, that it has multiplied the odds of `rate`, and since where."""
+    return _cumulative_sum(of_rise, labels, rate, rise), _cumulative_sum(of_fall, labels, rate, fall)
+
+
+@part
+def _cumulative_sum(evidence: float, labels: np.ndarray, rate: float, ratio: float) -> tuple[float, int]:
     for_click, for_any = np.log(ratio), -np.log1p(rate * (ratio - 1))
     onset = 0
     for event in range(len(labels)):
         evidence += labels[event] * for_click + for_any
-        if evidence <= 0:
-            evidence, onset = 0.0, event + 1
+        onset, evidence = event + 1 if evidence <= 0 else onset, max(evidence, 0.0)
     return evidence, onset
 
 

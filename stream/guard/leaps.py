@@ -91,10 +91,10 @@ class LeapWatch:
         if not usual[CLICKS]:  # the time before the first click is no usual rate
             self.spells.start_anew(keep_counts=False)
         if rarer(usual) >= FEWEST_CLICKS:
-            rate, evidence, onsets = usual[CLICKS] / usual[EVENTS], memory.evidence, memory.onsets
+            evidence, onsets = memory.evidence, memory.onsets
+            found = shift_evidence(*evidence, batch.labels, usual[CLICKS] / usual[EVENTS], *_RATIOS)
             for label in (0, 1) if usual[EVENTS] - usual[CLICKS] >= _NON_CLICKS_FOR_A_RISE else (1,):
-                before = evidence[label]
-                evidence[label], onset = shift_evidence(before, batch.labels, rate, _RATIOS[label])
+                before, (evidence[label], onset) = evidence[label], found[label]
                 if onset or not before:
                     onsets[label] = first + onset
         label = int(memory.evidence[1] > memory.evidence[0])

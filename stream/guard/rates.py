@@ -194,7 +194,7 @@ class RateWatch:
         return False
 
     def _warn_of_segment(self, field: int, key: int, now: Moment) -> None:
-        name, value = self._fields[field], self._spellings.known().get((field, key))
+        name, value = self._fields[field], self._spellings.of(field, key)
         own = self._common.history_of(field, key)
         before = own[REFERENCE].sum(0)
         apart = log_odds(before) - log_odds(self._totals[REFERENCE].sum(0) - before)

@@ -26,6 +26,7 @@ class Spellings:
 
     def __init__(self, features: FeatureSettings) -> None:
         self._features = features
+        self._are_numbers = [field in (*features.numeric, *features.scaled) for field in features.fields]
         self.restore({})
 
     def look_for(self, fields: np.ndarray, keys: np.ndarray, latest: Batch) -> None:
@@ -36,14 +37,21 @@ class Spellings:
         if len(self._looks) >= _MOST_LOOKS or self._events >= _MOST_EVENTS or self._keys >= _MOST_KEYS:
             self.known()
 
+    def of(self, field: int, key: int) -> str | None:
+        if self._are_numbers[field]:
+            return name_of(self._features, field, key, Batch.none())
+        return self.known().get((field, key))
+
     def known(self) -> dict[Value, str]:
+        """Of categories, since a bucket's name needs no event."""
         if looks := self._looks:
             lasting, large_since = set(looks[-1].keys.tolist()), dict[int, int]()
             for number in reversed(range(len(looks))):
                 lasting.intersection_update(looks[number].keys.tolist())
                 large_since |= dict.fromkeys(lasting, number)
             large = zip(looks[-1].fields.tolist(), looks[-1].keys.tolist(), strict=True)
-            names = {value: self._name(value, large_since[value[1]]) for value in large}
+            categories = [(field, key) for field, key in large if not self._are_numbers[field]]
+            names = {value: self._name(value, large_since[value[1]]) for value in categories}
             self.restore({value: name for value, name in names.items() if name is not None})
         return self._known
 
@@ -59,8 +67,8 @@ class Spellings:
         if not first_look and value in self._known:
             return self._known[value]
         for number, (_, _, events) in enumerate(self._looks[first_look:]):
-            if number and not (len(events) and has_value(events, *value).any()):  # some names need no text
-                continue
-            if (name := name_of(self._features, *value, events[has_value(events, *value)])) is not None:
+            has_it = has_value(events, *value)
+            is_worth_a_try = has_it.any() or not number  # some names need no text
+            if is_worth_a_try and (name := name_of(self._features, *value, events[has_it])) is not None:
                 return name
         return None

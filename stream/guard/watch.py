@@ -187,7 +187,7 @@ class TrafficWatch:
     def _look_for_sorted_labels(self, labels: np.ndarray, before: Moment, now: Moment) -> None:
         """Such a log never has a steady rate to shift from, so the runs test of Wald and Wolfowitz is used."""
         events, clicks, changes, last = self._labels
-        changes += int(np.count_nonzero(np.diff(labels, prepend=last if events else labels[0])))
+        changes += int(np.count_nonzero(labels[1:] != labels[:-1]) + (events > 0 and labels[0] != last))
         events, clicks = events + len(labels), clicks + int(labels.sum())
         self._labels = [events, clicks, changes, int(labels[-1])]
         if 2 * clicks * (events - clicks) / events > _SORTED_RUNS * max(changes, 2):

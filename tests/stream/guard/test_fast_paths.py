@@ -117,7 +117,9 @@ def test_names_do_not_depend_on_when_they_are_asked_for():
         is_large = random.random(len(keys)) < 0.9
         for spellings in (prompt, late):
             spellings.look_for(fields[is_large], keys[is_large], events[start : start + 50])
-        sizes.add(len(prompt.known()) - is_large.sum())
+        sizes.add(len(prompt.known()) - is_large[:20].sum())
         if number % 12 == 11:
             assert late.known() == prompt.known()
-    assert max(sizes) < 0 and {name[0] == "a" for name in late.known().values()} == {True, False}
+    assert min(sizes) < 0 and late.known()  # some wait for an event that has its text
+    assert all(name == f"a{keys.tolist().index(key)}" for (_, key), name in late.known().items())
+    assert late.of(1, int(keys[20])) == "0"
