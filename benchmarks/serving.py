@@ -115,10 +115,10 @@ class Parts:
     def overhead(self):
         with (
             self._serving(self._default.store) as server,
-            rig.empty_server() as port,
+            rig.empty_server(with_fastapi=True) as nothing,
             rig.caller(server.port) as call,
             rig.caller(server.port, "/predict/batch") as call_batch,
-            rig.caller(port) as call_empty,
+            rig.caller(nothing.port) as call_empty,
         ):
             ours, empty = in_turns(self._request(call, 1), self._request(call_empty, 1), 4 * self._size)
             yield ratio_row("1 candidate: median", milliseconds(ours), "an empty FastAPI route", milliseconds(empty))
@@ -126,6 +126,22 @@ class Parts:
             batch = b'{"requests": [%s]}' % b",".join(islice(bodies, 100))
             together, alone = in_turns(lambda: call_batch(batch), self._request(call, 1), 3 * self._size)
         yield ratio_row("100 such requests in a batch", milliseconds(together), "one by one", 100 * milliseconds(alone))
+
+    def auctions(self):
+        """Processor time of all the server's processes, for 20 candidates with 12 context and 4 candidate fields."""
+        bodies = rig.request_bodies(20, *rig.NARROW, count=1000)
+        with self._serving(self._narrow.store) as server, rig.empty_server(with_fastapi=False) as nothing:
+
+            def load(to, path, connections):
+                before = rig.processor_seconds(to.process.pid)
+                answered = rig.closed_load(to.port, path, bodies, connections, max(0.2, self._size / 2))
+                return rig.processor_seconds(to.process.pid) - before, answered
+
+            for path, connections in (("/predict", 32), ("/choose", 32), ("/predict", 1)):
+                _, *turns = ([load(to, path, connections) for to in (server, nothing)] for _ in range(6))
+                ours, empty = (1e6 * seconds / answered for seconds, answered in np.sum(turns, axis=0))
+                name = f"`{path}`, 20 candidates and 16 fields, {connections} at a time: processor time for each"
+                yield ratio_row(name, ours, "uvicorn answering nothing", empty, "µs")
 
     def choosing(self):
         """With a seed and values, against /predict on the same candidates."""
@@ -256,12 +272,9 @@ class Parts:
 
     def starting(self):
         """Private memory is Linux's RssAnon: all that no file backs. Snapshots and libraries are mapped, and shared."""
-        context, candidate = rig.CONTEXT[:12], rig.CANDIDATE[:4]
-        features = rig.FEATURES.model_copy(update={"categorical": (*context, *candidate)})
-        narrow = rig.Snapshots(self._folder / "narrow", "stream", self._events, features)
-        with self._serving(narrow.store):  # fills the cache of kernels
+        with self._serving(self._narrow.store):  # fills the cache of kernels
             pass
-        for snapshots, shared, own in ((narrow, context, candidate), (self._default, rig.CONTEXT, rig.CANDIDATE)):
+        for snapshots, shared, own in ((self._narrow, *rig.NARROW), (self._default, rig.CONTEXT, rig.CANDIDATE)):
             name, started = f"{len(shared) + len(own)} fields", time.monotonic()
             with self._serving(snapshots.store) as server:
                 seconds = time.monotonic() - started
@@ -332,6 +345,11 @@ class Parts:
     @cached_property
     def _default(self):
         return rig.Snapshots(self._folder / "default", "stream", self._events)
+
+    @cached_property
+    def _narrow(self):
+        features = rig.FEATURES.model_copy(update={"categorical": sum(rig.NARROW, ())})
+        return rig.Snapshots(self._folder / "narrow", "stream", self._events, features)
 
     @cached_property
     def _online(self):

@@ -5,15 +5,18 @@ import http.client
 import json
 import multiprocessing
 import os
+import selectors
 import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import cycle, islice
+from typing import NamedTuple
 
 import numpy as np
+import psutil
 import uvicorn
 from fastapi import FastAPI
 
@@ -30,6 +33,7 @@ from tests.support.processes import free_port, wait_for
 CONTEXT = tuple(f"context{n}" for n in range(26))
 CANDIDATE = tuple(f"candidate{n}" for n in range(13))
 FEATURES = FeatureSettings(label="click", categorical=CONTEXT + CANDIDATE)
+NARROW = CONTEXT[:12], CANDIDATE[:4]
 IDS_A_FIELD = 2000
 CLICK_RATE = 0.25
 _random = np.random.default_rng(0)
@@ -48,9 +52,9 @@ def labelled(rows):
     return [row | {"click": int(_random.random() < CLICK_RATE)} for row in rows]
 
 
-def request_bodies(candidates):
+def request_bodies(candidates, shared=CONTEXT, own=CANDIDATE, count=50):
     """Different ones in turn, so that their rows are not all in the processor's cache."""
-    queries = ({"features": row, "candidates": random_rows(CANDIDATE, candidates)} for row in random_rows(CONTEXT, 50))
+    queries = ({"features": row, "candidates": random_rows(own, candidates)} for row in random_rows(shared, count))
     return cycle([json.dumps(query).encode() for query in queries])
 
 
@@ -167,6 +171,37 @@ def caller(port, path="/predict"):
         yield call
 
 
+def closed_load(port, path, bodies, connections, seconds):
+    """Each connection sends its next request when it has an answer. Returns how many were answered, all with 200."""
+    head = b"POST %s HTTP/1.1\r\nHost: bidder\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+    requests, answered = (head % (path.encode(), len(body)) + body for body in bodies), 0
+    with selectors.DefaultSelector() as waiting, ExitStack() as stack:
+        for _ in range(connections):
+            connection = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            waiting.register(connection, selectors.EVENT_READ)
+            connection.sendall(next(requests))
+        end = time.monotonic() + seconds
+        while connections:
+            for ready, _ in waiting.select():
+                answer = b""
+                while not answer.endswith(b"}"):  # no answer here has an object inside it
+                    answer += (piece := ready.fileobj.recv(1 << 16))
+                    assert piece
+                assert answer.startswith(b"HTTP/1.1 200"), answer
+                answered += 1
+                if time.monotonic() < end:
+                    ready.fileobj.sendall(next(requests))
+                else:
+                    connections -= 1
+    return answered
+
+
+def processor_seconds(pid):
+    """Of a process and of all that it has started."""
+    process = psutil.Process(pid)
+    return sum(sum(each.cpu_times()[:2]) for each in (process, *process.children(recursive=True)))
+
+
 async def open_load(port, bodies, rate, seconds):
     """Sends at a fixed rate, however slow the answers. Returns each status, and its time since it was due."""
     idle = []
@@ -187,24 +222,35 @@ async def open_load(port, bodies, rate, seconds):
     return results
 
 
+class EmptyServer(NamedTuple):
+    port: int
+    process: multiprocessing.Process
+
+
 @contextmanager
-def empty_server():
-    """The port of a FastAPI route that does nothing."""
+def empty_server(with_fastapi):
+    """uvicorn, answering `{}` from a FastAPI route, or else from a bare ASGI function that does not read the body."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        process = multiprocessing.get_context("spawn").Process(target=_serve_nothing, args=(listener,))
+        process = multiprocessing.get_context("spawn").Process(target=_serve_nothing, args=(listener, with_fastapi))
         process.start()
         try:
-            yield listener.getsockname()[1]
+            yield EmptyServer(listener.getsockname()[1], process)
         finally:
             process.kill()
             process.join()
 
 
-def _serve_nothing(listener):
+def _serve_nothing(listener, with_fastapi):
     app = FastAPI()
 
     @app.post("/predict")
     async def nothing():
         return {}
 
-    uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_keep_alive=600)).run([listener])
+    async def bare(scope, receive, send):
+        await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"2")]})
+        await send({"type": "http.response.body", "body": b"{}"})
+
+    as_ours = {"access_log": False, "proxy_headers": False, "server_header": False, "timeout_keep_alive": 600}
+    config = uvicorn.Config(app if with_fastapi else bare, log_level="warning", lifespan="off", **as_ours)
+    uvicorn.Server(config).run([listener])

@@ -3,9 +3,8 @@
 import math
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,19 +13,20 @@ from onnstream.model.encoding import paths, spans
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.reader import Cells
 from onnstream.model.encoding.values import BadValue
+from onnstream.model.kernels.compiling import kernel
 
 # From so many candidates on, working their context out once saves more than a pass of their own costs.
 _SCORED_APART = 16
 
 
-@dataclass(frozen=True)
-class Requests:
+class Requests(NamedTuple):
     """How a run of events divides into requests. Each is a context and then its candidates."""
 
     starts: Sequence[int]  # of each, and then the end of the last
     has_candidates: Sequence[bool]  # one that has no such list has its context scored
     is_batch: bool = False
     numbers: Sequence[int] = ()  # where these are only some of a batch's requests: the place of each
+    are_apart: bool = False  # each came by itself, and must get the very scores that it would get alone
 
     def rows(self, failed: Collection[int] = ()) -> list[int]:
         """How many scores each gets."""
@@ -71,21 +71,14 @@ def lay_over_contexts(
 ) -> Candidates:
     """From the cells of all the events, so a context's values are read once. The `failed` requests get no rows."""
     if not (failed or any(requests.has_candidates)):
-        return Candidates(encoder.batch_of(cells, now))
+        return Candidates(encoder.batch_of(cells, now), None, requests.starts if requests.are_apart else ())
 
     reader, found, counts = encoder.reader, cells.found, requests.rows(failed)
-    own: slice | np.ndarray = slice(1, None)
-    contexts: int | np.ndarray = 0
-    cuts: list[int] = []
-    if len(counts) > 1 or failed:
-        starts, sizes = np.array(requests.starts[:-1]), np.array(counts)
-        own, contexts = runs(starts + requests.has_candidates, sizes), starts.repeat(sizes)
-        ends, is_apart = sizes.cumsum(), sizes >= _SCORED_APART
-        cuts = np.union1d(ends[is_apart], (ends - sizes)[is_apart]).tolist()
-    is_shared = found.forms.reshape(cells.keys.shape)[own] == spans.NOWHERE
-    if len(replaced):
-        is_shared &= ~replaced.reshape(cells.keys.shape)[own]
-    keys, numbers = (np.where(is_shared, column[contexts], column[own]) for column in (cells.keys, cells.numbers))
+    bounds = [*accumulate(counts, initial=0)]
+    shape = bounds[-1], cells.keys.shape[1]
+    keys, numbers, is_shared = np.empty(shape, np.uint64), np.empty(shape), np.empty(shape, np.bool_)
+    own, events = np.empty(bounds[-1], np.int64), np.array([requests.starts, bounds])
+    _lay_over(events, found.forms, replaced, cells.keys, cells.numbers, own, is_shared, keys, numbers)
     bag_sizes, bag_keys, shared = cells.bag_sizes[own], cells.bag_keys, None
     if len(reader.bags):
         firsts = (cells.bag_sizes.cumsum() - cells.bag_sizes.ravel()).reshape(cells.bag_sizes.shape)
@@ -95,4 +88,31 @@ def lay_over_contexts(
         bag_sizes = bag_sizes * ~is_shared[:, reader.bags]
         bag_keys = bag_keys[runs(firsts[own].ravel(), bag_sizes.ravel())]
     rows = Cells(keys, numbers, bag_sizes, bag_keys, cells.carried[own], found, {})
-    return Candidates(encoder.batch_of(rows, now), shared, cuts)
+    if not requests.are_apart:
+        bounds = [cut for start, end in pairwise(bounds) if end - start >= _SCORED_APART for cut in (start, end)]
+    return Candidates(encoder.batch_of(rows, now), shared, bounds)
+
+
+@kernel
+def _lay_over(
+    bounds: np.ndarray,
+    forms: np.ndarray,
+    replaced: np.ndarray,
+    event_keys: np.ndarray,
+    event_numbers: np.ndarray,
+    own: np.ndarray,
+    is_shared: np.ndarray,
+    keys: np.ndarray,
+    numbers: np.ndarray,
+) -> None:
+    """Takes the requests' bounds among the events, and then among the rows. `own` gets each row's event."""
+    width = keys.shape[1]
+    for request in range(bounds.shape[1] - 1):
+        context, end = np.uint64(bounds[0, request]), bounds[1, request + 1]
+        for row in range(np.uint64(bounds[1, request]), np.uint64(end)):
+            event = own[row] = np.uint64(bounds[0, request + 1] - end) + row
+            for column in range(np.uint64(width)):
+                cell = event * np.uint64(width) + column
+                inherits = forms[cell] == spans.NOWHERE and not (len(replaced) and replaced[cell])
+                source, is_shared[row, column] = context if inherits else event, inherits
+                keys[row, column], numbers[row, column] = event_keys[source, column], event_numbers[source, column]

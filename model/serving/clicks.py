@@ -18,7 +18,7 @@ from onnstream.model.serving import kernels
 from onnstream.model.serving.evidence import ServedEvidence
 from onnstream.model.serving.explaining import Shares, shares_of
 from onnstream.model.serving.history import ServedHistory
-from onnstream.model.serving.layers import Precision, served_layers
+from onnstream.model.serving.layers import LayerInputs, Precision, served_layers
 from onnstream.model.serving.rows import REMOVED, ServedRows, addresses_of
 from onnstream.model.state import HISTORY, LEVEL_OFFSET, Arrays, ModelSnapshot, part_of_rank
 from onnstream.model.table import doubt
@@ -74,7 +74,7 @@ class ServedClicks:
         self._shared, self.priors = self.rows.shared[: self._fields], self.priors.of_first(self._fields)
         self.magnitudes, self.dense = np.array(dense["magnitudes"]), dense
         if layout.is_fusable:
-            self._level, self._product_share = dense["level"][0], dense["product_share"][0]
+            self._level, self._product_share = dense["level"][0], float(dense["product_share"][0])
             self._layers = served_layers(layout, dense, self._precision)
         else:
             from onnstream.model.serving.with_torch import PlainNetwork
@@ -93,15 +93,16 @@ class ServedClicks:
 
     def score(self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int], spread: bool) -> OutputScores:
         """A shared bag is pooled only once."""
-        unknown, missing = np.zeros((2, self._fields), np.int64)
-        logits = np.empty(len(batch), np.float32)
-        variances = np.empty((len(batch), len(unknown) + 1), np.float32) if spread else None
-        for rows, embedded in self._embedded_pieces(batch, shared, cuts, spread):
-            logits[rows] = self._logits(embedded.cells)
-            unknown, missing = unknown + embedded.unknown, missing + embedded.missing
-            if variances is not None:
-                variances[rows] = embedded.variances
-        return OutputScores(kernels.probabilities(logits, MAX_LOGIT), unknown, missing, variances)
+        pieces = [
+            OutputScores(kernels.probabilities(self._logits(each.cells, bounds), MAX_LOGIT), *each[2:])
+            for bounds, each in self._embedded_pieces(batch, shared, cuts, spread)
+        ]
+        if len(pieces) == 1:
+            return pieces[0]
+        counts, variances = np.zeros(self._fields, np.int64), np.empty((0, self._fields + 1), np.float32)
+        of_no_rows = OutputScores(np.empty(0, np.float32), counts, counts, variances)
+        scores, unknown, missing, shares = zip(of_no_rows, *pieces, strict=True)
+        return OutputScores(np.concatenate(scores), sum(unknown), sum(missing), np.vstack(shares) if spread else None)
 
     def warm_up(self) -> None:
         """Has the kernels loaded that only rows which differ need."""
@@ -119,11 +120,12 @@ class ServedClicks:
 
     def _embedded_pieces(
         self, batch: Batch, shared: SharedBags | None, cuts: Sequence[int] = (), spread: bool = False
-    ) -> Iterator[tuple[slice, _Embedded]]:
+    ) -> Iterator[tuple[list[int], _Embedded]]:
+        """Each comes with the bounds of its passes."""
         contexts = self._pool_shared(shared, spread) if shared else None
-        for start, end in pairwise(sorted({*range(0, len(batch), PIECE_EVENTS), *cuts, len(batch)})):
-            rows = slice(start, end)
-            piece = batch if end - start == len(batch) else batch[rows]
+        for start, bounds in _pieces(len(batch), cuts):
+            rows = slice(start, start + bounds[-1])
+            piece = batch if bounds[-1] == len(batch) else batch[rows]
             own = self._embed(own_terms_of(piece, self.magnitudes), spread)
             if shared and contexts:
                 bags, is_shared = slice(-len(contexts.cells), None), piece.bag_sizes.T == 0
@@ -133,7 +135,7 @@ class ServedClicks:
                 own.missing[bags] += (contexts.missing[:, context_of] * is_shared).sum(axis=1)
                 if own.variances is not None and contexts.variances is not None:
                     np.copyto(own.variances.T[:-1][bags], contexts.variances[:, context_of], where=is_shared)
-            yield rows, self._with_history(own, piece, self.history) if self.history else own
+            yield bounds, self._with_history(own, piece, self.history) if self.history else own
 
     def _with_history(self, own: _Embedded, batch: Batch, history: ServedHistory) -> _Embedded:
         buckets = history.buckets_of(batch.keys)
@@ -152,7 +154,7 @@ class ServedClicks:
             priors, _, events = self.priors
             of_terms = doubt.term_variances(self.evidence.of(addresses), starts, priors[fields], events)
             variances = doubt.pooled(of_terms, weights, sizes).reshape(contexts, bags).T
-        unknown, missing = kernels.settle_unknown(
+        unknown, missing = _settle_unknown(
             addresses, shared.keys, starts, self._shared[fields], self._missing_keys[fields]
         )
         cells, pooled = np.empty(len(sizes), np.uint64), np.empty((len(sizes), self.layout.width), np.float32)
@@ -163,9 +165,7 @@ class ServedClicks:
     def _embed(self, terms: Terms, spread: bool) -> _Embedded:
         addresses = self.rows.find(terms.keys)
         variances = doubt.variances_of(terms, self.evidence.of(addresses), self.priors) if spread else None
-        unknown, missing = kernels.settle_unknown(
-            addresses, terms.keys, terms.field_starts, self._shared, self._missing_keys
-        )
+        unknown, missing = _settle_unknown(addresses, terms.keys, terms.field_starts, self._shared, self._missing_keys)
         if not terms.counts.size:
             return _Embedded(addresses.reshape(-1, terms.events), None, unknown, missing, variances)
         plain = terms.plain_fields * terms.events
@@ -174,14 +174,51 @@ class ServedClicks:
         kernels.pool(addresses[plain:], terms.weights, terms.counts.ravel(), pooled, cells[plain:])
         return _Embedded(cells.reshape(-1, terms.events), pooled, unknown, missing, variances)
 
-    def _logits(self, cells: np.ndarray) -> np.ndarray:
-        """The fields that all rows share have their pairs, and their share of the first layer, worked out once."""
+    def _logits(self, cells: np.ndarray, bounds: Sequence[int] = ()) -> np.ndarray:
+        """What all rows of a pass share has its pairs, and its share of the first layer, worked out once."""
+        bounds = bounds or (0, cells.shape[1])
         if not self.layout.is_fusable:
             rows = np.empty((cells.size, self._width), np.float32)
             kernels.gather(cells.T.ravel(), rows)
-            return self._network.logits(rows.reshape(*cells.T.shape, self._width))
-        *inputs, shortcut = kernels.extract_apart(self._vector, cells, self._width, self._product_share, self._level)
-        return shortcut + self._layers.logits(*inputs)
+            rows = rows.reshape(*cells.T.shape, self._width)
+            return np.concatenate([self._network.logits(rows[start:end]) for start, end in pairwise(bounds)])
+        inputs, shortcut = self._extract(cells, bounds)
+        return shortcut + self._level + self._layers.logits(inputs)
+
+    def _extract(self, cells: np.ndarray, bounds: Sequence[int]) -> tuple[LayerInputs, np.ndarray]:
+        (fields, events), count, size = cells.shape, len(bounds) - 1, self.layout.input_size
+        is_context, passes = np.empty((count, fields), np.bool_), np.empty((count, 4), np.int64)
+        widest = kernels.plan_passes(cells, np.array(bounds), self.layout.vector_size, is_context, passes)
+        contexts, places = np.zeros((count + 1, size), np.float32), np.empty((count + 2, size), np.int64)
+        others, shortcut = np.empty((events, widest), np.float32), np.empty(events, np.float32)
+        scratch = np.empty((fields, self._width), np.float32), np.empty((2, fields * (fields + 1) // 2, 2), np.uint32)
+        kernels.extract_apart(
+            self._vector, cells, is_context, contexts, passes, places, others, *scratch, self._product_share, shortcut
+        )
+        return LayerInputs(contexts[:count], passes, places, others), shortcut
+
+
+def _settle_unknown(
+    addresses: np.ndarray, keys: np.ndarray, starts: np.ndarray, shared: np.ndarray, missing_keys: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    counts = np.empty((2, len(shared)), np.int64)
+    kernels.settle_unknown(addresses, keys, starts, shared, missing_keys, counts)
+    return counts[0], counts[1]
+
+
+def _pieces(events: int, cuts: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
+    """Each piece's first event, and its passes' bounds from there. A pass is cut up the same wherever it begins."""
+    start, bounds = 0, [0]
+    for end in (*cuts, events):
+        while end - start > PIECE_EVENTS:
+            if len(bounds) == 1:
+                bounds.append(PIECE_EVENTS)
+            yield start, bounds
+            start, bounds = start + bounds[-1], [0]
+        if end - start > bounds[-1]:
+            bounds.append(end - start)
+    if len(bounds) > 1:
+        yield start, bounds
 
 
 def cells_with(test: Callable[[np.ndarray], np.ndarray], batch: Batch, shared: SharedBags | None) -> np.ndarray:

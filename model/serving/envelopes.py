@@ -53,12 +53,17 @@ class ChooseEnvelope(Envelope):
 
 @dataclass(slots=True)
 class Faults:
-    """Where a bad request is reported. Only in a partial batch do the others go on."""
+    """Where a bad request is reported. Others go on beside it only if `is_partial`."""
 
     is_batch: bool = False
     is_partial: bool = False
     numbers: Sequence[int] = ()  # where these are only some of a batch's requests: the place of each
     by_request: dict[int, BadQuery] = field(default_factory=dict)
+
+    @property
+    def is_gathered(self) -> bool:
+        """Whether each request came by itself, and so has the limits, scores and errors that it would have alone."""
+        return self.is_partial and not self.is_batch
 
     def add(self, number: int, bad: BadQuery) -> None:
         if not self.is_partial:

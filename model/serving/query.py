@@ -1,6 +1,7 @@
 """Reads a request for scores, or a batch of requests, from JSON and within the limits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -40,6 +41,18 @@ class Query(NamedTuple):
             )
         return lay_over_contexts(encoder, cells, self.replaced, now, self.requests, self.faults.by_request)
 
+    def scans_of_those_with(self, keys: Sequence[bytes], reader: ColumnReader) -> Iterator[Scanned]:
+        """What each request that has not failed would have as its `scanned`, were it alone.
+
+        It leaves out those that surely hold none of the keys. With no keys, it leaves out none.
+        """
+        data, starts, ends = tokens.buffer_of(self.json), self.events[:, 0].copy(), self.events[:, 1]
+        signs = [b"\\", *(b'"%s"' % key for key in keys)] if keys else [b""]
+        for number, (first, last) in enumerate(pairwise(self.requests.starts)):
+            text = self.json[starts.item(first) : ends.item(last - 1)]
+            if number not in self.faults.by_request and any(sign in text for sign in signs):
+                yield reader.routes.scan(data, starts[first:last], len(text), with_strangers=True)
+
 
 def parse_query(body: bytes, reader: ColumnReader, limits: LimitSettings) -> Query:
     """Of one request."""
@@ -66,7 +79,8 @@ def _find_events(
     data: np.ndarray, envelopes: Sequence[Envelope], limits: LimitSettings, faults: Faults, rows: int
 ) -> tuple[np.ndarray, Requests]:
     """`data` holds each envelope's two pieces, one after another."""
-    events = np.empty((len(envelopes) + min(limits.candidates, len(data) // 3), 2), np.int64)
+    most = limits.candidates * (len(envelopes) if faults.is_gathered else 1)
+    events = np.empty((len(envelopes) + min(most, len(data) // 3), 2), np.int64)
     starts, has_candidates, at = [0], [], 0
     for number, envelope in enumerate(envelopes):
         context_end, list_size = at + len(envelope.features), len(envelope.candidates)
@@ -75,13 +89,13 @@ def _find_events(
         if not 0 <= count <= limits.candidates:
             faults.add(number, _why_not_candidates(envelope, count, limits, faults.place_of(number)))
             count = 0
-        if (rows := rows + max(count, 1)) > limits.candidates:
+        if (rows := rows + max(count, 1)) > most:
             allowed = f"[limits] candidates allows {limits.candidates}"
             raise BadQuery("invalid", f"candidates: there are {rows} or more in the batch, and {allowed}")
         starts.append(starts[-1] + 1 + count)
         has_candidates.append(list_size > 0)
         at = context_end + list_size
-    return events[: starts[-1]], Requests(starts, has_candidates, faults.is_batch, faults.numbers)
+    return events[: starts[-1]], Requests(starts, has_candidates, faults.is_batch, faults.numbers, faults.is_gathered)
 
 
 def _why_not_candidates(envelope: Envelope, count: int, limits: LimitSettings, place: str) -> BadQuery:

@@ -14,6 +14,8 @@ REMOVED = 1  # no row has this address
 IS_HALF = 1  # added to the address of a row of float16, which is even
 INDEX = "index"  # in a base's first file, if its index has been made already
 _ROW_BITS = 40
+_AHEAD = 64  # keys, most of which are repeats that take no time
+_NO_FILES = np.empty(0, np.uint64)
 
 
 def addresses_of(rows: np.ndarray) -> np.ndarray:
@@ -80,6 +82,7 @@ class ServedRows:
         newest = keymap.empty_map(sum(len(keys) for keys, _ in entries))
         for keys, addresses in entries:
             keymap.put(newest, keys, addresses)
+        newest.flags.writeable = False
         return replace(newer, count=int(count), _maps=(newest, *maps))
 
     def keys(self) -> np.ndarray:
@@ -107,19 +110,25 @@ class ServedRows:
         addresses = np.zeros(len(keys), np.uint64)
         keys = keys if keys.flags.writeable else keys.copy()  # or the kernels would be compiled again for mapped keys
         for slots in self._maps:
-            keymap.fill_in(slots, keys, addresses)
+            _fill_in(slots, _NO_FILES, _NO_FILES, keys, addresses)
         if self._base:
-            _fill_in_from_base(*self._base, keys, addresses)
+            _fill_in(*self._base, keys, addresses)
         return addresses
 
 
 @kernel
-def _fill_in_from_base(
+def _fill_in(
     slots: np.ndarray, starts: np.ndarray, row_bytes: np.ndarray, keys: np.ndarray, addresses: np.ndarray
 ) -> None:
+    """Looks up the keys that have no address yet. With no files, the map holds addresses, as a delta's does."""
     for at in range(len(keys)):
-        keymap.prefetch(slots, keys[min(at + keymap.AHEAD, len(keys) - 1)])
-        place = np.uint64(0) if addresses[at] else slots[keymap.slot_of(slots, keys[at]), 1]
-        if place:
-            file, row = place >> np.uint64(_ROW_BITS), place & np.uint64((1 << _ROW_BITS) - 1)
-            addresses[at] = starts[file] + row * row_bytes[file]
+        if at + _AHEAD < len(keys):
+            keymap.prefetch(slots, keys[at + _AHEAD])
+        if at and keys[at] == keys[at - 1]:  # as a context's are
+            addresses[at] = addresses[at - 1]
+        elif not addresses[at]:
+            place = slots[keymap.slot_of(slots, keys[at]), 1]
+            if place and len(starts):
+                file, row = place >> np.uint64(_ROW_BITS), place & np.uint64((1 << _ROW_BITS) - 1)
+                place = starts[file] + row * row_bytes[file]
+            addresses[at] = place

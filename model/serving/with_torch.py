@@ -7,6 +7,7 @@ from torch import Tensor
 from onnstream.model.kernels.compiling import kernel
 from onnstream.model.network.layout import Layout
 from onnstream.model.network.network import stored_network
+from onnstream.model.serving.layers import LayerInputs
 from onnstream.model.state import Arrays
 
 # Of a row's inputs. Without VNNI, a processor adds pairs of products in 16 bits, which a full byte could overflow.
@@ -30,7 +31,10 @@ class Bfloat16Layers:
     def __init__(self, layers: list[tuple[np.ndarray, np.ndarray]]) -> None:
         self._first, *self._others = ([torch.tensor(array, dtype=torch.bfloat16) for array in each] for each in layers)
 
-    def logits(self, context: np.ndarray, places: np.ndarray, others: np.ndarray) -> np.ndarray:
+    def logits(self, inputs: LayerInputs) -> np.ndarray:
+        return inputs.by_pass(self._of_pass)
+
+    def _of_pass(self, context: np.ndarray, places: np.ndarray, others: np.ndarray) -> np.ndarray:
         weight, bias = self._first
         x = torch.addmm(bias, torch.from_numpy(context).bfloat16(), weight)
         if len(places):
@@ -55,7 +59,10 @@ class Int8Layers:
             floats = sums.astype(np.float32), bias.astype(np.float32)
             self._hidden.append((packed, torch.tensor(scales, dtype=torch.float32), zeros, *floats))
 
-    def logits(self, context: np.ndarray, places: np.ndarray, others: np.ndarray) -> np.ndarray:
+    def logits(self, inputs: LayerInputs) -> np.ndarray:
+        return inputs.by_pass(self._of_pass)
+
+    def _of_pass(self, context: np.ndarray, places: np.ndarray, others: np.ndarray) -> np.ndarray:
         x = _whole_rows(context[0], places, others) if len(places) else context
         for packed, scales, zeros, sums, bias in self._hidden:
             levels, lows, steps = _quantize(x)

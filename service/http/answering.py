@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +16,7 @@ from onnstream.model.serving.envelopes import (
     open_batch,
     open_request,
 )
+from onnstream.service.http.admission import Job, Outcome
 from onnstream.service.http.lineup import Lineup
 from onnstream.service.http.metrics import BATCHED
 from onnstream.service.http.refusal import Refusal
@@ -22,7 +24,7 @@ from onnstream.service.http.served import Answer, Asked, Served
 
 
 class Question(NamedTuple):
-    """What a route asks of a model. Both methods may raise BadQuery."""
+    """What a route asks of a model. `answer` and `answer_batch` may raise BadQuery."""
 
     kind: type[Envelope]
     answers: Callable[[Served, Asked], list[Answer]]
@@ -31,6 +33,29 @@ class Question(NamedTuple):
         envelope = open_request(body, lineup.limits, self.kind)
         served = lineup.find(name_in(envelope))
         return msgspec.json.encode(self.answers(served, served.read([envelope], Faults()))[0])
+
+    def answer_each(self, lineup: Lineup, bodies: list[bytes]) -> list[Outcome]:
+        """What `answer` would give each, to the bit, or its refusal. It takes little more than one batch would."""
+        outcomes: dict[int, Outcome] = {}
+        alike: dict[tuple[str | None, bool], dict[int, Envelope]] = defaultdict(dict)
+        for number, body in enumerate(bodies):
+            try:
+                envelope = open_request(body, lineup.limits, self.kind)
+            except BadQuery as bad:
+                outcomes[number] = Refusal.of(bad)
+            else:  # only those that ask for spreads pay for them
+                alike[name_in(envelope), getattr(envelope, "spread", None) is True][number] = envelope
+        for (name, _), envelopes in alike.items():
+            try:
+                served = lineup.find(name)
+            except BadQuery as bad:
+                outcomes |= {number: Refusal.of(bad) for number in envelopes}
+                continue
+            numbers, faults = [*envelopes], Faults(is_partial=True)
+            answers = self.answers(served, served.read([*envelopes.values()], faults))
+            outcomes.update(zip(numbers, map(msgspec.json.encode, answers), strict=True))
+            outcomes |= {numbers[place]: Refusal.of(bad) for place, bad in faults.by_request.items()}
+        return [outcomes[number] for number in range(len(bodies))]
 
     def answer_batch(self, lineup: Lineup, body: bytes) -> bytes:
         envelopes, faults = open_batch(body, lineup.limits, self.kind)
@@ -50,6 +75,15 @@ class Question(NamedTuple):
 PREDICT = Question(PredictEnvelope, Served.predict)
 CHOOSE = Question(ChooseEnvelope, Served.choose)
 EXAMINE = Question(Envelope, Served.examine)
+
+
+def bidders_jobs(lineup: Lineup) -> dict[str, Job]:
+    """By the paths of their routes."""
+    jobs = {}
+    for path, question in (("/predict", PREDICT), ("/choose", CHOOSE)):
+        jobs[path] = Job(partial(question.answer, lineup), partial(question.answer_each, lineup))
+        jobs[f"{path}/batch"] = Job(partial(question.answer_batch, lineup))
+    return jobs
 
 
 def name_in(envelope: Envelope) -> str | None:

@@ -1,7 +1,7 @@
 """The routes."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import partial
 from importlib.metadata import version
 from typing import Any, Literal
@@ -14,8 +14,7 @@ from pydantic import BaseModel
 
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.serving.envelopes import BadQuery
-from onnstream.service.http.admission import Admission
-from onnstream.service.http.answering import CHOOSE, PREDICT
+from onnstream.service.http.admission import Admission, Job
 from onnstream.service.http.answers import BatchOfChoices, Choice, Prediction, Predictions
 from onnstream.service.http.auth import TokenCheck, require_token
 from onnstream.service.http.bodies import (
@@ -29,7 +28,7 @@ from onnstream.service.http.bodies import (
 from onnstream.service.http.explaining import MOST_CANDIDATES, Allowance, Explanations, explain_request
 from onnstream.service.http.field_counts import write_counts
 from onnstream.service.http.lineup import NO_MODEL, Lineup
-from onnstream.service.http.metrics import REQUESTS, SECONDS, server_registry
+from onnstream.service.http.metrics import REQUESTS, server_registry
 from onnstream.service.http.model_counts import write_model_counts
 from onnstream.service.http.model_info import ModelInfo
 from onnstream.service.http.reference.routes import REFERENCE_SHELL, add_reference
@@ -40,16 +39,21 @@ from onnstream.service.http.status_page.routes import PAGE_SHELL, page_routes
 from onnstream.service.tokens import Tokens
 from onnstream.stream.following.cache import Cache
 
-Work = Callable[[Lineup, bytes], bytes]
-
 
 class Health(BaseModel):
     status: Literal["ok"]
 
 
-def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, lineup: Lineup) -> FastAPI:
+def build_app(
+    settings: ServeSettings,
+    limits: LimitSettings,
+    cache: Cache,
+    lineup: Lineup,
+    jobs: Mapping[str, Job],
+    admission: Admission,
+) -> FastAPI:
     app = FastAPI(title="onnstream", version=version("onnstream"), summary="Click-through rates", openapi_url=None)
-    tokens, admission = Tokens(settings.tokens), Admission(settings.queue_ms)
+    tokens = Tokens(settings.tokens)
     registry = server_registry(cache, lineup.model_info, lineup.listed.values())
     guarded = {"security": tokens.security}
     allowance, refusals = Allowance(), documented(400, 401, 413, 415, 422, 429, 503)
@@ -57,28 +61,25 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, line
     def taking(schema: dict[str, Any]) -> dict[str, Any]:
         return guarded | {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
-    async def admit(request: Request, work: Work, queue: Admission | Allowance = admission) -> bytes:
-        """Does the work on the request's body, in its turn."""
+    async def body_of(request: Request) -> bytes:
         body = await read_body(request, limits)
         refuse_query_string(request)
         if not (lineup.served or lineup.listed):
             raise Refusal(503, NO_MODEL)
-        try:
-            return await queue.run(partial(work, lineup), body)
-        except BadQuery as bad:
-            raise Refusal.of(bad) from None
+        return body
 
-    async def counted(request: Request, work: Work) -> Response:
-        started, status = time.perf_counter(), 500
+    async def admit(request: Request, job: Job) -> bytes:
+        """Does the job on the request's body, in its turn."""
+        return await admission.run(job, await body_of(request))
+
+    async def counted(request: Request, path: str) -> Response:
+        started = time.perf_counter()
         try:
             require_token(tokens, request)
-            answer, status = await admit(request, work), 200
-        except Refusal as refusal:
-            status = refusal.status_code
+            answer = await admission.run(jobs[path], await body_of(request), started)
+        except BaseException as error:
+            REQUESTS[error.status_code if isinstance(error, Refusal) else 500].inc()
             raise
-        finally:
-            REQUESTS[status].inc()
-        SECONDS.observe(time.perf_counter() - started)
         return Response(answer, media_type="application/json")
 
     to_predict, to_choose = predict_schema(limits, settings.models), choose_schema(limits, settings.models)
@@ -87,19 +88,19 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, line
     @app.post("/predict", response_model=Prediction, responses=refusals, openapi_extra=taking(to_predict))
     async def predict(request: Request) -> Response:
         """Scores each candidate in its context."""
-        return await counted(request, PREDICT.answer)
+        return await counted(request, "/predict")
 
     @app.post(
         "/predict/batch", response_model=Predictions, responses=refusals, openapi_extra=taking(batch_schema(to_predict))
     )
     async def predict_batch(request: Request) -> Response:
         """Answers several requests at once. One bad request has them all refused, unless `partial` is true."""
-        return await counted(request, PREDICT.answer_batch)
+        return await counted(request, "/predict/batch")
 
     @app.post("/choose", response_model=Choice, responses=refusals, openapi_extra=taking(to_choose))
     async def choose(request: Request) -> Response:
         """Draws the candidate to show: mostly the one that is worth most, and at times one that may turn out to be."""
-        return await counted(request, CHOOSE.answer)
+        return await counted(request, "/choose")
 
     @app.post(
         "/choose/batch",
@@ -109,7 +110,7 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, line
     )
     async def choose_batch(request: Request) -> Response:
         """Makes several choices at once. One bad request has them all refused, unless `partial` is true."""
-        return await counted(request, CHOOSE.answer_batch)
+        return await counted(request, "/choose/batch")
 
     # The later one is the outer. So the shortcut's routes check the token themselves, and count their refusals.
     app.add_middleware(TokenCheck, tokens=tokens, open_paths={"/healthz", "/readyz", *PAGE_SHELL, *REFERENCE_SHELL})
@@ -123,7 +124,11 @@ def build_app(settings: ServeSettings, limits: LimitSettings, cache: Cache, line
     @app.post("/explain", response_model=Explanations, responses=refusals, openapi_extra=taking(few))
     async def explain(request: Request) -> Response:
         """Says how much each field adds to the scores of each candidate, for a few candidates."""
-        return Response(await admit(request, explain_request, allowance), media_type="application/json")
+        try:
+            answer = await allowance.run(partial(explain_request, lineup), await body_of(request))
+        except BadQuery as bad:
+            raise Refusal.of(bad) from None
+        return Response(answer, media_type="application/json")
 
     name = {"name": "name", "in": "query", "description": "One of `[serve] models`."}
     by_name = {"parameters": [name | {"schema": {"enum": list(settings.models)}}]} if settings.models else {}

@@ -22,6 +22,7 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from onnstream.model.encoding.settings import LimitSettings
+from onnstream.service.http.direct import DirectCycle, DirectRoutes
 from onnstream.service.http.metrics import DROPPED_CONNECTIONS, DropReason
 from onnstream.service.http.refusal import Refusal
 from onnstream.service.http.settings import ServeSettings
@@ -69,21 +70,22 @@ class ConnectionBudget:
 class _Exchange:
     """A request, from its first byte until its answer is written."""
 
-    cycle: RequestResponseCycle | None = None  # once its headers are whole
+    cycle: RequestResponseCycle | DirectCycle | None = None  # once its headers are whole
     size: int = _REQUEST_OVERHEAD_BYTES
 
     def free(self) -> None:
         """uvicorn keeps a connection's last request until the next one comes."""
-        if self.cycle:
+        if isinstance(self.cycle, RequestResponseCycle):
             self.cycle.body, self.cycle.scope["headers"] = bytearray(), []
 
 
 class HttpConnection(HttpToolsProtocol):
     """A request only notes the time. One timer for each connection looks at it, and sets itself again."""
 
-    def __init__(self, budget: ConnectionBudget, **uvicorn_arguments: Any) -> None:
+    def __init__(self, budget: ConnectionBudget, routes: DirectRoutes, **uvicorn_arguments: Any) -> None:
         super().__init__(**uvicorn_arguments)
-        self._budget = budget
+        self._budget, self._routes = budget, routes
+        self._direct: DirectCycle | None = None  # while its body is being read
         self.receiving = True  # a request is unfinished, or the first has yet to begin
         self.since = monotonic()  # when that request began, or else when the last request or answer ended
         self.held_bytes = 0
@@ -120,11 +122,13 @@ class HttpConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._timer = self.loop.call_later(self._budget.request_seconds, self._check_time)
+        self._timer = self.loop.call_later(min(self._budget.request_seconds, self.timeout_keep_alive), self._check_time)
         self._budget.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._release()
+        if isinstance(self.cycle, DirectCycle):
+            self.cycle = None
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
@@ -172,18 +176,30 @@ class HttpConnection(HttpToolsProtocol):
         self._hold(_REQUEST_OVERHEAD_BYTES)
 
     def on_headers_complete(self) -> None:
-        if not self.parser.should_upgrade():
+        if self.parser.should_upgrade():
+            return
+        if len(self._exchanges) == 1 and not self._backlog_bytes and (direct := self._routes.cycle_for(self)):
+            self.cycle = self._direct = direct  # type: ignore[assignment]
+        else:
             super().on_headers_complete()
-            self._exchanges[-1].cycle = self.cycle
+        self._exchanges[-1].cycle = self.cycle
 
     def on_body(self, body: bytes) -> None:
-        super().on_body(body)
+        if self._direct:
+            self._direct.pieces.append(body)
+        else:
+            super().on_body(body)
         self._header_bytes = 0
 
     def on_message_complete(self) -> None:
-        if not self._is_in_headers:
+        if self._is_in_headers:
+            return
+        self.receiving, self.since, self._header_bytes = False, monotonic(), 0
+        if direct := self._direct:
+            self._direct = None
+            direct.end_body()
+        else:
             super().on_message_complete()
-            self.receiving, self.since, self._header_bytes = False, monotonic(), 0
 
     def on_response_complete(self) -> None:
         exchange = self._exchanges.popleft()
@@ -193,7 +209,8 @@ class HttpConnection(HttpToolsProtocol):
             self.headers = []
         if not self.receiving:
             self.since = monotonic()
-        super().on_response_complete()
+        if self.pipeline or self.flow.read_paused:  # otherwise it would only set a timer, and this has its own
+            super().on_response_complete()
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -206,18 +223,17 @@ class HttpConnection(HttpToolsProtocol):
         self._set_backlog(0)
 
     def _check_time(self) -> None:
-        allowed, waited = self._budget.request_seconds, monotonic() - self.since
-        if waited < allowed:
-            self._timer = self.loop.call_later(allowed - waited, self._check_time)
-        elif self.receiving:
+        allowed, idle, waited = self._budget.request_seconds, self.timeout_keep_alive, monotonic() - self.since
+        if waited >= allowed and self.receiving:
             detail = f"the request did not arrive in time: [serve] request_seconds allows {allowed:g}"
             self.drop("slow_request" if self.scope else "silent", Refusal(408, detail))
-        elif self._unsent_bytes():
+        elif waited >= allowed and self._unsent_bytes():
             self.drop("unread_answer")
-        elif self.is_idle and waited > self.timeout_keep_alive:  # a stray byte has cancelled uvicorn's own timer
-            self.transport.close()
         else:
-            self._timer = self.loop.call_later(allowed, self._check_time)
+            if waited >= idle and self.is_idle:
+                self.transport.close()  # which waits for an answer that is unsent
+            pause = min(limit - waited if waited < limit else limit for limit in (allowed, idle))
+            self._timer = self.loop.call_later(pause, self._check_time)
 
     @property
     def _socket(self) -> socket.socket:
@@ -247,7 +263,9 @@ class HttpConnection(HttpToolsProtocol):
         while self._exchanges:
             exchange = self._exchanges.pop()
             exchange.free()
-            if exchange.cycle:  # uvicorn tells only the newest, and an older one would write to a closed socket
+            if isinstance(exchange.cycle, DirectCycle):
+                exchange.cycle.abandon()
+            elif exchange.cycle:  # uvicorn tells only the newest, and an older one would write to a closed socket
                 exchange.cycle.disconnected = True
                 exchange.cycle.message_event.set()
 

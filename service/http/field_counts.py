@@ -1,7 +1,8 @@
 """Counts what requests lack and what the model doesn't know, since a renamed field otherwise fails in silence."""
 
+import collections
 import threading
-from collections import deque
+from collections.abc import Iterable
 from difflib import get_close_matches
 from functools import lru_cache
 from itertools import groupby
@@ -11,11 +12,15 @@ from prometheus_client import Counter
 
 from onnstream.model.encoding import paths
 from onnstream.model.encoding.json.routes import Routes, Scanned
+from onnstream.model.encoding.reader import ColumnReader
 from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.serving.query import Query
 from onnstream.model.state import Output
 
 _MAX_NAMES, _MAX_NAME_LENGTH = 50, 64  # callers choose these labels
 _LIKENESS = 0.8
+_FEW_STRANGERS = 200  # a scan that lists fewer has listed all
+_FEW_SUSPECTS = 8  # to search a request for more would take as long as to scan it
 _OTHER = "(other)"
 
 
@@ -31,7 +36,7 @@ _unknown_names = {_OTHER: _UNKNOWN_FIELDS.labels(_OTHER)}
 
 
 # Writing a counter for each field would cost a small request as much as its score, so another thread does it in bulk.
-_unwritten: deque[tuple["FieldCounts", list[np.ndarray]]] = deque()
+_unwritten: collections.deque[tuple["FieldCounts", list[np.ndarray]]] = collections.deque()
 _writing = threading.Lock()
 
 
@@ -55,11 +60,30 @@ class FieldCounts:
         self._known = {name[:at] for name in names for at, letter in enumerate(f"{name}.") if letter in ".["}
         self._reads_lists = any(isinstance(step, int) for name in features.fields for step in paths.steps(name))
 
-    def record(self, scanned: Scanned, routes: Routes, missing: np.ndarray, unknown: dict[Output, np.ndarray]) -> None:
+    def record(
+        self, query: Query, reader: ColumnReader, missing: np.ndarray, unknown: dict[Output, np.ndarray]
+    ) -> None:
         _unwritten.append((self, [missing, *unknown.values()]))
-        if scanned.strangers:
-            for label in {_label(name[1:]) for name in self._unknown_names(scanned, routes)}:
-                _unknown_names[label].inc()
+        if not (strangers := query.scanned.strangers):
+            return
+        scans: Iterable[Scanned] = [query.scanned]
+        if query.faults.is_gathered:  # each request counts once, and only those that may count are scanned again
+            suspects = [key for stop, key, _ in strangers if self._may_count(reader.routes, stop, key)]
+            are_all_listed = len(strangers) < _FEW_STRANGERS
+            if are_all_listed and not suspects:
+                return
+            scans = query.scans_of_those_with(
+                suspects if are_all_listed and len(suspects) < _FEW_SUSPECTS else [], reader
+            )
+        labels = collections.Counter[str]()
+        for scanned in scans:
+            labels.update({_label(name[1:]) for name in self._unknown_names(scanned, reader.routes)})
+        for label, requests in labels.items():
+            _unknown_names[label].inc(requests)
+
+    def _may_count(self, routes: Routes, stop: int, key: bytes) -> bool:
+        name, alike = _describe(routes, stop, key[: _MAX_NAME_LENGTH * 4])
+        return name not in self._known and bool(alike or not self._reads_lists)
 
     def _unknown_names(self, scanned: Scanned, routes: Routes) -> list[str]:
         """Most of a whole document, such as a bid request, is rightly left unread.

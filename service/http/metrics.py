@@ -2,8 +2,11 @@
 
 import os
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import groupby
 from typing import Literal, Protocol, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
@@ -17,6 +20,15 @@ from onnstream.service.metrics.status import StatusCollector
 from onnstream.stream.following.cache import Cache
 from onnstream.stream.store.standings import ModelStanding, OutputStanding
 
+
+class _BulkHistogram(Histogram):
+    def observe_all(self, amounts: list[float]) -> None:
+        """Writes a bucket once for each run of amounts in it, since a write to a worker's file takes microseconds."""
+        self._sum.inc(sum(amounts))
+        for bucket, alike in groupby(amounts, partial(bisect_left, self._upper_bounds)):
+            self._buckets[bucket].inc(len([*alike]))
+
+
 _REQUESTS = Counter(
     "onnstream_predict_requests", "Requests to /predict, /choose and their batches, by status.", ["code"], registry=None
 )
@@ -25,11 +37,14 @@ _BATCHED = Counter(
     "onnstream_predict_batched_requests", "Requests inside answered batches, by status code.", ["code"], registry=None
 )
 BATCHED = {code: _BATCHED.labels(code) for code in (200, 400, 413, 422, 503)}
-SECONDS = Histogram(
+SECONDS = _BulkHistogram(
     "onnstream_predict_seconds",
     "Time from a request's headers to its scores, queueing included. Refused requests are left out.",
     buckets=(0.0005, 0.001, 0.002, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.1, 0.25, 0.5, 1, 2.5),
     registry=None,
+)
+GATHERED = Counter(
+    "onnstream_predict_gathered_requests", "Requests that waited together, and were scored together.", registry=None
 )
 CANDIDATES = Counter("onnstream_predict_candidates", "Rows scored.", registry=None)
 RELOADS = Counter(
@@ -42,6 +57,13 @@ DROPPED_CONNECTIONS = {reason: _DROPPED.labels(reason) for reason in get_args(Dr
 
 
 _ROOM_BYTES = 256 << 10  # for some thousand series
+
+
+def count_answers(starts: list[float]) -> None:
+    """Takes `time.perf_counter()` at each request's headers."""
+    now = time.perf_counter()
+    REQUESTS[200].inc(len(starts))
+    SECONDS.observe_all([now - started for started in starts])
 
 
 def reserve_room(cache: Cache) -> None:

@@ -146,7 +146,7 @@ class Served:
 
     def _score_and_count(self, asked: Asked, *, spread: bool) -> Scored:
         scored = self.model.scorer.score(*asked.candidates, spread=spread)
-        self.field_counts.record(asked.query.scanned, self.model.encoder.reader.routes, scored.missing, scored.unknown)
+        self.field_counts.record(asked.query, self.model.encoder.reader, scored.missing, scored.unknown)
         self.counts.answers += len(asked.sizes) - len(asked.query.faults.by_request)
         CANDIDATES.inc(len(asked.candidates.batch))
         return scored

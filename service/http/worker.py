@@ -57,12 +57,18 @@ class Worker:
     def http_server(self, lineup: "Lineup") -> "uvicorn.Server":
         import uvicorn
 
+        from onnstream.service.http.admission import Admission
+        from onnstream.service.http.answering import bidders_jobs
         from onnstream.service.http.app import build_app
         from onnstream.service.http.connections import ConnectionBudget, HttpConnection
+        from onnstream.service.http.direct import DirectRoutes
+        from onnstream.service.tokens import Tokens
 
+        jobs, admission = bidders_jobs(lineup), Admission(self.settings.queue_ms)
+        direct = DirectRoutes(jobs, admission, Tokens(self.settings.tokens), lineup)
         config = uvicorn.Config(
-            build_app(self.settings, self.limits, self.cache, lineup),
-            http=partial(HttpConnection, ConnectionBudget(self.settings, self.limits)),  # type: ignore[arg-type]
+            build_app(self.settings, self.limits, self.cache, lineup, jobs, admission),
+            http=partial(HttpConnection, ConnectionBudget(self.settings, self.limits), direct),  # type: ignore[arg-type]
             log_config=None,
             access_log=False,
             proxy_headers=False,

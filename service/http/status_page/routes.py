@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
 
+from onnstream.service.http.admission import Job
 from onnstream.service.http.answering import EXAMINE
 from onnstream.service.http.lineup import Lineup
 from onnstream.service.http.model_counts import read_model_counts
@@ -20,7 +22,7 @@ _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascrip
 _HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:", "Cache-Control": "no-store"}
 
 # Gives a request's body to the models, under the limits and the queue of /predict.
-Admit = Callable[[Request, Callable[[Lineup, bytes], bytes]], Awaitable[bytes]]
+Admit = Callable[[Request, Job], Awaitable[bytes]]
 
 
 def page_routes(cache: Cache, lineup: Lineup, admit: Admit) -> APIRouter:
@@ -48,7 +50,8 @@ def page_routes(cache: Cache, lineup: Lineup, admit: Admit) -> APIRouter:
 
     @routes.post("/status/predict")
     async def predict(request: Request) -> Response:
-        return Response(await admit(request, EXAMINE.answer), media_type="application/json", headers=_HEADERS)
+        job = Job(partial(EXAMINE.answer, lineup))
+        return Response(await admit(request, job), media_type="application/json", headers=_HEADERS)
 
     @routes.get("/status/{name}")
     async def static_file(name: str) -> Response:

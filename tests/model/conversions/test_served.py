@@ -79,4 +79,4 @@ def test_explaining_from_a_mapped_snapshot_compiles_no_lookup_while_a_caller_wai
     for array in snapshot.parts["cvr"].values():
         array.flags.writeable = False
     ModelScorer(snapshot).shares(EVENTS[:1], output="cvr")
-    assert {keys.mutable for *_, keys, _ in rows._fill_in_from_base.signatures} == {True}
+    assert {keys.mutable for *_, keys, _ in rows._fill_in.signatures} == {True}
