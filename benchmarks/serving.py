@@ -10,7 +10,7 @@ import re
 import tempfile
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from itertools import islice, pairwise, product
 from pathlib import Path
@@ -90,8 +90,8 @@ def repeat(call, seconds):
 class Parts:
     """Each public method is one part, and yields rows of the table."""
 
-    def __init__(self, folder, size):
-        self._folder, self._size = folder, size
+    def __init__(self, folder, size, earlier):
+        self._folder, self._size, self._earlier = folder, size, earlier
         self._table_mb = max(8, round(1024 * size))
 
     def latency(self):
@@ -137,11 +137,27 @@ class Parts:
                 answered = rig.closed_load(to.port, path, bodies, connections, max(0.2, self._size / 2))
                 return rig.processor_seconds(to.process.pid) - before, answered
 
-            for path, connections in (("/predict", 32), ("/choose", 32), ("/predict", 1)):
+            for path, connections in (("/predict", 32), ("/choose", 32), ("/predict", 4), ("/predict", 1)):
                 _, *turns = ([load(to, path, connections) for to in (server, nothing)] for _ in range(6))
                 ours, empty = (1e6 * seconds / answered for seconds, answered in np.sum(turns, axis=0))
                 name = f"`{path}`, 20 candidates and 16 fields, {connections} at a time: processor time for each"
                 yield ratio_row(name, ours, "uvicorn answering nothing", empty, "µs")
+
+    def alone(self):
+        """What one caller waits for those auctions. With `--earlier`, against that release too."""
+        with ExitStack() as stack:
+            call = stack.enter_context(rig.caller(stack.enter_context(self._serving(self._narrow.store)).port))
+            ports = {"uvicorn answering nothing": stack.enter_context(rig.empty_server(with_fastapi=False)).port}
+            if self._earlier:
+                earlier = rig.other_release(self._earlier, self._narrow.store, tempfile.mkdtemp(dir=self._folder))
+                ports["an earlier release"] = stack.enter_context(earlier)
+            bodies = rig.request_bodies(20, *rig.NARROW, count=1000)
+            for name, port in ports.items():
+                other = self._sending(stack.enter_context(rig.caller(port)), bodies)
+                ours, theirs = map(milliseconds, in_turns(self._sending(call, bodies), other, 3 * self._size))
+                yield ratio_row("20 candidates and 16 fields, one caller: median", ours, name, theirs)
+            times = repeat(self._sending(call, rig.request_bodies(500, *rig.NARROW)), 10 * self._size)
+        yield ratio_row("500 candidates and 16 fields: p99", milliseconds(times, 99), "its median", milliseconds(times))
 
     def choosing(self):
         """With a seed and values, against /predict on the same candidates."""
@@ -397,6 +413,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--size", type=float, default=1.0, help="scales the tables, the reloads and the durations")
+    parser.add_argument("--earlier", metavar="PROGRAM", help="the full path of another release's `onnstream`")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(names):
         parser.error(f"no such part: {', '.join(unknown)}")
@@ -404,7 +421,7 @@ def main():
     print(hardware(), end="\n\n")
     print("| measure | onnstream | against | ratio |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        parts = Parts(Path(folder), arguments.size)
+        parts = Parts(Path(folder), arguments.size, arguments.earlier)
         for name in arguments.parts or names:
             for row in getattr(parts, name)():
                 print(f"| {' | '.join(row)} |", flush=True)

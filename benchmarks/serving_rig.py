@@ -13,6 +13,7 @@ import sys
 import time
 from contextlib import ExitStack, closing, contextmanager
 from itertools import cycle, islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ from onnstream.model.settings import ConversionModelSettings, ModelSettings, Ste
 from onnstream.stream.store.store import Store
 from onnstream.stream.store.writer import Draft, Writer
 from tests.support.processes import free_port, wait_for
+from tests.support.servers import Server
 
 CONTEXT = tuple(f"context{n}" for n in range(26))
 CANDIDATE = tuple(f"candidate{n}" for n in range(13))
@@ -222,6 +224,25 @@ async def open_load(port, bodies, rate, seconds):
     return results
 
 
+@contextmanager
+def other_release(program, store, folder):
+    """The port on which another installation's `onnstream` serves the store, with its default settings."""
+    port = free_port()
+    settings = {"ONNSTREAM_STORE__URL": store.url, "ONNSTREAM_SERVE__PORT": str(port)}
+    log = Path(folder, "serve.log")
+    with (
+        log.open("w") as output,
+        subprocess.Popen([program, "serve"], cwd=folder, env=os.environ | settings, stderr=output) as process,
+    ):
+        try:
+            process.log = log
+            with Server(port, process) as server:
+                wait_for(lambda: server.answers("/readyz"))
+            yield port
+        finally:
+            process.terminate()
+
+
 class EmptyServer(NamedTuple):
     port: int
     process: multiprocessing.Process
@@ -251,6 +272,16 @@ def _serve_nothing(listener, with_fastapi):
         await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"2")]})
         await send({"type": "http.response.body", "body": b"{}"})
 
-    as_ours = {"access_log": False, "proxy_headers": False, "server_header": False, "timeout_keep_alive": 600}
-    config = uvicorn.Config(app if with_fastapi else bare, log_level="warning", lifespan="off", **as_ours)
+    config = uvicorn.Config(
+        app if with_fastapi else bare,
+        loop="uvloop",
+        http="httptools",
+        lifespan="off",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        timeout_keep_alive=600,
+    )
     uvicorn.Server(config).run([listener])

@@ -70,7 +70,8 @@ def read_query(
     replaced = reader.routes.none_replaced(len(events))
     scanned = reader.routes.scan(data, events[:, 0].copy(), len(json), with_strangers=True, replaced=replaced)
     query = Query(json, events, scanned, replaced, requests, faults)
-    if len(json) > min(limits.event_bytes, 5 * limits.fields):  # a key and its value take five bytes or more
+    may_have_many_keys = len(json) > 5 * limits.fields  # a key and its value take five bytes or more
+    if len(json) > limits.event_bytes or (may_have_many_keys and scanned.top_keys.max() > limits.fields):
         _check_events(query, limits)
     return query
 

@@ -83,7 +83,10 @@ class Admission:
             scoring.add_done_callback(lambda _: self._end_turn(turn, started, scoring.result()))
 
     def _next_turn(self) -> list[_Waiting]:
-        waiting, turn, room = self._waiting, list[_Waiting](), _TURN_BYTES
+        waiting, room = self._waiting, _TURN_BYTES
+        if len(waiting) == 1:
+            return [waiting.pop()]
+        turn: list[_Waiting] = []
         while waiting:
             job, body, _, _ = waiting[0]
             if job.together and len(body) <= _SMALL_BYTES:

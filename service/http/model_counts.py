@@ -26,7 +26,7 @@ _writing = threading.Lock()
 
 
 class ModelCounts:
-    """A worker scores one request at a time, so only one thread adds to these at once."""
+    """A worker scores one turn of its queue at a time, so only one thread adds to these at once."""
 
     def __init__(self, name: str) -> None:
         self.answers = self.choices = self.explored = 0
