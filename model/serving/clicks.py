@@ -18,7 +18,8 @@ from onnstream.model.serving import kernels
 from onnstream.model.serving.evidence import ServedEvidence
 from onnstream.model.serving.explaining import Shares, shares_of
 from onnstream.model.serving.history import ServedHistory
-from onnstream.model.serving.layers import LayerInputs, Precision, served_layers
+from onnstream.model.serving.layers import Precision, served_layers
+from onnstream.model.serving.passes import LayerInputs
 from onnstream.model.serving.rows import REMOVED, ServedRows, addresses_of
 from onnstream.model.state import HISTORY, LEVEL_OFFSET, Arrays, ModelSnapshot, part_of_rank
 from onnstream.model.table import doubt
@@ -74,7 +75,7 @@ class ServedClicks:
         self._shared, self.priors = self.rows.shared[: self._fields], self.priors.of_first(self._fields)
         self.magnitudes, self.dense = np.array(dense["magnitudes"]), dense
         if layout.is_fusable:
-            self._level, self._product_share = dense["level"][0], float(dense["product_share"][0])
+            self._level, self._product_share = np.float32(dense["level"][0]), float(dense["product_share"][0])
             self._layers = served_layers(layout, dense, self._precision)
         else:
             from onnstream.model.serving.with_torch import PlainNetwork
@@ -102,7 +103,8 @@ class ServedClicks:
         counts, variances = np.zeros(self._fields, np.int64), np.empty((0, self._fields + 1), np.float32)
         of_no_rows = OutputScores(np.empty(0, np.float32), counts, counts, variances)
         scores, unknown, missing, shares = zip(of_no_rows, *pieces, strict=True)
-        return OutputScores(np.concatenate(scores), sum(unknown), sum(missing), np.vstack(shares) if spread else None)
+        totals = np.sum(unknown, axis=0), np.sum(missing, axis=0)
+        return OutputScores(np.concatenate(scores), *totals, np.vstack(shares) if spread else None)
 
     def warm_up(self) -> None:
         """Has the kernels loaded that only rows which differ need."""

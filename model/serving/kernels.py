@@ -5,8 +5,8 @@ import numpy as np
 from onnstream.model.kernels import simd
 from onnstream.model.kernels.compiling import inlined_part, kernel, part, summing_part
 from onnstream.model.kernels.simd import FLOAT_BYTES, address_of
+from onnstream.model.serving.passes import END_ROW, FIRST_ROW, INPUTS, PLACES
 from onnstream.model.serving.rows import IS_HALF, REMOVED
-from onnstream.model.serving.tiles import END_ROW, FIRST_ROW, INPUTS, PLACES
 
 _AHEAD = 2  # events: their rows arrive while the one at hand is worked out
 

@@ -14,8 +14,7 @@ from numba.extending import intrinsic
 
 from onnstream.model.kernels.compiling import kernel
 from onnstream.model.kernels.simd import FLOAT_BYTES, LINE_BYTES, address_of
-
-FIRST_ROW, END_ROW, INPUTS, PLACES = range(4)  # of a run of rows that take the same places
+from onnstream.model.serving.passes import END_ROW, FIRST_ROW, INPUTS, PLACES
 
 _UNITS = LINE_BYTES // FLOAT_BYTES
 _ROWS = 4  # with AVX2, their eight sums keep both multipliers busy
@@ -93,7 +92,7 @@ def multiply(
 ) -> None:
     """For each run: out[rows] = maximum(initial[run] + x[rows, :inputs] @ weight[its places], floor).
 
-    A run may end past the last row. Every array is contiguous.
+    A run is given as a pass is, and may end past the last row. Every array is contiguous.
     """
     for run in range(len(runs)):
         first, end = runs[run, FIRST_ROW], runs[run, END_ROW] if runs[run, END_ROW] < len(x) else len(x)

@@ -7,7 +7,7 @@ from torch import Tensor
 from onnstream.model.kernels.compiling import kernel
 from onnstream.model.network.layout import Layout
 from onnstream.model.network.network import stored_network
-from onnstream.model.serving.layers import LayerInputs
+from onnstream.model.serving.passes import LayerInputs
 from onnstream.model.state import Arrays
 
 # Of a row's inputs. Without VNNI, a processor adds pairs of products in 16 bits, which a full byte could overflow.

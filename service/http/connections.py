@@ -128,7 +128,7 @@ class HttpConnection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._release()
         if isinstance(self.cycle, DirectCycle):
-            self.cycle = None
+            self.cycle = None  # type: ignore[assignment]  # uvicorn would wake its task, and it has none
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:

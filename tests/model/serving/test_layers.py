@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from onnstream.model.errors import Failure
 from onnstream.model.scorer import ModelScorer
 from onnstream.model.serving.clicks import PIECE_EVENTS
-from onnstream.model.serving.layers import BlasLayers, LayerInputs, TiledLayers
+from onnstream.model.serving.layers import BlasLayers, TiledLayers
+from onnstream.model.serving.passes import LayerInputs
 from tests.model.events import MIXED, batch_of, learn_all, tiny_learner
 
 
