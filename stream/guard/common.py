@@ -84,7 +84,8 @@ def count_common(
     for start in range(0, len(keys), _ROWS_AT_ONCE):
         for first_field in range(0, len(held), _FIELDS_AT_ONCE):
             for row in range(uint64(start), uint64(min(start + _ROWS_AT_ONCE, len(keys)))):
-                amounts = np.float32(1), labels[row], weights[row], weights[row] * labels[row]
+                label, weight = np.float32(labels[row]), np.float32(weights[row])
+                amounts = np.float32(1), label, weight, weight * label
                 for field in range(uint64(first_field), uint64(min(first_field + _FIELDS_AT_ONCE, len(held)))):
                     key, of_field = keys[row, field], field * uint64(COMMON_VALUES)
                     first = (key & uint64(COMMON_VALUES // WAYS - 1)) * uint64(WAYS)

@@ -20,7 +20,7 @@ Shares = tuple[float, float]  # of the clicks, and of the other events
 
 
 @dataclass
-class _Stretch:
+class _KeptStretch:
     """Its sample is drawn as late as may be, since most are never looked at. It doesn't depend on when that is."""
 
     kept: list[Batch] = field(default_factory=list)
@@ -78,8 +78,8 @@ class KeptEvents:
     """
 
     def __init__(self) -> None:
-        self._stretches: list[_Stretch] = []
-        self._in_hand = _Stretch()
+        self._stretches: list[_KeptStretch] = []
+        self._in_hand = _KeptStretch()
 
     def add(self, batch: Batch, events_before: int, shares: Shares) -> None:
         self._in_hand.add(batch, events_before, shares)
@@ -95,7 +95,7 @@ class KeptEvents:
         self._stretches = self._stretches[stretches]
 
     def drop_in_hand(self) -> None:
-        self._in_hand = _Stretch()
+        self._in_hand = _KeptStretch()
 
     def forget(self, values: ForgottenValues) -> None:
         for stretch in self._begun():
@@ -118,11 +118,11 @@ class KeptEvents:
         for events in batches_from(state.arrays):
             ends = np.cumsum([0, *state.values["sizes"]]).tolist()
             *ended, rest = (events[start:end] for start, end in zip(ends, [*ends[1:], None], strict=True))
-            self._stretches = [_Stretch([sample]) for sample in ended]
+            self._stretches = [_KeptStretch([sample]) for sample in ended]
             if state.values["has_more"]:
-                self._in_hand = _Stretch([rest], len(rest), state.values["offered_bytes"])
+                self._in_hand = _KeptStretch([rest], len(rest), state.values["offered_bytes"])
 
-    def _begun(self) -> list[_Stretch]:
+    def _begun(self) -> list[_KeptStretch]:
         return [*self._stretches, self._in_hand] if self._in_hand.kept or self._in_hand.offered else self._stretches
 
 
