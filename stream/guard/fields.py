@@ -178,7 +178,8 @@ class FieldWatch:
         falls, largest = find_falls(self._history, self._lifetime), self._swings.largest
         for number in (falls > _LEAST_FALL).nonzero()[0].tolist():
             if falls[number] > _OVER_SWINGS * largest[number]:
-                self._warn(*divmod(number, len(self._fields)), now)
+                kind, place = divmod(number, len(self._fields))
+                self._warn(kind, place, now)
         self._swings.add(falls)
         for kind, name in enumerate(_KINDS):
             for standing in self._warnings.of(name):

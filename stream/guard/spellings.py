@@ -27,7 +27,9 @@ class Spellings:
     def __init__(self, features: FeatureSettings) -> None:
         self._features = features
         self._are_numbers = [field in (*features.numeric, *features.scaled) for field in features.fields]
-        self.restore({})
+        self._known: dict[Value, str] = {}
+        self._looks: list[_Look] = []
+        self._events = self._keys = 0  # that they hold
 
     def look_for(self, fields: np.ndarray, keys: np.ndarray, latest: Batch) -> None:
         """These values are large now. One that the `latest` events can't name is looked for the next time."""
@@ -59,9 +61,7 @@ class Spellings:
         self.restore({value: name for value, name in self.known().items() if not values.has_key(value[1])})
 
     def restore(self, known: dict[Value, str]) -> None:
-        self._known = known
-        self._looks: list[_Look] = []
-        self._events = self._keys = 0
+        self._known, self._looks, self._events, self._keys = known, [], 0, 0
 
     def _name(self, value: Value, first_look: int) -> str | None:
         if not first_look and value in self._known:
