@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnstream.model.kernels import simd
-from onnstream.model.kernels.compiling import inlined_part, kernel, part, summing_part
+from onnstream.model.kernels.compiling import inlined_part, kernel, part
 from onnstream.model.kernels.simd import FLOAT_BYTES, address_of
 from onnstream.model.serving.passes import END_ROW, FIRST_ROW, INPUTS, PLACES
 from onnstream.model.serving.rows import IS_HALF, REMOVED
@@ -93,15 +93,7 @@ def _extract_event(vector: np.ndarray, rows: np.ndarray, picks: np.ndarray, copi
     for at in range(len(pairs)):
         left, right = pairs[at, 0], pairs[at, 1]
         products[at] = simd.dot(vector, rows[left] + right * step, rows[right] + left * step)
-    return _total(products)
-
-
-@summing_part
-def _total(numbers: np.ndarray) -> np.float32:
-    total = np.float32(0)
-    for at in range(len(numbers)):
-        total += numbers[at]
-    return total
+    return simd.total(address_of(products), len(products))
 
 
 @part

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from onnstream.model.kernels.compiling import kernel
+from onnstream.model.kernels.matrices import aligned
 from onnstream.model.kernels.simd import FLOAT_BYTES, LINE_BYTES, address_of
 from onnstream.model.serving.passes import END_ROW, FIRST_ROW, INPUTS, PLACES
 
@@ -33,8 +34,7 @@ def padded(rows: np.ndarray) -> np.ndarray:
 def panels_of(weight: np.ndarray) -> np.ndarray:
     """[tiles, inputs, a tile's units], with each input's weights in one line of the cache."""
     by_tile = padded(weight).reshape(len(weight), -1, _UNITS).swapaxes(0, 1)
-    room = np.empty(by_tile.size + _UNITS, np.float32)
-    panels = room[-room.ctypes.data % LINE_BYTES // FLOAT_BYTES :][: by_tile.size].reshape(by_tile.shape)
+    panels = aligned(*by_tile.shape)
     panels[:] = by_tile
     return panels
 
