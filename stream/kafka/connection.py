@@ -3,6 +3,7 @@
 import re
 import ssl
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from kafka import errors
@@ -13,10 +14,10 @@ from kafka.net.selector import NetworkSelector
 from onnstream.model.errors import Failure
 from onnstream.stream.credentials import IssuerDown, tls_context
 from onnstream.stream.kafka.logins import Login, login_for
+from onnstream.stream.kafka.responses import ResponseReader
 from onnstream.stream.kafka.settings import KafkaSettings
 
 Client = TypeVar("Client")
-Receive = Callable[[], tuple[bytes, Exception | None]]
 
 _CONNECT_SECONDS = 5
 
@@ -47,30 +48,17 @@ class _Connections(KafkaConnectionManager):
 
     async def _connect(self, node: Any, connection: Any, reset_backoff_on_connect: bool, **keywords: Any) -> None:
         """The client takes a failed login for a success, and so would try again with no pause."""
+        connection.connection_made = partial(_start_reading, connection)
         await super()._connect(node, connection, reset_backoff_on_connect=False, **keywords)
         if reset_backoff_on_connect and connection.connected:
             self.reset_backoff(node.node_id)
         elif reset_backoff_on_connect and not self.connection_delay(node.node_id):
             self.update_backoff(node.node_id)
 
-    async def _build_transport(self, *arguments: Any, **keywords: Any) -> Any:
-        transport = await super()._build_transport(*arguments, **keywords)
-        transport._sock_recv = _keeping_last_words(transport._sock_recv)
-        return transport
 
-
-def _keeping_last_words(receive: Receive) -> Receive:
-    """A broker hangs up once it has sent a refusal. A client that reads both at once would drop the refusal."""
-    ended: Exception | None = None
-
-    def receive_then_end() -> tuple[bytes, Exception | None]:
-        nonlocal ended
-        if ended:
-            return b"", ended
-        received, ended = receive()
-        return received, None if received else ended
-
-    return receive_then_end
+def _start_reading(connection: Any, transport: Any) -> None:
+    type(connection).connection_made(connection, transport)
+    ResponseReader.install(connection)
 
 
 def connect(make_client: Callable[..., Client], kafka: KafkaSettings) -> Client:

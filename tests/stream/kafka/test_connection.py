@@ -3,11 +3,11 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from kafka.net.transport import KafkaSSLTransport
 
 from onnstream.model.errors import ConfigError, Failure
 from onnstream.stream.kafka.connection import BrokerDown
 from onnstream.stream.kafka.probe import reach_broker
+from onnstream.stream.kafka.responses import ResponseReader
 from onnstream.stream.kafka.settings import KafkaSettings
 from tests.stream.kafka.reading import event, numbers_of, source_on
 from tests.support.commands import call
@@ -83,8 +83,8 @@ def test_a_mistake_is_named_in_one_line(secured, monkeypatch, way, mistake, kind
     ],
 )
 def test_a_busy_client_reads_a_refusal_though_the_broker_has_hung_up_since(secured, monkeypatch, way, mistake, named):
-    receive = KafkaSSLTransport._sock_recv
-    monkeypatch.setattr(KafkaSSLTransport, "_sock_recv", lambda transport: time.sleep(0.1) or receive(transport))
+    receive = ResponseReader.receive
+    monkeypatch.setattr(ResponseReader, "receive", lambda reader: time.sleep(0.1) or receive(reader))
     with pytest.raises(Failure, match=named):
         reach_broker(KafkaSettings(**secured.settings[way] | mistake))
 
