@@ -107,7 +107,10 @@ class Encoder:
         return Encoder(features, limits, join_id=join_id, with_fields=False)
 
     def empty(self) -> Batch:
-        return self.encode_records([]).batch
+        """It scans nothing, so that whoever reads no nested JSON need not compile that scan."""
+        none = np.empty(0, np.int64)
+        cells = self.reader.read_spans(spans.Spans.empty(np.empty(0, np.uint8), 0, 0), lambda _: None, is_plain=True)
+        return self.encode_cells(cells, none, none).batch
 
     def encode_records(self, records: Sequence[Any]) -> Encoded:
         origins = [origin for origin, record in enumerate(records) if isinstance(record, dict)]

@@ -58,14 +58,17 @@ def _finder(test: Callable[[Any, Any], Any]) -> Any:
     return intrinsic(find)
 
 
-def finder_of(wanted: bytes) -> Any:
-    """A function of an address that counts the bytes before the first of these, up to LANES."""
+def finder_of(wanted: bytes, *, and_unprintable: bool = False) -> Any:
+    """A function of an address that counts the bytes before the first of these, up to LANES.
+
+    The unprintable ones are those below the space, and those above ASCII.
+    """
 
     def test(builder: Any, lanes: Any) -> Any:
         found = builder.icmp_unsigned("==", lanes, _VECTOR(wanted[0]))
         for byte in wanted[1:]:
             found = builder.or_(found, builder.icmp_unsigned("==", lanes, _VECTOR(byte)))
-        return found
+        return builder.or_(found, builder.icmp_signed("<", lanes, _VECTOR(ord(" ")))) if and_unprintable else found
 
     return _finder(test)
 

@@ -92,7 +92,8 @@ class ColumnReader:
         used = 0
         for place, own, lists in listed:
             used = found.set_lists(slice(place, None, len(columns)), own, lists, used)
-        return self.read_spans(found, lambda cell: None)
+        is_plain = found.data.max(initial=0) < 0x80 and not (found.data == tokens.COMMA).any()
+        return self.read_spans(found, lambda cell: None, is_plain=is_plain)
 
     def json_values(self, json: bytes | bytearray, events: np.ndarray, found: Spans) -> Callable[[int], object]:
         """For spans that `routes` found in `json`, whose events have these bounds. It may settle a cell as NOWHERE."""
@@ -111,8 +112,11 @@ class ColumnReader:
 
         return value_at
 
-    def read_spans(self, found: Spans, value_at: Callable[[int], object]) -> Cells:
-        """`value_at` gives the value of a cell that is neither text nor a float, where the kernels can't read it."""
+    def read_spans(self, found: Spans, value_at: Callable[[int], object], *, is_plain: bool = False) -> Cells:
+        """`value_at` gives the value of a cell that is neither text nor a float, where the kernels can't read it.
+
+        `is_plain` vouches that all text is ASCII, with no decimal comma.
+        """
         shape = (len(found.forms) // len(self.columns), len(self.columns))
         cell_keys, numbers, odd = np.empty(shape, np.uint64), np.empty(shape), np.zeros(len(found.forms), np.bool_)
         left = np.empty(len(odd), np.int64)
@@ -120,7 +124,7 @@ class ColumnReader:
         left = left[: read_plain_cells(*found[:3], self._rules, self._small_keys, *written, left)]
         rules = (self._rules, self._ranges, self._edges, self._spelling)
         read_cells(*found[:3], left, *rules, *written, odd)
-        if self._spelling > 2:
+        if self._spelling > 2 and not is_plain:
             mark_respelt(*found, self._kinds, odd)
         bag_sizes, bag_keys = self._read_bags(found, odd, shape[0])
         cells = Cells(cell_keys, numbers, bag_sizes, bag_keys, self._carried_text(found, odd), found, {})

@@ -47,7 +47,7 @@ def encode_messages(
     rejections: list[Rejection] = []
     for decoded in _parsed(messages, is_left.nonzero()[0].tolist(), message_format, encoder.reader, rejections):
         runs.append(encoder.encode_cells(*decoded, times, offsets))
-    runs = runs or [encoder.encode_records([])]
+    runs = runs or [Encoded(encoder.empty(), np.empty(0, np.int64), np.empty(0, np.int64), [])]
     batch = Batch.concat([run.batch for run in runs])
     origins, items = np.concatenate([run.origins for run in runs]), np.concatenate([run.items for run in runs])
     if (origins[1:] < origins[:-1]).any():

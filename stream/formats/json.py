@@ -13,6 +13,7 @@ from onnstream.model.encoding.json import syntax, tokens
 from onnstream.model.encoding.reader import Cells, ColumnReader
 from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.encoding.values import BadValue
+from onnstream.stream.formats.buffered import BufferedMessages
 from onnstream.stream.formats.frames import ID_BYTES
 from onnstream.stream.formats.interface import Decoded, Messages, too_deep, too_large
 
@@ -49,21 +50,42 @@ class JsonFormat:
             raise BadValue("not_json", str(fault)) from None
 
     def walk(self, messages: Messages, reader: ColumnReader) -> Iterator[Decoded]:
-        """Builds no objects: a library judges each message, and a kernel scans those that pass."""
+        """Builds no objects. Flat events are checked and scanned in the buffer in which they came."""
         for first in range(0, len(messages), _RUN):
-            joined, sizes, valid = self._join_valid(messages[first : first + _RUN])
-            # The scan rewrites escaped text where it lies, and Python may have to read an event afterwards.
-            data, json = np.frombuffer(joined, np.uint8), joined.copy() if tokens.BACKSLASH in joined else joined
-            events, origins, items = self._find_events(json, data, sizes)
-            origins = first + valid[origins]
-            for run in (slice(start, start + _RUN) for start in range(0, len(events), _RUN)):
-                yield Decoded(self._scan(reader, json, data, events[run]), origins[run], items[run])
+            run = messages[first : first + _RUN]
+            origins = np.arange(first, first + len(run))
+            if isinstance(run, BufferedMessages) and reader.routes.are_flat:
+                cells, taken = self._scan_flat(run, reader)
+                if len(taken):
+                    yield Decoded(cells, origins[taken], np.zeros(len(taken), np.int64))
+                if len(taken) == len(run):
+                    continue
+                left = np.delete(np.arange(len(run)), taken)
+                run, origins = run.pick(left), origins[left]
+            yield from self._walk_checked(list(run), origins, reader)
 
     def is_valid(self, message: bytes | None) -> bool:
         try:
             return bool(message and len(message) <= self.limits.event_bytes and syntax.checked(message))
         except (ValueError, RecursionError):
             return False
+
+    def _scan_flat(self, messages: BufferedMessages, reader: ColumnReader) -> tuple[Cells, np.ndarray]:
+        """The cells of the messages that it is sure of, and their places."""
+        data = np.frombuffer(messages.buffer, np.uint8)
+        found, taken = reader.routes.scan_flat(data, messages.starts, messages.sizes, self.limits.event_bytes)
+        events = np.column_stack([messages.starts, messages.starts + messages.sizes])[taken]
+        return reader.read_spans(found, reader.json_values(messages.buffer, events, found), is_plain=True), taken
+
+    def _walk_checked(self, messages: Messages, origins: np.ndarray, reader: ColumnReader) -> Iterator[Decoded]:
+        """A library judges each message, and a kernel scans those that pass."""
+        joined, sizes, valid = self._join_valid(messages)
+        # The scan rewrites escaped text where it lies, and Python may have to read an event afterwards.
+        data, json = np.frombuffer(joined, np.uint8), joined.copy() if tokens.BACKSLASH in joined else joined
+        events, places, items = self._find_events(json, data, sizes)
+        origins = origins[valid[places]]
+        for run in (slice(start, start + _RUN) for start in range(0, len(events), _RUN)):
+            yield Decoded(self._scan(reader, json, data, events[run]), origins[run], items[run])
 
     def _join_valid(self, messages: Sequence[Any]) -> tuple[bytearray, np.ndarray, np.ndarray]:
         """The valid messages end to end, their sizes, and their places among all."""

@@ -13,6 +13,7 @@ from onnstream.model.encoding.settings import LimitSettings
 from onnstream.model.encoding.values import BadValue
 from onnstream.model.errors import ConfigError
 from onnstream.stream.formats.binary.format import BinarySchema, Packed, Workspace
+from onnstream.stream.formats.buffered import BufferedMessages
 from onnstream.stream.formats.catalog import Opened, SchemaCatalog
 from onnstream.stream.formats.frames import ID_BYTES, LONGER_FRAMES, Frame, Headed, IdKind, SchemaId, frame_of
 from onnstream.stream.formats.interface import Decoded, Messages
@@ -62,7 +63,10 @@ class _TopicFormat:
             yield packed, np.where(sizes <= self._limits.event_bytes, sizes, 0)
 
     def _walk_json(self, messages: Messages, origins: np.ndarray, reader: ColumnReader, skip: int) -> Iterator[Decoded]:
-        picked = [message and message[skip:] for message in map(messages.__getitem__, origins.tolist())]
+        if isinstance(messages, BufferedMessages):
+            picked: Messages = messages.pick(origins, skip)
+        else:
+            picked = [message and message[skip:] for message in map(messages.__getitem__, origins.tolist())]
         return _with_origins(self._json.walk(picked, reader), origins)
 
 
@@ -212,7 +216,7 @@ def _numbers_of(messages: Messages, packed: Packed, sizes: np.ndarray) -> np.nda
     for first_byte in LONGER_FRAMES:
         numbers[heads >> 56 == first_byte] = _OTHERWISE_FRAMED
     run = messages[packed.origins[0] : packed.origins[-1] + 1]
-    if Headed in set(map(type, run)):
+    if not isinstance(run, BufferedMessages) and Headed in set(map(type, run)):
         numbers[[isinstance(message, Headed) for message in run]] = _OTHERWISE_FRAMED
     return numbers
 

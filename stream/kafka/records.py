@@ -1,23 +1,33 @@
 """Finds the messages in Kafka's record batches, with a compiled loop."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from onnstream.model.errors import Failure
 from onnstream.model.kernels.compiling import kernel, part
 from onnstream.stream.formats.binary.reading import read_zigzag
+from onnstream.stream.formats.buffered import PADDING, BufferedMessages
 from onnstream.stream.formats.frames import SCHEMA_HEADERS, Headed
 
 _NAMES = np.frombuffer(bytearray("".join(SCHEMA_HEADERS), "ascii"), np.uint8)
 _NAME_BOUNDS = np.cumsum([0, *map(len, SCHEMA_HEADERS)])
 
 
+class RecordBatch(NamedTuple):
+    body: memoryview  # its records, uncompressed
+    records: int
+    base_offset: int
+    first_milliseconds: int
+    last_milliseconds: int
+    is_stamped_by_broker: int
+
+
 class Messages(NamedTuple):
     offsets: np.ndarray
     times: np.ndarray  # Kafka's timestamps, in seconds
-    values: list[bytes | None]  # each is Headed where a header may name its schema
+    values: Sequence[bytes | None]  # each is Headed where a header may name its schema
 
     def split_at(self, offset: int) -> tuple["Messages", "Messages"]:
         cut = int(np.searchsorted(self.offsets, offset))
@@ -27,34 +37,29 @@ class Messages(NamedTuple):
         return Messages(self.offsets[count:], self.times[count:], self.values[count:])
 
     def followed_by(self, later: "Messages") -> "Messages":
-        return Messages(
-            np.append(self.offsets, later.offsets), np.append(self.times, later.times), self.values + later.values
-        )
+        values = [*self.values, *later.values]
+        return Messages(np.append(self.offsets, later.offsets), np.append(self.times, later.times), values)
 
     def value_at(self, offset: int) -> bytes | None:
-        return self.values[self.offsets.searchsorted(offset)]
+        return self.values[int(self.offsets.searchsorted(offset))]
 
 
-def unpack(batches: Sequence[Any]) -> Messages:
-    """Of kafka-python's record batches, each with its uncompressed records as `body()`."""
-    data = b"".join([batch.body() for batch in batches])
-    headers = np.array(
-        [(b.records_count, b.base_offset, b.first_timestamp, b.max_timestamp, b.timestamp_type) for b in batches]
-    )
-    counts = headers[:, 0]
-    _, base_offsets, first_times, append_times, stamped_by_broker = np.repeat(headers, counts, axis=0).T
-    time_deltas, offset_deltas, sizes, starts = found = np.empty((4, counts.sum()), np.int64)
-    named = np.full((counts.sum(), len(SCHEMA_HEADERS), 2), -1, np.int64)
-    if not _find_values(np.frombuffer(data, np.uint8), found, _NAMES, _NAME_BOUNDS, named):
+def unpack(batches: Sequence[RecordBatch]) -> Messages:
+    bodies, *headers = zip(*batches, strict=True)
+    buffer, counts = bytearray().join([*bodies, PADDING]), np.array(headers[0])
+    base_offsets, first_times, append_times, stamped_by_broker = np.repeat(headers[1:], counts, axis=1)
+    time_deltas, offset_deltas, sizes, starts = found = np.empty((4, len(base_offsets)), np.int64)
+    named = np.full((len(base_offsets), len(SCHEMA_HEADERS), 2), -1, np.int64)
+    if not _find_values(np.frombuffer(buffer, np.uint8)[: -len(PADDING)], found, _NAMES, _NAME_BOUNDS, named):
         raise Failure(f"Kafka sent a damaged batch of records, at or after offset {batches[0].base_offset}")
     milliseconds = np.where(stamped_by_broker, append_times, first_times + time_deltas)
-    spans = zip(starts.tolist(), sizes.tolist(), strict=True)
-    values = [data[start : start + size] if size >= 0 else None for start, size in spans]
-    _attach_headers(values, data, named)
+    values: Sequence[bytes | None] = BufferedMessages(buffer, starts, sizes)
+    if named.max(initial=-1) >= 0:
+        values = _with_headers(list(values), bytes(buffer), named)
     return Messages(base_offsets + offset_deltas, milliseconds / 1000, values)
 
 
-def _attach_headers(values: list[bytes | None], data: bytes, named: np.ndarray) -> None:
+def _with_headers(values: list[bytes | None], data: bytes, named: np.ndarray) -> list[bytes | None]:
     records, names = np.nonzero(named[:, :, 0] >= 0)
     for record, name, (start, end) in zip(
         records.tolist(), names.tolist(), named[records, names].tolist(), strict=True
@@ -65,6 +70,7 @@ def _attach_headers(values: list[bytes | None], data: bytes, named: np.ndarray) 
             value = values[record] = Headed(value)
             value.headers = {}
         value.headers[SCHEMA_HEADERS[name]] = data[start:end]
+    return values
 
 
 @kernel

@@ -1,1 +1,1 @@
-"""JSON to spans. A library judges whether it is valid, and kernels that rely on that find the values."""
+"""JSON to spans. A library judges whether it is valid, and kernels find the values. flat.py does both at once."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnstream.model.encoding import paths
-from onnstream.model.encoding.json import scanning
+from onnstream.model.encoding.json import flat, scanning
 from onnstream.model.encoding.json.scanning import FOUND, MEMBER, NO_OUTPUT, NO_STOP, REFUSED, SINGLE, WHOLE_BAG
 from onnstream.model.encoding.spans import OTHER, Spans
 from onnstream.model.encoding.xxh64 import P1, P2
@@ -45,6 +45,7 @@ class Routes:
     def __init__(self, rests: Sequence[str], is_bag: Sequence[bool]) -> None:
         self._width, self._has_bags = len(rests), any(is_bag)
         self._levels = 2 + max((rest.count(".") + rest.count("[") for rest in rests), default=0)
+        self.are_flat = not self._has_bags and all(rest[0] == "." and not paths.is_path(rest[1:]) for rest in rests)
         self.places: list[str] = []  # for each stop, a path to it
         self.keys: list[dict[str, list[int]]] = []  # and the columns behind each of its keys
         self._numbers: dict[tuple[_Seeker, ...], int] = {}
@@ -119,6 +120,15 @@ class Routes:
             text, found = data.data, table[table[:, scanning.TO_STOP] != NO_STOP].tolist()
             strangers = [Stranger(stop, bytes(text[start:end]), nested == 1) for _, stop, start, end, nested in found]
         return Scanned(spans, shapes[:, scanning.DEPTH], shapes[:, scanning.KEYS], strangers)
+
+    def scan_flat(
+        self, data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, most_bytes: int
+    ) -> tuple[Spans, np.ndarray]:
+        """The spans of those among any messages that flat.py is sure of, and their places. Only for flat routes."""
+        found, taken = Spans.empty(data, len(starts) * self._width, 0), np.empty(len(starts), np.int64)
+        rows = flat.scan_flat(data, starts, sizes, most_bytes, *self._tables[:3], found.forms, found.bounds, taken)
+        cells = rows * self._width
+        return found._replace(forms=found.forms[:cells], bounds=found.bounds[:cells]), taken[:rows]
 
 
 def _columns_under(rests: Sequence[str], is_bag: Sequence[bool]) -> dict[str, list[int]]:

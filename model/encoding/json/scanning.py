@@ -33,7 +33,7 @@ def _mixed(mark: np.uint64, word: np.uint64) -> np.uint64:
 
 
 @part
-def _key_mark(start: int, end: int, stop: int) -> int:
+def key_mark(start: int, end: int, stop: int) -> int:
     mark = uint64(stop << 32 | end - start + 1) * P2
     while end - start >= 8:
         mark, start = _mixed(mark, word_at(start)), start + 8
@@ -41,7 +41,7 @@ def _key_mark(start: int, end: int, stop: int) -> int:
 
 
 @part
-def _slot_of(table: np.ndarray, mark: int) -> np.uint64:
+def slot_of(table: np.ndarray, mark: int) -> np.uint64:
     """The row of a hash table that has this mark, or else the free one where it would go."""
     last = uint64(len(table) - 1)
     slot = uint64(mark) & last
@@ -53,7 +53,7 @@ def _slot_of(table: np.ndarray, mark: int) -> np.uint64:
 @part
 def _note_stranger(strangers: np.ndarray, mark: int, stop: int, start: int, end: int, value: int) -> bool:
     """Returns whether it is new."""
-    slot = _slot_of(strangers, mark)
+    slot = slot_of(strangers, mark)
     is_new = strangers[slot, TO_STOP] == NO_STOP
     strangers[slot, MARK], strangers[slot, TO_STOP] = mark, stop
     strangers[slot, START], strangers[slot, END] = start, end
@@ -76,7 +76,7 @@ def _take_plain_members(
         start = at + size + 3
         if word_at(start - 2) & uint64(0xFFFF) != uint64(tokens.QUOTE | COLON << 8):
             break
-        mark = _key_mark(at + 1, start - 2, stop)
+        mark = key_mark(at + 1, start - 2, stop)
         edge = edges + 8 * EDGE_SIZE * (mark & last_edge)
         column, claim = integer_at(edge + 8 * ONLY_COLUMN), claimed + 8 * integer_at(edge + 8 * ONLY_CLAIM)
         if integer_at(edge + 8 * MARK) != mark or column < 0 or integer_at(claim) == object_start:
@@ -176,7 +176,7 @@ def scan(
                 break
             if index >= 0:
                 mark = np.int64(_mixed(uint64(parent << 32) * P2, uint64(index)))
-                stop, index = edges[_slot_of(edges, mark), TO_STOP], index + 1
+                stop, index = edges[slot_of(edges, mark), TO_STOP], index + 1
                 stop = stops[parent, EACH_STOP] if stop == NO_STOP else stop
                 continue
 
@@ -188,8 +188,8 @@ def scan(
             start, at, top_keys = at + 1, tokens.next_token(end + 2), top_keys + (taken + 1) * (level == 1)
             if is_escaped:
                 end = tokens.unescape(start, end)
-            mark = _key_mark(start, end, parent)
-            edge = _slot_of(edges, mark)
+            mark = key_mark(start, end, parent)
+            edge = slot_of(edges, mark)
             stop, claim = edges[edge, TO_STOP], edges[edge, FIRST_CLAIM]
             while claim < edges[edge, LAST_CLAIM]:
                 place, claim = uint64(claims[uint64(claim)]), claim + 1

@@ -16,6 +16,7 @@ from onnstream.model.encoding.settings import LimitSettings
 from onnstream.stream.formats.binary.plan import LISTS, NUMBERS, TEXT, TIMES, WalkPlan, Wanted
 from onnstream.stream.formats.binary.reading import PADDING
 from onnstream.stream.formats.binary.writing import Sheet
+from onnstream.stream.formats.buffered import BufferedMessages
 from onnstream.stream.formats.interface import Decoded
 
 _MOST_KEPT_BYTES = 64 << 20
@@ -32,12 +33,16 @@ class Packed(NamedTuple):
 
     @staticmethod
     def of(messages: Sequence[Any], first_origin: int) -> "Packed":
+        origins = np.arange(first_origin, first_origin + len(messages))
+        if isinstance(messages, BufferedMessages):
+            data, starts = messages.stretch()
+            return Packed(data, starts, starts + np.maximum(messages.sizes, 0), origins)
         try:
             joined = b"".join([*messages, bytes(PADDING)])
         except TypeError:
             return Packed.of([b"" if message is None else bytes(message) for message in messages], first_origin)
         sizes = np.fromiter(map(len, messages), np.int64, len(messages))
-        ends, origins = sizes.cumsum(), np.arange(first_origin, first_origin + len(sizes))
+        ends = sizes.cumsum()
         return Packed(np.frombuffer(joined, np.uint8), ends - sizes, ends, origins)
 
     def heads(self) -> np.ndarray:

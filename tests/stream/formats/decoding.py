@@ -8,12 +8,13 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import LimitSettings
+from onnstream.stream.formats.frames import Headed
 from onnstream.stream.formats.interface import encode_messages
 from onnstream.stream.formats.opening import open_format
 from onnstream.stream.formats.settings import FormatSettings
 from onnstream.stream.kafka.records import unpack
 from tests.model.encoding.twins import assert_same_batch
-from tests.stream.kafka.test_records import Fetched
+from tests.stream.kafka.test_records import batches_in
 
 
 def opened(limits=None, topic=None, features=None, **settings):
@@ -24,10 +25,10 @@ def opened(limits=None, topic=None, features=None, **settings):
 
 def as_fetched(sent):
     """Values with their headers, as the learner gets them out of the batch that a producer writes."""
-    builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1 << 26)
+    builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1 << 30)
     for offset, (value, headers) in enumerate(sent):
         builder.append(offset, 0, None, value, list(headers))
-    return unpack([Fetched(builder.build())]).values
+    return unpack(batches_in(builder.build())).values
 
 
 def avro_bytes(schema, value):
@@ -65,6 +66,10 @@ def assert_walk_equals_library(message_format, messages, features):
     assert [rejection[:3] for rejection in fast.rejections] == [rejection[:3] for rejection in plain.rejections]
     assert fast.origins.tolist() == plain.origins.tolist()
     assert_same_batch(fast.batch, plain.batch)
+    if not any(isinstance(message, Headed) for message in messages):
+        buffered = encode_messages(as_fetched((message, ()) for message in messages), message_format, encoder)
+        assert [rejection[:3] for rejection in buffered.rejections] == [rejection[:3] for rejection in fast.rejections]
+        assert_same_batch(buffered.batch, fast.batch)
     assert {*fast.origins.tolist(), *(rejection.origin for rejection in fast.rejections)} == set(range(len(messages)))
     return fast, len(messages) - len(walked)
 

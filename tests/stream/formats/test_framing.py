@@ -256,7 +256,7 @@ def test_ids_in_headers_and_guids_from_confluents_serializers_are_read(registry,
     mixed = [by_way[number % 4][number] for number in range(len(events))]
     for sent in (*by_way, mixed):
         messages = as_fetched([(value, [*others, *headers, *others]) for value, headers in sent])
-        assert messages == [value for value, _ in sent]
+        assert list(messages) == [value for value, _ in sent]
         encoded, left = assert_walk_equals_library(framed, pickle.loads(pickle.dumps(messages)), bids.FEATURES)
         assert (encoded.rejections, left) == ([], 0)
         assert_same_batch(encoded.batch, expected(events, bids.FEATURES))
