@@ -37,15 +37,13 @@ class Batch:
 
     def __getitem__(self, events: slice | np.ndarray) -> "Batch":
         """The events that a slice, a mask or an array of positions picks."""
-        columns = {name: getattr(self, name)[events] for name in _COLUMNS if name != "bag_keys"}
-        columns |= {name: column[events] for name in _OPTIONAL if (column := getattr(self, name)) is not None}
-        return Batch(bag_keys=self._bag_keys_of(events), **columns)
-
-    def _bag_keys_of(self, events: slice | np.ndarray) -> np.ndarray:
-        if not len(self.bag_keys):
-            return self.bag_keys
-        sizes = self.bag_sizes.sum(axis=1)
-        return self.bag_keys[runs((np.cumsum(sizes) - sizes)[events], sizes[events])]
+        picked = object.__new__(Batch)  # a frozen class's constructor takes longer than slicing does
+        columns = vars(picked)
+        for name, column in vars(self).items():
+            columns[name] = column if column is None or name == "bag_keys" else column[events]
+        if len(self.bag_keys):
+            columns["bag_keys"] = _bag_keys_of(self.bag_keys, self.bag_sizes, events)
+        return picked
 
     @staticmethod
     def none() -> "Batch":
@@ -62,10 +60,42 @@ class Batch:
     def concat(batches: Sequence["Batch"]) -> "Batch":
         if len(batches) == 1:
             return batches[0]
-        in_all = [name for name in _OPTIONAL if all(getattr(batch, name) is not None for batch in batches)]
+        return Batch(**{name: _joined(batches, name) for name in _names_in(batches)})
+
+    @staticmethod
+    def woven(batches: Sequence["Batch"], places: np.ndarray) -> "Batch":
+        """As `concat`, with each event then moved to its place. The keys are most of the bytes, and move only once."""
+        keys, done = np.empty((len(places), batches[0].keys.shape[1]), np.uint64), 0
+        row = np.dtype((np.void, keys.itemsize * keys.shape[1]))  # NumPy moves a row quickest as one item
+        for batch in batches if keys.size else ():  # clicks have no fields
+            keys.view(row)[:, 0][places[done : done + len(batch)]] = batch.keys.view(row)[:, 0]
+            done += len(batch)
+        order = np.empty_like(places)
+        order[places] = np.arange(len(places))
+        columns = {name: _joined(batches, name) for name in _names_in(batches) if name != "keys"}
+        bag_keys = columns.pop("bag_keys")
         return Batch(
-            **{name: np.concatenate([getattr(each, name) for each in batches]) for name in (*_COLUMNS, *in_all)}
+            keys=keys,
+            bag_keys=_bag_keys_of(bag_keys, columns["bag_sizes"], order) if len(bag_keys) else bag_keys,
+            **{name: column.take(order, axis=0) for name, column in columns.items()},
         )
+
+
+def _names_in(batches: Sequence[Batch]) -> list[str]:
+    """Of the columns that all have."""
+    return [*_COLUMNS, *(name for name in _OPTIONAL if all(getattr(batch, name) is not None for batch in batches))]
+
+
+def _joined(batches: Sequence[Batch], name: str) -> np.ndarray:
+    return np.concatenate([getattr(batch, name) for batch in batches])
+
+
+def _bag_keys_of(keys: np.ndarray, bag_sizes: np.ndarray, events: slice | np.ndarray) -> np.ndarray:
+    if isinstance(events, slice) and events.step is None:
+        first = bag_sizes[: events.start or 0].sum()
+        return keys[first : first + bag_sizes[events].sum()]
+    sizes = bag_sizes.sum(axis=1)
+    return keys[runs((np.cumsum(sizes) - sizes)[events], sizes[events])]
 
 
 _OPTIONAL = tuple(column.name for column in fields(Batch) if column.default is None)

@@ -132,8 +132,9 @@ class Period:
         self._first, self._last = min(self._first, first), max(self._last, last)
         self._recent, self._bounds = recent[max(0, whole - _WINDOW) :], None
 
-        masks = np.split(self._is_not_inside(all_times), np.cumsum(list(map(len, batches[:-1])), dtype=int))
-        new = [batch[mask] for batch, mask in zip(batches, masks, strict=True) if mask.any()]
+        is_new, bounds = self._is_not_inside(all_times), np.cumsum([0, *map(len, batches)])
+        with_new = np.logical_or.reduceat(is_new, bounds[:-1]).nonzero()[0].tolist()
+        new = [batches[at][is_new[bounds[at] : bounds[at + 1]].nonzero()[0]] for at in with_new]
         times, digests = self._remembered()
         times = np.concatenate([times, *(batch.times for batch in new)])
         digests = np.concatenate([digests, *map(self._digests_of, new)])

@@ -39,6 +39,8 @@ class Chunk:
 
     @staticmethod
     def concat(chunks: Sequence["Chunk"]) -> "Chunk":
+        if len(chunks) == 1:
+            return chunks[0]
         return Chunk(
             Batch.concat([chunk.events for chunk in chunks]),
             np.concatenate([chunk.places for chunk in chunks]),

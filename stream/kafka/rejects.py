@@ -25,6 +25,7 @@ _NOTHING_COUNTED = Place(0)
 class Rejects:
     def __init__(self, kafka: KafkaSettings, topics: Sequence[Topic], start: State) -> None:
         """The first topic is that of the events."""
+        self.are_waiting = False  # if not, reading makes none due until more are fetched
         self._topics = topics
         self._log = Rejections()
         self._counts = Counter[str](start.values["rejected"])
@@ -52,6 +53,7 @@ class Rejects:
 
     def collect(self) -> None:
         """Takes up what has been fetched, and counts what the position has passed."""
+        self.are_waiting = False
         for topic, number, waiting in self._partitions():
             if fetched := waiting.queue.take_rejected():
                 self._take_up(waiting, fetched)
@@ -59,6 +61,7 @@ class Rejects:
             if self._letters is not None:
                 for rejected in waiting.due_letters():
                     self._letters.add(TopicPartition(topic.name, number), rejected)
+            self.are_waiting |= waiting.has_any_due
 
     def count_for(self, run: Run) -> Run:
         """Counts those that belong to the next batch, which starts with this run. It starves until all are fetched.

@@ -14,6 +14,7 @@ from onnstream.stream.kafka.connection import BrokerDown
 from onnstream.stream.kafka.conversions import ConversionFeed
 from onnstream.stream.kafka.feed import Feed
 from onnstream.stream.kafka.join.join import Join
+from onnstream.stream.kafka.ordering.ahead import MergedAhead
 from onnstream.stream.kafka.ordering.merge import Run, next_run
 from onnstream.stream.kafka.rejects import Rejects
 from onnstream.stream.kafka.settings import JoinSettings, KafkaSettings
@@ -27,6 +28,7 @@ _QUIET_POLL_SECONDS = 0.1
 _GATHER_SECONDS = 0.4  # how long a quiet topic has to fill a batch
 _STALL_SECONDS = 1.0  # after this a read gives nothing, so that the loop can report and stop
 _MOST_UNSENT_LETTERS = 1000
+_MOST_UNSETTLED = 1024  # events handed on before the queues are topped up
 
 
 class KafkaSource:
@@ -48,6 +50,7 @@ class KafkaSource:
         self._conversions = conversions
         self._feed = Feed(kafka, topics[:-1] if conversions else topics, stop_at_end)
         self._rejects = Rejects(kafka, topics, start)
+        self._ahead = MergedAhead(pass_blocked=stop_at_end)  # not with a join
         self._committer = Committer(kafka)
         self._first_lag: int | None = None
         self._last_time: float | None = None
@@ -60,6 +63,8 @@ class KafkaSource:
                 if self._conversions and self._feed.broker_up:  # a topic is missing, and theirs may not be
                     self._conversions.follow(self._empty)
                 break
+            if not self._join and self._ahead.reaches(self._topics[0].queues, count):
+                return self._take_merged(count)
             run, waited = self._next_run(count), time.monotonic() - started
             if run.starved:
                 self._feed.fill(count, block=True)
@@ -77,6 +82,7 @@ class KafkaSource:
         return News(self._rejects.take_news(), conversions, self._join.news() if self._join else None)
 
     def position(self) -> State:
+        self._ahead.settle()
         while self._rejects.unsent and not self._send_letters():
             if self._stopping.wait(_STALL_SECONDS):
                 raise Failure(
@@ -99,6 +105,7 @@ class KafkaSource:
         self._committer.commit(offsets)
 
     def stats(self) -> SourceStats:
+        self._ahead.settle()
         lag = self._lag_messages() if self._feed.queues else None
         fraction = 1 - lag / self._first_lag if self._stop_at_end and lag is not None and self._first_lag else None
         return SourceStats(
@@ -143,7 +150,20 @@ class KafkaSource:
             self._join.finish()
         return None if ended else events
 
+    def _take_merged(self, count: int) -> Batch:
+        if self._rejects.are_waiting:
+            self._rejects.count_for(self._ahead.peek(count))
+        events, self._last_time = self._ahead.take(count), self._ahead.last_time
+        if self._conversions:
+            self._conversions.follow(events)
+        if self._rejects.are_waiting or self._ahead.unsettled >= _MOST_UNSETTLED:
+            self._ahead.settle()
+            self._feed.fill(count, block=False)
+            self._pass_rejected()
+        return events
+
     def _survey(self) -> bool:
+        self._ahead.clear()
         if not (self._feed.survey() and self._send_letters()):
             return False
         if self._conversions:

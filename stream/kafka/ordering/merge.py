@@ -23,15 +23,31 @@ class Run:
         return len(self.owners)
 
     def first(self, count: int) -> "Run":
-        return Run(self.queues, self.owners[:count], self.times[:count], self.clock[:count], self.starved)
+        return self.between(0, count)
+
+    def between(self, start: int, end: int) -> "Run":
+        return Run(self.queues, self.owners[start:end], self.times[start:end], self.clock[start:end], self.starved)
 
     def take(self) -> Batch:
         """Removes the events from their queues. The run must not be empty."""
-        by_queue = np.argsort(self.owners, kind="stable")
-        counts = np.bincount(self.owners)
-        last_times = self.times[by_queue[np.cumsum(counts) - 1]].tolist()
-        parts = [self.queues[owner].take(count, last_times[owner]) for owner, count in enumerate(counts) if count]
-        return parts[0] if len(parts) == 1 else Batch.concat(parts)[np.argsort(by_queue)]
+        events = self.events()
+        self.drop()
+        return events
+
+    def events(self) -> Batch:
+        counts = np.bincount(self.owners).tolist()
+        parts = [part for owner, count in enumerate(counts) if count for part in self.queues[owner].first_events(count)]
+        if len(parts) == 1:
+            return parts[0]
+        narrow = self.owners.astype(np.min_scalar_type(len(counts)))  # NumPy sorts those by radix
+        return Batch.woven(parts, narrow.argsort(kind="stable"))
+
+    def drop(self) -> None:
+        last_times = np.empty(len(self.queues))
+        last_times[self.owners] = self.times  # of those assigned to one place, the last stays
+        for owner, count in enumerate(np.bincount(self.owners).tolist()):
+            if count:
+                self.queues[owner].drop(count, last_times.item(owner))
 
 
 def next_run(queues: Sequence[PartitionQueue], count: int, *, pass_blocked: bool = False) -> Run:

@@ -32,13 +32,13 @@ class PartitionQueue:
         self.starving = False  # the merge can't go on without more from this partition
         self.looks_ahead = 0  # so many events past the next batch are needed too
         self._start = Place(start.offset, start.item)
-        self._events = empty
-        self._places = np.empty((0, 2), np.int64)
+        self._pieces = [empty]  # the events, as they were fetched. Joining them would copy all their keys
+        self._times, self._places = np.empty(0), np.empty((0, 2), np.int64)
         self._rejected: list[Rejected] = []
         self._epochs = {start.epoch: start.offset}  # the offset that each epoch's log is known to reach
 
     def __len__(self) -> int:
-        return len(self._events)
+        return len(self._times)
 
     @property
     def at_end(self) -> bool:
@@ -67,7 +67,8 @@ class PartitionQueue:
     @property
     def events(self) -> Batch:
         """Those that wait."""
-        return self._events
+        self._pieces = [Batch.concat(self._pieces)]
+        return self._pieces[0]
 
     def bookmark(self) -> Bookmark:
         return Bookmark(*self.place, self.time, self._epoch_at(self.place.offset))
@@ -76,28 +77,52 @@ class PartitionQueue:
         self.next_offset, self.starving = next_offset, False
         self._epochs |= {epoch: min(reached, next_offset) for epoch, reached in epochs.items()}
         if chunk:
-            seen = bisect_left(chunk.places, self._start, key=Place._make)  # where a checkpoint fell inside a message
-            self._events = Batch.concat([self._events, chunk.events[seen:]])
-            self._places = np.concatenate([self._places, chunk.places[seen:]])
+            events, places = chunk.events, chunk.places
+            if len(places) and Place(*places[0].tolist()) < self._start:  # a checkpoint fell inside a message
+                seen = bisect_left(places, self._start, key=Place._make)
+                events, places = events[seen:], places[seen:]
+            if len(places):
+                self._pieces = [*self._pieces, events] if len(self) else [events]
+                self._times = np.concatenate([self._times, events.times])
+                self._places = np.concatenate([self._places, places])
             self._rejected.extend(rejected for rejected in chunk.rejected if rejected.place >= self._start)
 
     def peek_times(self, count: int) -> np.ndarray:
         """The steady times of up to `count` events, as far as their witnesses have been fetched."""
-        previous = -math.inf if self.time is None else self.time
-        return steady_times(self._events.times, count, previous, self.at_end)
+        return self._steady_times(count, self.at_end)
 
-    def take(self, count: int, last_time: float) -> Batch:
-        taken, self._events, self._places = self._events[:count], self._events[count:], self._places[count:]
+    def certain_times(self, count: int) -> np.ndarray:
+        """As `peek_times`, of the events that have so many behind them that nothing depends on what else is fetched."""
+        return self._steady_times(min(count, max(0, len(self) - WITNESSES - 1)), at_end=False)
+
+    def first_events(self, count: int) -> list[Batch]:
+        """In pieces."""
+        whole, rest = self._whole_pieces_in(count)
+        return [*self._pieces[:whole], self._pieces[whole][:rest]]
+
+    def drop(self, count: int, last_time: float) -> None:
+        whole, rest = self._whole_pieces_in(count)
+        self._pieces[: whole + 1] = [self._pieces[whole][rest:]]
+        self._times, self._places = self._times[count:], self._places[count:]
         # A partition's last events have too few witnesses to take its bookmark far.
         if len(self) >= WITNESSES or (self.time is not None and last_time <= self.time + LONG_LEAP_SECONDS):
             self.time = last_time
         self.has_given = True
-        return taken
 
     def take_rejected(self) -> list[Rejected]:
         """Those that were fetched since the last call."""
         fetched, self._rejected = self._rejected, []
         return fetched
+
+    def _steady_times(self, count: int, at_end: bool) -> np.ndarray:
+        return steady_times(self._times, count, -math.inf if self.time is None else self.time, at_end)
+
+    def _whole_pieces_in(self, count: int) -> tuple[int, int]:
+        """How many lie before the one in which the first `count` events end, and how many events that one gives."""
+        whole = 0
+        while count > len(self._pieces[whole]):
+            whole, count = whole + 1, count - len(self._pieces[whole])
+        return whole, count
 
     def _epoch_at(self, offset: int) -> int:
         return min((epoch for epoch, reached in self._epochs.items() if epoch >= 0 and reached >= offset), default=-1)

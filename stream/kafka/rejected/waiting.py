@@ -27,6 +27,11 @@ class WaitingRejections:
         self._letters: deque[Rejected] = deque()
         self._letter_bytes = 0
 
+    @property
+    def has_any_due(self) -> bool:
+        """Now or later: any that is yet to be counted or copied."""
+        return bool(self._uncounted or self._letters)
+
     def add(self, fetched: Sequence[Rejected]) -> None:
         self._pass_on()
         index, index_of = self._listed.index_of_origin(self.origin), self._listed.index_of_cause

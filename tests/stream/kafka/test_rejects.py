@@ -105,6 +105,22 @@ def test_each_is_listed_once_and_comes_with_the_same_batch_however_fetches_and_r
     assert position.values["rejected"] == Counter(cause.reason for *_, cause in places)
 
 
+def test_merging_ahead_changes_no_batch_news_or_position(kafka_broker, monkeypatch):
+    topic = kafka_broker.new_topic(3)
+    kafka_broker.send(topic, [bad(n) if n % 701 == 3 and n < 3000 else event(n) for n in range(6000)])
+
+    def read_all():
+        with source_on(kafka_broker, topic) as source:
+            for number, batch in enumerate(filter(len, iter(lambda: source.read(32), None))):
+                yield batch.carried.tolist(), source.news().rejected
+                if number % 9 == 0:
+                    yield source.stats().lag_messages, source.position().values
+
+    merged_ahead = list(read_all())
+    monkeypatch.setattr(kafka_source.MergedAhead, "reaches", lambda *arguments: False)
+    assert merged_ahead == list(read_all())
+
+
 def test_those_just_after_a_batch_come_with_it_whether_or_not_a_fetch_ended_there(kafka_broker, fetch_at_most):
     topic = kafka_broker.new_topic()
     kafka_broker.send(topic, [message for n in range(0, 200, 25) for message in [*map(event, range(n, n + 25)), b"{"]])

@@ -2,6 +2,7 @@ import heapq
 from random import Random
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,6 +11,7 @@ from onnstream.model.encoding.settings import LimitSettings
 from onnstream.stream.clock import believed
 from onnstream.stream.formats.json import JsonFormat
 from onnstream.stream.kafka.chunks import ChunkEncoder
+from onnstream.stream.kafka.ordering.ahead import MergedAhead
 from onnstream.stream.kafka.ordering.clock import WITNESSES, steady_times
 from onnstream.stream.kafka.ordering.merge import next_run
 from tests.stream.kafka.partitions import Partitions
@@ -78,6 +80,47 @@ def test_transactions_that_hide_messages_for_a_while_do_not_change_the_order(tim
             queue.end = random.randint(queue.end + 1, queue.written)
 
     assert order == [item["n"] for item in heapq.merge(*logs, key=lambda item: item["ts"])]
+
+
+def batches_and_bookmarks(logs, sizes, random, merges_ahead):
+    """Also counts the batches that were merged ahead."""
+    partitions, ahead = Partitions(ENCODER, logs, random, most_fetched=400), MergedAhead(pass_blocked=False)
+    given, from_ahead = [], 0
+    while True:
+        size = sizes[len(given) // 7 % len(sizes)]
+        if merges_ahead and ahead.reaches(partitions.queues, size):
+            batch, from_ahead = ahead.take(size), from_ahead + 1
+        elif (run := next_run(partitions.queues, size)).starved:
+            partitions.fetch()
+            continue
+        elif len(run):
+            batch = run.take()
+        else:
+            return given, from_ahead
+        given.append((batch.carried.tolist(), batch.keys.tolist(), batch.times.tolist()))
+        if len(given) % 5 == 0:
+            ahead.settle()
+            given.append([queue.time for queue in partitions.queues])
+            if random.random() < 0.1:
+                ahead.clear()
+                partitions.restart()
+            elif random.random() < 0.3:
+                partitions.fetch()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_merging_ahead_gives_the_same_batches_and_bookmarks(seed):
+    random, times = Random(seed), []
+    for length in (1300, 1300, random.choice([0, 700])):
+        leap, wild = random.choice([0, 90_000]), [0] * 30 + [-3, 5, 5000, YEARS] * (seed % 2)
+        times.append([20 * at // length + leap * (at > 900) + random.choice(wild) for at in range(length)])
+    random.shuffle(times)
+    logs, sizes = numbered(times), [random.randint(1, 40) for _ in range(3)]
+
+    given, from_ahead = batches_and_bookmarks(logs, sizes, Random(seed), merges_ahead=True)
+
+    assert given == batches_and_bookmarks(logs, sizes, Random(seed + 1), merges_ahead=False)[0]
+    assert from_ahead > len(given) / 4
 
 
 def test_timestamps_years_ahead_do_not_hold_their_partition_back():
