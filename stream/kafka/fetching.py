@@ -1,16 +1,9 @@
 """Fetches and encodes what the partitions' queues ask for, in this process or in worker processes."""
 
-import logging
-import multiprocessing
-import os
-import signal
-import threading
 import time
 from collections.abc import Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
-from multiprocessing.connection import Connection
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from kafka import TopicPartition, errors
@@ -25,9 +18,11 @@ from onnstream.stream.kafka.consumer import Consumer, Cursor
 from onnstream.stream.kafka.missing_schemas import NEARBY, MissingSchemas, Wait, last_readable, unreadable_in
 from onnstream.stream.kafka.records import Messages
 from onnstream.stream.kafka.settings import KafkaSettings
-from onnstream.stream.spawning import restore_environment, spawning
+from onnstream.stream.kafka.workers import WorkerProcess
 
 _FETCH_SECONDS = 0.25
+_MOST_ENCODED = 2048  # messages at a time
+_EVENTS_IN_SMALL_FETCHES = 16_384  # so that a start is quick, and a flood of rejected messages takes little memory
 _POLLS_AHEAD, _MOST_BYTES_AHEAD = 4, 16 << 20  # to see what follows a message whose schema is missing
 
 
@@ -81,9 +76,10 @@ class _Fetcher:
         self._consumer: Consumer | None = None
         self._held: dict[TopicPartition, Messages] = {}  # came after the end that was asked for, or lack their schema
         self._waiting: set[TopicPartition] = set()  # for the schema of the first that is held
+        self._events = 0  # that it has encoded
 
     def fetch(self, wants: Mapping[TopicPartition, Want], *, block: bool) -> list[Delivery]:
-        if not block:
+        if not block and not (wants := self._one_at_hand(wants)):
             return []
         consumer = self._consumer = self._consumer or Consumer(self._kafka, self.starts)
         deadline = time.monotonic() + _FETCH_SECONDS
@@ -100,6 +96,7 @@ class _Fetcher:
                     unmet.clear()  # each further try could take seconds
                     break
                 chunks[partition].append(chunk)
+                self._count(consumer, len(chunk.events))
                 if wait:
                     waits[partition] = wait.cause
             unmet = {
@@ -124,11 +121,26 @@ class _Fetcher:
         if self._consumer:
             self._consumer.close()
 
+    def _count(self, consumer: Consumer, events: int) -> None:
+        if self._events < _EVENTS_IN_SMALL_FETCHES <= self._events + events:
+            consumer.enlarge_fetches()
+        self._events += events
+
+    def _one_at_hand(self, wants: Mapping[TopicPartition, Want]) -> dict[TopicPartition, Want]:
+        """A want that needs no wait. A little work now and then keeps the step fed, where much at once would not."""
+        if not (self._consumer and wants) or self._waiting:
+            return {}
+        if self._held.keys().isdisjoint(wants):
+            self._held |= self._poll(self._consumer, set(wants), block=False)
+        return next(({p: want._replace(events=0)} for p, want in wants.items() if p in self._held), {})
+
     def _encode_held(self, consumer: Consumer, partition: TopicPartition, end: int) -> tuple[Chunk, Wait | None]:
         """Up to the end, or to a message whose schema has to be waited for."""
         encoder, held = self._encoders[partition.topic], self._held[partition]
         if partition in self._waiting:
             end = min(end, int(held.offsets[0]) + 1)
+        elif len(held.offsets) > _MOST_ENCODED:
+            end = min(end, int(held.offsets[_MOST_ENCODED]))
         messages = held.split_at(end)[0]
         chunk = encoder.encode(messages)
         if wait := self._first_wait(consumer, partition, messages, chunk):
@@ -168,9 +180,11 @@ class _Fetcher:
         held = self._held.get(partition)
         return int(held.offsets[0]) if held else consumer.positions[partition]
 
-    def _poll(self, consumer: Consumer, partitions: set[TopicPartition]) -> dict[TopicPartition, Messages]:
+    def _poll(
+        self, consumer: Consumer, partitions: set[TopicPartition], *, block: bool = True
+    ) -> dict[TopicPartition, Messages]:
         try:
-            return {p: messages for p, messages in consumer.poll(partitions).items() if messages.values}
+            return {p: messages for p, messages in consumer.poll(partitions, block=block).items() if messages.values}
         except (errors.LogTruncationError, errors.OffsetOutOfRangeError) as error:
             # The next survey finds what is gone, if anything is: this broker may just be behind with the news.
             raise Unsettled(f"A Kafka broker does not hold the offset that comes next ({error})") from None
@@ -184,58 +198,20 @@ class _Workers:
     """A process for each fetcher. Each has one request at a time, which keeps order and bounds memory."""
 
     def __init__(self, fetchers: list[_Fetcher]) -> None:
-        self._partitions = {_worker_for(fetcher): fetcher.starts.keys() for fetcher in fetchers}
-        self._busy: dict[ProcessPoolExecutor, Future[list[Delivery]]] = {}
+        self._partitions = {
+            WorkerProcess(partial(fetcher.fetch, block=True)): fetcher.starts.keys() for fetcher in fetchers
+        }
+        self._busy: dict[WorkerProcess[Mapping[TopicPartition, Want], list[Delivery]], Future[list[Delivery]]] = {}
 
     def fetch(self, wants: Mapping[TopicPartition, Want], *, block: bool) -> list[Delivery]:
-        try:
-            for worker, partitions in self._partitions.items():
-                if worker not in self._busy and (share := {p: wants[p] for p in partitions if p in wants}):
-                    self._busy[worker] = worker.submit(_fetch_in_worker, share)
-            if block:
-                wait(self._busy.values(), _FETCH_SECONDS, FIRST_COMPLETED)
-            done = [worker for worker, request in self._busy.items() if request.done()]
-            return [delivery for worker in done for delivery in self._busy.pop(worker).result()]
-        except BrokenProcessPool:
-            raise Failure("A Kafka worker process died. If memory ran out, lower [kafka] workers") from None
+        for worker, partitions in self._partitions.items():
+            if worker not in self._busy and (share := {p: wants[p] for p in partitions if p in wants}):
+                self._busy[worker] = worker.submit(share)
+        if block:
+            wait(self._busy.values(), _FETCH_SECONDS, FIRST_COMPLETED)
+        done = [worker for worker, request in self._busy.items() if request.done()]
+        return [delivery for worker in done for delivery in self._busy.pop(worker).result()]
 
     def close(self) -> None:
         for worker in self._partitions:
-            worker.shutdown()
-
-
-def _worker_for(fetcher: _Fetcher) -> ProcessPoolExecutor:
-    """The fetcher has a pipe of its own. multiprocessing would wait for ever to send so much to a process that died."""
-    spawn = multiprocessing.get_context("spawn")
-    receiving, sending = spawn.Pipe(duplex=False)
-    with receiving, spawning():
-        worker = ProcessPoolExecutor(1, spawn, _start_worker, (receiving,))
-        worker.submit(int)  # the first request starts the process
-    with sending, suppress(BrokenPipeError):  # the first fetch reports it
-        sending.send(fetcher)
-    return worker
-
-
-_worker_fetcher: _Fetcher
-
-
-def _start_worker(receiving: Connection) -> None:
-    global _worker_fetcher
-    restore_environment()
-    logging.getLogger("kafka").setLevel(logging.CRITICAL)  # the learner reports outages
-    # A signal to the whole process group is for the learner, which stops its workers when it has finished.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    with receiving:
-        _worker_fetcher = receiving.recv()
-
-
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _fetch_in_worker(wants: Mapping[TopicPartition, Want]) -> list[Delivery]:
-    return _worker_fetcher.fetch(wants, block=True)
+            worker.close()

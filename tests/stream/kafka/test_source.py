@@ -8,6 +8,7 @@ from kafka import TopicPartition
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import Failure
 from onnstream.model.state import State
+from onnstream.stream.kafka import fetching
 from onnstream.stream.kafka.feed import Feed
 from onnstream.stream.kafka.settings import JoinSettings
 from tests.stream.kafka.reading import EPOCH, batches_of, event, labels_of, numbers_of, source_on
@@ -35,6 +36,18 @@ def test_a_backlog_comes_in_order_of_time_and_is_cut_by_count_alone(kafka_broker
     assert [len(batch) for batch in batches] == [700] * 17 + [100]
     assert [int(n) for batch in batches for n in batch.carried[:, 0]] == list(range(12_000))
     assert (stats.lag_messages, stats.fraction_read, stats.broker_up) == (0, 1, True)
+
+
+@pytest.mark.parametrize(("codec", "most_bytes"), [(None, 4 << 20), ("zstd", 1 << 20)])
+def test_fetches_grow_in_a_long_backlog_unless_it_is_compressed(apache_broker, monkeypatch, codec, most_bytes):
+    monkeypatch.setattr(fetching, "_EVENTS_IN_SMALL_FETCHES", 100)
+    topic = apache_broker.new_topic(2)
+    apache_broker.send(topic, (event(n) | {"padding": "x" * 2000} for n in range(6000)), compression_type=codec)
+
+    with source_on(apache_broker, topic) as source:
+        assert numbers_of(source) == list(range(6000))
+        client = source._source._feed._fetchers._consumer._client
+        assert client._fetcher.config["max_partition_fetch_bytes"] == most_bytes
 
 
 def test_workers_import_nothing_from_the_current_folder(kafka_broker, tmp_path, monkeypatch, capfd):
