@@ -8,8 +8,10 @@ import pyarrow.compute as pc
 
 def holds(cells: pa.ChunkedArray, *texts: bytes) -> bool:
     """Any of them. Many times quicker than a pattern, and also true of one that runs from a cell into the next."""
-    buffers = (data.to_pybytes() for chunk in cells.chunks if (data := chunk.buffers()[2]) is not None)
-    return any(text in data for data in buffers for text in texts)
+    for index in range(cells.num_chunks):
+        if (data := cells.chunk(index).buffers()[2]) is not None and any(map(data.to_pybytes().__contains__, texts)):
+            return True
+    return False
 
 
 def matching(cells: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:

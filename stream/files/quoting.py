@@ -19,6 +19,7 @@ from onnstream.stream.files.settings import Quotes
 
 _INSIDE_QUOTES = {"doubled": r'(?>[^"]++|"")*+', "backslash": r'(?>[^"\\]++|\\.|"")*+', "none": "(?!)"}
 _STANDARD_CELL = {"doubled": r'|"([^"\n]|"")*"', "backslash": r'|"[^"\\\n]*"', "none": ""}
+_LEAST_SPLIT = 2 << 20  # bytes. Arrow's threads take 1 MiB each, and their pieces must be joined afterwards
 _ESCAPED = re.compile(r'\\(["\\])')
 
 
@@ -41,9 +42,10 @@ def parse(
     if not standard:
         return [pa.chunked_array([], pa.string())] * len(wanted)
     data = codecs.BOM_UTF8 + standard  # Arrow drops one, which must not be a row's own
+    is_split = in_threads and len(data) >= _LEAST_SPLIT
     return pyarrow.csv.read_csv(
         pa.py_buffer(data),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=None if in_threads else len(data)),
+        pyarrow.csv.ReadOptions(use_threads=is_split, column_names=names, block_size=None if is_split else len(data)),
         pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=not in_threads, ignore_empty_lines=False),
         pyarrow.csv.ConvertOptions(
             include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string()), check_utf8=False
