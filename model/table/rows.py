@@ -66,7 +66,7 @@ def weighted_sums(table: Tensor, rows: np.ndarray, starts: np.ndarray, weights: 
     )
 
 
-class ServedRows:
+class RowsForServers:
     """Copies a table's rows for servers. On the host, one pass both checks a delta's rows and copies them.
 
     `last_seen` has a number for each of the table's rows, which moves whenever that row changes.

@@ -19,7 +19,7 @@ from onnstream.model.table.grouping import PlanWriter, plan_uses
 from onnstream.model.table.plan import Plan
 from onnstream.model.table.rows import (
     NOISE_KINDS,
-    ServedRows,
+    RowsForServers,
     are_finite,
     first_rows,
     read_rows,
@@ -80,7 +80,7 @@ class IdTable:
         self._require(MIN_IDS, "is too small for this model")
         self.rows = first_rows(layout, shared + self.capacity, device)
         self._directory, self._plans = Directory(shared, self.capacity), PlanWriter()
-        self._served = ServedRows(self.rows.weights, settings.served_rows)
+        self._served = RowsForServers(self.rows.weights, settings.served_rows)
 
     def __len__(self) -> int:
         return len(self._directory)

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from onnstream.model.table.copying import LARGEST_HALF, KeptMemory, copy_rows
-from onnstream.model.table.rows import ServedRows
+from onnstream.model.table.rows import RowsForServers
 
 WIDTHS = [1, 3, 8, 13, 157]
 
@@ -57,7 +57,7 @@ def test_kept_memory_is_lent_again_only_when_no_view_of_it_lives():
 @pytest.mark.parametrize("between", ["nothing", "a step", "other rows", "a restore"])
 def test_checked_rows_are_read_as_they_stand_now(between):
     table, last_seen, rows = torch.rand(9, 11), np.ones(9, np.int64), np.array([2, 5])
-    served = ServedRows(table, "float32")
+    served = RowsForServers(table, "float32")
     assert served.are_finite(rows, last_seen)
     if between == "a step":
         table[5], last_seen[5] = 0, 2
