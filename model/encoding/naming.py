@@ -12,8 +12,7 @@ import numpy as np
 
 from onnstream.model.batch import Batch
 from onnstream.model.encoding import keys, paths, spans, values
-from onnstream.model.encoding.columns import Column, field_columns
-from onnstream.model.encoding.settings import FeatureSettings
+from onnstream.model.encoding.columns import Column
 from onnstream.model.encoding.spans import Spans
 from onnstream.model.encoding.xxh64 import P1
 from onnstream.model.kernels.compiling import kernel
@@ -73,9 +72,8 @@ def _copy_text(
     return ends
 
 
-def name_of(features: FeatureSettings, field: int, key: int, events: Batch) -> str | None:
+def name_of(column: Column, key: int, events: Batch) -> str | None:
     """From `events` that have the value. It is "" for the missing one, and None if none of them has kept its text."""
-    column = field_columns(features)[field]
     if key == keys.text_key("", column.seed):
         return ""
     if column.kind in (spans.BUCKETED, spans.SCALED):

@@ -20,7 +20,7 @@ from onnstream.model.batch import Batch
 from onnstream.model.state import State
 from onnstream.stream.guard.evidence import evidence_against, shift_evidence
 from onnstream.stream.guard.mix import Mix
-from onnstream.stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, chance_in, log_odds, rarer, rate_of
+from onnstream.stream.guard.odds import CLICK_WEIGHT, CLICKS, EVENTS, Counts, chance_in, log_odds, rarer, rate_of
 from onnstream.stream.guard.shifts import LEAST_SHIFT, Shifts
 from onnstream.stream.guard.spells import FEWEST_CLICKS, Spells
 from onnstream.stream.warnings import Moment
@@ -32,6 +32,7 @@ _LEAST_LEAP = 0.9  # in log odds. Smaller shifts need the far longer look of `ra
 _FOR_DENSE_CLICKS = 1.2  # times the rate is added to that, since there the odds move further than the prices
 # In nats. A doubt takes six missing clicks. Lower costs more needless waits; higher lets more of a fault be learned.
 _DISSOLVED, _DOUBTED, _LIKELY, _SERIOUS, _SURE = 1.0, 4.5, 8.0, 13.0, 18.0
+_DENSE_FROM, _DENSE_BY = 0.04, 0.16  # shares of clicks
 _LASTING_CLICKS, _LASTING_EVENTS = 60, 5000  # a leap lasts for both
 _AMPLE_CLICKS, _MOST_CLICKS = 200, 260  # the first are enough however few the events; the second end a doubt
 _NON_CLICKS_FOR_A_RISE = 100  # or the one batch in which a sorted log turns to its clicks would be the usual rate
@@ -58,6 +59,12 @@ class _Evidence:
     evidence: list[float] = field(default_factory=lambda: [0.0, 0.0])  # that the label 0, or 1, has become rare
     onsets: list[int] = field(default_factory=lambda: [0, 0])  # the events read when each last had none
     doubt: _Doubt | None = None
+
+
+def _least_for_a_doubt(usual: Counts) -> float:
+    """Where clicks are dense, chance would raise one every few batches, and a few clicks more are no delay."""
+    density = (rarer(usual) / max(usual[EVENTS], 1) - _DENSE_FROM) / (_DENSE_BY - _DENSE_FROM)
+    return _DOUBTED + (_LIKELY - _DOUBTED) * min(max(density, 0.0), 1.0)
 
 
 class LeapWatch:
@@ -98,7 +105,7 @@ class LeapWatch:
                 if onset or not before:
                     onsets[label] = first + onset
         label = int(memory.evidence[1] > memory.evidence[0])
-        if memory.doubt or memory.evidence[label] < _DOUBTED:
+        if memory.doubt or memory.evidence[label] < _DOUBTED or memory.evidence[label] < _least_for_a_doubt(usual):
             self.spells.add(batch, first)
             return 0 if memory.doubt else len(batch)
         memory.doubt, sound = _Doubt(label, memory.onsets[label]), max(0, memory.onsets[label] - first)

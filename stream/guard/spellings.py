@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnstream.model.batch import Batch
+from onnstream.model.encoding.columns import field_columns
 from onnstream.model.encoding.naming import name_of
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.table.forgotten import ForgottenValues
@@ -25,7 +26,7 @@ class Spellings:
     """Names are slow to find and seldom wanted, so the looks are put off. That changes none of them."""
 
     def __init__(self, features: FeatureSettings) -> None:
-        self._features = features
+        self._columns = field_columns(features)
         self._are_numbers = [field in (*features.numeric, *features.scaled) for field in features.fields]
         self._known: dict[Value, str] = {}
         self._looks: list[_Look] = []
@@ -41,7 +42,7 @@ class Spellings:
 
     def of(self, field: int, key: int) -> str | None:
         if self._are_numbers[field]:
-            return name_of(self._features, field, key, Batch.none())
+            return name_of(self._columns[field], key, Batch.none())
         return self.known().get((field, key))
 
     def known(self) -> dict[Value, str]:
@@ -66,9 +67,10 @@ class Spellings:
     def _name(self, value: Value, first_look: int) -> str | None:
         if not first_look and value in self._known:
             return self._known[value]
+        column, key = self._columns[value[0]], value[1]
         for number, (_, _, events) in enumerate(self._looks[first_look:]):
             has_it = has_value(events, *value)
             is_worth_a_try = has_it.any() or not number  # some names need no text
-            if is_worth_a_try and (name := name_of(self._features, *value, events[has_it])) is not None:
+            if is_worth_a_try and (name := name_of(column, key, events[has_it])) is not None:
                 return name
         return None

@@ -5,6 +5,7 @@ import json
 import numpy as np
 
 from onnstream.model.batch import Batch
+from onnstream.model.encoding.columns import field_columns
 from onnstream.model.encoding.naming import name_of
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.state import State
@@ -46,7 +47,8 @@ class Segments:
         rows, fields = np.nonzero(events.keys == self.keys[place])
         if len(rows):
             field = int(fields[0])
-            self._spelt = key, self._features.fields[field], name_of(self._features, field, key, events[rows])
+            column = field_columns(self._features)[field]
+            self._spelt = key, self._features.fields[field], name_of(column, key, events[rows])
 
     def unname(self, values: ForgottenValues) -> None:
         if self._spelt and values.has_key(self._spelt[0]):

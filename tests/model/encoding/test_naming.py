@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from onnstream.model.batch import Batch
+from onnstream.model.encoding.columns import field_columns
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.naming import name_of
 from onnstream.model.encoding.settings import FeatureSettings
@@ -46,14 +47,14 @@ def encode(events, first_offset=0, encoder=ENCODER):
 )
 def test_a_key_is_named(field, event, named):
     batch, index = encode([event]), FEATURES.fields.index(field)
-    assert name_of(FEATURES, index, batch.keys.item(0, index), batch) == named
-    assert name_of(FEATURES, index, 12345, batch) is None
+    assert name_of(field_columns(FEATURES)[index], batch.keys.item(0, index), batch) == named
+    assert name_of(field_columns(FEATURES)[index], 12345, batch) is None
 
 
 def test_members_of_a_list_are_named_from_json_and_from_text():
     from_text = ENCODER.encode_columns({"y": text_column(["0"]), "imp[*].cat": text_column(["['a|b', 7]"])})
     for batch in (encode([{"imp": [{"cat": ["a|b"]}, {"cat": 7}]}]), from_text.batch):
-        assert [name_of(FEATURES, 5, key, batch) for key in batch.bag_keys.tolist()] == ["a|b", "7"]
+        assert [name_of(field_columns(FEATURES)[5], key, batch) for key in batch.bag_keys.tolist()] == ["a|b", "7"]
 
 
 def test_the_same_events_keep_their_text_wherever_reading_begins_and_however_it_is_cut():
@@ -70,14 +71,16 @@ def test_no_period_hides_a_value(in_arrays):
     period = [{"y": 0, "site": site} for site in range(16)]
     messages = [json.dumps(each).encode() for each in ([period] if in_arrays else period)] * 160
     batch = encode_json(ENCODER, messages).batch
-    names = [name_of(FEATURES, 0, key, batch[batch.keys[:, 0] == key]) for key in batch.keys[:16, 0].tolist()]
+    names = [
+        name_of(field_columns(FEATURES)[0], key, batch[batch.keys[:, 0] == key]) for key in batch.keys[:16, 0].tolist()
+    ]
     assert names == list(map(str, range(16)))
 
 
 def test_a_large_event_keeps_little_text_and_its_short_values_are_still_named():
     batch = encode([{"site": "x" * 100_000, "position": "low", "imp": [{"cat": list(range(50_000))}]}])
     assert len(batch.sampled_text[0]) < 3000
-    assert name_of(FEATURES, 2, batch.keys.item(0, 2), batch) == "low"
+    assert name_of(field_columns(FEATURES)[2], batch.keys.item(0, 2), batch) == "low"
 
 
 def test_scoring_keeps_no_text():
