@@ -119,14 +119,15 @@ def test_it_trips_and_recovers_on_traffic_that_was_sampled_upstream():
 
 
 def test_doubted_events_are_learned_when_the_topic_goes_quiet():
-    events, trainer = with_incident(simulated(5152), 5120, 5152), new_loop(step=STEP).trainer
-    for start in range(0, 5152, 128):
+    steady = replace(simulated(5376), labels=(np.arange(5376) % 32 == 31).astype(np.float32))
+    events, trainer = with_incident(steady, 5120, 5376), new_loop(step=STEP).trainer  # eight clicks are missing
+    for start in range(0, 5376, 128):
         trainer.step(events[start : start + 128], News({}))
-    assert trainer.events == 5120
+    assert trainer.events == 5248
     for _ in range(3):
         trainer.guard.note_quiet()
     trainer.step(events[:0], News({}))
-    assert trainer.events == 5152
+    assert trainer.events == 5376
 
 
 class Bursts(MemorySource):
@@ -254,6 +255,10 @@ def test_steady_traffic_is_seldom_doubted_and_lost_clicks_trip_at_any_rate(ctr):
     assert guard.breaker.trips == 1
     feed(guard, ctr, ctr, round(100 / min(ctr, 0.1)), template, random)
     assert not guard.breaker.status().open
+
+
+def test_dense_clicks_next_to_never_raise_a_doubt_by_chance():
+    assert feed(new_guard(), 0.25, 0.25, 500_000, simulated(256), np.random.default_rng(0)) < 0.002
 
 
 @pytest.mark.parametrize(("true_ctr", "scored_ctr"), [(0.01, 0.01), (0.99, 0.99), (0.1, 0.25), (0.6, 0.25)])
