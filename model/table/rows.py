@@ -8,12 +8,11 @@ from torch import Tensor
 
 from onnstream.model.network.layout import Layout
 from onnstream.model.table import evidence
+from onnstream.model.table.copying import LARGEST_HALF, KeptMemory, copy_rows
 
 EMBEDDING_STD = 0.01
 NOISE_KINDS = 256
-COPY_BYTES = 1 << 24  # rows move between a GPU and a snapshot in pieces of this size
-_CACHED_BYTES = 1 << 19  # and on a CPU in these
-_LARGEST_HALF = 65504.0
+COPY_BYTES = 1 << 24  # rows move between a device and a snapshot in pieces of this size
 
 
 class Rows(NamedTuple):
@@ -67,35 +66,85 @@ def weighted_sums(table: Tensor, rows: np.ndarray, starts: np.ndarray, weights: 
     )
 
 
-def _piece_rows(table: Tensor) -> int:
-    return max(1, (COPY_BYTES if table.is_cuda else _CACHED_BYTES) // (4 * table.shape[1]))
+class ServedRows:
+    """Copies a table's rows for servers. On the host, one pass both checks a delta's rows and copies them.
+
+    `last_seen` has a number for each of the table's rows, which moves whenever that row changes.
+    """
+
+    def __init__(self, table: Tensor, dtype: str) -> None:
+        self._table, self._dtype = table, dtype
+        self._memory = KeptMemory(table.numel() * np.dtype(dtype).itemsize)
+        self._checked: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None  # rows, their `last_seen`, their copy
+
+    def are_finite(self, rows: np.ndarray, last_seen: np.ndarray) -> bool:
+        if self._table.is_cuda:
+            return are_finite(self._table, rows)
+        copy = self._empty(len(rows))
+        self._checked = rows, last_seen[rows], copy
+        return copy_rows(self._table.numpy(), rows, copy)
+
+    def read(self, rows: np.ndarray, last_seen: np.ndarray) -> np.ndarray:
+        if self._checked and np.array_equal(self._checked[0], rows) and (self._checked[1] == last_seen[rows]).all():
+            copy, self._checked = self._checked[2], None
+            return copy
+        return _fill(self._empty(len(rows)), self._table, rows)
+
+    def drop_copy(self) -> None:
+        self._checked = None
+
+    def _empty(self, rows: int) -> np.ndarray:
+        self.drop_copy()  # which frees the memory
+        return self._memory.empty((rows, self._table.shape[1]), self._dtype)
 
 
 def read_rows(table: Tensor, rows: np.ndarray, dtype: str = "float32") -> np.ndarray:
     """Only these rows leave the device."""
-    copy = np.empty((len(rows), table.shape[1]), dtype)
-    picked, target = torch.from_numpy(rows).to(table.device), torch.from_numpy(copy)
-    if table.is_cuda or target.dtype != table.dtype:
-        copy_in_pieces(table, picked, target)
+    return _fill(np.empty((len(rows), table.shape[1]), dtype), table, rows)
+
+
+def _fill(copy: np.ndarray, table: Tensor, rows: np.ndarray) -> np.ndarray:
+    if table.is_cuda:
+        copy_in_pieces(table, torch.from_numpy(rows).to(table.device), torch.from_numpy(copy))
     else:
-        torch.index_select(table, 0, picked, out=target)
+        copy_rows(table.numpy(), rows, copy)
     return copy
 
 
 def copy_in_pieces(table: Tensor, rows: Tensor, target: Tensor) -> None:
-    """Through one small buffer, since torch rounds pinned memory up to a power of two and never gives it back."""
-    step = _piece_rows(table)
-    buffer = torch.empty(step, table.shape[1], dtype=target.dtype, pin_memory=True) if table.is_cuda else None
-    for piece, place in zip(rows.split(step), target.split(step), strict=True):
-        picked = table.index_select(0, piece)
-        if target.dtype == torch.float16:
-            picked.clamp_(-_LARGEST_HALF, _LARGEST_HALF)
-        place.copy_(picked if buffer is None else buffer[: len(piece)].copy_(picked))
+    """The device converts each piece, and fills one half of a pinned buffer while the host empties the other.
+
+    The buffer is small, since torch rounds pinned memory up to a power of two and never gives it back.
+    """
+    step = max(1, COPY_BYTES // 2 // (target.shape[1] * target.element_size()))
+    pieces = (_as_type(table.index_select(0, piece), target.dtype) for piece in rows.split(step))
+    if len(rows) <= step or not table.is_cuda:
+        for place, piece in zip(target.split(step), pieces, strict=True):
+            place.copy_(piece)
+        return
+    halves = torch.empty(2, step, target.shape[1], dtype=target.dtype, pin_memory=True)
+    stream, arrivals = torch.cuda.current_stream(table.device), (torch.cuda.Event(), torch.cuda.Event())
+
+    def send_next(half: int) -> None:
+        if (piece := next(pieces, None)) is not None:
+            halves[half, : len(piece)].copy_(piece, non_blocking=True)
+            arrivals[half].record(stream)
+
+    send_next(0)
+    for turn, place in enumerate(target.split(step)):
+        half = turn % 2
+        send_next(1 - half)
+        arrivals[half].synchronize()
+        place.copy_(halves[half, : len(place)])
+
+
+def _as_type(numbers: Tensor, dtype: torch.dtype) -> Tensor:
+    return numbers.clamp_(-LARGEST_HALF, LARGEST_HALF).half() if dtype == torch.float16 else numbers
 
 
 def write_rows(table: Tensor, rows: np.ndarray) -> None:
     """To the start of the table."""
-    step = _piece_rows(table)
+    step = max(1, COPY_BYTES // (4 * table.shape[1]))
     for start in range(0, len(rows), step):
         piece = torch.tensor(rows[start : start + step])
         table[start : start + len(piece)] = piece
