@@ -13,6 +13,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -110,11 +111,23 @@ class KernelCache(FunctionCache):
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         self._cache_file = _FilesByContent(self.cache_path, self._impl.filename_base, _stamp_of(function.__module__))
+        self.turn = ExitStack()  # at compiling it, which a miss takes. Whoever then compiles must close it
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Numba's own would first import all that it needs to compile, which a compilation does for itself."""
         rtsys.initialize(context)
+        if compiled := self._load_overload(signature, context):
+            return compiled
+        self._wait_for_turn()
         return self._load_overload(signature, context)
+
+    def _wait_for_turn(self) -> None:
+        """So that of the processes that start together, one compiles the kernel and the others load it."""
+        with suppress(OSError):  # no folder, or one without locks
+            self._impl.locator.ensure_cache_path()
+            lock = os.open(Path(self.cache_path, f"{self._impl.filename_base}.lock"), os.O_CREAT | os.O_WRONLY, 0o600)
+            self.turn.callback(os.close, lock)
+            os.lockf(lock, os.F_LOCK, 0)  # unlike flock's, a forked process does not inherit it
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import njit, types
+from numba.core.compiler_lock import global_compiler_lock
 
 from onnstream.model.kernels.caching import KernelCache
 from onnstream.model.kernels.compiler import KernelCompiler
@@ -29,7 +30,14 @@ def _compiled(**options: Any) -> Callable[[Any], Any]:
 def _cached(**options: Any) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         dispatcher = _compiled(nogil=True, **options)(function)
-        dispatcher._cache = KernelCache(function)
+        dispatcher._cache = cache = KernelCache(function)
+        load_or_compile = dispatcher.compile
+
+        def compile_in_turn(signature: Any) -> Any:
+            with global_compiler_lock, cache.turn:
+                return load_or_compile(signature)
+
+        dispatcher.compile = compile_in_turn
         return dispatcher
 
     return decorate
