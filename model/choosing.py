@@ -55,14 +55,18 @@ class Choices(NamedTuple):
 
 def propensities_of(offers: Offers, exploration: float) -> np.ndarray:
     """An exploration of 0 gives all to the highest worth, in equal shares where there are several."""
-    return _propensities(*offers, tuple([share * exploration for share in BOLDNESS]), _LOG_CDF)
+    count, boldness = len(offers.scores), tuple([share * exploration for share in BOLDNESS])
+    propensities = np.empty(count)
+    _propensities(*offers, boldness, _LOG_CDF, np.empty((4, count)), np.empty((count + 2, _BINS)), propensities)
+    return propensities
 
 
 def choose(offers: Offers, seeds: Sequence[str | None], exploration: float) -> Choices:
     """A request with no seed gets a fresh draw."""
     draws = np.array([random.random() if seed is None else _draw_of(seed) for seed in seeds], np.float64)
-    propensities = propensities_of(offers, exploration)
-    return Choices(*_choose(offers.scores, offers.sizes, offers.values, propensities, draws))
+    propensities, choices = propensities_of(offers, exploration), np.empty(len(offers.sizes), np.int64)
+    totals = _choose(offers.scores, offers.sizes, offers.values, propensities, draws, choices)
+    return Choices(choices, propensities, *totals)
 
 
 def _draw_of(seed: str) -> float:
@@ -74,6 +78,15 @@ def _log_cdf(table: np.ndarray, deviations: float) -> float:
     place = (min(max(deviations, -_REACH), _REACH) + _REACH) * _STEPS
     below = np.uint32(place)
     return table[below] + (place - below) * (table[below + 1] - table[below])
+
+
+@part
+def _largest(numbers: np.ndarray) -> float:
+    """Numba takes a second to compile an array's `max`."""
+    largest = numbers[0]
+    for number in numbers:
+        largest = max(largest, number)
+    return largest
 
 
 @part
@@ -107,7 +120,7 @@ def _add_trials(
     means: np.ndarray, variances: np.ndarray, newness: np.ndarray, odds: float, chances: np.ndarray
 ) -> None:
     """New candidates share the trials. A few that are nearly tried, or have little hope, take only part of them."""
-    best, total = means.max(), 0.0
+    best, total = _largest(means), 0.0
     for candidate in range(len(means)):
         if newness[candidate] > 0:
             behind = (best - means[candidate]) / math.sqrt(variances[candidate])
@@ -119,7 +132,7 @@ def _add_trials(
 
 @part
 def _share_among_the_best(means: np.ndarray, chances: np.ndarray) -> None:
-    best = means.max()
+    best = _largest(means)
     for candidate in range(len(means)):
         chances[candidate] = means[candidate] == best
 
@@ -166,17 +179,18 @@ def _propensities(
     values: np.ndarray,
     boldness: tuple[float, float, float],
     table: np.ndarray,
-) -> np.ndarray:
-    propensities, work = np.empty(len(scores)), np.empty((4, len(scores)))
-    rises, end = np.empty((len(scores) + 2, _BINS)), 0
-    drawn, raised, odds_of_trials = boldness
+    work: np.ndarray,
+    rises: np.ndarray,
+    propensities: np.ndarray,
+) -> None:
+    (drawn, raised, odds_of_trials), end = boldness, 0
     for size in sizes:
         start, end = end, end + size
         if not size:
             continue
         means, deviations, own, newness = work[0, :size], work[1, :size], work[2, :size], work[3, :size]
         _sum_doubts(variances[start:end], new_variances, keys[start:end], own, newness)
-        is_any_worth, chances = values[start:end].max() > 0, propensities[start:end]
+        is_any_worth, chances = _largest(values[start:end]) > 0, propensities[start:end]
         for at in range(size):
             score, value = np.float64(scores[start + at]), values[start + at] if is_any_worth else 1.0
             means[at] = math.log(score) + math.log(value) + (1 - score) * raised * min(own[at], _MOST_VARIANCE)
@@ -186,19 +200,25 @@ def _propensities(
             _add_trials(means, own, newness, odds_of_trials, chances)
         else:
             _share_among_the_best(means, chances)
-        total = chances.sum()
+        total = 0.0
+        for chance in chances:
+            total += chance
         for at in range(size):
             chances[at] /= total
-    return propensities
 
 
 @kernel
 def _choose(
-    scores: np.ndarray, sizes: np.ndarray, values: np.ndarray, propensities: np.ndarray, draws: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, int, float, float]:
-    choices, explored, greedy_clicks, chosen_clicks, end = np.full(len(sizes), -1), 0, 0.0, 0.0, 0
+    scores: np.ndarray,
+    sizes: np.ndarray,
+    values: np.ndarray,
+    propensities: np.ndarray,
+    draws: np.ndarray,
+    choices: np.ndarray,
+) -> tuple[int, float, float]:
+    explored, greedy_clicks, chosen_clicks, end = 0, 0.0, 0.0, 0
     for request, size in enumerate(sizes):
-        start, end = end, end + size
+        start, end, choices[request] = end, end + size, -1
         if not size:
             continue
         best, chosen, passed = start, start, 0.0
@@ -212,4 +232,4 @@ def _choose(
         choices[request], explored = chosen - start, explored + is_exploring
         greedy_clicks += scores[best if is_exploring else chosen]
         chosen_clicks += scores[chosen]
-    return choices, propensities, explored, greedy_clicks, chosen_clicks
+    return explored, greedy_clicks, chosen_clicks
