@@ -38,6 +38,7 @@ class Worker:
 
     def run(self, loaded: MutableSequence[bool], slot: int) -> None:
         from onnstream.service.http.field_counts import write_counts
+        from onnstream.service.http.head_start import take_head_start
         from onnstream.service.http.lineup import Lineup
         from onnstream.service.http.model_counts import write_model_counts
 
@@ -48,6 +49,7 @@ class Worker:
         server = self.http_server(lineup)
         replaces_another = all(loaded)
         lineup.follow(_OFFER_SECONDS)
+        threading.Thread(target=take_head_start, args=(self.cache, _OFFER_SECONDS), daemon=True).start()
         poll("count the fields' values", write_counts, _OFFER_SECONDS, threading.Event())
         poll("count the models' answers", write_model_counts, _OFFER_SECONDS, threading.Event())
         while replaces_another and not lineup.served:  # the server has said that it is ready

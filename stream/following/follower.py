@@ -80,7 +80,7 @@ class Follower:
             encoder = before.encoder
         else:
             encoder = Encoder(scorer.features, self._limits, scoring=True)
-        _warm_up(scorer, encoder)
+        warm_up(scorer, encoder)
         return LoadedModel(manifest, chain, scorer, encoder, name)
 
     def _with_shared_indexes(self, folder: str, base: ModelSnapshot) -> ModelSnapshot:
@@ -93,7 +93,7 @@ class Follower:
         return replace(base, parts=parts)
 
 
-def _warm_up(scorer: ModelScorer, encoder: Encoder) -> None:
+def warm_up(scorer: ModelScorer, encoder: Encoder) -> None:
     """Has the kernels compiled or loaded before a caller has to wait for that."""
     find_bare_word(b"", encoder.limits)
     for request in ({}, {"candidates": [{}, {encoder.fields[0]: 1}]}):
