@@ -27,8 +27,9 @@ def take_head_start(cache: Cache, seconds: float) -> None:
 
 
 def compile_default_kernels() -> None:
-    """Or loads them. Those that read events come first, since a learner on this machine needs them too."""
+    """Or loads them."""
     encoder = Encoder(_FEATURES, LimitSettings(), scoring=True)
+    encoder.empty()  # first, since a learner on this machine needs its kernels too
     candidates = parse_query(_REQUEST, encoder.reader, encoder.limits).candidates(encoder, 0.0)
     blank = blank_snapshot(_FEATURES)
     scorer = ModelScorer(blank).with_delta(blank)
