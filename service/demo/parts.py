@@ -1,54 +1,19 @@
-"""The demo's learner and server: the real commands, in processes of their own, on a throwaway configuration."""
+"""The demo's learner and server: the real commands, in processes of their own."""
 
-import json
 import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.errors import Failure
-from onnstream.stream.kafka.settings import KafkaSettings
-from onnstream.stream.simulator import TRUE_CTR
 from onnstream.stream.store.settings import MAIN
 
-_CONFIG = """
-[features]
-label = "{features.label}"
-categorical = {categorical}
-numeric = {numeric}
-logged_ctr = "{true_ctr}"
-
-[table]
-memory_mb = 16
-
-[learn]
-device = "cpu"
-threads = 1
-metrics_port = 0
-
-[kafka]
-bootstrap_servers = "{kafka.bootstrap_servers}"
-topic = "{kafka.topic}"
-workers = 0
-
-[monitor]
-fields = ["device"]
-
-[store]
-url = "{store}"
-every_seconds = 1
-
-[serve]
-host = "{host}"
-port = {port}
-models = {models}
-"""
 HOST = "127.0.0.1"
-STORE = "snapshots"
+GREEDY = "greedy"  # the second model of a market
+_PROGRAM = "import sys; from onnstream.service.cli import main; sys.stdin.read(); main()"
 _STOP_SECONDS = 3  # nothing of a demo is worth waiting longer for
 
 
@@ -56,27 +21,13 @@ def config_of(name: str) -> str:
     return "onnstream.toml" if name == MAIN else f"{name}.toml"
 
 
-def write_config(
-    folder: Path, name: str, features: FeatureSettings, kafka: KafkaSettings, port: int, models: Sequence[str]
-) -> None:
-    """For the learner of one of the `models`. The server reads that of `main`."""
-    text = _CONFIG.format(
-        features=features,
-        categorical=json.dumps(features.categorical),
-        numeric=json.dumps(features.numeric),
-        true_ctr=TRUE_CTR,
-        kafka=kafka,
-        store=STORE,
-        host=HOST,
-        port=port,
-        models=json.dumps([each for each in models if each != MAIN]),
-    )
-    (folder / config_of(name)).write_text(text)
-
-
 class Part:
     def __init__(self, command: str, process: subprocess.Popen[str]) -> None:
         self._command, self._process = command, process
+
+    def release(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
 
     def require_running(self) -> None:
         if (status := self._process.poll()) is not None:
@@ -85,13 +36,14 @@ class Part:
 
 @contextmanager
 def running(folder: Path, command: str, *options: str) -> Iterator[Part]:
+    """The command begins once it is released. Until then it loads, which for a learner takes seconds."""
     # The user's overrides could point the demo at a real topic or store.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("ONNSTREAM_")}
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "onnstream", command, *options],
+        [sys.executable, "-P", "-c", "import torch; " * (command == "learn") + _PROGRAM, command, *options],
         cwd=folder,
         env=environment | {"TMPDIR": str(folder)},
-        stdin=subprocess.DEVNULL,
+        stdin=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
     )

@@ -6,17 +6,16 @@ from typing import Any, NamedTuple, Protocol
 
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.validation.metrics import Quality
+from onnstream.service.demo.parts import GREEDY
 from onnstream.service.market.bidder import Bidder
 from onnstream.service.market.client import ServerClient
 from onnstream.stream.simulator import Simulator, market
 from onnstream.stream.simulator.traffic import Record
-from onnstream.stream.store.settings import MAIN
 
 _EVENTS_PER_TICK = 500
 
 # Evidence comes in clicks, so this market has 23 times those of the usual one, and shows a result within minutes.
 _RANDOM_CTR, _AD_EVERY, _WARM_UP, _AUCTIONS_PER_TICK = 0.03, 4000, 8000, 300
-_GREEDY = "greedy"
 _PATIENCE_SECONDS = 10
 
 
@@ -28,7 +27,6 @@ class CurlExample(NamedTuple):
 
 class Scene(Protocol):
     features: FeatureSettings
-    models: tuple[str, ...]  # each has a topic and a learner
     introduction: str
 
     def draw(self) -> list[list[Record]]:
@@ -45,7 +43,6 @@ class Scene(Protocol):
 
 class LoglossScene:
     features = Simulator.features
-    models: tuple[str, ...] = (MAIN,)
     introduction = (
         "Each event is scored before it is learned. The floor, the lowest curve on the page, is the logloss of the\n"
         "simulator's true probabilities. No model can beat it, except by luck."
@@ -80,11 +77,10 @@ class MarketScene:
     """A greedy bidder loses by what it never learns, so it needs a model that sees only its own choices."""
 
     features = market.FEATURES
-    models: tuple[str, ...] = (MAIN, _GREEDY)
     introduction = (
         f"Two bidders meet the same users and the same {market.LIVE_ADS} ads. A new ad comes every {_AD_EVERY:,} "
         f"impressions, and a random choice\ngets {_RANDOM_CTR:.0%} clicks. One bidder asks /choose. The other takes "
-        f'the top score of the model "{_GREEDY}". Each model learns\nonly from what its own bidder showed, so their '
+        f'the top score of the model "{GREEDY}". Each model learns\nonly from what its own bidder showed, so their '
         "loglosses can't be compared. An oracle knows the best ad for each user."
     )
 
@@ -95,10 +91,10 @@ class MarketScene:
                 market.Market(random_ctr=_RANDOM_CTR, ad_every=_AD_EVERY),
                 self._server,
                 name=name,
-                is_greedy=name == _GREEDY,
+                is_greedy=name == GREEDY,
                 warm_up=sys.maxsize,
             )
-            for name in (None, _GREEDY)
+            for name in (None, GREEDY)
         ]
         self._market = self._bidders[0].market
 
@@ -114,7 +110,7 @@ class MarketScene:
 
     def begin(self) -> bool:
         """Ends both warm-ups at once, when both models are served."""
-        if self._market.shown < _WARM_UP or not self._server.ask("/predict", [{"name": _GREEDY}]):
+        if self._market.shown < _WARM_UP or not self._server.ask("/predict", [{"name": GREEDY}]):
             return False
         for bidder in self._bidders:
             bidder.warm_up = self._market.shown

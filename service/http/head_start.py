@@ -5,6 +5,7 @@ import time
 import numpy as np
 
 from onnstream.model.choosing import Offers, choose
+from onnstream.model.encoding.columns import TextColumn
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.scorer import ModelScorer
@@ -15,6 +16,7 @@ from onnstream.stream.following.follower import warm_up
 
 # A kernel is compiled for the types of its arguments, and not for the fields' names or number.
 _FEATURES = FeatureSettings(label="click", categorical=("ad",), numeric=("price",))
+_COLUMNS = {"ad": TextColumn(np.frombuffer(b"a", np.uint8), np.arange(2))}
 _REQUEST = b'{"candidates": [{"ad": "a", "price": 0.5}, {}]}'
 
 
@@ -29,7 +31,7 @@ def take_head_start(cache: Cache, seconds: float) -> None:
 def compile_default_kernels() -> None:
     """Or loads them."""
     encoder = Encoder(_FEATURES, LimitSettings(), scoring=True)
-    encoder.empty()  # first, since a learner on this machine needs its kernels too
+    encoder.encode_columns(_COLUMNS)  # first, since a learner on this machine needs these kernels too
     candidates = parse_query(_REQUEST, encoder.reader, encoder.limits).candidates(encoder, 0.0)
     blank = blank_snapshot(_FEATURES)
     scorer = ModelScorer(blank).with_delta(blank)
