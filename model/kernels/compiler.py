@@ -14,8 +14,11 @@ from llvmlite import binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import cpu_target
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 
 _ENVIRONMENT = "_ZN08NumbaEnv"  # how the name of each function's one variable starts
+_FOR_NEW_ARRAYS = InlineClosureLikes, NopythonRewrites  # passes that a part can do without, as it makes none
 
 
 class KernelCompiler(Compiler):
@@ -27,6 +30,25 @@ class KernelCompiler(Compiler):
             _no_collections(),
         ):
             return super().compile_extra(function)
+
+    def define_pipelines(self) -> Any:
+        [pipeline] = super().define_pipelines()
+        if not self.state.flags.nrt:
+            pipeline.passes = [each for each in pipeline.passes if each[0] not in _FOR_NEW_ARRAYS]
+            pipeline.finalize()
+        return [pipeline]
+
+
+def with_room(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls it with room on Python's stack, for the compiler's deep recursions.
+
+    CPython maps that stack in pieces of 16 KiB, and unmaps one each time that a call returns from it. For this frame it
+    maps a piece of twice the frame's size.
+    """
+    return function(*arguments)
+
+
+with_room.__code__ = with_room.__code__.replace(co_stacksize=1 << 16)
 
 
 class _LibraryOnDemand(JITCodeLibrary):

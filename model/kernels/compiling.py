@@ -2,6 +2,7 @@
 
 Every kernel takes one of these decorators, and never Numba's own `cache=True`: see caching.py. Give a kernel no record
 arrays. Numba names their types by a counter of the process, so kernels that two runs cached could share a symbol.
+Nor assign an array to a slice: the message for a wrong shape alone takes Numba seconds to compile.
 """
 
 from collections.abc import Callable
@@ -11,14 +12,14 @@ from numba import njit, types
 from numba.core.compiler_lock import global_compiler_lock
 
 from onnstream.model.kernels.caching import KernelCache
-from onnstream.model.kernels.compiler import KernelCompiler
+from onnstream.model.kernels.compiler import KernelCompiler, with_room
+
+_EVERY = {"no_cfunc_wrapper": True, "error_model": "numpy", "pipeline_class": KernelCompiler}
 
 
 def _compiled(**options: Any) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
-        dispatcher = njit(no_cfunc_wrapper=True, error_model="numpy", pipeline_class=KernelCompiler, **options)(
-            function
-        )
+        dispatcher = njit(**_EVERY, **options)(function)
         template_for = dispatcher.get_call_template
         # Or each constant that it is given would have it compiled anew, and so would a counter that starts at one.
         dispatcher.get_call_template = lambda given, named: template_for(tuple(map(types.unliteral, given)), named)
@@ -35,7 +36,7 @@ def _cached(**options: Any) -> Callable[[Any], Any]:
 
         def compile_in_turn(signature: Any) -> Any:
             with global_compiler_lock, cache.turn:
-                return load_or_compile(signature)
+                return with_room(load_or_compile, signature)
 
         dispatcher.compile = compile_in_turn
         return dispatcher
