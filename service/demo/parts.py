@@ -13,7 +13,6 @@ from onnstream.stream.store.settings import MAIN
 
 HOST = "127.0.0.1"
 GREEDY = "greedy"  # the second model of a market
-_PROGRAM = "import sys; from onnstream.service.cli import main; sys.stdin.read(); main()"
 _STOP_SECONDS = 3  # nothing of a demo is worth waiting longer for
 
 
@@ -40,7 +39,7 @@ def running(folder: Path, command: str, *options: str) -> Iterator[Part]:
     # The user's overrides could point the demo at a real topic or store.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("ONNSTREAM_")}
     process = subprocess.Popen(
-        [sys.executable, "-P", "-c", "import torch; " * (command == "learn") + _PROGRAM, command, *options],
+        [sys.executable, "-P", "-m", "onnstream.service.demo.waiting", command, *options],
         cwd=folder,
         env=environment | {"TMPDIR": str(folder)},
         stdin=subprocess.PIPE,
