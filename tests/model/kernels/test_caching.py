@@ -28,6 +28,20 @@ def test_kernels_that_separate_processes_cached_for_four_sizes_work_together_in_
     assert together == [{"results": expected, "compiled": 0}] * 2
 
 
+def test_processes_that_start_together_compile_a_kernel_once_even_after_one_has_failed_at_it(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from onnstream.model.kernels.compiling import kernel\n@kernel\ndef after(number):\n    return number + 1\n"
+    )
+    (tmp_path / "main.py").write_text(
+        "import contextlib, json, multiprocessing, numba\nfrom own import after\n"
+        "def call(number):\n    together.wait()\n    return after(number), len(after.stats.cache_hits)\n"
+        "with contextlib.suppress(numba.TypingError):\n    after(None)\n"
+        "fork = multiprocessing.get_context('fork')\ntogether = fork.Barrier(3)\nwith fork.Pool(3) as pool:\n"
+        "    print(json.dumps(sorted(pool.map_async(call, [1] * 3, chunksize=1).get(timeout=200))))"
+    )
+    assert python("main.py", cache=tmp_path / "cache", cwd=tmp_path) == [[2, 0], [2, 1], [2, 1]]
+
+
 def test_a_cached_kernel_is_compiled_again_only_when_a_module_that_it_reads_has_changed(tmp_path):
     (package := tmp_path / "package").mkdir()
     (package / "near.py").write_text("from package.far import FAR\nNEAR = FAR + 1\n")
