@@ -119,11 +119,11 @@ class ColumnReader:
         """
         shape = (len(found.forms) // len(self.columns), len(self.columns))
         cell_keys, numbers, odd = np.empty(shape, np.uint64), np.empty(shape), np.zeros(len(found.forms), np.bool_)
-        left = np.empty(len(odd), np.int64)
-        written = cell_keys.ravel(), numbers.ravel()
-        left = left[: read_plain_cells(*found[:3], self._rules, self._small_keys, *written, left)]
-        rules = (self._rules, self._ranges, self._edges, self._spelling)
-        read_cells(*found[:3], left, *rules, *written, odd)
+        if len(odd):  # a learner makes an empty batch at its start, when a server may be compiling these
+            left, written = np.empty(len(odd), np.int64), (cell_keys.ravel(), numbers.ravel())
+            left = left[: read_plain_cells(*found[:3], self._rules, self._small_keys, *written, left)]
+            rules = (self._rules, self._ranges, self._edges, self._spelling)
+            read_cells(*found[:3], left, *rules, *written, odd)
         if self._spelling > 2 and not is_plain:
             mark_respelt(*found, self._kinds, odd)
         bag_sizes, bag_keys = self._read_bags(found, odd, shape[0])
