@@ -34,9 +34,14 @@ def vector_of(size: int) -> np.ndarray:
     return vector
 
 
-@part
-def address_of(array: np.ndarray) -> int:
-    return int(np.int64(array.ctypes.data))
+@intrinsic
+def address_of(typing: Any, array: Any) -> Any:
+    """A part would be compiled again for each type of array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, arguments[0]).data, ir.IntType(64))
+
+    return types.int64(array), generate
 
 
 def _size_of(vector: Any) -> int:
