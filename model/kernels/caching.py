@@ -139,7 +139,7 @@ class KernelCache(FunctionCache):
 @cache
 def _warn_once() -> None:
     log.warning(
-        "Compiled kernels cannot be saved, so each start compiles them again, which can take a minute. "
+        "Compiled kernels cannot be saved, so each start compiles them again, which can take half a minute. "
         "Set NUMBA_CACHE_DIR to a folder that only this user can write"
     )
 
