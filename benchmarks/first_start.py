@@ -11,7 +11,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from functools import partial
 from pathlib import Path
 
 from benchmarks.measuring import hardware, print_table
@@ -53,7 +52,7 @@ class Clone:
 
     def train(self) -> float:
         shutil.rmtree(self._work / "snapshots", ignore_errors=True)
-        start, command = time.perf_counter(), [self._onnstream, "train", "events.csv"]
+        start, command = time.perf_counter(), [self._onnstream, "train", "events.csv", "--save"]
         subprocess.run(command, cwd=self._work, env=ENVIRONMENT, capture_output=True, check=True)
         return time.perf_counter() - start
 
@@ -83,14 +82,17 @@ class Clone:
 
 STARTS = {
     "demo": ("`make demo`, to the first answer of `/predict`", Clone.demo),
-    "train": ("`train` on 5,000 rows of CSV, to its end", Clone.train),
+    "train": ("`train --save` on 5,000 rows of CSV, to its end", Clone.train),
     "serve": ("`serve` of that model, to its first answer", Clone.serve),
 }
 
 
-def first_and_next(clone: Clone, start: Callable[[], float]) -> tuple[float, float]:
-    clone.forget()
-    return start(), start()
+def row_of(clone: Clone, name: str, start: Callable[[Clone], float], repeats: int) -> list[str]:
+    turns = []
+    for _ in range(repeats):
+        clone.forget()
+        turns.append((start(clone), start(clone)))
+    return [name, *map(described, zip(*turns, strict=True))]
 
 
 def described(seconds: tuple[float, ...]) -> str:
@@ -99,17 +101,17 @@ def described(seconds: tuple[float, ...]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--starts", nargs="*", choices=STARTS, default=list(STARTS), help="`serve` needs `train`.")
+    parser.add_argument("--starts", nargs="*", choices=STARTS, default=list(STARTS))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--folder", type=Path, help="Keep the clone here, which spares the next run its install.")
-    options, rows = parser.parse_args(), []
+    options = parser.parse_args()
+    if "serve" in options.starts and "train" not in options.starts:
+        parser.error("serve needs the model of train")
+    print(hardware(), end="\n\n")
     with tempfile.TemporaryDirectory() as scratch:
         clone = Clone((options.folder or Path(scratch)).absolute())
-        for name, start in map(STARTS.get, options.starts):
-            turns = [first_and_next(clone, partial(start, clone)) for _ in range(options.repeats)]
-            rows.append([name, *map(described, zip(*turns, strict=True))])
-    print(hardware(), end="\n\n")
-    print_table(["", "first start, in seconds (range)", "next start"], rows)
+        rows = (row_of(clone, *STARTS[name], options.repeats) for name in STARTS if name in options.starts)
+        print_table(["", "first start, in seconds (range)", "next start"], rows)
 
 
 if __name__ == "__main__":
