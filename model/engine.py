@@ -104,7 +104,8 @@ class OneDevice:
         self._replica = replica = Replica(design, is_alone=True)
         device, layout, settings, rows = replica.device, replica.layout, design.step, replica.table.rows
         self._step = step = Step(replica.backend, rows, replica.dense, replica.passes, layout)
-        self._narrow = NarrowStep(step, rows, layout) if replica.is_one_kernel else None
+        pooled_fields = len(layout.fields) - len(design.features.categorical) - len(design.features.numeric)
+        self._narrow = NarrowStep(step, rows, layout, pooled_fields) if replica.is_one_kernel else None
         self.grown_batch_size = schedule.grown_batch_size(design.model, settings, is_wide=device.type == "cuda")
         self._waiting, usual_events = WaitingRunner(device, step.learn), settings.batch_size or self.grown_batch_size
         self._runner: WaitingRunner | GraphRunner | ThreadRunner = self._waiting

@@ -45,9 +45,9 @@ class Groups(NamedTuple):
     slots_of_row: np.ndarray
 
 
-def groups_for(rows: RowArrays, cells: int, terms: int) -> Groups:
+def groups_for(rows: RowArrays, terms: int, pooled_cells: int, learned_cells: int) -> Groups:
     fields, width = rows.inherited.shape
-    sums, slots = (aligned(cells + 1, width + -width % LINE) for _ in range(2))
+    sums, slots = (aligned(count, width + -width % LINE) for count in (pooled_cells, 1 + learned_cells))
     notes, of_event = np.zeros((FREE_SLOTS + 1, terms + 2), np.int64), np.zeros((2, fields), np.int64)
     return Groups(notes, sums, slots, of_event, aligned(width), np.zeros(terms, np.int32))
 

@@ -42,7 +42,8 @@ class _Rest(NamedTuple):
 
 
 class NarrowStep:
-    def __init__(self, step: Step, rows: Rows, layout: Layout) -> None:
+    def __init__(self, step: Step, rows: Rows, layout: Layout, pooled_fields: int) -> None:
+        """`pooled_fields` are those whose embedding may be anything but just one row."""
         dense, settings = step.dense, layout.settings
         self._vector, self._rows = simd.vector_of(layout.vector_size), RowArrays(*(each.numpy() for each in rows))
         sizes = [layout.input_size, *settings.hidden, 1]
@@ -58,8 +59,7 @@ class NarrowStep:
             settings.bias_drift,
             settings.optimizer == "adam",
         )
-        self._groups, self._values = embeddings.groups_for(self._rows, 0, 0), layers.values_for(self._layers, TILE)
-        self._lessons = np.empty((0, 2), np.float32)
+        self._pooled_fields, self._room = pooled_fields, (0, 0, 0)
 
     def score(self, plan: Plan[np.ndarray]) -> np.ndarray:
         plan.rates[EVENTS], ctr = len(plan.labels), np.empty((1, len(plan.labels)), np.float32)
@@ -68,18 +68,23 @@ class NarrowStep:
 
     def learn(self, first: Plan[np.ndarray], ctr: np.ndarray, lane_bytes: int, pipes: tuple[int, int]) -> None:
         """From the plan of the first lane, or else from each that the pipes name. `ctr` has a row for each lane."""
-        if len(self._values) < len(first.labels):
-            self._values = layers.values_for(self._layers, len(first.labels))
         self._run(first, ctr, lane_bytes, pipes, learns=True)
 
     def _run(self, plan: Plan, ctr: np.ndarray, lane_bytes: int, pipes: tuple[int, int], *, learns: bool) -> None:
-        cells, terms = len(self._groups.slots) - 1, len(self._groups.slots_of_row)
-        if cells < plan.group_of.size or terms < len(plan.row):
-            self._groups = embeddings.groups_for(self._rows, max(cells, plan.group_of.size), max(terms, len(plan.row)))
-        if len(self._lessons) < len(plan.labels):
-            self._lessons = np.empty((len(plan.labels), 2), np.float32)
+        self._make_room(len(plan.row), len(plan.labels), len(plan.labels) * learns)
         model = self._vector, self._rows, self._layers, self._rest
         _take_steps(*model, self._groups, self._values, self._lessons, plan, ctr, lane_bytes, pipes, learns)
+
+    def _make_room(self, terms: int, events: int, learned: int) -> None:
+        """For the largest plans so far. Scoring keeps nothing of an event, so it needs far less than learning."""
+        terms, events, learned = room = tuple(map(max, self._room, (terms, events, learned)))
+        if room != self._room:
+            cells = events * self._pooled_fields, learned * len(self._rows.inherited)
+            self._groups, self._lessons = (
+                embeddings.groups_for(self._rows, terms, *cells),
+                np.empty((events, 2), np.float32),
+            )
+            self._values, self._room = layers.values_for(self._layers, max(learned, TILE)), (terms, events, learned)
 
 
 @kernel
