@@ -38,7 +38,8 @@ def squares(typing: Any, target: Any, source: Any) -> Any:
     """Writes each one's product with itself."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _store_dots(builder, *arguments, [load_lanes(builder, each) for each in _in_a_row(builder, arguments[1])])
+        target, source = arguments
+        _store_dots(builder, target, source, [load_lanes(builder, each) for each in _in_a_row(builder, source)])
 
     return types.void(types.int64, types.int64), generate
 
@@ -51,9 +52,8 @@ def dots(typing: Any, target: Any, left: Any, rows: Any, offset: Any) -> Any:
         addresses = builder.inttoptr(arguments[2], _LONG.as_pointer())
         places = (builder.add(builder.load(builder.gep(addresses, [_INT(at)])), arguments[3]) for at in range(8))
         rights = [load_lanes(builder, lanes_at(builder, place, SIZE)) for place in places]
-        _store_dots(
-            builder, *arguments[:2], [_shuffled(builder, *rights[at : at + 2], range(8)) for at in (0, 2, 4, 6)]
-        )
+        in_twos = [_shuffled(builder, rights[at], rights[at + 1], range(8)) for at in range(0, AT_ONCE, 2)]
+        _store_dots(builder, arguments[0], arguments[1], in_twos)
 
     return types.void(*[types.int64] * 4), generate
 

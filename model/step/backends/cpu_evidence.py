@@ -38,9 +38,9 @@ def weigh_evidence(
     rates, count = plan.rates, plan.counts[places.ROWS]
     first_prior, maturity, fading = rates[places.FIRST_PRIOR], rates[places.MATURITY], 1 / rates[places.QUICK_UNTIL]
     crowding = rates[places.CROWDING] / (rates[places.EVENTS] + known.FEW_EVENTS)
-    for field in range(len(sums)):
+    for place in range(len(sums)):
         for column in range(known.FIELD_WIDTH):
-            sums[field, column] = 0
+            sums[place, column] = 0
     for at in range(count):
         simd.prefetch(simd.address_of(evidence) + plan.row[min(at + _AHEAD, count - 1)] * evidence.strides[0])
         row, field = np.uint32(plan.row[at]), np.uint32(plan.row_field[at])
