@@ -82,8 +82,8 @@ def test_the_fused_path_learns_as_the_reference_does(sizes, model):
         np.testing.assert_allclose(fused.learn(batch).ctr, plain.learn(batch).ctr, atol=2e-3)
 
 
-def test_two_threads_learn_the_same_every_time():
-    first, second = (tiny_learner(step={"threads": 2}) for _ in range(2))
+def test_two_threads_that_share_a_wide_models_step_learn_the_same_every_time():
+    first, second = (tiny_learner(step={"threads": 2}, preset="small", hidden=(128, 64)) for _ in range(2))
     batch = batch_of(PLAIN, 3000)
     np.testing.assert_array_equal(learn_all(first, batch, 1000), learn_all(second, batch, 1000))
     tiny_learner(step={"threads": 1})
