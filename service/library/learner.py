@@ -98,14 +98,15 @@ class Learner:
         trial, of_cvr = self._trial, self._trial.learner.conversions
         if output != "ctr" and not (output == "cvr" and of_cvr):
             raise ConfigError(f'learn gives "ctr", or "cvr" where conversions are configured, and not {output!r}')
-        scores, events_before = [np.empty(0, np.float32)], trial.events
+        scores, done = [np.empty(0, np.float32)], 0
 
         def on_read(batch: Batch, rows: int) -> None:
+            nonlocal done
             if of_cvr and output == "cvr":
                 scores.append(of_cvr.score(slots_of(batch)))
             if progress.due():
-                done = trial.events - events_before
                 progress.show(done, trial.loop.status().quality.recent.logloss, done / rows)
+            done += len(batch)
 
         def on_scored(_: Batch, ctr: np.ndarray) -> None:
             if output == "ctr":

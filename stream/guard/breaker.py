@@ -111,7 +111,9 @@ class Breaker:
             self._skip(batch, get_ctr(), memory.change)
             return None
         sound = leaps.add(batch, now.events)
-        if memory.change is None and leaps.doubted_label is not None:
+        if memory.change:  # which may have outlived the watch's doubt, through an upgrade or a change of fields
+            sound = 0
+        elif leaps.doubted_label is not None:
             memory.change, memory.click_weight = Change(leaps.doubted_label), leaps.click_weight
             memory.verdict, memory.is_waiting = "fresh", True
         if memory.change is None:

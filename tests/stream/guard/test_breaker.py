@@ -1,5 +1,5 @@
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from onnstream.model.batch import Batch
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.settings import StepSettings
+from onnstream.stream.guard.evidence import Change
 from onnstream.stream.guard.guard import Guard
 from onnstream.stream.publishing.publisher import Publisher
 from onnstream.stream.settings import GuardSettings, SamplingSettings
@@ -255,6 +256,17 @@ def test_steady_traffic_is_seldom_doubted_and_lost_clicks_trip_at_any_rate(ctr):
     assert guard.breaker.trips == 1
     feed(guard, ctr, ctr, round(100 / min(ctr, 0.1)), template, random)
     assert not guard.breaker.status().open
+
+
+def test_a_leap_that_outlived_the_watchs_doubt_ends_once_the_clicks_are_back():
+    """As after an upgrade from format 2."""
+    guard, random, template = new_guard(), np.random.default_rng(0), simulated(50)
+    feed(guard, 0.25, 0.25, 5000, template, random)
+    saved = guard.states()
+    saved["breaker"].values.update(verdict="leap", is_waiting=True, change=asdict(Change(1, 80, 80.0, 20.0)))
+    guard.restore(saved, fields_changed=False)
+    feed(guard, 0.25, 0.25, 500, template, random)
+    assert (guard.breaker.status().waiting_events, guard.breaker.trips) == (0, 0)
 
 
 def test_dense_clicks_next_to_never_raise_a_doubt_by_chance():
