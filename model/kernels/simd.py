@@ -65,11 +65,14 @@ def load_lanes(builder: Any, pointer: Any) -> Any:
     return builder.load(pointer, align=FLOAT_BYTES)
 
 
+def in_every_lane(builder: Any, vector: Any, value: Any) -> Any:
+    first = builder.insert_element(vector(ir.Undefined), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, vector.count)(None))
+
+
 def scaled_lanes(builder: Any, scale: Any, pointer: Any) -> Any:
     lanes = load_lanes(builder, pointer)
-    first_lane = builder.insert_element(lanes.type(ir.Undefined), scale, _INT(0))
-    scales = builder.shuffle_vector(first_lane, first_lane, ir.VectorType(_INT, lanes.type.count)(None))
-    return builder.fmul(scales, lanes, flags=_FLAGS)
+    return builder.fmul(in_every_lane(builder, lanes.type, scale), lanes, flags=_FLAGS)
 
 
 def _add_up(builder: Any, wide: Any, narrow: Any) -> Any:

@@ -14,13 +14,13 @@ from numba.extending import intrinsic
 
 from onnstream.model.kernels.compiling import kernel
 from onnstream.model.kernels.matrices import aligned
-from onnstream.model.kernels.simd import FLOAT_BYTES, LINE_BYTES, address_of
+from onnstream.model.kernels.simd import FLOAT_BYTES, LINE_BYTES, address_of, in_every_lane
 from onnstream.model.serving.passes import END_ROW, FIRST_ROW, INPUTS, PLACES
 
 _UNITS = LINE_BYTES // FLOAT_BYTES
 _ROWS = 4  # with AVX2, their eight sums keep both multipliers busy
 _BLOCK_ROWS = 32  # stay in the cache while each panel passes over them
-_FLOAT, _INDEX, _LANE = ir.FloatType(), ir.IntType(64), ir.IntType(32)
+_FLOAT, _INDEX = ir.FloatType(), ir.IntType(64)
 _SUMS = ir.VectorType(_FLOAT, _UNITS)
 
 
@@ -59,19 +59,15 @@ def _multiply_tile(typing: Any, x: Any, out: Any, rows: Any, weights: Any, initi
             numbers = [builder.select(builder.icmp_signed("<", last, _INDEX(n)), last, _INDEX(n)) for n in range(_ROWS)]
             return [builder.add(address, builder.mul(stride, number)) for number in numbers]
 
-        def in_each_lane(number: Any) -> Any:
-            first = builder.insert_element(_SUMS(ir.Undefined), number, _LANE(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(_LANE, _UNITS)(None))
-
         initial = builder.load(item(_SUMS, arguments[4], _INDEX(0)), align=FLOAT_BYTES)
         sums, inputs = [cgutils.alloca_once_value(builder, initial) for _ in range(_ROWS)], rows_of(*x)
         with cgutils.for_range(builder, count) as loop:
             place = builder.load(item(_INDEX, places, loop.index))
             line = builder.load(item(_SUMS, panel, place), align=FLOAT_BYTES)
             for total, row in zip(sums, inputs, strict=True):
-                factor = in_each_lane(builder.load(item(_FLOAT, row, loop.index)))
+                factor = in_every_lane(builder, _SUMS, builder.load(item(_FLOAT, row, loop.index)))
                 builder.store(builder.call(multiply_add, [factor, line, builder.load(total)]), total)
-        floor = in_each_lane(arguments[5])
+        floor = in_every_lane(builder, _SUMS, arguments[5])
         for total, row in zip(map(builder.load, sums), rows_of(*out), strict=True):
             raised = builder.select(builder.fcmp_ordered("<", total, floor), floor, total)
             builder.store(raised, item(_SUMS, row, _INDEX(0)), align=FLOAT_BYTES)

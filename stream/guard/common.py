@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 
 from onnstream.model.batch import Batch
 from onnstream.model.kernels.compiling import kernel
+from onnstream.model.kernels.simd import in_every_lane
 from onnstream.model.state import Arrays
 from onnstream.stream.guard.counting import blocks_of
 from onnstream.stream.guard.odds import EVENTS
@@ -100,11 +101,6 @@ def _vector_at(context: Any, builder: Any, kind: Any, array: Any, index: Any, ve
     return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
 
 
-def _in_every_lane(builder: Any, vector: Any, value: Any) -> Any:
-    first = builder.insert_element(vector(ir.Undefined), value, _WORDS.element(0))
-    return builder.shuffle_vector(first, first, _WORDS(None))
-
-
 @intrinsic
 def _vote(typing: Any, held: Any, votes: Any, first: Any, key: Any) -> Any:
     """Gives the key a place in its bucket, and a vote. Returns its way in the last two bits, negative if it had one."""
@@ -113,7 +109,7 @@ def _vote(typing: Any, held: Any, votes: Any, first: Any, key: Any) -> Any:
         at_keys = _vector_at(context, builder, held, arguments[0], arguments[2], _KEYS)
         at_votes = _vector_at(context, builder, votes, arguments[1], arguments[2], _WORDS)
         keys, counted = builder.load(at_keys, align=8), builder.load(at_votes, align=4)
-        wanted = _in_every_lane(builder, _KEYS, arguments[3])
+        wanted = in_every_lane(builder, _KEYS, arguments[3])
         ranks = builder.select(builder.icmp_unsigned("==", keys, wanted), _WORDS(-1), counted)
         lowest = ranks = builder.or_(builder.shl(ranks, _WORDS(2)), _WORDS([0, 1, 2, 3]))
         for order in ([1, 0, 3, 2], [2, 3, 0, 1]):
@@ -136,7 +132,7 @@ def _add_counts(typing: Any, counts: Any, first: Any, stays: Any, amounts: Any) 
         at, more = _vector_at(context, builder, counts, arguments[0], arguments[1], _WORDS), _FLOATS(ir.Undefined)
         for lane in range(4):
             more = builder.insert_element(more, builder.extract_value(arguments[3], lane), _WORDS.element(lane))
-        kept = builder.and_(builder.load(at, align=4), _in_every_lane(builder, _WORDS, arguments[2]))
+        kept = builder.and_(builder.load(at, align=4), in_every_lane(builder, _WORDS, arguments[2]))
         builder.store(builder.bitcast(builder.fadd(builder.bitcast(kept, _FLOATS), more), _WORDS), at, align=4)
 
     return types.void(counts, types.uint64, types.int32, types.UniTuple(types.float32, 4)), generate

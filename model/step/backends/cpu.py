@@ -26,7 +26,7 @@ class CpuBackend:
         self._buffers: dict[str, np.ndarray] = {}
         self._field_sums = torch.zeros(len(layout.fields), evidence.FIELD_WIDTH)
 
-    def arrays_of(self, plan: Plan[Tensor]) -> Plan[np.ndarray]:
+    def _arrays_of(self, plan: Plan[Tensor]) -> Plan[np.ndarray]:
         """A runner uses one plan for step after step."""
         if plan is not self._plan:
             self._plan, self._arrays = plan, as_numpy(plan)
@@ -39,7 +39,7 @@ class CpuBackend:
         return self._buffers[name][:size].reshape(shape)
 
     def gather(self, rows: Rows, plan: Plan[Tensor]) -> Tensor:
-        layout, arrays = self._layout, self.arrays_of(plan)
+        layout, arrays = self._layout, self._arrays_of(plan)
         planes = self._buffer("groups", layout.vectors + layout.has_linear, arrays.counts[GROUPS], layout.vector_size)
         cpu_embeddings.gather(self._vector, rows.weights.numpy(), arrays, planes)
         return torch.from_numpy(planes)
@@ -53,10 +53,10 @@ class CpuBackend:
         return rows.as_strided(shape, (layout.vector_size, layout.width, 1))
 
     def sum_by_row(self, gradients: Tensor, plan: Plan[Tensor], sums: Tensor) -> None:
-        cpu_updates.sum_by_row(self._vector, gradients.contiguous().numpy(), self.arrays_of(plan), sums.numpy())
+        cpu_updates.sum_by_row(self._vector, gradients.contiguous().numpy(), self._arrays_of(plan), sums.numpy())
 
     def extract(self, groups: Tensor, plan: Plan[Tensor]) -> Extracted:
-        sources = self._vector, groups.numpy(), self.arrays_of(plan).group_of.view(np.uint32), self._pairs
+        sources = self._vector, groups.numpy(), self._arrays_of(plan).group_of.view(np.uint32), self._pairs
         events = sources[2].shape[1]
         inputs, linear = self._buffer("inputs", self._layout.input_size, events), np.zeros(events, np.float32)
         cpu_embeddings.extract(*sources, inputs, linear)
@@ -78,7 +78,7 @@ class CpuBackend:
             rows.optimizer.numpy(),
             weights[: len(inherited)] * inherited,  # Rows.starts, at a fraction of torch's cost
             rows.noise.numpy(),
-            self.arrays_of(plan),
+            self._arrays_of(plan),
             (gradients if gradients.stride(2) == 1 else gradients.contiguous()).numpy(),
             self._layout.settings.optimizer == "adam",
             bool(is_finite),
@@ -86,7 +86,7 @@ class CpuBackend:
 
     def weigh_evidence(self, rows: Rows, plan: Plan[Tensor], lessons: Tensor, is_finite: Tensor) -> Tensor:
         tables, sums = (rows.weights.numpy(), rows.evidence.numpy(), rows.of_fields.numpy()), self._field_sums
-        cpu_evidence.weigh_evidence(*tables, self.arrays_of(plan), lessons.numpy(), bool(is_finite), sums.numpy())
+        cpu_evidence.weigh_evidence(*tables, self._arrays_of(plan), lessons.numpy(), bool(is_finite), sums.numpy())
         return sums
 
     def follow_fields(self, rows: Rows, sums: Tensor) -> None:

@@ -80,10 +80,8 @@ class NarrowStep:
         terms, events, learned = room = tuple(map(max, self._room, (terms, events, learned)))
         if room != self._room:
             cells = events * self._pooled_fields, learned * len(self._rows.inherited)
-            self._groups, self._lessons = (
-                embeddings.groups_for(self._rows, terms, *cells),
-                np.empty((events, 2), np.float32),
-            )
+            self._groups = embeddings.groups_for(self._rows, terms, *cells)
+            self._lessons = np.empty((events, 2), np.float32)
             self._values, self._room = layers.values_for(self._layers, max(learned, TILE)), (terms, events, learned)
 
 
