@@ -46,12 +46,13 @@ def copy_in_small_pieces():
     rows.COPY_BYTES = min(rows.COPY_BYTES, 1 << 12)
 
 
-def assert_checkpoints_agree(twin, on_cpu, tolerance, floor=1e-29, norm=np.inf):
+def assert_checkpoints_agree(twin, on_cpu, tolerance, floor=1e-29, norm_of_moments=np.inf):
     """The tolerance is a share of each array's norm. A CPU keeps Adam's moments off zero, under the floor."""
     found, expected = twin.checkpoint(), on_cpu.checkpoint()
     assert found.keys() == expected.keys()
     for name, array in expected.items():
         if array.dtype.kind == "f":
+            norm = norm_of_moments if "/mean:" in name or "/square:" in name else np.inf
             gap, size = (np.linalg.norm(np.append(each, 0.0), norm) for each in (found[name] - array, array))
             assert gap <= tolerance * size + floor, name
         else:
@@ -97,8 +98,8 @@ def test_a_gpu_learns_what_a_cpu_does_and_a_cpu_serves_it(cpu_run, tmp_path, ran
     for output, values in on_cpu.served(EVENTS[-200:]).items():
         assert values.std() > 0, output
         np.testing.assert_allclose(served[output], values, rtol=1e-3, err_msg=output)
-    # In bfloat16 a unit may fall on the other side of its ReLU, which moves a few numbers far.
-    assert_checkpoints_agree(twin, on_cpu, tolerance, norm=np.inf if precision == "float32" else 2)
+    # In bfloat16 a unit may fall on the other side of its ReLU, which moves a few of Adam's moments far.
+    assert_checkpoints_agree(twin, on_cpu, tolerance, norm_of_moments=np.inf if precision == "float32" else 2)
 
 
 @pytest.fixture(scope="module")
