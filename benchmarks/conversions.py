@@ -180,6 +180,7 @@ def memory() -> None:
         waiting.add(
             Slots(keys, 39),
             ones > 0,
+            np.empty((count, 0), np.uint32),
             ids=random.integers(2**64, size=count, dtype=np.uint64),
             times=ones,
             weights=ones,

@@ -19,6 +19,8 @@ WarningKind = Literal[
     "conversion_shift",
 ]
 
+MOST_MONITORED_VALUES = 10_000
+
 
 class SamplingSettings(Settings):
     keep_negatives: float = Field(
@@ -79,7 +81,13 @@ class MonitorSettings(Settings):
         description="They reach back until they hold so many clicks. Unset: 500, or 0 if `recent_events` is set.",
     )
     fields: tuple[Name, ...] = Field(
-        (), max_length=8, description="Names in the events whose ten commonest values get metrics of their own."
+        (), max_length=8, description="Names in the events whose values get counters, and are listed where mispriced."
+    )
+    max_values: int = Field(
+        500,
+        ge=1,
+        le=MOST_MONITORED_VALUES,
+        description="How many values of each of those do. Past this, the commonest.",
     )
 
     @property

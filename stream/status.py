@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from onnstream.model.state import Output
 from onnstream.model.validation.metrics import Quality, Sums
+from onnstream.model.validation.pricing import Pricing
 from onnstream.stream.settings import WarningKind
 from onnstream.stream.source import SourceStats
 
@@ -179,6 +180,7 @@ class Status(Struct, frozen=True):
     totals: Totals = Totals()
     fields: tuple[str, ...] = ()
     quality: Quality = Quality()
+    pricing: dict[Output, Pricing] = {}  # with `[monitor] fields`
     source: SourceStats = SourceStats()
     stage_seconds: dict[Stage, float] = {}  # in this process
     skipped_steps: int = 0  # not finite, and so not applied

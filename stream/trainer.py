@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from msgspec import convert, structs
@@ -28,6 +28,7 @@ from onnstream.model.validation.bookkeeping import Ledger
 from onnstream.model.validation.ledger import LedgerPage
 from onnstream.model.validation.metrics import Sums
 from onnstream.model.validation.progressive import Validation
+from onnstream.model.validation.slices import Slices
 from onnstream.stream.conversions.tracker import ConversionTracker
 from onnstream.stream.guard.guard import Guard
 from onnstream.stream.sampling import Sampler
@@ -74,7 +75,8 @@ class Trainer:
         self._ledger, self._cvr_ledger = Ledger(), Ledger()
         self._has_clicks = learner.features.label is not None
         self.sampler = Sampler(sampling)
-        self.validation = Validation(monitor.recent_events, monitor.fields, monitor.least_clicks)
+        new_slices = partial(Slices, monitor.fields, monitor.max_values)
+        self.validation = Validation(monitor.recent_events, new_slices(), monitor.least_clicks)
         self.guard = Guard(learner.features, guard, monitor.recent_events, learner.score)
         waiting = learner.features.label_delay_seconds + window_seconds
         self._delay = self._least_delay = waiting + every_seconds  # from an event until servers may know its label
@@ -86,7 +88,7 @@ class Trainer:
         if learner.conversions and conversions:
             watch = self.guard.watch
             self.conversions = ConversionTracker(
-                learner.conversions, learner.features, conversions, guard, watch.clock, watch.warnings
+                learner.conversions, learner.features, conversions, guard, watch.clock, watch.warnings, new_slices()
             )
             self.conversions.on_matured.append(self._cvr_ledger.record)
         self.events = 0  # learned in all; a non-click that sampling dropped counts, as another carries its weight
@@ -201,12 +203,19 @@ class Trainer:
             totals=totals,
             fields=learner.features.fields,
             quality=quality,
+            pricing={output: slices.pricing() for output, slices in self.slices().items()},
             skipped_steps=learner.skipped_steps,
             table=TableStatus(table.ids, table.capacity, table.admitted, table.evicted),
             conversions=self.conversions.status() if self.conversions else None,
             history=self.history_status(),
             ranks=tuple(RankStatus(*stats) for stats in table.shards),
         )
+
+    def slices(self) -> dict[Output, Slices]:
+        """Of each output, where any field is monitored."""
+        slices: dict[Output, Slices] = {"ctr": self.validation.slices()} if self._has_clicks else {}
+        slices |= {"cvr": self.conversions.slices} if self.conversions else {}
+        return slices if self._carried else {}
 
     def history_status(self) -> HistoryStatus | None:
         return HistoryStatus(*self.history.counts.stats(), self._delay) if self.history else None

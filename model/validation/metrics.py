@@ -71,7 +71,7 @@ class CalibrationBin(Struct, frozen=True):
 
 
 class Slice(Struct, frozen=True):
-    """The events with one value in one field. Their sums fade over the length of the recent window."""
+    """One value of one field, among the latest few thousand clicks. Its sums are scaled to the recent window."""
 
     field: str
     value: str

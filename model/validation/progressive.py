@@ -1,7 +1,5 @@
 """Progressive validation: how good the scores were that each event got before it was learned."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from onnstream.model.batch import Batch
@@ -13,41 +11,45 @@ from onnstream.model.validation.slices import Slices
 from onnstream.model.validation.tally import SUMS, Outcomes, Tally
 from onnstream.model.validation.window import Window
 
-SLICES_OF = "slices of "  # and a field, is the name of their state
 _CURVE_POINTS = 256
 _FIRST_STRIDE = 500  # events between two points of a young model's curve
 
 
 class Validation:
-    def __init__(self, recent_events: int, fields: Sequence[str] = (), recent_clicks: int = 0) -> None:
-        """`fields` names the columns of each batch's `carried`."""
+    def __init__(self, recent_events: int, slices: Slices | None = None, recent_clicks: int = 0) -> None:
         self._lifetime, self._logged_lifetime = Tally(), Tally()
         self._recent, self._logged_recent = (Window(recent_events, recent_clicks) for _ in range(2))
-        self._slices = [Slices(field) for field in fields]
+        self._slices = slices or Slices((), 0)
         self._curve = _Curve()
         self._deferred, self._due_after = Deferred(), 0.0
 
     def record(self, batch: Batch, ctr: np.ndarray) -> None:
-        self._deferred.add(ctr, batch.logged_ctr, batch.labels, batch.weights)
-        if self._slices or self._deferred.events >= self._due_after:
+        of_slices = []
+        if self._slices:
+            impressions = np.ones(len(batch)) if batch.impressions is None else batch.impressions
+            of_slices = [batch.carried, impressions]
+        self._deferred.add(ctr, batch.logged_ctr, batch.labels, batch.weights, *of_slices)
+        if self._deferred.events >= self._due_after:
             self._enter()
-        for column, slices in enumerate(self._slices):
-            scored = Outcomes(ctr, batch.labels, batch.weights)
-            slices.add(batch.carried[:, column].tolist(), scored, self._recent.events)
+
+    def slices(self) -> Slices:
+        """With all that has been recorded."""
+        self._enter()
+        return self._slices
 
     def forget(self, values: ForgottenValues) -> None:
-        for slices in self._slices:
-            slices.forget(values)
+        self.slices().forget(values)
 
     def quality(self) -> Quality:
         self._enter()
+        recent = self._recent.metrics()
         return Quality(
             lifetime=self._lifetime.metrics(),
-            recent=self._recent.metrics(),
+            recent=recent,
             logged_lifetime=self._logged_lifetime.metrics(),
             logged_recent=self._logged_recent.metrics(),
             calibration_curve=self._recent.calibration_curve(),
-            slices=tuple(each for slices in self._slices for each in slices.commonest()),
+            slices=self._slices.commonest(recent.weight),
             history=self._curve.points(self._lifetime.sums, self._logged_lifetime.sums),
         )
 
@@ -63,12 +65,14 @@ class Validation:
         """It is due by the batch that brings the curve's next point, so nothing depends on when else it is called."""
         if not self._deferred.events:
             return
-        ctr, logged_ctr, labels, weights = self._deferred.take()
+        ctr, logged_ctr, labels, weights, *of_slices = self._deferred.take()
         scored, logged = Outcomes(ctr, labels, weights), Outcomes(logged_ctr, labels, weights)
         self._lifetime.add(scored)
         self._recent.add(scored)
         self._logged_lifetime.add(logged)
         self._logged_recent.add(logged)
+        if of_slices:
+            self._slices.add(of_slices[0], scored, of_slices[1])
         self._curve.extend(self._lifetime.sums, self._logged_lifetime.sums)
         self._due_after = min(self._curve.events_to_next_mark(self._lifetime.sums), PIECE_EVENTS)
 
@@ -79,7 +83,7 @@ class Validation:
             "logged_lifetime": self._logged_lifetime,
             "logged_recent": self._logged_recent,
             "curve": self._curve,
-            **{SLICES_OF + slices.field: slices for slices in self._slices},
+            **self._slices.parts(),
         }
 
 

@@ -65,8 +65,13 @@ def add_to_coarse_histogram(scored: Outcomes, histogram: np.ndarray) -> None:
 def sums_by_group(scored: Outcomes, groups: np.ndarray, count: int) -> np.ndarray:
     """[count, SUMS]: the sums of the events in each group."""
     sums = np.zeros((count, SUMS))
-    _add_to_groups(*scored, groups, sums)
+    add_to_groups(scored, groups, sums)
     return sums
+
+
+def add_to_groups(scored: Outcomes, groups: np.ndarray, sums: np.ndarray) -> None:
+    """To the first SUMS columns of each event's row, in the events' order."""
+    _add_to_groups(*scored, groups, sums)
 
 
 def _auc(histogram: np.ndarray) -> float | None:

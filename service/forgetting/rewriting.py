@@ -20,12 +20,18 @@ from onnstream.model.snapshot.definition import read_definition
 from onnstream.model.state import CVR, HISTORY, LEVEL_OFFSET, ModelSnapshot, State, gather, part_of_rank, scatter
 from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.model.table.table import MIN_IDS
-from onnstream.model.validation.progressive import SLICES_OF
+from onnstream.model.validation.slices import SLICES_OF
 from onnstream.service.config import LearnSettings
 from onnstream.service.training.launching import ranks_for
 from onnstream.stream.publishing.forgetting import Forgetting
 from onnstream.stream.publishing.resuming import load_checkpoint
-from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings, TrackingSettings
+from onnstream.stream.settings import (
+    MOST_MONITORED_VALUES,
+    GuardSettings,
+    MonitorSettings,
+    SamplingSettings,
+    TrackingSettings,
+)
 from onnstream.stream.store.catalog import Catalog
 from onnstream.stream.store.erasures import StandingErasures
 from onnstream.stream.store.lease import Lease
@@ -72,7 +78,7 @@ def _restored(model: ModelSnapshot, state: State, settings: LearnSettings, team:
     learner = ModelLearner(features, layout.settings, table, settings, conversions, start_engine)
     learner.restore(model)
     sliced = tuple(name.removeprefix(SLICES_OF) for name in state.values["validation"] if name.startswith(SLICES_OF))
-    monitor = MonitorSettings(fields=sliced)
+    monitor = MonitorSettings(fields=sliced, max_values=MOST_MONITORED_VALUES)
     trainer = Trainer(learner, SamplingSettings(), GuardSettings(), monitor, conversions=TrackingSettings())
     trainer.restore(state)
     return trainer
@@ -125,6 +131,7 @@ def _rewrite_status(store: Store, written: Manifest, standing: StandingErasures)
         change(
             status,
             quality=change(status.quality, slices=slices),
+            pricing={output: each.without(values.has_text) for output, each in status.pricing.items()},
             warnings=tuple(without_names(warning, values) for warning in status.warnings),
             snapshots=change(status.snapshots, version=written.version, published_version=published),
         )

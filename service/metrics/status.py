@@ -9,9 +9,10 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from onnstream.model.encoding.values import REASONS
-from onnstream.model.validation.metrics import CalibrationBin, Metrics, Slice, Sums
+from onnstream.model.validation.metrics import CalibrationBin, Metrics, Sums
 from onnstream.service.metrics.conversions import conversion_metrics
 from onnstream.service.metrics.families import Families, of_model
+from onnstream.service.metrics.values import value_metrics
 from onnstream.stream.settings import WarningKind
 from onnstream.stream.status import Check, Hold, JoinTotals, Status, Totals
 
@@ -44,7 +45,7 @@ class StatusCollector(Collector):
             yield from _recent(logged, status.quality.logged_recent, "recent events, by their logged_ctr")
             yield from _sums(logged, status.totals.logged, "events that carry logged_ctr")
         yield from _calibration_curve(own, status.quality.calibration_curve)
-        yield from _slices(own, status.quality.slices)
+        yield from value_metrics(own, status.quality.slices, status.pricing)
         yield from _totals(own, status.totals)
         if status.source.join:
             yield from _join(own, status.totals.join)
@@ -97,17 +98,6 @@ def _calibration_curve(families: Families, curve: tuple[CalibrationBin, ...]) ->
     for name, meaning in (("predicted_ctr", "Mean score"), ("observed_ctr", "Click rate"), ("weight", "Weight")):
         values = {upper: getattr(sums, name) for upper, sums in bins.items()}
         yield families.gauge(f"bin_{name}", f"{meaning} of recent events, by bin of scores.", values, ("upper",))
-
-
-def _slices(families: Families, slices: tuple[Slice, ...]) -> Iterator[Metric]:
-    for name, meaning in (
-        ("logloss", "Logloss"),
-        ("calibration", "Predicted over observed clicks"),
-        ("weight", "Weight"),
-    ):
-        values = {(each.field, each.value): getattr(each.sums, name) for each in slices}
-        meaning = f"{meaning} of recent events, for the commonest values of the [monitor] fields."
-        yield families.gauge(f"slice_{name}", meaning, values, ("field", "value"))
 
 
 def _totals(families: Families, totals: Totals) -> Iterator[Metric]:

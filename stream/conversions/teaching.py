@@ -9,6 +9,8 @@ from onnstream.model.batch import Batch, runs
 from onnstream.model.conversions.learner import ConversionLearner, Lessons
 from onnstream.model.conversions.slots import Slots
 from onnstream.model.conversions.weights import SPANS
+from onnstream.model.validation.slices import Slices
+from onnstream.model.validation.tally import Outcomes
 from onnstream.stream.conversions.matching import Converted
 from onnstream.stream.conversions.measures import Measures
 from onnstream.stream.conversions.outages import Outages
@@ -20,12 +22,17 @@ _MANY_OVERDUE = 0.05  # of the conversions of the same time's clicks
 
 class Teacher:
     def __init__(
-        self, learner: ConversionLearner, span_ends: np.ndarray, waiting: WaitingClicks, outages: Outages
+        self,
+        learner: ConversionLearner,
+        span_ends: np.ndarray,
+        waiting: WaitingClicks,
+        outages: Outages,
+        slices: Slices,
     ) -> None:
         self.measures = Measures()
         # Each gets the clicks whose window has closed, and their scores from the time of the click.
         self.on_matured: list[Callable[[Batch, np.ndarray], None]] = []
-        self._learner, self._waiting, self._outages = learner, waiting, outages
+        self._learner, self._waiting, self._outages, self._slices = learner, waiting, outages, slices
         self._bounds = np.r_[0, span_ends, np.inf]
 
     def close_spans(self, until: float, strays_from: float) -> None:
@@ -84,4 +91,7 @@ class Teacher:
             converted, weights = block.converted_in[clicks] == spans, block.weights[clicks]
             chances = self._learner.learn(Lessons(Slots(block.keys[clicks], block.plain), spans, converted, weights))
             if is_first_time:
-                self.measures.note_spans(spans, converted, np.nan_to_num(chances), weights / block.share)
+                chances, weights = np.nan_to_num(chances), weights / block.share
+                self.measures.note_spans(spans, converted, chances, weights)
+                scored = Outcomes(*(column.astype(np.float32) for column in (chances, converted, weights)))
+                self._slices.add_tagged(block.tags[clicks], scored)

@@ -17,6 +17,7 @@ from onnstream.model.conversions.weights import SPANS, span_ends
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.state import State, Stateful, gather, restore_parts, scatter
 from onnstream.model.table.forgotten import ForgottenValues
+from onnstream.model.validation.slices import Slices
 from onnstream.stream.clock import WITNESSES, EventClock
 from onnstream.stream.conversions.guard.gate import ConversionGate
 from onnstream.stream.conversions.guard.watch import FeedWatch
@@ -74,15 +75,16 @@ class ConversionTracker:
         guard: GuardSettings,
         clock: EventClock,
         warnings: Warnings,
+        slices: Slices,
     ) -> None:
-        self.learner, self.window = learner, learner.settings.window_seconds
+        self.learner, self.window, self.slices = learner, learner.settings.window_seconds, slices
         self._clock, self._span_ends, self._at = clock, span_ends(self.window), _Standpoint()
         self._waiting, self._lateness = WaitingClicks(settings.memory_mb), Lateness()
         self._matcher = Matcher(self._waiting, self._span_ends)
         self._outages = Outages(settings.silence_seconds, self.window)
         self._click_times, self._conversion_times, self._outcomes = Timeline(), Timeline(), Timeline()
         self._watch = FeedWatch(learner, features, self._outages, warnings, guard.hold_on)
-        self._teacher = Teacher(learner, self._span_ends, self._waiting, self._outages)
+        self._teacher = Teacher(learner, self._span_ends, self._waiting, self._outages, slices)
         self._gate = ConversionGate(self._teacher.measures, guard.max_miscalibration)
         self._states_silence = "silence_seconds" in settings.model_fields_set
         self.on_matured = self._teacher.on_matured
@@ -148,6 +150,7 @@ class ConversionTracker:
         if self._waiting.remove_those_with(values) > _MISSED_SHARE * waiting:
             self._watch.start_anew()
         self._watch.forget(values)
+        self.slices.forget(values)
 
     def objection(self) -> str | None:
         """Why `cvr` is not fit to bid on, if so. It is asked before each export."""
@@ -197,6 +200,7 @@ class ConversionTracker:
             "watch": self._watch,
             "measures": self._teacher.measures,
             "gate": self._gate,
+            **self.slices.parts(),
         }
 
     def _note_source(self, *, has_ids: bool) -> None:
@@ -245,7 +249,8 @@ class ConversionTracker:
             # The conversions of one that is dated far back would all seem to come too late.
             is_learned = is_trusted[rows] & (clicks.times >= reached - self.window - EARLY_SECONDS)
             slots, columns = slots_of(clicks), {"ids": keys, "times": clicks.times, "weights": clicks.weights}
-            self._waiting.add(slots, is_learned, cvr=self.learner.score(slots), **columns)
+            tags = self.slices.tags_of(clicks.carried)
+            self._waiting.add(slots, is_learned, tags, cvr=self.learner.score(slots), **columns)
 
     def _look_at_fresh(self, block: ClickBlock, now: float, strays_from: float, moment: Moment) -> None:
         """A conversion finds the first click that has its ID, so any other would be learned as one without."""

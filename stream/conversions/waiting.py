@@ -34,6 +34,7 @@ class ClickBlock:
     """Its arrays may be longer than `count`."""
 
     keys: np.ndarray  # [clicks, slots], and [clicks, 0] some time after every window has closed
+    tags: np.ndarray  # [clicks, monitored fields]: of their values. They go with the keys
     ids: np.ndarray
     times: np.ndarray
     weights: np.ndarray
@@ -52,17 +53,22 @@ class ClickBlock:
         self._order = np.empty(0, np.uint16)
 
     @staticmethod
-    def with_room(room: int, like: Slots, share: float) -> "ClickBlock":
+    def with_room(room: int, like: Slots, tags: int, share: float) -> "ClickBlock":
         arrays = {name: np.zeros(room, dtype) for name, dtype in (_FIXED | _CHANGING).items()}
         arrays["converted_in"][:] = NOT_CONVERTED
-        return ClickBlock(arrays | {"keys": np.zeros((room, like.keys.shape[1]), np.uint64)}, 0, like.plain, share)
+        arrays |= {"keys": np.zeros((room, like.keys.shape[1]), np.uint64), "tags": np.zeros((room, tags), np.uint32)}
+        return ClickBlock(arrays, 0, like.plain, share)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.keys.shape[1], self.plain, self.tags.shape[1]
 
     @property
     def bytes(self) -> int:
-        return self.count * (BYTES_BESIDE_KEYS + 8 * self.keys.shape[1])
+        return self.count * _click_bytes(self.keys.shape[1], self.tags.shape[1])
 
     def arrays(self) -> Arrays:
-        return {name: getattr(self, name)[: self.count] for name in ("keys", *_FIXED, *_CHANGING)}
+        return {name: getattr(self, name)[: self.count] for name in ("keys", "tags", *_FIXED, *_CHANGING)}
 
     def find(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these it holds, and where."""
@@ -121,12 +127,13 @@ class WaitingClicks:
         """Of those whose window is open."""
         return sum(int((each.closed[: each.count] < SPANS).sum()) for each in self.blocks if not each.is_finished)
 
-    def add(self, slots: Slots, is_learned: np.ndarray, **columns: np.ndarray) -> None:
+    def add(self, slots: Slots, is_learned: np.ndarray, tags: np.ndarray, **columns: np.ndarray) -> None:
         # Even those that teach nothing are fresh, since a conversion may be waiting for them.
         columns |= {"keys": slots.keys, "closed": SPANS * ~is_learned, "watched": np.full(len(is_learned), FRESH)}
+        columns["tags"] = tags
         while len(columns["ids"]):
-            if not self._room or (self.blocks[-1].keys.shape[1], self.blocks[-1].plain) != _shape_of(slots):
-                self._start_block(slots)
+            if not self._room or self.blocks[-1].shape != (slots.keys.shape[1], slots.plain, tags.shape[1]):
+                self._start_block(slots, tags.shape[1])
             block, kept = self.blocks[-1], np.flatnonzero(is_sampled(columns["ids"], self.share))
             fitting, others = kept[: self._room], kept[self._room :]
             for name, column in columns.items():
@@ -141,8 +148,9 @@ class WaitingClicks:
         for block in self.blocks:
             if len(places := np.flatnonzero(values.among(block.keys[: block.count]).any(axis=1))):
                 removed += int(np.count_nonzero(block.closed[places] < SPANS))
-                block.keys = block.keys.copy()  # a checkpoint may have a view of them
-                block.keys[places], block.closed[places], block.next_due = 0, SPANS, -math.inf
+                block.keys, block.tags = block.keys.copy(), block.tags.copy()  # a checkpoint may have a view of them
+                block.keys[places] = block.tags[places] = 0
+                block.closed[places], block.next_due = SPANS, -math.inf
                 block.ignore(places[block.watched[places] != FRESH])  # the next turn sees to the fresh ones
         return removed
 
@@ -178,8 +186,8 @@ class WaitingClicks:
             self.blocks.append(ClickBlock(arrays, count, block.values["plain"], block.values["share"]))
             vars(self.blocks[-1]).update({flag: block.values[flag] for flag in _FLAGS})
 
-    def _start_block(self, like: Slots) -> None:
-        each = BYTES_BESIDE_KEYS + 8 * like.keys.shape[1]
+    def _start_block(self, like: Slots, tags: int) -> None:
+        each = _click_bytes(like.keys.shape[1], tags)
         room = max(1, min(_BLOCK_CLICKS, self._bound // (_FEWEST_BLOCKS * each)))
         self.blocks = [block for block in self.blocks if block.count]
         if self.blocks:
@@ -191,7 +199,7 @@ class WaitingClicks:
             log.info("There is room again for %.3g %% of the clicks to wait for their conversions", 100 * self.share)
         while self.bytes + room * each > self._bound:
             self._halve()
-        self.blocks.append(ClickBlock.with_room(room, like, self.share))
+        self.blocks.append(ClickBlock.with_room(room, like, tags, self.share))
         self._room = room
 
     def _halve(self) -> None:
@@ -212,12 +220,12 @@ class WaitingClicks:
             if newer >= remembered:
                 self.blocks.remove(block)
             elif newer >= _REMEMBERED_WHOLE:
-                block.keys = np.empty((block.count, 0), np.uint64)
+                block.keys, block.tags = np.empty((block.count, 0), np.uint64), np.empty((block.count, 0), np.uint32)
             newer += block.count
 
 
-def _shape_of(slots: Slots) -> tuple[int, int]:
-    return slots.keys.shape[1], slots.plain
+def _click_bytes(keys: int, tags: int) -> int:
+    return BYTES_BESIDE_KEYS + 8 * keys + 4 * tags
 
 
 def _with_room(array: np.ndarray, room: int, name: str) -> np.ndarray:

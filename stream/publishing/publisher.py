@@ -170,6 +170,7 @@ class Publisher:
             status,
             every_seconds=self._settings.every_seconds,
             totals=self._reporter.monotonic(status.totals),
+            pricing=self._reporter.value_counters.monotonic(status),
             gate_objection=self._holds.objection,
             holds=(*status.holds, *pin, *self._holds.standing()),
             snapshots=replace(self._writes.status, pinned_version=self._reporter.pinned),
@@ -224,6 +225,8 @@ class Publisher:
         if rewind.accepted:
             totals = replace(totals, skipped_events=self._trainer.guard.skipped_events)
         self._reporter.count_on_from(totals, only_skipped=bool(rewind.accepted))
+        if not rewind.accepted:
+            self._reporter.value_counters.hand_to(self._trainer.slices())
         self._checkpoint_now()
         self._store.remove_order(Rewind)
         self._reporter.rewind = None

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from onnstream.model.state import State
 from onnstream.model.validation.ledger import LedgerPage
+from onnstream.stream.publishing.value_counters import ValueCounters
 from onnstream.stream.status import Status, Totals
 from onnstream.stream.store.erasures import StandingErasures
 from onnstream.stream.store.errors import DamagedOrder, Unreachable
@@ -30,6 +31,7 @@ class Reporter:
         self._written_ledger: LedgerPage | None = None
         previous = store.read_status()
         self._reported = previous.totals if previous else Totals()
+        self.value_counters = ValueCounters(previous)
         self._undone = Totals()  # by rewinds, and still counted
         self._damage: set[str] = set()  # to orders, as it has been logged
         self.rewind: Rewind | None = None

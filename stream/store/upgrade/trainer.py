@@ -18,7 +18,9 @@ def upgrade_trainer(old: State) -> State:
     saved = scatter(old)
     validation = scatter(saved["validation"])
     windows = {name: _unpadded(validation[name]) for name in ("recent", "logged_recent")}
-    new = {"validation": gather(validation | windows), "gate": _gate(_unpadded(saved["gate"])), "watch": _watch(saved)}
+    slices = {name: _slices(part) for name, part in validation.items() if name.startswith("slices of ")}
+    new = {"validation": gather(validation | windows | slices), "gate": _gate(_unpadded(saved["gate"]))}
+    new["watch"] = _watch(saved)
     if "conversions" in saved:
         new["conversions"] = _tracker(scatter(saved["conversions"]))
     return gather(saved | new | _breaker_and_leaps(saved["breaker"]))
@@ -27,6 +29,16 @@ def upgrade_trainer(old: State) -> State:
 def _unpadded(window: State) -> State:
     events = window.arrays["events"]
     return State(window.values, {"events": events[:, ~np.isnan(events[1])]})
+
+
+def _slices(old: State) -> State:
+    """Their faded sums are where the counters start."""
+    sums = old.arrays["sums"][: len(old.values["values"])]
+    layers = np.zeros((5, len(sums) + 1, 8))
+    layers[0, :-1] = np.c_[sums, sums[:, -1]]
+    members = {"usual": np.full(len(sums), np.nan), "events": np.zeros(len(sums), np.int64)}
+    arrays = members | {"sightings": np.empty((0, 2), np.uint32), "layers": layers}
+    return State(old.values | {"challengers": [], "events_to_review": 8192}, arrays)
 
 
 def _gate(gate: State) -> State:
@@ -135,5 +147,7 @@ def _waiting_clicks(blocks: dict[str, State]) -> State:
     own = State(blocks.pop("own").values | {"room": 0})
     for name, block in blocks.items():
         flags = {"is_finished": not block.arrays["keys"].shape[1], "is_as_written": True}
-        blocks[name] = State(block.values | flags, block.arrays | {"watched": np.zeros_like(block.arrays["closed"])})
+        closed = block.arrays["closed"]
+        added = {"watched": np.zeros_like(closed), "tags": np.empty((len(closed), 0), np.uint32)}
+        blocks[name] = State(block.values | flags, block.arrays | added)
     return gather({"own": own} | blocks)

@@ -9,6 +9,7 @@ from sklearn.metrics import log_loss, mean_squared_error, roc_auc_score
 
 from onnstream.model.batch import Batch
 from onnstream.model.validation.progressive import Validation
+from onnstream.model.validation.slices import Slices
 
 
 def batch_of(labels, weights=None, logged=None, carried=None):
@@ -121,7 +122,7 @@ def test_each_bin_of_the_calibration_curve_holds_the_scores_between_its_edges():
 def test_slices_follow_the_commonest_values_among_endless_rare_ones():
     values = [("site", "app", "site", f"rare {n}")[n % 4] for n in range(40_000)]
     batch = batch_of([value == "app" for value in values], carried=values)
-    slices = record(Validation(10_000, ["kind"]), batch, np.full(40_000, 0.25, np.float32), 500).slices
+    slices = record(Validation(10_000, Slices(["kind"], 100)), batch, np.full(40_000, 0.25, np.float32), 500).slices
     assert len(slices) == 10
     assert [(each.value, each.sums.observed_ctr) for each in slices[:2]] == [("site", 0), ("app", 1)]
     assert slices[0].sums.events == pytest.approx(5000, rel=0.05)
@@ -138,7 +139,7 @@ def test_the_history_spans_the_whole_stream_in_a_bounded_number_of_points():
 def test_restored_validation_goes_on_as_an_uninterrupted_one():
     batch, ctr = traffic(6000, -1)
     batch = replace(batch, carried=np.array([[f"v{n % 300}"] for n in range(6000)], object))
-    first, second = Validation(1000, ["a/b"]), Validation(1000, ["a/b"])
+    first, second = (Validation(1000, Slices(["a/b"], 100)) for _ in range(2))
     record(first, batch[:3300], ctr[:3300], 100)
     second.restore(first.state())
     assert record(second, batch[3300:], ctr[3300:], 100) == record(first, batch[3300:], ctr[3300:], 100)
@@ -146,7 +147,7 @@ def test_restored_validation_goes_on_as_an_uninterrupted_one():
 
 def test_a_restore_copes_with_another_window_and_another_monitored_field():
     batch, ctr = traffic(3000, -1)
-    first, second = Validation(1000), Validation(200, ["new"])
+    first, second = Validation(1000), Validation(200, Slices(["new"], 100))
     record(first, batch, ctr, 100)
     second.restore(first.state())
     assert_matches_scikit_learn(second.quality().recent, batch[-200:], ctr[-200:])

@@ -14,6 +14,7 @@ from sklearn.metrics import log_loss
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.errors import Failure
 from onnstream.model.validation.progressive import Validation
+from onnstream.model.validation.slices import Slices
 from onnstream.service.metrics.learner import PipelineCollector, serve_learner_metrics
 from onnstream.service.metrics.status import StatusCollector
 from onnstream.stream.settings import WarningKind
@@ -26,10 +27,10 @@ from tests.support.statuses import conversion_status, cvr_warning
 
 
 def status_after(records, ctr):
-    validation = Validation(recent_events=10_000, fields=("site",))
+    validation = Validation(recent_events=10_000, slices=Slices(["site"], 100))
     validation.record(Encoder(Simulator.features, carried=("site",)).encode_records(records).batch, np.float32(ctr))
-    quality = validation.quality()
-    return Status(time.time(), quality=quality, totals=Totals(scored=quality.lifetime))
+    quality, pricing = validation.quality(), {"ctr": validation.slices().pricing()}
+    return Status(time.time(), quality=quality, pricing=pricing, totals=Totals(scored=quality.lifetime))
 
 
 def exposition(status):
@@ -72,12 +73,29 @@ def test_awkward_values_stay_text_and_overlong_ones_make_no_label():
     values = ['say\n"hi"\\', "<script>", "é", "long" * 500]
     status = status_after([{"click": 1, "site": value} for value in values] * 50, np.full(200, 0.5))
     assert {value for _, value in series(status, "slice_logloss")} == set(values[:3])
+    assert series(status, "value_clicks_total") == {("site", value): 50 for value in values[:3]}
+    assert {value for *_, value in series(status, "mispriced_rank")} == set(values[:3])
     check_exposition(exposition(status))
 
 
 def test_labels_stay_bounded_however_many_values_a_field_has():
     status = status_after([{"click": 0, "site": site % 500} for site in range(5000)], np.full(5000, 0.1))
     assert 0 < len(series(status, "slice_logloss")) <= 10
+    assert len(series(status, "value_weight_total")) == 100
+    assert series(status, "uncounted_share") == {("site", "ctr"): 0.8}
+
+
+def test_a_mispriced_value_is_exported_with_its_interval_and_what_is_at_stake():
+    clicks = {"right": 200, "half": 100, "none": 0}
+    records = [{"site": site, "click": n < count} for site, count in clicks.items() for n in range(2000)]
+    status = status_after(records, np.full(6000, 0.1))
+    half, none = (("site", "ctr", site) for site in ("half", "none"))
+    assert series(status, "value_predicted_clicks_total") == pytest.approx({("site", site): 200 for site in clicks})
+    assert series(status, "mispriced_values") == {("ctr",): 2}
+    assert series(status, "mispriced_rank") == {none: 1, half: 2}
+    assert series(status, "mispriced_excess") == pytest.approx({none: 200, half: 100})
+    assert series(status, "mispriced_ratio") == pytest.approx({half: 2})
+    assert 1.5 < series(status, "mispriced_low")[half] < 2 < series(status, "mispriced_high")[half] < 2.7
 
 
 def test_age_and_holds_follow_the_status():
