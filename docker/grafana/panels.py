@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from grafana_foundation_sdk.builders import barchart, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders import barchart, dashboard, prometheus, stat, table, timeseries
 from grafana_foundation_sdk.builders.common import ReduceDataOptions, VizLegendOptions, VizTooltipOptions
 from grafana_foundation_sdk.models.common import (
     BigValueColorMode,
@@ -11,6 +11,7 @@ from grafana_foundation_sdk.models.common import (
     DataSourceRef,
     LegendDisplayMode,
     LegendPlacement,
+    TableAutoCellOptions,
     TooltipDisplayMode,
 )
 from grafana_foundation_sdk.models.dashboard import (
@@ -24,7 +25,7 @@ from grafana_foundation_sdk.models.dashboard import (
 )
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
-Panel = stat.Panel | timeseries.Panel | barchart.Panel
+Panel = stat.Panel | timeseries.Panel | barchart.Panel | table.Panel
 
 _SOURCE = DataSourceRef("prometheus", "${datasource}")
 
@@ -81,12 +82,25 @@ def graph(title: str, unit: str, how_to_read: str, queries: dict[str, str]) -> P
 def bars(title: str, unit: str, how_to_read: str, label: str, queries: dict[str, str]) -> Panel:
     """Current values side by side, in one group for each value of `label`."""
     panel = barchart.Panel().span(12).height(8).legend(_legend()).x_field(label)
+    return _described(panel, title, unit, how_to_read, _as_columns(panel, queries, sort_by=label))
+
+
+def listing(title: str, how_to_read: str, queries: dict[str, str], width: int = 24) -> Panel:
+    """Current values, with a row for each set of labels and a column for each query, in the order of the first."""
+    panel = table.Panel().span(width).height(9).no_value("-").cell_options(TableAutoCellOptions())
+    panel.build().options.footer = None  # the SDK's default, which Grafana's schema lacks
+    targets = _as_columns(panel, queries, sort_by="Value #A")
+    panel.with_transformation(DataTransformerConfig("organize", options={"excludeByName": {"Time": True}}))
+    return _described(panel, title, "none", how_to_read, targets)
+
+
+def _as_columns(panel: Panel, queries: dict[str, str], sort_by: str) -> list[prometheus.Dataquery]:
     panel.with_transformation(DataTransformerConfig("merge", options={}))
-    panel.with_transformation(DataTransformerConfig("sortBy", options={"sort": [{"field": label}]}))
+    panel.with_transformation(DataTransformerConfig("sortBy", options={"sort": [{"field": sort_by}]}))
     targets = [target.instant().format(PromQueryFormat.TABLE) for target in _targets(queries)]
     for legend, target in zip(queries, targets, strict=True):
         panel.override_by_name(f"Value #{target.build().ref_id}", [DynamicConfigValue("displayName", legend)])
-    return _described(panel, title, unit, how_to_read, targets)
+    return targets
 
 
 def _described(panel: Panel, title: str, unit: str, how_to_read: str, targets: list[prometheus.Dataquery]) -> Panel:

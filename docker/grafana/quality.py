@@ -1,6 +1,6 @@
 """Is the model learning, fresh and calibrated?"""
 
-from docker.grafana.panels import bars, board, figure, graph
+from docker.grafana.panels import Panel, bars, board, figure, graph, listing
 from docker.grafana.queries import highest, reported, reported_rate
 
 _AT_A_GLANCE = [
@@ -100,18 +100,58 @@ _CALIBRATION = [
     ),
 ]
 
-_SLICES = [
+
+def _at_stake(outcomes: str, output: str) -> Panel:
+    """Over the dashboard's own period, for the values that were listed at any time in it."""
+    predicted, observed = (
+        f"avg by (field, value) (increase(onnstream_progressive_value_{name}_total[$__range]))"
+        for name in (f"predicted_{outcomes}", outcomes)
+    )
+    was_listed = f'max_over_time(onnstream_progressive_mispriced_rank{{output="{output}"}}[$__range])'
+    return listing(
+        f"{outcomes.capitalize()} at stake in this period",
+        "The values that were on the list at any time in the dashboard's period, summed over all of that period.",
+        {
+            name: f"round({query}) and on (field, value) {was_listed}"
+            for name, query in (
+                ("predicted less observed", f"{predicted} - {observed}"),
+                ("predicted", predicted),
+                ("observed", observed),
+            )
+        },
+        width=12,
+    )
+
+
+_MISPRICED = [
+    listing(
+        "Most surely mispriced now",
+        "Above 1, the value is overbid. Chance alone seldom lists one. For cvr, read conversions in place of clicks.",
+        {
+            heading: reported(f"mispriced_{name}", by="output, field, value")
+            for name, heading in (
+                ("rank", "rank"),
+                ("ratio", "predicted / observed"),
+                ("low", "at least"),
+                ("high", "at most"),
+                ("excess", "clicks at stake"),
+                ("among", "among the latest clicks"),
+            )
+        },
+    ),
+    _at_stake("clicks", "ctr"),
+    _at_stake("conversions", "cvr"),
     graph(
-        "Logloss by value",
+        "Mispriced values",
         "none",
-        "One line for each common value of a monitored field. Look for one that leaves its own level.",
-        {"{{field}} = {{value}}": reported("slice_logloss", by="field, value")},
+        "How many are surely mispriced. If most are at once, look at the click rate of the whole traffic.",
+        {"{{output}}": reported("mispriced_values", by="output")},
     ),
     graph(
-        "Predicted / observed by value",
-        "none",
-        "Each line should stay near 1. One that does not is traffic that is mispriced, or whose clicks are lost.",
-        {"{{field}} = {{value}}": reported("slice_calibration", by="field, value")},
+        "Traffic whose value has no counters",
+        "percentunit",
+        "It cannot be listed. Above 0, the field has more values than [monitor] max_values.",
+        {"{{field}} ({{output}})": reported("uncounted_share", by="field, output")},
     ),
 ]
 
@@ -198,7 +238,7 @@ QUALITY = board(
         "Is the data sound?": _DATA,
         "Loss": _LOSS,
         "Calibration": _CALIBRATION,
-        "By field (needs [monitor] fields)": _SLICES,
+        "Who is mispriced? (needs [monitor] fields)": _MISPRICED,
         "Scores that were bid on (needs [features] logged_ctr)": _LOGGED,
         "Conversions (needs [conversions])": _CONVERSIONS,
         "Models in the shadow (needs `learn --name`)": _SHADOWS,

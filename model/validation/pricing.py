@@ -1,6 +1,6 @@
 """Which monitored values get surely more or fewer clicks than were predicted. For `cvr`, the clicks are conversions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -13,9 +13,10 @@ COUNTED = [WEIGHT, PREDICTED, CLICKS]
 
 LEAST_RATIO = 1.1  # a large value is always surely off by something, which nobody would act on
 MOST_LISTED = 10
-_FALSE_ALARMS = 0.05  # the chance that any value at all is listed, where none is mispriced
-_FEWEST_CLICKS = 5  # predicted or observed. With fewer a value is not judged, and so widens no interval
-_CLICKS_TO_SHOW_A_HALF = 60  # predicted
+# The chance that any value at all is listed, where none is mispriced. It leaves room for the approximations.
+_FALSE_ALARMS = 0.02
+_SHORT_SPANS_SHARE = 0.1  # of that chance: they are for large values, which have clicks to spare
+_CLICKS_TO_SHOW_A_HALF = 100  # predicted
 _PRIOR_CLICKS = 3
 
 Counters = dict[str, dict[str, tuple[float, float, float]]]  # by field and value: weight, predicted and observed
@@ -26,7 +27,7 @@ class Mispricing(Struct, frozen=True):
     value: str
     predicted: float
     observed: float
-    # The interval of predicted over observed. All the values' intervals hold together 19 times in 20.
+    # The interval of predicted over observed. All the values' intervals hold together at least 19 times in 20.
     low: float
     high: float | None  # there is none while no click has come
     among: float  # the clicks of all values in the same stretch of the stream
@@ -72,29 +73,21 @@ class FieldSums(NamedTuple):
     spans: np.ndarray  # [spans of the stream, values and then all others, COLUMNS], the longest span last
 
 
-class _Judged(NamedTuple):
-    """One span's values that have enough clicks. These are counted in independent ones."""
-
-    field: str
-    values: list[str]
-    predicted: np.ndarray
-    observed: np.ndarray
-    units: np.ndarray
-    among: float
-
-
 def click_weight(sums: np.ndarray) -> float:
     """What one event weighs, as far as chance goes. It is 1 without weights, and about 1 with sampled non-clicks."""
     return float(sums[VARIANCE] / sums[SQUARED_ERROR]) if sums[SQUARED_ERROR] > 0 else 1.0
 
 
 def pricing_of(fields: Sequence[FieldSums], counters: Counters) -> Pricing:
-    judged = [_judged(each, span) for each in fields for span in each.spans]
-    tests = sum(len(each.values) for each in judged)
-    deviations = NormalDist().inv_cdf(1 - _FALSE_ALARMS / 2 / max(tests, 1))
-    found = sorted((pair for each in judged for pair in _mispriced(each, deviations)), key=lambda pair: -pair[0])
+    spans = [
+        (each, span, 1 if number == len(each.spans) else _SHORT_SPANS_SHARE)
+        for each in fields
+        for number, span in enumerate(each.spans, 1)
+    ]
+    tests = max(1, sum(share * np.count_nonzero(span[:-1, EVENTS]) for _, span, share in spans))
+    found = (pair for each, span, share in spans for pair in _mispriced(each, span, _FALSE_ALARMS * share / tests))
     surest: dict[tuple[str, str], Mispricing] = {}
-    for _, each in found:
+    for _, each in sorted(found, key=lambda pair: -pair[0]):
         surest.setdefault((each.field, each.value), each)
     listed = tuple(surest.values())[:MOST_LISTED]
     return Pricing(counters, listed, len(surest) - len(listed), tuple(map(_coverage, fields)))
@@ -109,31 +102,21 @@ def _units(span: np.ndarray) -> np.ndarray:
     return weights * (1 - rates.clip(0, 0.9))  # where clicks are common, their count varies less
 
 
-def _judged(sums: FieldSums, span: np.ndarray) -> _Judged:
-    units = _units(span)
-    predicted, observed = span[:-1, PREDICTED] / units, span[:-1, CLICKS] / units
-    rows = np.flatnonzero(np.maximum(predicted, observed) >= _FEWEST_CLICKS)
-    values = [sums.values[row] for row in rows.tolist()]
-    return _Judged(sums.field, values, predicted[rows], observed[rows], units[rows], float(span[:, CLICKS].sum()))
-
-
-def _mispriced(judged: _Judged, deviations: float) -> list[tuple[float, Mispricing]]:
+def _mispriced(sums: FieldSums, span: np.ndarray, chance: float) -> Iterator[tuple[float, Mispricing]]:
     """Each with its sureness, in standard deviations. The tails of a Poisson count are taken after Byar."""
-    predicted, observed = judged.predicted, judged.observed
+    deviations = NormalDist().inv_cdf(1 - chance / 2)
+    own, units, among = span[:-1], _units(span), float(span[:, CLICKS].sum())
+    predicted, observed = own[:, PREDICTED] / units, own[:, CLICKS] / units
     is_over = predicted > observed
     counts = (observed + is_over).clip(1e-9)
     sureness = np.where(is_over, 3, -3) * np.sqrt(counts) * (np.cbrt(predicted / counts) - 1 + 1 / (9 * counts))
-    is_far = np.maximum(predicted, observed) >= LEAST_RATIO * np.minimum(predicted, observed)
-    found = []
+    is_far = np.maximum(predicted, observed) > LEAST_RATIO * np.minimum(predicted, observed)
     for row in np.flatnonzero(is_far & (sureness >= deviations)).tolist():
-        expected, count, unit = float(predicted[row]), float(observed[row]), float(judged.units[row])
+        expected, count = float(predicted[row]), float(observed[row])
         fewest, most = _bound(count, -deviations) if count > 0 else 0.0, _bound(count + 1, deviations)
-        interval = expected / most, expected / fewest if fewest > 0 else None
-        mispricing = Mispricing(
-            judged.field, judged.values[row], expected * unit, count * unit, *interval, judged.among
-        )
-        found.append((float(sureness[row]), mispricing))
-    return found
+        low, high = expected / most, expected / fewest if fewest > 0 else None
+        clicks = float(own[row, PREDICTED]), float(own[row, CLICKS])
+        yield float(sureness[row]), Mispricing(sums.field, sums.values[row], *clicks, low, high, among)
 
 
 def _bound(count: float, deviations: float) -> float:

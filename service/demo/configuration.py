@@ -31,7 +31,7 @@ topic = "{kafka.topic}"
 workers = 0
 
 [monitor]
-fields = ["device"]
+fields = ["device", "advertiser"]
 
 [store]
 url = "{store}"

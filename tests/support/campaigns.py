@@ -37,8 +37,8 @@ class Clicks(NamedTuple):
     records: list[dict]
     converted_at: np.ndarray  # NaN for never
 
-    def batch(self, features=FEATURES):
-        return Encoder(features).encode_records(self.records).batch
+    def batch(self, features=FEATURES, carried=()):
+        return Encoder(features, carried=carried).encode_records(self.records).batch
 
 
 def clicks_on(campaigns, days, clicks_a_day, seed=0, site_effect=0.0):
@@ -150,8 +150,9 @@ class FedSource(MemorySource):
         return [replace(Batch.of_outcomes(times, times, times), join_ids=ids)] if len(ids) else []
 
 
-def conversion_loop(features=FEATURES, seed=0, guard=None, **conversions):
+def conversion_loop(features=FEATURES, seed=0, guard=None, monitored=(), **conversions):
     sections = {"guard": guard or {}, "model": {"seed": seed}, "table": {"memory_mb": 64}, "learn": {"device": "cpu"}}
+    sections["monitor"] = {"fields": monitored}
     return Loop(trainer_for(Config(features=features, conversions={"table_mb": 16} | conversions, **sections)))
 
 

@@ -39,6 +39,7 @@ class Prometheus(httpx.Client):
     def values(self, query):
         """The finite values of a query, with Grafana's variables filled in."""
         query = query.replace("$model", "default").replace("$name", "").replace("$__rate_interval", "5m")
+        query = query.replace("$__range", "30m")
         answer = self.post("/api/v1/query", data={"query": query}).json()
         assert answer["status"] == "success", (query, answer)
         return [value for series in answer["data"]["result"] if math.isfinite(value := float(series["value"][1]))]

@@ -11,7 +11,7 @@ from onnstream.stream.simulator import TRUE_CTR, Simulator
 from onnstream.stream.store.settings import MAIN, url_of_model
 from onnstream.stream.store.store import Store
 from tests.support.forks import forked
-from tests.support.monitoring import alert_rules, check_exposition, metric_names, panel_queries, prometheus
+from tests.support.monitoring import alert_rules, check_exposition, metric_names, panel_queries, panels, prometheus
 from tests.support.processes import free_port, wait_for
 from tests.support.registries import StandInRegistry
 from tests.support.servers import serving
@@ -28,17 +28,23 @@ class Site:
         self._broker, self._simulator, self.shown = broker, Simulator(), 0
         self._now = time.time() - 86_400
 
+    @staticmethod
+    def _agency(number, event):
+        """No feature tells that one agency's ads are never clicked, and that another's always convert."""
+        return "sells" if number % 4 == 0 else "ignored" if number % 4 == 1 and not event["click"] else "usual"
+
     def visit(self, server):
         self._now += 30
         shown = [
-            event | {"impression_id": number, "ts": self._now}
+            event | {"impression_id": number, "ts": self._now, "agency": self._agency(number, event)}
             for number, event in enumerate(self._simulator.draw_with_truth(1000), self.shown)
         ]
         self.shown += len(shown)
         clicked = [event["impression_id"] for event in shown if event.pop("click")]
         self._broker.send(self.impressions, [shown, b"not JSON"])
         self._broker.send(self.clicks, [[{"impression_id": each, "ts": self._now + 1} for each in clicked]])
-        self._broker.send(self.conversions, [[{"impression_id": each, "ts": self._now + 9} for each in clicked[::4]]])
+        sales = [{"impression_id": each, "ts": self._now + 9} for each in clicked if each % 4 == 0]
+        self._broker.send(self.conversions, [sales])
         server.post("/predict", json={"features": shown[0]})
         server.post("/choose", json={"candidates": shown[:5], "name": "shadow"})
 
@@ -61,7 +67,7 @@ def watched(tmp_path_factory, kafka_broker):
         },
         "conversions": {"topic": site.conversions, "window_seconds": 20, "table_mb": 16},
         "join": {"clicks_topic": site.clicks, "window_seconds": 10},
-        "monitor": {"fields": ["device"]},
+        "monitor": {"fields": ["device", "agency"]},
         "store": {"every_seconds": 0.5, "checkpoint_seconds": 2},
     }
     with (
@@ -84,6 +90,7 @@ def watched(tmp_path_factory, kafka_broker):
             time.sleep(0.5)
             counters = ("onnstream_progressive_join_delay_seconds_count", "onnstream_choose_choices_total")
             gauges = ("onnstream_shadow_logloss_difference", "onnstream_progressive_conversion_share_by_delay")
+            gauges += tuple(f'onnstream_progressive_mispriced_high{{output="{each}"}}' for each in ("ctr", "cvr"))
             return all(map(watcher.values, (*gauges, *(f"rate({counter}[5m]) > 0" for counter in counters))))
 
         wait_for(traffic_shows_in_rates, seconds=300)
@@ -109,6 +116,20 @@ def test_every_panels_query_returns_data(watched):
 @pytest.mark.parametrize("query", ["onnstream_progressive_loglos", "sum(onnstream_model_loded) or vector(0)"])
 def test_a_query_for_an_unknown_metric_would_fail_that_test(watched, query):
     assert watched.prometheus.lacks_data_for(query)
+
+
+def test_the_dashboard_lists_the_mispriced_agencies_with_what_is_at_stake(watched):
+    def column(title, heading, labels):
+        (panel,) = (each for each in panels() if each["title"] == title)
+        (query,) = (target["expr"] for target in panel["targets"] if target["legendFormat"] == heading)
+        return watched.prometheus.values(f"({query}) and on (value) onnstream_progressive_mispriced_rank{{{labels}}}")
+
+    assert column("Most surely mispriced now", "rank", 'value="ignored"')[0] == 1
+    assert min(column("Most surely mispriced now", "at least", 'value="ignored"')) > 2
+    assert max(column("Most surely mispriced now", "at most", 'value="sells"')) < 1
+    assert column("Clicks at stake in this period", "observed", 'value="ignored"') == [0]
+    assert column("Clicks at stake in this period", "predicted less observed", 'value="ignored"')[0] > 0
+    assert column("Conversions at stake in this period", "predicted less observed", 'value="sells"')[0] < 0
 
 
 def test_every_series_that_an_alert_selects_exists(watched):

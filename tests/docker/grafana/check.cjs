@@ -10,7 +10,7 @@ const ts = installed("typescript");
 globalThis.navigator ??= { languages: ["en"] }; // for the list of units. Node has its own from version 21
 const data = installed("./data.cjs"); // @grafana/data, bundled, since Node 18 cannot load it as it is published
 
-const PANEL_KINDS = { stat: "Stat", timeseries: "TimeSeries", barchart: "BarChart" };
+const PANEL_KINDS = { stat: "Stat", timeseries: "TimeSeries", barchart: "BarChart", table: "Table" };
 const PREAMBLE = [
   'import type * as schema from "@grafana/schema";',
   ...Object.entries(PANEL_KINDS).map(

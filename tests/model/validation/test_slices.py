@@ -73,12 +73,12 @@ def test_a_row_of_totals_is_as_much_evidence_as_its_impressions():
     assert (of_rows.low, of_rows.high) == pytest.approx((of_events.low, of_events.high), rel=1e-4)
 
 
-@pytest.mark.parametrize("clicks", [0, 3, 20, 150])
+@pytest.mark.parametrize("clicks", [0, 5, 20, 150])
 def test_an_interval_is_that_of_a_poisson_count(clicks):
     slices = add(Slices(["f"], 9), ["a"], 6e-5, clicks / 1e6, 1e6, np.array([1e6]))
     (found,) = slices.pricing().mispriced
-    assert found.low == pytest.approx(60 / (chi2.ppf(0.975, 2 * clicks + 2) / 2), rel=0.01)
-    assert found.high == (pytest.approx(60 / (chi2.ppf(0.025, 2 * clicks) / 2), rel=0.03) if clicks else None)
+    assert found.low == pytest.approx(60 / (chi2.ppf(0.99, 2 * clicks + 2) / 2), rel=0.01)
+    assert found.high == (pytest.approx(60 / (chi2.ppf(0.01, 2 * clicks) / 2), rel=0.03) if clicks else None)
 
 
 def test_a_large_value_that_is_surely_off_by_a_little_is_not_listed():
