@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from onnstream.model.state import State, gather, scatter
+from onnstream.model.state import Arrays, State, gather, scatter
 from onnstream.stream.source import Conversions
 from onnstream.stream.status import DataWarning
 from onnstream.stream.warnings import Moment, Standing
@@ -36,8 +36,8 @@ def _slices(old: State) -> State:
     sums = old.arrays["sums"][: len(old.values["values"])]
     layers = np.zeros((5, len(sums) + 1, 8))
     layers[0, :-1] = np.c_[sums, sums[:, -1]]
-    members = {"usual": np.full(len(sums), np.nan), "events": np.zeros(len(sums), np.int64)}
-    arrays = members | {"sightings": np.empty((0, 2), np.uint32), "layers": layers}
+    arrays: Arrays = {"usual": np.full(len(sums), np.nan), "events": np.zeros(len(sums), np.int64)}
+    arrays |= {"sightings": np.empty((0, 2), np.uint32), "layers": layers}
     return State(old.values | {"challengers": [], "events_to_review": 8192}, arrays)
 
 
