@@ -1,0 +1,78 @@
+"""The list of mispriced values in words, for the report, the terminal and the status page."""
+
+from msgspec import Struct
+
+from onnstream.model.state import Output
+from onnstream.model.validation.pricing import Coverage, Mispricing, Pricing
+
+HOW_TO_MONITOR = "Name fields such as the advertiser in `[monitor] fields`, to see which of their values are mispriced."
+_OUTCOMES: dict[Output, str] = {"ctr": "clicks", "cvr": "conversions"}
+_WORTH_SAYING = 0.005  # as a share of the traffic that has no counters
+
+
+class PricingTable(Struct):
+    """In its words, `backticks` mark a setting. The rows' cells are plain text."""
+
+    output: Output
+    verdict: str
+    headings: list[str]
+    rows: list[list[str]]
+    limits: list[str]  # what the list cannot show
+
+
+def pricing_table(output: Output, pricing: Pricing) -> PricingTable:
+    outcomes = _OUTCOMES[output]
+    return PricingTable(
+        output,
+        _verdict(pricing, outcomes),
+        ["value", "predicted / observed (interval)", "at stake", "predicted", "observed", f"all {outcomes} meanwhile"],
+        [_row(each, outcomes) for each in pricing.mispriced],
+        [limit for each in pricing.coverage for limit in _limits(each, outcomes)],
+    )
+
+
+def _verdict(pricing: Pricing, outcomes: str) -> str:
+    values, found = sum(each.values for each in pricing.coverage), len(pricing.mispriced) + pricing.unlisted
+    if not values:
+        return f"No value's {outcomes} have been counted yet."
+    fields = ", ".join(each.field for each in pricing.coverage)
+    judged = f"{values:,} {'value' if values == 1 else 'values'} of {fields}"
+    if not found:
+        return f"Of {judged}, none surely gets more or fewer {outcomes} than predicted."
+    order = f" These are the surest {len(pricing.mispriced)}." if pricing.unlisted else " The surest is first."
+    verb = "gets" if found == 1 else "get"
+    return f"Of {judged}, {found:,} surely {verb} more or fewer {outcomes} than predicted.{order * (found > 1)}"
+
+
+def _row(each: Mispricing, outcomes: str) -> list[str]:
+    interval = f"at least {_ratio(each.low)}" if each.high is None else f"{_ratio(each.low)} to {_ratio(each.high)}"
+    return [
+        f"{each.field} = {each.value or '(empty)'}",
+        f"{'none came' if each.ratio is None else _ratio(each.ratio)} ({interval})",
+        f"{'overbid' if each.excess > 0 else 'underbid'} by {_count(abs(each.excess))} {outcomes}",
+        *map(_count, (each.predicted, each.observed, each.among)),
+    ]
+
+
+def _limits(coverage: Coverage, outcomes: str) -> list[str]:
+    limits = []
+    if coverage.too_small:
+        share = "all" if coverage.too_small == coverage.values else f"{coverage.too_small:,} of"
+        limits.append(
+            f"In {coverage.field}, {share} {coverage.values:,} values have too few {outcomes} "
+            "to be sure of showing even a rate of half."
+        )
+    if coverage.uncounted_share >= _WORTH_SAYING:
+        limits.append(
+            f"In {coverage.field}, {coverage.uncounted_share:.0%} of the traffic has values that are not counted. "
+            "`[monitor] max_values` makes room for more."
+        )
+    return limits
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:.2g}" if ratio < 0.1 else f"{ratio:.2f}" if ratio < 10 else f"{ratio:,.0f}"
+
+
+def _count(count: float) -> str:
+    return f"{count:,.0f}" if count >= 10 else f"{count:.2g}"
