@@ -28,7 +28,6 @@ from onnstream.model.table.ids import NO_PATIENCE, Patience
 from onnstream.model.table.priors import Priors, priors_of
 from onnstream.model.table.table import Table, TableStats
 from onnstream.model.table.terms import note_magnitudes, terms_of
-from onnstream.model.validation.importance import Importance, importance_of
 
 SCORING_EVENTS = 4096
 
@@ -71,7 +70,7 @@ class ModelLearner:
 
     def score(self, batch: Batch) -> np.ndarray:
         """Changes nothing."""
-        batch = self._with_history(batch)
+        batch = self.with_history(batch)
         pieces = (batch[start : start + SCORING_EVENTS] for start in range(0, len(batch), SCORING_EVENTS))
         return np.concatenate(
             [np.empty(0, np.float32), *(self._engine.score(each, self._magnitudes) for each in pieces)]
@@ -79,12 +78,12 @@ class ModelLearner:
 
     def variances(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Of some events' log odds, and of new IDs, as a ModelScorer gives them."""
-        terms, priors = terms_of(self._with_history(batch), self._magnitudes), self._priors()
+        terms, priors = terms_of(self.with_history(batch), self._magnitudes), self._priors()
         variances, fields = variances_of(terms, self._table.evidence_of(terms), priors), len(self.features.fields)
         of_no_field = variances[:, fields:].sum(axis=1)  # a bucket of history is no ID to try out
         return np.column_stack([variances[:, :fields], of_no_field]), priors.new_variances[:fields]
 
-    def _with_history(self, batch: Batch) -> Batch:
+    def with_history(self, batch: Batch) -> Batch:
         """Events that bring none get what a server would give them."""
         lacks_it = batch.history_keys is None and len(batch) > 0
         return replace(batch, history_keys=self.history.read_fresh(batch)) if self.history and lacks_it else batch
@@ -96,7 +95,7 @@ class ModelLearner:
         """Returns the scores from before the update."""
         if not len(batch):
             return Scores(torch.empty(0))
-        self.events, batch = self.events + len(batch), self._with_history(batch)
+        self.events, batch = self.events + len(batch), self.with_history(batch)
         self._clicks.add(len(batch), int(np.count_nonzero(batch.labels)))
         age = schedule.Age(self.events, self._steps + 1, self._clicks.share, self._clicks.clicks, patience)
         scores = self._engine.learn(batch, self._magnitudes, age)
@@ -117,9 +116,6 @@ class ModelLearner:
         if self.history:
             self.history.forget(values.keys)
         return max(ids - self.table_stats().ids, self.conversions.forget(values.keys) if self.conversions else 0)
-
-    def importance(self, batch: Batch) -> Importance:
-        return importance_of(self._layout.fields, self._with_history(batch), self.score)
 
     @property
     def skipped_steps(self) -> int:

@@ -17,7 +17,7 @@ Hold = Literal["pin", "gate", "breaker", "catch_up", "warning", "doubt"]
 Phase = Literal["learning", "stopped", "trained"]
 # What needs some traffic before it can judge: leaps in the click rate, smaller shifts, the fields, and the gate.
 Check = Literal["leaps", "shifts", "fields", "gate"]
-_CHECKS: dict[Check, str] = {
+CHECKS: dict[Check, str] = {
     "leaps": "lost or false clicks (it needs 20 clicks)",
     "gate": "the model's calibration (about 300 clicks, and twice the recent events)",
     "shifts": "smaller shifts of the click rate (about 600 clicks)",
@@ -196,7 +196,7 @@ class Status(Struct, frozen=True):
 
 
 def spell_waiting(checks: Collection[Check]) -> str | None:
-    needs = [need for check, need in _CHECKS.items() if check in checks]
+    needs = [need for check, need in CHECKS.items() if check in checks]
     return f"The guard cannot yet judge {'; '.join(needs)}." if needs else None
 
 

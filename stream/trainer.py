@@ -99,6 +99,7 @@ class Trainer:
         self._fields = learner.features.model_dump(mode="json", include=kinds)
         self._fields |= {"history": list(learner.features.history_entries)} if self.history else {}
         self._on_scored = on_scored
+        self.on_arrival: Callable[[Batch], None] | None = None  # gets each batch as the model will, but before it
         # A GPU's scores come a step late, and wait here for that.
         self._for_validation: deque[tuple[Batch, ScoresToCome]] = deque()
 
@@ -116,6 +117,8 @@ class Trainer:
         self._delay = self._least_delay + (news.join.lateness_seconds if news.join else 0.0)
         if self.history:
             batch = self.history.attach(batch, self._delay)
+        if self.on_arrival:
+            self.on_arrival(batch)
         scores: ScoresToCome = _OwnPass(self._score, batch)
         admitted = self.guard.admit(batch, scores, news.rejected, news.join)
         before_learning()
@@ -135,6 +138,8 @@ class Trainer:
         self, rows: Batch, is_emptied: np.ndarray | None, news: News, before_learning: Callable[[], None]
     ) -> ScoresToCome:
         """All of a row is scored before any of it is learned."""
+        if self.on_arrival:
+            self.on_arrival(as_measured(rows))
         scores = _OwnPass(self._score, rows)
         events, row_of = events_of(rows, self.guard.events_read)
         ctr = scores.ctr[row_of]

@@ -19,8 +19,9 @@ if TYPE_CHECKING:  # the store imports this module, and loads no kernels
 logger = logging.getLogger(__name__)
 
 STANDS_SECONDS = 600.0  # of event time, at least, so that a scrape and a person can see it
+BEGAN_AT = ". It began at about "
 _MOST_STANDING = 64
-_MOST_REMEMBERED = 200
+MOST_REMEMBERED = 200
 
 
 class Moment(Struct, frozen=True):
@@ -44,11 +45,24 @@ class Standing(Struct):
     calm: int = 0  # looks in a row that found the traffic as it was before
 
 
+class Episode(Struct):
+    """Where in the stream a warning's change lay."""
+
+    warning: DataWarning
+    began: Moment
+    ended: Moment | None = None  # when the traffic was seen to have recovered
+    is_superseded: bool = False  # it ended only in that a later warning took its place
+
+
 class Warnings:
     def __init__(self) -> None:
         self.standing: list[Standing] = []
-        self.raised: list[DataWarning] = []  # in this process, the cleared ones too
+        self.episodes: list[Episode] = []  # in this process, the cleared ones too
         self.counts: Counter[str] = Counter()  # by kind, over the model's life
+
+    @property
+    def raised(self) -> list[DataWarning]:
+        return [episode.warning for episode in self.episodes]
 
     def of(self, kind: WarningKind, output: Output = "ctr") -> list[Standing]:
         if not self.standing:
@@ -75,17 +89,21 @@ class Warnings:
         if (same and not same[0].calm and not renew) or (not same and len(others) >= _MOST_STANDING):
             return
         before = same[0].before if same and not renew else before
-        warning = DataWarning(kind, field, value, now.events, began.time, f"{what}. It began at about {began}", output)
+        warning = DataWarning(kind, field, value, now.events, began.time, f"{what}{BEGAN_AT}{began}", output)
         goes_on = same and not same[0].calm
         standing = Standing(warning, now, before, same[0].began if goes_on else began.events, key)
         self.standing = [*(each for each in self.standing if each not in same), standing]
-        self.raised = [*self.raised, warning][:_MOST_REMEMBERED]
+        if goes_on and (earlier := self._episode_of(same[0])):
+            earlier.ended, earlier.is_superseded = began if began.events > earlier.began.events else now, True
+        self.episodes = [*self.episodes, Episode(warning, began)][:MOST_REMEMBERED]
         self.counts[kind] += 1
         logger.warning("%s: %s", kind, warning.message)
 
     def note(self, standing: Standing, now: Moment, *, recovered: bool, calm_looks: int) -> None:
         """Clears the warning after so many looks in a row at recovered traffic, if it has stood long enough."""
         standing.calm = standing.calm + 1 if recovered else 0
+        if episode := self._episode_of(standing):
+            episode.ended = (episode.ended or now) if recovered else None
         is_fresh = now.time and standing.raised.time and now.time < standing.raised.time + STANDS_SECONDS
         if standing.calm >= calm_looks and not is_fresh:
             self.standing.remove(standing)
@@ -107,7 +125,8 @@ class Warnings:
             standing.warning = without_names(standing.warning, values)
             if standing.warning.kind == "segment_shift" and values.has_key(standing.key):
                 standing.key = 0
-        self.raised = [without_names(warning, values) for warning in self.raised]
+        for episode in self.episodes:
+            episode.warning = without_names(episode.warning, values)
 
     def keep_fields(self, fields: Collection[str]) -> None:
         """Other kinds may name the label, the time or an ID, which are no fields."""
@@ -124,6 +143,9 @@ class Warnings:
     def restore(self, state: State) -> None:
         self.standing = msgspec.convert(state.values["standing"], list[Standing])
         self.counts = Counter(state.values["counts"])
+
+    def _episode_of(self, standing: Standing) -> Episode | None:
+        return next((each for each in reversed(self.episodes) if each.warning == standing.warning), None)
 
 
 def without_names(warning: DataWarning, values: "ForgottenValues") -> DataWarning:

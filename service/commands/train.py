@@ -20,6 +20,7 @@ from onnstream.service.commands.options import (
     check_output,
 )
 from onnstream.service.config import DEFAULT_CONFIG, load_config
+from onnstream.service.logs import warnings_logged_by
 from onnstream.service.outputs import whole_or_absent
 from onnstream.service.stopping import stop_on_signals
 from onnstream.service.training.launching import ranks_for
@@ -29,6 +30,12 @@ if TYPE_CHECKING:
     from onnstream.service.training.trial import Trial
 
 log = logging.getLogger(__name__)
+
+# The report repeats their warnings. The guard and rejected rows have notices of its own, which hold no row's text.
+_REPORTED_LOGS = tuple(
+    f"onnstream.{package}"
+    for package in ("stream.files", "stream.conversions", "stream.publishing", "model.history", "service.training")
+)
 
 
 def train(
@@ -40,7 +47,8 @@ def train(
     ] = None,
     keep: KeepOption = None,
     report: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="Write a page of curves, and of the fields that matter.")
+        Path | None,
+        typer.Option(metavar="FILE.html", help="Write a page of what went wrong, charts, and the fields that matter."),
     ] = None,
     save: Annotated[bool, typer.Option("--save", help="Write a checkpoint to the store.")] = False,
     resume: Annotated[
@@ -61,6 +69,7 @@ def train(
     Example: onnstream train monday.csv.gz tuesday.csv.gz --save --report week.html
     """
     from onnstream.service.training.plan import planned
+    from onnstream.stream.files.opening import CutOff
 
     if keep and not predictions:
         raise ConfigError("--keep adds columns to the file of --predictions. Give that too")
@@ -71,39 +80,55 @@ def train(
         config = config_to_resume(config, name)
     for output in (predictions, report):
         check_output(output, [*paths, config_path])
+    title, trial = ", ".join(path.name for path in paths), None
     with ExitStack() as whole:
-        with stop_on_signals() as stopping, ExitStack() as stack:
-            team = whole.enter_context(ranks_for(config.learn))
-            plan = stack.enter_context(
-                planned(config, paths, epochs, holdout, stopping, resume=resume, keep=keep or ())
-            )
-            from onnstream.service.training.trial import Trial
+        logged = whole.enter_context(warnings_logged_by(_REPORTED_LOGS))
+        try:
+            with stop_on_signals() as stopping, ExitStack() as stack:
+                team = whole.enter_context(ranks_for(config.learn))
+                plan = stack.enter_context(
+                    planned(config, paths, epochs, holdout, stopping, resume=resume, keep=keep or ())
+                )
+                from onnstream.service.training.trial import Trial
 
-            scores = stack.enter_context(whole_or_absent(predictions)) if predictions else None
-            # Going back to the first row would look to the breaker like a sudden change in the traffic.
-            trial = Trial(plan, breaker=epochs == 1, predictions=scores, team=team)
-            if save or resume:
-                trial.use_store(stack, name, resume=resume, save=save)
-            trial.run("train", stopping)
-            if stopping.is_set():
-                log.warning("stopped after %d events; the results cover those", trial.events)
-        _show(trial, paths, as_json, save, report)
+                scores = stack.enter_context(whole_or_absent(predictions)) if predictions else None
+                # Going back to the first row would look to the breaker like a sudden change in the traffic.
+                trial = Trial(plan, breaker=epochs == 1, predictions=scores, team=team)
+                if save or resume:
+                    trial.use_store(stack, name, resume=resume, save=save)
+                if report:
+                    trial.keep_chronicle(tries_fields=True)
+                trial.run("train", stopping)
+        except CutOff as cut:
+            if report:  # or an earlier run's page would pass for this one's
+                _write_report(report, trial, title, name, logged, cut)
+            raise
+        _show(trial, as_json, save)
+        if report and trial.events:
+            _write_report(report, trial, title, name, logged)
         from onnstream.service.training.outcome import require_served
 
         require_served(trial, name)
 
 
-def _show(trial: "Trial", paths: list[Path], as_json: bool, save: bool, report: Path | None) -> None:
+def _show(trial: "Trial", as_json: bool, save: bool) -> None:
     from onnstream.service.training import outcome
 
+    if trial.was_stopped:
+        log.warning("stopped after %d events; the results cover those", trial.events)
     print(json.dumps(outcome.as_json(trial)) if as_json else outcome.as_text(trial))
     if as_json and (passed_over := outcome.passed_over(trial)):
         log.info("%s", passed_over.strip())
-    outcome.log_overlap(trial)
+    if overlap := outcome.overlap(trial):
+        log.warning("%s", overlap)
     if save:
         outcome.log_where_to_go_on(trial)
-    if report and trial.events:
-        from onnstream.service.training.report import render_report
 
-        title = ", ".join(path.name for path in paths)
-        report.write_text(render_report(trial, title, outcome.summary(trial)), encoding="utf-8", errors="replace")
+
+def _write_report(
+    path: Path, trial: "Trial | None", title: str, name: str, logged: list[str], cut: Exception | None = None
+) -> None:
+    from onnstream.service.training.report.page import render_failure, render_report
+
+    page = render_report(trial, title, name, logged, cut) if trial and trial.events else render_failure(title, cut)
+    path.write_text(page, encoding="utf-8", errors="replace")

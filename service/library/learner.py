@@ -88,6 +88,8 @@ class Learner:
             )
             self._for_scoring = FrameReader.for_scoring(features, config.limits, dates)
             self._trial = Trial(RunPlan(config, ()), breaker=True)
+            self._trial.keep_chronicle(tries_fields=False)  # which would slow down those who want no report
+        self._saved_as = MAIN
         self._preview = Preview(self._trial.loop.trainer)
 
     def learn(self, frame: Frame, output: Literal["ctr", "cvr"] = "ctr") -> NDArray[np.float32]:
@@ -144,6 +146,7 @@ class Learner:
                     trial.save(StillSource(self._history.position()), publisher)
                 finally:  # an interruption may come after the checkpoint
                     self._tips += [Tip(publisher.last.folder, None)] if publisher.last else []
+        self._saved_as = name
         outcome.require_served(trial, name)
         assert publisher.last
         return publisher.last.version
@@ -161,12 +164,12 @@ class Learner:
 
     def report(self, path: Location, title: str = "Frames") -> None:
         """Writes the page of `train --report`."""
-        from onnstream.service.training.report import render_report
+        from onnstream.service.training.report.page import render_report
 
         if not self._trial.events:
             raise Failure("no frame has been learned yet, so there is nothing to report")
         with self._working():
-            page = render_report(self._trial, title, outcome.summary(self._trial))
+            page = render_report(self._trial, title, self._saved_as)
         Path(path).write_text(page, encoding="utf-8", errors="replace")
 
     def __str__(self) -> str:

@@ -10,7 +10,8 @@ from typing import Any
 from onnstream.model.errors import Failure
 from onnstream.model.settings import ModelSettings
 from onnstream.model.validation.metrics import Metrics
-from onnstream.service.training.curve import Curve, Interval
+from onnstream.model.validation.stretches import Interval
+from onnstream.service.training.curve import Curve
 from onnstream.service.training.outcome import conversions_as_json
 from onnstream.service.training.plan import RunPlan
 from onnstream.service.training.scorecard import headline
@@ -129,7 +130,8 @@ class Comparison:
         }
 
     def _entry_as_json(self, entry: Entry) -> dict[str, Any]:
-        events, logloss, _ = entry.curve.points()
+        course = entry.curve.losses()
+        events, logloss = course.ends, course.logloss
         return {
             "name": entry.name,
             "measured_events": round(entry.metrics.events),

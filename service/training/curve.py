@@ -1,68 +1,92 @@
-"""Loss along a stream in bounded memory, and whether two such streams truly differ."""
+"""Rates and loss along a stream, and whether two such streams truly differ."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-_MOST_STRETCHES = 128
-_EVENTS_IN_A_POINT = 5000  # with fewer, a drawn curve is mostly noise
+from onnstream.model.validation.stretches import Interval, Stretches, interval_of_ratio
+
+_EVENTS_IN_A_POINT = 5000  # with fewer, a drawn loss is mostly noise
 _EPSILON = 1e-7
 
 
-class Interval(NamedTuple):
-    low: float
-    high: float
+class Course(NamedTuple):
+    """For each stretch of a stream. A figure is NaN where the stretch has no scored event."""
+
+    ends: np.ndarray  # the events by then
+    weight: np.ndarray
+    clicks: np.ndarray
+    predicted_clicks: np.ndarray
+    loss: np.ndarray
+
+    @property
+    def starts(self) -> np.ndarray:
+        return np.append(0, self.ends)[:-1]
+
+    @property
+    def observed(self) -> np.ndarray:
+        return self._mean(self.clicks)
+
+    @property
+    def predicted(self) -> np.ndarray:
+        return self._mean(self.predicted_clicks)
+
+    @property
+    def logloss(self) -> np.ndarray:
+        return self._mean(self.loss)
+
+    @property
+    def constant_logloss(self) -> np.ndarray:
+        """Of each stretch's own rate. One rate for the whole stream would flatter a model wherever the rate moves."""
+        rate = self.observed.clip(_EPSILON, 1 - _EPSILON)
+        return -rate * np.log(rate) - (1 - rate) * np.log(1 - rate)
+
+    def until(self, events: float) -> "Course":
+        return Course(*(each[self.ends <= events] for each in self))
+
+    def _mean(self, sums: np.ndarray) -> np.ndarray:
+        return sums / np.where(self.weight > 0, self.weight, np.nan)
 
 
 class Curve:
-    """Sums over stretches of equal length, which doubles as the stream grows. Equal streams are cut alike."""
-
     def __init__(self) -> None:
-        self.events = 0
         self.clicks = self.non_clicks = 0  # whatever their weights
-        self._length = 1
-        self._sums = np.zeros((3, _MOST_STRETCHES))  # weight, clicks and loss
+        self._stretches = Stretches(len(Course._fields) - 1)
+
+    @property
+    def events(self) -> int:
+        return self._stretches.events
+
+    @property
+    def click_weight(self) -> float:
+        """Divides a weighted count to give the number of real observations behind it."""
+        return float(self.course(1).clicks[0] / self.clicks) if self.clicks else 1.0
 
     def record(
         self, labels: np.ndarray, weights: np.ndarray, ctr: np.ndarray, impressions: np.ndarray | None = None
     ) -> None:
         """An event whose `ctr` is NaN keeps its place and adds nothing. Rows of totals have `impressions`."""
-        while self.events + len(labels) > self._length * _MOST_STRETCHES:
-            halved = self._sums[:, ::2] + self._sums[:, 1::2]
-            self._sums, self._length = np.hstack([halved, np.zeros_like(halved)]), 2 * self._length
-        stretches = np.arange(self.events, self.events + len(labels)) // self._length
-        weights = np.where(np.isnan(ctr), 0.0, weights)
+        is_scored = ~np.isnan(ctr)
+        weights = np.where(is_scored, weights, 0).astype(np.float64)
         ctr = np.nan_to_num(ctr.astype(np.float64)).clip(_EPSILON, 1 - _EPSILON)
         losses = -(labels * np.log(ctr) + (1 - labels) * np.log(1 - ctr))
-        for sums, values in zip(self._sums, (weights, weights * labels, weights * losses), strict=True):
-            sums += np.bincount(stretches, values, _MOST_STRETCHES)
-        self.events += len(labels)
-        shown = np.ones(len(labels)) if impressions is None else impressions
+        self._stretches.add(len(labels), np.array([weights, weights * labels, weights * ctr, weights * losses]))
+        shown = is_scored * (1.0 if impressions is None else impressions)
         clicks = round(shown @ labels)
         self.clicks, self.non_clicks = self.clicks + clicks, self.non_clicks + round(shown.sum()) - clicks
 
-    def points(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each point to draw: the events so far, the logloss since the last point, and that of a constant."""
-        count = np.clip(self.events // _EVENTS_IN_A_POINT, 8, 32)
-        used = math.ceil(self.events / self._length)
-        starts = np.unique(np.linspace(0, used, count, endpoint=False).astype(int))
-        weight, clicks, loss = np.add.reduceat(self._sums, starts, axis=1)
-        rate = np.clip(clicks.sum() / max(weight.sum(), _EPSILON), _EPSILON, 1 - _EPSILON)
-        constant = -clicks * np.log(rate) - (weight - clicks) * np.log(1 - rate)
-        weight = np.where(weight > 0, weight, np.nan)
-        return np.append(starts[1:] * self._length, self.events), loss / weight, constant / weight
+    def course(self, most: int | None = None) -> Course:
+        """In at most so many stretches, or as fine as it is kept."""
+        ends, sums = self._stretches.merged(most) if most else self._stretches.merged()
+        return Course(ends, *sums)
+
+    def losses(self) -> Course:
+        """In stretches that are long enough to draw their logloss."""
+        return self.course(min(max(self.events // _EVENTS_IN_A_POINT, 8), 32))
 
     def excess_over(self, other: "Curve") -> Interval | None:
-        """A 95 % interval for this logloss minus the other's, if both cover the same events.
-
-        Whole stretches are paired, because neighbouring events are alike and single ones would overstate the evidence.
-        """
-        (weight, _, loss), (other_weight, _, other_loss) = self._sums, other._sums
-        freedom = np.count_nonzero(weight) - 1
-        if freedom < 10 or not np.allclose(weight, other_weight):
+        """A 95 % interval for this logloss minus the other's, if both cover the same events."""
+        ours, theirs = self.course(), other.course()
+        if self.events != other.events or not np.allclose(ours.weight, theirs.weight):
             return None
-        mean = (loss - other_loss).sum() / weight.sum()
-        error = math.sqrt(np.square(loss - other_loss - mean * weight).sum() * (freedom + 1) / freedom) / weight.sum()
-        student_t = 1.96 + 2.4 / freedom + 3 / freedom**2  # within 0.001 from 10 degrees of freedom up
-        return Interval(float(mean - student_t * error), float(mean + student_t * error))
+        return interval_of_ratio(ours.loss - theirs.loss, ours.weight)

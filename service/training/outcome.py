@@ -13,6 +13,7 @@ from onnstream.service.training.tables import (
     causes_of_cvr_hold,
     conversion_lines,
     cvr_notices,
+    delay_note,
     delay_rows,
     quality_rows,
     spell_duration,
@@ -68,7 +69,8 @@ def as_text(trial: Trial) -> str:
         status, totals = trial.conversions.status(), trial.conversions.totals()
         matured = quality_rows(trial.conversion_card.quality(), is_holdout=False)
         parts += ["\n".join(conversion_lines(status, totals)), *[aligned(matured)] * (len(matured) > 1)]
-        parts += [aligned(delay_rows(status))] * bool(status.rates_by_delay)
+        if status.rates_by_delay:
+            parts += [aligned(delay_rows(status)), delay_note(status, trial.conversion_card.quality().lifetime)]
         parts += cvr_notices(status)
     parts += filter(None, [spell_waiting(trial.loop.trainer.guard.waiting_checks())])
     return "\n\n".join(parts) + warnings
@@ -109,13 +111,13 @@ def conversions_as_json(trial: Trial) -> dict[str, Any]:
     }
 
 
-def log_overlap(trial: Trial) -> None:
-    if trial.from_taught_times:
-        log.warning(
-            "%s rows are from times that other files have taught. If those held the same events, they are now learned "
-            "twice: rewind, and give only the new rows",
-            f"{trial.from_taught_times:,}",
-        )
+def overlap(trial: Trial) -> str | None:
+    if not trial.from_taught_times:
+        return None
+    return (
+        f"{trial.from_taught_times:,} rows are from times that other files have taught. If those held the same events, "
+        "they are now learned twice: rewind, and give only the new rows"
+    )
 
 
 def log_where_to_go_on(trial: Trial) -> None:
@@ -133,14 +135,19 @@ def log_where_to_go_on(trial: Trial) -> None:
 
 def require_served(trial: Trial, name: str) -> None:
     """Of the checkpoint that the trial has saved under that name, if it has."""
+    if reason := why_unserved(trial, name, causes_of_cvr_hold(trial.loop.status())):
+        raise Failure(reason)
+
+
+def why_unserved(trial: Trial, name: str, cvr_causes: str) -> str | None:
+    """With what to do about it. `cvr_causes` is empty unless cvr is held."""
     option = f" --name {name}" * (name != MAIN)
-    _require_published(trial, option)
-    _require_fresh_cvr(trial, option)
+    return _why_unpublished(trial, option) or _why_cvr_is_stale(trial, option, cvr_causes)
 
 
-def _require_published(trial: Trial, option: str) -> None:
+def _why_unpublished(trial: Trial, option: str) -> str | None:
     if not (held := trial.held_checkpoint):
-        return
+        return None
     cause = held.held_because or "the breaker is open"
     served = "" if held.held_at is None else f" Servers use snapshot {held.held_at}, from before the change."
     step = (
@@ -148,13 +155,14 @@ def _require_published(trial: Trial, option: str) -> None:
         if held.held_by == "gate"
         else f"If the change is real, run `onnstream accept{option}`"
     )
-    raise Failure(f"checkpoint {held.version} is saved, but is not served: {cause}.{served} {step}")
+    return f"checkpoint {held.version} is saved, but is not served: {cause}.{served} {step}"
 
 
-def _require_fresh_cvr(trial: Trial, option: str) -> None:
-    if trial.checkpoint and (causes := causes_of_cvr_hold(trial.loop.status())):
-        fresh = " Its ctr is not held." * trial.has_clicks
-        raise Failure(
-            f"checkpoint {trial.checkpoint.version} is saved, but its cvr is held as it was before a change.{fresh} "
-            f"{causes} If the change is real, run `onnstream accept{option}`"
-        )
+def _why_cvr_is_stale(trial: Trial, option: str, causes: str) -> str | None:
+    if not (trial.checkpoint and causes):
+        return None
+    fresh = " Its ctr is not held." * trial.has_clicks
+    return (
+        f"checkpoint {trial.checkpoint.version} is saved, but its cvr is held as it was before a change.{fresh} "
+        f"{causes} If the change is real, run `onnstream accept{option}`"
+    )

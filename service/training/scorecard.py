@@ -17,7 +17,6 @@ class Scorecard:
     def __init__(self, measured_from: int, monitor: MonitorSettings) -> None:
         self.curve, self.logged_curve = Curve(), Curve()
         self.measured, self.logged_measured = Curve(), Curve()
-        self.latest_events: Batch | None = None
         self._measured_from = measured_from
         self._validation = Validation(monitor.recent_events, recent_clicks=monitor.least_clicks)
         self._waiting: list[tuple[Batch, np.ndarray]] = []
@@ -35,8 +34,6 @@ class Scorecard:
         batches, scores = zip(*self._waiting, strict=True)
         batch, ctr = Batch.concat(batches), np.concatenate(scores)
         self._waiting, self._waiting_events = [], 0
-        earlier = [self.latest_events] if self.latest_events and len(batch) < _EVENTS_AT_ONCE else []
-        self.latest_events = Batch.concat([*earlier, batch])[-_EVENTS_AT_ONCE:]
         unmeasured = max(0, self._measured_from - self.curve.events)
         _extend(self.curve, self.logged_curve, batch, ctr)
         if unmeasured < len(batch):

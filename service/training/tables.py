@@ -1,6 +1,8 @@
 """Results as rows of text, for the terminal and the report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+
+import numpy as np
 
 from onnstream.model.validation.metrics import Metrics, Quality
 from onnstream.service.training.scorecard import headline
@@ -39,15 +41,6 @@ def quality_rows(quality: Quality, *, is_holdout: bool) -> list[list[str]]:
     ]
 
 
-def quality_columns(scores: Mapping[str, Metrics]) -> list[tuple[str, ...]]:
-    """One scope turned on its side, so that it fits a phone: a row for each metric."""
-    columns: list[tuple[str, ...]] = [("", "events", "logloss", "logloss of a constant", *METRIC_HEADINGS[1:])]
-    for name, metrics in scores.items():
-        logloss, *others = metric_cells(metrics)
-        columns.append((name, f"{metrics.events:,.0f}", logloss, f"{metrics.constant_logloss:.5f}", *others))
-    return list(zip(*columns, strict=True))
-
-
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """A Markdown table, which also reads well as it is."""
     widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
@@ -67,7 +60,8 @@ def conversion_lines(status: ConversionStatus, totals: ConversionTotals) -> list
         lines.append(
             f"Only {status.sampled_share:.1%} of the clicks were kept, to stay within [conversions] memory_mb."
         )
-    lines.append(f"{status.waiting_clicks:,} clicks may still convert, so the figures of cvr leave them out.")
+    waits = "wait while cvr is held, or may still convert" if status.held_by else "may still convert"
+    lines.append(f"{status.waiting_clicks:,} clicks {waits}, so the figures of cvr leave them out.")
     return lines
 
 
@@ -96,6 +90,23 @@ def delay_rows(status: ConversionStatus) -> list[list[str]]:
             for delay, rate in status.rates_by_delay
         ),
     ]
+
+
+def delay_note(status: ConversionStatus, matured: Metrics) -> str:
+    text = (
+        "The rates by delay follow the latest few thousand conversions that were learned, "
+        "and count a click for as much of its window as has passed."
+    )
+    if not status.shares_by_delay or matured.observed_ctr is None:
+        return text
+    return (
+        f"{text} So their {spell_rate(status.rates_by_delay[-1][1])} can differ from the overall "
+        f"{spell_rate(matured.observed_ctr)}, which is of all the clicks whose window has closed, however old."
+    )
+
+
+def spell_rate(rate: float) -> str:
+    return f"{np.format_float_positional(100 * rate, 3, fractional=False, trim='-')}%"
 
 
 def spell_duration(seconds: float) -> str:

@@ -19,10 +19,12 @@ from onnstream.model.ranks.team import Team
 from onnstream.model.state import State
 from onnstream.service.progress import Progress
 from onnstream.service.training.assembly import publisher_for, trainer_for
+from onnstream.service.training.chronicle import Chronicle
 from onnstream.service.training.epochs import Epochs
 from onnstream.service.training.plan import RunPlan
 from onnstream.service.training.predictions import PredictionsFile
 from onnstream.service.training.scorecard import Scorecard
+from onnstream.stream.files.opening import CutOff
 from onnstream.stream.files.source import FileSource
 from onnstream.stream.history import History
 from onnstream.stream.loop import Loop
@@ -65,7 +67,9 @@ class Trial:
         self.rejected = self._skipped_before = self._uncounted_before = 0
         self.already_read = self.taught_by_topic = 0  # rows that were passed over
         self.from_taught_times = 0  # rows that were learned, and may have been before
-        self.found_nothing_new = False
+        self.found_nothing_new = self.was_stopped = False
+        self.has_breaker = guard.breaker
+        self.chronicle: Chronicle | None = None
         self._epochs: Epochs | None = None
         self._publisher: Publishing = NoPublisher()
 
@@ -114,6 +118,11 @@ class Trial:
         is_held = last and last.held_by not in (None, "catch_up") and self.plan.config.guard.hold_on
         return last if is_held else None
 
+    def keep_chronicle(self, *, tries_fields: bool) -> None:
+        """Before the first event, where a report may be asked for."""
+        self.chronicle = Chronicle(self.learner, self.loop.trainer.guard, tries_fields=tries_fields)
+        self.loop.trainer.on_arrival = partial(self._recorder.off_the_clock, self.chronicle.note)
+
     def use_store(self, stack: ExitStack, name: str, *, resume: bool, save: bool) -> None:
         """Loads the latest checkpoint, if there is one and `resume` allows it. To save, `stack` holds the lease."""
         config, trainer = self.plan.config, self.loop.trainer
@@ -131,6 +140,17 @@ class Trial:
             log.warning("the checkpoint is from a release that did not remember its files, so none of them is known")
 
     def run(self, title: str, stopping: threading.Event) -> None:
+        """If a file proves to be cut off, the figures cover the rows before the error."""
+        try:
+            self._run_epochs(title, stopping)
+        except CutOff:
+            self.loop.trainer.settle()
+            self._flush()
+            raise
+        self.was_stopped = stopping.is_set()
+        self._flush()
+
+    def _run_epochs(self, title: str, stopping: threading.Event) -> None:
         count, has_read = self.plan.epochs, False
         counts, epochs = self.loop.trainer.history, self._epochs
         go_back = counts.mark(is_empty=bool(epochs and epochs.is_resumed)) if counts and count > 1 else None
@@ -139,21 +159,23 @@ class Trial:
                 go_back()  # or each row would find its own click in its history
             self._recorder.is_first_epoch = epoch == 0
             self.loop.trainer.guard.is_watching = epoch == 0  # another epoch is a replay
+            if epoch:
+                self.loop.trainer.on_arrival = None
             is_last = epoch == count - 1
             stage = f"{title}, epoch {epoch + 1}" if count > 1 else title
             with closing(plan.open(quiet=plan.has_reported or epoch > 0)) as source, Progress(stage) as progress:
                 reading = partial(self._read, source) if epoch == 0 else source.read
                 stretch = _Stretch(source, reading, plan, self.loop, progress, epoch, self._epochs)
-                self.loop.run(stretch, stopping, self._publisher if is_last else NoPublisher())
-                stretch.close()
-                has_read |= stretch.events > 0
-                if is_last and plan.holdout_from is not None:
-                    self._score_holdout(source, stopping, progress)
-                if epoch == 0 or (is_last and plan is self.plan):
-                    self._count_rows_left_out(source)
+                try:
+                    self.loop.run(stretch, stopping, self._publisher if is_last else NoPublisher())
+                    stretch.close()
+                    has_read |= stretch.events > 0
+                    if is_last and plan.holdout_from is not None:
+                        self._score_holdout(source, stopping, progress)
+                finally:
+                    if epoch == 0 or (is_last and plan is self.plan):
+                        self._count_rows_left_out(source)
         self.found_nothing_new = not (has_read or stopping.is_set())
-        self.card.flush()
-        self.conversion_card.flush()
 
     def go_on(self, source: Source, stopping: threading.Event, on_scored: OnScored) -> None:
         """Learns events that are from no file. It may be called again, and the time between counts in no rate."""
@@ -164,12 +186,17 @@ class Trial:
             self.loop.run(source, stopping, NoPublisher())
         finally:
             self._recorder.on_scored = None
-        self.card.flush()
-        self.conversion_card.flush()
+        self._flush()
 
     def save(self, source: Source, publisher: Publishing) -> None:
         self._publisher = publisher
         self.loop.save(source, publisher)
+
+    def _flush(self) -> None:
+        self.card.flush()
+        self.conversion_card.flush()
+        if self.chronicle:
+            self.chronicle.finish()
 
     def _plan_epochs(self, stopping: threading.Event) -> list[RunPlan]:
         """They differ only in a run that was stopped, where each epoch has other rows to pass over."""
@@ -195,13 +222,18 @@ class Trial:
         batch = source.read(count)
         if batch is not None and self._predictions:
             self._predictions.note(batch, source.last_rejected)
+        if self.chronicle:
+            self.chronicle.note_rejected(source.last_rejected)
         return batch
 
     def _score_holdout(self, source: FileSource, stopping: threading.Event, progress: Progress) -> None:
         sampler = Sampler(self.plan.config.sampling)
         while not stopping.is_set() and (batch := self._read(source, _HOLDOUT_BATCH)) is not None:
             if len(batch):
-                self._recorder.note(as_measured(sampler.weigh(batch)), self.learner.score(batch))
+                measured = as_measured(sampler.weigh(batch))
+                if self.chronicle:
+                    self.chronicle.note(measured)
+                self._recorder.note(measured, self.learner.score(batch))
             progress.show(self.events, fraction=source.stats().fraction_read)
 
 
@@ -224,7 +256,14 @@ class _Recorder:
         return (events - before) / (end - start) if events else None
 
     def end_pause(self) -> None:
-        pause = time.perf_counter() - self._last_batch[0]
+        self._leave_out(time.perf_counter() - self._last_batch[0])
+
+    def off_the_clock(self, work: Callable[[Batch], None], batch: Batch) -> None:
+        start = time.perf_counter()
+        work(batch)
+        self._leave_out(time.perf_counter() - start)
+
+    def _leave_out(self, pause: float) -> None:
         self._started += pause
         self._first_batch, self._last_batch = ((at + pause, n) for at, n in (self._first_batch, self._last_batch))
 

@@ -1,0 +1,1 @@
+"""The page about a run of `train`. `page.py` lists its sections."""

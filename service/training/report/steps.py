@@ -1,0 +1,72 @@
+"""Finds where a rate leaves its level at a stroke.
+
+The guard must judge as the events come, and needs hundreds of clicks first. With the whole run in hand, fewer will do.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from onnstream.service.training.curve import Course
+from onnstream.service.training.report.places import Span
+
+_LEAST_STEP = math.log(1.6)  # of the odds. Losing half the clicks gives 2 or more
+_STANDARD_ERRORS = 5.5  # high, since the best of some thousand spans is taken
+_FEWEST_BEFORE, _FEWEST_WITHIN = 6, 2  # stretches
+_NEAR, _NEAR_CLICKS = 4, 40  # at least so many stretches and clicks on either side show that it was sudden
+_SUDDEN = 0.65  # of the step
+
+
+class RateStep(NamedTuple):
+    span: Span
+    before: float
+    within: float
+
+
+def find_step(course: Course, click_weight: float) -> RateStep | None:
+    """The span whose rate differs most surely from the rest, if by more than chance, drift or the usual swings."""
+    course = Course(*(each[course.weight > 0] for each in course))
+    shown, clicks = course.weight / click_weight, course.clicks / click_weight
+    if len(shown) < 2 * _FEWEST_BEFORE or not 0 < clicks.sum() < shown.sum():
+        return None
+    start, end = _likeliest_span(shown, clicks)
+    is_within = np.zeros(len(shown), bool)
+    is_within[start:end] = True
+
+    def rate(part: slice | np.ndarray) -> float:
+        return float(clicks[part].sum() / shown[part].sum())
+
+    def log_odds(part: slice | np.ndarray) -> float:
+        return math.log((clicks[part].sum() + 0.5) / (shown[part].sum() - clicks[part].sum() + 0.5))
+
+    fitted, mean = np.where(is_within, rate(is_within), rate(~is_within)), rate(slice(None))
+    nats = _fit(shown[is_within].sum(), clicks[is_within].sum()) - _fit(shown.sum(), clicks.sum())
+    nats += _fit(shown[~is_within].sum(), clicks[~is_within].sum())
+    # In longer pieces, since a swing lasts for several stretches.
+    pieces = np.arange(0, len(shown), _NEAR)
+    misses, sizes = np.add.reduceat(clicks - fitted * shown, pieces), np.add.reduceat(shown, pieces)
+    swings = max(1.0, float(np.mean(misses**2 / (sizes * mean * (1 - mean)))))
+
+    near = max(_NEAR, math.ceil(_NEAR_CLICKS * len(shown) / min(clicks.sum(), shown.sum() - clicks.sum())))
+    step = log_odds(is_within) - log_odds(slice(start))
+    before, within = rate(slice(start)), rate(is_within)
+    sudden = rate(slice(start, min(end, start + near))) - rate(slice(max(0, start - near), start))
+    is_sure = 2 * nats / swings >= _STANDARD_ERRORS**2
+    if not (is_sure and abs(step) >= _LEAST_STEP and within != before and sudden / (within - before) >= _SUDDEN):
+        return None
+    return RateStep(Span(int(course.starts[start]), int(course.ends[end - 1])), before, within)
+
+
+def _likeliest_span(shown: np.ndarray, clicks: np.ndarray) -> tuple[int, int]:
+    starts, ends = np.triu_indices(len(shown) + 1, _FEWEST_WITHIN)
+    starts, ends = starts[starts >= _FEWEST_BEFORE], ends[starts >= _FEWEST_BEFORE]
+    own_shown, own_clicks = (sums[ends] - sums[starts] for sums in (np.r_[0, x.cumsum()] for x in (shown, clicks)))
+    best = np.argmax(_fit(own_shown, own_clicks) + _fit(shown.sum() - own_shown, clicks.sum() - own_clicks))
+    return int(starts[best]), int(ends[best])
+
+
+def _fit(shown: np.ndarray, clicks: np.ndarray) -> np.ndarray:
+    """The log likelihood at their own rate."""
+    rate = np.clip(clicks / shown, 1e-12, 1 - 1e-12)
+    return clicks * np.log(rate) + (shown - clicks) * np.log1p(-rate)
