@@ -20,7 +20,17 @@ from onnstream.stream.guard.moves import LARGE_SHARE, find_moves
 from onnstream.stream.guard.odds import CLICKS, EVENTS, added, counts_of, log_odds, rarer, rate_of
 from onnstream.stream.guard.shifts import LEAST_SHIFT, Shifts
 from onnstream.stream.guard.spellings import Spellings, Value
-from onnstream.stream.guard.stretches import CALM_LOOKS, FIRST_LOOK, KEPT, RECENT, REFERENCE, Swings, onset, pushed
+from onnstream.stream.guard.stretches import (
+    CALM_LOOKS,
+    FIRST_LOOK,
+    KEPT,
+    RECENT,
+    REFERENCE,
+    Swings,
+    onset,
+    pushed,
+    since_change,
+)
 from onnstream.stream.warnings import Moment, Standing, Warnings
 
 # A young model's stretches are short, so that it is watched soon. They grow to a share of all that it has read.
@@ -150,8 +160,8 @@ class RateWatch:
             left = abs(shift) - max(self._mix.excuses(*self._samples(), np.sign(shift), _VALUE_DEVIATIONS))
             if left > 0.8 * bound:
                 before, after = self._totals[REFERENCE].sum(0), self._totals[RECENT].sum(0)
-                began = self._onset(self._totals, rate_of(before), rate_of(after))
-                is_told = self._shifts.report(before, after, shift, began, now)
+                began, rate = self._onset_and_rate(self._totals)
+                is_told = self._shifts.report(before, after, shift, began, now, rate)
         self._swings.add(moves)
         told = self._warnings.of("segment_shift")
         if is_told or any(each.calm or each.raised.events > self._bounds[0].events for each in told):
@@ -206,13 +216,17 @@ class RateWatch:
         self._warnings.add("segment_shift", what, began, now, apart, field=name, value=value, key=key)
 
     def _describe(self, subject: str, counts: np.ndarray) -> tuple[str, Moment]:
-        before, after = (rate_of(counts[part].sum(0)) for part in (REFERENCE, RECENT))
+        before, (began, after) = rate_of(counts[REFERENCE].sum(0)), self._onset_and_rate(counts)
         way = "more" if after > before else "less"
         what = f"{subject} much {way}: {100 * after:.3g}%, against {100 * before:.3g}% before"
-        return what, self._onset(counts, before, after)
+        return what, began
 
-    def _onset(self, counts: np.ndarray, before: float, after: float) -> Moment:
-        return onset(self._bounds, np.array([rate_of(stretch) for stretch in counts]), before, after)
+    def _onset_and_rate(self, counts: np.ndarray) -> tuple[Moment, float]:
+        """When the change began, and the click rate since."""
+        before, after = (rate_of(counts[part].sum(0)) for part in (REFERENCE, RECENT))
+        levels = np.array([rate_of(stretch) for stretch in counts])
+        since = counts[since_change(levels, before, after)].sum(0)
+        return onset(self._bounds, levels, before, after), rate_of(since) if since[EVENTS] else after
 
     def _samples(self) -> tuple[Batch, Batch]:
         return self._kept.events(REFERENCE, self._totals), self._kept.events(RECENT, self._totals)

@@ -61,8 +61,13 @@ class Shifts:
     def ended_since(self, events: int) -> bool:
         return self._shift is not None and (self._shift.ended_at or 0) > events
 
-    def report(self, before: Counts, after: Counts, size: float, began: Moment, now: Moment) -> bool:
-        """Takes the counts on either side of a move. Says whether it is news, and not the end of the last shift."""
+    def report(
+        self, before: Counts, after: Counts, size: float, began: Moment, now: Moment, rate: float | None = None
+    ) -> bool:
+        """Takes the counts on either side of a move. Says whether it is news, and not the end of the last shift.
+
+        `rate` is the click rate since the move, where `after` reaches back before it.
+        """
         old, new, shift = log_odds(before), log_odds(after), self._shift
         if shift and shift.ended_at is None:
             if began.events <= shift.raised_at and size * (shift.now - shift.home) > 0:  # the other watch was first
@@ -77,7 +82,7 @@ class Shifts:
         elif self._is_the_way_back(old, new, now):
             self._unnamed = None
             return False
-        rates = [percent(old), f"{100 * rate_of(after):.3g}%"]
+        rates = [percent(old), f"{100 * (rate_of(after) if rate is None else rate):.3g}%"]
         what = f"The same traffic clicks much {'more' if size > 0 else 'less'}: {rates[1]}, against {rates[0]} before"
         self._warnings.add("rate_shift", what, began, now, old, renew=True)
         self._shift = _Shift(old, size, new, now.events, abs(size))

@@ -27,12 +27,22 @@ def onset(bounds: list[Moment], levels: np.ndarray, before: float, after: float)
 
     `bounds` has the start of each stretch, and then the end of the last.
     """
-    changed = ((levels - before) / (after - before or 1)).clip(0, 1)  # the share of each stretch
-    first = int(np.argmax(np.cumsum(changed[::-1] - 0.5)[::-1]))  # from here on, the new level fits best
+    changed, first = _change(levels, before, after)
     place = max(0.0, first + 1 - changed[first] - (changed[first - 1] if first else 0) - 0.5)
     start, end, share = bounds[int(place)], bounds[int(place) + 1], place % 1
     time = None if start.time is None or end.time is None else float(start.time + share * (end.time - start.time))
     return Moment(int(start.events + share * (end.events - start.events)), time)
+
+
+def since_change(levels: np.ndarray, before: float, after: float) -> slice:
+    """The recent stretches that are wholly from after the change, or else the last. `after` may mix both sides."""
+    return slice(min(max(_change(levels, before, after)[1] + 1 - len(levels), RECENT.start), -1), None)
+
+
+def _change(levels: np.ndarray, before: float, after: float) -> tuple[np.ndarray, int]:
+    """The share of each stretch that has changed, and the stretch from which on the new level fits best."""
+    changed = ((levels - before) / (after - before or 1)).clip(0, 1)
+    return changed, int(np.argmax(np.cumsum(changed[::-1] - 0.5)[::-1]))
 
 
 class Swings:

@@ -36,6 +36,7 @@ def render(name: str, terms: Terms, card: Scorecard) -> str:
         ]
         for group, interval in zip(groups, intervals, strict=True)
     ]
+    headings = [terms.events, "predicted", "observed", "95% interval"]
     which = "All" if quality.recent.events == quality.lifetime.events else "All of the latest"
     return markup.block(
         f"{name}-calibration",
@@ -46,7 +47,7 @@ def render(name: str, terms: Terms, card: Scorecard) -> str:
         ),
         markup.columns(
             f'<div class="picture">{_svg(_figure(terms, groups, intervals))}</div>',
-            f'<div class="small">{markup.table([[terms.events, "predicted", "observed", "95% interval"], *rows])}</div>',
+            f'<div class="small">{markup.table([headings, *rows])}</div>',
         ),
     )
 

@@ -11,7 +11,7 @@ import numpy as np
 from onnstream.service.training.curve import Course
 from onnstream.service.training.report.places import Span
 
-_LEAST_STEP = math.log(1.6)  # of the odds. Losing half the clicks gives 2 or more
+_LEAST_RATIO = 1.7  # of the rates. Losing half the clicks gives 2
 _STANDARD_ERRORS = 5.5  # high, since the best of some thousand spans is taken
 _FEWEST_BEFORE, _FEWEST_WITHIN = 6, 2  # stretches
 _NEAR, _NEAR_CLICKS = 4, 40  # at least so many stretches and clicks on either side show that it was sudden
@@ -37,9 +37,6 @@ def find_step(course: Course, click_weight: float) -> RateStep | None:
     def rate(part: slice | np.ndarray) -> float:
         return float(clicks[part].sum() / shown[part].sum())
 
-    def log_odds(part: slice | np.ndarray) -> float:
-        return math.log((clicks[part].sum() + 0.5) / (shown[part].sum() - clicks[part].sum() + 0.5))
-
     fitted, mean = np.where(is_within, rate(is_within), rate(~is_within)), rate(slice(None))
     nats = _fit(shown[is_within].sum(), clicks[is_within].sum()) - _fit(shown.sum(), clicks.sum())
     nats += _fit(shown[~is_within].sum(), clicks[~is_within].sum())
@@ -49,11 +46,11 @@ def find_step(course: Course, click_weight: float) -> RateStep | None:
     swings = max(1.0, float(np.mean(misses**2 / (sizes * mean * (1 - mean)))))
 
     near = max(_NEAR, math.ceil(_NEAR_CLICKS * len(shown) / min(clicks.sum(), shown.sum() - clicks.sum())))
-    step = log_odds(is_within) - log_odds(slice(start))
     before, within = rate(slice(start)), rate(is_within)
     sudden = rate(slice(start, min(end, start + near))) - rate(slice(max(0, start - near), start))
+    is_large = max(before, within) > _LEAST_RATIO * min(before, within)
     is_sure = 2 * nats / swings >= _STANDARD_ERRORS**2
-    if not (is_sure and abs(step) >= _LEAST_STEP and within != before and sudden / (within - before) >= _SUDDEN):
+    if not (is_sure and is_large and sudden / (within - before) >= _SUDDEN):
         return None
     return RateStep(Span(int(course.starts[start]), int(course.ends[end - 1])), before, within)
 
