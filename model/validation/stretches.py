@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MOST = 128
+MOST_STRETCHES = 128
 
 
 class Interval(NamedTuple):
@@ -18,11 +18,11 @@ class Stretches:
 
     def __init__(self, amounts: int) -> None:
         self.events, self._length = 0, 1
-        self._sums = np.zeros((amounts, _MOST))
+        self._sums = np.zeros((amounts, MOST_STRETCHES))
 
     def add(self, events: int, amounts: np.ndarray, places: np.ndarray | None = None) -> None:
         """Of the next so many events. `amounts` has a column for each, or for those at the rising `places`."""
-        while self.events + events > self._length * _MOST:
+        while self.events + events > self._length * MOST_STRETCHES:
             halved = self._sums[:, ::2] + self._sums[:, 1::2]
             self._sums, self._length = np.hstack([halved, np.zeros_like(halved)]), 2 * self._length
         stretches = (self.events + (np.arange(events) if places is None else places)) // self._length
@@ -30,11 +30,16 @@ class Stretches:
             self._sums[:, stretches[starts]] += np.add.reduceat(amounts, starts, axis=1, dtype=np.float64)
         self.events += events
 
-    def merged(self, most: int = _MOST) -> tuple[np.ndarray, np.ndarray]:
-        """Into at most so many: the events by the end of each, and their sums as [amounts, stretches]."""
-        used = math.ceil(self.events / self._length)
+    def merged(self, most: int = MOST_STRETCHES, until: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Into at most so many: the events by the end of each, and their sums as [amounts, stretches].
+
+        None of them reaches past the event `until`.
+        """
+        events = self.events if until is None else until // self._length * self._length
+        used = max(1, math.ceil(events / self._length))
         starts = np.unique(np.linspace(0, used, most, endpoint=False).astype(int))
-        return np.append(starts[1:] * self._length, self.events), np.add.reduceat(self._sums, starts, axis=1)
+        sums = np.add.reduceat(self._sums[:, :used], starts, axis=1) * (events > 0)
+        return np.append(starts[1:] * self._length, events), sums
 
 
 def interval_of_ratio(above: np.ndarray, below: np.ndarray) -> Interval | None:

@@ -58,6 +58,7 @@ class Chronicle:
         self._milestones: list[Milestone] = []
         self._stride, self._latest_times = 1, np.empty(0)
         self._skipped: int | None = None
+        self._end_of_watch: Milestone | None = None
         self._waiting: list[Batch] = []
         self._waiting_cvr: list[np.ndarray] = []
 
@@ -104,12 +105,19 @@ class Chronicle:
             self._note_skips()
             self._note_checks()
 
+    def note_end_of_watch(self) -> None:
+        """What the guard reads from now on is a replay, and what is noted is a holdout."""
+        self.finish()
+        self._end_of_watch = self._milestone(self._latest_times[-_WITNESSES:])
+
     def milestones(self) -> list[Milestone]:
-        return [*self._milestones, self._milestone(self._latest_times[-_WITNESSES:])]
+        last = self._milestone(self._latest_times[-_WITNESSES:])
+        return sorted([*self._milestones, self._end_of_watch or last, last])
 
     def _milestone(self, times: np.ndarray) -> Milestone:
         known = np.sort(times[~np.isnan(times)])
-        return Milestone(self.events, self._guard.events_read, known.item(len(known) // 2) if len(known) else math.nan)
+        read = self._end_of_watch.read if self._end_of_watch else self._guard.events_read
+        return Milestone(self.events, read, known.item(len(known) // 2) if len(known) else math.nan)
 
     def _add_milestone(self, batch: Batch) -> None:
         self._milestones.append(self._milestone(batch.times[:_WITNESSES]))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnstream.model.validation.stretches import Interval, Stretches, interval_of_ratio
+from onnstream.model.validation.stretches import MOST_STRETCHES, Interval, Stretches, interval_of_ratio
 
 _EVENTS_IN_A_POINT = 5000  # with fewer, a drawn loss is mostly noise
 _EPSILON = 1e-7
@@ -41,9 +41,6 @@ class Course(NamedTuple):
         rate = self.observed.clip(_EPSILON, 1 - _EPSILON)
         return -rate * np.log(rate) - (1 - rate) * np.log(1 - rate)
 
-    def until(self, events: float) -> "Course":
-        return Course(*(each[self.ends <= events] for each in self))
-
     def _mean(self, sums: np.ndarray) -> np.ndarray:
         return sums / np.where(self.weight > 0, self.weight, np.nan)
 
@@ -75,14 +72,14 @@ class Curve:
         clicks = round(shown @ labels)
         self.clicks, self.non_clicks = self.clicks + clicks, self.non_clicks + round(shown.sum()) - clicks
 
-    def course(self, most: int | None = None) -> Course:
-        """In at most so many stretches, or as fine as it is kept."""
-        ends, sums = self._stretches.merged(most) if most else self._stretches.merged()
+    def course(self, most: int = MOST_STRETCHES, until: int | None = None) -> Course:
+        """In at most so many stretches, of which none reaches past the event `until`."""
+        ends, sums = self._stretches.merged(most, until)
         return Course(ends, *sums)
 
-    def losses(self) -> Course:
+    def losses(self, until: int | None = None) -> Course:
         """In stretches that are long enough to draw their logloss."""
-        return self.course(min(max(self.events // _EVENTS_IN_A_POINT, 8), 32))
+        return self.course(min(max(self.events // _EVENTS_IN_A_POINT, 8), 32), until)
 
     def excess_over(self, other: "Curve") -> Interval | None:
         """A 95 % interval for this logloss minus the other's, if both cover the same events."""

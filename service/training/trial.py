@@ -159,8 +159,6 @@ class Trial:
                 go_back()  # or each row would find its own click in its history
             self._recorder.is_first_epoch = epoch == 0
             self.loop.trainer.guard.is_watching = epoch == 0  # another epoch is a replay
-            if epoch:
-                self.loop.trainer.on_arrival = None
             is_last = epoch == count - 1
             stage = f"{title}, epoch {epoch + 1}" if count > 1 else title
             with closing(plan.open(quiet=plan.has_reported or epoch > 0)) as source, Progress(stage) as progress:
@@ -169,6 +167,9 @@ class Trial:
                 try:
                     self.loop.run(stretch, stopping, self._publisher if is_last else NoPublisher())
                     stretch.close()
+                    if self.chronicle and epoch == 0:
+                        self.chronicle.note_end_of_watch()
+                        self.loop.trainer.on_arrival = None
                     has_read |= stretch.events > 0
                     if is_last and plan.holdout_from is not None:
                         self._score_holdout(source, stopping, progress)

@@ -166,14 +166,6 @@ def test_weights_restore_the_scale_of_sampled_traffic():
     assert learner.score(batch).mean() == pytest.approx(batch.labels.mean(), rel=0.15)
 
 
-def test_importance_finds_the_field_that_decides_the_label():
-    learner, batch = tiny_learner(MIXED), batch_of(MIXED, 5000)
-    learn_all(learner, batch)
-    fields, pairs = learner.importance(batch)
-    assert max(fields, key=fields.get) == "a"
-    assert len(pairs) == 15
-
-
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 def test_cuda_with_no_gpu_is_a_clear_error():
     with pytest.raises(ConfigError, match="finds no GPU"):

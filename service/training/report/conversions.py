@@ -26,7 +26,7 @@ def render(run: FinishedRun, marks: Sequence[Mark]) -> str:
     if status.rates_by_delay:
         note = markup.paragraph(delay_note(status, matured.lifetime))
         tables.append(markup.block("delays", "By delay", markup.table(delay_rows(status)), note))
-    losses = run.chronicle.converted[tracker.window].losses().until(closed)
+    losses = run.chronicle.converted[tracker.window].losses(closed)
     return markup.section(
         "conversions",
         "Conversions",
@@ -43,7 +43,7 @@ def _rates(run: FinishedRun, chart: Chart, window: float) -> str:
     lines = []
     for seconds, curve in run.chronicle.converted.items():
         rates, within = quality.rates_of(curve), spell_duration(seconds)
-        known = rates.until(run.places.closed_by(seconds))
+        known = quality.rates_of(curve, run.places.closed_by(seconds))
         lines.append(
             Line(f"observed within {within}", "first" if seconds == window else "third", known.ends, known.observed)
         )

@@ -48,7 +48,10 @@ def _field_bars(fields: Mapping[str, Importance]) -> str:
     longest = max(max(rise, *(interval or (0,))) for rise, interval in fields.values())
     rows = (
         _row(
-            name, _bar(rise, longest, interval), f"{rise:z.2%}", " to ".join(f"{100 * x:z.2f}" for x in interval or ())
+            name,
+            _bar(rise, longest, interval),
+            f"{rise:z.2%}",
+            f"{100 * interval.low:z.2f} to {interval.high:z.2%}" if interval else "",
         )
         for name, (rise, interval) in fields.items()
     )

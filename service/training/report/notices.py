@@ -25,6 +25,7 @@ class Change(NamedTuple):
     output: Output = "ctr"
     ending: str = ""
     since: float | None = None
+    until: float | None = None
 
 
 def changes_of(run: FinishedRun) -> list[Change]:
@@ -41,8 +42,8 @@ def render(run: FinishedRun, changes: Sequence[Change], texts: Sequence[str]) ->
     """`texts` come first. Where there are many changes, those that have ended are folded away."""
     lasting, ended = list[str](), list[str]()
     is_crowded = sum(change.span.end < run.places.events for change in changes) > _MOST_SHOWN
-    for number, (title, text, span, _, ending, since) in enumerate(changes, 1):
-        where = f"{run.places.spell_span(span, since)} {ending}".strip()
+    for number, (title, text, span, _, ending, since, until) in enumerate(changes, 1):
+        where = f"{run.places.spell_span(span, since, until)} {ending}".strip()
         (ended if is_crowded and span.end < run.places.events else lasting).append(
             f'<li id="notice-{number}"><b class="number">{number}</b><b>{markup.words(title)}.</b> '
             f"{markup.words(text)}<small>{markup.words(where)}</small></li>"
@@ -114,8 +115,9 @@ def _warnings(run: FinishedRun) -> Iterator[Change]:
             ending += " Until it does, a saved model is not served." * (warning in run.guard.holding_warnings())
         ending = "It stands from before this run. " * (episode in inherited) + ending
         span = Span(start, max(start, places.of_read(ended.events)) if ended else places.events)
+        until = ended.time if ended else None
         what = warning.message if episode in inherited else warning.message.rpartition(BEGAN_AT)[0]
-        yield Change(f"Warning {warning.kind}", f"{what}.", span, warning.output, ending, warning.since)
+        yield Change(f"Warning {warning.kind}", f"{what}.", span, warning.output, ending, warning.since, until)
 
 
 def _skips(run: FinishedRun) -> Iterator[Change]:

@@ -32,7 +32,8 @@ class Places:
         )
 
     def of_read(self, read: int) -> int:
-        return round(np.interp(read, self._read, self._events))
+        reads, firsts = np.unique(self._read, return_index=True)  # the guard reads nothing of a holdout
+        return round(np.interp(read, reads, self._events[firsts]))
 
     def of_time(self, time: float) -> int:
         return round(np.interp(time, self._times, self._timed))
@@ -48,7 +49,7 @@ class Places:
         time = time or self.time_at(events)
         return f"event {events:,}" + ("" if time is None else f" ({spell_time(time)})")
 
-    def spell_span(self, span: Span, since: float | None) -> str:
-        """`since` is the time of its start, where that is known better."""
+    def spell_span(self, span: Span, since: float | None, until: float | None) -> str:
+        """With the times of its ends, where the guard has given them."""
         start = f"about {self.spell(span.start, since)}" if span.start else "the start"
-        return f"From {start} to {self.spell(span.end) if span.end < self.events else 'the end'}."
+        return f"From {start} to {self.spell(span.end, until) if span.end < self.events else 'the end'}."

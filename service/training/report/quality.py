@@ -52,9 +52,11 @@ def doubts(terms: Terms, card: Scorecard, *, has_changed: bool) -> Iterator[str]
     if lack := shortage(terms, card.measured):
         yield f"There are {lack}. Its figures below are mostly chance, so use more rows."
     if whole.events and _saving(whole) < 0:
-        scores = f"its logloss is {whole.logloss:.5f}, and a constant gets {whole.constant_logloss:.5f}"
         recovered = f" It is better on the latest {terms.events}." * (_saving(latest) > 0 and not (lack or has_changed))
-        yield f"{terms.model} is worse than a constant: {scores}.{recovered}"
+        yield f"{terms.model} is worse than a constant: {_losses(whole)}.{recovered}"
+    elif latest.events and _saving(latest) < 0 and not lack:
+        where = f"the latest {latest.events:,.0f} {terms.events}"
+        yield f"{terms.model} is worse than a constant on {where}: {_losses(latest)}."
 
 
 def verdict(terms: Terms, card: Scorecard, *, has_changed: bool, is_over: bool = False) -> str:
@@ -63,7 +65,9 @@ def verdict(terms: Terms, card: Scorecard, *, has_changed: bool, is_over: bool =
     whole, latest = quality.lifetime, quality.recent
     changed = f"The {terms.rate} changed abruptly in this run, so first see whether that was a fault."
     of_latest = f"{_against_a_constant(latest)} over the latest {latest.events:,.0f}"
-    ratio = f" Predicted over observed {terms.hits} there: {latest.calibration:.2f}." if latest.clicks else ""
+    ratio = ""
+    if latest.clicks:
+        ratio = f" For those, it predicted {latest.calibration:.2f} times the {terms.hits} that came."
     if has_changed and not is_over:
         text = f"{changed} A lower logloss is no sign of progress here: with fewer {terms.hits}, any model's falls."
     elif shortage(terms, card.measured):
@@ -72,7 +76,9 @@ def verdict(terms: Terms, card: Scorecard, *, has_changed: bool, is_over: bool =
         text = f"{changed} {terms.model} {of_latest} {terms.events}, which came after it.{ratio}"
     else:
         text = f"{terms.model} {_against_a_constant(whole)} over all {whole.events:,.0f} measured {terms.events}"
-        text += f", and {of_latest}" * (latest.events < whole.events) + f".{ratio}"
+        if latest.events < whole.events:
+            text += f", and {of_latest}"
+        text += f".{ratio}"
     return markup.verdict(text)
 
 
@@ -88,9 +94,10 @@ def figures(terms: Terms, scores: Mapping[str, Metrics]) -> str:
     return markup.table(list(zip(*columns, strict=True)))
 
 
-def rates_of(curve: Curve) -> Course:
+def rates_of(curve: Curve, until: int | None = None) -> Course:
     """In stretches that hold enough clicks to draw their rate."""
-    return curve.course(min(max(min(curve.clicks, curve.non_clicks) // _IN_A_POINT, _FEWEST_POINTS), _MOST_POINTS))
+    points = min(curve.clicks, curve.non_clicks) // _IN_A_POINT
+    return curve.course(min(max(points, _FEWEST_POINTS), _MOST_POINTS), until)
 
 
 def loss_charts(name: str, terms: Terms, chart: Chart, courses: Mapping[str, Course]) -> str:
@@ -125,6 +132,10 @@ def loss_charts(name: str, terms: Terms, chart: Chart, courses: Mapping[str, Cou
 def _saving(metrics: Metrics) -> float:
     """As a share of a constant's logloss, which is 0 where all labels are alike."""
     return 1 - (metrics.logloss or 0) / max(metrics.constant_logloss or 0, 1e-12)
+
+
+def _losses(metrics: Metrics) -> str:
+    return f"its logloss is {metrics.logloss:.5f}, and a constant gets {metrics.constant_logloss:.5f}"
 
 
 def _against_a_constant(metrics: Metrics) -> str:

@@ -23,7 +23,7 @@ class FinishedRun:
     def conversion_step(self) -> tuple[float, RateStep] | None:
         """With the seconds within which it counts a conversion. A click is left out until they have passed."""
         for seconds, curve in self.chronicle.converted.items():
-            course = curve.course().until(self.places.closed_by(seconds))
+            course = curve.course(until=self.places.closed_by(seconds))
             if step := find_step(course, curve.click_weight):
                 lasts = step.span.end == course.ends[course.weight > 0][-1]
                 return seconds, step._replace(span=Span(step.span.start, self.places.events)) if lasts else step

@@ -13,6 +13,7 @@ from onnstream.service.training.report.places import Span
 
 _LEAST_RATIO = 1.7  # of the rates. Losing half the clicks gives 2
 _STANDARD_ERRORS = 5.5  # high, since the best of some thousand spans is taken
+_NATS_OVER_DRIFT = 2.0
 _FEWEST_BEFORE, _FEWEST_WITHIN = 6, 2  # stretches
 _NEAR, _NEAR_CLICKS = 4, 40  # at least so many stretches and clicks on either side show that it was sudden
 _SUDDEN = 0.65  # of the step
@@ -38,8 +39,8 @@ def find_step(course: Course, click_weight: float) -> RateStep | None:
         return float(clicks[part].sum() / shown[part].sum())
 
     fitted, mean = np.where(is_within, rate(is_within), rate(~is_within)), rate(slice(None))
-    nats = _fit(shown[is_within].sum(), clicks[is_within].sum()) - _fit(shown.sum(), clicks.sum())
-    nats += _fit(shown[~is_within].sum(), clicks[~is_within].sum())
+    drifting = np.polynomial.Polynomial.fit(course.ends, clicks / shown, 1, w=np.sqrt(shown))(course.ends)
+    stepped, level, drifted = (_fit(shown, clicks, rates).sum() for rates in (fitted, mean, drifting))
     # In longer pieces, since a swing lasts for several stretches.
     pieces = np.arange(0, len(shown), _NEAR)
     misses, sizes = np.add.reduceat(clicks - fitted * shown, pieces), np.add.reduceat(shown, pieces)
@@ -49,7 +50,7 @@ def find_step(course: Course, click_weight: float) -> RateStep | None:
     before, within = rate(slice(start)), rate(is_within)
     sudden = rate(slice(start, min(end, start + near))) - rate(slice(max(0, start - near), start))
     is_large = max(before, within) > _LEAST_RATIO * min(before, within)
-    is_sure = 2 * nats / swings >= _STANDARD_ERRORS**2
+    is_sure = 2 * (stepped - level) / swings >= _STANDARD_ERRORS**2 and stepped - drifted >= _NATS_OVER_DRIFT
     if not (is_sure and is_large and sudden / (within - before) >= _SUDDEN):
         return None
     return RateStep(Span(int(course.starts[start]), int(course.ends[end - 1])), before, within)
@@ -63,7 +64,7 @@ def _likeliest_span(shown: np.ndarray, clicks: np.ndarray) -> tuple[int, int]:
     return int(starts[best]), int(ends[best])
 
 
-def _fit(shown: np.ndarray, clicks: np.ndarray) -> np.ndarray:
-    """The log likelihood at their own rate."""
-    rate = np.clip(clicks / shown, 1e-12, 1 - 1e-12)
+def _fit(shown: np.ndarray, clicks: np.ndarray, rate: np.ndarray | float | None = None) -> np.ndarray:
+    """The log likelihood at that rate, or else at their own."""
+    rate = np.clip(clicks / shown if rate is None else rate, 1e-12, 1 - 1e-12)
     return clicks * np.log(rate) + (shown - clicks) * np.log1p(-rate)

@@ -3,7 +3,7 @@ import re
 import shlex
 import tomllib
 import weakref
-from itertools import pairwise
+from itertools import combinations, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -111,6 +111,30 @@ def test_a_bad_start_does_not_flatten_the_picture():
     absolute, relative = learning_curves(curves, None).axes
     assert 0.57 < absolute.get_ylim()[1] < 0.6
     assert 0.006 < relative.get_ylim()[1] < 0.02
+
+
+@pytest.mark.parametrize("case", ["the manual's", "many", "long", "wide letters", "one"])
+def test_no_title_legend_or_panel_of_the_picture_is_printed_over_another_or_cut_off(case):
+    example = shlex.split(re.search(r"onnstream compare \S+ (--vary .*)", PAGE.read_text())[1])
+    names = {
+        "the manual's": [variant.name for variant in parse_variants(Config(), [], None, example[1::2])],
+        "many": [f"table.admit_after={n} model.hidden=[64,32]" for n in range(60)],
+        "long": [f"{n} features.history=" + '["campaign_id","user_id"],' * 12 for n in range(4)],
+        "wide letters": ["W" * 110, "M" * 20, "$x$"],
+        "one": ["onn"],
+    }[case]
+    random, curves = np.random.default_rng(0), {name: Curve() for name in names}
+    for curve in curves.values():
+        curve.record(np.arange(2000) % 4 == 0, np.ones(2000), random.uniform(0.2, 0.3, 2000))
+    figure = learning_curves(curves, 1500)
+    figure.draw_without_rendering()
+    (legend,) = figure.legends
+    boxes = [legend.get_window_extent(), *(axes.get_tightbbox() for axes in figure.axes)]
+    titles = [axes.title.get_window_extent() for axes in figure.axes]
+    assert len(legend.texts) == len(names) + 2
+    assert not any(a.overlaps(b) for a, b in [*combinations(boxes, 2), titles])
+    assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes + titles)
+    assert all(min(axes.bbox.size) >= 3 * figure.dpi for axes in figure.axes)
 
 
 def test_a_finished_model_is_freed_without_waiting_for_a_collection(tmp_path, monkeypatch):

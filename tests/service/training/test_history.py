@@ -137,9 +137,9 @@ def test_compare_finds_the_entry_that_helps(site):
 def test_the_report_ranks_each_entry_and_says_how_stale_it_was(site):
     call(site, "train", "log.jsonl", "--report", "report.html")
     section = (site / "report.html").read_text().partition('id="history"')[2]
-    rows = re.findall(r"<td>(history.*?)</td><td>(\d+)%</td><td>(\d) of 5</td>", section)
+    rows = re.findall(r"<td>(history.*?)</td><td>(-?[\d.]+)%</td><td>(\d) of 5</td>", section)
     assert [name for name, _, _ in rows] == NAMES[::-1]
-    assert int(rows[0][1]) > 2 * int(rows[1][1])
+    assert float(rows[0][1]) > 2 * abs(float(rows[1][1]))
     assert "saw history 10 seconds late" in section
 
 

@@ -58,6 +58,14 @@ def test_a_fault_in_a_real_log_is_named_within_3000_expected_clicks(real_log, fa
     assert named(watched(broken.events, watch, 100_000)) == [(broken.kind, broken.field)]
 
 
+@pytest.mark.parametrize("fault_at", range(50_000, 53_000, 600))
+def test_a_warning_gives_the_click_rate_since_the_change_alone(warm, fault_at):
+    events = SOUND[FAULT_AT:70_000]
+    broken = replace(events, labels=events.labels * (np.arange(FAULT_AT, 70_000) < fault_at))
+    messages = [warning.message for warning in watched(broken, warm, FAULT_AT).warnings.raised]
+    assert "clicks much less: 0%, against" in messages[0]
+
+
 @pytest.mark.parametrize("name", ["criteo", "avazu", "talkingdata", "airbnb", "ebnerd"])
 def test_a_clean_log_raises_no_warning(name):
     watch = watched(events := real(name), features=LOGS[name].features)
