@@ -14,6 +14,7 @@ from onnstream.service.training.report.places import Span
 _LEAST_RATIO = 1.7  # of the rates. Losing half the clicks gives 2
 _STANDARD_ERRORS = 5.5  # high, since the best of some thousand spans is taken
 _NATS_OVER_DRIFT = 2.0
+_NATS_FOR_AN_END = 8.0  # or a low start, by chance, would turn a later fall into a rise that ends
 _FEWEST_BEFORE, _FEWEST_WITHIN = 6, 2  # stretches
 _NEAR, _NEAR_CLICKS = 4, 40  # at least so many stretches and clicks on either side show that it was sudden
 _SUDDEN = 0.65  # of the step
@@ -60,7 +61,8 @@ def _likeliest_span(shown: np.ndarray, clicks: np.ndarray) -> tuple[int, int]:
     starts, ends = np.triu_indices(len(shown) + 1, _FEWEST_WITHIN)
     starts, ends = starts[starts >= _FEWEST_BEFORE], ends[starts >= _FEWEST_BEFORE]
     own_shown, own_clicks = (sums[ends] - sums[starts] for sums in (np.r_[0, x.cumsum()] for x in (shown, clicks)))
-    best = np.argmax(_fit(own_shown, own_clicks) + _fit(shown.sum() - own_shown, clicks.sum() - own_clicks))
+    fits = _fit(own_shown, own_clicks) + _fit(shown.sum() - own_shown, clicks.sum() - own_clicks)
+    best = np.argmax(fits - _NATS_FOR_AN_END * (ends < len(shown)))
     return int(starts[best]), int(ends[best])
 
 

@@ -4,8 +4,10 @@ import re
 import zlib
 
 import numpy as np
+import pyarrow
 import pytest
 
+from onnstream import Learner
 from tests.service.training.report.reading import (
     START,
     drawn,
@@ -46,6 +48,18 @@ def test_a_sound_run_has_a_verdict_and_no_notice_and_its_names_stay_text(tmp_pat
     assert "Never empty: site." in page.inner_text("#empty")
 
 
+def test_a_learner_in_python_marks_and_ranks_all_of_its_frames(tmp_path, page):
+    learner = Learner(features=FEATURES, table={"memory_mb": 16})
+    frame = pyarrow.table(lose_clicks(traffic(40_000), 30_000, 40_000))
+    for start in (0, 20_000):
+        learner.learn(frame.slice(start, 20_000))
+        learner.report(tmp_path / "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    assert marked(page, "#clicks-rate", "The breaker was open") == pytest.approx((0.75, 1), abs=0.01)
+    assert [row[0] for row in rows_of(page, "#fields")] == ["ad", "site"]
+    assert "the final model's own estimate" in page.inner_text("#fields")
+
+
 def test_asking_for_a_report_changes_no_score(tmp_path):
     save_log(tmp_path, traffic(5000), FEATURES | {"history": ["ad"]})
     call(tmp_path, "train", "log.csv", "--predictions", "without")
@@ -67,22 +81,22 @@ def test_half_of_the_clicks_lost_on_ebnerd_show_with_their_place(tmp_path, page)
     columns["label"] = lose_clicks({"click": np.array(columns["label"])}, 25_000, 50_000, half=True)["click"]
     save_log(tmp_path, columns, log.features.model_dump(exclude_defaults=True) | {"time": log.time})
     show_report(page, tmp_path)
-    assert_shows_half_lost_from_the_middle(page, "clicks much less")
+    assert_shows_half_lost_from_the_middle(page, "%, against")
     places, saved = drawn(page, "#clicks-saving")
     assert saved[places > 0.6].max() < saved[(places > 0.1) & (places < 0.45)].min()
-    assert re.search(r"From about event 2\d,\d{3} \(2023-05-18T19:", notice_with(page, "clicks much less"))
+    assert re.search(r"From about event 2\d,\d{3} \(2023-05-18T19:", notice_with(page, "%, against"))
 
 
-def test_rare_clicks_lost_where_the_guard_is_too_young_to_see_it_show_all_the_same(tmp_path, page):
+def test_rare_clicks_lost_where_the_guard_does_not_look_show_all_the_same(tmp_path, page):
     save_log(tmp_path, lose_clicks(traffic(240_000, 0.002), 120_000, 240_000, half=True), FEATURES)
-    assert "WARNING rate_shift" not in show_report(page, tmp_path).stdout
+    assert "WARNING rate_shift" not in show_report(page, tmp_path, "--holdout", 0.5).stdout
     assert_shows_half_lost_from_the_middle(page, "The click rate fell abruptly")
     assert "too short for the guard to judge smaller shifts" in page.inner_text("#checks")
     page.get_by_role("link", name="See which").click()
     assert page.url.endswith("#checks")
 
     groups = rows_of(page, "#clicks-calibration")
-    assert sum(int(row[0].replace(",", "")) for row in groups) == 240_000
+    assert sum(int(row[0].replace(",", "")) for row in groups) == 120_000
     assert page.locator(
         "#clicks-calibration [id^=PathCollection] > :is(path, use), #clicks-calibration [id^=PathCollection] g use"
     ).count() == len(groups)
