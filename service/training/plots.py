@@ -54,7 +54,7 @@ def _add_legend(figure: Figure, axes: Axes) -> None:
     names = [textwrap.fill(name.replace("],", "], ").replace('",', '", '), _LEGEND_CHARACTERS) for name in names]
     columns = max(1, _LEGEND_CHARACTERS // (8 + max(map(len, names))))
     legend = figure.legend(lines, names, loc="outside lower center", ncols=columns, frameon=False)
-    width, height = legend.get_window_extent().size / figure.dpi
+    width, height = np.divide(legend.get_window_extent().size, figure.dpi)
     figure.set_size_inches(max(_PANELS_INCHES[0], 1.05 * width), _PANELS_INCHES[1] + 1.05 * height)
 
 

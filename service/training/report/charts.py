@@ -11,8 +11,8 @@ from onnstream.service.training.report.places import Places, Span
 from onnstream.stream.status import spell_time
 
 # In pixels.
-_PLOT, _STRIP, _LANE, _LINE = 150, 18, 20, 15
-_BADGE_SHARE = 0.075  # of a phone's plot
+_PLOT, _STRIP, _LANE, _LINE = 150, 18, 22, 15
+_BADGE_SHARE = 0.085  # of a phone's plot
 _MOST_LANES = 4
 _ROUND_STEPS = 1, 2, 2.5, 5, 10
 _CLOCK_SECONDS = 10 * 86400  # a longer run needs no time of day
@@ -70,7 +70,9 @@ class Chart(NamedTuple):
             f'<path class="{line.style}" d="{self._through(line.ends, y_of(line.heights))}"/>' for line in lines[::-1]
         )
         legend = "".join(f'<span class="{line.style}">{escape(line.name)}</span>' for line in lines)
-        behind = f"{self._shades()}{self._bands(_PLOT)}{scale}"
+        legend += "".join(f'<span class="shade">{escape(shade.name)}</span>' for shade in self.shades)
+        shades = "".join(self._rectangle(shade.span, _PLOT) for shade in self.shades)
+        behind = f'<g class="shade">{shades}</g>{self._bands(_PLOT)}{scale}'
         plot = f'<svg class="plot" height="{_PLOT}">{behind}{_stretched(paths, _PLOT)}</svg>'
         return f'<div class="legend">{legend}</div><figure class="chart">{self._lanes()}{plot}{self._axis()}</figure>'
 
@@ -101,13 +103,6 @@ class Chart(NamedTuple):
     def _rectangle(self, span: Span, height: int) -> str:
         return f'<rect x="{self._x(span.start):.2f}%" width="{self._x(span.end - span.start):.2f}%" height="{height}"/>'
 
-    def _shades(self) -> str:
-        return "".join(
-            f'<g class="shade">{self._rectangle(span, _PLOT)}'
-            f'<text x="{self._x(span.end):.2f}%" dx="-4" y="14" text-anchor="end">{escape(name)}</text></g>'
-            for name, span in self.shades
-        )
-
     def _bands(self, height: int) -> str:
         places = {self._x(at).item() for mark in self.marks for at in mark.span if 0 < at < self.places.events}
         edges = "".join(f'<line class="edge" x1="{x:.2f}%" x2="{x:.2f}%" y2="{height}"/>' for x in sorted(places))
@@ -115,26 +110,38 @@ class Chart(NamedTuple):
 
     def _lanes(self) -> str:
         """Above the plot, each mark's number and a line that is as long as it lasted."""
-        drawn, free_from = [], [-np.inf]
-        for number, title, span in sorted(self.marks, key=lambda mark: mark.span):
-            start, end = self._x(np.array(span))
-            lane = next((lane for lane, free in enumerate(free_from) if free <= start), len(free_from))
-            lane = lane if lane < _MOST_LANES else int(np.argmin(free_from))
-            free_from[lane : lane + 1] = [max(end + 50 * _BADGE_SHARE, start + 100 * _BADGE_SHARE)]
-            y = _LANE * lane + _LANE // 2
-            drawn.append(
-                f'<a class="mark" href="#notice-{number}"><title>{escape(title)}</title>'
-                f'<line x1="{start:.2f}%" x2="{end:.2f}%" y1="{y}" y2="{y}"/>'
-                f'<line x1="{end:.2f}%" x2="{end:.2f}%" y1="{y - 5}" y2="{y + 5}"/>'
-                f'<circle cx="{start:.2f}%" cy="{y}" r="9"/>'
-                f'<text x="{start:.2f}%" y="{y + 4}" text-anchor="middle">{number}</text></a>'
-            )
-        return f'<svg height="{_LANE * len(free_from) + 4 if drawn else 8}">{"".join(drawn)}</svg>'
+        lanes = self._share_out_marks()
+        drawn = (self._mark(marks, _LANE * place + _LANE // 2) for place, lane in enumerate(lanes) for marks in lane)
+        return f'<svg height="{_LANE * len(lanes) + 8}">{"".join(drawn)}</svg>'
+
+    def _share_out_marks(self) -> list[list[list[Mark]]]:
+        """By lane, those that are drawn as one. A mark that finds no room joins the one before it."""
+        lanes: list[list[list[Mark]]] = []
+        latest, badge = list[Mark](), _BADGE_SHARE * self.places.events
+        for mark in sorted(self.marks, key=lambda mark: mark.span.start):
+            taken_until = [max(max(end + badge / 2, start + badge) for *_, (start, end) in lane[-1]) for lane in lanes]
+            place = next((place for place, until in enumerate(taken_until) if until <= mark.span.start), len(lanes))
+            if place == _MOST_LANES:
+                latest.append(mark)
+                continue
+            lanes += [[]] * (place == len(lanes))
+            lanes[place].append(latest := [mark])
+        return lanes
+
+    def _mark(self, marks: Sequence[Mark], y: int) -> str:
+        first, title = marks[0], "\n".join(f"{mark.number}: {mark.title}" for mark in marks)
+        start, end = (f"{self._x(at):.2f}%" for at in (first.span.start, max(mark.span.end for mark in marks)))
+        return (
+            f'<a class="mark" href="#notice-{first.number}"><title>{escape(title)}</title>'
+            f'<line x1="{start}" x2="{end}" y1="{y}" y2="{y}"/><line x1="{end}" x2="{end}" y1="{y - 5}" y2="{y + 5}"/>'
+            f'<circle cx="{start}" cy="{y}" r="10"/>'
+            f'<text x="{start}" y="{y + 4}" text-anchor="middle">{first.number}{"+" * (len(marks) > 1)}</text></a>'
+        )
 
     def _axis(self) -> str:
         ticks = MaxNLocator(8, steps=_ROUND_STEPS, integer=True).tick_values(0, self.places.events)
         drawn = []
-        for number, tick in enumerate(ticks[(ticks >= 0) & (ticks <= self.places.events)]):
+        for number, tick in enumerate(tick for tick in ticks if 0 <= tick <= self.places.events):
             x, labels = f"{self._x(tick):.2f}%", list(self._labels(tick))
             texts = (f'<text x="{x}" y="{_LINE * row + 3}">{label}</text>' for row, label in enumerate(labels, 1))
             line = f'<line class="zero" x1="{x}" x2="{x}" y2="5"/>'

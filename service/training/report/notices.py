@@ -11,7 +11,7 @@ from onnstream.service.training.report.places import Span
 from onnstream.service.training.report.run import FinishedRun
 from onnstream.service.training.report.steps import RateStep
 from onnstream.service.training.tables import causes_of_cvr_hold, cvr_notices, spell_duration, spell_rate
-from onnstream.stream.warnings import BEGAN_AT, MOST_REMEMBERED, Episode, Moment
+from onnstream.stream.warnings import BEGAN_AT, MOST_REMEMBERED
 
 _MOST_SHOWN = 6  # of the changes that have ended
 _MOST_CAUSES = 5
@@ -48,8 +48,9 @@ def render(run: FinishedRun, changes: Sequence[Change], texts: Sequence[str]) ->
             f'<li id="notice-{number}"><b class="number">{number}</b><b>{markup.words(title)}.</b> '
             f"{markup.words(text)}<small>{markup.words(where)}</small></li>"
         )
-    rest = markup.folded(f"{len(ended)} more changes, which ended before the run did", _list(ended)) if ended else ""
-    return f'<div id="notices">{_list([*map(_item, texts), *lasting])}{rest}</div>'
+    rest = markup.folded(f"{len(ended)} changes that ended before the run did", _list(ended)) if ended else ""
+    items = [*map(_item, texts), *lasting, *map(_item, _about_the_models(run))]
+    return f'<div id="notices">{_list(items)}{rest}</div>'
 
 
 def render_alone(text: str) -> str:
@@ -62,9 +63,14 @@ def about_the_run(run: FinishedRun, name: str, logged: Sequence[str], cut: Excep
         yield f"{cut}. Nothing was saved, and this page covers only the {trial.events:,} events before that."
     if trial.was_stopped:
         yield f"The run was stopped after {trial.events:,} events. This page covers those, and not the rest."
-    cvr_causes = "The notices below say why." * bool(causes_of_cvr_hold(trial.loop.status()))
+    cvr_causes = "The warnings below say why." * bool(causes_of_cvr_hold(trial.loop.status()))
     lines = [outcome.why_unserved(trial, name, cvr_causes), _rejected(run), outcome.overlap(trial)]
     yield from map(markup.sentence, filter(None, [*lines, outcome.uncounted(trial), *logged]))
+
+
+def _about_the_models(run: FinishedRun) -> Iterator[str]:
+    """After the changes, which are often their cause."""
+    trial = run.trial
     if trial.has_clicks:
         yield from quality.doubts(quality.CLICKS, trial.card, has_changed=run.changed_until("ctr") > 0)
     if trial.conversions:
@@ -101,9 +107,8 @@ def _rejected(run: FinishedRun) -> str | None:
 
 
 def _warnings(run: FinishedRun) -> Iterator[Change]:
-    places, episodes, raised = run.places, run.guard.watch.warnings.episodes, run.trial.warnings
-    inherited = [Episode(each, Moment()) for each in run.guard.warnings() if each not in raised]
-    for episode in [*inherited * (len(raised) < MOST_REMEMBERED), *episodes]:
+    places, inherited = run.places, run.inherited
+    for episode in run.episodes:
         warning, ended = episode.warning, episode.ended
         start = places.of_read(episode.began.events)
         if warning.output == "cvr" and warning.since is not None and places.is_in_order:  # those go by time alone

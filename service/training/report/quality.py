@@ -71,7 +71,8 @@ def verdict(terms: Terms, card: Scorecard, *, has_changed: bool, is_over: bool =
     if has_changed and not is_over:
         text = f"{changed} A lower logloss is no sign of progress here: with fewer {terms.hits}, any model's falls."
     elif shortage(terms, card.measured):
-        text = f"{terms.model} cannot be judged yet, for lack of {terms.hits} or of {terms.misses}."
+        rare = terms.hits if card.measured.clicks < _ENOUGH else terms.misses
+        text = f"{terms.model} cannot be judged yet, for lack of {rare}."
     elif has_changed:
         text = f"{changed} {terms.model} {of_latest} {terms.events}, which came after it.{ratio}"
     else:
@@ -85,7 +86,9 @@ def verdict(terms: Terms, card: Scorecard, *, has_changed: bool, is_over: bool =
 def figures(terms: Terms, scores: Mapping[str, Metrics]) -> str:
     """A row for each metric, so that it fits a phone."""
     rates = f"observed {terms.rate}", f"predicted {terms.rate}"
-    columns = [("", terms.events, *rates, "logloss", "logloss of a constant", *METRIC_HEADINGS[1:])]
+    columns: list[tuple[str, ...]] = [
+        ("", terms.events, *rates, "logloss", "logloss of a constant", *METRIC_HEADINGS[1:])
+    ]
     for name, metrics in scores.items():
         logloss, *others = metric_cells(metrics)
         observed, predicted = (spell_rate(rate or 0) for rate in (metrics.observed_ctr, metrics.predicted_ctr))

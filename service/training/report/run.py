@@ -6,6 +6,7 @@ from onnstream.model.state import Output
 from onnstream.service.training.report.places import Places, Span
 from onnstream.service.training.report.steps import RateStep, find_step
 from onnstream.service.training.trial import Trial
+from onnstream.stream.warnings import MOST_REMEMBERED, Episode, Moment
 
 
 class FinishedRun:
@@ -13,6 +14,18 @@ class FinishedRun:
         assert trial.chronicle
         self.trial, self.chronicle, self.guard = trial, trial.chronicle, trial.loop.trainer.guard
         self.places = Places(trial.chronicle.milestones())
+
+    @cached_property
+    def inherited(self) -> list[Episode]:
+        """The warnings that stand from before this run."""
+        raised = self.trial.warnings
+        if len(raised) == MOST_REMEMBERED:  # then they can't be told from later ones
+            return []
+        return [Episode(each, Moment()) for each in self.guard.warnings() if each not in raised]
+
+    @property
+    def episodes(self) -> list[Episode]:
+        return [*self.inherited, *self.guard.watch.warnings.episodes]
 
     @cached_property
     def click_step(self) -> RateStep | None:
@@ -35,7 +48,7 @@ class FinishedRun:
         step = self.click_step if output == "ctr" else self.conversion_step and self.conversion_step[1]
         ends = [
             self.places.of_read(each.ended.events) if each.ended else self.places.events
-            for each in self.guard.watch.warnings.episodes
+            for each in self.episodes
             if each.warning.kind == kind
         ]
         return max([*ends, step.span.end if step else 0])

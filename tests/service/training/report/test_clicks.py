@@ -120,6 +120,17 @@ def test_faults_that_end_are_marked_from_their_start_to_their_end(tmp_path, page
     assert (min(full), max(full)) == pytest.approx((72, 85), abs=2)
 
 
+def test_many_warnings_at_once_share_a_mark_and_are_folded_away_once_they_have_ended(tmp_path, page):
+    names, columns = [f"f{number}" for number in range(9)], traffic(50_000, 0.3)
+    columns["site"][20_000:30_000] = ""
+    save_log(tmp_path, columns | dict.fromkeys(names, columns["site"]), FEATURES | {"categorical": ["ad", *names]})
+    show_report(page, tmp_path)
+    assert page.locator("#clicks-rate .mark text").all_text_contents() == ["1", "2", "3", "4+"]
+    assert "9 changes that ended" in page.inner_text("#notices")
+    page.locator("#clicks-rate .mark circle").last.click()
+    assert "has gone empty" in page.inner_text("#notice-4")
+
+
 @pytest.mark.parametrize("options", [(), ("--epochs", 2)], ids=["once", "twice"])
 def test_marks_keep_their_place_beside_a_holdout(tmp_path, page, options):
     save_log(tmp_path, lose_clicks(traffic(40_000), 20_000, 40_000), FEATURES)
