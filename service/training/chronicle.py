@@ -127,6 +127,8 @@ class Chronicle:
 
     def _note_checks(self) -> None:
         if len(self.ready_at) < len(CHECKS):
+            if self._tries_fields:  # which waits for the model anyway
+                self._guard.settle()
             for check in CHECKS.keys() - self._guard.waiting_checks():
                 self.ready_at.setdefault(check, self.events)
 

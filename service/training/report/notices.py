@@ -13,7 +13,7 @@ from onnstream.service.training.report.steps import RateStep
 from onnstream.service.training.tables import causes_of_cvr_hold, cvr_notices, spell_duration, spell_rate
 from onnstream.stream.warnings import BEGAN_AT, MOST_REMEMBERED
 
-_MOST_SHOWN = 6  # of the changes that have ended
+_MOST_SHOWN = 6
 _MOST_CAUSES = 5
 _SAME_PLACE = 0.05  # of the run
 
@@ -39,17 +39,16 @@ def marks_of(changes: Sequence[Change], *outputs: Output) -> list[Mark]:
 
 
 def render(run: FinishedRun, changes: Sequence[Change], texts: Sequence[str]) -> str:
-    """`texts` come first. Where there are many changes, those that have ended are folded away."""
-    lasting, ended = list[str](), list[str]()
-    is_crowded = sum(change.span.end < run.places.events for change in changes) > _MOST_SHOWN
+    """`texts` come first. After the first few changes, those that have ended are folded away."""
+    shown, ended = list[str](), list[str]()
     for number, (title, text, span, _, ending, since, until) in enumerate(changes, 1):
         where = f"{run.places.spell_span(span, since, until)} {ending}".strip()
-        (ended if is_crowded and span.end < run.places.events else lasting).append(
+        (ended if number > _MOST_SHOWN and span.end < run.places.events else shown).append(
             f'<li id="notice-{number}"><b class="number">{number}</b><b>{markup.words(title)}.</b> '
             f"{markup.words(text)}<small>{markup.words(where)}</small></li>"
         )
-    rest = markup.folded(f"{len(ended)} changes that ended before the run did", _list(ended)) if ended else ""
-    items = [*map(_item, texts), *lasting, *map(_item, _about_the_models(run))]
+    rest = markup.folded(f"{len(ended)} more that ended before the run did", _list(ended)) if ended else ""
+    items = [*map(_item, texts), *shown, *map(_item, _about_the_models(run))]
     return f'<div id="notices">{_list(items)}{rest}</div>'
 
 

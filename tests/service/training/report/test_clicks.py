@@ -126,9 +126,11 @@ def test_many_warnings_at_once_share_a_mark_and_are_folded_away_once_they_have_e
     save_log(tmp_path, columns | dict.fromkeys(names, columns["site"]), FEATURES | {"categorical": ["ad", *names]})
     show_report(page, tmp_path)
     assert page.locator("#clicks-rate .mark text").all_text_contents() == ["1", "2", "3", "4+"]
-    assert "9 changes that ended" in page.inner_text("#notices")
-    page.locator("#clicks-rate .mark circle").last.click()
-    assert "has gone empty" in page.inner_text("#notice-4")
+    assert page.locator("#notices li:visible").count() == 6
+    page.get_by_text("3 more that ended").click()
+    assert page.locator("#notices li:visible").count() == 9
+    page.locator("#clicks-rate .mark").last.locator("text").click()
+    assert "has gone empty" in page.inner_text("li:target")
 
 
 @pytest.mark.parametrize("options", [(), ("--epochs", 2)], ids=["once", "twice"])
