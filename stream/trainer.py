@@ -143,7 +143,7 @@ class Trainer:
         if self.on_arrival:
             self.on_arrival(as_measured(rows))
         scores = _OwnPass(self._score, rows)
-        events, row_of = events_of(rows, self.guard.events_read)
+        events, row_of = events_of(rows, scores.ctr, self.guard.events_read)
         ctr = scores.ctr[row_of]
         if is_emptied is not None:
             self.guard.excuse(events, is_emptied[row_of])

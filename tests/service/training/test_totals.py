@@ -66,6 +66,16 @@ def test_report_counts_its_evidence_in_impressions_and_lost_clicks_hold_the_mode
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("shape", [(40, 1500, 7, 1, -4), (40, 3000, 10, 1, -6)], ids=["common clicks", "rare clicks"])
+def test_large_rows_that_have_lost_all_their_clicks_hold_the_model_too(tmp_path, shape):
+    save_report(tmp_path, *shape)
+    lines, sound = (tmp_path / "report.csv").read_text().splitlines(), 2 * shape[1] // 3
+    lines[sound:] = (f"{line.rpartition(',')[0]},0" for line in lines[sound:])
+    (tmp_path / "report.csv").write_text("\n".join(lines))
+    assert "rate_shift" in call(tmp_path, "train", "report.csv", "--save", status=1).stdout
+
+
+@pytest.mark.slow
 def test_share_of_rejected_rows_is_not_diluted_by_what_the_good_ones_count(tmp_path):
     save_report(tmp_path, 20, 900, 6, 0.5, -4.5)
     lines = (tmp_path / "report.csv").read_text().splitlines()
@@ -82,11 +92,11 @@ def test_counts_that_cannot_be_are_rejected_and_a_double_click_is_not():
     assert (encoded.batch.impressions.tolist(), encoded.batch.labels.tolist()) == ([0, 1, 4], [0, 1, 0.25])
 
 
-@given(st.lists(st.tuples(st.integers(0, 10**9), st.floats(0, 1)), max_size=30))
-def test_events_are_few_and_keep_every_proportion(rows):
+@given(st.lists(st.tuples(st.integers(0, 10**9), st.floats(0, 1)), max_size=30), st.floats(0, 1))
+def test_events_are_few_and_keep_every_proportion(rows, ctr):
     counts = np.array([(shown, round(shown * rate)) for shown, rate in rows], np.int64).reshape(-1, 2)
     batch = Encoder(FeatureSettings(**FEATURES)).encode_records([{"shown": n, "clicks": c} for n, c in counts.tolist()])
-    events, row_of = events_of(batch.batch, seed=0)
+    events, row_of = events_of(batch.batch, np.full(len(batch.batch), ctr), seed=0)
     assert len(events) <= 140 * len(rows)
     summed = np.array([np.bincount(row_of, events.weights * part, len(rows)) for part in (1, events.labels)]).T
     np.testing.assert_allclose(summed / max(summed.sum(), 1e-30), counts / max(counts.sum(), 1), atol=1e-4)
