@@ -32,7 +32,7 @@ def pricing_table(output: Output, pricing: Pricing) -> PricingTable:
 
 
 def _verdict(pricing: Pricing, outcomes: str) -> str:
-    values, found = sum(each.values for each in pricing.coverage), len(pricing.mispriced) + pricing.unlisted
+    values, found = sum(each.values for each in pricing.coverage), pricing.count
     if not values:
         return f"No value's {outcomes} have been counted yet."
     fields = ", ".join(each.field for each in pricing.coverage)
@@ -47,7 +47,7 @@ def _verdict(pricing: Pricing, outcomes: str) -> str:
 def _row(each: Mispricing, outcomes: str) -> list[str]:
     interval = f"at least {_ratio(each.low)}" if each.high is None else f"{_ratio(each.low)} to {_ratio(each.high)}"
     return [
-        f"{each.field} = {each.value or '(empty)'}",
+        f"{each.field} = {_printable(each.value) or '(empty)'}",
         f"{'none came' if each.ratio is None else _ratio(each.ratio)} ({interval})",
         f"{'overbid' if each.excess > 0 else 'underbid'} by {_count(abs(each.excess))} {outcomes}",
         *map(_count, (each.predicted, each.observed, each.among)),
@@ -68,6 +68,11 @@ def _limits(coverage: Coverage, outcomes: str) -> list[str]:
             "`[monitor] max_values` makes room for more."
         )
     return limits
+
+
+def _printable(value: str) -> str:
+    """A value is from the events, and must not steer a terminal."""
+    return value if value.isprintable() else repr(value)
 
 
 def _ratio(ratio: float) -> str:

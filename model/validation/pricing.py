@@ -57,6 +57,10 @@ class Pricing(Struct, frozen=True):
     unlisted: int = 0  # mispriced too, and less surely
     coverage: tuple[Coverage, ...] = ()
 
+    @property
+    def count(self) -> int:
+        return len(self.mispriced) + self.unlisted
+
     def without(self, is_gone: Callable[[str, str], bool]) -> "Pricing":
         """`is_gone` takes a field and a value."""
         counters = {

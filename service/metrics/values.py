@@ -54,7 +54,7 @@ def _counters(families: Families, output: Output, pricing: Pricing) -> Iterator[
 
 
 def _mispriced(families: Families, pricing: Mapping[Output, Pricing]) -> Iterator[Metric]:
-    counts = {output: len(each.mispriced) + each.unlisted for output, each in pricing.items()}
+    counts = {output: each.count for output, each in pricing.items()}
     yield families.gauge("mispriced_values", "Monitored values that are surely mispriced.", counts, ("output",))
     shares = {(each.field, output): each.uncounted_share for output in pricing for each in pricing[output].coverage}
     meaning = "The share of recent traffic whose value of this field has no counters."

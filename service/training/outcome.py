@@ -7,6 +7,7 @@ import msgspec
 
 from onnstream.model.errors import Failure
 from onnstream.model.validation.metrics import Quality
+from onnstream.service.mispricing import pricing_table
 from onnstream.service.training.scorecard import headline
 from onnstream.service.training.tables import (
     aligned,
@@ -72,6 +73,10 @@ def as_text(trial: Trial) -> str:
         if status.rates_by_delay:
             parts += [aligned(delay_rows(status)), delay_note(status, trial.conversion_card.quality().lifetime)]
         parts += cvr_notices(status)
+    for output, pricing in trial.pricing().items():
+        table = pricing_table(output, pricing)
+        parts += [table.verdict, *[aligned([table.headings, *table.rows])] * bool(table.rows)]
+        parts += filter(None, ["\n".join(table.limits)])
     parts += filter(None, [spell_waiting(trial.loop.trainer.guard.waiting_checks())])
     return "\n\n".join(parts) + warnings
 
@@ -79,6 +84,7 @@ def as_text(trial: Trial) -> str:
 def as_json(trial: Trial) -> dict[str, Any]:
     quality = trial.card.quality() if trial.has_clicks else Quality()
     logged = quality.logged_lifetime
+    mispriced = {output: msgspec.to_builtins(list(each.mispriced)) for output, each in trial.pricing().items()}
     return {
         "events": trial.events,
         "rejected": trial.rejected,
@@ -90,6 +96,7 @@ def as_json(trial: Trial) -> dict[str, Any]:
         **headline(quality.lifetime),
         "measured_events": round(quality.lifetime.events),
         "logged_ctr": {"measured_events": round(logged.events), **headline(logged)} if logged.events else None,
+        **({"mispriced": mispriced} if mispriced else {}),
         **({"history": msgspec.to_builtins(trial.counts)} if trial.counts else {}),
     } | ({"conversions": conversions_as_json(trial)} if trial.conversions else {})
 

@@ -1,10 +1,14 @@
 """What a run over files measures of each event's first score."""
 
+import math
+
 import numpy as np
 
 from onnstream.model.batch import Batch
 from onnstream.model.validation.metrics import Metrics, Quality
+from onnstream.model.validation.pricing import Pricing
 from onnstream.model.validation.progressive import Validation
+from onnstream.model.validation.slices import Slices
 from onnstream.service.training.curve import Curve
 from onnstream.stream.settings import MonitorSettings
 
@@ -14,11 +18,13 @@ _EVENTS_AT_ONCE = 4096
 class Scorecard:
     """The curves follow every event. The metrics and the `measured` curves cover those from `measured_from` on."""
 
-    def __init__(self, measured_from: int, monitor: MonitorSettings) -> None:
+    def __init__(self, measured_from: int, monitor: MonitorSettings, *, has_values: bool) -> None:
+        """A click whose window has closed no longer `has_values` of the monitored fields."""
         self.curve, self.logged_curve = Curve(), Curve()
         self.measured, self.logged_measured = Curve(), Curve()
         self._measured_from = measured_from
-        self._validation = Validation(monitor.recent_events, recent_clicks=monitor.least_clicks)
+        slices = Slices(monitor.fields * has_values, monitor.max_values, spans=[math.inf])
+        self._validation = Validation(monitor.recent_events, slices, monitor.least_clicks)
         self._waiting: list[tuple[Batch, np.ndarray]] = []
         self._waiting_events = 0
 
@@ -42,6 +48,10 @@ class Scorecard:
 
     def quality(self) -> Quality:
         return self._validation.quality()
+
+    def pricing(self) -> Pricing:
+        """Over all that was measured."""
+        return self._validation.slices().pricing()
 
 
 def _extend(ours: Curve, logged: Curve, batch: Batch, ctr: np.ndarray) -> None:

@@ -16,7 +16,8 @@ import numpy as np
 from onnstream.model.batch import Batch
 from onnstream.model.errors import ConfigError
 from onnstream.model.ranks.team import Team
-from onnstream.model.state import State
+from onnstream.model.state import Output, State
+from onnstream.model.validation.pricing import Pricing
 from onnstream.service.progress import Progress
 from onnstream.service.training.assembly import publisher_for, trainer_for
 from onnstream.service.training.chronicle import Chronicle
@@ -55,8 +56,9 @@ class Trial:
         self.plan, self.has_clicks = plan, config.features.label is not None
         if not self.has_clicks and (plan.holdout_from is not None or plan.epochs > 1):
             raise ConfigError("conversions are learned by replaying time once, so --holdout and --epochs need a label")
-        self.card = Scorecard(plan.measured_from, config.monitor)  # of `cvr`, where that is the only score
-        self.conversion_card = Scorecard(0, config.monitor) if self.has_clicks else self.card
+        # It is that of `cvr`, where that is the only score.
+        self.card = Scorecard(plan.measured_from, config.monitor, has_values=self.has_clicks)
+        self.conversion_card = Scorecard(0, config.monitor, has_values=False) if self.has_clicks else self.card
         self._recorder = _Recorder(self.card if self.has_clicks else None)
         self.loop = Loop(trainer_for(config.model_copy(update={"guard": guard}), self._recorder.record, team))
         self.learner, self.conversions = self.loop.trainer.learner, self.loop.trainer.conversions
@@ -117,6 +119,11 @@ class Trial:
         last = self.checkpoint
         is_held = last and last.held_by not in (None, "catch_up") and self.plan.config.guard.hold_on
         return last if is_held else None
+
+    def pricing(self) -> dict[Output, Pricing]:
+        """Of each output, where any field is monitored."""
+        slices = self.loop.trainer.slices()
+        return {output: (self.card if output == "ctr" else each).pricing() for output, each in slices.items()}
 
     def keep_chronicle(self, *, tries_fields: bool) -> None:
         """Before the first event, where a report may be asked for."""
@@ -209,7 +216,7 @@ class Trial:
             plans.append(plans[-1] if is_as_before else whole.going_on_from(history, stopping))
         self.plan = plan = plans[0]
         if plan.holdout_from is not None:
-            self.card = self._recorder.card = Scorecard(plan.measured_from, plan.config.monitor)
+            self.card = self._recorder.card = Scorecard(plan.measured_from, plan.config.monitor, has_values=True)
         return plans
 
     def _count_rows_left_out(self, source: FileSource) -> None:

@@ -45,6 +45,18 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return f"<table>{line(rows[0], 'th')}{''.join(line(row, 'td') for row in rows[1:])}</table>"
 
 
+def cards(rows: Sequence[Sequence[str]]) -> str:
+    """A table that is too wide for a phone, where each row becomes a card."""
+    headings = "".join(f"<th>{escape(heading)}</th>" for heading in rows[0])
+    lines = (
+        "".join(
+            f'<td data-heading="{escape(name)}">{escape(cell)}</td>' for name, cell in zip(rows[0], row, strict=True)
+        )
+        for row in rows[1:]
+    )
+    return f'<table class="cards"><tr>{headings}</tr>{"".join(f"<tr>{line}</tr>" for line in lines)}</table>'
+
+
 def sentence(text: str) -> str:
     """Of a line that was written for the log. It may begin with a name, whose letters must stay as they are."""
     first = text.partition(" ")[0]

@@ -6,7 +6,16 @@ from importlib.resources import files
 from string import Template
 
 from onnstream.service.training import outcome
-from onnstream.service.training.report import checks, clicks, conversions, empty_values, fields, markup, notices
+from onnstream.service.training.report import (
+    checks,
+    clicks,
+    conversions,
+    empty_values,
+    fields,
+    markup,
+    mispricing,
+    notices,
+)
 from onnstream.service.training.report.run import FinishedRun
 from onnstream.service.training.trial import Trial
 
@@ -20,9 +29,11 @@ def render_report(trial: Trial, title: str, name: str, logged: Sequence[str] = (
         title,
         markup.paragraph(f"{outcome.summary(trial)} Each event was scored before its label was seen."),
         notices.render(run, changes, list(notices.about_the_run(run, name, logged, cut))),
+        mispricing.render_pointer(run),
         checks.render_pointer(run),
         clicks.render(run, of_clicks),
         conversions.render(run, notices.marks_of(changes, "cvr") + ([] if trial.has_clicks else of_clicks)),
+        mispricing.render(run),
         empty_values.render(run, of_clicks),
         fields.render(run),
         checks.render(run),
