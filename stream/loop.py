@@ -22,6 +22,7 @@ class Loop:
         self.trainer = trainer
         self._stopwatch = _Stopwatch()
         self._status = Status(time.time(), trainer.learner.device_name)
+        self._scored_time: float | None = None
         self._progress: deque[tuple[float, float]] = deque(maxlen=_RATE_STATUSES)  # when, and events scored by then
 
     def run(self, source: Source, stopping: threading.Event, publisher: Publishing) -> None:
@@ -61,6 +62,7 @@ class Loop:
                 if not len(batch) and source.stats().lag_messages == 0:  # a stall in a backlog must change nothing
                     trainer.guard.note_quiet()
                 trainer.step(batch, source.news(), publisher.save_before_doubt)
+                self._scored_time = time.time() if len(batch) else self._scored_time
             stage("validate")
             trainer.settle(trainer.learner.steps_in_flight)
             stage("snapshot")
@@ -95,7 +97,7 @@ class Loop:
         status = Status(time.time(), totals=totals, source=stats, stage_seconds=dict(self._stopwatch.seconds))
         status = self.trainer.guard.complete(self.trainer.complete(status))
         rate = self._rate(status.quality.lifetime.events or status.events)
-        return msgspec.structs.replace(status, events_per_second=rate)
+        return msgspec.structs.replace(status, events_per_second=rate, scored_time=self._scored_time)
 
     def _rate(self, events: float) -> float:
         self._progress.append((time.monotonic(), events))

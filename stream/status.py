@@ -12,6 +12,8 @@ from onnstream.model.validation.metrics import Quality, Sums
 from onnstream.stream.settings import WarningKind
 from onnstream.stream.source import SourceStats
 
+_MISSED_REPORTS, _GRACE_SECONDS = 2, 10
+
 Hold = Literal["pin", "gate", "breaker", "catch_up", "warning", "doubt"]
 # `stopped` is the last word of a `learn` that ended in good order, and `trained` that of `train --save`.
 Phase = Literal["learning", "stopped", "trained"]
@@ -24,6 +26,7 @@ _CHECKS: dict[Check, str] = {
     "fields": "fields that go empty or are respelt (about 600 clicks, or 70,000 events)",
 }
 Stage = Literal["read", "learn", "validate", "snapshot"]
+Suggested = dict[str, tuple[str, ...]]  # by field, common values to try, the commonest first
 
 # `early` is dated a little before its click, and is learned like `matched`. `impossible` is dated long before it, and
 # `late` after the window.
@@ -52,6 +55,7 @@ class ConversionStatus(Struct, frozen=True):
     held_by: tuple[WarningKind, ...] = ()  # the warnings that keep `cvr` as it was before their change
     lateness_seconds: float = 0.0  # how long after its own time the feed may still deliver a conversion
     learned_until: float | None = None  # the event time up to which the clicks' outcomes have been learned
+    quality: Quality | None = None  # where there is no `ctr`: of the clicks whose window has closed
 
     @property
     def shares_by_delay(self) -> list[tuple[float, float]]:
@@ -137,6 +141,15 @@ class DataWarning(Struct, frozen=True):
     output: Output = "ctr"  # the score whose data is suspect. A warning of `cvr` holds only that
 
 
+class WarningSpan(Struct, frozen=True):
+    """Where a warning's change lies in the stream, which is what a repair needs to know."""
+
+    began: int  # the events read before it, at least
+    holds: bool = False  # whether it is a cause of the hold
+    has_ended: bool = False
+    until: float | None = None  # the event time by which it had
+
+
 class Suspicions(Struct, frozen=True):
     """The changes that the guard doubts, each named by a count of events, so that no later one is mistaken for it."""
 
@@ -174,6 +187,9 @@ class Status(Struct, frozen=True):
     device: str = ""
     phase: Phase = "learning"
     every_seconds: float = 10.0  # how often a running learner writes its status
+    config_file: str | None = None  # as the learner was given it, unless that is the default
+    scored_time: float | None = None  # when the latest event was scored, in seconds since 1970
+    event_time: float | None = None  # the latest that has been read
     events: int = 0  # learned by this model; goes back with a crash or a rewind, as `totals` does not
     events_per_second: float = 0.0  # over the last few seconds
     totals: Totals = Totals()
@@ -185,6 +201,7 @@ class Status(Struct, frozen=True):
     table: TableStatus = TableStatus()
     breaker: BreakerStatus = BreakerStatus()
     warnings: tuple[DataWarning, ...] = ()  # those that stand
+    warning_spans: tuple[WarningSpan, ...] = ()  # one for each of those
     suspicions: Suspicions = Suspicions()  # what `accept` would accept
     waiting_checks: tuple[Check, ...] = ()  # that cannot judge yet
     gate_objection: str | None = None  # why the newest snapshot was held back
@@ -193,6 +210,12 @@ class Status(Struct, frozen=True):
     conversions: ConversionStatus | None = None
     history: HistoryStatus | None = None
     ranks: tuple[RankStatus, ...] = ()  # where there are several
+    suggested: Suggested = {}  # only in the store
+
+
+def running_until(status: Status) -> float:
+    """The time after which its learner counts as gone, unless it reports again."""
+    return status.time + _MISSED_REPORTS * status.every_seconds + _GRACE_SECONDS if status.phase == "learning" else 0.0
 
 
 def spell_waiting(checks: Collection[Check]) -> str | None:

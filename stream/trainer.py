@@ -34,8 +34,17 @@ from onnstream.stream.sampling import Sampler
 from onnstream.stream.settings import GuardSettings, MonitorSettings, SamplingSettings, TrackingSettings
 from onnstream.stream.source import News
 from onnstream.stream.staleness import Staleness
-from onnstream.stream.status import ConversionTotals, HistoryStatus, RankStatus, Status, TableStatus
+from onnstream.stream.status import (
+    ConversionStatus,
+    ConversionTotals,
+    HistoryStatus,
+    RankStatus,
+    Status,
+    Suggested,
+    TableStatus,
+)
 from onnstream.stream.store.settings import StoreSettings
+from onnstream.stream.suggestions import Suggestions, without_values
 from onnstream.stream.totals import as_measured, events_of, rows_in_a_batch
 from onnstream.stream.visitors import Visitors
 
@@ -89,6 +98,13 @@ class Trainer:
                 learner.conversions, learner.features, conversions, guard, watch.clock, watch.warnings
             )
             self.conversions.on_matured.append(self._cvr_ledger.record)
+        self._cvr_validation: Validation | None = (
+            None  # where `cvr` is the only score, it is measured as fully as `ctr`
+        )
+        if self.conversions and not self._has_clicks:
+            self._cvr_validation = Validation(monitor.recent_events, recent_clicks=monitor.least_clicks)
+            self.conversions.on_matured.append(self._cvr_validation.record)
+        self.suggestions = Suggestions(learner.features)
         self.events = 0  # learned in all; a non-click that sampling dropped counts, as another carries its weight
         self.fields_changed = False  # since the checkpoint that was restored
         # A level that is to stay until the model has learned more than so many events.
@@ -108,6 +124,7 @@ class Trainer:
     def step(self, batch: Batch, news: News, before_learning: Callable[[], None] = lambda: None) -> ScoresToCome:
         """Scores the batch, and learns what the guard lets through of it and of the events that waited."""
         batch, is_emptied = self._kept_out.taken_from_covered(batch, batch.times) if self._kept_out else (batch, None)
+        self.suggestions.add(batch)
         if batch.impressions is not None:
             return self._step_on_totals(batch, is_emptied, news, before_learning)
         if is_emptied is not None:
@@ -172,7 +189,7 @@ class Trainer:
         self.settle()
         self._kept_offset = self.events, self._level_offset()
         values = ForgottenValues(self.learner.features, erasures, self._carried)
-        for part in (self.guard, self.validation, self.conversions):
+        for part in (self.guard, self.validation, self.conversions, self.suggestions):
             if part:
                 part.forget(values)
         return self.learner.forget(values)
@@ -180,6 +197,10 @@ class Trainer:
     def keep_out(self, erasures: Sequence[Erasure]) -> None:
         """From now on, the events that these cover are read without their values."""
         self._kept_out = ForgottenValues(self.learner.features, erasures, self._carried) if erasures else None
+
+    def inherit(self, suggested: Suggested) -> None:
+        """From the last learner's status, which may be older than an order to forget. Call `keep_out` first."""
+        self.suggestions.inherit(without_values(suggested, self._kept_out) if self._kept_out else suggested)
 
     def complete(self, status: Status) -> Status:
         """Adds the learning's side to the loop's status."""
@@ -203,7 +224,7 @@ class Trainer:
             quality=quality,
             skipped_steps=learner.skipped_steps,
             table=TableStatus(table.ids, table.capacity, table.admitted, table.evicted),
-            conversions=self.conversions.status() if self.conversions else None,
+            conversions=self._conversion_status(),
             history=self.history_status(),
             ranks=tuple(RankStatus(*stats) for stats in table.shards),
         )
@@ -254,8 +275,13 @@ class Trainer:
     def _parts(self) -> dict[str, Stateful]:
         parts: dict[str, Stateful] = {"validation": self.validation, "sampler": self.sampler, "ledger": self._ledger}
         parts |= {"history": self.history} if self.history else {}
+        parts |= {"cvr_validation": self._cvr_validation} if self._cvr_validation else {}
         parts |= {"visitors": self._visitors} if self._visitors else {}
         return parts | ({"conversions": self.conversions, "cvr_ledger": self._cvr_ledger} if self.conversions else {})
+
+    def _conversion_status(self) -> ConversionStatus | None:
+        quality = self._cvr_validation.quality() if self._cvr_validation else None
+        return structs.replace(self.conversions.status(), quality=quality) if self.conversions else None
 
     def _level_offset(self) -> float:
         kept = self._kept_offset

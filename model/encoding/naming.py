@@ -21,7 +21,7 @@ _CHOSEN_BELOW = np.uint64(2**64 // 16)
 _VALUE_BYTES, _SPARE_BYTES, _COLUMN_BYTES = 512, 2048, 64  # a value that finds no room has no name
 _SEPARATOR = 0xFF  # which UTF-8 lacks
 LONGEST_NAME = 200
-_LARGEST_BUCKET = 1500
+_LARGEST_BUCKET, _MOST_DIGITS = 1500, 15
 
 
 def sample_text(found: Spans, columns: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -81,6 +81,24 @@ def name_of(column: Column, key: int, events: Batch) -> str | None:
     samples = [] if events.sampled_text is None else list(filter(None, events.sampled_text))
     names = (text for text in _categories(column, samples[:4]) if keys.text_key(text, column.seed) == key)
     return next((name[:LONGEST_NAME] for name in names), None)
+
+
+def number_in_bucket(column: Column, key: int) -> float | None:
+    """A round number to which a numeric field gives this key."""
+    numbers = _round_numbers(column.edges)
+    return next(
+        (each for each in numbers if keys.bucket_key(keys.bucket_of(each, column.edges), column.seed) == key), None
+    )
+
+
+def _round_numbers(edges: tuple[float, ...]) -> Iterator[float]:
+    """At least one for each usual bucket, the likeliest first."""
+    if edges:
+        yield from (*edges, edges[0] / 2 if edges[0] > 0 else edges[0] - 1)
+        return
+    yield 0
+    for power in sorted(range(-_MOST_DIGITS, _MOST_DIGITS + 1), key=abs):
+        yield from (float(f"{sign}{digits}e{power}") for sign in "+-" for digits in (1, 2, 5, 3, 4, 8, 6, 7, 1.5))
 
 
 def _categories(column: Column, samples: list[bytes]) -> Iterator[str]:

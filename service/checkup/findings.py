@@ -19,7 +19,6 @@ from onnstream.stream.formats.registries.opening import open_registry
 from onnstream.stream.kafka import probe
 from onnstream.stream.store.errors import DamagedOrder
 from onnstream.stream.store.roster import Roster
-from onnstream.stream.store.store import Store
 
 
 class Finding(NamedTuple):
@@ -31,8 +30,8 @@ class Finding(NamedTuple):
         return f"{self.outcome:8} {self.subject:14} {self.text}"
 
 
-def check_up(configured: Config, paths: Sequence[Path]) -> Iterator[Finding]:
-    config = as_stored(configured)
+def check_up(configured: Config, paths: Sequence[Path], name: str) -> Iterator[Finding]:
+    config = as_stored(configured, name)
     yield from _try("configuration", lambda: _describe(config))
     if config.features.history:
         yield from _try("history", partial(_describe_history, config, is_for_files=bool(paths)))
@@ -40,7 +39,7 @@ def check_up(configured: Config, paths: Sequence[Path]) -> Iterator[Finding]:
         yield from _try("events", partial(events.try_file, config, path))
     if not paths:
         yield from _try_kafka(config)
-    yield from _try("store", lambda: _open_store(configured))
+    yield from _try("store", lambda: _open_store(configured, name))
     yield from _try("device", lambda: f"learning would run on {devices.name_of(devices.choose_device(config.learn))}")
 
 
@@ -116,13 +115,13 @@ def _machine_mb() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
 
 
-def _open_store(config: Config) -> str:
-    store = Store(config.store.url)
+def _open_store(config: Config, name: str) -> str:
+    store = Roster(config.store.url).store_of(name)
     store.check_writable()
-    _require_whole_orders(store.url)
+    _require_whole_orders(config.store.url)
     catalog = store.catalog()
     if catalog.unreadable:
-        raise Doubt(f"{next(iter(catalog.unreadable.values()))}. See `onnstream snapshots list`")
+        raise Doubt(f"{next(iter(catalog.unreadable.values()))}. See `onnstream snapshots list --name {name}`")
     if not (checkpoints := catalog.checkpoints()):
         return f"{store.url} is writable, and a new model would start in it"
     with_stored_settings(config, checkpoints[0].definition)

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from onnstream.model.errors import Failure
-from onnstream.service.commands.options import ConfigOption
+from onnstream.service.commands.options import ConfigOption, NameOption
 from onnstream.service.config import DEFAULT_CONFIG, load_config
+from onnstream.stream.store.settings import MAIN
 
 
 def check(
@@ -15,6 +16,7 @@ def check(
         list[Path] | None, typer.Argument(metavar="FILE", help="Files or folders to try, in place of the topic.")
     ] = None,
     config_path: ConfigOption = DEFAULT_CONFIG,
+    name: NameOption = MAIN,
 ) -> None:
     """Tries the configuration, broker, topic, store and device.
 
@@ -28,7 +30,7 @@ def check(
     from onnstream.service.checkup.findings import check_up
 
     failed = []
-    for finding in check_up(config, paths or []):
+    for finding in check_up(config, paths or [], name):
         print(finding, flush=True)
         if finding.outcome == "FAILED":
             failed.append(finding.subject)

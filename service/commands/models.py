@@ -101,10 +101,9 @@ def promote(
         log.warning('Promoting "%s", though %s', name, doubts)
     roster.put_in_service(name)
     print(f'"{name}" is in service, from its snapshot {manifest.version}. Servers switch within seconds.')
-    if before is None:
+    if before is None or not (served := in_service.catalog().served()):
         return
-    served = in_service.catalog().served()
-    known = read_definition(served.definition)[0].fields if served else scorer.features.fields
+    known = read_definition(served.definition)[0].fields
     if needed := [json.dumps(field) for field in scorer.features.fields if field not in known]:
         print(f'It needs fields that "{before}" does not, so bidders must send them: {", ".join(needed)}.')
     ours, theirs = (

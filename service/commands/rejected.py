@@ -11,9 +11,8 @@ from typing import Annotated
 import typer
 
 from onnstream.model.errors import ConfigError, Failure
-from onnstream.service.commands.options import ConfigOption, JsonOption, NameOption
+from onnstream.service.commands.options import ConfigOption, JsonOption, ServedNameOption
 from onnstream.service.config import DEFAULT_CONFIG, load_config
-from onnstream.stream.store.settings import MAIN
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +34,7 @@ _Partition = Annotated[int | None, typer.Option(metavar="N", min=0, help="Only t
 @app.command("list")
 def list_rejected(
     config_path: ConfigOption = DEFAULT_CONFIG,
-    name: NameOption = MAIN,
+    name: ServedNameOption = None,
     reason: _Reason = None,
     field: _Field = None,
     topic: _Topic = None,
@@ -59,7 +58,7 @@ def list_rejected(
 @app.command()
 def show(
     config_path: ConfigOption = DEFAULT_CONFIG,
-    name: NameOption = MAIN,
+    name: ServedNameOption = None,
     reason: _Reason = None,
     field: _Field = None,
     topic: _Topic = None,

@@ -8,9 +8,8 @@ import rich.console
 import rich.table
 import typer
 
-from onnstream.service.commands.options import ConfigOption, NameOption
+from onnstream.service.commands.options import ConfigOption, ServedNameOption
 from onnstream.service.config import DEFAULT_CONFIG, load_config
-from onnstream.stream.store.settings import MAIN
 
 if TYPE_CHECKING:
     from onnstream.stream.store.catalog import Catalog
@@ -28,23 +27,32 @@ app = typer.Typer(
 @app.command("list")
 def list_snapshots(
     config_path: ConfigOption = DEFAULT_CONFIG,
-    name: NameOption = MAIN,
+    name: ServedNameOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
 ) -> None:
     """List the snapshots, oldest first.
 
     Example: onnstream snapshots list --json
     """
-    from onnstream.service.stored import existing_store
+    from onnstream.service.stored import chosen_model
 
-    store = existing_store(load_config(config_path), name)
+    model = chosen_model(load_config(config_path), name)
+    store = model.store
+    if model.others:
+        state = "is" if model.name == model.serving else "is not"
+        logger.info(
+            'These are the snapshots of "%s", which %s in service. The store also has: %s',
+            model.name,
+            state,
+            ", ".join(model.others),
+        )
     catalog, erasures = store.catalog(), store.erasures.names()
     for damage in store.order_damage(catalog):
         logger.warning("%s", damage)
     if as_json:
         print(json.dumps([_describe(manifest, catalog, erasures) for manifest in catalog.manifests.values()], indent=2))
     elif catalog.manifests:
-        _print_table(catalog, erasures)
+        _print_table(catalog, erasures, "served if promoted" if model.not_in_service else "served")
     else:
         logger.info("The store %s has no snapshot yet", store.url)
 
@@ -53,30 +61,32 @@ def list_snapshots(
 def pin(
     version: Annotated[int, typer.Argument(metavar="N")],
     config_path: ConfigOption = DEFAULT_CONFIG,
-    name: NameOption = MAIN,
+    name: ServedNameOption = None,
 ) -> None:
     """Serve snapshot N until `unpin`. The learner goes on.
 
     Example: onnstream snapshots pin 42
     """
-    from onnstream.service.stored import existing_store
+    from onnstream.service.stored import chosen_model
     from onnstream.stream.store import steering
 
-    steering.pin(existing_store(load_config(config_path), name), version)
-    print(f"Pinned snapshot {version}. Servers take it within seconds.")
+    model = chosen_model(load_config(config_path), name)
+    steering.pin(model.store, version)
+    print(f"Pinned snapshot {version}{model.of_it}.", model.not_in_service or "Servers take it within seconds.")
 
 
 @app.command()
-def unpin(config_path: ConfigOption = DEFAULT_CONFIG, name: NameOption = MAIN) -> None:
+def unpin(config_path: ConfigOption = DEFAULT_CONFIG, name: ServedNameOption = None) -> None:
     """Serve the latest published snapshot again.
 
     Example: onnstream snapshots unpin
     """
-    from onnstream.service.stored import existing_store
+    from onnstream.service.stored import chosen_model
     from onnstream.stream.store.orders import Pin
 
-    existing_store(load_config(config_path), name).remove_order(Pin)
-    print("Nothing is pinned. Servers follow the latest published snapshot.")
+    model = chosen_model(load_config(config_path), name)
+    model.store.remove_order(Pin)
+    print(f"Nothing{model.of_it} is pinned.", model.not_in_service or "Servers follow the latest published snapshot.")
 
 
 def _describe(manifest: "Manifest", catalog: "Catalog", erasures: set[str]) -> dict[str, object]:
@@ -101,14 +111,14 @@ def _describe(manifest: "Manifest", catalog: "Catalog", erasures: set[str]) -> d
     }
 
 
-def _print_table(catalog: "Catalog", erasures: set[str]) -> None:
+def _print_table(catalog: "Catalog", erasures: set[str], served: str) -> None:
     numbers = (rich.table.Column(name, justify="right") for name in ("version", "events", "MB"))
     recent = (rich.table.Column(name, justify="right") for name in ("click rate", "logloss"))
     table = rich.table.Table(*numbers, "created", "event time", *recent, "kind", "state", box=None, pad_edge=False)
     for manifest in catalog.manifests.values():
         traffic = manifest.traffic
         states = (
-            manifest is catalog.served() and "served",
+            manifest is catalog.served() and served,
             manifest.version == catalog.pinned and "pinned",
             manifest.held_by and f"held by {manifest.held_by.replace('_', '-')}",
             *traffic.warnings,

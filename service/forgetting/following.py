@@ -9,7 +9,6 @@ from onnstream.stream.store.errors import SecondLearner
 from onnstream.stream.store.lease import take_lease
 from onnstream.stream.store.manifest import Manifest
 from onnstream.stream.store.orders import Rewind
-from onnstream.stream.store.settings import MAIN
 from onnstream.stream.store.store import Store
 
 _LOOK_SECONDS = 0.25
@@ -50,7 +49,7 @@ def _checkpoint_with(catalog: Catalog, order: str) -> Manifest | None:
 
 def outcome(model: StoredModel, order: str) -> list[str]:
     """A line for each thing that there is to say."""
-    catalog, option = model.store.catalog(), "" if model.name == MAIN else f" --name {model.name}"
+    catalog, option = model.store.catalog(), f" --name {model.name}" * model.is_one_of_several
     checkpoint, served = _checkpoint_with(catalog, order), catalog.served()
     if checkpoint:
         lines = [f"Forgotten from checkpoint {checkpoint.version} on."]

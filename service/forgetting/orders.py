@@ -24,6 +24,7 @@ class StoredModel(NamedTuple):
     store: Store
     catalog: Catalog
     features: FeatureSettings  # of its newest snapshot that has the field, or else of its newest
+    is_one_of_several: bool
 
 
 def models_with(config: Config, field: str, name: str | None) -> tuple[list[StoredModel], list[str]]:
@@ -32,7 +33,7 @@ def models_with(config: Config, field: str, name: str | None) -> tuple[list[Stor
     for each in [name] if name else roster.names():
         catalog = (store := roster.require(each)).catalog()
         if catalog.manifests:
-            models.append(StoredModel(each, store, catalog, _features_with(field, catalog)))
+            models.append(StoredModel(each, store, catalog, _features_with(field, catalog), len(roster.names()) > 1))
         elif catalog.unreadable:
             raise Failure(f'model "{each}": {next(iter(catalog.unreadable.values()))}. Name the others with --name')
         elif len(roster.names()) > 1 and (name or store.read_status()):

@@ -33,6 +33,7 @@ from onnstream.stream.store.manifest import STREAM_PART, Manifest
 from onnstream.stream.store.parts import StoredParts
 from onnstream.stream.store.store import Store
 from onnstream.stream.store.writer import Draft, Writer
+from onnstream.stream.suggestions import without_values
 from onnstream.stream.trainer import Trainer
 from onnstream.stream.warnings import without_names
 
@@ -126,6 +127,7 @@ def _rewrite_status(store: Store, written: Manifest, standing: StandingErasures)
             status,
             quality=change(status.quality, slices=slices),
             warnings=tuple(without_names(warning, values) for warning in status.warnings),
+            suggested=without_values(status.suggested, values),
             snapshots=change(status.snapshots, version=written.version, published_version=published),
         )
     )

@@ -17,17 +17,10 @@ from onnstream.model.serving.envelopes import BadQuery
 from onnstream.service.http.admission import Admission, Job
 from onnstream.service.http.answers import BatchOfChoices, Choice, Prediction, Predictions
 from onnstream.service.http.auth import TokenCheck, require_token
-from onnstream.service.http.bodies import (
-    batch_schema,
-    choose_schema,
-    predict_schema,
-    query_schema,
-    read_body,
-    refuse_query_string,
-)
-from onnstream.service.http.explaining import MOST_CANDIDATES, Allowance, Explanations, explain_request
+from onnstream.service.http.bodies import read_body, refuse_query_string
+from onnstream.service.http.explaining import Allowance, Explanations, explain_request
 from onnstream.service.http.field_counts import write_counts
-from onnstream.service.http.lineup import NO_MODEL, Lineup
+from onnstream.service.http.lineup import Lineup
 from onnstream.service.http.metrics import REQUESTS, server_registry
 from onnstream.service.http.model_counts import write_model_counts
 from onnstream.service.http.model_info import ModelInfo
@@ -58,14 +51,11 @@ def build_app(
     guarded = {"security": tokens.security}
     allowance, refusals = Allowance(), documented(400, 401, 413, 415, 422, 429, 503)
 
-    def taking(schema: dict[str, Any]) -> dict[str, Any]:
-        return guarded | {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
-
     async def body_of(request: Request) -> bytes:
         body = await read_body(request, limits)
         refuse_query_string(request)
         if not (lineup.served or lineup.listed):
-            raise Refusal(503, NO_MODEL)
+            raise Refusal(503, lineup.why_no_model())
         return body
 
     async def admit(request: Request, job: Job) -> bytes:
@@ -82,32 +72,23 @@ def build_app(
             raise
         return Response(answer, media_type="application/json")
 
-    to_predict, to_choose = predict_schema(limits, settings.models), choose_schema(limits, settings.models)
-
     # These take the raw request and return bytes: FastAPI's validation would cost more than the scoring.
-    @app.post("/predict", response_model=Prediction, responses=refusals, openapi_extra=taking(to_predict))
+    @app.post("/predict", response_model=Prediction, responses=refusals, openapi_extra=guarded)
     async def predict(request: Request) -> Response:
         """Scores each candidate in its context."""
         return await counted(request, "/predict")
 
-    @app.post(
-        "/predict/batch", response_model=Predictions, responses=refusals, openapi_extra=taking(batch_schema(to_predict))
-    )
+    @app.post("/predict/batch", response_model=Predictions, responses=refusals, openapi_extra=guarded)
     async def predict_batch(request: Request) -> Response:
         """Answers several requests at once. One bad request has them all refused, unless `partial` is true."""
         return await counted(request, "/predict/batch")
 
-    @app.post("/choose", response_model=Choice, responses=refusals, openapi_extra=taking(to_choose))
+    @app.post("/choose", response_model=Choice, responses=refusals, openapi_extra=guarded)
     async def choose(request: Request) -> Response:
         """Draws the candidate to show: mostly the one that is worth most, and at times one that may turn out to be."""
         return await counted(request, "/choose")
 
-    @app.post(
-        "/choose/batch",
-        response_model=BatchOfChoices,
-        responses=refusals,
-        openapi_extra=taking(batch_schema(to_choose)),
-    )
+    @app.post("/choose/batch", response_model=BatchOfChoices, responses=refusals, openapi_extra=guarded)
     async def choose_batch(request: Request) -> Response:
         """Makes several choices at once. One bad request has them all refused, unless `partial` is true."""
         return await counted(request, "/choose/batch")
@@ -117,11 +98,7 @@ def build_app(
     fast = {"/predict": predict, "/predict/batch": predict_batch, "/choose": choose, "/choose/batch": choose_batch}
     app.add_middleware(Shortcut, routes=fast)
 
-    few = query_schema(
-        limits.model_copy(update={"candidates": min(limits.candidates, MOST_CANDIDATES)}), settings.models
-    )
-
-    @app.post("/explain", response_model=Explanations, responses=refusals, openapi_extra=taking(few))
+    @app.post("/explain", response_model=Explanations, responses=refusals, openapi_extra=guarded)
     async def explain(request: Request) -> Response:
         """Says how much each field adds to the scores of each candidate, for a few candidates."""
         try:
@@ -153,7 +130,7 @@ def build_app(
     async def readyz() -> Health:
         """200 once a model is loaded and warm."""
         if not lineup.served:
-            raise Refusal(503, NO_MODEL)
+            raise Refusal(503, lineup.why_no_model(may_name=False))  # it needs no token
         return Health(status="ok")
 
     # Given a model, FastAPI would call this route's refusal plain text too.
@@ -168,5 +145,5 @@ def build_app(
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     app.include_router(page_routes(cache, lineup, admit))
-    add_reference(app, lineup)
+    add_reference(app, cache, lineup)
     return app

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from pydantic import BaseModel, Field
 
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
 from onnstream.model.serving.envelopes import Faults, open_request
 from onnstream.model.serving.explaining import passes_for
 from onnstream.service.explanations import Explanation, explanations, nothing_to_explain
@@ -14,7 +15,7 @@ from onnstream.service.http.answering import name_in
 from onnstream.service.http.lineup import Lineup
 from onnstream.service.http.refusal import Refusal
 
-MOST_CANDIDATES, _MOST_PASSES = 20, 2000
+_MOST_CANDIDATES, _MOST_PASSES = 20, 2000
 _MOST_BODY_BYTES = 1 << 18
 _SHARE_OF_TIME, _BURST_SECONDS = 0.1, 0.2
 _MOST_WAITING = 4
@@ -26,6 +27,11 @@ class Explanations(BaseModel):
     name: str | None = Field(None, description="Its model, where the store has several.")
 
 
+def most_candidates(features: FeatureSettings | None, limits: LimitSettings) -> int:
+    affordable = _MOST_PASSES // passes_for(len(features.inputs) if features else 0)
+    return max(1, min(_MOST_CANDIDATES, limits.candidates, affordable))
+
+
 def explain_request(lineup: Lineup, body: bytes) -> bytes:
     if len(body) > _MOST_BODY_BYTES:
         raise Refusal(413, f"the body is too large: /explain takes {_MOST_BODY_BYTES} bytes")
@@ -35,7 +41,7 @@ def explain_request(lineup: Lineup, body: bytes) -> bytes:
     if why := nothing_to_explain(scorer):
         raise Refusal(422, why)
     candidates = served.read([envelope], Faults()).candidates
-    most = max(1, min(MOST_CANDIDATES, _MOST_PASSES // passes_for(len(scorer.features.inputs))))
+    most = most_candidates(scorer.features, lineup.limits)
     if (count := len(candidates.batch)) > most:
         raise Refusal(422, f"candidates: there are {count}, and /explain takes {most} for this model")
     answer = Explanations(explanations=explanations(scorer, candidates.batch, candidates.shared), **served.origin)

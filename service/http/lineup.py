@@ -12,8 +12,9 @@ from onnstream.service.http.served import Served
 from onnstream.service.http.settings import ServeSettings
 from onnstream.stream.following.cache import Cache
 from onnstream.stream.following.polling import poll
+from onnstream.stream.store.standings import waiting_for_promotion
 
-NO_MODEL = "no model is loaded yet; the server's status page and its log say what it is waiting for"
+_NO_MODEL = "no model is loaded yet; the server's status page and its log say what it is waiting for"
 _PATIENCE_SECONDS = 30  # of a worker that could serve, for listed models that are on their way
 _QUOTED_LETTERS = 64
 
@@ -34,6 +35,7 @@ class Lineup:
         self._default = Reloader(caches[0], settings, limits, slot)
         self.listed = {cache.listed: Reloader(cache, settings, limits, slot) for cache in caches if cache.listed}
         self._is_ready, self._waiting_since = False, 0.0
+        self._unpromoted: list[str] = []  # as it last was while nothing was served
 
     @property
     def served(self) -> Served | None:
@@ -43,13 +45,19 @@ class Lineup:
     def find(self, name: str | None) -> Served:
         if name is None:
             if not (served := self.served):
-                raise BadQuery("unavailable", NO_MODEL)
+                raise BadQuery("unavailable", self.why_no_model())
         elif not (reloader := self.listed.get(name)):
             on_offer = f"lists {', '.join(self.listed)}" if self.listed else "lists none, so leave `name` out"
             raise BadQuery("invalid", f"the name {name[:_QUOTED_LETTERS]!r} is not on offer: [serve] models {on_offer}")
         elif not (served := reloader.served):
             raise BadQuery("unavailable", f'the model "{name}" is not loaded: {reloader.why_absent}')
         return served
+
+    def why_no_model(self, *, may_name: bool = True) -> str:
+        if not self._unpromoted:
+            return _NO_MODEL
+        name = self._unpromoted[0] if may_name and len(self._unpromoted) == 1 else "NAME"
+        return f"no model is in service, though the store has one under another name. Run `onnstream promote {name}`"
 
     def model_info(self) -> ModelInfo | None:
         return self._default.model_info() if self.served else None
@@ -63,6 +71,8 @@ class Lineup:
     def refresh(self) -> None:
         """Of the model in service. A restart would refuse one arm of a test, were it ready before the others."""
         self._default.refresh()
+        standings = [] if self._default.served else self._default.cache.read_standings()
+        self._unpromoted = [each.name for each in waiting_for_promotion(standings)]
         if self._default.served and not self._is_ready:
             self._waiting_since = self._waiting_since or time.monotonic()
             is_overdue = time.monotonic() - self._waiting_since > _PATIENCE_SECONDS

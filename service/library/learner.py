@@ -144,7 +144,7 @@ class Learner:
                     trial.save(StillSource(self._history.position()), publisher)
                 finally:  # an interruption may come after the checkpoint
                     self._tips += [Tip(publisher.last.folder, None)] if publisher.last else []
-        outcome.require_served(trial, name)
+        outcome.require_served(trial, name, config)
         assert publisher.last
         return publisher.last.version
 

@@ -55,7 +55,7 @@ class Listed(NamedTuple):
         return notes
 
 
-def read_list(config: Config, name: str, wanted: Filter) -> Listed:
+def read_list(config: Config, name: str | None, wanted: Filter) -> Listed:
     if wanted.reason not in (None, *REASONS):
         raise ConfigError(f'--reason: "{wanted.reason}" is no reason. Give one of {", ".join(REASONS)}')
     checkpoint, position = _newest_position(existing_store(config, name))

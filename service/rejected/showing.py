@@ -25,7 +25,7 @@ class Shown(NamedTuple):
     event: Any  # as JSON would hold it, whatever the format; ABSENT where the message can't be decoded
 
 
-def read_again(configured: Config, name: str, listed: Listed, offsets: range) -> Generator[Shown, None, None]:
+def read_again(configured: Config, name: str | None, listed: Listed, offsets: range) -> Generator[Shown, None, None]:
     config = as_stored(configured, name)
     encoders = open_encoders(
         config.kafka, config.join, config.conversions, config.features, config.limits, config.monitor.fields

@@ -8,7 +8,7 @@ from onnstream.model.engine import OneDevice
 from onnstream.model.learner import ModelLearner
 from onnstream.model.ranks.engine import start_ranks
 from onnstream.model.ranks.team import Team
-from onnstream.service.config import Config
+from onnstream.service.config import DEFAULT_CONFIG, Config
 from onnstream.service.stored import with_stored_settings
 from onnstream.stream.publishing.publisher import Publisher
 from onnstream.stream.publishing.resuming import Tip, definition_to_resume
@@ -44,7 +44,10 @@ def publisher_for(
 ) -> Iterator[Publisher]:
     """Holds the model's lease, and lists a new name in the store."""
     settings = config.store.model_copy(update={"url": url_of_model(config.store.url, name)})
-    with Publisher(settings, trainer, periodic=periodic, may_resume=may_resume, ahead_of=ahead_of) as publisher:
+    file = str(config.path) if config.path != DEFAULT_CONFIG and config.path.is_file() else None
+    with Publisher(
+        settings, trainer, periodic=periodic, may_resume=may_resume, ahead_of=ahead_of, config_file=file
+    ) as publisher:
         if name != MAIN:
             Roster(config.store.url).add(name)
         yield publisher

@@ -7,6 +7,8 @@ import msgspec
 
 from onnstream.model.errors import Failure
 from onnstream.model.validation.metrics import Quality
+from onnstream.service.config import Config
+from onnstream.service.stored import chosen_model
 from onnstream.service.training.scorecard import headline
 from onnstream.service.training.tables import (
     aligned,
@@ -20,7 +22,6 @@ from onnstream.service.training.tables import (
 from onnstream.service.training.trial import Trial
 from onnstream.stream.kafka.handover import doubt_about_end
 from onnstream.stream.status import spell_time, spell_waiting
-from onnstream.stream.store.settings import MAIN
 
 log = logging.getLogger(__name__)
 
@@ -131,9 +132,9 @@ def log_where_to_go_on(trial: Trial) -> None:
         log.warning("these rows have no times, so any that the topic holds too are learned from both")
 
 
-def require_served(trial: Trial, name: str) -> None:
-    """Of the checkpoint that the trial has saved under that name, if it has."""
-    option = f" --name {name}" * (name != MAIN)
+def require_served(trial: Trial, name: str, config: Config | None = None) -> None:
+    """Of the checkpoint that the trial has saved under that name, if it has. `config` names another store."""
+    option = chosen_model(config or trial.plan.config, name).option if trial.checkpoint else ""
     _require_published(trial, option)
     _require_fresh_cvr(trial, option)
 

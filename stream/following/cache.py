@@ -22,6 +22,7 @@ from onnstream.model.errors import Failure
 from onnstream.model.state import ModelSnapshot
 from onnstream.stream.following.health import FollowerHealth
 from onnstream.stream.status import Status
+from onnstream.stream.store.catalog import Milestone
 from onnstream.stream.store.manifest import Manifest
 from onnstream.stream.store.settings import MAIN
 from onnstream.stream.store.standings import ModelStanding
@@ -159,7 +160,7 @@ class Cache:
             offer = msgspec.json.decode((self._home / "offer").read_bytes(), type=Offer)
         return msgspec.structs.replace(offer, fault=self.health.fault)
 
-    def has_note(self, name: Literal["offer", "status"]) -> bool:
+    def has_note(self, name: Literal["offer", "status", "milestones"]) -> bool:
         return (self._home / name).exists()
 
     def write_status(self, name: str, status: Status | None) -> None:
@@ -170,6 +171,18 @@ class Cache:
         with suppress(FileNotFoundError):
             return msgspec.json.decode((self.root / "status").read_bytes(), type=tuple[str, Status | None])
         return MAIN, None
+
+    def write_milestones(self, name: str, milestones: list[Milestone]) -> None:
+        self._write(self.root / "milestones", (name, milestones))
+
+    def read_milestones(self, name: str) -> list[Milestone] | None:
+        """None until the mirror has looked at that model."""
+        with suppress(FileNotFoundError):
+            owner, found = msgspec.json.decode(
+                (self.root / "milestones").read_bytes(), type=tuple[str, list[Milestone]]
+            )
+            return found if owner == name else None
+        return None
 
     def write_standings(self, standings: list[ModelStanding]) -> None:
         self._write(self.root / "standings", standings)

@@ -17,7 +17,7 @@ from onnstream.model.errors import Failure
 from onnstream.stream.following.cache import Cache, Offer
 from onnstream.stream.following.health import SNAPSHOTS, STATUS
 from onnstream.stream.status import Status
-from onnstream.stream.store.catalog import Catalog
+from onnstream.stream.store.catalog import Catalog, Milestone
 from onnstream.stream.store.errors import Damaged, DamagedOrder, Unreachable
 from onnstream.stream.store.manifest import Manifest
 from onnstream.stream.store.roster import ONLY_MAIN, Models, Roster
@@ -51,6 +51,7 @@ class SnapshotMirror:
         self._knows_model = False  # whether the roster has ever said which is in service
         self._roster_damage: str | None = None
         self.offered_name = MAIN
+        self.catalog: tuple[str, Catalog] | None = None  # at the last look, with its model's name
         self._offer, self._is_removed = Offer(), False
         self._subject = f'The model "{cache.listed}": ' if cache.listed else ""  # of a line in the log
         self._offered: Manifest | None = None
@@ -66,6 +67,7 @@ class SnapshotMirror:
                     catalog = self._look()
                 if self._offered and not catalog.versions:
                     self._miss_snapshots()
+                self.catalog = self.models.serving, catalog
                 self._choose(catalog)
             except Unreachable:  # what has arrived is kept for the next attempt
                 self._report_store_down()
@@ -230,6 +232,7 @@ class StatusMirror:
         self._store_of = lru_cache(Roster(url).store_of)
         self._cache, self._watch, self._snapshots = cache, watch, snapshots
         self._status: tuple[str, Status | None] = MAIN, None
+        self._milestones: tuple[str, list[Milestone]] | None = None
         self._compared: tuple[Models, float] = ONLY_MAIN, 0.0  # and when
 
     def refresh(self) -> None:
@@ -241,6 +244,11 @@ class StatusMirror:
                 self._watch.expect(status.snapshots.version if status else None)
                 self._cache.write_status(name, status)
                 self._status = name, status
+            if seen := self._snapshots.catalog:
+                milestones = seen[0], seen[1].milestones()
+                if milestones != self._milestones or not self._cache.has_note("milestones"):
+                    self._cache.write_milestones(*milestones)
+                    self._milestones = milestones
 
     def compare_models(self) -> None:
         """Apart from `refresh`, so that no trouble with a shadow's files delays the status of the model in service."""

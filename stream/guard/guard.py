@@ -20,7 +20,7 @@ from onnstream.stream.guard.mix import Score
 from onnstream.stream.guard.watch import TrafficWatch
 from onnstream.stream.settings import GuardSettings
 from onnstream.stream.source import Cause, JoinNews
-from onnstream.stream.status import Check, DataWarning, Status, Suspicions
+from onnstream.stream.status import Check, DataWarning, Status, Suspicions, WarningSpan
 from onnstream.stream.warnings import Moment, Standing
 
 _RATE_SHIFT = "rate_shift", None
@@ -44,6 +44,7 @@ class Guard:
         self.gate = Gate(settings, recent_events)
         self.hold = Hold()
         self._again = _Again()
+        self._ended_by: dict[DataWarning, float | None] = {}  # the event time, of those whose data has recovered
         self._for_gate: deque[tuple[Batch, ScoresToCome]] = deque()
         self.is_watching = True
         self.bad_spans: list[tuple[float, float]] = []  # events from the first time until the second are not learned
@@ -141,7 +142,9 @@ class Guard:
             status,
             totals=totals,
             breaker=self.breaker.status(),
+            event_time=self.watch.event_time(),
             warnings=self.warnings(),
+            warning_spans=self._warning_spans(),
             suspicions=self.suspicions(),
             waiting_checks=self.waiting_checks(),
             holds=("breaker",) if self.breaker.is_open else (),
@@ -250,6 +253,18 @@ class Guard:
             and (each.before or each.warning.kind != "field_missing")
         ]
 
+    def _warning_spans(self) -> tuple[WarningSpan, ...]:
+        self._note_recoveries()
+        holding = self._holding()
+        return tuple(
+            WarningSpan(each.began, each in holding, bool(each.calm), self._ended_by.get(each.warning))
+            for each in self.watch.warnings.standing
+        )
+
+    def _note_recoveries(self) -> None:
+        calm = [each.warning for each in self.watch.warnings.standing if each.calm]
+        self._ended_by = {warning: self._ended_by.get(warning) or self.watch.event_time() for warning in calm}
+
     def _is_outage_learned(self) -> bool:
         """Whether the click rate has shifted beyond the bounds of a breaker that is switched off."""
         settings, ratio = self._settings, math.exp(self.watch.shifts.size)
@@ -262,6 +277,7 @@ class Guard:
                     self._again.warnings.remove((warning.kind, warning.field))
                     self.accept(Suspicions(warnings=(warning.events,)))
         if self.watch.warnings.standing or self.hold.since is not None:
+            self._note_recoveries()
             learned = self.events_read - self.skipped_events - self.breaker.status().waiting_events
             self.hold.follow(self._holding(), learned, self.skipped_events)
 

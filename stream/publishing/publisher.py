@@ -45,6 +45,7 @@ class Publisher:
         periodic: bool = True,
         may_resume: bool = True,
         ahead_of: Sequence[Tip] | None = None,
+        config_file: str | None = None,
     ) -> None:
         """Takes the model's lease, and restores the trainer. Unless `periodic`, only the last checkpoint is written.
 
@@ -54,7 +55,7 @@ class Publisher:
         `Loop.run` gives the lease back. Use `with` wherever something can fail before that.
         """
         self._settings, self._trainer, self._periodic = settings, trainer, periodic
-        self._store = Store(settings.url)
+        self._store, self._config_file = Store(settings.url), config_file
         with ExitStack() as held:
             self._lease = held.enter_context(take_lease(settings.url))
             catalog = self._store.catalog()
@@ -169,6 +170,8 @@ class Publisher:
         return replace(
             status,
             every_seconds=self._settings.every_seconds,
+            config_file=self._config_file,
+            scored_time=status.scored_time or self._scored_before,
             totals=self._reporter.monotonic(status.totals),
             gate_objection=self._holds.objection,
             holds=(*status.holds, *pin, *self._holds.standing()),
@@ -177,16 +180,19 @@ class Publisher:
 
     def send_if_due(self, status: Status) -> None:
         if self.status_due():
-            self._reporter.send(status, self._trainer.ledger_page())
+            self._send(status)
 
     def close(self, status: Status) -> None:
-        last = replace(status, phase="stopped" if self._periodic else "trained", events_per_second=0.0)
-        self._reporter.send(last, self._trainer.ledger_page())
+        self._send(replace(status, phase="stopped" if self._periodic else "trained", events_per_second=0.0))
         self.release()
 
     def release(self) -> None:
         """Waits for the writes under way, and then gives the lease back. It may be called again."""
         self._held.close()
+
+    def _send(self, status: Status) -> None:
+        trainer = self._trainer
+        self._reporter.send(replace(status, suggested=trainer.suggestions.by_field()), trainer.ledger_page())
 
     def _resume(self, catalog: Catalog) -> State | None:
         learner = None if self._is_ahead else self._trainer.learner
@@ -198,6 +204,10 @@ class Publisher:
         standing = self._reporter.erasures
         self._forgetting = Forgetting.from_checkpoint(self._trainer, checkpoint, catalog, standing)
         self._has_forgotten_at_start = self._forgetting.follow(standing) and checkpoint is not None
+        self._scored_before = checkpoint.created if checkpoint else None  # the figures that it resumes with
+        if checkpoint and (previous := self._reporter.previous):
+            self._scored_before = min(checkpoint.created, previous.scored_time or previous.time)
+            self._trainer.inherit(previous.suggested)
         may_build = self._periodic and not self._has_forgotten_at_start
         # After this export the learner's changes count from the checkpoint, so a restart costs no new base.
         if checkpoint and may_build and self._trainer.learner.export("full").definition == checkpoint.definition:
@@ -259,7 +269,7 @@ class Publisher:
     def _traffic(self) -> Traffic:
         guard, recent = self._trainer.guard, self._trainer.validation.quality().recent
         kinds = tuple(dict.fromkeys(warning.kind for warning in guard.warnings()))
-        return Traffic(guard.watch.event_time(), recent.observed_ctr, recent.logloss, kinds)
+        return Traffic(guard.watch.event_time(), recent.observed_ctr, recent.logloss, kinds, guard.events_read)
 
     def _wait_for_write(self) -> None:
         if write := self._writes.under_way:

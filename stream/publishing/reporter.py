@@ -28,7 +28,7 @@ class Reporter:
         self._due_at = 0.0
         self._failing = False
         self._written_ledger: LedgerPage | None = None
-        previous = store.read_status()
+        self.previous = previous = store.read_status()  # the last learner's
         self._reported = previous.totals if previous else Totals()
         self._undone = Totals()  # by rewinds, and still counted
         self._damage: set[str] = set()  # to orders, as it has been logged

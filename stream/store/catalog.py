@@ -1,11 +1,21 @@
 """One look at what a store holds, and what follows from it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnstream.model.errors import Failure
 from onnstream.stream.store.errors import Damaged
 from onnstream.stream.store.manifest import Manifest
 from onnstream.stream.store.orders import Pin
+
+
+class Milestone(NamedTuple):
+    """A published snapshot that a repair could go back to."""
+
+    version: int
+    checkpoint: bool
+    events_read: int
+    event_time: float | None
 
 
 @dataclass(frozen=True)
@@ -53,9 +63,14 @@ class Catalog:
 
     def lineage(self) -> list[Manifest]:
         """The checkpoints that led to the present model, and that no rewind has undone. Newest first."""
-        checkpoints = self.checkpoints()
-        undone = checkpoints[0].undone if checkpoints else ()
-        return [each for each in checkpoints if not any(first <= each.version <= last for first, last in undone)]
+        return self._not_undone(self.checkpoints())
+
+    def milestones(self) -> list[Milestone]:
+        """Those that led to the present model, newest first."""
+        return [
+            Milestone(each.version, each.checkpoint, each.traffic.events_read or each.events, each.traffic.event_time)
+            for each in self._not_undone(self.published())
+        ]
 
     def before_trip(self, opened_at: int) -> Manifest | None:
         """The newest checkpoint from which all that this trip of the breaker skipped can be read again."""
@@ -81,6 +96,10 @@ class Catalog:
                 raise Damaged(f"snapshot {manifest.version} builds on snapshot {parent}, which is missing or damaged")
             chain.append(self.manifests[parent])
         return chain[::-1]
+
+    def _not_undone(self, manifests: list[Manifest]) -> list[Manifest]:
+        undone = next((checkpoint.undone for checkpoint in self.checkpoints()), [])
+        return [each for each in manifests if not any(first <= each.version <= last for first, last in undone)]
 
     def _up_to(self, version: int | None) -> list[Manifest]:
         if version is None:

@@ -33,6 +33,7 @@ class Traffic(Struct, frozen=True):
     observed_ctr: float | None = None
     logloss: float | None = None
     warnings: tuple[str, ...] = ()  # the kinds that stood
+    events_read: int | None = None  # with those that were not learned
 
 
 class Manifest(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """How each model of a store is doing against the one in service, and whether it is fit to take its place."""
 
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -8,7 +9,7 @@ from msgspec import Struct
 from onnstream.model.snapshot.definition import outputs_of
 from onnstream.model.state import Output
 from onnstream.model.validation.ledger import HeadToHead, LedgerPage, compare
-from onnstream.stream.status import Hold, Phase, Status
+from onnstream.stream.status import Hold, Phase, Status, running_until
 from onnstream.stream.store.manifest import Manifest
 from onnstream.stream.store.store import Store
 
@@ -29,9 +30,14 @@ class ModelStanding(Struct, frozen=True):
     events: int  # learned
     phase: Phase | None  # of its learner; None before it has reported
     reported: float | None  # when, in seconds since 1970
-    is_running: bool
+    running_until: float  # when its learner counts as gone, unless it reports again
     holds: tuple[Hold, ...]
     outputs: dict[Output, OutputStanding]  # each that any of the store's models gives
+    published_version: int | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return time.time() <= self.running_until
 
 
 class _Record(NamedTuple):
@@ -54,9 +60,10 @@ def standings(stores: dict[str, Store], serving: str) -> list[ModelStanding]:
             status.events if status else 0,
             status.phase if status else None,
             status.time if status else None,
-            bool(status and is_running(status)),
+            running_until(status) if status else 0.0,
             status.holds if status else (),
             {output: _standing(output, records[name].get(output), records[serving].get(output)) for output in outputs},
+            status.snapshots.published_version if status else None,
         )
         for name, status in statuses.items()
     ]
@@ -93,8 +100,11 @@ def _standing(output: Output, own: _Record | None, served: _Record | None) -> Ou
     return OutputStanding(verdict, result.calibration if result else own.calibration, result, own.unfit_because)
 
 
-def is_running(status: Status) -> bool:
-    return status.phase == "learning" and time.time() - status.time <= 2 * status.every_seconds + 10
+def waiting_for_promotion(standings: Sequence[ModelStanding]) -> list[ModelStanding]:
+    """The other models, where the one in service has no snapshot and no learner that would write one."""
+    if any(each.serving and (each.published_version or each.is_running) for each in standings):
+        return []
+    return [each for each in standings if not each.serving]
 
 
 def doubts_about(store: Store, unfit: dict[Output, str], in_service: Store) -> list[str]:
@@ -111,11 +121,11 @@ def doubts_about(store: Store, unfit: dict[Output, str], in_service: Store) -> l
 
     by_learner = is_shielded and catalog.pinned is None  # its served snapshot stands still on purpose
     ours, theirs = (each and each.traffic.event_time for each in (newest if by_learner else served, rival))
-    lag = status.source.lag_seconds if status and is_running(status) else None
+    lag = status.source.lag_seconds if status and time.time() <= running_until(status) else None
     behind = theirs - ours if ours and theirs else lag or 0
     if by_learner and lag is not None:
         behind = min(behind, lag)  # a learner that learns nothing writes only its rare checkpoints
-    if behind > _FAR_BEHIND_SECONDS:
+    if rival and behind > _FAR_BEHIND_SECONDS:
         doubts.append(f"it is {behind / 60:,.0f} minutes of event time behind the model in service")
 
     given = outputs_of((served or newest).definition)

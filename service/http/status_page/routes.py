@@ -36,14 +36,17 @@ def page_routes(cache: Cache, lineup: Lineup, admit: Admit) -> APIRouter:
     # Not async, so that it runs in a thread and no prediction waits for it.
     @routes.get("/status/summary")
     def summary() -> Response:
+        name, status = cache.read_status()
         situation = Situation(
             time.time(),
             cache.read_offer(),
             lineup.model_info(),
-            cache.read_status()[1],
+            status,
             cache.read_standings(),
             {name: each.model_info() or each.why_absent for name, each in lineup.listed.items()},
             read_model_counts(cache.metrics_folder),
+            name,
+            cache.read_milestones(name),
         )
         body = msgspec.json.encode(summarise(situation))
         return Response(body, media_type="application/json", headers=_HEADERS)

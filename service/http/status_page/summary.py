@@ -2,16 +2,18 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.state import Output
+from onnstream.model.validation.metrics import Metrics, Quality
 from onnstream.service.http.model_info import ModelInfo
 from onnstream.service.http.status_page.charts import LossPoint, calibration_curve, loss_curve
+from onnstream.service.http.status_page.notices.notice import Notice, Tone
 from onnstream.service.http.status_page.situation import LearnerState, Situation
-from onnstream.service.http.status_page.verdict import Notice, Tone, notices_of, verdict_on
+from onnstream.service.http.status_page.verdict import notices_of, verdict_on
 from onnstream.stream.status import ConversionStatus, Status, spell_time, spell_waiting
-from onnstream.stream.store.standings import OutputStanding
+from onnstream.stream.store.standings import ModelStanding, OutputStanding
 
 _TRUE_CTR = "true_ctr"  # the simulator's name for its own probabilities; importing it would load Arrow into a server
 
@@ -29,6 +31,7 @@ class ModelSummary(Struct):
     pinned: bool
     logged_is_floor: bool
     fields: list[FormField]
+    suggested: dict[str, tuple[str, ...]]  # by field, values to try
     history: list[str]  # the entries' names, which are inputs that no request gives
     name: str | None  # where the store has several
     gives_ctr: bool
@@ -55,8 +58,7 @@ class Rival(Struct):
     """One of the store's models, against the one in service."""
 
     name: str
-    events: int
-    is_running: bool
+    is_running: bool | None  # unknown while the store cannot be read
     is_held: bool
     outputs: dict[Output, OutputStanding]
 
@@ -72,7 +74,10 @@ class ChoiceSummary(Struct):
 
 class LearnerSummary(Struct):
     state: LearnerState
-    age_seconds: float
+    output: Output  # that the figures are of. For `cvr`, events are clicks whose window has closed
+    age_seconds: float  # since the latest event was scored
+    event_time: str | None  # of the latest event
+    event_age_seconds: float | None
     events: int
     events_per_second: float
     lag_messages: int | None
@@ -114,10 +119,7 @@ def summarise(situation: Situation) -> Summary:
         store_lost=situation.store_lost,
         model=_model_summary(situation, situation.model) if situation.model else None,
         learner=_learner_summary(situation, situation.status) if situation.status else None,
-        models=[
-            Rival(each.name, each.events, each.is_running, bool(each.holds), each.outputs)
-            for each in situation.standings
-        ],
+        models=[_rival(situation, each) for each in situation.standings],
         listed={name: None if isinstance(each, str) else each.version for name, each in situation.listed.items()},
         choices=[
             ChoiceSummary(
@@ -132,6 +134,13 @@ def summarise(situation: Situation) -> Summary:
     )
 
 
+def _rival(situation: Situation, standing: ModelStanding) -> Rival:
+    """The status of the model in service is fresher than its standing, and the page must not contradict itself."""
+    is_own = situation.status and standing.name == situation.name
+    is_running = situation.learner_runs if is_own else situation.now <= standing.running_until
+    return Rival(standing.name, None if situation.store_lost else is_running, bool(standing.holds), standing.outputs)
+
+
 def _model_summary(situation: Situation, model: ModelInfo) -> ModelSummary:
     return ModelSummary(
         version=model.version,
@@ -140,6 +149,7 @@ def _model_summary(situation: Situation, model: ModelInfo) -> ModelSummary:
         pinned=model.version == situation.offer.pinned,
         logged_is_floor=model.features.logged_ctr == _TRUE_CTR,
         fields=_form_fields(model.features),
+        suggested=situation.status.suggested if situation.status else {},
         history=list(model.features.history_entries),
         name=model.name,
         gives_ctr=model.features.label is not None,
@@ -160,11 +170,15 @@ def _form_fields(features: FeatureSettings) -> list[FormField]:
 
 
 def _learner_summary(situation: Situation, status: Status) -> LearnerSummary:
-    quality, recent = status.quality, status.quality.recent
+    output, quality = _quality_to_show(status)
+    recent, event_time = quality.recent, status.event_time
     return LearnerSummary(
         state=situation.learner,
-        age_seconds=situation.status_age,
-        events=round(quality.lifetime.events) or status.events,
+        output=output,
+        age_seconds=max(situation.status_age, situation.now - (status.scored_time or status.time)),
+        event_time=None if event_time is None else spell_time(event_time),
+        event_age_seconds=None if event_time is None else situation.now - event_time,
+        events=round(status.quality.lifetime.events) or status.events,
         events_per_second=status.events_per_second if situation.learner_runs else 0.0,
         lag_messages=status.source.lag_messages if situation.learner_runs else None,
         recent_events=round(recent.events),
@@ -180,6 +194,15 @@ def _learner_summary(situation: Situation, status: Status) -> LearnerSummary:
         calibration_curve=calibration_curve(quality),
         conversions=_conversion_summary(status.conversions) if status.conversions else None,
     )
+
+
+def _quality_to_show(status: Status) -> tuple[Output, Quality]:
+    cvr = status.conversions
+    if not cvr or status.quality.lifetime.events or not (status.events or cvr.quality):
+        return "ctr", status.quality
+    if cvr.quality and cvr.quality.recent.events:
+        return "cvr", cvr.quality
+    return "cvr", Quality(recent=Metrics(**structs.asdict(cvr.recent)))  # all that an older release measured
 
 
 def _conversion_summary(status: ConversionStatus) -> ConversionSummary:

@@ -7,6 +7,7 @@ export const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).f
 const rate = new Intl.NumberFormat("en", { maximumFractionDigits: 0, maximumSignificantDigits: 2, roundingPriority: "morePrecision" }).format;
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
 const decimal = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 }).format;
+const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 export const loss = new Intl.NumberFormat("en", { minimumSignificantDigits: 4, maximumSignificantDigits: 4 }).format;
 export const percent = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 3 }).format;
 
@@ -17,9 +18,33 @@ const NOT_RUNNING = {
   cut_off: "at its last report",
 };
 
+const OLD_SECONDS = 300; // without an event, after which the figures are dimmed
+const LATE_SECONDS = 60; // between an event's time and its scoring, from which that is said
+const UNITS = [[86400, "day"], [3600, "hour"], [60, "minute"]];
+
+// By the output that the figures are of.
+const WORDS = {
+  ctr: {
+    output: "ctr", of: "", title: "Events", event: "event", scored: "events", outcome: "clicked", rate: "click rate",
+    axis: "events seen", none: "No events yet", few: "Too few clicks yet",
+  },
+  cvr: {
+    output: "cvr", of: " of cvr", title: "Clicks", event: "click", scored: "clicks whose window has closed", outcome: "converted", rate: "conversion rate",
+    axis: "clicks whose window has closed", none: "Too few windows have closed", few: "Too few conversions yet",
+  },
+};
+
+// For a span of time that is set, where `duration` would round 2.5 hours down.
+export function exactDuration(seconds) {
+  const [size, unit] = UNITS.find(([size]) => seconds >= size) ?? [1, ""];
+  const count = threeDigits(seconds / size);
+  return unit ? `${count} ${unit}${count === "1" ? "" : "s"}` : `${count} s`;
+}
+
+// For an age.
 export function duration(seconds) {
-  const [size, unit] = [[86400, "days"], [3600, "hours"], [60, "minutes"]].find(([size]) => seconds >= 2 * size) ?? [1, "s"];
-  return `${Math.floor(seconds / size)} ${unit}`;
+  const [size, unit] = UNITS.find(([size]) => seconds >= 2 * size) ?? [1, ""];
+  return `${Math.floor(seconds / size)} ${unit}s`;
 }
 
 function showCard(id, value, note) {
@@ -32,57 +57,75 @@ function pace(learner, cutOff) {
   return `${rate(learner.events_per_second)} a second${learner.lag_messages ? `, lag\u00a0${compact(learner.lag_messages)}` : ""}`;
 }
 
-function span({ recent_events: events, recent_clicks: clicks }) {
-  const clicked = clicks === null ? "" : `, of which ${whole(clicks)} clicked`;
-  return `Logloss, calibration and AUC cover the latest ${whole(events)} events${clicked}.`;
+function span({ recent_events: events, recent_clicks: clicks, conversions }, words) {
+  if (!events) return conversions && words.output === "cvr" ? "No click's window has closed yet, so there is no logloss or AUC." : "";
+  const clicked = clicks === null ? "" : `, of which ${whole(clicks)} ${words.outcome}`;
+  return `Logloss, calibration and AUC cover the latest ${whole(events)} ${words.scored}${clicked}.`;
 }
 
-function showCards(learner, cutOff, elapsed) {
+function freshness({ age_seconds: scored, event_age_seconds: dated, event_time }, elapsed, words) {
+  const text = `The last ${words.event} was scored ${duration(scored + elapsed)} ago`;
+  return dated > scored + LATE_SECONDS ? `${text}, but is ${duration(dated + elapsed)} old: it is dated ${event_time}.` : `${text}.`;
+}
+
+function showCards(learner, cutOff, elapsed, words) {
   showCard("events", learner && whole(learner.events), learner && pace(learner, cutOff));
   const scored = learner?.recent_events ? learner : null;
-  showCard("logloss", scored && loss(scored.logloss), scored && `a constant gets ${loss(scored.constant_logloss)}`);
-  const rates = scored && `click rates ${percent(scored.predicted_ctr)}\u00a0/\u00a0${percent(scored.observed_ctr)}`;
-  showCard("calibration", scored?.calibration?.toFixed(2), rates);
-  showCard("auc", scored?.auc?.toFixed(3), scored && `measured ${duration(scored.age_seconds + elapsed)} ago`);
+  const open = !scored && words.output === "cvr" ? learner?.conversions : null; // no window has closed
+  const awaited = open && `once a window of ${exactDuration(open.window_seconds)} has closed`;
+  showCard("logloss", scored && loss(scored.logloss), scored ? `a constant gets ${loss(scored.constant_logloss)}` : awaited);
+  const rates = scored && `${words.rate}s ${percent(scored.predicted_ctr)}\u00a0/\u00a0${percent(scored.observed_ctr)}`;
+  const ratio = scored ? scored.calibration : open?.calibration_so_far;
+  showCard("calibration", ratio?.toFixed(2), rates ?? (open && "of the conversions so far"));
+  showCard("auc", scored?.auc?.toFixed(3), scored ? `measured ${duration(scored.age_seconds + elapsed)} ago` : awaited);
 }
 
-function showCharts(learner, isFloor) {
+function showCharts(learner, isFloor, words) {
   const line = (key) => (learner?.history ?? []).filter((point) => point[key] !== null).map((point) => [point.events, point[key]]);
   const logged = isFloor ? "the floor (true probabilities)" : "the events' logged_ctr";
   drawChart(element("loss-chart"), {
-    x: { title: "events seen", format: compact },
+    x: { title: words.axis, format: compact },
     y: { title: "logloss", format: decimal },
     series: [
       { name: "model", label: "model", points: line("logloss") },
       { name: "constant", label: "a constant prediction", points: line("constant_logloss") },
       { name: "logged", label: logged, points: line("logged_logloss") },
     ],
-    empty: "No events yet",
+    empty: words.none,
   });
   const curve = learner?.calibration_curve ?? [];
   const most = Math.max(...curve.flat());
   drawChart(element("calibration-chart"), {
-    x: { title: "predicted click rate", format: percent },
-    y: { title: "observed click rate", format: percent },
+    x: { title: `predicted ${words.rate}`, format: percent },
+    y: { title: `observed ${words.rate}`, format: percent },
     series: [
-      { name: "model", label: "latest events", points: curve, dots: true },
+      { name: "model", label: `latest ${words.event}s`, points: curve, dots: true },
       { name: "constant", label: "perfect", points: curve.length ? [[0, 0], [most, most]] : [] },
     ],
-    empty: learner?.recent_events ? "Too few clicks yet" : "No events yet",
+    empty: learner?.recent_events ? words.few : words.none,
   });
+}
+
+function showTitles(words) {
+  for (const id of ["logloss-title", "loss-title"]) setText(element(id), `Logloss${words.of}`);
+  setText(element("calibration-title"), `Calibration${words.of}`);
+  setText(element("events-title"), words.title);
+  setText(element("loss-note"), `Each ${words.event} is scored before it is learned. Lower is better.`);
 }
 
 // The summary came `elapsed` seconds ago. `lost` says that the server has not answered since.
 export function showFigures({ model, learner, store_lost }, elapsed, lost) {
   const cutOff = lost || store_lost;
-  const isOld = cutOff || ["stopped", "silent"].includes(learner?.state);
+  const isOld = cutOff || ["stopped", "silent"].includes(learner?.state) || (learner?.state === "idle" && learner.age_seconds > OLD_SECONDS);
   for (const card of document.querySelectorAll(".of-learner")) card.classList.toggle("old", Boolean(learner) && isOld);
   element("version-card").classList.toggle("old", lost);
 
   const age = model && `${duration(model.age_seconds + elapsed)} old${model.pinned ? ", pinned" : ""}`;
   showCard("version", model?.version, age ? [model.name, age].filter(Boolean).join(", ") : "none yet");
-  for (const id of ["loss-card", "calibration-card"]) element(id).hidden = model?.gives_ctr === false;
-  showCards(learner, cutOff, elapsed);
-  showCharts(learner, model?.logged_is_floor);
-  setText(element("span"), learner?.recent_events ? span(learner) : "");
+  const words = WORDS[learner?.output ?? (model?.gives_ctr === false ? "cvr" : "ctr")];
+  showTitles(words);
+  showCards(learner, cutOff, elapsed, words);
+  showCharts(learner, model?.logged_is_floor, words);
+  setText(element("span"), learner?.events ? span(learner, words) : "");
+  setText(element("freshness"), learner?.events ? freshness(learner, elapsed, words) : "");
 }

@@ -11,6 +11,7 @@ const signed = new Intl.NumberFormat("en", { signDisplay: "exceptZero", minimumF
 let fields = [];
 let candidates = []; // each has its box, its heading's parts, and its inputs by field name
 let shownModel = null;
+let isUntouched = true; // neither the reader nor the page has filled anything in
 let edition = 0; // counts changes, so that a late answer to older inputs is dropped
 
 function say(text, className = "") {
@@ -37,16 +38,49 @@ function placeholder(field) {
   return field.default === null ? HINTS[field.kind] : `${[field.default].flat().join("|")} (default)`;
 }
 
-// Its boxes start with what those of `source` hold under the same names.
-function newCandidate(source) {
+const suggestedFor = (name) => (Object.hasOwn(shownModel?.suggested ?? {}, name) ? shownModel.suggested[name] : []);
+const hasSuggestions = () => fields.some(({ name }) => suggestedFor(name).length);
+
+// A datalist would hide the values that differ from what the box holds already.
+function newMenu(input) {
+  const menu = create("select", { title: "Common values", hidden: true });
+  menu.addEventListener("change", () => {
+    input.value = menu.value;
+    menu.selectedIndex = -1;
+  });
+  return menu;
+}
+
+function showMenus() {
+  for (const [name, input] of candidates.flatMap(({ inputs }) => [...inputs])) {
+    const [menu, values] = [input.closest(".field").querySelector("select"), suggestedFor(name)];
+    const isSame = JSON.stringify([...menu.options].map(({ value }) => value)) === JSON.stringify(values);
+    if (isSame || menu === document.activeElement) continue;
+    menu.replaceChildren(...values.map((value) => create("option", { value }, value)));
+    Object.assign(menu, { selectedIndex: -1, hidden: !values.length });
+  }
+}
+
+// One candidate has each field's commonest value, and the other its next.
+function fillInExamples() {
+  const ranks = fields.some(({ name }) => suggestedFor(name).length > 1) ? [0, 1] : [0];
+  isUntouched = false;
+  showCandidates(ranks.map((rank) => newCandidate((name) => suggestedFor(name)[rank] ?? suggestedFor(name)[0])));
+}
+
+const copyOf = (source) => newCandidate((name) => source?.inputs.get(name)?.value);
+
+// `textOf` gives what a field's box starts with.
+function newCandidate(textOf) {
   const candidate = { title: create("h3"), score: create("span", { className: "score" }), inputs: new Map() };
   const boxes = fields.map((field) => {
-    const value = source?.inputs.get(field.name)?.value ?? "";
+    const value = textOf(field.name) ?? "";
     const input = create("input", { value, placeholder: placeholder(field), autocapitalize: "off", spellcheck: false });
     candidate.inputs.set(field.name, input);
     const className = field.name.length > LONG_NAME ? "field long" : "field";
     const marks = create("div", {}, create("span", { className: "mark" }), create("span", { className: "share" }));
-    return create("div", { className }, create("label", {}, field.name, input), marks, create("div", { className: "of-cvr" }));
+    const entry = create("div", { className: "entry" }, create("label", {}, field.name, input), newMenu(input));
+    return create("div", { className }, entry, marks, create("div", { className: "of-cvr" }));
   });
   const remove = create("button", { type: "button", className: "plain" }, "Remove");
   remove.addEventListener("click", () => showCandidates(candidates.filter((each) => each !== candidate)));
@@ -60,6 +94,7 @@ function showCandidates(shown) {
   candidates = shown;
   candidates.forEach(({ title }, index) => setText(title, `Candidate ${index + 1}`));
   element("fields").replaceChildren(...candidates.map(({ box }) => box));
+  showMenus();
   forgetAnswer();
 }
 
@@ -140,14 +175,18 @@ export function showForm({ model }, lost) {
   shownModel = usable;
   if (usable && JSON.stringify(usable.fields) !== JSON.stringify(fields)) {
     fields = usable.fields;
-    showCandidates(candidates.length ? candidates.map(newCandidate) : [newCandidate()]);
+    showCandidates(candidates.length ? candidates.map(copyOf) : [copyOf(null)]);
   }
+  if (isUntouched && hasSuggestions()) fillInExamples();
+  if (usable) showMenus();
 
   element("form").hidden = !model;
   element("predict").disabled = element("explain").disabled = lost;
   element("explain").hidden = Boolean(model && !model.gives_ctr && model.cvr_unfit_because);
   element("form").classList.toggle("has-both", Boolean(model?.gives_ctr && model.gives_cvr));
-  let note = "An empty box is left out of the request.";
+  element("suggest").hidden = !hasSuggestions();
+  let note = hasSuggestions() ? "A box's arrow lists the field's commonest values." : "No value is known to be common yet, so take some from your events.";
+  note += " An empty box is left out of the request.";
   if (model?.history.length) note += ` The server adds ${model.history.join(" and ")} from the model's counts.`;
   if (lost) note = "The form works again once the server answers.";
   else if (!model) note = "The model's fields will appear here once there is a model.";
@@ -157,4 +196,7 @@ export function showForm({ model }, lost) {
 element("form").addEventListener("submit", (event) => ask(event, "status/predict", showScores));
 element("explain").addEventListener("click", (event) => ask(event, "explain", showShares));
 element("form").addEventListener("input", forgetAnswer);
-element("add").addEventListener("click", () => showCandidates([...candidates, newCandidate(candidates.at(-1))]));
+element("form").addEventListener("focusin", () => (isUntouched = false));
+element("add").addEventListener("click", () => showCandidates([...candidates, copyOf(candidates.at(-1))]));
+element("suggest").addEventListener("click", fillInExamples);
+element("clear").addEventListener("click", () => showCandidates([copyOf(null)]));

@@ -29,7 +29,8 @@ function show() {
   if (lost) {
     showVerdict("The server does not answer", "bad");
     const detail = answeredAt && `The figures below are from its last answer, ${duration(elapsed)} ago.`;
-    showNotices([{ kind: "server", tone: "bad", text: "This page cannot reach the server, and keeps trying.", detail }]);
+    const steps = [{ case: "Next", text: "See whether `onnstream serve` still runs, and read the end of its log." }];
+    showNotices([{ kind: "server", tone: "bad", text: "This page cannot reach the server, and keeps trying.", detail, steps }]);
   } else if (locked) {
     showVerdict("Enter one of the server's tokens to see this page", "waiting");
     showNotices([]);
@@ -40,7 +41,7 @@ function show() {
   setText(element("not-yet-judged"), (!lost && summary.not_yet_judged) || "");
   element("main").hidden = locked;
   showFigures(summary, elapsed, lost);
-  showTables(summary);
+  showTables(summary, lost);
   showForm(summary, lost);
 }
 

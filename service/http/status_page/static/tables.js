@@ -1,7 +1,7 @@
 // The store's models side by side, their choices, and conversions by delay.
 
 import { create, element, setText } from "./dom.js";
-import { duration, loss, percent, whole } from "./figures.js";
+import { duration, exactDuration, loss, percent, whole } from "./figures.js";
 
 const signed = new Intl.NumberFormat("en", { signDisplay: "always", minimumFractionDigits: 5, maximumFractionDigits: 5 }).format;
 const share = new Intl.NumberFormat("en", { style: "percent", minimumFractionDigits: 1, maximumFractionDigits: 1, signDisplay: "negative" }).format;
@@ -12,25 +12,36 @@ function showTable(target, headings, rows) {
   const content = JSON.stringify([headings, rows]);
   if (target.dataset.content === content) return;
   target.dataset.content = content;
-  const line = (tag, cells) => create("tr", {}, ...cells.map((cell) => [cell].flat()).map(([text, className = ""]) => create(tag, { className }, text)));
+  const newCell = (tag, [text, className = ""], column) => {
+    const cell = create(tag, { className }, text);
+    cell.dataset.heading = headings[column]; // a stacked table shows it beside the cell
+    return cell;
+  };
+  const line = (tag, cells) => create("tr", {}, ...cells.map((cell, column) => newCell(tag, [cell].flat(), column)));
   target.replaceChildren(create("table", {}, line("th", headings), ...rows.map((row) => line("td", row))));
 }
 
-function showModels(models) {
+function learnerState({ is_running, is_held }, lost) {
+  if (lost || is_running === null) return "unknown";
+  return (is_running ? "running" : "not running") + (is_held ? ", held" : "");
+}
+
+function showModels(models, lost) {
   element("models-card").hidden = !models.length;
+  element("models-card").classList.toggle("old", lost || models.some(({ is_running }) => is_running === null));
   const isByOutput = models.some(({ outputs }) => outputs.cvr);
   const rows = Object.keys(models[0]?.outputs ?? {}).flatMap((output) =>
-    models.map(({ name, events, is_running, is_held, outputs: { [output]: { verdict, calibration, result, unfit_because } } }) => [
+    models.map(({ name, outputs: { [output]: { verdict, calibration, result, unfit_because } }, ...learner }) => [
       ...(isByOutput ? [output] : []),
-      name,
-      [verdict + (unfit_because ? ", served as null" : ""), TONES[verdict]],
-      result ? `${signed(result.logloss_difference)} (${result.interval.map((end) => signed(end)).join(" to ")})` : "–",
+      [name, "name"],
+      [verdict + (unfit_because ? ", served as null" : ""), `words ${TONES[verdict] ?? ""}`],
+      result ? [`${signed(result.logloss_difference)} (${result.interval.map((end) => signed(end)).join("\u00a0to\u00a0")})`, "words"] : "–",
       calibration?.toFixed(2) ?? "–",
-      whole(events),
-      (is_running ? "running" : "not running") + (is_held ? ", held" : ""),
+      result ? whole(result.events) : "–",
+      learnerState(learner, lost),
     ]),
   );
-  const headings = ["model", "verdict", "logloss difference (95 %)", "predicted / observed", "events", "learner"];
+  const headings = ["model", "verdict", "logloss difference (95 %)", "predicted / observed", "events in common", "learner"];
   showTable(element("models"), isByOutput ? ["output", ...headings] : headings, rows);
 }
 
@@ -60,30 +71,31 @@ function describeFeed({ learned_until, lateness_seconds }) {
   return sentences.join(" ");
 }
 
-function describe({ window_seconds, waiting_clicks, calibration_so_far: soFar, logloss, constant_logloss, calibration }) {
-  const sentences = [`${whole(waiting_clicks)} clicks are still within their window of ${duration(window_seconds)}.`];
+function describe({ window_seconds, waiting_clicks, calibration_so_far: soFar, logloss, constant_logloss, calibration }, hasCards) {
+  const sentences = [`${whole(waiting_clicks)} clicks are still within their window of ${exactDuration(window_seconds)}.`];
   if (soFar !== null) sentences.push(`Expected over observed conversions so far: ${soFar.toFixed(2)}.`);
+  if (hasCards) return sentences.join(" ");
   if (logloss === null) sentences.push("No window has closed yet, so there is no logloss.");
   else sentences.push(`Where the window has closed, logloss is ${loss(logloss)} and a constant gets ${loss(constant_logloss)}; predicted over observed is ${calibration?.toFixed(2) ?? "unknown"}.`);
   return sentences.join(" ");
 }
 
-function showConversions(conversions) {
+// `hasCards` says that the cards at the top show its figures.
+function showConversions(conversions, hasCards) {
   element("conversions-card").hidden = !conversions;
   if (!conversions) return;
   setText(element("conversions-state"), describeState(conversions));
-  setText(element("conversions-note"), describe(conversions));
+  setText(element("conversions-note"), describe(conversions, hasCards));
   setText(element("conversions-feed"), describeFeed(conversions));
   const { rates_by_delay: rates, shares_by_delay: shares } = conversions;
-  const rows = [["clicks that convert", ...rates.map(([, rate]) => percent(rate))]];
-  if (shares.length) rows.push(["share of conversions", ...shares.map(([, share]) => `${Math.round(100 * share)}%`)]);
+  const rows = rates.map(([delay, rate], row) => [exactDuration(delay), percent(rate), ...(shares.length ? [`${Math.round(100 * shares[row][1])}%`] : [])]);
   element("delays").hidden = !rates.length;
-  showTable(element("delays"), ["within", ...rates.map(([delay]) => duration(delay))], rows);
+  showTable(element("delays"), ["within", "clicks that convert", ...(shares.length ? ["share of conversions"] : [])], rows);
 }
 
-export function showTables({ model, models = [], listed = {}, choices = [], learner }) {
-  showModels(models);
+export function showTables({ model, models = [], listed = {}, choices = [], learner }, lost) {
+  showModels(models, lost);
   showListed(listed);
   showChoices(choices, models.length > 0 || choices.length > 1, model?.gives_ctr === false ? "conversions" : "clicks");
-  showConversions(learner?.conversions);
+  showConversions(learner?.conversions, learner?.output === "cvr");
 }

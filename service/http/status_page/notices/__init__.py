@@ -1,0 +1,1 @@
+"""What an operator should know, and what to do about it."""
