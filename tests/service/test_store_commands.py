@@ -2,7 +2,9 @@ import os
 
 import pytest
 
+from onnstream.stream.status import Status
 from onnstream.stream.store.orders import Rewind
+from onnstream.stream.store.roster import Roster
 from tests.stream.store.history import History
 from tests.support.commands import call, call_json
 from tests.support.processes import write_config
@@ -67,3 +69,30 @@ def test_a_store_that_cannot_be_written_stops_the_learner_at_its_start(tmp_path)
     features, store = {"label": "click", "categorical": ["ad"]}, {"url": "taken/models"}
     write_config(tmp_path, features=features, model={"preset": "small"}, store=store)
     assert "cannot write to the store" in call(tmp_path, "learn", status=1).stderr
+
+
+def test_commands_with_no_name_steer_the_model_in_service_and_say_which_that_is(tmp_path, history):
+    roster = Roster(history.store.url)
+    wide = History(tmp_path / "models/models/wide").write("checkpoint", "delta")
+    roster.add("wide"), roster.put_in_service("wide")
+    assert len(call_json(tmp_path, "snapshots", "list")) == 2
+    assert 'snapshot 1 of "wide". Servers take it' in call(tmp_path, "snapshots", "pin", 1).stdout
+    assert "`onnstream learn --name wide`" in call(tmp_path, "rewind", 1).stdout
+    assert (wide.served_version(), wide.store.read_order(Rewind)) == (1, Rewind(1))
+    assert (history.served_version(), history.store.read_order(Rewind)) == (3, None)
+    assert "models/wide" in call(tmp_path, "accept", status=1).stderr
+
+    for command in (("snapshots", "pin", 2), ("rewind", 1), ("snapshots", "unpin")):
+        said = call(tmp_path, *command, "--name", "main").stdout
+        assert '"main" is not in service: "wide" is' in said and "Servers" not in said
+    assert "served if promoted" in call(tmp_path, "snapshots", "list", "--name", "main").stdout
+    assert wide.served_version() == 1
+    call(tmp_path, "snapshots", "unpin")
+    assert wide.served_version() == 2
+
+
+def test_a_span_to_skip_may_end_now_which_is_the_latest_event_time(tmp_path, history):
+    assert "no event with a time" in call(tmp_path, "rewind", 1, "--skip", 1000, "now", status=1).stderr
+    history.store.write_status(Status(0, event_time=5000.5))
+    assert "until 1970-01-01T01:23:21Z" in call(tmp_path, "rewind", 1, "--skip", 1000, "now").stdout
+    assert history.store.read_order(Rewind) == Rewind(1, ((1000, 5001),))

@@ -28,3 +28,13 @@ def page(browser):
         page.on("pageerror", lambda error: errors.append(error))
         yield page
     assert errors == []
+
+
+def cut_off_on_a_phone(page):
+    """What a window of 390 px has to scroll sideways, or hides a part of."""
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_function("() => [...document.querySelectorAll('.chart svg')].every((each) => each.clientWidth < 390)")
+    return page.evaluate(
+        """() => [...document.querySelectorAll("html, .table, td, li, .command, dd")]
+            .filter((each) => each.scrollWidth > each.clientWidth + 1).map((each) => each.textContent)"""
+    )

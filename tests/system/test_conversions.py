@@ -71,12 +71,13 @@ def test_a_log_goes_from_init_to_a_served_cvr(tmp_path, page, outputs):
         assert server.metric("progressive_conversion_share_by_delay", seconds="604800") == 1
         page.goto(str(server.base_url))
         expect(page.locator("#delays")).to_contain_text("share of conversions")
+        page.click("#clear")
         page.get_by_label("campaign").fill("high")
         page.click("#predict")
         expect(page.locator("#answer")).to_contain_text(
             "that it converts" if "ctr" in outputs else "chance of a conversion"
         )
-        expect(page.locator("#loss-card")).to_be_visible(visible="ctr" in outputs)
+        expect(page.locator("#loss-card")).to_contain_text("Each event is" if "ctr" in outputs else "Each click is")
 
 
 def test_a_column_that_goes_empty_is_warned_of_and_mistakes_are_named(tmp_path):

@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from onnstream.stream.store.store import Store
+from tests.support.browser import cut_off_on_a_phone
 from tests.support.campaigns import DAY, HOUR, START, Campaign, clicks_on
 from tests.support.commands import call, call_json
 from tests.support.forks import forked
@@ -41,6 +43,15 @@ def configure(folder, outputs, fields=("campaign", "site"), window=DAY, **sectio
 
 def of_cvr(explanation):
     return explanation.get("cvr_explanation", explanation)
+
+
+def assert_the_figures_are_of_cvr(page, status):
+    expect(page.locator("#loss-title")).to_have_text("Logloss of cvr")
+    figures = [float(page.inner_text(card)) for card in ("#logloss", "#calibration", "#auc")]
+    # Two campaigns that convert at 5 and 40 % can be told apart with an AUC of 0.75 at best.
+    assert figures == pytest.approx([status.recent.logloss, status.recent.calibration, 0.75], abs=0.04)
+    expect(page.locator("#loss-chart polyline")).to_have_count(2)
+    expect(page.locator("#calibration-chart .title")).to_contain_text(["conversion rate"] * 2)
 
 
 @pytest.mark.parametrize("outputs", [BOTH, ALONE], ids=",".join)
@@ -75,6 +86,11 @@ def test_cvr_is_null_until_it_is_fit_and_is_then_explained(tmp_path, page, outpu
         assert why in explained["detail"] if outputs == ALONE else explained["explanations"][0]["cvr"] is None
         page.goto(str(server.base_url))
         expect(page.locator("#conversions-state")).to_contain_text(why)
+        if outputs == ALONE:
+            expect(page.locator("#logloss-note")).to_have_text("once a window of 1 day has closed")
+        else:
+            page.click("#explain")
+            expect(page.locator("#answer")).to_contain_text(re.compile("cvr is null.*adds to the log odds"))
         page.click("#predict")
         expect(page.locator("#answer")).to_contain_text(f"cvr is null, since it is not fit to bid on: {why}")
 
@@ -100,6 +116,7 @@ def test_cvr_is_null_until_it_is_fit_and_is_then_explained(tmp_path, page, outpu
         assert outputs == BOTH or chosen["propensities"][1] > 0.99
 
         expect(page.locator("#conversions-state")).to_be_empty()
+        page.click("#clear")
         page.get_by_label("campaign").fill("high")
         page.get_by_label("site").fill("unclicked")
         page.click("#predict")
@@ -107,6 +124,11 @@ def test_cvr_is_null_until_it_is_fit_and_is_then_explained(tmp_path, page, outpu
         expect(site.locator(".of-cvr" if outputs == BOTH else ".mark")).to_contain_text("unknown")
         page.click("#explain")
         expect(campaign.locator(".of-cvr" if outputs == BOTH else ".share")).to_contain_text("+1.")
+        cvr = server.predict(features={"campaign": "high", "site": "unclicked"})["cvr"][0]
+        expect(page.locator("#answer")).to_contain_text(f"{100 * cvr:#.3g}%")
+        if outputs == ALONE:
+            assert_the_figures_are_of_cvr(page, Store(str(tmp_path / "snapshots")).read_status().conversions)
+        assert cut_off_on_a_phone(page) == []
 
     text = call(tmp_path, "explain", "rows.jsonl").stdout
     assert f"cvr {high['cvr']:.3%}, a logit of" in text and "typical shares of cvr" in text

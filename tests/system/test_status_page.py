@@ -12,16 +12,20 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
+from onnstream.model.conversions.weights import span_ends
 from onnstream.stream.kafka.embedded import embedded_broker
 from onnstream.stream.simulator import TRUE_CTR, Simulator
 from onnstream.stream.source import JoinStats, SourceStats
 from onnstream.stream.status import DataWarning
 from onnstream.stream.store.store import Store
 from tests.support.brokers import Broker
+from tests.support.browser import cut_off_on_a_phone
 from tests.support.commands import call
 from tests.support.forks import forked
 from tests.support.processes import running, wait_for, write_config
 from tests.support.servers import serving
+from tests.support.shipping import ROOT
+from tests.support.statuses import conversion_status
 
 TOKEN = "open-sesame"
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -39,7 +43,7 @@ class Site:
 
     def __init__(self, folder, stack):
         self.folder, self._stack = folder, stack
-        self.store_folder = folder / "snapshots"
+        self.store_folder, self._simulator = folder / "snapshots", Simulator()
         self.server = stack.enter_context(serving(folder, {"tokens": [TOKEN]}))
         self.server.headers["Authorization"] = f"Bearer {TOKEN}"
         self.url = str(self.server.base_url)
@@ -114,7 +118,7 @@ def open_page(page, site):
 
 def open_form(page, site):
     open_page(page, site)
-    expect(page.locator("#predict")).to_be_visible()
+    page.click("#clear")
 
 
 def expect_state(page, verdict, tone, *notices):
@@ -171,7 +175,7 @@ def test_pins_and_a_stopped_learner_show_as_the_server_has_them(site, page):
     site.start_over()
     open_page(page, site)
     call(site.folder, "snapshots", "pin", 1)
-    expect_state(page, TRAINED, "caution", r"Version 1 is pinned\. onnstream snapshots unpin")
+    expect_state(page, TRAINED, "caution", r"Version 1 is pinned\..*onnstream snapshots unpin")
     expect(page.locator("#version-note")).to_contain_text("pinned")
     call(site.folder, "snapshots", "unpin")
     expect_state(page, TRAINED, "waiting")
@@ -310,21 +314,19 @@ def test_the_page_is_empty_without_a_token_and_shows_warnings_with_their_names_t
     expect(page.locator("#warnings .detail")).to_contain_text([*details, "", "secret_field is empty"])
     assert page.locator("main script, main img").count() == 0
 
-    page.set_viewport_size({"width": 390, "height": 800})
-    page.wait_for_function("() => document.querySelector('#loss-chart svg').clientWidth < 390")
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert cut_off_on_a_phone(page) == []
 
 
 def test_a_selected_command_stays_selected_while_notices_come_and_go(site, page):
     site.start_over()
-    site.report(holds=("gate",), gate_objection="first")
+    site.report(holds=("gate",), gate_objection="it predicted first")
     open_form(page, site)
-    page.locator("[data-kind=gate] code").select_text()
+    page.locator("[data-kind=gate] .command").click()
     site.report(holds=("breaker", "gate"), gate_objection="second", source=SourceStats(broker_up=False))
-    expect(page.locator("#warnings li")).to_contain_text(["breaker", "second", "broker"])
-    site.report(holds=("gate",), gate_objection="third")
+    expect(page.locator("#warnings li")).to_contain_text(["broker", "breaker", "second"])
+    site.report(holds=("gate",), gate_objection="it predicted third")
     expect(page.locator("#warnings li")).to_have_text([re.compile("third")])
-    assert page.evaluate("getSelection().toString()") == "onnstream snapshots list"
+    assert page.evaluate("getSelection().toString()").strip() == "onnstream snapshots list"
 
 
 def test_a_wrong_token_is_called_wrong_and_a_pasted_header_is_accepted(site, page):
@@ -336,7 +338,7 @@ def test_a_wrong_token_is_called_wrong_and_a_pasted_header_is_accepted(site, pag
         assert "<script>" not in page.inner_text("body")
         enter_token(page, right)
         expect(page.locator("#token-answer")).to_have_text("Accepted.")
-        expect(page.locator("#fields label")).to_have_text(FIELDS, use_inner_text=True)
+        expect(page.locator(".candidate").first.locator("label")).to_have_text(FIELDS, use_inner_text=True)
     assert page.locator("main script, main img").count() == 0
 
 
@@ -379,6 +381,63 @@ def test_the_form_scores_candidates_as_predict_does_and_marks_unknown_values(sit
     page.get_by_label("price").last.fill("dear")
     page.click("#predict")
     expect(page.locator("#answer")).to_contain_text("Candidate 3, price")
+
+
+def test_a_newcomers_first_click_scores_two_examples_that_the_model_knows(site, page):
+    site.start_over([each | {MARKUP: MARKUP} for each in site.events(300)])
+    open_page(page, site)
+    expect(page.locator(".candidate")).to_have_count(2)
+    page.click("#predict")
+    expect(page.locator("#answer")).to_contain_text("Each candidate's chance")
+    assert len(set(page.locator(".score").all_inner_texts())) == 2
+    expect(page.locator("#unknown-note")).to_be_hidden()
+    assert all(page.get_by_label(name).last.input_value() for name in (MARKUP, "device", "price", "tags"))
+    assert page.locator("main script, main img").count() == 0
+
+    device, menu = page.get_by_label("device").first, page.locator(".field", has_text="device").first.locator("select")
+    commonest = device.input_value()
+    other = page.get_by_label("device").last.input_value()
+    menu.select_option(index=1)
+    expect(device).to_have_value(other)
+    expect(page.locator("#answer")).to_be_empty()
+    page.click("#clear")
+    with page.expect_response("**/status/summary"):
+        expect(page.locator("#fields input")).to_have_count(len(FIELDS))
+    expect(device).to_have_value("")
+    page.click("#suggest")
+    expect(device).to_have_value(commonest)
+
+    call(site.folder, "forget", "device", commonest)
+    expect(menu.locator("option").first).to_have_text(other)
+    assert commonest not in site.store.read_status().suggested["device"]
+
+
+def test_a_store_of_an_older_release_has_no_values_and_a_form_that_works(site, page):
+    shutil.rmtree(site.store_folder, ignore_errors=True)
+    shutil.copytree(ROOT / "tests/fixtures/store_format_2", site.store_folder)
+    created = site.store.catalog().served().created
+    open_page(page, site)
+    wait_for(lambda: site.server.get("/model").json().get("created") == created)
+    expect(page.locator("#form-note")).to_contain_text("No value is known to be common")
+    page.click("#predict")
+    expect(page.locator("#answer")).to_contain_text("chance of a click")
+    expect(page.locator("#suggest")).to_be_hidden()
+
+
+def test_delays_have_distinct_and_exact_headings_for_any_window(site, page):
+    site.start_over()
+    open_page(page, site)
+    for window, first, last in [
+        (1, "0.00195 s", "1 s"),
+        (60, "0.117 s", "1 minute"),
+        (9000, "17.6 s", "2.5 hours"),
+        (30 * 86400, "1.41 hours", "30 days"),
+    ]:
+        rates = [(delay, 0.1) for delay in span_ends(window).tolist()]
+        site.report(conversions=conversion_status(window_seconds=window, rates_by_delay=rates))
+        expect(page.locator("#conversions-note")).to_contain_text(f"window of {last}.")
+        headings = page.locator("#delays td:first-child").all_inner_texts()
+        assert (headings[0], headings[-1], len(set(headings))) == (first, last, len(rates))
 
 
 def test_a_late_answer_is_not_shown_beside_edited_inputs(site, page):

@@ -11,9 +11,14 @@ ABOUT_VALUES = (
     "as the events that lacked it were. A value that the model does not know, because it is new, rare or misspelt, is "
     "no error: all such values of a field score alike. A name that the model lacks is ignored."
 )
+_DIGITS = r"[-+]?([0-9]{1,18}(\.[0-9]*)?|\.[0-9]+)([eE](-[0-9]+|\+?[01]?[0-9]))?"
 _SINGLE = ["string", "number", "boolean", "null"]
 _CATEGORY = {"type": _SINGLE, "description": 'A category. `7`, `7.0` and `"7"` are one value. Letter case counts.'}
-_NUMBER = {"type": _SINGLE, "description": "A finite number, or text that holds one. Any other text gets a 422."}
+_NUMBER = {
+    "type": _SINGLE,
+    "pattern": f"^ *({_DIGITS}|[Tt]rue|[Ff]alse|null|None|NaN|NA)? *$",
+    "description": "A finite number, or text that holds one. Text that is no number gets a 422.",
+}
 _LIST = {
     "type": ["array", *_SINGLE],
     "items": {"type": _SINGLE},

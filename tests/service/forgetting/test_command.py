@@ -54,9 +54,7 @@ def arrays_of(store, manifest):
     return {f"{part}/{name}": array.tobytes() for part in parts for name, array in parts[part].items()}
 
 
-@pytest.mark.parametrize(
-    ("field", "value", "own"), [("user", GONE, {"history_learner", "status"}), ("tags", TAG, set())]
-)
+@pytest.mark.parametrize(("field", "value", "own"), [("user", GONE, {"history_learner"}), ("tags", TAG, set())])
 def test_the_value_scores_as_an_unknown_one_and_is_in_no_file_of_the_checkpoint(site, field, value, own):
     store = site / "snapshots"
     others, stranger = served_for(store), served_for(store, **{field: STRANGER})
@@ -67,6 +65,7 @@ def test_the_value_scores_as_an_unknown_one_and_is_in_no_file_of_the_checkpoint(
         "cvr",
         "stream",
         "manifest",
+        "status",
         *own,
     }
 

@@ -195,7 +195,9 @@ def test_names_that_callers_choose_make_a_bounded_number_of_series(server):
 @pytest.mark.slow
 def test_schemathesis_finds_the_schema_true(server, tmp_path):
     # JSON Schema cannot say that there are as many values as candidates. test_choosing.py sends those that fit.
+    # A list of over 10,000 whole candidates is refused for its bytes, before they are counted.
     (tmp_path / "schemathesis.toml").write_text(
+        'checks.negative_data_rejection.expected-statuses = ["400", "401", "413", "415", "422", "429"]\n'
         '[[operations]]\ninclude-path-regex = "^/choose"\n'
         'checks.positive_data_acceptance.expected-statuses = ["200", "422"]\n'
     )

@@ -2,11 +2,14 @@
 
 import json
 
+import jsonschema_rs
 import pytest
 from playwright.sync_api import expect
 
-from onnstream.model.encoding.settings import FeatureSettings
-from tests.support.servers import FEATURES, Author, serving_here
+from onnstream.model.encoding.settings import FeatureSettings, LimitSettings
+from tests.support.commands import call, simulated_site
+from tests.support.processes import wait_for
+from tests.support.servers import FEATURES, Author, serving, serving_here
 
 pytest_plugins = ["tests.support.browser"]
 
@@ -106,3 +109,61 @@ def test_the_page_scores_its_example_with_no_outside_request(guarded, page):
     expect(operation.locator(".live-responses-table")).to_contain_text('"ctr"')
     assert all(url.startswith((address, "data:")) for url in page.requested)
     assert not page.locator("img").count()
+
+
+POSTS = "/predict", "/predict/batch", "/choose", "/choose/batch", "/explain"
+
+
+def body_of(server, path):
+    return server.get("/openapi.json").json()["paths"][path]["post"]["requestBody"]
+
+
+def test_execute_succeeds_on_every_route_with_values_that_the_model_knows(tmp_path, page):
+    call(tmp_path, "train", simulated_site(tmp_path), "--save")
+    with serving(tmp_path) as server:
+        server.wait_for_version(1)
+        wait_for(lambda: server.get("/status/summary").json()["model"]["suggested"])
+        page.goto(f"{server.base_url}/docs")
+        answers = {}
+        for path in (*POSTS, "/model", "/healthz", "/readyz", "/metrics"):
+            operation = page.locator(".opblock", has=page.locator(f'[data-path="{path}"]'))
+            operation.locator(".opblock-summary-control").click()
+            operation.get_by_role("button", name="Try it out").click()
+            with page.expect_response(f"{server.base_url}{path}") as answer:
+                operation.get_by_role("button", name="Execute").click()
+            assert answer.value.status == 200, path
+            answers[path] = answer.value
+        expect(page.locator(".opblock").first).to_contain_text("absent, null or empty is missing")
+        assert answers["/metrics"].text().count("\nonnstream_predict_unknown_fields_total{") == 1  # "(other)"
+    scores = answers["/predict"].json()["ctr"]
+    assert scores[0] != scores[1]
+    assert [each["ctr"] for each in answers["/predict/batch"].json()["responses"]] == [scores, scores[::-1]]
+    for explained in answers["/explain"].json()["explanations"]:
+        assert not explained["missing"] and set(explained["unknown"]) <= {"user", "ad"}
+
+
+@pytest.mark.parametrize(("fields", "candidates", "most"), [(39, 10_000, 12), (3, 10_000, 20), (3, 3, 3), (3, 1, 1)])
+def test_the_limit_of_explain_is_this_models_and_the_examples_keep_to_the_limits(tmp_path, fields, candidates, most):
+    Author(tmp_path, FeatureSettings(label="click", categorical=[f"f{n}" for n in range(fields)])).publish()
+    with serving_here(tmp_path, LimitSettings(candidates=candidates)) as server:
+        body = body_of(server, "/explain")
+        assert body["content"]["application/json"]["schema"]["properties"]["candidates"]["maxItems"] == most
+        assert f"takes {most} candidate" in body["description"]
+        for path in POSTS[:-1]:
+            example = body_of(server, path)["content"]["application/json"]["example"]
+            assert server.post(path, json=example).status_code == 200
+        assert server.post("/explain", json={"candidates": [{}] * (most + 1)}).status_code == 422
+        assert server.post("/explain", json={"candidates": [{}] * most}).status_code == 200
+
+
+def test_the_schema_gives_each_fields_types_and_default_as_the_server_takes_them(tmp_path):
+    Author(tmp_path, FEATURES.model_copy(update={"defaults": {"ad": "house"}})).publish()
+    with serving_here(tmp_path) as server:
+        schema = body_of(server, "/predict")["content"]["application/json"]["schema"]
+        fields = schema["properties"]["features"]["properties"]
+        assert list(fields) == list(FEATURES.fields) and fields["ad"]["default"] == "house"
+        for name in (*fields, "other"):
+            for value in (None, "", "cheap", "-1.5e3", 7, 1e39, True, ["a", 1], [["a"]], {"a": 1}):
+                request = {"candidates": [{name: value}]}
+                is_taken = server.post("/predict", json=request).status_code == 200
+                assert jsonschema_rs.is_valid(schema, request) == is_taken, request

@@ -11,7 +11,8 @@ from onnstream.stream.following.cache import Offer
 from onnstream.stream.settings import WarningKind
 from onnstream.stream.simulator import Simulator
 from onnstream.stream.source import JoinStats, SourceStats
-from onnstream.stream.status import DataWarning, Status
+from onnstream.stream.status import DataWarning, SnapshotStatus, Status, WarningSpan
+from onnstream.stream.store.catalog import Milestone
 from onnstream.stream.store.store import Store
 from tests.support.shipping import ROOT
 from tests.support.statuses import conversion_status, cvr_warning
@@ -34,6 +35,10 @@ def summary(status, model, **offer):
 
 def kinds(*arguments, **offer):
     return [notice.kind for notice in summary(*arguments, **offer).notices]
+
+
+def commands(told):
+    return [step.command for notice in told.notices for step in notice.steps if step.command]
 
 
 def recent(clicks, predicted_clicks, loss=0.0):
@@ -67,6 +72,7 @@ def test_each_kind_of_trouble_gets_one_warning(changes, warning):
     told = summary(status(**changes), model())
     assert told.tone == "bad"
     assert [warning in each for each in told.warnings] == [True]
+    assert told.notices[0].steps
 
 
 def test_a_poor_model_from_files_is_called_poor_and_still_from_files():
@@ -138,7 +144,8 @@ def test_a_silent_feed_is_told_once_and_its_hold_is_of_cvr_alone():
     conversions = conversion_status(is_silent=True, held_by=("conversion_shift",))
     told = summary(status(warnings=(cvr_warning("conversion_shift"),), conversions=conversions), model())
     assert [notice.kind for notice in told.notices] == ["conversion_shift", "cvr_hold"]
-    assert "`cvr` alone" in told.warnings[1] and "accept" in told.warnings[1] and "served model" not in told.warnings[1]
+    assert "`cvr` alone" in told.warnings[1] and "served model" not in told.warnings[1]
+    assert commands(told) == ["onnstream check", "onnstream accept"]
     assert kinds(status(conversions=conversion_status(is_silent=True)), model()) == ["conversions_silent"]
 
 
@@ -153,3 +160,55 @@ def test_a_topic_of_conversions_that_cannot_be_read_shows_why_unless_the_broker_
     (notice,) = summary(status(source=SourceStats(conversions_fault="it is gone")), model()).notices
     assert (notice.kind, notice.tone, notice.detail) == ("conversions_topic", "bad", "it is gone")
     assert kinds(status(source=SourceStats(broker_up=False, conversions_fault="no answer")), model()) == ["broker"]
+
+
+# Newest first. The changes below begin at event 3,500, and at the time 350.
+MILESTONES = [Milestone(version, version % 3 == 2, 1000 * version, 100.0 * version) for version in range(6, 0, -1)]
+PIN, LEARN, ACCEPT = "snapshots pin 2", "learn", "accept"
+SKIP = "rewind 2 --skip 1970-01-01T00:05:50Z now"
+
+
+def commands_for(status, milestones=MILESTONES):
+    told = summarise(Situation(NOW, Offer(store_up=True), model(), status, milestones=milestones))
+    return [command.removeprefix("onnstream ") for command in commands(told)]
+
+
+def warned(kind, since=350.0, span=WarningSpan(3500), **changes):  # noqa: B008
+    warning = DataWarning(kind, None, None, 6000, since, "")
+    return status(warnings=(warning,), warning_spans=(span,) if span else (), **changes)
+
+
+@pytest.mark.parametrize(
+    ("status", "expected"),
+    [
+        (warned("segment_shift"), [PIN, SKIP, LEARN, ACCEPT]),
+        (warned("field_unknown", span=None), [PIN, SKIP, LEARN, ACCEPT]),
+        (warned("field_missing"), ["check", PIN, SKIP, LEARN, ACCEPT]),
+        (warned("field_missing", None, WarningSpan(0)), ["check", ACCEPT]),
+        (warned("time_reversed"), [PIN, "rewind 2 --skip 1970-01-01T00:00:00Z 1970-01-01T00:03:20Z", LEARN, ACCEPT]),
+        (warned("rejected"), ["rejected list", PIN, "rewind 2", LEARN, ACCEPT]),
+        (warned("rejected", phase="trained"), [PIN, "rewind 2", ACCEPT]),
+        (warned("id_reused"), ["check", PIN, ACCEPT]),
+        (warned("rate_shift", None), [PIN, "rewind 2", LEARN, ACCEPT]),
+        (warned("rate_shift", 150.0, WarningSpan(1500)), ["snapshots pin 1", ACCEPT]),
+        (warned("rate_shift", 50.0, WarningSpan(500)), [ACCEPT]),
+        (warned("segment_shift", snapshots=SnapshotStatus(held_version=3)), [SKIP, LEARN, ACCEPT]),
+        (warned("segment_shift", snapshots=SnapshotStatus(held_version=5)), [PIN, SKIP, LEARN, ACCEPT]),
+        (status(holds=("gate",), gate_objection="its weights are not finite"), ["snapshots list", "rewind 5", LEARN]),
+        (status(holds=("gate",), gate_objection="it has learned no click yet"), ["snapshots list", "check"]),
+        (
+            status(holds=("gate",), gate_objection="it predicted 9", phase="trained", snapshots=SnapshotStatus(7)),
+            ["snapshots list", "snapshots pin 7"],
+        ),
+    ],
+)
+def test_each_trouble_gets_the_commands_that_fit_it(status, expected):
+    assert commands_for(status) == expected
+
+
+def test_main_is_named_too_once_the_store_has_several_models():
+    assert commands(summary(status(), model(), pinned=7, name="main")) == ["onnstream snapshots unpin --name main"]
+
+
+def test_a_learner_that_is_far_behind_says_so():
+    assert kinds(status(source=SourceStats(lag_seconds=900)), model()) == ["behind"]
