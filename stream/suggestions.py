@@ -22,9 +22,9 @@ from onnstream.stream.status import Suggested
 _PIECES, _PIECE_EVENTS, _PIECE_BAG_KEYS = 8, 512, 1 << 15  # a piece is a run of events
 _SHARE_BETWEEN_PIECES, _MOST_BETWEEN_PIECES = 1 / 16, 100_000  # of all the events so far
 _MOST_VALUES, _LONGEST_VALUE = 6, 64
-_LEAST_EVENTS, _LEAST_SHARE = 20, 0.01
-# A field in which many events have a value of their own may name people, so a value needs a larger share there.
-_SHARE_OF_LONERS, _LEAST_SHARE_AMONG_LONERS = 0.05, 0.03
+_LEAST_EVENTS, _LEAST_SHARE, _LEAST_EIGHTHS = 20, 0.01, 4
+# A passing value comes in only one eighth of the sample. The more of a field's do, the likelier it is to name people.
+_OFTEN_PASSING, _LEAST_SHARE_AMONG_PASSING, _MOSTLY_PASSING = 0.05, 0.03, 0.5
 
 
 class _Cells(NamedTuple):
@@ -119,13 +119,21 @@ def _cells_of(sample: Batch, place: int) -> _Cells:
 
 def _common(cells: _Cells, missing_key: int, events: int) -> list[tuple[int, np.ndarray]]:
     """Each one's key and its events, the commonest first."""
-    keys, counts = np.unique(cells.keys[cells.keys != missing_key], return_counts=True)
-    has_loners = np.count_nonzero(counts == 1) > _SHARE_OF_LONERS * counts.sum()
-    least = max(_LEAST_EVENTS, events * (_LEAST_SHARE_AMONG_LONERS if has_loners else _LEAST_SHARE))
-    keys, counts = keys[counts >= least], counts[counts >= least]
-    commonest = keys[np.argsort(-counts, kind="stable")[:_MOST_VALUES]]
-    found = ((int(key), cells.events[cells.keys == key]) for key in commonest)
-    return [(key, own) for key, own in found if 2 * np.count_nonzero(np.bincount(own * _PIECES // events)) >= _PIECES]
+    has_value = cells.keys != missing_key
+    # A key's last three bits give way to the eighth of the sample that its event lies in, so that one sort counts both.
+    stems, eighths = cells.keys >> np.uint64(3), (8 * cells.events // events).astype(np.uint64)
+    pairs, pair_counts = np.unique((stems << np.uint64(3) | eighths)[has_value], return_counts=True)
+    values, firsts, spreads = np.unique(pairs >> np.uint64(3), return_index=True, return_counts=True)
+    counts = np.add.reduceat(pair_counts, firsts)
+    passing = counts[spreads == 1].sum() / max(counts.sum(), 1)
+    if passing > _MOSTLY_PASSING:
+        return []
+    least = max(_LEAST_EVENTS, events * (_LEAST_SHARE_AMONG_PASSING if passing > _OFTEN_PASSING else _LEAST_SHARE))
+    fit = np.flatnonzero((counts >= least) & (spreads >= _LEAST_EIGHTHS))
+    commonest = values[fit[np.argsort(-counts[fit], kind="stable")[:_MOST_VALUES]]]
+    return [
+        (int(cells.keys[own[0]]), cells.events[own]) for own in (np.flatnonzero(stems == stem) for stem in commonest)
+    ]
 
 
 def _text_of(column: Column, key: int, events: Batch) -> str | None:

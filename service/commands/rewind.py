@@ -60,8 +60,7 @@ def rewind(
     if version is None:
         version = steering.checkpoint_before(store, _parse_time("--to", to or "")).version
     steering.rewind(store, version, spans)
-    restart = f"Restart `onnstream learn{model.option}` now." if model.others else "Restart it now."
-    print(f"The learner's next start continues from checkpoint {version}{model.of_it}. {restart}")
+    print(f"The next start of the learner{model.of_it} continues from checkpoint {version}. Restart it now.")
     for first, last in spans:
         print(f"It will not learn the events from {spell_time(first)} until {spell_time(last)}.")
     if model.not_in_service:

@@ -77,7 +77,7 @@ def test_commands_with_no_name_steer_the_model_in_service_and_say_which_that_is(
     roster.add("wide"), roster.put_in_service("wide")
     assert len(call_json(tmp_path, "snapshots", "list")) == 2
     assert 'snapshot 1 of "wide". Servers take it' in call(tmp_path, "snapshots", "pin", 1).stdout
-    assert "`onnstream learn --name wide`" in call(tmp_path, "rewind", 1).stdout
+    assert 'the learner of "wide"' in call(tmp_path, "rewind", 1).stdout
     assert (wide.served_version(), wide.store.read_order(Rewind)) == (1, Rewind(1))
     assert (history.served_version(), history.store.read_order(Rewind)) == (3, None)
     assert "models/wide" in call(tmp_path, "accept", status=1).stderr

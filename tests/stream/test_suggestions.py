@@ -31,7 +31,7 @@ def suggestions_for(events, size=100):
 def traffic(count):
     return [
         {"device": ["phone", "phone", "tv", ""][n % 4], "user": f"u{n}", "price": 3.3 if n % 3 else 0.021}
-        | {"quality": n % 100 / 100, "tags": ["news", f"t{n}"] + ["sport"] * (n % 2), "seen": ["x"]}
+        | {"quality": n % 100 / 100, "tags": ["news", f"t{n % 300}"] + ["sport"] * (n % 2), "seen": ["x"]}
         for n in range(count)
     ]
 
@@ -51,8 +51,10 @@ def test_each_kind_of_field_gets_its_commonest_values_first(count, size):
 @pytest.mark.parametrize(
     "user",
     [
-        lambda n: "keen" if n % 50 == 0 else f"u{n}",  # 2 % of the events
-        lambda n: "burst" if 1000 <= n < 1900 else f"u{n}",
+        lambda n: "keen" if n % 10 == 0 else f"u{n}",
+        lambda n: "keen" if n % 1000 < 100 else f"u{n // 20}",  # a visit has many events
+        lambda n: "keen" if n % 50 == 0 else f"u{n if n % 5 == 1 else n % 499}",
+        lambda n: "burst" if 1000 <= n < 1900 else f"u{n % 150}",
         lambda n: f"u{n % 150}",
         lambda n: "x" * 65,
         lambda n: "two\nlines",

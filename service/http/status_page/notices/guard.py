@@ -16,11 +16,11 @@ class _Advice(NamedTuple):
     check: str
     command: str | None  # that helps to check, where there is a topic
     mend: str
-    real: str  # how to tell that it is
+    real: str  # when the change is real
     undo: Literal["skip", "read again", "nothing"] = "skip"
 
 
-_BILLING = "Billing shows the same."
+_BILLING = "billing shows the same"
 _ADVICE: dict[tuple[Output, WarningKind], _Advice] = {
     ("ctr", "rate_shift"): _Advice(
         "The same traffic suddenly clicks much more or much less.",
@@ -41,28 +41,28 @@ _ADVICE: dict[tuple[Output, WarningKind], _Advice] = {
         "Compare the field's name under `[features]` with that in the latest events.",
         "check",
         "Mend the producer, or the name under `[features]`. A new name needs a restart of the learner.",
-        "The field is gone for good.",
+        "the field is gone for good",
     ),
     ("ctr", "field_unknown"): _Advice(
         "A field's values have turned into ones never seen before.",
         "Compare how the producer and the bidders spell the field's values, letter case too.",
         None,
         "Mend the producer.",
-        "The new spelling is meant, and the bidders use it too.",
+        "the new spelling is meant and the bidders use it too",
     ),
     ("ctr", "time_reversed"): _Advice(
         "Event time has run far backwards, as in a replay.",
         "Find out whether old events are being sent again, or a file is not sorted by time.",
         None,
         "Stop the replay, or sort the file.",
-        "The events are new, and a producer's clock was wrong or has been set back.",
+        "the events are new and only a producer's clock has moved",
     ),
     ("ctr", "rejected"): _Advice(
         "A large share of the events is rejected.",
         "See which events are rejected, and why.",
         "rejected list",
         "Mend the producer, or `[features]`.",
-        "The stream always holds such messages.",
+        "the stream always holds such messages",
         "read again",
     ),
     ("ctr", "feedback_unmatched"): _Advice(
@@ -70,14 +70,14 @@ _ADVICE: dict[tuple[Output, WarningKind], _Advice] = {
         "See what share of the clicks match, and whether the two producers' clocks differ.",
         "check",
         "Mend the IDs or the clock of that producer, or raise `[join] window_seconds`.",
-        "The topic now carries others' clicks too.",
+        "the topic now carries others' clicks too",
     ),
     ("ctr", "id_reused"): _Advice(
         "One ID stands on many impressions or clicks, so they cannot be matched.",
         "See whether the ID is a macro that was not filled in, a default, or a user's or a campaign's.",
         "check",
         "Mend the producer, or name a field that is unique to an impression as `[join] id`.",
-        "You want to go on without that traffic.",
+        "you want to go on without that traffic",
         "nothing",
     ),
     ("cvr", "feedback_unmatched"): _Advice(
@@ -85,21 +85,21 @@ _ADVICE: dict[tuple[Output, WarningKind], _Advice] = {
         "See what share of the conversions match, and whether the two producers' clocks differ.",
         "check",
         "Mend the IDs or the clock of that producer.",
-        "The topic now carries other channels' conversions too.",
+        "the topic now carries other channels' conversions too",
     ),
     ("cvr", "id_reused"): _Advice(
         "One ID stands on many clicks, so their conversions cannot be told apart.",
         "See whether the ID is a macro that was not filled in, a default, or a user's or a campaign's.",
         "check",
         "Mend the producer, or name a field that is unique to a click as `[conversions] id`.",
-        "You want to go on without that traffic.",
+        "you want to go on without that traffic",
     ),
     ("cvr", "conversion_shift"): _Advice(
         "The same clicks suddenly convert much more or much less, or not at all.",
         "Look for a feed that has stopped, or a release of a site, an app or a tracker at that time.",
         "check",
         "Mend the feed, and have it send the missing conversions with their own times.",
-        "The advertiser's own figures show it too.",
+        "the advertiser's own figures show it too",
     ),
 }
 
@@ -137,20 +137,21 @@ def _steps_for(situation: Situation, status: Status, warning: DataWarning, span:
     else:
         command = situation.command(*advice.command.split()) if advice.command and not is_from_files else None
         yield Step(CHECK, advice.check, command)
-        yield Step(FAULT, "Export the files again without the fault." if is_from_files else advice.mend)
     is_kept_out = warning.output == "cvr" and status.conversions and warning.kind in status.conversions.held_by
     was_always_so = warning.kind == "field_missing" and warning.since is None and span and not span.holds
     if not (is_kept_out or was_always_so or has_ended):
         yield from repair.pin()
+    if not has_ended:
+        yield Step(FAULT, "Export the files again without the fault." if is_from_files else advice.mend)
     if warning.output == "ctr" and advice.undo != "nothing" and not was_always_so:
         yield from repair.rewind(skips=advice.undo == "skip")
     if not has_ended:
         yield _accept(situation, status, advice.real)
 
 
-def _accept(situation: Situation, status: Status, reason: str, outcome: str = "Take it as the new normal.") -> Step:
+def _accept(situation: Situation, status: Status, reason: str, outcome: str = "take it as the new normal") -> Step:
     of_all = " That accepts every warning that stands." * (len(status.warnings) > 1)
-    return Step(REAL, f"{reason} {outcome}{of_all}", situation.command("accept"))
+    return Step(REAL, f"If {reason}, {outcome}.{of_all}", situation.command("accept"))
 
 
 def _follow_the_warning(situation: Situation, more: str) -> Step:
@@ -166,10 +167,13 @@ def _of_the_breaker(situation: Situation, status: Status) -> Notice:
         else "Mend the feed of clicks, and wait. The breaker closes by itself when clicks come as before."
     )
     steps = [
-        Step(CHECK, "Compare the clicks with billing. This is most often an outage of click tracking."),
+        Step(
+            CHECK,
+            "Compare the clicks with billing. This is most often an outage of click tracking, or a change of upstream sampling.",
+        ),
         Step(FAULT, f"{mend} The model has not learned the outage, so nothing needs undoing."),
         Step(FAULT, "Do not run `accept`: the model would learn the outage, and every price would follow."),
-        _accept(situation, status, _BILLING, "Only then, have the skipped events learned."),
+        _accept(situation, status, _BILLING, "have the skipped events learned"),
     ]
     return Notice("breaker", "bad", text, steps)
 

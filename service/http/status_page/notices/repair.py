@@ -58,7 +58,9 @@ class Repair:
             skip = ["--skip", *span]
             text += ", and skip the faulty events"
             if span[1] == "now":
-                text += ". Run it once sound events reach the learner, since `now` is the latest that it has read"
+                text += (
+                    ". Copy this, and run it once sound events reach the learner: `now` is the latest that it has read"
+                )
         yield Step(FAULT, f"{text}.", situation.command("rewind", checkpoint.version, *skip))
         yield restart_step(situation)
 

@@ -10,5 +10,7 @@ export function create(tag, properties = {}, ...children) {
 
 // Writing the same text again would drop the reader's selection, and have a screen reader repeat it.
 export function setText(target, text) {
-  if (target.textContent !== text) target.textContent = text;
+  if (target.textContent === text) return;
+  const pieces = text.split(/(\d{4}-\d\d-\d\dT[\d:]+Z)/); // so that no line breaks inside a time
+  target.replaceChildren(...pieces.map((piece, index) => (index % 2 ? create("time", {}, piece) : piece)).filter(Boolean));
 }

@@ -44,7 +44,7 @@ export function exactDuration(seconds) {
 // For an age.
 export function duration(seconds) {
   const [size, unit] = UNITS.find(([size]) => seconds >= 2 * size) ?? [1, ""];
-  return `${Math.floor(seconds / size)} ${unit}s`;
+  return `${whole(Math.floor(seconds / size))} ${unit}s`;
 }
 
 function showCard(id, value, note) {
@@ -110,7 +110,7 @@ function showTitles(words) {
   for (const id of ["logloss-title", "loss-title"]) setText(element(id), `Logloss${words.of}`);
   setText(element("calibration-title"), `Calibration${words.of}`);
   setText(element("events-title"), words.title);
-  setText(element("loss-note"), `Each ${words.event} is scored before it is learned. Lower is better.`);
+  setText(element("loss-note"), `Each ${words.event} is scored before it is learned. Lower is better, unless the constant falls too.`);
 }
 
 // The summary came `elapsed` seconds ago. `lost` says that the server has not answered since.

@@ -5,6 +5,7 @@ import { duration, exactDuration, loss, percent, whole } from "./figures.js";
 
 const signed = new Intl.NumberFormat("en", { signDisplay: "always", minimumFractionDigits: 5, maximumFractionDigits: 5 }).format;
 const share = new Intl.NumberFormat("en", { style: "percent", minimumFractionDigits: 1, maximumFractionDigits: 1, signDisplay: "negative" }).format;
+const NONE = ["–", "none"];
 const TONES = { better: "good", worse: "bad" };
 
 // A cell is its text, or its text and its class. An unchanged table is left alone, so that a selection stays.
@@ -35,9 +36,9 @@ function showModels(models, lost) {
       ...(isByOutput ? [output] : []),
       [name, "name"],
       [verdict + (unfit_because ? ", served as null" : ""), `words ${TONES[verdict] ?? ""}`],
-      result ? [`${signed(result.logloss_difference)} (${result.interval.map((end) => signed(end)).join("\u00a0to\u00a0")})`, "words"] : "–",
-      calibration?.toFixed(2) ?? "–",
-      result ? whole(result.events) : "–",
+      result ? [`${signed(result.logloss_difference)} (${result.interval.map((end) => signed(end)).join("\u00a0to\u00a0")})`, "words"] : NONE,
+      calibration?.toFixed(2) ?? NONE,
+      result ? whole(result.events) : NONE,
       learnerState(learner, lost),
     ]),
   );
@@ -94,7 +95,7 @@ function showConversions(conversions, hasCards) {
 }
 
 export function showTables({ model, models = [], listed = {}, choices = [], learner }, lost) {
-  showModels(models, lost);
+  showModels(model ? models : [], lost); // with none in service, there is nothing to compare them with
   showListed(listed);
   showChoices(choices, models.length > 0 || choices.length > 1, model?.gives_ctr === false ? "conversions" : "clicks");
   showConversions(learner?.conversions, learner?.output === "cvr");
