@@ -7,7 +7,9 @@ from onnstream.model.encoding.naming import number_in_bucket
 from onnstream.model.encoding.settings import FeatureSettings
 from onnstream.model.state import Erasure
 from onnstream.model.table.forgotten import ForgottenValues, keys_of_texts
+from onnstream.stream.store.store import Store
 from onnstream.stream.suggestions import Suggestions
+from tests.support.streams import new_loop, run_loop, simulated
 
 FEATURES = FeatureSettings(
     label="click",
@@ -96,3 +98,14 @@ def test_a_buckets_number_falls_in_that_bucket(edges):
     sizes = np.geomspace(1e-9, 1e12, 150).tolist()
     for key in {column.read(number)[0] for number in (0, *sizes, *(-each for each in sizes))}:
         assert column.read(number_in_bucket(column, key))[0] == key
+
+
+def test_a_restart_does_not_bring_a_forgotten_value_back_from_an_older_status(tmp_path):
+    store, events = Store(str(tmp_path)), simulated(1000)
+    features = run_loop(new_loop(), events, store.url).trainer.learner.features
+    older = store.read_status()
+    store.erasures.add(Erasure("device", 0.0, keys_of_texts(features, "device", [older.suggested["device"][0]])))
+    for _ in range(2):  # the first start forgets, and the second finds that done
+        store.write_status(older)
+        run_loop(new_loop(), events, store.url)
+        assert store.read_status().suggested == older.suggested | {"device": older.suggested["device"][1:]}

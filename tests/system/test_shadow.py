@@ -178,7 +178,7 @@ def test_a_model_that_is_held_or_far_behind_needs_force_and_has_its_own_orders(t
     )
 
     call(tmp_path, "snapshots", "pin", 1, "--name", "behind")
-    assert [call_json(tmp_path, "snapshots", "list", *name)[0]["pinned"] for name in ((), ("--name", "behind"))] == [
+    assert [call_json(tmp_path, "snapshots", "list", *name)[0]["pinned"] for name in (("--name", "main"), ())] == [
         False,
         True,
     ]

@@ -199,7 +199,7 @@ def test_figures_are_as_old_as_their_last_event_and_stopped_learners_show_in_the
         states = page.locator("#models td[data-heading=learner]")
         expect(states).to_have_text(["running", "running"])
         expect(page.locator("#models td[data-heading='events in common']")).to_have_text(
-            ["–", re.compile(r"^[23],\d{3}$")]
+            ["\N{EN DASH}", re.compile(r"^[23],\d{3}$")]
         )
         expect(page.locator("#freshness")).to_contain_text("days old: it is dated 2023-11-14T22:14:19Z")
         assert cut_off_on_a_phone(page) == []

@@ -169,7 +169,7 @@ def _of_the_breaker(situation: Situation, status: Status) -> Notice:
     steps = [
         Step(
             CHECK,
-            "Compare the clicks with billing. This is most often an outage of click tracking, or a change of upstream sampling.",
+            "Compare with billing. The usual causes are an outage of click tracking and new upstream sampling.",
         ),
         Step(FAULT, f"{mend} The model has not learned the outage, so nothing needs undoing."),
         Step(FAULT, "Do not run `accept`: the model would learn the outage, and every price would follow."),
