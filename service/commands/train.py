@@ -101,14 +101,15 @@ def train(
                 trial.run("train", stopping)
         except CutOff as cut:
             if report:  # or an earlier run's page would pass for this one's
-                _write_report(report, trial, title, name, logged, cut)
+                _write_report(report, trial, title, "", logged, cut)
             raise
         _show(trial, as_json, save)
-        if report and trial.events:
-            _write_report(report, trial, title, name, logged)
-        from onnstream.service.training.outcome import require_served
+        from onnstream.service.training.outcome import name_option, require_served
 
-        require_served(trial, name)
+        option = name_option(trial, config, name)
+        if report and trial.events:
+            _write_report(report, trial, title, option, logged)
+        require_served(trial, option)
 
 
 def _show(trial: "Trial", as_json: bool, save: bool) -> None:
@@ -126,9 +127,9 @@ def _show(trial: "Trial", as_json: bool, save: bool) -> None:
 
 
 def _write_report(
-    path: Path, trial: "Trial | None", title: str, name: str, logged: list[str], cut: Exception | None = None
+    path: Path, trial: "Trial | None", title: str, option: str, logged: list[str], cut: Exception | None = None
 ) -> None:
     from onnstream.service.training.report.page import render_failure, render_report
 
-    page = render_report(trial, title, name, logged, cut) if trial and trial.events else render_failure(title, cut)
+    page = render_report(trial, title, option, logged, cut) if trial and trial.events else render_failure(title, cut)
     path.write_text(page, encoding="utf-8", errors="replace")

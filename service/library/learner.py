@@ -89,7 +89,7 @@ class Learner:
             self._for_scoring = FrameReader.for_scoring(features, config.limits, dates)
             self._trial = Trial(RunPlan(config, ()), breaker=True)
             self._trial.keep_chronicle(tries_fields=False)  # which would slow down those who want no report
-        self._saved_as = MAIN
+        self._name_option = ""  # of the last save
         self._preview = Preview(self._trial.loop.trainer)
 
     def learn(self, frame: Frame, output: Literal["ctr", "cvr"] = "ctr") -> NDArray[np.float32]:
@@ -146,8 +146,8 @@ class Learner:
                     trial.save(StillSource(self._history.position()), publisher)
                 finally:  # an interruption may come after the checkpoint
                     self._tips += [Tip(publisher.last.folder, None)] if publisher.last else []
-        self._saved_as = name
-        outcome.require_served(trial, name)
+        self._name_option = outcome.name_option(trial, config, name)
+        outcome.require_served(trial, self._name_option)
         assert publisher.last
         return publisher.last.version
 
@@ -169,7 +169,7 @@ class Learner:
         if not self._trial.events:
             raise Failure("no frame has been learned yet, so there is nothing to report")
         with self._working():
-            page = render_report(self._trial, title, self._saved_as)
+            page = render_report(self._trial, title, self._name_option)
         Path(path).write_text(page, encoding="utf-8", errors="replace")
 
     def __str__(self) -> str:

@@ -7,7 +7,9 @@ import msgspec
 
 from onnstream.model.errors import Failure
 from onnstream.model.validation.metrics import Quality
+from onnstream.service.config import Config
 from onnstream.service.mispricing import pricing_table
+from onnstream.service.stored import chosen_model
 from onnstream.service.training.scorecard import headline
 from onnstream.service.training.tables import (
     aligned,
@@ -22,7 +24,6 @@ from onnstream.service.training.tables import (
 from onnstream.service.training.trial import Trial
 from onnstream.stream.kafka.handover import doubt_about_end
 from onnstream.stream.status import spell_time, spell_waiting
-from onnstream.stream.store.settings import MAIN
 
 log = logging.getLogger(__name__)
 
@@ -140,15 +141,18 @@ def log_where_to_go_on(trial: Trial) -> None:
         log.warning("these rows have no times, so any that the topic holds too are learned from both")
 
 
-def require_served(trial: Trial, name: str) -> None:
-    """Of the checkpoint that the trial has saved under that name, if it has."""
-    if reason := why_unserved(trial, name, causes_of_cvr_hold(trial.loop.status())):
+def name_option(trial: Trial, config: Config, name: str) -> str:
+    """What a command needs to act on the model that the trial has saved under that name, if it has."""
+    return chosen_model(config, name).option if trial.checkpoint else ""
+
+
+def require_served(trial: Trial, option: str) -> None:
+    if reason := why_unserved(trial, option, causes_of_cvr_hold(trial.loop.status())):
         raise Failure(reason)
 
 
-def why_unserved(trial: Trial, name: str, cvr_causes: str) -> str | None:
+def why_unserved(trial: Trial, option: str, cvr_causes: str) -> str | None:
     """With what to do about it. `cvr_causes` is empty unless cvr is held."""
-    option = f" --name {name}" * (name != MAIN)
     return _why_unpublished(trial, option) or _why_cvr_is_stale(trial, option, cvr_causes)
 
 

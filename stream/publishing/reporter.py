@@ -29,7 +29,7 @@ class Reporter:
         self._due_at = 0.0
         self._failing = False
         self._written_ledger: LedgerPage | None = None
-        previous = store.read_status()
+        self.previous = previous = store.read_status()  # the last learner's
         self._reported = previous.totals if previous else Totals()
         self.value_counters = ValueCounters(previous)
         self._undone = Totals()  # by rewinds, and still counted

@@ -56,14 +56,14 @@ def render_alone(text: str) -> str:
     return f'<div id="notices">{_list([_item(text)])}</div>'
 
 
-def about_the_run(run: FinishedRun, name: str, logged: Sequence[str], cut: Exception | None) -> Iterator[str]:
+def about_the_run(run: FinishedRun, option: str, logged: Sequence[str], cut: Exception | None) -> Iterator[str]:
     trial = run.trial
     if cut:
         yield f"{cut}. Nothing was saved, and this page covers only the {trial.events:,} events before that."
     if trial.was_stopped:
         yield f"The run was stopped after {trial.events:,} events. This page covers those, and not the rest."
     cvr_causes = "The warnings below say why." * bool(causes_of_cvr_hold(trial.loop.status()))
-    lines = [outcome.why_unserved(trial, name, cvr_causes), _rejected(run), outcome.overlap(trial)]
+    lines = [outcome.why_unserved(trial, option, cvr_causes), _rejected(run), outcome.overlap(trial)]
     yield from map(markup.sentence, filter(None, [*lines, outcome.uncounted(trial), *logged]))
 
 

@@ -20,15 +20,17 @@ from onnstream.service.training.report.run import FinishedRun
 from onnstream.service.training.trial import Trial
 
 
-def render_report(trial: Trial, title: str, name: str, logged: Sequence[str] = (), cut: Exception | None = None) -> str:
-    """Of a trial that has kept a chronicle. `name` is its model's, and `logged` are warnings to repeat from the log."""
+def render_report(
+    trial: Trial, title: str, option: str, logged: Sequence[str] = (), cut: Exception | None = None
+) -> str:
+    """Of a trial that has kept a chronicle. `option` names its model in a command, and `logged` are warnings to repeat from the log."""
     run = FinishedRun(trial)
     changes = notices.changes_of(run)
     of_clicks = notices.marks_of(changes, "ctr")
     return _page(
         title,
         markup.paragraph(f"{outcome.summary(trial)} Each event was scored before its label was seen."),
-        notices.render(run, changes, list(notices.about_the_run(run, name, logged, cut))),
+        notices.render(run, changes, list(notices.about_the_run(run, option, logged, cut))),
         mispricing.render_pointer(run),
         checks.render_pointer(run),
         clicks.render(run, of_clicks),
