@@ -5,14 +5,11 @@ from msgspec import Struct
 from onnstream.model.state import Output
 from onnstream.model.validation.pricing import Coverage, Mispricing, Pricing
 
-HOW_TO_MONITOR = "Name fields such as the advertiser in `[monitor] fields`, to see which of their values are mispriced."
 _OUTCOMES: dict[Output, str] = {"ctr": "clicks", "cvr": "conversions"}
 _WORTH_SAYING = 0.005  # as a share of the traffic that has no counters
 
 
 class PricingTable(Struct):
-    """In its words, `backticks` mark a setting. The rows' cells are plain text."""
-
     output: Output
     verdict: str
     headings: list[str]
@@ -25,7 +22,7 @@ def pricing_table(output: Output, pricing: Pricing) -> PricingTable:
     return PricingTable(
         output,
         _verdict(pricing, outcomes),
-        ["value", "predicted / observed (interval)", "at stake", "predicted", "observed", f"all {outcomes} meanwhile"],
+        ["value", "predicted / observed (interval)", "at stake", "predicted", "observed", "judged among"],
         [_row(each, outcomes) for each in pricing.mispriced],
         [limit for each in pricing.coverage for limit in _limits(each, outcomes)],
     )
@@ -50,7 +47,8 @@ def _row(each: Mispricing, outcomes: str) -> list[str]:
         f"{each.field} = {_printable(each.value) or '(empty)'}",
         f"{'none came' if each.ratio is None else _ratio(each.ratio)} ({interval})",
         f"{'overbid' if each.excess > 0 else 'underbid'} by {_count(abs(each.excess))} {outcomes}",
-        *map(_count, (each.predicted, each.observed, each.among)),
+        *map(_count, (each.predicted, each.observed)),
+        f"{_count(each.among)} {outcomes}",
     ]
 
 
@@ -65,7 +63,7 @@ def _limits(coverage: Coverage, outcomes: str) -> list[str]:
     if coverage.uncounted_share >= _WORTH_SAYING:
         limits.append(
             f"In {coverage.field}, {coverage.uncounted_share:.0%} of the traffic has values that are not counted. "
-            "`[monitor] max_values` makes room for more."
+            "Raise [monitor] max_values to count more."
         )
     return limits
 

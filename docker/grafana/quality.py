@@ -135,7 +135,7 @@ _MISPRICED = [
                 ("low", "at least"),
                 ("high", "at most"),
                 ("excess", "clicks at stake"),
-                ("among", "among the latest clicks"),
+                ("among", "judged among"),
             )
         },
     ),

@@ -9,6 +9,7 @@ import pytest
 import xxhash
 
 from onnstream.stream.store.manifest import FORMAT
+from onnstream.stream.store.store import Store
 from tests.fixtures import make_kafka_store
 from tests.fixtures.make_kafka_store import CLICKS_TOPIC, IMPRESSIONS, TOPIC, messages, outcome, prepare
 from tests.support.commands import call
@@ -39,8 +40,12 @@ def test_it_scores_as_it_did_and_goes_on_with_each_event_learned_once(prepared, 
     stopped, ended = json.loads((fixture / "expected.json").read_text()).values()
     assert stopped["waiting_events"] and stopped["waiting_clicks"]
     assert outcome(tmp_path) == stopped | {"ctr": pytest.approx(stopped["ctr"], abs=1e-5)}
+    store = Store(str(tmp_path / "snapshots"))
+    weights = {each.value: each.sums.weight for each in store.read_status().quality.slices}
 
     call(tmp_path, "learn", "--stop-at-end")
 
     assert outcome(tmp_path) == ended | {"ctr": pytest.approx(ended["ctr"], abs=1e-4)}
     assert (ended["scored"], ended["learned"], ended["clicks"]) == (IMPRESSIONS, IMPRESSIONS, len(messages()[1]) - 1)
+    counted = sum(weight for weight, *_ in store.read_status().pricing["ctr"].counters["site"].values())
+    assert IMPRESSIONS - stopped["scored"] + sum(weights.values()) - 1 <= counted <= IMPRESSIONS

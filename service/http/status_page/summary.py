@@ -12,6 +12,7 @@ from onnstream.service.http.status_page.charts import LossPoint, calibration_cur
 from onnstream.service.http.status_page.notices.notice import Notice, Tone
 from onnstream.service.http.status_page.situation import LearnerState, Situation
 from onnstream.service.http.status_page.verdict import notices_of, verdict_on
+from onnstream.service.mispricing import PricingTable, pricing_table
 from onnstream.stream.status import ConversionStatus, Status, spell_time, spell_waiting
 from onnstream.stream.store.standings import ModelStanding, OutputStanding
 
@@ -93,6 +94,7 @@ class LearnerSummary(Struct):
     history: list[LossPoint]
     calibration_curve: list[tuple[float | None, float | None]]  # predicted, observed
     conversions: ConversionSummary | None
+    pricing: list[PricingTable]  # for each output, where any field is monitored
 
 
 class Summary(Struct):
@@ -193,6 +195,7 @@ def _learner_summary(situation: Situation, status: Status) -> LearnerSummary:
         history=loss_curve(quality),
         calibration_curve=calibration_curve(quality),
         conversions=_conversion_summary(status.conversions) if status.conversions else None,
+        pricing=[pricing_table(*each) for each in status.pricing.items()],
     )
 
 

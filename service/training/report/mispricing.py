@@ -1,9 +1,10 @@
 """The section about the monitored values that are mispriced."""
 
-from onnstream.service.mispricing import HOW_TO_MONITOR, pricing_table
+from onnstream.service.mispricing import pricing_table
 from onnstream.service.training.report import markup
 from onnstream.service.training.report.run import FinishedRun
 
+_HOW_TO_MONITOR = "Name fields such as the advertiser in `[monitor] fields`, to have their values judged."
 _HEADINGS = {"ctr": "Clicks", "cvr": "Conversions"}
 
 
@@ -14,7 +15,7 @@ def render(run: FinishedRun) -> str:
         listed = markup.cards([table.headings, *table.rows]) if table.rows else ""
         bodies = markup.verdict(table.verdict), listed, *map(markup.paragraph, table.limits)
         blocks.append(markup.block(f"mispriced-{output}", _HEADINGS[output], *bodies))
-    return markup.section("mispriced", "Who is mispriced", *blocks or [markup.paragraph(HOW_TO_MONITOR)])
+    return markup.section("mispriced", "Who is mispriced", *blocks or [markup.paragraph(_HOW_TO_MONITOR)])
 
 
 def render_pointer(run: FinishedRun) -> str:

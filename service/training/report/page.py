@@ -23,7 +23,7 @@ from onnstream.service.training.trial import Trial
 def render_report(
     trial: Trial, title: str, option: str, logged: Sequence[str] = (), cut: Exception | None = None
 ) -> str:
-    """Of a trial that has kept a chronicle. `option` names its model in a command, and `logged` are warnings to repeat from the log."""
+    """Of a trial with a chronicle. `option` names its model in a command, and `logged` are warnings to repeat."""
     run = FinishedRun(trial)
     changes = notices.changes_of(run)
     of_clicks = notices.marks_of(changes, "ctr")

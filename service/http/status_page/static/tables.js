@@ -1,4 +1,4 @@
-// The store's models side by side, their choices, and conversions by delay.
+// The store's models side by side, their choices, who is mispriced, and conversions by delay.
 
 import { create, element, setText } from "./dom.js";
 import { duration, exactDuration, loss, percent, whole } from "./figures.js";
@@ -94,9 +94,25 @@ function showConversions(conversions, hasCards) {
   showTable(element("delays"), ["within", "clicks that convert", ...(shares.length ? ["share of conversions"] : [])], rows);
 }
 
+function showPricing(learner) {
+  element("pricing-card").hidden = !learner;
+  element("pricing-hint").hidden = Boolean(learner?.pricing.length);
+  for (const output of ["ctr", "cvr"]) {
+    const [box, pricing] = [element(`pricing-${output}`), learner?.pricing.find((each) => each.output === output)];
+    box.hidden = !pricing;
+    if (!pricing) continue;
+    const [verdict, table, limits] = box.children;
+    setText(verdict, pricing.verdict);
+    table.hidden = !pricing.rows.length;
+    showTable(table, pricing.headings, pricing.rows.map(([value, ...cells]) => [[value, "name"], ...cells]));
+    setText(limits, pricing.limits.join(" "));
+  }
+}
+
 export function showTables({ model, models = [], listed = {}, choices = [], learner }, lost) {
   showModels(model ? models : [], lost); // with none in service, there is nothing to compare them with
   showListed(listed);
   showChoices(choices, models.length > 0 || choices.length > 1, model?.gives_ctr === false ? "conversions" : "clicks");
+  showPricing(learner);
   showConversions(learner?.conversions, learner?.output === "cvr");
 }
