@@ -22,7 +22,7 @@ def pricing_table(output: Output, pricing: Pricing) -> PricingTable:
     return PricingTable(
         output,
         _verdict(pricing, outcomes),
-        ["value", "predicted / observed (interval)", "at stake", "predicted", "observed", "judged among"],
+        ["value", "predicted / observed", "at stake", "predicted", "observed", "span judged"],
         [_row(each, outcomes) for each in pricing.mispriced],
         [limit for each in pricing.coverage for limit in _limits(each, outcomes)],
     )
@@ -48,7 +48,7 @@ def _row(each: Mispricing, outcomes: str) -> list[str]:
         f"{'none came' if each.ratio is None else _ratio(each.ratio)} ({interval})",
         f"{'overbid' if each.excess > 0 else 'underbid'} by {_count(abs(each.excess))} {outcomes}",
         *map(_count, (each.predicted, each.observed)),
-        f"{_count(each.among)} {outcomes}",
+        f"{_count(each.among)} {outcomes} in all",
     ]
 
 
@@ -57,8 +57,8 @@ def _limits(coverage: Coverage, outcomes: str) -> list[str]:
     if coverage.too_small:
         share = "all" if coverage.too_small == coverage.values else f"{coverage.too_small:,} of"
         limits.append(
-            f"In {coverage.field}, {share} {coverage.values:,} values have too few {outcomes} "
-            "to be sure of showing even a rate of half."
+            f"In {coverage.field}, {share} {coverage.values:,} values have too few {outcomes} to judge: "
+            "one could get half of what was predicted, and not be listed."
         )
     if coverage.uncounted_share >= _WORTH_SAYING:
         limits.append(

@@ -135,7 +135,7 @@ _MISPRICED = [
                 ("low", "at least"),
                 ("high", "at most"),
                 ("excess", "clicks at stake"),
-                ("among", "judged among"),
+                ("among", "span judged, in clicks"),
             )
         },
     ),

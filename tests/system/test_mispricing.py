@@ -1,4 +1,4 @@
-"""The default model on traffic in which a few advertisers get other outcomes than it can know, as its users see that."""
+"""The default model on traffic in which a few advertisers get other outcomes than it can know."""
 
 import numpy as np
 import pytest
