@@ -32,7 +32,7 @@ def _verdict(pricing: Pricing, outcomes: str) -> str:
     values, found = sum(each.values for each in pricing.coverage), pricing.count
     if not values:
         return f"No value's {outcomes} have been counted yet."
-    fields = ", ".join(each.field for each in pricing.coverage)
+    fields = " and ".join(each.field for each in pricing.coverage)
     judged = f"{values:,} {'value' if values == 1 else 'values'} of {fields}"
     if not found:
         return f"Of {judged}, none surely gets more or fewer {outcomes} than predicted."

@@ -233,7 +233,8 @@ class Breaker:
         )
         logger.error(
             "The breaker is open: %.0f clicks came where the model expected %.0f. Nothing is learned until the traffic "
-            "recovers. Check click tracking; if the change is real, run `onnstream accept`",
+            "recovers. Check click tracking. Only if the change is real, run `onnstream accept`, with this model's "
+            "--name where the store has several",
             clicks,
             expected,
         )

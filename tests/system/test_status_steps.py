@@ -212,9 +212,10 @@ def test_figures_are_as_old_as_their_last_event_and_stopped_learners_show_in_the
     with forked(desk.folder, "learn"):
         assert has_reported_twice().suggested == stopped.suggested != {}
         expect(states.first).to_have_text("running")
-        expect(page.locator("#auc-note")).to_have_text(re.compile("measured 1[0-4] minutes ago"))
+        expect(page.locator("#freshness")).to_contain_text(re.compile("was scored 1[0-4] minutes ago"))
+        expect(page.locator("#auc-note")).to_have_text(re.compile(r"of events [\d,]+ days old"))
         expect(page.locator("#loss-card")).to_have_class(re.compile("old"))
         desk.send(traffic(6000, 10))
-        expect(page.locator("#auc-note")).to_have_text(re.compile(r"measured \d+ s ago"))
+        expect(page.locator("#freshness")).to_contain_text(re.compile(r"was scored \d+ s ago"))
         page.route("**/status/summary", lambda route: route.abort())
         expect(states).to_have_text(["unknown", "unknown"])

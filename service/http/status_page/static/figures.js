@@ -63,9 +63,17 @@ function span({ recent_events: events, recent_clicks: clicks, conversions }, wor
   return `Logloss, calibration and AUC cover the latest ${whole(events)} ${words.scored}${clicked}.`;
 }
 
-function freshness({ age_seconds: scored, event_age_seconds: dated, event_time }, elapsed, words) {
-  const text = `The last ${words.event} was scored ${duration(scored + elapsed)} ago`;
-  return dated > scored + LATE_SECONDS ? `${text}, but is ${duration(dated + elapsed)} old: it is dated ${event_time}.` : `${text}.`;
+const wasScoredLate = ({ age_seconds, event_age_seconds }) => event_age_seconds > age_seconds + LATE_SECONDS;
+
+function freshness(learner, elapsed, words) {
+  const text = `The last ${words.event} was scored ${duration(learner.age_seconds + elapsed)} ago`;
+  if (!wasScoredLate(learner)) return `${text}.`;
+  return `${text}, but is ${duration(learner.event_age_seconds + elapsed)} old: it is dated ${learner.event_time}.`;
+}
+
+function ageOf(learner, elapsed, words) {
+  if (wasScoredLate(learner)) return `of ${words.event}s ${duration(learner.event_age_seconds + elapsed)} old`;
+  return `measured ${duration(learner.age_seconds + elapsed)} ago`;
 }
 
 function showCards(learner, cutOff, elapsed, words) {
@@ -77,7 +85,7 @@ function showCards(learner, cutOff, elapsed, words) {
   const rates = scored && `${words.rate}s ${percent(scored.predicted_ctr)}\u00a0/\u00a0${percent(scored.observed_ctr)}`;
   const ratio = scored ? scored.calibration : open?.calibration_so_far;
   showCard("calibration", ratio?.toFixed(2), rates ?? (open && "of the conversions so far"));
-  showCard("auc", scored?.auc?.toFixed(3), scored ? `measured ${duration(scored.age_seconds + elapsed)} ago` : awaited);
+  showCard("auc", scored?.auc?.toFixed(3), scored ? ageOf(scored, elapsed, words) : awaited);
 }
 
 function showCharts(learner, isFloor, words) {
