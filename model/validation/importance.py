@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnstream.model.batch import NUMBER_COLUMNS, Batch, runs
-from onnstream.model.validation.stretches import Interval, Stretches, interval_of_ratio
+from onnstream.model.validation.stretches import Interval, StretchSums, interval_of_ratio
 
 PAIRED_FIELDS = 12
 _SAMPLE_EVENTS = 4096  # at most, and at least about half as many
@@ -23,7 +23,7 @@ class Importance(NamedTuple):
     interval: Interval | None
 
 
-class Survey:
+class FieldSurvey:
     """Tries some events before they are learned, with the model of that moment. So no ID scores for being memorised.
 
     No draw depends on later events, so a longer stream only adds to the findings of its start.
@@ -33,7 +33,7 @@ class Survey:
         self._fields, self._score = tuple(fields), score
         self._random, self._sample = np.random.default_rng(0), _EvenSample()
         self._labels = np.zeros(2)  # how many of each have come
-        self._losses = Stretches(1 + len(fields))  # the loss, and its rise for each field
+        self._losses = StretchSums(1 + len(fields))  # the loss, and its rise for each field
 
     def keep(self, batch: Batch) -> None:
         """For the sample alone, which takes no scoring."""
@@ -66,7 +66,7 @@ class Survey:
         losses = self._losses
         if not self.has_tried:
             events, logits = self._sample_with(self._singles)
-            losses = Stretches(len(logits))
+            losses = StretchSums(len(logits))
             losses.add(len(events), _rises(logits, 1 / (1 + np.exp(-logits[0]))) * events.weights)
         loss, *rises = losses.merged(_STRETCHES)[1]
         found = (Importance(float(rise.sum() / loss.sum()), interval_of_ratio(rise, loss)) for rise in rises)

@@ -13,7 +13,7 @@ class Interval(NamedTuple):
     high: float
 
 
-class Stretches:
+class StretchSums:
     """They have one length, which doubles as the stream grows. Equal streams are cut alike."""
 
     def __init__(self, amounts: int) -> None:

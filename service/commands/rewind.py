@@ -66,7 +66,7 @@ def rewind(
     if model.not_in_service:
         print(model.not_in_service)
     if (pinned := store.read_pin()[0]) is not None:
-        print(f"Snapshot {pinned} stays pinned until `onnstream snapshots unpin{model.option}`.")
+        print(f"The model stays pinned to snapshot {pinned} until `onnstream snapshots unpin{model.option}`.")
 
 
 def _latest_event_time(store: "Store") -> float:

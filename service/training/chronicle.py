@@ -11,8 +11,8 @@ from onnstream.model.batch import Batch
 from onnstream.model.conversions.slots import slots_of
 from onnstream.model.encoding.encoder import missing_keys
 from onnstream.model.learner import ModelLearner
-from onnstream.model.validation.importance import Survey
-from onnstream.model.validation.stretches import Stretches
+from onnstream.model.validation.importance import FieldSurvey
+from onnstream.model.validation.stretches import StretchSums
 from onnstream.service.training.curve import Curve
 from onnstream.stream.conversions.matching import converts
 from onnstream.stream.files.backlog import RejectedRow
@@ -27,7 +27,7 @@ _WITNESSES = 9  # their median is a time that no stray moves
 _QUICK_SHARE = 1 / 16  # of the window
 
 
-class Milestone(NamedTuple):
+class RunMilestone(NamedTuple):
     events: int  # of this run, where a row of totals is one
     read: int  # by the guard, over the model's life
     time: float  # NaN where unknown
@@ -47,18 +47,18 @@ class Chronicle:
         self._learner, self._guard, self._tries_fields = learner, guard, tries_fields
         self._missing_keys = missing_keys(learner.features.fields)
         self.events = 0
-        self.survey = Survey(learner.features.inputs, learner.score)
-        self.empty_values = Stretches(len(self._missing_keys))
+        self.survey = FieldSurvey(learner.features.inputs, learner.score)
+        self.empty_values = StretchSums(len(self._missing_keys))
         self.rejected: dict[Cause, RejectedRows] = {}
         self.skips: list[tuple[int, int]] = []  # the breaker's, in events that the guard had read
         self.ready_at: dict[Check, int] = {}  # the events by which each check could first judge
         # By the place of the click, with the outcome that its row gives: within each of these many seconds.
         window = learner.conversions.settings.window_seconds if learner.conversions else None
         self.converted = {seconds: Curve() for seconds in (window, window * _QUICK_SHARE)} if window else {}
-        self._milestones: list[Milestone] = []
+        self._milestones: list[RunMilestone] = []
         self._stride, self._latest_times = 1, np.empty(0)
         self._skipped: int | None = None
-        self._end_of_watch: Milestone | None = None
+        self._end_of_watch: RunMilestone | None = None
         self._waiting: list[Batch] = []
         self._waiting_cvr: list[np.ndarray] = []
 
@@ -110,14 +110,14 @@ class Chronicle:
         self.finish()
         self._end_of_watch = self._milestone(self._latest_times[-_WITNESSES:])
 
-    def milestones(self) -> list[Milestone]:
+    def milestones(self) -> list[RunMilestone]:
         last = self._milestone(self._latest_times[-_WITNESSES:])
         return sorted([*self._milestones, self._end_of_watch or last, last])
 
-    def _milestone(self, times: np.ndarray) -> Milestone:
+    def _milestone(self, times: np.ndarray) -> RunMilestone:
         known = np.sort(times[~np.isnan(times)])
         read = self._end_of_watch.read if self._end_of_watch else self._guard.events_read
-        return Milestone(self.events, read, known.item(len(known) // 2) if len(known) else math.nan)
+        return RunMilestone(self.events, read, known.item(len(known) // 2) if len(known) else math.nan)
 
     def _add_milestone(self, batch: Batch) -> None:
         self._milestones.append(self._milestone(batch.times[:_WITNESSES]))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnstream.model.validation.stretches import MOST_STRETCHES, Interval, Stretches, interval_of_ratio
+from onnstream.model.validation.stretches import MOST_STRETCHES, Interval, StretchSums, interval_of_ratio
 
 _EVENTS_IN_A_POINT = 5000  # with fewer, a drawn loss is mostly noise
 _EPSILON = 1e-7
@@ -48,7 +48,7 @@ class Course(NamedTuple):
 class Curve:
     def __init__(self) -> None:
         self.clicks = self.non_clicks = 0  # whatever their weights
-        self._stretches = Stretches(len(Course._fields) - 1)
+        self._stretches = StretchSums(len(Course._fields) - 1)
 
     @property
     def events(self) -> int:

@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 from onnstream.model.validation.metrics import CalibrationBin, Sums
 from onnstream.service.training.plots import GREY, dress
 from onnstream.service.training.report import markup
-from onnstream.service.training.report.quality import Terms
+from onnstream.service.training.report.quality import OutputWords
 from onnstream.service.training.scorecard import Scorecard
 from onnstream.service.training.tables import spell_rate
 
@@ -23,7 +23,7 @@ _BLUE = "#2b83c6"
 _Z = 1.96
 
 
-def render(name: str, terms: Terms, card: Scorecard) -> str:
+def render(name: str, terms: OutputWords, card: Scorecard) -> str:
     quality, click_weight = card.quality(), card.measured.click_weight
     if not (groups := grouped(quality.calibration_curve, click_weight)):
         return ""
@@ -85,7 +85,7 @@ def _wilson(group: Sums, click_weight: float) -> tuple[float, float]:
     return low if rate else 0.0, high
 
 
-def _figure(terms: Terms, groups: Sequence[Sums], intervals: Sequence[tuple[float, float]]) -> Figure:
+def _figure(terms: OutputWords, groups: Sequence[Sums], intervals: Sequence[tuple[float, float]]) -> Figure:
     figure = Figure(figsize=_INCHES, layout="constrained")
     axes = figure.subplots()
     dress(axes, f"predicted {terms.rate}", f"observed {terms.rate}")

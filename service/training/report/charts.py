@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from onnstream.service.training.report.places import Places, Span
+from onnstream.service.training.report.places import EventSpan, Places
 from onnstream.stream.status import spell_time
 
 # In pixels.
@@ -25,15 +25,15 @@ class Line(NamedTuple):
     heights: np.ndarray  # NaN leaves a gap
 
 
-class Mark(NamedTuple):
+class ChartMark(NamedTuple):
     number: int  # of its notice
     title: str
-    span: Span
+    span: EventSpan
 
 
 class Shade(NamedTuple):
     name: str
-    span: Span
+    span: EventSpan
 
 
 class Strip(NamedTuple):
@@ -47,7 +47,7 @@ class Chart(NamedTuple):
     """What a section's charts have in common."""
 
     places: Places
-    marks: Sequence[Mark] = ()
+    marks: Sequence[ChartMark] = ()
     shades: Sequence[Shade] = ()
 
     def of_rates(self, lines: Sequence[Line]) -> str:
@@ -100,7 +100,7 @@ class Chart(NamedTuple):
         points = zip(middles, ys, is_drawn, np.append(False, is_drawn), strict=False)
         return "".join(f"L{x:.1f} {y:.1f}" if on else f"M{x:.1f} {y:.1f}h0" for x, y, drawn, on in points if drawn)
 
-    def _rectangle(self, span: Span, height: int) -> str:
+    def _rectangle(self, span: EventSpan, height: int) -> str:
         return f'<rect x="{self._x(span.start):.2f}%" width="{self._x(span.end - span.start):.2f}%" height="{height}"/>'
 
     def _bands(self, height: int) -> str:
@@ -114,10 +114,10 @@ class Chart(NamedTuple):
         drawn = (self._mark(marks, _LANE * place + _LANE // 2) for place, lane in enumerate(lanes) for marks in lane)
         return f'<svg height="{_LANE * len(lanes) + 8}">{"".join(drawn)}</svg>'
 
-    def _share_out_marks(self) -> list[list[list[Mark]]]:
+    def _share_out_marks(self) -> list[list[list[ChartMark]]]:
         """By lane, those that are drawn as one. A mark that finds no room joins the one before it."""
-        lanes: list[list[list[Mark]]] = []
-        latest, badge = list[Mark](), _BADGE_SHARE * self.places.events
+        lanes: list[list[list[ChartMark]]] = []
+        latest, badge = list[ChartMark](), _BADGE_SHARE * self.places.events
         for mark in sorted(self.marks, key=lambda mark: mark.span.start):
             taken_until = [max(max(end + badge / 2, start + badge) for *_, (start, end) in lane[-1]) for lane in lanes]
             place = next((place for place, until in enumerate(taken_until) if until <= mark.span.start), len(lanes))
@@ -128,7 +128,7 @@ class Chart(NamedTuple):
             lanes[place].append(latest := [mark])
         return lanes
 
-    def _mark(self, marks: Sequence[Mark], y: int) -> str:
+    def _mark(self, marks: Sequence[ChartMark], y: int) -> str:
         first, title = marks[0], "\n".join(f"{mark.number}: {mark.title}" for mark in marks)
         start, end = (f"{self._x(at):.2f}%" for at in (first.span.start, max(mark.span.end for mark in marks)))
         return (

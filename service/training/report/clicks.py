@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from onnstream.service.training.report import calibration, markup, quality
-from onnstream.service.training.report.charts import Chart, Line, Mark, Shade
-from onnstream.service.training.report.places import Span
+from onnstream.service.training.report.charts import Chart, ChartMark, Line, Shade
+from onnstream.service.training.report.places import EventSpan
 from onnstream.service.training.report.quality import CLICKS
 from onnstream.service.training.report.run import FinishedRun
 from onnstream.service.training.tables import LOGGED, OURS, measured
@@ -12,12 +12,12 @@ from onnstream.service.training.tables import LOGGED, OURS, measured
 _SCOPES = {"all": "All events", "latest": "The latest events", "holdout": "The holdout, which was not learned"}
 
 
-def render(run: FinishedRun, marks: Sequence[Mark]) -> str:
+def render(run: FinishedRun, marks: Sequence[ChartMark]) -> str:
     if not run.trial.has_clicks:
         return ""
     card, holdout_from, events = run.trial.card, run.trial.plan.holdout_from, run.places.events
     has_holdout = holdout_from is not None and holdout_from < events
-    chart = Chart(run.places, marks, [Shade("holdout", Span(holdout_from or 0, events))] * has_holdout)
+    chart = Chart(run.places, marks, [Shade("holdout", EventSpan(holdout_from or 0, events))] * has_holdout)
     rates = quality.rates_of(card.curve)
     lines = [
         Line("observed", "first", rates.ends, rates.observed),

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 
 from onnstream.service.training.report import calibration, markup, quality
-from onnstream.service.training.report.charts import Chart, Line, Mark, Shade
-from onnstream.service.training.report.places import Span
+from onnstream.service.training.report.charts import Chart, ChartMark, Line, Shade
+from onnstream.service.training.report.places import EventSpan
 from onnstream.service.training.report.quality import CONVERSIONS
 from onnstream.service.training.report.run import FinishedRun
 from onnstream.service.training.tables import conversion_lines, delay_note, delay_rows, spell_duration
 
 
-def render(run: FinishedRun, marks: Sequence[Mark]) -> str:
+def render(run: FinishedRun, marks: Sequence[ChartMark]) -> str:
     if not (tracker := run.trial.conversions):
         return ""
     status, card = tracker.status(), run.trial.conversion_card
     matured, closed = card.quality(), run.places.closed_by(tracker.window)
-    chart = Chart(run.places, marks, [Shade("may still convert", Span(closed, run.places.events))])
+    chart = Chart(run.places, marks, [Shade("may still convert", EventSpan(closed, run.places.events))])
     tables = []
     if matured.lifetime.events:
         scores = {"all": matured.lifetime}

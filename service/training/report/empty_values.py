@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnstream.service.training.report import markup
-from onnstream.service.training.report.charts import Chart, Mark, Strip
+from onnstream.service.training.report.charts import Chart, ChartMark, Strip
 from onnstream.service.training.report.run import FinishedRun
 from onnstream.service.training.tables import spell_rate
 
@@ -13,7 +13,7 @@ _POINTS, _EVENTS_IN_A_POINT = 64, 200
 _MOST_SHOWN = 8
 
 
-def render(run: FinishedRun, marks: Sequence[Mark]) -> str:
+def render(run: FinishedRun, marks: Sequence[ChartMark]) -> str:
     fields, events = run.trial.learner.features.fields, run.places.events
     ends, counts = run.chronicle.empty_values.merged(min(max(events // _EVENTS_IN_A_POINT, 1), _POINTS))
     strips = [

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from onnstream.model.state import Output
 from onnstream.service.training import outcome
 from onnstream.service.training.report import markup, quality
-from onnstream.service.training.report.charts import Mark
-from onnstream.service.training.report.places import Span
+from onnstream.service.training.report.charts import ChartMark
+from onnstream.service.training.report.places import EventSpan
 from onnstream.service.training.report.run import FinishedRun
 from onnstream.service.training.report.steps import RateStep
 from onnstream.service.training.tables import causes_of_cvr_hold, cvr_notices, spell_duration, spell_rate
@@ -18,27 +18,27 @@ _MOST_CAUSES = 5
 _SAME_PLACE = 0.05  # of the run
 
 
-class Change(NamedTuple):
+class PlacedNotice(NamedTuple):
     title: str
     text: str
-    span: Span
+    span: EventSpan
     output: Output = "ctr"
     ending: str = ""
     since: float | None = None
     until: float | None = None
 
 
-def changes_of(run: FinishedRun) -> list[Change]:
+def changes_of(run: FinishedRun) -> list[PlacedNotice]:
     """In the order of their numbers."""
     warnings = list(_warnings(run))
     return sorted([*_steps(run, warnings), *warnings, *_skips(run)], key=lambda change: change.span.start)
 
 
-def marks_of(changes: Sequence[Change], *outputs: Output) -> list[Mark]:
-    return [Mark(n, change.title, change.span) for n, change in enumerate(changes, 1) if change.output in outputs]
+def marks_of(changes: Sequence[PlacedNotice], *outputs: Output) -> list[ChartMark]:
+    return [ChartMark(n, change.title, change.span) for n, change in enumerate(changes, 1) if change.output in outputs]
 
 
-def render(run: FinishedRun, changes: Sequence[Change], texts: Sequence[str]) -> str:
+def render(run: FinishedRun, changes: Sequence[PlacedNotice], texts: Sequence[str]) -> str:
     """`texts` come first. After the first few changes, those that have ended are folded away."""
     shown, ended = list[str](), list[str]()
     for number, (title, text, span, _, ending, since, until) in enumerate(changes, 1):
@@ -105,7 +105,7 @@ def _rejected(run: FinishedRun) -> str | None:
     )
 
 
-def _warnings(run: FinishedRun) -> Iterator[Change]:
+def _warnings(run: FinishedRun) -> Iterator[PlacedNotice]:
     places, inherited = run.places, run.inherited
     for episode in run.episodes:
         warning, ended = episode.warning, episode.ended
@@ -118,26 +118,26 @@ def _warnings(run: FinishedRun) -> Iterator[Change]:
             ending = "It had not recovered when the guard last looked."
             ending += " Until it does, a saved model is not served." * (warning in run.guard.holding_warnings())
         ending = "It stands from before this run. " * (episode in inherited) + ending
-        span = Span(start, max(start, places.of_read(ended.events)) if ended else places.events)
+        span = EventSpan(start, max(start, places.of_read(ended.events)) if ended else places.events)
         until = ended.time if ended else None
         what = warning.message if episode in inherited else warning.message.rpartition(BEGAN_AT)[0]
-        yield Change(f"Warning {warning.kind}", f"{what}.", span, warning.output, ending, warning.since, until)
+        yield PlacedNotice(f"Warning {warning.kind}", f"{what}.", span, warning.output, ending, warning.since, until)
 
 
-def _skips(run: FinishedRun) -> Iterator[Change]:
+def _skips(run: FinishedRun) -> Iterator[PlacedNotice]:
     places, breaker = run.places, run.guard.breaker
     for read in run.chronicle.skips:
         start, end = map(places.of_read, read)
         text = f"It kept {end - start:,} events from the model, since their click rate changed abruptly."
-        yield Change("The breaker was open", text, Span(start, end))
+        yield PlacedNotice("The breaker was open", text, EventSpan(start, end))
     if waiting := breaker.status().waiting_events:
         end = places.events if run.trial.plan.holdout_from is None else run.trial.plan.holdout_from
         start = places.of_read(run.guard.events_read - waiting)
         text = f"It kept the last {end - start:,} events from the model, since their click rate may have changed."
-        yield Change("The breaker was in doubt", text, Span(start, end))
+        yield PlacedNotice("The breaker was in doubt", text, EventSpan(start, end))
 
 
-def _steps(run: FinishedRun, warnings: Sequence[Change]) -> Iterator[Change]:
+def _steps(run: FinishedRun, warnings: Sequence[PlacedNotice]) -> Iterator[PlacedNotice]:
     def told(step: RateStep) -> str:
         return f"{spell_rate(step.within)}, against {spell_rate(step.before)} before"
 
@@ -148,11 +148,11 @@ def _steps(run: FinishedRun, warnings: Sequence[Change]) -> Iterator[Change]:
         starts = (each.span.start for each in warnings if each.title.endswith("rate_shift"))
         if all(abs(start - step.span.start) > _SAME_PLACE * run.places.events for start in starts):
             text = f"It is {told(step)}. Unless the traffic changed there, check how the clicks were logged."
-            yield Change(f"The click rate {way(step)} abruptly", text, step.span)
+            yield PlacedNotice(f"The click rate {way(step)} abruptly", text, step.span)
     if run.conversion_step:
         seconds, step = run.conversion_step
         text = (
             f"The share of these clicks that convert within {spell_duration(seconds)} is {told(step)}. "
             "Unless the traffic changed there, check how the conversions were logged."
         )
-        yield Change(f"The conversion rate {way(step)} abruptly", text, step.span, "cvr")
+        yield PlacedNotice(f"The conversion rate {way(step)} abruptly", text, step.span, "cvr")

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnstream.service.training.chronicle import Milestone
+from onnstream.service.training.chronicle import RunMilestone
 from onnstream.stream.status import spell_time
 
 _MOST_OUT_OF_ORDER = 0.2  # of the milestones may lie well before an earlier one
 _LITTLE = 0.02  # of the run's length in time
 
 
-class Span(NamedTuple):
+class EventSpan(NamedTuple):
     """In the run's events."""
 
     start: int
@@ -20,7 +20,7 @@ class Span(NamedTuple):
 
 
 class Places:
-    def __init__(self, milestones: Sequence[Milestone]) -> None:
+    def __init__(self, milestones: Sequence[RunMilestone]) -> None:
         self._events, self._read, times = np.array(milestones, float).T
         self.events = milestones[-1].events
         self._timed, times = self._events[~np.isnan(times)], times[~np.isnan(times)]
@@ -49,7 +49,7 @@ class Places:
         time = time or self.time_at(events)
         return f"event {events:,}" + ("" if time is None else f" ({spell_time(time)})")
 
-    def spell_span(self, span: Span, since: float | None, until: float | None) -> str:
+    def spell_span(self, span: EventSpan, since: float | None, until: float | None) -> str:
         """With the times of its ends, where the guard has given them."""
         start = f"about {self.spell(span.start, since)}" if span.start else "the start"
         return f"From {start} to {self.spell(span.end, until) if span.end < self.events else 'the end'}."

@@ -16,7 +16,7 @@ _ENOUGH = 100  # of each label. Chance alone moves a rate of this many by a tent
 _MOST_POINTS, _FEWEST_POINTS, _IN_A_POINT = 64, 8, 40  # of a drawn rate, and the clicks that each should hold
 
 
-class Terms(NamedTuple):
+class OutputWords(NamedTuple):
     """An output's words."""
 
     model: str
@@ -27,8 +27,8 @@ class Terms(NamedTuple):
     rows: str  # what the hits are counted in
 
 
-CLICKS = Terms("The model", "click rate", "events", "clicks", "non-clicks", "rows")
-CONVERSIONS = Terms(
+CLICKS = OutputWords("The model", "click rate", "events", "clicks", "non-clicks", "rows")
+CONVERSIONS = OutputWords(
     "The model of conversions",
     "conversion rate",
     "clicks",
@@ -38,7 +38,7 @@ CONVERSIONS = Terms(
 )
 
 
-def shortage(terms: Terms, curve: Curve) -> str | None:
+def shortage(terms: OutputWords, curve: Curve) -> str | None:
     for name, count in ((terms.hits, curve.clicks), (terms.misses, curve.non_clicks)):
         if count < _ENOUGH:
             found = f"{count:,} in {curve.events:,} {terms.rows}"
@@ -46,7 +46,7 @@ def shortage(terms: Terms, curve: Curve) -> str | None:
     return None
 
 
-def doubts(terms: Terms, card: Scorecard, *, has_changed: bool) -> Iterator[str]:
+def doubts(terms: OutputWords, card: Scorecard, *, has_changed: bool) -> Iterator[str]:
     quality = card.quality()
     whole, latest = quality.lifetime, quality.recent
     if lack := shortage(terms, card.measured):
@@ -59,7 +59,7 @@ def doubts(terms: Terms, card: Scorecard, *, has_changed: bool) -> Iterator[str]
         yield f"{terms.model} is worse than a constant on {where}: {_losses(latest)}."
 
 
-def verdict(terms: Terms, card: Scorecard, *, has_changed: bool, is_over: bool = False) -> str:
+def verdict(terms: OutputWords, card: Scorecard, *, has_changed: bool, is_over: bool = False) -> str:
     """`is_over` says that the rate's last change lies before the latest events."""
     quality = card.quality()
     whole, latest = quality.lifetime, quality.recent
@@ -83,7 +83,7 @@ def verdict(terms: Terms, card: Scorecard, *, has_changed: bool, is_over: bool =
     return markup.verdict(text)
 
 
-def figures(terms: Terms, scores: Mapping[str, Metrics]) -> str:
+def figures(terms: OutputWords, scores: Mapping[str, Metrics]) -> str:
     """A row for each metric, so that it fits a phone."""
     rates = f"observed {terms.rate}", f"predicted {terms.rate}"
     columns: list[tuple[str, ...]] = [
@@ -103,7 +103,7 @@ def rates_of(curve: Curve, until: int | None = None) -> Course:
     return curve.course(min(max(points, _FEWEST_POINTS), _MOST_POINTS), until)
 
 
-def loss_charts(name: str, terms: Terms, chart: Chart, courses: Mapping[str, Course]) -> str:
+def loss_charts(name: str, terms: OutputWords, chart: Chart, courses: Mapping[str, Course]) -> str:
     """Of one or two scores. The first has a constant's loss drawn beside it."""
     first = next(iter(courses.values()))
     losses = [

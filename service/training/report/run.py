@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from onnstream.model.state import Output
-from onnstream.service.training.report.places import Places, Span
+from onnstream.service.training.report.places import EventSpan, Places
 from onnstream.service.training.report.steps import RateStep, find_step
 from onnstream.service.training.trial import Trial
 from onnstream.stream.warnings import MOST_REMEMBERED, Episode, Moment
@@ -39,7 +39,7 @@ class FinishedRun:
             course = curve.course(until=self.places.closed_by(seconds))
             if step := find_step(course, curve.click_weight):
                 lasts = step.span.end == course.ends[course.weight > 0][-1]
-                return seconds, step._replace(span=Span(step.span.start, self.places.events)) if lasts else step
+                return seconds, step._replace(span=EventSpan(step.span.start, self.places.events)) if lasts else step
         return None
 
     def changed_until(self, output: Output) -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnstream.service.training.curve import Course
-from onnstream.service.training.report.places import Span
+from onnstream.service.training.report.places import EventSpan
 
 _LEAST_RATIO = 1.7  # of the rates. Losing half the clicks gives 2
 _STANDARD_ERRORS = 5.5  # high, since the best of some thousand spans is taken
@@ -21,7 +21,7 @@ _SUDDEN = 0.65  # of the step
 
 
 class RateStep(NamedTuple):
-    span: Span
+    span: EventSpan
     before: float
     within: float
 
@@ -54,7 +54,7 @@ def find_step(course: Course, click_weight: float) -> RateStep | None:
     is_sure = 2 * (stepped - level) / swings >= _STANDARD_ERRORS**2 and stepped - drifted >= _NATS_OVER_DRIFT
     if not (is_sure and is_large and sudden / (within - before) >= _SUDDEN):
         return None
-    return RateStep(Span(int(course.starts[start]), int(course.ends[end - 1])), before, within)
+    return RateStep(EventSpan(int(course.starts[start]), int(course.ends[end - 1])), before, within)
 
 
 def _likeliest_span(shown: np.ndarray, clicks: np.ndarray) -> tuple[int, int]:

@@ -5,7 +5,7 @@ import pytest
 
 from onnstream.model.encoding.encoder import Encoder
 from onnstream.model.encoding.settings import FeatureSettings
-from onnstream.model.validation.importance import Survey
+from onnstream.model.validation.importance import FieldSurvey
 from tests.model.events import MIXED, batch_of, learn_all, tiny_learner
 from tests.support.logs import GUARD_LOGS
 from tests.support.streams import new_loop, real
@@ -39,7 +39,7 @@ def test_the_time_of_day_comes_first_and_noise_last_however_many_values_it_has(c
     click = random.random(count) < scale * np.where(hour < 12, 0.05, 0.3) * np.where(site, 1.3, 0.7)
     events = encoded(DAILY, click=click, user=user, coin=coin, site=site, hour=hour)
     learner = new_loop(DAILY).trainer.learner
-    fields = survey_along(learner, Survey(DAILY.inputs, learner.score), events)
+    fields = survey_along(learner, FieldSurvey(DAILY.inputs, learner.score), events)
     assert [*fields][:2] == ["hour", "site"]
     assert fields["site"].interval.low > 0
     assert all(abs(fields[noise].rise) < fields["hour"].rise / 10 for noise in ("user", "coin"))
@@ -47,7 +47,7 @@ def test_the_time_of_day_comes_first_and_noise_last_however_many_values_it_has(c
 
 def test_without_trials_the_final_model_ranks_a_bounded_sample_of_the_whole_stream():
     learner, events, scored = tiny_learner(MIXED), batch_of(MIXED, 20_000), []
-    survey = Survey(MIXED.inputs, lambda batch: scored.append(len(batch)) or learner.score(batch))
+    survey = FieldSurvey(MIXED.inputs, lambda batch: scored.append(len(batch)) or learner.score(batch))
     learn_all(learner, events[:5000])
     survey.keep(events)
     survey.keep(events[np.zeros(3000, int)])  # at the end, nothing varies
@@ -67,7 +67,7 @@ def test_two_fields_that_matter_only_together_are_the_first_pair():
         a, b, c = (batch.keys == events.keys[0]).T
         return 1 / (1 + np.exp(1.0 * (a ^ b) + 3.0 * c))
 
-    survey = Survey(features.inputs, score)
+    survey = FieldSurvey(features.inputs, score)
     survey.keep(events)
     assert survey.pairs(["c", "a", "b"]) == pytest.approx({("a", "b"): 1, ("a", "c"): 0, ("b", "c"): 0}, abs=0.05)
 
@@ -76,7 +76,7 @@ def test_two_fields_that_matter_only_together_are_the_first_pair():
 @pytest.mark.parametrize("name", GUARD_LOGS)
 def test_the_top_three_fields_of_a_public_log_stay_without_its_last_tenth(name):
     events, learner = real(name), new_loop(GUARD_LOGS[name].features).trainer.learner
-    survey, cut = Survey(learner.features.inputs, learner.score), len(events) * 9 // 10
+    survey, cut = FieldSurvey(learner.features.inputs, learner.score), len(events) * 9 // 10
     shorter, whole = survey_along(learner, survey, events[:cut]), survey_along(learner, survey, events[cut:])
     for one, other in combinations({*[*shorter][:3], *[*whole][:3]}, 2):
         if (shorter[one].rise > shorter[other].rise) != (whole[one].rise > whole[other].rise):

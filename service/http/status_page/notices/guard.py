@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from onnstream.model.state import Output
-from onnstream.service.http.status_page.notices.notice import CHECK, FAULT, NEXT, REAL, Notice, Step
+from onnstream.service.http.status_page.notices.notice import CHECK, FAULT, NEXT, REAL, NextStep, Notice
 from onnstream.service.http.status_page.notices.repair import Repair, restart_step
 from onnstream.service.http.status_page.situation import Situation
 from onnstream.stream.status import DataWarning, Status, WarningKind, WarningSpan
@@ -115,7 +115,7 @@ def guard_notices(situation: Situation, status: Status) -> Iterator[Notice]:
         yield _of_the_hold(situation, status)
     if "doubt" in status.holds:
         text = "The click rate seems to have leapt. The served model stays until there are enough clicks to be sure."
-        wait = Step(NEXT, "Wait: within 260 expected clicks it ends, or becomes a warning. Look at click tracking.")
+        wait = NextStep(NEXT, "Wait: within 260 expected clicks it ends, or becomes a warning. Look at click tracking.")
         yield Notice("doubt", "caution", text, [wait, _accept(situation, status, _BILLING)])
     if "gate" in status.holds:
         objection = status.gate_objection and f"Its objection to the model: {status.gate_objection}."
@@ -126,37 +126,39 @@ def guard_notices(situation: Situation, status: Status) -> Iterator[Notice]:
         yield Notice("cvr_hold", "bad", text, [_follow_the_warning(situation, "The faulty spell is never learned.")])
 
 
-def _steps_for(situation: Situation, status: Status, warning: DataWarning, span: WarningSpan | None) -> Iterator[Step]:
+def _steps_for(
+    situation: Situation, status: Status, warning: DataWarning, span: WarningSpan | None
+) -> Iterator[NextStep]:
     advice, is_from_files = _ADVICE[warning.output, warning.kind], situation.learner == "trained"
     if warning.kind == "rate_shift" and "breaker" in status.holds:
-        yield Step(NEXT, "This is the change that opened the breaker, so follow its steps.")
+        yield NextStep(NEXT, "This is the change that opened the breaker, so follow its steps.")
         return
     repair, has_ended = Repair(situation, warning, span), bool(span and span.has_ended)
     if has_ended:
-        yield Step(CHECK, "The data has recovered, and this warning clears by itself.")
+        yield NextStep(CHECK, "The data has recovered, and this warning clears by itself.")
     else:
         command = situation.command(*advice.command.split()) if advice.command and not is_from_files else None
-        yield Step(CHECK, advice.check, command)
+        yield NextStep(CHECK, advice.check, command)
     is_kept_out = warning.output == "cvr" and status.conversions and warning.kind in status.conversions.held_by
     was_always_so = warning.kind == "field_missing" and warning.since is None and span and not span.holds
     if not (is_kept_out or was_always_so or has_ended):
         yield from repair.pin()
     if not has_ended:
-        yield Step(FAULT, "Export the files again without the fault." if is_from_files else advice.mend)
+        yield NextStep(FAULT, "Export the files again without the fault." if is_from_files else advice.mend)
     if warning.output == "ctr" and advice.undo != "nothing" and not was_always_so:
         yield from repair.rewind(skips=advice.undo == "skip")
     if not has_ended:
         yield _accept(situation, status, advice.real)
 
 
-def _accept(situation: Situation, status: Status, reason: str, outcome: str = "take it as the new normal") -> Step:
+def _accept(situation: Situation, status: Status, reason: str, outcome: str = "take it as the new normal") -> NextStep:
     of_all = " That accepts every warning that stands." * (len(status.warnings) > 1)
-    return Step(REAL, f"If {reason}, {outcome}.{of_all}", situation.command("accept"))
+    return NextStep(REAL, f"If {reason}, {outcome}.{of_all}", situation.command("accept"))
 
 
-def _follow_the_warning(situation: Situation, more: str) -> Step:
+def _follow_the_warning(situation: Situation, more: str) -> NextStep:
     ending = "" if situation.learner == "trained" else " The hold ends by itself once the cause is mended."
-    return Step(NEXT, f"Follow the warning's steps above.{ending} {more}")
+    return NextStep(NEXT, f"Follow the warning's steps above.{ending} {more}")
 
 
 def _of_the_breaker(situation: Situation, status: Status) -> Notice:
@@ -167,12 +169,12 @@ def _of_the_breaker(situation: Situation, status: Status) -> Notice:
         else "Mend the feed of clicks, and wait. The breaker closes by itself when clicks come as before."
     )
     steps = [
-        Step(
+        NextStep(
             CHECK,
             "Compare with billing. The usual causes are an outage of click tracking and new upstream sampling.",
         ),
-        Step(FAULT, f"{mend} The model has not learned the outage, so nothing needs undoing."),
-        Step(FAULT, "Do not run `accept`: the model would learn the outage, and every price would follow."),
+        NextStep(FAULT, f"{mend} The model has not learned the outage, so nothing needs undoing."),
+        NextStep(FAULT, "Do not run `accept`: the model would learn the outage, and every price would follow."),
         _accept(situation, status, _BILLING, "have the skipped events learned"),
     ]
     return Notice("breaker", "bad", text, steps)
@@ -186,32 +188,36 @@ def _of_the_hold(situation: Situation, status: Status) -> Notice:
         return Notice("warning_hold", "bad", f"A warning holds {model} until the data recovers.", [step])
     text = f"The data has recovered. A warning holds {model} until the learner has shed the fault."
     steps = [
-        Step(NEXT, "Wait for about 100 clicks, and the hold ends by itself."),
-        Step(
+        NextStep(NEXT, "Wait for about 100 clicks, and the hold ends by itself."),
+        NextStep(
             NEXT, "Or serve the learner's model now, with what it has left of the fault.", situation.command("accept")
         ),
     ]
     return Notice("warning_hold", "caution", text, steps)
 
 
-def _steps_for_the_gate(situation: Situation, status: Status) -> Iterator[Step]:
+def _steps_for_the_gate(situation: Situation, status: Status) -> Iterator[NextStep]:
     objection, is_from_files = status.gate_objection or "", situation.learner == "trained"
-    yield Step(CHECK, "See what is served, and where the figures went wrong.", situation.command("snapshots", "list"))
+    yield NextStep(
+        CHECK, "See what is served, and where the figures went wrong.", situation.command("snapshots", "list")
+    )
     if "not finite" in objection:
         if version := next((each.version for each in situation.milestones or () if each.checkpoint), None):
-            yield Step(FAULT, f"Go back to checkpoint {version}, which passed.", situation.command("rewind", version))
+            yield NextStep(
+                FAULT, f"Go back to checkpoint {version}, which passed.", situation.command("rewind", version)
+            )
             yield restart_step(situation)
         else:
-            yield Step(FAULT, "No checkpoint has passed, so start a new model in another store.")
+            yield NextStep(FAULT, "No checkpoint has passed, so start a new model in another store.")
         return
     if not objection.startswith(("it predicted", "its recent logloss")):  # so it is about what the events hold
         check = None if is_from_files else situation.command("check")
-        yield Step(CHECK, "Compare the events' label, fields and clicks with the configuration.", check)
-        yield Step(FAULT, "Mend the producer or the configuration. A young model with rare clicks only needs time.")
+        yield NextStep(CHECK, "Compare the events' label, fields and clicks with the configuration.", check)
+        yield NextStep(FAULT, "Mend the producer or the configuration. A young model with rare clicks only needs time.")
         return
-    yield Step(FAULT, "Mend the labels or the fields. The gate opens by itself once the recent events score well.")
+    yield NextStep(FAULT, "Mend the labels or the fields. The gate opens by itself once the recent events score well.")
     if is_from_files and (newest := status.snapshots.version):
-        yield Step(REAL, "Serve the held snapshot all the same.", situation.command("snapshots", "pin", newest))
+        yield NextStep(REAL, "Serve the held snapshot all the same.", situation.command("snapshots", "pin", newest))
     else:
         bounds = "`[guard] max_miscalibration` or `max_normalized_entropy`"
-        yield Step(REAL, f"Wait until the model has followed it, or raise {bounds} and restart the learner.")
+        yield NextStep(REAL, f"Wait until the model has followed it, or raise {bounds} and restart the learner.")

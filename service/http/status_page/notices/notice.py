@@ -14,7 +14,7 @@ NEXT: Case = "Next"
 STALE_SECONDS = 300  # as in the alert rules
 
 
-class Step(Struct, frozen=True):
+class NextStep(Struct, frozen=True):
     case: Case
     text: str
     command: str | None = None  # whole, so that it runs as it is
@@ -24,5 +24,5 @@ class Notice(Struct, frozen=True):
     kind: str
     tone: Tone
     text: str  # it holds no figure that changes, so that a reader can select it
-    steps: list[Step]
+    steps: list[NextStep]
     detail: str | None = None  # what may change while the notice stands, such as fields and values

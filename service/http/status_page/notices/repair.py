@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from onnstream.service.http.status_page.notices.notice import FAULT, Step
+from onnstream.service.http.status_page.notices.notice import FAULT, NextStep
 from onnstream.service.http.status_page.situation import Situation
 from onnstream.stream.status import DataWarning, WarningSpan, spell_time
 from onnstream.stream.store.catalog import Milestone
 
 
-def restart_step(situation: Situation) -> Step:
+def restart_step(situation: Situation) -> NextStep:
     if situation.learner == "trained":
-        return Step(FAULT, "Give the mended files to `train --resume --save`.")
+        return NextStep(FAULT, "Give the mended files to `train --resume --save`.")
     verb = "Start the learner" if situation.learner == "stopped" else "Stop the learner, and start it again"
-    return Step(FAULT, f"{verb}.", situation.command("learn"))
+    return NextStep(FAULT, f"{verb}.", situation.command("learn"))
 
 
 class Repair:
@@ -21,7 +21,7 @@ class Repair:
         self._situation, self._warning, self._span = situation, warning, span
         self._sound = [each for each in situation.milestones or () if self._is_before_the_change(each)]
 
-    def pin(self) -> Iterator[Step]:
+    def pin(self) -> Iterator[NextStep]:
         situation, sound = self._situation, self._sound
         if situation.milestones is None:
             return
@@ -29,17 +29,17 @@ class Repair:
         kept = held if situation.offer.pinned is None else situation.offer.pinned
         is_held_for_it = kept == held and bool(self._span and self._span.holds)
         if kept is not None and (is_held_for_it or any(each.version == kept for each in sound)):
-            yield Step(FAULT, f"Servers stay on version {kept}, so no other pin is needed.")
+            yield NextStep(FAULT, f"Servers stay on version {kept}, so no other pin is needed.")
         elif not sound:
-            yield Step(FAULT, "The store has no version from before the change to pin.")
+            yield NextStep(FAULT, "The store has no version from before the change to pin.")
         else:
             # A checkpoint is pruned later than the snapshots around it, so its command stays good for longer.
             lasting = (each for each in sound if each.checkpoint and 2 * each.events_read >= sound[0].events_read)
             version = next(lasting, sound[0]).version
             text = f"Serve version {version}, from before the change, until the learner is sound again."
-            yield Step(FAULT, text, situation.command("snapshots", "pin", version))
+            yield NextStep(FAULT, text, situation.command("snapshots", "pin", version))
 
-    def rewind(self, *, skips: bool = True) -> Iterator[Step]:
+    def rewind(self, *, skips: bool = True) -> Iterator[NextStep]:
         situation = self._situation
         if situation.milestones is None:
             return
@@ -49,7 +49,7 @@ class Repair:
                 if situation.learner == "trained"
                 else "The model unlearns the fault as sound events come."
             )
-            yield Step(FAULT, f"The store has no checkpoint from before the change to rewind to. {way_out}")
+            yield NextStep(FAULT, f"The store has no checkpoint from before the change to rewind to. {way_out}")
             return
         text, skip = f"To undo what was learned, go back to checkpoint {checkpoint.version}", []
         if not skips:
@@ -61,7 +61,7 @@ class Repair:
                 text += (
                     ". Copy this, and run it once sound events reach the learner: `now` is the latest that it has read"
                 )
-        yield Step(FAULT, f"{text}.", situation.command("rewind", checkpoint.version, *skip))
+        yield NextStep(FAULT, f"{text}.", situation.command("rewind", checkpoint.version, *skip))
         yield restart_step(situation)
 
     def _span_to_skip(self, checkpoint: Milestone) -> tuple[str, str] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from onnstream.service.http.status_page.notices.notice import CHECK, FAULT, NEXT, REAL, Notice, Step, Tone
+from onnstream.service.http.status_page.notices.notice import CHECK, FAULT, NEXT, REAL, NextStep, Notice, Tone
 from onnstream.service.http.status_page.situation import Situation
 from onnstream.stream.status import Status
 
@@ -19,14 +19,16 @@ def cvr_notices(situation: Situation, status: Status) -> Iterator[Notice]:
     if conversions.unfit_because:
         text = "`cvr` is not fit to bid on, so it is served as null."
         wait = "A young model needs more clicks whose conversions are known."
-        steps = [Step(NEXT, f"{wait} If it is not young, see whether conversions come and find their clicks.", check)]
+        steps = [
+            NextStep(NEXT, f"{wait} If it is not young, see whether conversions come and find their clicks.", check)
+        ]
         yield Notice("cvr_unfit", "caution", text, steps, f"The reason: {conversions.unfit_because}.")
     if conversions.is_silent and all(warning.kind != "conversion_shift" for warning in status.warnings):
-        step = Step(NEXT, "Mend the feed, and have it send the missing ones. A silence is never learned.", check)
+        step = NextStep(NEXT, "Mend the feed, and have it send the missing ones. A silence is never learned.", check)
         yield Notice("conversions_silent", "caution", "Clicks arrive, but no conversions do.", [step])
     if conversions.sampled_share < 1:
         text = "Waiting clicks have filled `[conversions] memory_mb`, so conversions are learned from a random sample."
-        step = Step(NEXT, "The scores stay unbiased. To learn from every click, raise it and restart the learner.")
+        step = NextStep(NEXT, "The scores stay unbiased. To learn from every click, raise it and restart the learner.")
         yield Notice("conversions_sampled", "caution", text, [step])
 
 
@@ -45,11 +47,11 @@ def ctr_notices(situation: Situation, status: Status) -> Iterator[Notice]:
     else:
         return
     steps = [
-        Step(CHECK, "Find the last version with the usual figures.", situation.command("snapshots", "list")),
-        Step(FAULT, f"{cause} Mend that, and pin that version meanwhile."),
-        Step(REAL, "Do nothing: the model follows the traffic as it learns."),
+        NextStep(CHECK, "Find the last version with the usual figures.", situation.command("snapshots", "list")),
+        NextStep(FAULT, f"{cause} Mend that, and pin that version meanwhile."),
+        NextStep(REAL, "Do nothing: the model follows the traffic as it learns."),
     ]
     if "breaker" in status.holds or any(warning.output == "ctr" for warning in status.warnings):
-        steps = [Step(NEXT, "Follow the steps above, since the same change is the likely cause.")]
+        steps = [NextStep(NEXT, "Follow the steps above, since the same change is the likely cause.")]
     tone: Tone = "bad" if situation.learner_runs else "caution"
     yield Notice(kind, tone, text, steps)
