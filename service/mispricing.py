@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from onnstream.model.state import Output
 from onnstream.model.validation.pricing import Coverage, Mispricing, Pricing
+from onnstream.stream.settings import MOST_MONITORED_VALUES
 
 _OUTCOMES: dict[Output, str] = {"ctr": "clicks", "cvr": "conversions"}
 _WORTH_SAYING = 0.005  # as a share of the traffic that has no counters
@@ -24,7 +25,7 @@ def pricing_table(output: Output, pricing: Pricing) -> PricingTable:
         _verdict(pricing, outcomes),
         ["value", "predicted / observed", "at stake", "predicted", "observed", "span judged"],
         [_row(each, outcomes) for each in pricing.mispriced],
-        [limit for each in pricing.coverage for limit in _limits(each, outcomes)],
+        [limit for each in pricing.coverage for limit in _limits(each, len(pricing.counters[each.field]), outcomes)],
     )
 
 
@@ -32,7 +33,8 @@ def _verdict(pricing: Pricing, outcomes: str) -> str:
     values, found = sum(each.values for each in pricing.coverage), pricing.count
     if not values:
         return f"No value's {outcomes} have been counted yet."
-    fields = " and ".join(each.field for each in pricing.coverage)
+    *others, last = (each.field for each in pricing.coverage)
+    fields = f"{', '.join(others)} and {last}" if others else last
     judged = f"{values:,} {'value' if values == 1 else 'values'} of {fields}"
     if not found:
         return f"Of {judged}, none surely gets more or fewer {outcomes} than predicted."
@@ -52,7 +54,7 @@ def _row(each: Mispricing, outcomes: str) -> list[str]:
     ]
 
 
-def _limits(coverage: Coverage, outcomes: str) -> list[str]:
+def _limits(coverage: Coverage, counted: int, outcomes: str) -> list[str]:
     limits = []
     if coverage.too_small:
         share = "all" if coverage.too_small == coverage.values else f"{coverage.too_small:,} of"
@@ -62,8 +64,8 @@ def _limits(coverage: Coverage, outcomes: str) -> list[str]:
         )
     if coverage.uncounted_share >= _WORTH_SAYING:
         limits.append(
-            f"In {coverage.field}, {coverage.uncounted_share:.0%} of the traffic has values that are not counted. "
-            "Raise [monitor] max_values to count more."
+            f"In {coverage.field}, {coverage.uncounted_share:.0%} of the traffic has values that are not counted, "
+            f"or no longer.{' Raise [monitor] max_values to count more.' * (counted < MOST_MONITORED_VALUES)}"
         )
     return limits
 

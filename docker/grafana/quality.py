@@ -150,7 +150,7 @@ _MISPRICED = [
     graph(
         "Traffic whose value has no counters",
         "percentunit",
-        "It cannot be listed. Above 0, the field has more values than [monitor] max_values.",
+        "It cannot be listed. Above 0, the field has had more values than [monitor] max_values.",
         {"{{field}} ({{output}})": reported("uncounted_share", by="field, output")},
     ),
 ]

@@ -15,7 +15,9 @@ LEAST_RATIO = 1.1  # a large value is always surely off by something, which nobo
 MOST_LISTED = 10
 # The chance that any value at all is listed, where none is mispriced. It leaves room for the approximations.
 _FALSE_ALARMS = 0.02
-_SHORT_SPANS_SHARE = 0.1  # of that chance: they are for large values, which have clicks to spare
+# It is shared out by claims. A short span is for large values, which have clicks to spare, and a long tail of values
+# that can hardly show anything must not blunt the test of the others.
+_SHORT_SPANS_CLAIM, _LEAST_CLAIM, _CLICKS_FOR_A_WHOLE_CLAIM = 0.1, 0.01, 20
 _CLICKS_TO_SHOW_A_HALF = 100  # predicted
 _PRIOR_CLICKS = 3
 
@@ -48,7 +50,7 @@ class Coverage(Struct, frozen=True):
     field: str
     values: int
     too_small: int  # of those: a click rate of half the predicted one might not show
-    uncounted_share: float  # of the traffic, whose values have no counters
+    uncounted_share: float  # of the traffic, whose values have no counters, or have lost them
 
 
 class Pricing(Struct, frozen=True):
@@ -84,12 +86,12 @@ def click_weight(sums: np.ndarray) -> float:
 
 def pricing_of(fields: Sequence[FieldSums], counters: Counters) -> Pricing:
     spans = [
-        (each, span, 1 if number == len(each.spans) else _SHORT_SPANS_SHARE)
+        (each, span, _claims(span) * (1 if number == len(each.spans) else _SHORT_SPANS_CLAIM))
         for each in fields
         for number, span in enumerate(each.spans, 1)
     ]
-    tests = max(1, sum(share * np.count_nonzero(span[:-1, EVENTS]) for _, span, share in spans))
-    found = (pair for each, span, share in spans for pair in _mispriced(each, span, _FALSE_ALARMS * share / tests))
+    chance = _FALSE_ALARMS / max(1.0, sum(claims.sum() for *_, claims in spans))
+    found = (pair for each, span, claims in spans for pair in _mispriced(each, span, chance * claims))
     surest: dict[tuple[str, str], Mispricing] = {}
     for _, each in sorted(found, key=lambda pair: -pair[0]):
         surest.setdefault((each.field, each.value), each)
@@ -106,21 +108,32 @@ def _units(span: np.ndarray) -> np.ndarray:
     return weights * (1 - rates.clip(0, 0.9))  # where clicks are common, their count varies less
 
 
-def _mispriced(sums: FieldSums, span: np.ndarray, chance: float) -> Iterator[tuple[float, Mispricing]]:
+def _claims(span: np.ndarray) -> np.ndarray:
+    """They go by the scores alone, since the clicks are what is tested."""
+    predicted = span[:-1, PREDICTED] / _units(span)
+    return (predicted / _CLICKS_FOR_A_WHOLE_CLAIM).clip(_LEAST_CLAIM, 1) * (span[:-1, EVENTS] > 0)
+
+
+def _mispriced(sums: FieldSums, span: np.ndarray, chances: np.ndarray) -> Iterator[tuple[float, Mispricing]]:
     """Each with its sureness, in standard deviations. The tails of a Poisson count are taken after Byar."""
-    deviations = NormalDist().inv_cdf(1 - chance / 2)
     own, units, among = span[:-1], _units(span), float(span[:, CLICKS].sum())
     predicted, observed = own[:, PREDICTED] / units, own[:, CLICKS] / units
     is_over = predicted > observed
     counts = (observed + is_over).clip(1e-9)
     sureness = np.where(is_over, 3, -3) * np.sqrt(counts) * (np.cbrt(predicted / counts) - 1 + 1 / (9 * counts))
     is_far = np.maximum(predicted, observed) > LEAST_RATIO * np.minimum(predicted, observed)
-    for row in np.flatnonzero(is_far & (sureness >= deviations)).tolist():
+    for row in np.flatnonzero(is_far & (chances > 0) & (sureness >= _deviations(_FALSE_ALARMS))).tolist():
+        if sureness[row] < (deviations := _deviations(chances[row])):
+            continue
         expected, count = float(predicted[row]), float(observed[row])
         fewest, most = _bound(count, -deviations) if count > 0 else 0.0, _bound(count + 1, deviations)
         low, high = expected / most, expected / fewest if fewest > 0 else None
         clicks = float(own[row, PREDICTED]), float(own[row, CLICKS])
         yield float(sureness[row]), Mispricing(sums.field, sums.values[row], *clicks, low, high, among)
+
+
+def _deviations(chance: float) -> float:
+    return NormalDist().inv_cdf(1 - chance / 2)
 
 
 def _bound(count: float, deviations: float) -> float:

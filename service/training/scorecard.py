@@ -10,7 +10,7 @@ from onnstream.model.validation.pricing import Pricing
 from onnstream.model.validation.progressive import Validation
 from onnstream.model.validation.slices import Slices
 from onnstream.service.training.curve import Curve
-from onnstream.stream.settings import MonitorSettings
+from onnstream.stream.settings import MOST_MONITORED_VALUES, MonitorSettings
 
 _EVENTS_AT_ONCE = 4096
 
@@ -23,7 +23,8 @@ class Scorecard:
         self.curve, self.logged_curve = Curve(), Curve()
         self.measured, self.logged_measured = Curve(), Curve()
         self._measured_from = measured_from
-        slices = Slices(monitor.fields * has_values, monitor.max_values, spans=[math.inf])
+        # No series is exported from here, so there is room for values that have come and gone too.
+        slices = Slices(monitor.fields * has_values, MOST_MONITORED_VALUES, spans=[math.inf])
         self._validation = Validation(monitor.recent_events, slices, monitor.least_clicks)
         self._waiting: list[tuple[Batch, np.ndarray]] = []
         self._waiting_events = 0

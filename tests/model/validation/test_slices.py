@@ -102,6 +102,12 @@ def test_a_new_fault_shows_at_once_and_leaves_the_list_again_while_the_counters_
     assert predicted - observed == pytest.approx(400, abs=400)
 
 
+def test_a_long_tail_of_tiny_values_hides_no_large_one_and_can_itself_be_listed():
+    values, clicks = ["large", "bot", *map(str, range(5000))], np.r_[66, 12, np.zeros(5000)]
+    shown = np.r_[50_000.0, 100, np.ones(5000)]
+    assert listed(add(Slices(["f"], 9000), values, 0.002, clicks / shown, shown, shown)) == ["bot", "large"]
+
+
 def test_only_the_surest_ten_are_listed_and_the_others_counted():
     slices = add(Slices(["f"], 99), ADVERTISERS[:25].repeat(100 + 10 * np.arange(25)), 0.3, 0)
     assert (listed(slices), slices.pricing().unlisted) == (ADVERTISERS[24:14:-1].tolist(), 15)
