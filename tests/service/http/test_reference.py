@@ -2,7 +2,7 @@
 
 import json
 
-import jsonschema_rs
+import jsonschema
 import pytest
 from playwright.sync_api import expect
 
@@ -166,4 +166,4 @@ def test_the_schema_gives_each_fields_types_and_default_as_the_server_takes_them
             for value in (None, "", "cheap", "-1.5e3", 7, 1e39, True, ["a", 1], [["a"]], {"a": 1}):
                 request = {"candidates": [{name: value}]}
                 is_taken = server.post("/predict", json=request).status_code == 200
-                assert jsonschema_rs.is_valid(schema, request) == is_taken, request
+                assert jsonschema.Draft202012Validator(schema).is_valid(request) == is_taken, request
