@@ -9,6 +9,8 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 ONNSTREAM = str(Path(sys.executable).with_name("onnstream"))
 
 
@@ -81,3 +83,10 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, f"still false after {seconds} s: {condition}"
         time.sleep(0.05)
     return result
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

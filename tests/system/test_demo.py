@@ -13,7 +13,7 @@ import pytest
 from kafka import KafkaConsumer, TopicPartition
 
 from onnstream.service.config import load_config
-from tests.support.processes import add_users_modules, free_port, run, running, wait_for
+from tests.support.processes import add_users_modules, free_port, has_ended, run, running, wait_for
 from tests.support.shipping import program
 
 
@@ -55,13 +55,6 @@ def latest_events(folder, config, count):
         return [json.loads(record.value) for record in islice(consumer, count)]
 
 
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 def test_demo_prints_a_working_curl_nears_the_floor_and_leaves_nothing_after_ctrl_c(tmp_path):
     program("curl")
     add_users_modules(tmp_path)
@@ -78,7 +71,7 @@ def test_demo_prints_a_working_curl_nears_the_floor_and_leaves_nothing_after_ctr
         started = descendants(demo)
         os.killpg(demo.pid, signal.SIGINT)
         assert demo.wait(60) == 0
-    wait_for(lambda: all(map(is_gone, started)))
+    wait_for(lambda: all(map(has_ended, started)))
     assert not re.search("Traceback|WARNING|ERROR", demo.log.read_text())
     assert {path.name for path in tmp_path.rglob("*")} == {"model.py", "signal.py", "demo.log", "tmp"}
 
@@ -97,7 +90,7 @@ def test_market_demo_has_two_bidders_whose_models_learn_only_from_their_own_choi
         started = descendants(demo)
         os.killpg(demo.pid, signal.SIGINT)
         assert demo.wait(60) == 0
-    wait_for(lambda: all(map(is_gone, started)))
+    wait_for(lambda: all(map(has_ended, started)))
     assert not re.search("Traceback|WARNING|ERROR", demo.log.read_text())
     assert list((tmp_path / "tmp").iterdir()) == []
 
@@ -112,7 +105,7 @@ def test_demo_leaves_no_process_or_file_however_it_ends(tmp_path, victim, number
         started = descendants(demo)
         (demo if victim == "demo" else running_command(demo, victim)).send_signal(number)
         assert demo.wait(60) == status
-    wait_for(lambda: all(map(is_gone, started)))
+    wait_for(lambda: all(map(has_ended, started)))
     assert list((tmp_path / "tmp").iterdir()) == []
     assert "Traceback" not in demo.log.read_text()
 

@@ -27,7 +27,7 @@ from tests.support import fatigue
 from tests.support.commands import call
 from tests.support.forks import forked, run_forked
 from tests.support.logs import LOGS
-from tests.support.processes import add_users_modules, free_port, wait_for, write_config, write_events
+from tests.support.processes import add_users_modules, free_port, has_ended, wait_for, write_config, write_events
 from tests.support.servers import serving_here
 
 ON_THE_CPU = {"device": "cpu", "precision": "float32", "threads": 1}
@@ -208,9 +208,7 @@ def test_either_rank_is_killed_or_hangs_and_the_run_ends_in_the_same_bits(topic,
             follower = follower_of(leader)
             os.kill((follower if rank else leader).pid, number)
             assert leader.wait(60) != 0
-            wait_for(
-                lambda follower=follower: not follower.is_running() or follower.status() == psutil.STATUS_ZOMBIE, 60
-            )
+            wait_for(lambda follower=follower: has_ended(follower), 60)
         assert f"rank {rank} has died or hangs" in leader.log.read_text()
     assert 0 < store.catalog().checkpoints()[0].events < topic.EVENTS
     run_forked(troubled, "learn", "--stop-at-end")

@@ -21,14 +21,10 @@ from onnstream.stream.following.cache import private_cache
 from onnstream.stream.status import Status, Totals
 from onnstream.stream.store.orders import Pin
 from tests.support.commands import call
-from tests.support.processes import add_users_modules, free_port, wait_for, write_config
+from tests.support.processes import add_users_modules, free_port, has_ended, wait_for, write_config
 from tests.support.servers import PROBE, Author, serving
 
 pytestmark = pytest.mark.slow
-
-
-def has_ended(process):
-    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
 def assert_ends_leaving_nothing(server, folder, ending):

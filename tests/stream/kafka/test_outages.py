@@ -17,7 +17,7 @@ from onnstream.stream.kafka.consumer import Consumer, Cursor
 from onnstream.stream.kafka.settings import KafkaSettings
 from tests.stream.kafka.reading import event, numbers_of, source_on
 from tests.support.brokers import apache_kafka, require_java
-from tests.support.processes import wait_for
+from tests.support.processes import has_ended, wait_for
 from tests.support.shipping import ROOT
 
 pytestmark = pytest.mark.slow
@@ -175,12 +175,6 @@ def test_neither_workers_nor_the_embedded_broker_outlive_a_killed_parent(tmp_pat
         assert parent.stdout.readline() == b"10\n"
         children = psutil.Process(parent.pid).children(recursive=True)
         parent.kill()
-
-    def has_ended(process):
-        try:
-            return process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
 
     assert len(children) >= 4
     wait_for(lambda: all(map(has_ended, children)), 30)
