@@ -45,6 +45,11 @@ class Batch:
             columns["bag_keys"] = _bag_keys_of(self.bag_keys, self.bag_sizes, events)
         return picked
 
+    def without_text(self) -> "Batch":
+        """All that a model is given, and so all that a checkpoint or a sample may hold."""
+        numbers = {name: getattr(self, name) for name in NUMBER_COLUMNS}
+        return Batch(carried=np.empty((len(self), 0), object), history_keys=self.history_keys, **numbers)
+
     @staticmethod
     def none() -> "Batch":
         """No events, and no fields either."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnstream.model.batch import NUMBER_COLUMNS, Batch, runs
+from onnstream.model.batch import Batch, runs
 from onnstream.model.validation.stretches import Interval, StretchSums, interval_of_ratio
 
 PAIRED_FIELDS = 12
@@ -48,7 +48,7 @@ class FieldSurvey:
         places = np.flatnonzero(self._random.random(len(batch)) < chances)
         losses = np.empty((1 + len(self._fields), 0))
         if len(places):
-            events, others = _bare(batch[places]), self._sample.events(is_exact=False)
+            events, others = batch[places].without_text(), self._sample.events(is_exact=False)
             logits = self._logits(events, others[self._random.integers(len(others), size=len(places))], self._singles)
             losses = _rises(logits, events.labels) * events.weights / chances[places]
         self._losses.add(len(batch), losses, places)
@@ -122,7 +122,7 @@ class _EvenSample:
     def add(self, batch: Batch) -> None:
         draws = self._random.random(len(batch))
         if len(places := np.flatnonzero(draws < self._chance)):
-            self._pieces.append(_bare(batch[places]))
+            self._pieces.append(batch[places].without_text())
             self._draws = np.append(self._draws, draws[places])
         while len(self._draws) > _SAMPLE_EVENTS:
             self._chance /= 2
@@ -134,12 +134,6 @@ class _EvenSample:
         if is_exact or len(self._draws) > 1.02 * len(self._pieces[0]):
             self._pieces = [Batch.concat(self._pieces)]
         return self._pieces[0]
-
-
-def _bare(events: Batch) -> Batch:
-    """Without any text."""
-    numbers = {name: getattr(events, name) for name in NUMBER_COLUMNS}
-    return Batch(carried=np.empty((len(events), 0), object), history_keys=events.history_keys, **numbers)
 
 
 def _rises(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:

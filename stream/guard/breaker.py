@@ -21,7 +21,7 @@ from onnstream.model.batch import Batch
 from onnstream.model.state import State
 from onnstream.model.table.forgotten import ForgottenValues
 from onnstream.stream.guard.evidence import Change, recovery_evidence
-from onnstream.stream.guard.kept import arrays_of, batches_from, bytes_of, numbers_of
+from onnstream.stream.guard.kept import arrays_of, batches_from, bytes_of
 from onnstream.stream.guard.leaps import LeapWatch, Verdict
 from onnstream.stream.guard.odds import logit, rarer, rate_of
 from onnstream.stream.guard.shifts import Shifts
@@ -130,7 +130,7 @@ class Breaker:
             self._forget_change()
         if not memory.is_waiting or (is_full and memory.verdict != "leap"):
             return self._after_those_waiting(batch)
-        self._wait(numbers_of(batch[np.arange(len(batch))]))  # a copy, since a slice holds its whole block
+        self._wait(batch[np.arange(len(batch))].without_text())  # a copy, since a slice holds its whole block
         is_proven = memory.verdict == "leap" and (is_full or self._expected_clicks() >= self._settings.expected_clicks)
         return self._trip() if is_proven else None
 
@@ -191,7 +191,7 @@ class Breaker:
         return waiting
 
     def _after_those_waiting(self, batch: Batch) -> Batch:
-        return Batch.concat([*self._take_waiting(), numbers_of(batch)]) if self._waiting else batch
+        return Batch.concat([*self._take_waiting(), batch.without_text()]) if self._waiting else batch
 
     def _expected_clicks(self) -> float:
         change = self._memory.change

@@ -48,7 +48,7 @@ class _KeptStretch:
             return
         batches, firsts, shares = zip(*self.offered, strict=True)
         self.offered, self.offered_events, self.offered_keys = [], 0, 0
-        events = numbers_of(batches[0]) if len(batches) == 1 else _batch_of(arrays_of(batches))
+        events = batches[0].without_text() if len(batches) == 1 else _batch_of(arrays_of(batches))
         sizes = np.array([len(batch.keys) for batch in batches])
         picked = _pick(events.labels, np.array(firsts), sizes, np.array(shares))
         ends = self.picked_bytes + 8 * np.cumsum(events.keys.shape[1] + events.bag_sizes[picked].sum(axis=1))
@@ -149,11 +149,6 @@ def has_value(batch: Batch, field: int, key: int) -> np.ndarray:
 
 def _numbers_in(batch: Batch) -> Arrays:
     return {name: column for name in _KEPT_COLUMNS if (column := getattr(batch, name)) is not None}
-
-
-def numbers_of(batch: Batch) -> Batch:
-    """Without its text, which no checkpoint holds."""
-    return Batch(carried=batch.carried[:, :0], **_numbers_in(batch))
 
 
 def bytes_of(batch: Batch) -> int:
