@@ -50,15 +50,7 @@ class Membership:
         """Ends the period, and gives the rows that have changed hands."""
         usual, events = self._usual[: len(self.rows)], self._events[: len(self.rows)]
         usual[:] = np.where(np.isnan(usual), events, usual + (events - usual) / _FADING_PERIODS)
-        ranked = sorted(((self._sightings[tag], value) for tag, value in self._challengers.items()), reverse=True)
-        values, changed = self.values(), []
-        for (count, value), row in zip(ranked, np.argsort(usual, kind="stable").tolist(), strict=False):
-            if count < 2 * usual[row] + 4 * np.sqrt(2 * usual[row]) + _FEWEST_SIGHTINGS - 0.5:
-                break
-            del self.rows[values[row]]
-            self._seat(value, row)
-            usual[row] = count
-            changed.append(row)
+        changed = self._seat_challengers(usual) if self._challengers else []
         self._events.fill(0)
         self.events_to_review, self._sightings, self._challengers = PERIOD_EVENTS, Counter(), {}
         return changed
@@ -96,6 +88,18 @@ class Membership:
             self._sightings = Counter(dict(state.arrays["sightings"].tolist()))
             self._challengers = {self._tag_of(value): value for value in state.values["challengers"]}
         return kept
+
+    def _seat_challengers(self, usual: np.ndarray) -> list[int]:
+        ranked = sorted(((self._sightings[tag], value) for tag, value in self._challengers.items()), reverse=True)
+        values, changed = self.values(), []
+        for (count, value), row in zip(ranked, np.argsort(usual, kind="stable").tolist(), strict=False):
+            if count < 2 * usual[row] + 4 * np.sqrt(2 * usual[row]) + _FEWEST_SIGHTINGS - 0.5:
+                break
+            del self.rows[values[row]]
+            self._seat(value, row)
+            usual[row] = count
+            changed.append(row)
+        return changed
 
     def _start_with(self, values: list[str], usual: np.ndarray, events: np.ndarray) -> None:
         self.rows, self._sightings, self._challengers = {}, Counter(), {}

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 # The columns of a value's sums are those of `Sums`, and one more: the squared error, weighted twice.
-EVENTS, WEIGHT, CLICKS, PREDICTED, LOSS, _, SQUARED_ERROR, VARIANCE = range(COLUMNS := 8)
+EVENTS, WEIGHT, CLICKS, PREDICTED, _, _, SQUARED_ERROR, VARIANCE = range(COLUMNS := 8)
 COUNTED = [WEIGHT, PREDICTED, CLICKS]
 
 LEAST_RATIO = 1.1  # a large value is always surely off by something, which nobody would act on
@@ -109,7 +109,7 @@ def _units(span: np.ndarray) -> np.ndarray:
 
 
 def _claims(span: np.ndarray) -> np.ndarray:
-    """They go by the scores alone, since the clicks are what is tested."""
+    """They go by the predicted clicks, since the observed ones are what is tested."""
     predicted = span[:-1, PREDICTED] / _units(span)
     return (predicted / _CLICKS_FOR_A_WHOLE_CLAIM).clip(_LEAST_CLAIM, 1) * (span[:-1, EVENTS] > 0)
 

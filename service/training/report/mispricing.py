@@ -10,7 +10,7 @@ _HEADINGS = {"ctr": "Clicks", "cvr": "Conversions"}
 
 def render(run: FinishedRun) -> str:
     blocks = []
-    for output, pricing in run.trial.pricing().items():
+    for output, pricing in run.pricing.items():
         table = pricing_table(output, pricing)
         listed = markup.cards([table.headings, *table.rows]) if table.rows else ""
         bodies = markup.verdict(table.verdict), listed, *map(markup.paragraph, table.limits)
@@ -20,7 +20,7 @@ def render(run: FinishedRun) -> str:
 
 def render_pointer(run: FinishedRun) -> str:
     """For the top of the page."""
-    if not (count := sum(each.count for each in run.trial.pricing().values())):
+    if not (count := sum(each.count for each in run.pricing.values())):
         return ""
     values = "1 monitored value is" if count == 1 else f"{count:,} monitored values are"
     return f'<p>{values} surely mispriced. <a href="#mispriced">See which.</a></p>'

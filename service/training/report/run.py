@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from onnstream.model.state import Output
+from onnstream.model.validation.pricing import Pricing
 from onnstream.service.training.report.places import EventSpan, Places
 from onnstream.service.training.report.steps import RateStep, find_step
 from onnstream.service.training.trial import Trial
@@ -26,6 +27,10 @@ class FinishedRun:
     @property
     def episodes(self) -> list[Episode]:
         return [*self.inherited, *self.guard.watch.warnings.episodes]
+
+    @cached_property
+    def pricing(self) -> dict[Output, Pricing]:
+        return self.trial.pricing()
 
     @cached_property
     def click_step(self) -> RateStep | None:
